@@ -1,0 +1,11 @@
+"""The one exception that users and callers are meant to see."""
+
+
+class SwarmnodeError(Exception):
+    """Something the user can put right. The message is one line: the cause, then the fix."""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, cut down to fit inside one of our messages."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""What a node accepts from its peers, and keeps until it trains on it."""

@@ -1,0 +1,1 @@
+"""Transports, discovery and gossip."""

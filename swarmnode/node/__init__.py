@@ -1,0 +1,1 @@
+"""A running node: its round, its home folder and its network process."""

@@ -1,0 +1,1 @@
+"""Identities and messages as bytes in, values out. The specification is protocol/README.md."""

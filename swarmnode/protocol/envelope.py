@@ -1,0 +1,73 @@
+"""The signed wrapper in which every group, status record and manifest travels.
+
+The signature covers the payload's exact bytes, so a relay forwards what it got and a field that
+it does not know survives the trip.
+"""
+
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from swarmnode.protocol.codec import (
+    VERSION,
+    Bytes32,
+    Count,
+    Message,
+    Reason,
+    Rejected,
+    Slug,
+    require_version,
+    unpack,
+)
+from swarmnode.protocol.identity import Identity, is_signed_by
+
+MAX_ENVELOPE_BYTES = 256 * 1024
+GROUP, STATUS, MANIFEST = "group", "status", "manifest"
+
+
+class ItemId(NamedTuple):
+    kind: str
+    origin: bytes
+    sequence: int
+
+
+class Envelope(Message):
+    version: int
+    swarm: Bytes32
+    kind: Slug
+    origin: Bytes32
+    sequence: Count
+    payload: bytes
+    signature: Annotated[bytes, Field(min_length=64, max_length=64)]
+
+    @property
+    def id(self) -> ItemId:
+        return ItemId(self.kind, self.origin, self.sequence)
+
+
+def signed_bytes(swarm: bytes, item: ItemId, payload: bytes) -> bytes:
+    kind = item.kind.encode()
+    header = bytes([VERSION]) + swarm + item.origin + item.sequence.to_bytes(8) + bytes([len(kind)]) + kind
+    return b"swarmnode-envelope\0" + header + payload
+
+
+def seal(identity: Identity, swarm: bytes, kind: str, sequence: int, payload: bytes) -> bytes:
+    item = ItemId(kind, identity.public_key, sequence)
+    signature = identity.sign(signed_bytes(swarm, item, payload))
+    return Envelope(
+        version=VERSION, swarm=swarm, **item._asdict(), payload=payload, signature=signature
+    ).encode()
+
+
+def unseal(data: bytes, swarm: bytes) -> Envelope:
+    """Check size, version, shape, swarm and signature: the cheapest first."""
+    fields = unpack(data, MAX_ENVELOPE_BYTES)
+    require_version(fields)
+    envelope = Envelope.from_fields(fields)
+    if envelope.swarm != swarm:
+        raise Rejected(Reason.WRONG_SWARM)
+    if not is_signed_by(
+        envelope.origin, envelope.signature, signed_bytes(swarm, envelope.id, envelope.payload)
+    ):
+        raise Rejected(Reason.BAD_SIGNATURE)
+    return envelope

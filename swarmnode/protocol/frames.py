@@ -1,0 +1,81 @@
+"""The frames of one exchange between two neighbours."""
+
+import hashlib
+import hmac
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from swarmnode.protocol.codec import (
+    VERSION,
+    Bytes32,
+    Count,
+    Fraction,
+    Message,
+    Reason,
+    Rejected,
+    Slug,
+    require_version,
+    unpack,
+)
+from swarmnode.protocol.envelope import ItemId
+
+PROTOCOL_ID = "/swarmnode/exchange/1"
+MAX_HELLO_BYTES = 1024
+MAX_TURN_BYTES = 2 * 1024 * 1024
+MAX_OFFERS = 64
+MAX_WANTS = 32
+
+
+class Hello(Message):
+    """Opens an exchange. `room` is how many groups the sender would take now."""
+
+    version: int = VERSION
+    swarm: Bytes32
+    room: Count
+    proof: Bytes32 | None = None
+
+    @classmethod
+    def read(cls, data: bytes, swarm: bytes, proof: bytes | None) -> Self:
+        fields = unpack(data, MAX_HELLO_BYTES)
+        require_version(fields)
+        hello = cls.from_fields(fields)
+        if hello.swarm != swarm:
+            raise Rejected(Reason.WRONG_SWARM)
+        if proof is not None and not hmac.compare_digest(hello.proof or b"", proof):
+            raise Rejected(Reason.NOT_ADMITTED)
+        return hello
+
+
+class Offer(Message):
+    """An envelope that the sender holds. Task and mean reward are unchecked hints, for choosing."""
+
+    kind: Slug
+    origin: Bytes32
+    sequence: Count
+    age: Count
+    task: Slug | None = None
+    reward: Fraction | None = None
+
+    @property
+    def id(self) -> ItemId:
+        return ItemId(self.kind, self.origin, self.sequence)
+
+
+class Turn(Message):
+    """`wants` are positions in the other side's offers; `envelopes` answer its wants."""
+
+    offers: Annotated[tuple[Offer, ...], Field(max_length=MAX_OFFERS)] = ()
+    wants: Annotated[tuple[Count, ...], Field(max_length=MAX_WANTS)] = ()
+    envelopes: Annotated[tuple[bytes, ...], Field(max_length=MAX_WANTS)] = ()
+
+
+def membership_proof(secret: bytes | None, swarm: bytes, sender: str, receiver: str) -> bytes | None:
+    """Bound to both peer ids, which libp2p has authenticated, so nobody else can reuse it."""
+    if secret is None:
+        return None
+    return hmac.digest(secret, b"swarmnode-proof\0" + swarm + f"{sender}\0{receiver}".encode(), "sha256")
+
+
+def rendezvous_key(swarm: bytes, secret: bytes | None) -> bytes:
+    return hashlib.sha256(b"swarmnode-rendezvous\0" + swarm + (secret or b"")).digest()

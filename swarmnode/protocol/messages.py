@@ -1,0 +1,43 @@
+"""What nodes tell each other about their work: groups and status records."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from swarmnode.protocol.address import Addresses
+from swarmnode.protocol.codec import Bytes16, Count, Fraction, Label, Message, Slug
+
+MAX_GROUP_SIZE = 64
+MAX_STATUS_BYTES = 8 * 1024
+
+
+class QuestionRef(Message):
+    """Enough to rebuild a question. It carries neither the text nor the answer."""
+
+    task: Slug
+    version: Count
+    level: Count
+    seed: Count
+    hash: Bytes16
+
+
+class Completion(Message):
+    text: str
+    finished: bool
+    reward: Fraction
+
+
+class Group(Message):
+    question: QuestionRef
+    completions: Annotated[tuple[Completion, ...], Field(min_length=2, max_length=MAX_GROUP_SIZE)]
+
+
+class Status(Message):
+    """Self-reported. It names no host, user or local path."""
+
+    addresses: Addresses
+    round: Count = 0
+    model: Label | None = None
+    device: Slug | None = None
+    reward: Fraction | None = None
+    round_seconds: Annotated[float, Field(ge=0)] | None = None

@@ -1,0 +1,36 @@
+"""Which sequence numbers of which origins have been seen. No clock is involved."""
+
+from collections import OrderedDict
+
+WINDOW = 1024
+MAX_ORIGINS = 16384
+_WHOLE_WINDOW = (1 << WINDOW) - 1
+
+
+class ReplayWindow:
+    """Per origin, the highest number seen and a bit for each number just below it.
+
+    Anything further below counts as seen. The origin heard from longest ago is forgotten first.
+    """
+
+    def __init__(self, highest: dict[bytes, int] | None = None) -> None:
+        self._origins = OrderedDict(
+            (origin, (sequence, _WHOLE_WINDOW)) for origin, sequence in (highest or {}).items()
+        )
+
+    def has_seen(self, origin: bytes, sequence: int) -> bool:
+        highest, bits = self._origins.get(origin, (-1, 0))
+        behind = highest - sequence
+        return behind >= 0 and (behind >= WINDOW or bool(bits >> behind & 1))
+
+    def add(self, origin: bytes, sequence: int) -> None:
+        highest, bits = self._origins.pop(origin, (sequence, 0))
+        if sequence > highest:
+            highest, bits = sequence, bits << min(sequence - highest, WINDOW)
+        bits |= 1 << min(highest - sequence, WINDOW)
+        self._origins[origin] = (highest, bits & _WHOLE_WINDOW)
+        if len(self._origins) > MAX_ORIGINS:
+            self._origins.popitem(last=False)
+
+    def highest(self) -> dict[bytes, int]:
+        return {origin: sequence for origin, (sequence, _) in self._origins.items()}

@@ -1,0 +1,1 @@
+"""Questions, and the strict checks of their answers."""
