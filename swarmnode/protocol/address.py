@@ -45,7 +45,7 @@ def parse_peer(text: str) -> Contact:
 
 def dialable(peer_id: str, addresses: tuple[str, ...]) -> Contact:
     """Keep those of a stranger's addresses that this release can dial."""
-    kept = []
+    kept: list[str] = []
     for address in addresses[: 4 * MAX_ADDRESSES]:
         try:
             kept += parse_peer(f"{address}/p2p/{peer_id}").addresses

@@ -70,7 +70,7 @@ class TaskSet:
                 wanted = set(range(int(match[2]), int(match[3] or match[2]) + 1) if match[2] else levels)
                 if not wanted or not wanted <= set(levels):
                     raise SwarmnodeError(
-                        f"{text!r} asks for levels that {name} lacks. Choose from {min(levels)}-{max(levels)}."
+                        f"{text!r} asks for levels that {name} lacks. Use {min(levels)}-{max(levels)}."
                     )
                 chosen.setdefault(name, set()).update(wanted)
         return [

@@ -68,7 +68,9 @@ def ranking(dice: Dice, level: int) -> tuple[str, int]:
 
 def story(dice: Dice, level: int) -> tuple[str, int]:
     owner, *others = dice.sample(NAMES, 4)
-    thing, decoy = (f"{word}es" if word.endswith(("x", "sh")) else f"{word}s" for word in dice.sample(THINGS, 2))
+    thing, decoy = (
+        f"{word}es" if word.endswith(("x", "sh")) else f"{word}s" for word in dice.sample(THINGS, 2)
+    )
     held = dice.between(3, 10 * level + 5)
     lines = [f"{owner} has {held} {thing}."]
     for _ in range((1, 2, 3, 5, 7)[level - 1]):

@@ -1,0 +1,103 @@
+"""The `swarmnode` command."""
+
+import json
+import sys
+from typing import Any
+
+import click
+
+import swarmnode
+from swarmnode.cli.options import setting_options
+from swarmnode.config import Settings, load_settings
+from swarmnode.errors import SwarmnodeError
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(swarmnode.__version__, prog_name="swarmnode")
+def cli() -> None:
+    """Help language models learn to reason, peer to peer."""
+
+
+@cli.command()
+@click.argument("invite", required=False)
+@setting_options(*(name for name in Settings.model_fields if name != "invite"))
+@click.option("--config", metavar="FILE", help="A TOML file of settings. Flags win over it.")
+def join(config: str | None, **flags: Any) -> None:
+    """Train a model, and share its work with a swarm.
+
+    INVITE comes from a swarm's organiser, or names a built-in swarm: starter (short answers) or
+    starter-reasoning. The default is the home's last swarm, or starter.
+    """
+    settings = load_settings(flags, config)
+
+    from swarmnode.cli.progress import showing_progress
+    from swarmnode.node.join import run_node
+
+    with showing_progress() as view:
+        run_node(settings, view.on_round, view.on_status)
+
+
+@cli.command()
+@setting_options("home")
+@_json_option
+def status(home: str | None, as_json: bool) -> None:
+    """Show a node's state, running or stopped."""
+    from swarmnode.cli.reports import status_text
+
+    found = swarmnode.status(home)
+    click.echo(json.dumps(found, indent=2) if as_json else status_text(found))
+
+
+@cli.command("eval")
+@setting_options("home", "tasks", "max_new_tokens", "threads")
+@click.option("--questions", type=int, default=50, metavar="N", help="Questions of each task. Default: 50.")
+@click.option("--samples", type=int, default=4, metavar="N", help="Samples of each question. Default: 4.")
+@_json_option
+def evaluate(as_json: bool, **arguments: Any) -> None:
+    """Compare the trained model with its base, on held-out questions."""
+    from swarmnode.cli.progress import printing_logs
+    from swarmnode.cli.reports import print_evaluation
+
+    with printing_logs(lambda line: click.echo(line, err=True)):
+        result = swarmnode.evaluate(**arguments)
+    if as_json:
+        click.echo(json.dumps(result, indent=2))
+    else:
+        print_evaluation(result)
+
+
+@cli.command()
+@click.argument("out")
+@setting_options("home")
+@click.option("--adapter", is_flag=True, help="Write the LoRA adapter alone, for peft.")
+@click.option("--push", metavar="REPO", help="Also upload it to this Hugging Face repository.")
+def export(**arguments: Any) -> None:
+    """Write the trained model to the folder OUT, for plain transformers."""
+    from swarmnode.cli.progress import printing_logs
+
+    with printing_logs(click.echo):
+        swarmnode.export(**arguments)
+
+
+def main() -> None:
+    """Every expected failure is one line on standard error."""
+    try:
+        cli.main(prog_name="swarmnode", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "swarmnode"
+        _fail(f"{error.format_message()} See `{command} --help`.", 2)
+    except click.Abort:
+        _fail("Interrupted.", 130)
+    except SwarmnodeError as error:
+        _fail(str(error), 1)
+    except OSError as error:
+        _fail(f"{error}. Check that the disk has room and that you may write there.", 1)
+
+
+def _fail(message: str, code: int) -> None:
+    click.echo(f"Error: {' '.join(message.splitlines())}", err=True)
+    sys.exit(code)

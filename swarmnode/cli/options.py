@@ -1,0 +1,44 @@
+"""Flags made from the settings, so that the two cannot drift apart."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import click
+
+from swarmnode.config import Settings, flag
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_METAVARS = {"home": "DIR", "peer": "MULTIADDR", "listen": "MULTIADDR", "max_memory": "SIZE"}
+
+
+def setting_options(*names: str) -> Callable[[Command], Command]:
+    """Values stay text, and None when not given: `load_settings` checks them, wherever they came from."""
+
+    def decorate(command: Command) -> Command:
+        for name in reversed(names):
+            command = _option(name)(command)
+        return command
+
+    return decorate
+
+
+def _option(name: str) -> Callable[[Command], Command]:
+    field = Settings.model_fields[name]
+    kind, text = field.annotation, str(field.description)
+    if kind is bool:
+        both = f"{flag(name)}/{flag('no_' + name)}"
+        return click.option(both, default=None, help=f"{text} Default: {'on' if field.default else 'off'}.")
+    if field.default not in (None, ()):
+        text += f" Default: {field.default}."
+    if get_origin(kind) is Literal:
+        metavar = "|".join(get_args(kind))
+    else:
+        metavar = _METAVARS.get(name, "N" if {int, float} & {kind, *get_args(kind)} else name.upper())
+    return click.option(
+        flag(name),
+        metavar=metavar,
+        multiple=get_origin(kind) is tuple,
+        callback=lambda _context, _parameter, value: None if value == () else value,
+        help=text,
+    )

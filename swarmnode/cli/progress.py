@@ -1,0 +1,87 @@
+"""A running node's progress: a live panel on a terminal, and plain lines anywhere else."""
+
+import logging
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from statistics import fmean
+from typing import Any
+
+import click
+from rich.live import Live
+from rich.panel import Panel
+from rich.table import Table
+from rich.text import Text
+
+from swarmnode.cli.reports import round_text, status_rows
+
+_BARS = "▁▂▃▄▅▆▇█"
+_CURVE_WIDTH = 32
+_RECENT_ROUNDS = 20
+
+
+class PlainView:
+    def on_round(self, line: dict[str, Any]) -> None:
+        click.echo(round_text(line))
+
+    def on_status(self, status: dict[str, Any]) -> None:
+        """Changes of state are logged, and so printed already."""
+
+
+class LiveView:
+    def __init__(self, live: Live) -> None:
+        self._live = live
+        self._rewards: deque[float] = deque(maxlen=100 * _CURVE_WIDTH)
+        self._rows: dict[str, str] = {}
+
+    def on_round(self, line: dict[str, Any]) -> None:
+        self._rewards.append(line["reward_local"])
+        rewards = list(self._rewards)
+        recent = rewards[-_RECENT_ROUNDS:]
+        self._rows = self._rows | {
+            "Reward": f"{_curve(rewards)} {fmean(recent):.3f} over the last {len(recent)}",
+            "Last round": f"{line['groups_local']} local + {line['groups_external']} external groups, "
+            f"{line['seconds']:.1f} s",
+        }
+        if "heldout" in line:
+            self._rows = self._rows | {"Held out": f"{line['heldout']:.3f} at round {line['round']}"}
+
+    def on_status(self, status: dict[str, Any]) -> None:
+        grid = Table.grid(padding=(0, 2))
+        for name, value in (*status_rows(status), *self._rows.items()):
+            grid.add_row(Text(name, "cyan"), Text(value))
+        self._live.update(Panel(grid, title="swarmnode", subtitle="Ctrl-C saves and stops"), refresh=True)
+
+
+@contextmanager
+def showing_progress() -> Iterator[PlainView | LiveView]:
+    live = Live(Text(), auto_refresh=False)
+    if sys.stdout.isatty() and not live.console.is_dumb_terminal:
+        with live, printing_logs(lambda line: live.console.print(Text(line), soft_wrap=True)):
+            yield LiveView(live)
+    else:
+        with printing_logs(click.echo):
+            yield PlainView()
+
+
+@contextmanager
+def printing_logs(write: Callable[[str], None]) -> Iterator[None]:
+    class Printer(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            write("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+
+    logger, printer = logging.getLogger("swarmnode"), Printer(logging.INFO)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logger.addHandler(printer)
+    try:
+        yield
+    finally:
+        logger.removeHandler(printer)
+
+
+def _curve(values: list[float]) -> str:
+    step = -(-len(values) // _CURVE_WIDTH)
+    means = [fmean(values[start : start + step]) for start in range(0, len(values), step)]
+    return "".join(_BARS[round(mean / (max(means) or 1) * (len(_BARS) - 1))] for mean in means)

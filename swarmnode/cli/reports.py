@@ -1,0 +1,64 @@
+"""Results as people read them."""
+
+from typing import Any
+
+
+def status_rows(status: dict[str, Any]) -> list[tuple[str, str]]:
+    total = "" if status["rounds"] is None else f" of {status['rounds']}"
+    refused = ", ".join(f"{count} {reason}" for reason, count in sorted(status["rejected"].items()))
+    alone = ", training alone" if status["state"] == "running" and not status["peers"] else ""
+    return [
+        ("State", f"{status['state']}. {status['detail']}"),
+        ("Model", status["model"] or "not chosen yet"),
+        ("Swarm", status["swarm"] or "not known yet"),
+        ("Round", f"{status['round']}{total}"),
+        ("Peers", f"{status['peers']}{alone}"),
+        ("Their groups", f"{status['groups_received']} received, {status['groups_used']} used"),
+        ("Rejected", refused or "nothing"),
+    ]
+
+
+def status_text(status: dict[str, Any]) -> str:
+    rows = [*status_rows(status), ("Peer id", status["peer_id"])]
+    rows += [("Address", address) for address in status["addresses"]]
+    return "\n".join(f"{name:<14}{value}" for name, value in rows)
+
+
+def round_text(line: dict[str, Any]) -> str:
+    company = f"{line['peers']} peer{'s' * (line['peers'] > 1)}" if line["peers"] else "alone"
+    return (
+        f"round {line['round']}  reward {line['reward_local']:.3f}  "
+        f"groups {line['groups_local']} local + {line['groups_external']} external  "
+        f"{company}  {line['seconds']:.1f} s"
+        + (f"  held-out {line['heldout']:.3f}" if "heldout" in line else "")
+    )
+
+
+def print_evaluation(result: dict[str, Any]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(
+        "Task",
+        title=Text(f"{result['model']} after round {result['round']}"),
+        caption="Held-out accuracy in percent, with 95% intervals",
+        box=box.SIMPLE_HEAD,
+        collapse_padding=True,
+    )
+    columns = [(model, mode) for mode in ("sampled", "greedy") for model in ("base", "trained")]
+    for heading in (*(f"{model}\n{mode}" for model, mode in columns), "best\nconstant"):
+        table.add_column(heading, justify="right")
+    levels = {f"level {level}": block for level, block in result["levels"].items()}
+    for section in (result["tasks"], levels, {"all": result["overall"]}):
+        for name, block in section.items():
+            cells = (_percent(block[model][mode]) for model, mode in columns)
+            table.add_row(name, *cells, f"{100 * block['constant']:.0f}")
+        table.add_section()
+    Console().print(table)
+
+
+def _percent(estimate: dict[str, Any]) -> str:
+    low, high = estimate["interval"]
+    return f"{100 * estimate['accuracy']:.1f} [dim]{f'({100 * low:.0f}-{100 * high:.0f})':>7}[/dim]"

@@ -1,0 +1,173 @@
+"""A node's settings. Later sources win: defaults, a TOML file, SWARMNODE_* variables, then flags."""
+
+import codecs
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.address import MAX_ADDRESSES, check_listen, parse_peer
+from swarmnode.protocol.messages import MAX_GROUP_SIZE
+
+ENV_PREFIX = "SWARMNODE_"
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) *([mgt])(i?)b?", re.IGNORECASE)
+_Text = Annotated[str, Field(min_length=1)]
+
+
+class Settings(BaseModel):
+    """Each field is a key of the file, a variable, a flag of `join`, and an argument of `swarmnode.join`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
+
+    invite: _Text | None = Field(None, description="An invite, or a built-in swarm's name.")
+    model: _Text | None = Field(
+        None, description="A hub name or a folder. Default: the home's model, or one that suits the hardware."
+    )
+    home: Path = Field(Path("~/.swarmnode"), validate_default=True, description="The node's own folder.")
+    peer: tuple[str, ...] = Field((), description="A peer's multiaddress. May be repeated.")
+    listen: tuple[str, ...] = Field(
+        (),
+        max_length=MAX_ADDRESSES,
+        description="A multiaddress to listen on. May be repeated. Default: a TCP port that the home keeps.",
+    )
+    local_discovery: bool = Field(True, description="Find this user's other nodes on this machine.")
+    rounds: int | None = Field(None, ge=0, description="The total to reach, earlier runs included.")
+    tasks: tuple[str, ...] = Field(
+        (), description="Tasks to draw, with optional levels: arithmetic,swaps:2-4. Default: all."
+    )
+    local: int = Field(4, ge=1, le=4096, description="Questions to sample each round.")
+    external: int = Field(4, ge=0, le=4096, description="Peers' groups to train on each round, at most.")
+    group_size: int = Field(8, ge=2, le=MAX_GROUP_SIZE, description="Completions of each question.")
+    max_new_tokens: int | None = Field(
+        None, ge=1, le=32768, description="The longest completion. Default: the swarm's."
+    )
+    seed: int | None = Field(
+        None, ge=0, lt=2**63, description="Fixes questions, samples and the adapter's start."
+    )
+    tuning: Literal["lora", "full"] = Field("lora", description="Train an adapter, or every weight.")
+    lora_rank: int = Field(16, ge=1, le=512, description="The adapter's rank.")
+    learning_rate: float | None = Field(None, gt=0, description="Default: 1e-4 for LoRA, 5e-6 for full.")
+    kl: float = Field(0.0, ge=0, description="Weight of the KL term against the base model.")
+    max_grad_norm: float = Field(1.0, gt=0, description="Gradients are clipped to this norm.")
+    updates: int = Field(1, ge=1, le=64, description="Optimiser steps on each round's batch.")
+    device: Literal["auto", "cpu", "cuda", "mps"] = Field("auto", description="Where the model runs.")
+    dtype: Literal["auto", "bfloat16", "float32"] = Field("auto", description="The base model's precision.")
+    threads: int | None = Field(
+        None, ge=1, le=1024, description="CPU threads. Default: the cores that other programs leave free."
+    )
+    max_memory: int | None = Field(
+        None, description="Plan to stay below this, like 4GB. Default: what is free."
+    )
+    checkpoint_seconds: float = Field(
+        60.0, ge=0, description="Time between checkpoints; 0 saves every round."
+    )
+    eval_every: int = Field(100, ge=0, description="Rounds between small held-out checks; 0 for none.")
+
+    @property
+    def step_size(self) -> float:
+        return self.learning_rate or {"lora": 1e-4, "full": 5e-6}[self.tuning]
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_truth_values_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+            raise ValueError("it takes a value, not true or false")
+        return value
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
+
+    @field_validator("home", mode="before")
+    @classmethod
+    def _absolute(cls, value: Any) -> Path:
+        if not isinstance(value, str | Path) or not str(value).strip():
+            raise ValueError("give a folder's path")
+        return Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 - Path's raises on an unknown user
+
+    @field_validator("peer", "listen", "tasks", mode="before")
+    @classmethod
+    def _split_at_commas(cls, value: Any) -> Any:
+        items = [value] if isinstance(value, str) else value
+        if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+            raise ValueError("give text, or a list of texts")
+        return tuple(part.strip() for item in items for part in item.split(",") if part.strip())
+
+    @field_validator("peer", "listen")
+    @classmethod
+    def _multiaddresses(cls, addresses: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        for address in addresses:
+            (parse_peer if info.field_name == "peer" else check_listen)(address)
+        return addresses
+
+    @field_validator("max_memory", mode="before")
+    @classmethod
+    def _bytes(cls, value: Any) -> Any:
+        if value is None or (isinstance(value, int) and value >= 10**6):
+            return value
+        match = _SIZE.fullmatch(str(value).strip())
+        if not match or not float(match[1]):
+            raise ValueError("give a size with its unit, like 4GB or 1500MB")
+        return int(float(match[1]) * (1024 if match[3] else 1000) ** (2 + "mgt".index(match[2].lower())))
+
+
+def load_settings(
+    given: Mapping[str, Any], config: str | Path | None = None, environ: Mapping[str, str] = os.environ
+) -> Settings:
+    """`given` holds flags or arguments; None there means not given."""
+    found: dict[str, tuple[Any, str]] = {}
+    config = config or environ.get(f"{ENV_PREFIX}CONFIG")
+    if config:
+        for key, value in _read_toml(Path(config)).items():
+            name = key.replace("-", "_").lower()
+            if name in found:
+                raise SwarmnodeError(f"{config} sets {name} twice. Remove one of them.")
+            found[name] = value, f"{key!r} in {config}"
+    for variable, text in environ.items():
+        if variable.startswith(ENV_PREFIX) and variable != f"{ENV_PREFIX}CONFIG" and text:
+            found[variable.removeprefix(ENV_PREFIX).lower()] = text, variable
+    found |= {name: (value, flag(name)) for name, value in given.items() if value is not None}
+
+    for name, (_, where) in found.items():
+        if name not in Settings.model_fields:
+            close = difflib.get_close_matches(name, Settings.model_fields, 1)
+            fix = f"Did you mean {close[0]}?" if close else "`swarmnode join --help` lists them."
+            raise SwarmnodeError(f"{where} is not a setting. {fix}")
+    try:
+        return Settings(**{name: value for name, (value, _) in found.items()})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        value, where = found[str(problem["loc"][0])]
+        shown = ",".join(map(str, value)) if isinstance(value, tuple | list) else value
+        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise SwarmnodeError(f"{where} cannot be {shown!r}: {reason}.") from None
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise SwarmnodeError(
+            f"Cannot read the config file {path}: {error.strerror}. Check the path."
+        ) from None
+    try:
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SwarmnodeError(f"{path}, line {line}, is not UTF-8 text. Save the file as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SwarmnodeError(
+            f'{path} is not valid TOML: {error}. Write lines like model = "name" and rounds = 100.'
+        ) from None

@@ -1,0 +1,134 @@
+"""The transport on go-libp2p, driven through the daemon's control socket."""
+
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import base58
+import trio
+from multiaddr import Multiaddr
+from trio.abc import Stream
+
+from swarmnode.net.daemon_process import control_messages, run_daemon
+from swarmnode.net.transport import Unreachable, receive_frame, send_frame
+from swarmnode.protocol.address import Contact, dialable
+from swarmnode.protocol.frames import PROTOCOL_ID
+
+_TIMEOUT_SECONDS = 10
+_MAX_CONTROL_BYTES = 1024 * 1024
+_RAW_SHA256_CID = bytes.fromhex("01551220")
+
+
+@asynccontextmanager
+async def open_daemon(key_file: Path, listen: Sequence[str]) -> AsyncIterator["DaemonTransport"]:
+    # Whoever can reach the control socket can act as this node, so it is in a private folder.
+    with tempfile.TemporaryDirectory(prefix="swarmnode-", dir=_socket_folder()) as folder:
+        control, inbound = Path(folder, "control"), Path(folder, "inbound")
+        async with run_daemon(key_file, listen, control):
+            with trio.socket.socket(trio.socket.AF_UNIX) as socket:
+                await socket.bind(str(inbound))
+                socket.listen(64)
+                transport = DaemonTransport(control, trio.SocketListener(socket))
+                async with await transport.attach(inbound):
+                    yield transport
+
+
+def _socket_folder() -> str:
+    """A Unix socket's whole path must fit in about 100 bytes."""
+    folder = tempfile.gettempdir()
+    return folder if len(folder.encode()) < 70 else "/tmp"
+
+
+class DaemonTransport:
+    def __init__(self, control: Path, listener: trio.SocketListener) -> None:
+        self.peer_id = ""
+        self._control, self._listener = control, listener
+        self._pb = control_messages()
+
+    async def attach(self, inbound: Path) -> Stream:
+        """Wait for the daemon and ask for its incoming streams. It lives while the result stays open."""
+        while True:
+            with suppress(Unreachable):
+                identity = await self._ask("IDENTIFY")
+                break
+            await trio.sleep(0.02)
+        self.peer_id = base58.b58encode(identity.identify.id).decode()
+        path = str(inbound).encode()
+        address = bytes.fromhex("9003") + bytes([len(path)]) + path  # /unix, with its leading slash
+        await self._ask(
+            "STREAM_HANDLER", streamHandler={"addr": address, "proto": [PROTOCOL_ID], "balanced": False}
+        )
+        lifeline = await self._dial_control()
+        await send_frame(lifeline, self._pb.Request(type="PERSISTENT_CONN_UPGRADE").SerializeToString())
+        return lifeline
+
+    async def addresses(self) -> tuple[str, ...]:
+        return _contact((await self._ask("IDENTIFY")).identify).addresses
+
+    async def open(self, contact: Contact) -> Stream:
+        peer = {"peer": base58.b58decode(contact.peer_id), "timeout": _TIMEOUT_SECONDS}
+        if contact.addresses:
+            addresses = [Multiaddr(address).to_bytes() for address in contact.addresses]
+            await self._ask("CONNECT", connect=peer | {"addrs": addresses})
+        return (await self._request("STREAM_OPEN", streamOpen=peer | {"proto": [PROTOCOL_ID]}))[1]
+
+    async def accept(self) -> tuple[str, Stream]:
+        while True:
+            stream = await self._listener.accept()
+            try:
+                info = self._pb.StreamInfo.FromString(await receive_frame(stream, _MAX_CONTROL_BYTES))
+            except Unreachable:
+                await stream.aclose()
+            else:
+                return base58.b58encode(info.peer).decode(), stream
+
+    async def provide(self, key: bytes) -> None:
+        await self._ask(
+            "DHT", dht={"type": "PROVIDE", "cid": _RAW_SHA256_CID + key, "timeout": _TIMEOUT_SECONDS}
+        )
+
+    async def find_providers(self, key: bytes, limit: int) -> list[Contact]:
+        query = {"type": "FIND_PROVIDERS", "cid": _RAW_SHA256_CID + key, "timeout": _TIMEOUT_SECONDS}
+        found = {}
+        async with (await self._request("DHT", dht=query | {"count": limit + 1}))[1] as stream:
+            while True:
+                entry = self._pb.DHTResponse.FromString(await receive_frame(stream, _MAX_CONTROL_BYTES))
+                if entry.type == entry.END:
+                    break
+                contact = _contact(entry.peer)
+                if contact.peer_id != self.peer_id and contact.addresses:
+                    found[contact.peer_id] = contact
+        return list(found.values())[:limit]
+
+    async def _ask(self, kind: str, **body: Any) -> Any:
+        response, stream = await self._request(kind, **body)
+        await stream.aclose()
+        return response
+
+    async def _request(self, kind: str, **body: Any) -> tuple[Any, Stream]:
+        stream = await self._dial_control()
+        try:
+            await send_frame(stream, self._pb.Request(type=kind, **body).SerializeToString())
+            response = self._pb.Response.FromString(await receive_frame(stream, _MAX_CONTROL_BYTES))
+            if response.type == response.ERROR:
+                raise Unreachable(response.error.msg)
+        except BaseException:
+            await trio.aclose_forcefully(stream)
+            raise
+        return response, stream
+
+    async def _dial_control(self) -> Stream:
+        try:
+            return await trio.open_unix_socket(str(self._control))
+        except OSError as error:
+            raise Unreachable("the daemon does not answer") from error
+
+
+def _contact(info: Any) -> Contact:
+    addresses = []
+    for packed in info.addrs:
+        with suppress(ValueError, LookupError):
+            addresses.append(str(Multiaddr(packed)))
+    return dialable(base58.b58encode(info.id).decode(), tuple(addresses))

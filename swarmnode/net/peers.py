@@ -1,0 +1,84 @@
+"""The peers that a node knows of, and which of them to call next."""
+
+import math
+import random
+from dataclasses import dataclass
+
+from swarmnode.protocol.address import MAX_ADDRESSES, Contact
+
+MAX_PEERS = 256
+NEIGHBOURS = 8
+ALIVE_SECONDS = 60.0
+_MAX_BACKOFF_SECONDS = 10.0
+_FORGET_AFTER_FAILURES = 30
+_EXPLORE = 0.1
+
+
+@dataclass
+class _Peer:
+    addresses: tuple[str, ...] = ()
+    named: tuple[str, ...] = ()  # by the user or the invite: never forgotten or crowded out
+    heard: float = -math.inf
+    failures: int = 0
+    next_call: float = -math.inf
+
+    def is_alive(self, now: float) -> bool:
+        return not self.failures and now - self.heard < ALIVE_SECONDS
+
+
+class PeerBook:
+    def __init__(self, own_id: str, rng: random.Random) -> None:
+        self._own_id, self._rng = own_id, rng
+        self._peers: dict[str, _Peer] = {}
+
+    def learn(self, contact: Contact, named: bool = False) -> None:
+        if contact.peer_id == self._own_id:
+            return
+        peer = self._entry(contact.peer_id)
+        if not set(contact.addresses) <= set(peer.addresses):
+            peer.addresses = tuple(dict.fromkeys(contact.addresses + peer.addresses))[:MAX_ADDRESSES]
+        if named:
+            peer.named += contact.addresses
+
+    def succeeded(self, peer_id: str, now: float) -> None:
+        peer = self._entry(peer_id)
+        peer.heard, peer.failures, peer.next_call = now, 0, now
+
+    def failed(self, peer_id: str, now: float) -> None:
+        peer = self._entry(peer_id)
+        peer.failures += 1
+        peer.next_call = now + min(2.0 ** min(peer.failures - 1, 16), _MAX_BACKOFF_SECONDS)
+        # While we ourselves are cut off everyone fails, and they are our only way back.
+        if peer.failures >= _FORGET_AFTER_FAILURES and not peer.named and self.alive(now):
+            del self._peers[peer_id]
+
+    def alive(self, now: float) -> list[str]:
+        return [peer_id for peer_id, peer in self._peers.items() if peer.is_alive(now)]
+
+    def to_call(self, now: float, busy: set[str]) -> list[Contact]:
+        """One neighbour; and one other peer too while neighbours are few, or now and then."""
+        due = {key: peer for key, peer in self._peers.items() if peer.next_call <= now and key not in busy}
+        neighbours = [key for key, peer in due.items() if peer.is_alive(now)]
+        others = [key for key, peer in due.items() if not peer.is_alive(now)]
+        chosen = [self._rng.choice(neighbours)] if neighbours else []
+        if others and (len(neighbours) < NEIGHBOURS or self._rng.random() < _EXPLORE):
+            self._rng.shuffle(others)
+            others.sort(key=lambda key: (due[key].failures, not due[key].named))
+            chosen += others[: 1 if neighbours else NEIGHBOURS]
+        return [self._contact(key) for key in chosen]
+
+    def worth_remembering(self, limit: int = 64) -> list[Contact]:
+        ranked = sorted(self._peers, key=lambda key: -self._peers[key].heard)
+        return [contact for contact in map(self._contact, ranked) if contact.addresses][:limit]
+
+    def _contact(self, peer_id: str) -> Contact:
+        peer = self._peers[peer_id]
+        return Contact(peer_id, tuple(dict.fromkeys(peer.named + peer.addresses)))
+
+    def _entry(self, peer_id: str) -> _Peer:
+        if peer_id not in self._peers and len(self._peers) >= MAX_PEERS:
+            peers = self._peers
+            del peers[
+                min(peers, key=lambda key: (bool(peers[key].named), peers[key].heard, -peers[key].failures))
+            ]
+        return self._peers.setdefault(peer_id, _Peer())

@@ -1,0 +1,68 @@
+"""What gossip needs from a libp2p host, and how frames are marked off on its streams."""
+
+from typing import Protocol
+
+import trio
+from trio.abc import Stream
+
+from swarmnode.protocol.address import Contact
+from swarmnode.protocol.codec import Reason, Rejected
+
+
+class Unreachable(Exception):
+    """A peer could not be dialled, or went away. It is normal, and worth trying again later."""
+
+
+class Transport(Protocol):
+    peer_id: str
+
+    async def addresses(self) -> tuple[str, ...]:
+        """Where others can dial this host, without the /p2p/ part."""
+
+    async def open(self, contact: Contact) -> Stream:
+        """A stream to the holder of that peer id's key. A connected peer needs no addresses."""
+
+    async def accept(self) -> tuple[str, Stream]:
+        """The next stream that a peer opened, with its authenticated peer id."""
+
+    async def provide(self, key: bytes) -> None:
+        """Be listed under a 32-byte key in the DHT."""
+
+    async def find_providers(self, key: bytes, limit: int) -> list[Contact]: ...
+
+
+async def send_frame(stream: Stream, data: bytes) -> None:
+    header, rest = bytearray(), len(data)
+    while rest > 0x7F:
+        header.append(rest & 0x7F | 0x80)
+        rest >>= 7
+    try:
+        await stream.send_all(bytes([*header, rest]) + data)
+    except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
+        raise Unreachable("the stream broke") from error
+
+
+async def receive_frame(stream: Stream, max_bytes: int) -> bytes:
+    """A frame is a varint length and that many bytes. One too long is refused before it is read."""
+    length = 0
+    for shift in range(0, 35, 7):
+        (byte,) = await _receive_exactly(stream, 1)
+        length |= (byte & 0x7F) << shift
+        if length > max_bytes:
+            break
+        if byte < 0x80:
+            return await _receive_exactly(stream, length)
+    raise Rejected(Reason.OVERSIZED)
+
+
+async def _receive_exactly(stream: Stream, count: int) -> bytes:
+    data = bytearray()
+    while len(data) < count:
+        try:
+            part = await stream.receive_some(count - len(data))
+        except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
+            raise Unreachable("the stream broke") from error
+        if not part:
+            raise Unreachable("the stream ended early")
+        data += part
+    return bytes(data)

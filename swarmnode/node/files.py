@@ -1,0 +1,57 @@
+"""Files that are either whole or absent, whenever the process is killed or the power fails."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from swarmnode.errors import SwarmnodeError
+
+FORMAT = 1
+
+
+class Damaged(SwarmnodeError):
+    """A stored file is not what was written."""
+
+
+def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
+    """Only the owner can read the result: keys and invites' secrets are written this way."""
+    draft = path.with_name(path.name + ".tmp")
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(data)
+        if durable:
+            flush_to_disk(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    if durable:
+        flush_to_disk(path.parent)
+
+
+def flush_to_disk(path: Path) -> None:
+    with suppress(PermissionError):  # Windows cannot open a folder
+        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def write_record(path: Path, fields: dict[str, Any], durable: bool = True) -> None:
+    write_atomically(path, json.dumps({"format": FORMAT} | fields, indent=1).encode() + b"\n", durable)
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    """None if there is no such file."""
+    try:
+        fields = dict(json.loads(path.read_bytes()))
+        newer = fields.pop("format") > FORMAT
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, TypeError, KeyError) as error:
+        raise Damaged(f"{path} is damaged. Restore it from a backup, or use another --home.") from error
+    if newer:
+        raise SwarmnodeError(f"{path} was written by a newer release. Upgrade swarmnode.")
+    return fields

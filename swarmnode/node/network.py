@@ -1,0 +1,166 @@
+"""The trainer's end of the network process. It restarts that process, and never waits for it."""
+
+import logging
+import queue
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+import msgpack
+
+from swarmnode.config import Settings
+from swarmnode.errors import SwarmnodeError
+from swarmnode.experience.admission import PeerGroup
+from swarmnode.experience.pool import Pool
+from swarmnode.protocol.codec import pack
+from swarmnode.protocol.messages import Completion, Group
+from swarmnode.tasks.dice import Dice
+from swarmnode.tasks.task import Question
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_LISTEN = ("/ip4/0.0.0.0/tcp/0",)
+_SILENT_TICKS = 300  # of about a tenth of a second; ticks, unlike a clock, stop while the machine sleeps
+_MAX_BACKOFF_SECONDS = 20.0
+
+
+class Network:
+    def __init__(self, settings: Settings, invite: str, earlier_addresses: Sequence[str]) -> None:
+        self.addresses = list(earlier_addresses)
+        self.peers = 0
+        self.received = 0
+        self.rejected: Counter[str] = Counter()
+        self.manifest_changed = threading.Event()
+        self._start = {
+            "home": str(settings.home),
+            "invite": invite,
+            "peer": settings.peer,
+            "listen": settings.listen or _DEFAULT_LISTEN,
+            "local_discovery": settings.local_discovery,
+        }
+        self._pool = Pool(settings.external)
+        self._lock = threading.Lock()
+        self._orders: queue.Queue[bytes] = queue.Queue(maxsize=64)
+        self._settled, self._closing = threading.Event(), threading.Event()
+        self._has_run = False
+        self._failure = ""
+        self._quiet_ticks = 0
+        self._supervisor = threading.Thread(target=self._supervise, name="network", daemon=True)
+
+    def __enter__(self) -> Self:
+        """A network that cannot start at all is an error; one that fails later is restarted."""
+        self._supervisor.start()
+        try:
+            self._settled.wait()
+            if not self._has_run:
+                raise SwarmnodeError(self._failure)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.set()
+        self._supervisor.join()
+
+    def share(self, groups: Sequence[Group]) -> None:
+        self._order("share", [group.model_dump() for group in groups])
+
+    def take(self, count: int, dice: Dice) -> list[PeerGroup]:
+        with self._lock:
+            taken = self._pool.take(count, dice)
+            self._order("room", self._pool.room)
+        return taken
+
+    def announce(self, **status: Any) -> None:
+        self._order("status", status)
+
+    def rejections(self) -> Counter[str]:
+        with self._lock:
+            return self.rejected.copy()
+
+    def _order(self, kind: str, body: Any) -> None:
+        with suppress(queue.Full):  # the process is down, and each round sends newer orders
+            self._orders.put_nowait(pack([kind, body]))
+
+    def _supervise(self) -> None:
+        backoff = 0.5
+        while not self._closing.is_set():
+            started = time.monotonic()
+            self._failure = ""
+            try:
+                self._run_process()
+            except OSError as error:
+                self._failure = f"The network process could not start: {error}."
+            self.peers = 0
+            self._settled.set()
+            if self._has_run and not self._closing.is_set():
+                backoff = 0.5 if time.monotonic() - started > 10 else min(2 * backoff, _MAX_BACKOFF_SECONDS)
+                log.warning("Restarting the network; training goes on. %s", self._failure)
+            self._closing.wait(backoff if self._has_run else None)
+
+    def _run_process(self) -> None:
+        # Not multiprocessing, which would import the caller's script again, and torch with it.
+        # In its own session, the process does not get the terminal's Ctrl-C.
+        command = [sys.executable, "-P", "-m", "swarmnode.node.network_worker"]
+        process = subprocess.Popen(
+            command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        )
+        pumps = [
+            threading.Thread(target=pump, args=[process], daemon=True) for pump in (self._read, self._write)
+        ]
+        for pump in pumps:
+            pump.start()
+        self._quiet_ticks = 0
+        while process.poll() is None and self._quiet_ticks < _SILENT_TICKS and not self._closing.wait(0.1):
+            self._quiet_ticks += 1
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+        process.kill()
+        code = process.wait()
+        for pump in pumps:
+            pump.join()
+        self._failure = self._failure or f"The network process ended with code {code}."
+
+    def _write(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdin
+        with suppress(OSError), process.stdin as pipe:
+            pipe.write(
+                pack(["start", self._start | {"earlier": self.addresses}]) + pack(["room", self._pool.room])
+            )
+            while process.poll() is None and not self._closing.is_set():
+                with suppress(queue.Empty):
+                    pipe.write(self._orders.get(timeout=0.1))
+
+    def _read(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdout
+        with process.stdout as pipe:
+            for kind, body in msgpack.Unpacker(pipe):
+                self._quiet_ticks = 0
+                with self._lock:
+                    self._note(kind, body)
+
+    def _note(self, kind: str, body: Any) -> None:
+        if kind == "group":
+            origin, question, completions = body
+            self._pool.add(
+                PeerGroup(origin, Question(*question), tuple(Completion(**c) for c in completions))
+            )
+            self.received += 1
+        elif kind == "report":
+            self.addresses, self.peers = body["addresses"], body["peers"]
+            self.rejected.update(body["rejected"])
+            self._has_run = True
+            self._settled.set()
+        elif kind == "manifest":
+            self._pool.clear()  # they were scored by the old rules
+            self.manifest_changed.set()
+        elif kind == "failure":
+            self._failure = body
+        else:
+            log.log(body[0], "%s", body[1])

@@ -1,0 +1,78 @@
+"""Working out what a run will train, and loading it. Everything that can be checked early is."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from swarmnode.config import Settings, flag
+from swarmnode.errors import SwarmnodeError
+from swarmnode.node.checkpoints import Checkpoints
+from swarmnode.node.home import Home, Profile
+from swarmnode.policy.source import ModelSource, canonical_name, locate
+from swarmnode.protocol.manifest import Manifest
+from swarmnode.tasks.taskset import TaskSet
+
+if TYPE_CHECKING:
+    from swarmnode.policy.model_policy import ModelPolicy
+
+
+def resume_settings(settings: Settings, home: Home) -> tuple[Settings, str | None]:
+    """Fill in what the home already knows, with its model's revision, and refuse what would not fit it."""
+    profile = home.profile()
+    if profile is None:
+        return settings, None
+    kept = {"model": profile.model, "tuning": profile.tuning, "lora_rank": profile.lora_rank}
+    asked = {name: getattr(settings, name) for name in kept.keys() & settings.model_fields_set}
+    if "model" in asked:
+        asked["model"] = canonical_name(asked["model"])
+    changed = [name for name in kept if asked.get(name, kept[name]) != kept[name]]
+    if changed and Checkpoints(home.checkpoints).exist():
+        name = changed[0]
+        raise SwarmnodeError(
+            f"{home.path} holds training for {flag(name)} {kept[name]}, not {asked[name]}. "
+            f"Leave {flag(name)} out to resume it, or give the new one its own --home."
+        )
+    update = kept | asked | {"invite": settings.invite or profile.invite}
+    return settings.model_copy(update=update), None if "model" in changed else profile.revision
+
+
+def trained_profile(home: Home) -> Profile:
+    profile = home.profile()
+    if profile is None:
+        raise SwarmnodeError(
+            f"No node has trained in {home.path}. Check --home, or run `swarmnode join` first."
+        )
+    return profile
+
+
+def usable_tasks(manifest: Manifest, settings: Settings) -> TaskSet:
+    tasks = TaskSet(manifest, settings.tasks)
+    if not tasks.drawn:
+        raise SwarmnodeError(
+            f"This release has none of the swarm's tasks ({', '.join(tasks.missing)}). Upgrade swarmnode."
+        )
+    if settings.group_size > manifest.max_group_size:
+        raise SwarmnodeError(
+            f"This swarm takes groups of {manifest.max_group_size} at most. Lower --group-size."
+        )
+    return tasks
+
+
+def load_policy(
+    source: ModelSource | None, settings: Settings, manifest: Manifest, seed: int, say: Callable[[str], None]
+) -> tuple[ModelSource, "ModelPolicy"]:
+    """Plan, download, load. With no source, a model that suits the hardware is chosen."""
+    from swarmnode.policy import hardware, plan
+    from swarmnode.policy.model_policy import ModelPolicy
+
+    machine = hardware.detect(settings.device)
+    max_new_tokens = settings.max_new_tokens or manifest.max_new_tokens
+    if source is None:
+        source = locate(plan.suggest_model(machine, settings, max_new_tokens))
+        say(f"Chose {source.name} for this hardware; --model picks another.")
+    chosen = plan.make_plan(
+        source.name, plan.read_shape(source.name, source.folder), machine, settings, max_new_tokens
+    )
+    say(f"Plan: {chosen.describe(settings)}.")
+    folder = source.fetch(say)
+    say(f"Loading {source.name}.")
+    return source, ModelPolicy(source.name, folder, chosen, settings, seed)

@@ -1,0 +1,43 @@
+"""Ctrl-C and SIGTERM, put off until the weights are in a state that can be saved."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# `timeout` and `make` deliver one signal twice.
+_ECHO_SECONDS = 1.0
+
+
+class Stopped(BaseException):
+    """Not an Exception, so that no library's error handling swallows it."""
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self.deferred = False  # until there is something to save, a signal stops the node at once
+        self._asked_at: float | None = None
+
+    def check(self) -> None:
+        if self._asked_at is not None:
+            raise Stopped
+
+    @contextmanager
+    def handling_signals(self) -> Iterator[None]:
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+        earlier = {number: signal.signal(number, self._on_signal) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+    def _on_signal(self, *_: object) -> None:
+        if self._asked_at is None:
+            self._asked_at = time.monotonic()
+            if not self.deferred:
+                raise Stopped
+        elif time.monotonic() - self._asked_at > _ECHO_SECONDS:
+            raise KeyboardInterrupt

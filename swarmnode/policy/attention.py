@@ -1,0 +1,99 @@
+"""Our hook into transformers' attention interface. The model's own code is not changed.
+
+The model sees one flat row of tokens. A layout, passed along with it, knows which attends to which.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
+
+_NAME = "swarmnode"
+
+
+class Unsupported(Exception):
+    """The shared-prefix path cannot compute this architecture exactly."""
+
+
+@dataclass(frozen=True)
+class LayerRule:
+    index: int
+    scale: float
+    window: int | None
+    softcap: float | None
+
+
+class Layout(Protocol):
+    tokens: Tensor
+    positions: Tensor
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: LayerRule) -> Tensor:
+        """All four tensors are [tokens, heads, head size]."""
+
+
+def hidden_states(model: PreTrainedModel, layout: Layout) -> Tensor:
+    output = model.base_model(
+        input_ids=layout.tokens[None], position_ids=layout.positions[None], use_cache=False, layout=layout
+    )
+    hidden: Tensor = output.last_hidden_state[0]
+    return hidden
+
+
+@contextmanager
+def using_layouts(model: PreTrainedModel) -> Iterator[None]:
+    stock = model.config._attn_implementation
+    model.config._attn_implementation = _NAME
+    try:
+        yield
+    finally:
+        model.config._attn_implementation = stock
+
+
+def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """Finite, so that a padding row which sees nothing gives no NaN."""
+    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min / 2)
+
+
+def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rule: LayerRule) -> Tensor:
+    """[batch, key heads, rows, head size], with the query heads that share a key head among the rows."""
+    # On a CPU the fused kernel's backward pass takes three times as long as these products.
+    if rule.softcap is None and not (query.requires_grad and query.is_cpu):
+        return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=rule.scale)
+    scores = (query * rule.scale) @ key.transpose(-1, -2)
+    if rule.softcap is not None:
+        scores = torch.tanh(scores / rule.softcap) * rule.softcap
+    return scores.add_(mask).softmax(-1) @ value
+
+
+def _window_instead_of_mask(*, local_size: int | None = None, **_: Any) -> int | None:
+    """transformers hands each layer the mask made for its kind, so this tells it its sliding window."""
+    return local_size
+
+
+def _attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: int | None,
+    *,
+    layout: Layout,
+    scaling: float | None = None,
+    softcap: float | None = None,
+    position_ids: Tensor | None = None,
+    **extras: Any,
+) -> tuple[Tensor, None]:
+    for name, extra in extras.items():
+        if isinstance(extra, Tensor):
+            raise Unsupported(f"its attention takes {name}")
+    rule = LayerRule(module.layer_idx, scaling or query.shape[-1] ** -0.5, attention_mask, softcap)
+    query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
+    return layout.attend(query, key, value, rule)[None], None
+
+
+AttentionInterface.register(_NAME, _attention)
+AttentionMaskInterface.register(_NAME, _window_instead_of_mask)

@@ -1,0 +1,15 @@
+"""Matrix products on the fastest library that torch has for the device."""
+
+import torch
+from torch import Tensor
+
+# On AMD processors, torch's default for fp32 runs at half of oneDNN's speed.
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Like torch's `linear`, for use where autograd is off."""
+    if _ONEDNN and weight.dtype == torch.float32 and weight.is_cpu:
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        return product
+    return torch.nn.functional.linear(inputs, weight, bias)

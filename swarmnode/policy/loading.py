@@ -1,0 +1,71 @@
+"""Putting a model into memory, with or without an adapter."""
+
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from peft import LoraConfig, get_peft_model
+from safetensors import SafetensorError
+from torch.utils.checkpoint import checkpoint
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from swarmnode.errors import SwarmnodeError, first_line
+
+
+def load_model(name: str, folder: Path, dtype: torch.dtype) -> tuple[Any, Any]:
+    """The model stays in evaluation mode: dropout would make the learner differ from the sampler."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype, trust_remote_code=False, output_loading_info=True
+        )
+        model, report = loaded
+        if report["missing_keys"]:
+            raise ValueError(f"its weights lack {min(report['missing_keys'])}")
+        if not tokenizer.encode("Answer", add_special_tokens=False):
+            raise ValueError("it has no tokenizer")
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise SwarmnodeError(
+            f"Could not load {name} ({first_line(error)}). "
+            f"Check that {folder} holds whole weights and a tokenizer."
+        ) from error
+    if getattr(model.config, "attn_logit_softcapping", None):
+        model.set_attn_implementation("eager")  # the fused kernel cannot cap scores
+    return model.eval(), tokenizer
+
+
+def add_adapter(model: Any, rank: int, seed: int) -> Any:
+    """Changes `model` in place, and returns peft's wrapper around it."""
+    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
+    with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft corrects it by itself
+        torch.default_generator.manual_seed(seed)
+        return get_peft_model(model, config).eval()
+
+
+def checkpoint_layers(model: Any) -> None:
+    """transformers' own switch works only in training mode, which would turn dropout on."""
+
+    def run(forward: Any, *args: Any, **kwargs: Any) -> Any:
+        if not torch.is_grad_enabled():
+            return forward(*args, **kwargs)
+        return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)
+
+    for layer in model.modules():
+        if isinstance(layer, GradientCheckpointingLayer):
+            layer.forward = partial(run, layer.forward)
+
+
+def context_length(model: Any) -> int:
+    config = model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    # Past this length, these encodings change with the longest sequence in the batch.
+    if rope.get("rope_type") == "longrope":
+        return int(rope["original_max_position_embeddings"])
+    return getattr(config, "max_position_embeddings", None) or 2**31

@@ -1,0 +1,178 @@
+"""A transformers model as a policy."""
+
+import copy
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from swarmnode.config import Settings
+from swarmnode.errors import SwarmnodeError
+from swarmnode.policy import loading
+from swarmnode.policy.encoding import Encoding
+from swarmnode.policy.interface import Lesson, Prompt, Sample, StepFailed, StepReport
+from swarmnode.policy.learner import Example, Learner
+from swarmnode.policy.loss import advantages
+from swarmnode.policy.path import Request, Row
+from swarmnode.policy.plan import Plan
+from swarmnode.policy.probe import choose_path
+from swarmnode.policy.state import load_state, save_state
+from swarmnode.policy.threads import Threads
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_PROBE_TEXT = "The sun rises in the east and sets in the west, and the day ends when it has gone down."
+_SMALLEST_MICRO_BATCH = 64
+
+
+class ModelPolicy:
+    def __init__(self, name: str, folder: Path, plan: Plan, settings: Settings, seed: int) -> None:
+        self.plan = plan
+        self.model, tokenizer = loading.load_model(name, folder, plan.dtype)
+        self.adapter = (
+            loading.add_adapter(self.model, settings.lora_rank, seed) if settings.tuning == "lora" else None
+        )
+        self.model.to(plan.device)
+        ends = self.model.generation_config.eos_token_id
+        self.encoding = Encoding(tokenizer, ends if isinstance(ends, list) else [ends])
+        self._context = loading.context_length(self.model)
+        self._probe_text = tokenizer.encode(_PROBE_TEXT)
+        self.path = choose_path(self.model, self._probe_text)
+        if self.adapter is None and settings.kl:
+            self._frozen_copy = choose_path(copy.deepcopy(self.model), self._probe_text)
+        if plan.gradient_checkpointing:
+            loading.checkpoint_layers(self.model)
+        self.trainable = {name: value for name, value in self.model.named_parameters() if value.requires_grad}
+        self.learner = Learner(self.path, list(self.trainable.values()), self._reference, settings)
+        self.check_for_stop: Callable[[], None] = lambda: None  # called often; it may raise to abandon work
+        self._threads = Threads(settings.threads)
+        self.model.get_input_embeddings().register_forward_pre_hook(self._before_each_pass)
+
+    def sample(
+        self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
+    ) -> list[list[Sample]]:
+        encoded = [self.encoding.prompt(prompt) for prompt in prompts]
+        longest = max(map(len, encoded), default=0)
+        if longest >= self._context:
+            raise SwarmnodeError(
+                f"A question takes {longest} tokens and the model reads only {self._context}. "
+                "Choose lower levels with --tasks, or another model."
+            )
+        steps = min(max_new_tokens, self._context - longest)
+        uniforms = torch.rand(len(prompts), count, steps, generator=torch.Generator().manual_seed(seed))
+
+        def sample_wave(wave: list[int]) -> Iterator[tuple[int, list[Sample]]]:
+            stops = [prompts[index].stop for index in wave for _ in range(count)]
+            request = Request(
+                [encoded[index] for index in wave],
+                count,
+                steps,
+                None if greedy else uniforms[wave].flatten(0, 1),
+                lambda number, tokens: self.encoding.is_finished(tokens, stops[number]),
+            )
+            with self.path.active():
+                drawn = self.path.sample(request)
+            if not all(math.isfinite(sum(one.logprobs)) for one in drawn):
+                raise StepFailed("the model's output is not finite")
+            samples = [
+                self.encoding.sample(d.tokens, d.logprobs, s) for d, s in zip(drawn, stops, strict=True)
+            ]
+            return ((index, samples[place * count : (place + 1) * count]) for place, index in enumerate(wave))
+
+        def sample_all() -> list[list[Sample]]:
+            waves = _waves([len(prompt) + count * steps for prompt in encoded], self.plan.cache_tokens)
+            groups = dict(group for wave in waves for group in sample_wave(wave))
+            return [groups[index] for index in range(len(prompts))]
+
+        return self._within_memory(sample_all)
+
+    def learn(self, lessons: Sequence[Lesson]) -> StepReport:
+        groups = [[] if lesson.flat else self._examples(lesson) for lesson in lessons]
+        trained = tuple(bool(group) for group in groups)
+        if not any(trained):
+            return StepReport(trained)
+        groups = [group for group in groups if group]
+        figures = self._within_memory(lambda: self.learner.update(groups, self.plan.micro_batch_tokens))
+        tokens = sum(len(example.row.completion) for group in groups for example in group)
+        return StepReport(trained, tokens, **figures)
+
+    def save(self, folder: Path) -> None:
+        save_state(folder, self.trainable, self.learner.optimizer)
+
+    def load(self, folder: Path, with_optimizer: bool = True) -> None:
+        load_state(folder, self.trainable, self.learner.optimizer if with_optimizer else None)
+
+    def _before_each_pass(self, *_: Any) -> None:
+        self._threads.adjust()
+        if not self.learner.stepping:
+            self.check_for_stop()
+
+    def _examples(self, lesson: Lesson) -> list[Example]:
+        """None of a peer's group is used if any of it is beyond this model's context."""
+        prompt = tuple(self.encoding.prompt(lesson.prompt))
+        examples = [
+            Example(
+                Row(prompt, tuple(self.encoding.completion(lesson.prompt, sample))),
+                advantage,
+                sample.logprobs,
+            )
+            for sample, advantage in zip(lesson.samples, advantages(lesson.rewards), strict=True)
+        ]
+        if any(len(example.row.inputs) > self._context for example in examples):
+            return []
+        return [example for example in examples if example.row.completion]
+
+    @torch.no_grad()
+    def _reference(self, rows: Sequence[Row]) -> Tensor:
+        if self.adapter is None:
+            with self._frozen_copy.active():
+                return self._frozen_copy.logprobs(rows)
+        with self.adapter.disable_adapter(), self.path.active():
+            return self.path.logprobs(rows)
+
+    def _within_memory(self, work: Callable[[], T]) -> T:
+        while True:
+            try:
+                return work()
+            except (MemoryError, RuntimeError) as error:
+                said = str(error).lower()
+                if not (
+                    isinstance(error, MemoryError) or "out of memory" in said or "allocate memory" in said
+                ):
+                    raise
+            self._shrink()
+
+    def _shrink(self) -> None:
+        plan = self.plan
+        if plan.micro_batch_tokens > _SMALLEST_MICRO_BATCH:
+            plan = replace(
+                plan, micro_batch_tokens=plan.micro_batch_tokens // 2, cache_tokens=plan.cache_tokens // 2
+            )
+        elif not plan.gradient_checkpointing:
+            loading.checkpoint_layers(self.model)
+            plan = replace(plan, gradient_checkpointing=True)
+        else:
+            raise StepFailed("memory ran out even with the smallest batches")
+        self.plan = plan
+        log.warning(
+            "Memory ran out. Trying again with micro-batches of %d tokens%s.",
+            plan.micro_batch_tokens,
+            " and gradient checkpointing" * plan.gradient_checkpointing,
+        )
+
+
+def _waves(slots: Sequence[int], budget: int) -> list[list[int]]:
+    """Prompts of like length go together, since each gets as many cache slots as the longest."""
+    waves: list[list[int]] = []
+    for index in sorted(range(len(slots)), key=slots.__getitem__):
+        if waves and (len(waves[-1]) + 1) * slots[index] <= budget:
+            waves[-1].append(index)
+        else:
+            waves.append([index])
+    return waves

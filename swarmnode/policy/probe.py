@@ -1,0 +1,45 @@
+"""Choosing the path: the fast one only if it is seen to agree with the model's own code."""
+
+import logging
+
+import torch
+from transformers import PreTrainedModel
+
+from swarmnode.errors import first_line
+from swarmnode.policy.attention import Unsupported
+from swarmnode.policy.path import Path, Request, Row
+from swarmnode.policy.plain_path import PlainPath
+from swarmnode.policy.shared_path import SharedPath
+
+log = logging.getLogger(__name__)
+
+
+def choose_path(model: PreTrainedModel, text: list[int]) -> Path:
+    """`text` is a dozen or more tokens of ordinary prose, on which rounding errors are small."""
+    plain = PlainPath(model)
+    try:
+        shared = SharedPath(model)
+        _require_agreement(model, shared, plain, tuple(text))
+    except Exception as error:
+        log.warning("This architecture takes the slower plain path: %s.", first_line(error))
+        log.debug("The shared-prefix path failed its check", exc_info=True)
+        return plain
+    return shared
+
+
+@torch.no_grad()
+def _require_agreement(model: PreTrainedModel, shared: Path, plain: Path, text: tuple[int, ...]) -> None:
+    # A short probe cannot see rules that only begin far into a sequence.
+    config = model.config.get_text_config()
+    kinds = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
+    if kinds or getattr(config, "attention_chunk_size", None):
+        raise Unsupported(f"it has {', '.join(sorted(kinds)) or 'chunked attention'} layers")
+
+    rows = [Row(text[:4], text[4:]), Row(text[:4], text[7:]), Row(text[2:8], text[8:])]
+    with shared.active():
+        drawn = shared.sample(Request([row.prompt for row in rows], 1, 3, None, lambda *_: False))
+        ours = shared.logprobs(rows).tolist() + [logprob for one in drawn for logprob in one.logprobs]
+    continued = [Row(row.prompt, tuple(one.tokens)) for row, one in zip(rows, drawn, strict=True)]
+    gap = (plain.logprobs(rows + continued).cpu() - torch.tensor(ours)).abs().mean().item()
+    if not gap < (1e-4 if model.dtype == torch.float32 else 0.15):
+        raise Unsupported(f"shared prefixes move its log-probabilities by {gap:.2g}")

@@ -1,0 +1,70 @@
+"""The fast way to run a model: every shared prefix is computed once, in sampling and in training."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from swarmnode.policy.attention import hidden_states, using_layouts
+from swarmnode.policy.branches import BranchCache
+from swarmnode.policy.draw import draw_tokens
+from swarmnode.policy.head import Head
+from swarmnode.policy.path import Drawn, Request, Row
+from swarmnode.policy.tiles import TiledTree, round_up
+from swarmnode.policy.tree import TokenTree, tree_size
+
+
+class SharedPath:
+    def __init__(self, model: PreTrainedModel) -> None:
+        self._model = model
+        self._head = Head(model)
+
+    def active(self) -> AbstractContextManager[None]:
+        return using_layouts(self._model)
+
+    @torch.inference_mode()
+    def sample(self, request: Request) -> list[Drawn]:
+        device = self._model.device
+        cache = BranchCache(request.prompts, request.count * request.max_new_tokens, device)
+        drawn = [Drawn() for _ in range(len(request.prompts) * request.count)]
+        live = np.arange(len(drawn))
+        branch = live // request.count
+        for step in range(request.max_new_tokens):
+            logits = self._head.logits(hidden_states(self._model, cache)[cache.outputs])
+            uniforms = None if request.uniforms is None else request.uniforms[live, step].to(device)
+            tokens, logprobs = draw_tokens(logits, torch.as_tensor(branch, device=device), uniforms)
+            for number, token, logprob in zip(live, tokens.tolist(), logprobs.tolist(), strict=True):
+                drawn[number].tokens.append(token)
+                drawn[number].logprobs.append(logprob)
+            going = np.array([not request.is_done(number, drawn[number].tokens) for number in live.tolist()])
+            if not going.any():
+                break
+            # Completions that have drawn the same tokens so far stay one branch.
+            forks = (branch * logits.shape[1] + tokens.cpu().numpy())[going]
+            distinct, branch = np.unique(forks, return_inverse=True)
+            live = live[going]
+            cache.advance(*np.divmod(distinct, logits.shape[1]))
+        return drawn
+
+    def logprobs(self, rows: Sequence[Row]) -> Tensor:
+        tree = TokenTree([row.inputs for row in rows])
+        nodes = np.concatenate(
+            [path[len(row.prompt) - 1 :] for row, path in zip(rows, tree.paths, strict=True)]
+        )
+        targets = np.concatenate([row.completion for row in rows])
+        order = np.argsort(nodes, kind="stable")
+        predicting, slots = np.unique(nodes[order], return_inverse=True)
+        predicting = np.resize(predicting, round_up(len(predicting), 16))
+
+        def tensor(array: np.ndarray) -> Tensor:
+            return torch.as_tensor(array, device=self._model.device)
+
+        hidden = hidden_states(self._model, TiledTree(tree, self._model.device))
+        logprobs = self._head.logprobs(hidden[tensor(predicting)], tensor(slots), tensor(targets[order]))
+        return logprobs[tensor(np.argsort(order))]
+
+    def cost(self, rows: Sequence[Row]) -> int:
+        return tree_size([row.inputs for row in rows])

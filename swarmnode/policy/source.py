@@ -1,0 +1,123 @@
+"""Finding a model on the hub or on disk, without loading torch."""
+
+import fnmatch
+import io
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import errors, hf_hub_download, list_repo_files
+from tqdm import tqdm
+
+from swarmnode.errors import SwarmnodeError, first_line
+
+_EXAMPLE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken")
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # the first kind that a repository has
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    name: str  # a hub id, or an absolute path
+    revision: str | None  # the hub commit; a folder has none
+    folder: Path  # holds config.json at least
+
+    def fetch(self, progress: Callable[[str], None]) -> Path:
+        """Download the tokenizer and then the weights, unless they are here already."""
+        if self.revision is None or _is_complete(self.folder):
+            return self.folder
+        try:
+            # One file at a time in this thread, so that Ctrl-C stops the download at once.
+            for file in _files_to_fetch(self.name, list_repo_files(self.name, revision=self.revision)):
+                bar = _progress_bar(f"Downloading {file} of {self.name}", progress)
+                hf_hub_download(self.name, file, revision=self.revision, tqdm_class=bar)
+        except SwarmnodeError:
+            raise
+        except Exception as error:  # the hub client raises its HTTP library's errors as well as its own
+            raise SwarmnodeError(
+                f"Could not download {self.name} ({first_line(error)}). "
+                "Check the connection and the free disk space, then start again."
+            ) from error
+        return self.folder
+
+
+def _files_to_fetch(name: str, files: list[str]) -> list[str]:
+    files = [file for file in files if "/" not in file]
+    for pattern in _WEIGHTS:
+        if weights := fnmatch.filter(files, pattern):
+            return [file for file in files if file.endswith(_SMALL_FILES)] + weights
+    raise SwarmnodeError(f"{name} has no PyTorch weights. Choose a model like {_EXAMPLE}.")
+
+
+def _is_complete(folder: Path) -> bool:
+    shards = {file.name for pattern in _WEIGHTS for file in folder.glob(pattern)}
+    for index in folder.glob("*.index.json"):
+        if set(json.loads(index.read_bytes())["weight_map"].values()) <= shards:
+            break
+    else:
+        if not shards & {"model.safetensors", "pytorch_model.bin"}:
+            return False
+    return any(folder.glob("tokenizer*"))
+
+
+def _progress_bar(title: str, progress: Callable[[str], None]) -> Any:
+    class Bar(tqdm):  # type: ignore[type-arg]
+        def __init__(self, *_: Any, total: int | None = None, initial: int = 0, **__: Any) -> None:
+            super().__init__(total=total, initial=initial, mininterval=2, file=io.StringIO())
+
+        def display(self, *_: Any, **__: Any) -> None:
+            if self.total and self.total > 10**7:
+                progress(f"{title}: {self.n / self.total:.0%} of {self.total / 10**6:,.0f} MB")
+
+    return Bar
+
+
+def canonical_name(model: str) -> str:
+    path = Path(model).expanduser()
+    return str(path.resolve()) if path.is_dir() else model
+
+
+def locate(model: str, revision: str | None = None) -> ModelSource:
+    """Check that `model` names a causal language model. Only its config is downloaded."""
+    name = canonical_name(model)
+    if Path(name).is_dir():
+        source = ModelSource(name, None, Path(name))
+    elif model.startswith(("/", ".", "~")) or Path(model).exists():
+        raise SwarmnodeError(f"{model} is not a folder. Give --model a model's folder, or a hub name.")
+    else:
+        folder = _download_config(name, revision).parent
+        source = ModelSource(name, folder.name, folder)
+    _require_causal(source.name, _read_config(source))
+    return source
+
+
+def _download_config(name: str, revision: str | None) -> Path:
+    try:
+        return Path(hf_hub_download(name, "config.json", revision=revision))
+    except errors.GatedRepoError as error:
+        raise SwarmnodeError(
+            f"{name} is gated. Accept its terms at https://huggingface.co/{name}, then run `hf auth login`."
+        ) from error
+    except (errors.HFValidationError, errors.EntryNotFoundError, OSError) as error:
+        raise SwarmnodeError(
+            f"Could not find the model {name!r} on disk or on the Hugging Face hub. Check the spelling "
+            f"(like {_EXAMPLE}) and the connection; a private model needs `hf auth login`."
+        ) from error
+
+
+def _read_config(source: ModelSource) -> dict[str, Any]:
+    try:
+        return dict(json.loads((source.folder / "config.json").read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise SwarmnodeError(
+            f"{source.name} has no readable config.json. Give --model a folder that `save_pretrained` wrote."
+        ) from error
+
+
+def _require_causal(name: str, config: dict[str, Any]) -> None:
+    kinds = [str(kind) for kind in config.get("architectures") or []]
+    generates = any(kind.endswith(("CausalLM", "LMHeadModel", "ConditionalGeneration")) for kind in kinds)
+    if config.get("is_encoder_decoder") or (kinds and not generates):
+        raise SwarmnodeError(f"{name} is not a causal language model. Choose one like {_EXAMPLE}.")

@@ -1,0 +1,46 @@
+"""The trained weights and the optimiser's moments as safetensors files. Nothing is pickled."""
+
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from swarmnode.errors import SwarmnodeError, first_line
+
+WEIGHTS, OPTIMIZER = "weights.safetensors", "optimizer.safetensors"
+Parameters = dict[str, torch.nn.Parameter]
+
+
+def save_state(folder: Path, parameters: Parameters, optimizer: torch.optim.Optimizer) -> None:
+    moments = {
+        f"{name}/{key}": value
+        for name, parameter in parameters.items()
+        for key, value in optimizer.state.get(parameter, {}).items()
+    }
+    try:
+        save_file({name: value.detach().contiguous() for name, value in parameters.items()}, folder / WEIGHTS)
+        save_file(moments, folder / OPTIMIZER)
+    except SafetensorError as error:
+        raise OSError(first_line(error)) from error
+
+
+@torch.no_grad()
+def load_state(folder: Path, parameters: Parameters, optimizer: torch.optim.Optimizer | None) -> None:
+    with safe_open(folder / WEIGHTS, "pt") as saved:
+        shapes = {name: saved.get_slice(name).get_shape() for name in saved.keys()}  # noqa: SIM118
+        if shapes != {name: list(value.shape) for name, value in parameters.items()}:
+            raise SwarmnodeError(
+                f"The checkpoint {folder} does not fit this model, whose files must have changed. "
+                "Put the old model back, or start afresh with another --home."
+            )
+        for name, value in parameters.items():
+            value.copy_(saved.get_tensor(name))
+    if optimizer is not None:
+        optimizer.state.clear()
+        with safe_open(folder / OPTIMIZER, "pt") as saved:
+            for entry in saved.keys():  # noqa: SIM118
+                name, _, key = entry.rpartition("/")
+                value = parameters[name]
+                dtype = torch.float32 if key == "step" else value.dtype
+                optimizer.state[value][key] = saved.get_tensor(entry).to(value.device, dtype, copy=True)

@@ -1,0 +1,65 @@
+"""Attention over a token tree, at a cost that follows the tree's depth and not its size.
+
+In depth-first order, a run of nodes can only attend to itself and to the ancestors of its first
+node. So the tree is cut into equal tiles, and each tile gets just those keys.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from swarmnode.policy.attention import LayerRule, additive_mask, masked_attention
+from swarmnode.policy.tree import TokenTree
+
+
+def round_up(value: int, step: int) -> int:
+    return -(-value // step) * step
+
+
+class TiledTree:
+    def __init__(self, tree: TokenTree, device: torch.device) -> None:
+        # Deep trees get long tiles, so that few copies of their keys are made.
+        self._tile = round_up(int(tree.positions.max()) // 6 + 1, 32)
+        size = round_up(len(tree), self._tile)
+        ancestors = [tree.ancestors(first) for first in range(0, size, self._tile)]
+        depth = round_up(max(map(len, ancestors)), 16)
+
+        padding = (0, size - len(tree))
+        positions = np.pad(tree.positions, padding)
+        queries = np.arange(size).reshape(-1, self._tile)
+        keys = np.full((len(ancestors), depth + self._tile), -1)
+        keys[:, depth:] = queries
+        for row, path in zip(keys, ancestors, strict=True):
+            row[: len(path)] = path
+        query, key = queries[:, :, None], keys[:, None, :]
+        visible = (key >= 0) & (key <= query) & (query < np.pad(tree.subtree_ends(), padding)[key])
+
+        self.tokens = torch.as_tensor(np.pad(tree.tokens, padding, mode="edge"), device=device)
+        self.positions = torch.as_tensor(positions, device=device)
+        self._keys = torch.as_tensor(keys.clip(0), device=device)
+        self._visible = torch.as_tensor(visible, device=device)
+        self._masks: dict[tuple[int | None, int], Tensor] = {}
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: LayerRule) -> Tensor:
+        tiles, key_heads = len(self._keys), key.shape[1]
+        sharing = query.shape[1] // key_heads
+        rows = query.reshape(tiles, self._tile, key_heads, sharing, -1).transpose(1, 2).flatten(2, 3)
+        mask = self._mask(rule.window, sharing, query.dtype)
+        mixed = masked_attention(rows, self._per_tile(key), self._per_tile(value), mask, rule)
+        mixed = mixed.view(tiles, key_heads, self._tile, sharing, -1).transpose(1, 2)
+        return mixed.reshape(len(query), query.shape[1], -1)
+
+    def _per_tile(self, states: Tensor) -> Tensor:
+        picked = states.flatten(1).index_select(0, self._keys.flatten())
+        return picked.view(*self._keys.shape, *states.shape[1:]).transpose(1, 2)
+
+    def _mask(self, window: int | None, sharing: int, dtype: torch.dtype) -> Tensor:
+        if (window, sharing) not in self._masks:
+            visible = self._visible
+            if window is not None:
+                distance = self.positions.view(-1, self._tile, 1) - self.positions[self._keys][:, None]
+                visible = visible & (distance < window)
+            self._masks[window, sharing] = additive_mask(visible, dtype).repeat_interleave(sharing, 1)[
+                :, None
+            ]
+        return self._masks[window, sharing]
