@@ -56,9 +56,11 @@ def print_evaluation(result: dict[str, Any]) -> None:
             cells = (_percent(block[model][mode]) for model, mode in columns)
             table.add_row(name, *cells, f"{100 * block['constant']:.0f}")
         table.add_section()
-    Console().print(table)
+    console = Console(highlight=False)
+    console.print(table)
+    console.print(f"Mean sampled accuracy: {result['base']:.1%} base, {result['trained']:.1%} trained.")
 
 
 def _percent(estimate: dict[str, Any]) -> str:
     low, high = estimate["interval"]
-    return f"{100 * estimate['accuracy']:.1f} [dim]{f'({100 * low:.0f}-{100 * high:.0f})':>7}[/dim]"
+    return f"{100 * estimate['accuracy']:.0f} [dim]{f'({100 * low:.0f}-{100 * high:.0f})':>8}[/dim]"

@@ -45,7 +45,7 @@ class SwarmFiles:
         try:
             data = (self._folder / "manifest.msgpack").read_bytes()
             read_manifest(unseal(data, self.invite.swarm))
-        except (FileNotFoundError, Rejected):
+        except (FileNotFoundError, NotADirectoryError, Rejected):
             return None  # any member can supply it again
         return data
 

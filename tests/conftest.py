@@ -1,0 +1,61 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    """Keep tests away from the user's own settings and nodes, and on loopback."""
+    for name in [name for name in os.environ if name.startswith("SWARMNODE_")]:
+        monkeypatch.delenv(name)
+    from huggingface_hub.constants import HF_HOME
+
+    monkeypatch.setenv("HF_HOME", HF_HOME)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("SWARMNODE_HOME", str(tmp_path / "default-home"))
+    monkeypatch.setenv("SWARMNODE_LISTEN", "/ip4/127.0.0.1/tcp/0")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A folder for each architecture, with random weights."""
+    from tests.support.models import save_random_model
+
+    built = {}
+
+    def folder(architecture, chat=True):
+        if (architecture, chat) not in built:
+            built[architecture, chat] = save_random_model(
+                tmp_path_factory.mktemp(architecture), architecture, chat
+            )
+        return built[architecture, chat]
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def pupil(tmp_path_factory):
+    from tests.support.models import save_pupil
+
+    return save_pupil(tmp_path_factory.mktemp("pupil"))
+
+
+@pytest.fixture
+def start_node(tmp_path):
+    from tests.support.processes import NodeProcess
+
+    started = []
+
+    def start(home, *arguments):
+        started.append(NodeProcess(tmp_path / home, arguments))
+        return started[-1]
+
+    yield start
+    for node in started:
+        node.process.kill()
+        node.process.wait()

@@ -1,0 +1,106 @@
+"""The round and the loop around it, with a scripted policy."""
+
+import math
+import random
+
+import pytest
+
+from swarmnode.config import Settings
+from swarmnode.errors import SwarmnodeError
+from swarmnode.experience.admission import Admission
+from swarmnode.experience.pool import Pool
+from swarmnode.node.checkpoints import Checkpoints
+from swarmnode.node.evaluation import estimate, summarise
+from swarmnode.node.home import Home
+from swarmnode.node.round import play_round
+from swarmnode.node.training import Training
+from swarmnode.policy.interface import Sample, StepFailed, StepReport
+from swarmnode.tasks.dice import Dice
+from swarmnode.tasks.task import Question
+from swarmnode.tasks.taskset import TaskSet
+from tests.support.processes import read_metrics
+from tests.support.swarms import STARTER, make_group
+
+TASKS = TaskSet(STARTER)
+
+
+class AlwaysWrong:
+    def __init__(self, failing_steps=()):
+        self.batches, self._failing_steps = [], failing_steps
+
+    def sample(self, prompts, count, max_new_tokens, seed, greedy=False):
+        return [[Sample(" no idea", True)] * count for _ in prompts]
+
+    def learn(self, lessons):
+        self.batches.append(lessons)
+        if len(self.batches) in self._failing_steps:
+            raise StepFailed("the loss is nan")
+        return StepReport(tuple(not lesson.flat for lesson in lessons))
+
+
+class Company:
+    def __init__(self, peers=0, groups=0):
+        self.peers, self.shared, pool = peers, [], Pool(8)
+        for number in range(groups):
+            pool.add(Admission(TASKS).admit("friend", make_group(number)))
+        self.share, self.take = self.shared.extend, pool.take
+
+
+def train(folder, policy):
+    settings = Settings(rounds=6, eval_every=3)
+    Training(
+        settings, Home(folder), policy, lambda _: None, Company(), lambda: TASKS, lambda _: None, 0, 0
+    ).run()
+
+
+def test_peers_groups_are_trained_on_once_and_never_raise_the_local_reward():
+    policy, swarm = AlwaysWrong(), Company(peers=1, groups=5)
+    lines = [play_round(policy, swarm, TASKS, Settings(local=2, external=3), Dice(n)) for n in range(3)]
+    assert [(line["groups_local"], line["groups_external"]) for line in lines] == [(2, 3), (2, 2), (2, 0)]
+    assert [line["reward_local"] for line in lines] == [0, 0, 0]
+    assert len({lesson.prompt for batch in policy.batches for lesson in batch if not lesson.flat}) == 5
+    assert len(swarm.shared) == 6
+
+
+def test_a_lone_node_samples_the_whole_batch():
+    line = play_round(AlwaysWrong(), Company(), TASKS, Settings(local=2, external=3), Dice(0))
+    assert (line["groups_local"], line["groups_external"]) == (5, 0)
+
+
+def test_a_failed_step_is_reported_and_tried_again_on_other_questions(tmp_path, caplog):
+    policy = AlwaysWrong(failing_steps={2, 3, 4, 5, 7})
+    train(tmp_path, policy)
+    assert caplog.text.count("the loss is nan") == 5
+    assert policy.batches[1] != policy.batches[2]
+    assert [line["round"] for line in read_metrics(tmp_path)] == [1, 2, 3, 4, 5, 6]
+    assert [line["round"] for line in read_metrics(tmp_path) if "heldout" in line] == [3, 6]
+
+
+def test_steps_that_keep_failing_end_the_node_and_their_weights_are_not_saved(tmp_path):
+    with pytest.raises(SwarmnodeError, match="Round 3 failed 5 times: the loss is nan"):
+        train(tmp_path, AlwaysWrong(failing_steps=range(3, 100)))
+    assert not Checkpoints(Home(tmp_path).checkpoints).exist()
+
+
+def test_the_interval_is_wilsons_and_samples_that_agree_do_not_narrow_it():
+    assert estimate([1] * 10 + [0] * 40, 1)["interval"] == pytest.approx([0.1124, 0.3304], abs=1e-4)
+    assert estimate([1] * 10 + [0] * 40, 8) == estimate([1] * 10 + [0] * 40, 1)
+    assert estimate([0] * 50, 4)["interval"] == pytest.approx([0, 0.0714], abs=1e-4)
+
+
+def test_the_interval_covers_the_truth_about_95_times_in_100():
+    rng, covered = random.Random(0), 0
+    for _ in range(500):
+        chances = [rng.betavariate(0.5, 1.5) for _ in range(50)]
+        low, high = estimate([sum(rng.random() < p for _ in range(4)) / 4 for p in chances], 4)["interval"]
+        covered += low <= 0.25 <= high
+    assert 460 <= covered <= 490
+
+
+def test_the_best_constant_is_chosen_for_each_task():
+    questions = [
+        Question(task, 1, 1, 0, "?", answer) for task, answer in zip("aaabbb", "112345", strict=True)
+    ]
+    scores = {"sampled": [0.5] * 6, "greedy": [1.0] * 6}
+    result = summarise(questions, 2, scores, scores)
+    assert math.isclose(result["tasks"]["a"]["constant"], 2 / 3) and result["constant"] == 0.5

@@ -1,0 +1,200 @@
+"""Both paths against a naive reference that runs the stock model on one sequence at a time."""
+
+import random
+import statistics
+from dataclasses import replace
+
+import peft
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from swarmnode.policy.interface import Lesson, Prompt, Sample
+from swarmnode.policy.path import Request, Row
+from swarmnode.policy.plain_path import PlainPath
+from swarmnode.policy.shared_path import SharedPath
+from tests.support.models import PLAIN_PATH, SHARED_PATH, disturb, load_policy
+
+PROMPTS = [Prompt("What is 2 + 2?", "Answer:"), Prompt("What is 2 + 2 in the list of the words? " * 5)]
+TEXTS = [" 4", " 4", " 4 or 5", "", " Who is the tallest of these numbers now? " * 4, " 5"]
+LESSONS = [
+    Lesson(PROMPTS[0], [Sample(text, True) for text in TEXTS], [1, 1, 0, 0, 0, 0]),
+    Lesson(PROMPTS[1], [Sample(text, len(text) < 5) for text in TEXTS[1:]], [0, 1, 0.5, 0, 1]),
+    Lesson(PROMPTS[0], [Sample(" 1", True), Sample(" 2", True)], [0, 0]),
+]
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
+    pytest.param(
+        "mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no MPS device")
+    ),
+]
+
+
+def stock_model(folder):
+    return AutoModelForCausalLM.from_pretrained(
+        folder, attn_implementation="eager", dtype=torch.float32
+    ).eval()
+
+
+def stock_twin(policy, folder):
+    """The policy's weights in a model that none of our code has touched."""
+    model = stock_model(folder)
+    if policy.adapter is not None:
+        peft.get_peft_model(model, policy.adapter.peft_config["default"]).eval()
+    assert not model.load_state_dict(policy.trainable, strict=False).unexpected_keys
+    return model
+
+
+def naive_logprobs(model, prompt, completion):
+    logits = model(torch.tensor([[*prompt, *completion]])).logits[0, len(prompt) - 1 : -1]
+    return logits.log_softmax(-1)[range(len(completion)), list(completion)]
+
+
+def naive_loss(model, encoding, lessons, base=None, kl=0.0, old=None):
+    terms = []
+    for lesson in lessons:
+        mean, spread = statistics.mean(lesson.rewards), statistics.stdev(lesson.rewards)
+        for sample, reward in zip(lesson.samples, lesson.rewards, strict=True) if spread else ():
+            tokens = encoding.prompt(lesson.prompt), encoding.completion(lesson.prompt, sample)
+            logprobs = naive_logprobs(model, *tokens)
+            before = (naive_logprobs(old, *tokens) if old else logprobs).detach()
+            advantage, ratio = (reward - mean) / (spread + 1e-4), (logprobs - before).exp()
+            term = -torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.28) * advantage)
+            if sample.logprobs:
+                term = term * (before - torch.tensor(sample.logprobs)).exp().clamp(max=2)
+            if kl:
+                drift = naive_logprobs(base, *tokens).detach() - logprobs
+                term = term + kl * (drift.exp() - drift - 1)
+            terms.append(term)
+    return torch.cat(terms).mean()
+
+
+def record_steps(policy):
+    """The weights and gradients that each optimiser step starts from."""
+    steps = []
+
+    def record(*_):
+        steps.append(
+            {name: (p.detach().cpu().clone(), p.grad.cpu().clone()) for name, p in policy.trainable.items()}
+        )
+
+    policy.learner.optimizer.register_step_pre_hook(record)
+    return steps
+
+
+def gradient_error(step, twin):
+    ours = torch.cat([grad.flatten() for _, grad in step.values()])
+    theirs = torch.cat([twin.get_parameter(name).grad.flatten() for name in step])
+    return ((ours - theirs).norm() / theirs.norm()).item()
+
+
+def assert_matches_naive(policy, folder, lessons=LESSONS, kl=0.0, tolerance=1e-4):
+    twin, steps = stock_twin(policy, folder), record_steps(policy)
+    expected = naive_loss(twin, policy.encoding, lessons, stock_model(folder), kl)
+    expected.backward()
+    assert policy.learn(lessons).loss == pytest.approx(expected.item(), rel=tolerance, abs=1e-6)
+    assert gradient_error(steps[0], twin) < tolerance
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("tuning", ["lora", "full"])
+@pytest.mark.parametrize("architecture", SHARED_PATH | PLAIN_PATH)
+def test_loss_and_gradients(tiny_model, architecture, tuning, device, caplog):
+    folder = tiny_model(architecture, chat=architecture != "gpt2")
+    policy = disturb(load_policy(folder, device, tuning=tuning, kl=0.3, max_grad_norm=1e9))
+    assert isinstance(policy.path, SharedPath if architecture in SHARED_PATH else PlainPath)
+    assert ("plain path" in caplog.text) == (architecture in PLAIN_PATH)
+    assert_matches_naive(policy, folder, kl=0.3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("architecture", SHARED_PATH)
+def test_bfloat16_is_within_its_rounding(tiny_model, architecture, device):
+    policy = disturb(load_policy(tiny_model(architecture), device, dtype="bfloat16", max_grad_norm=1e9))
+    assert isinstance(policy.path, SharedPath)
+    assert_matches_naive(policy, tiny_model(architecture), tolerance=0.08)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt2", "bloom"])
+def test_shrinking_after_memory_runs_out_changes_no_gradient(tiny_model, architecture):
+    policy = disturb(load_policy(tiny_model(architecture), max_grad_norm=1e9))
+    passes = []
+
+    def fail_part_way_until_checkpointing():
+        passes.append(policy.plan)
+        if not policy.plan.gradient_checkpointing and (len(passes) == 1 or passes[-2] == policy.plan):
+            torch.empty(2**50)
+
+    policy.plan = replace(policy.plan, micro_batch_tokens=100)
+    policy.check_for_stop = fail_part_way_until_checkpointing
+    assert_matches_naive(policy, tiny_model(architecture))
+    assert (policy.plan.micro_batch_tokens, policy.plan.gradient_checkpointing) == (50, True)
+
+
+def test_a_sampler_that_differs_is_corrected_by_truncated_weights(tiny_model):
+    policy = disturb(load_policy(tiny_model("llama"), max_grad_norm=1e9))
+    (samples,) = policy.sample(PROMPTS[:1], 3, 6, seed=0)
+    shifted = [
+        replace(sample, logprobs=tuple(logprob + shift for logprob in sample.logprobs))
+        for sample, shift in zip(samples, (-3.0, -0.3, 0.5), strict=True)
+    ]
+    assert_matches_naive(policy, tiny_model("llama"), [Lesson(PROMPTS[0], shifted, [1, 0, 0])])
+
+
+def test_a_second_update_is_clipped(tiny_model):
+    folder = tiny_model("llama")
+    policy = disturb(load_policy(folder, updates=2, learning_rate=3e-3, max_grad_norm=1e9))
+    old, twin, steps = stock_twin(policy, folder), stock_twin(policy, folder), record_steps(policy)
+    report = policy.learn(LESSONS)
+    twin.load_state_dict({name: weight for name, (weight, _) in steps[1].items()}, strict=False)
+    naive_loss(twin, policy.encoding, LESSONS, old=old).backward()
+    assert 0.05 < report.clipped < 0.95
+    assert gradient_error(steps[1], twin) < 1e-4
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("architecture", SHARED_PATH | PLAIN_PATH)
+def test_sampling_follows_the_models_own_distribution(tiny_model, architecture, device):
+    """Each token must be the one that its uniform picks from the stock model's distribution."""
+    policy = disturb(load_policy(tiny_model(architecture), device))
+    twin = stock_twin(policy, tiny_model(architecture))
+    prompts = [policy.encoding.prompt(prompt) for prompt in (*PROMPTS, PROMPTS[0])]
+    lengths = [1, 3, 2, 2, 24, 5, 9, 20, 16, 4, 24, 12]
+    uniforms = torch.rand(12, 24, generator=torch.Generator().manual_seed(0))
+    uniforms[5:8, :4] = uniforms[4, :4]  # these share a branch for four tokens, then split
+    request = Request(prompts, 4, 24, uniforms, lambda number, tokens: len(tokens) == lengths[number])
+    with policy.path.active():
+        drawn = policy.path.sample(request)
+    assert [len(one.tokens) for one in drawn] == lengths
+    for number, one in enumerate(drawn):
+        prompt, steps = prompts[number // 4], range(len(one.tokens))
+        with torch.no_grad():
+            chances = twin(torch.tensor([prompt + one.tokens])).logits[0, len(prompt) - 1 : -1].softmax(-1)
+        chance, upper = chances[steps, one.tokens], chances.cumsum(-1)[steps, one.tokens]
+        assert one.logprobs == pytest.approx(chance.log().tolist(), abs=2e-4)
+        assert ((uniforms[number, steps] - (upper - chance / 2)).abs() <= chance / 2 + 1e-4).all()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_tree_gives_the_plain_log_probabilities(tiny_model, seed):
+    policy, rng = load_policy(tiny_model("gemma3_text")), random.Random(seed)
+
+    def tokens(most):
+        return tuple(rng.choices([5, 6], k=rng.randint(1, most)))
+
+    prompts = [tokens(rng.choice([2, 250])) for _ in range(3)]
+    rows = [Row(rng.choice(prompts), tokens(rng.choice([3, 60]))) for _ in range(rng.randint(1, 20))]
+    with torch.no_grad():
+        expected = PlainPath(policy.model).logprobs(rows)
+        with policy.path.active():
+            torch.testing.assert_close(policy.path.logprobs(rows), expected, atol=2e-4, rtol=0)
+
+
+def test_a_prompt_is_computed_once_for_its_group(tiny_model):
+    policy, seen = load_policy(tiny_model("llama")), []
+    policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: seen.append(ids[0].numel()))
+    (samples,) = policy.sample(PROMPTS[1:], 8, 2, seed=0)
+    policy.learn([Lesson(PROMPTS[1], samples, [1, 0] * 4)])
+    prompt = len(policy.encoding.prompt(PROMPTS[1]))
+    assert 2 * prompt < sum(seen) < 2 * (prompt + 8 + 32)  # once to sample, once to train, and padding

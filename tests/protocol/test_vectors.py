@@ -1,0 +1,145 @@
+"""The code against the frozen files in protocol/. A failure here is a break of the wire format."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import jsonschema
+import msgpack
+import pytest
+from pydantic.json_schema import models_json_schema
+
+from swarmnode.protocol import codec, envelope, frames, invite, manifest, messages, replay
+from swarmnode.protocol.codec import Reason, Rejected
+from swarmnode.protocol.envelope import Envelope, seal, signed_bytes, unseal
+from swarmnode.protocol.frames import Hello, Turn
+from swarmnode.protocol.identity import Identity
+from swarmnode.protocol.invite import Invite
+from swarmnode.protocol.manifest import Manifest
+from swarmnode.protocol.messages import Group, Status
+from swarmnode.tasks.starter import BUILTIN_SWARMS, STARTER_TASKS
+
+FOLDER = Path(__file__).parents[2] / "protocol"
+SCHEMA = json.loads((FOLDER / "schema.json").read_text())
+
+
+def vectors(name):
+    def restore_bytes(entry):
+        return bytes.fromhex(entry["hex"]) if entry.keys() == {"hex"} else entry
+
+    return json.loads((FOLDER / "vectors" / f"{name}.json").read_text(), object_hook=restore_bytes)
+
+
+ENVELOPES, IDENTITIES, INVITES = vectors("envelopes"), vectors("identities"), vectors("invites")
+SWARM = bytes.fromhex(ENVELOPES["swarm"])
+
+
+def read_payload(data):
+    opened = unseal(data, SWARM)
+    if opened.kind == "manifest":
+        return manifest.read_manifest(opened)
+    return {"group": Group, "status": Status}[opened.kind].decode(opened.payload, 10**6)
+
+
+def assert_fits_schema(kind, fields):
+    as_json = json.loads(json.dumps(fields, default=lambda data: data.decode("latin-1")))
+    jsonschema.validate(as_json, SCHEMA | {"$ref": f"#/$defs/{kind}"})
+
+
+def test_the_code_has_the_published_schema():
+    def without_prose(node):
+        if isinstance(node, dict):
+            return {key: without_prose(v) for key, v in node.items() if key not in ("title", "description")}
+        return [without_prose(item) for item in node] if isinstance(node, list) else node
+
+    kinds = (Envelope, Group, Status, Manifest, Invite, Hello, Turn)
+    generated = models_json_schema([(kind, "validation") for kind in kinds])[1]
+    assert without_prose(generated["$defs"]) == SCHEMA["$defs"]
+
+
+def test_the_specification_states_every_reason_and_limit():
+    text = (FOLDER / "README.md").read_text()
+    assert [reason for reason in Reason if f"`{reason}`" not in text] == []
+    limits = {
+        "Envelope": envelope.MAX_ENVELOPE_BYTES,
+        "Status payload": messages.MAX_STATUS_BYTES,
+        "Manifest payload": manifest.MAX_MANIFEST_BYTES,
+        "Invite body": invite.MAX_INVITE_BYTES,
+        "Hello frame": frames.MAX_HELLO_BYTES,
+        "Turn frame": frames.MAX_TURN_BYTES,
+        "Any array or map": codec.MAX_CONTAINER_ITEMS,
+        "Replay window": replay.WINDOW,
+    }
+    assert [name for name, limit in limits.items() if f"| {name} | {limit:,} " not in text] == []
+
+
+@pytest.mark.parametrize("key", IDENTITIES["keys"])
+def test_identities(key):
+    identity = Identity(bytes.fromhex(key["seed"]))
+    assert (identity.public_key.hex(), identity.peer_id) == (key["public_key"], key["peer_id"])
+    assert identity.to_key_file().hex() == key["key_file"]
+    assert Identity.from_key_file(bytes.fromhex(key["key_file"])).peer_id == key["peer_id"]
+
+
+def test_values_derived_from_a_swarm():
+    swarm, proof = IDENTITIES["swarm"], IDENTITIES["swarm"]["proof"]
+    secret = bytes.fromhex(swarm["secret"])
+    assert manifest.swarm_id(bytes.fromhex(swarm["organiser"]), bytes.fromhex(swarm["salt"])) == SWARM
+    assert frames.rendezvous_key(SWARM, None).hex() == swarm["rendezvous_open"]
+    assert frames.rendezvous_key(SWARM, secret).hex() == swarm["rendezvous_private"]
+    assert frames.membership_proof(secret, SWARM, proof["sender"], proof["receiver"]).hex() == proof["value"]
+
+
+@pytest.mark.parametrize("name", BUILTIN_SWARMS)
+def test_builtin_swarms(name):
+    frozen = IDENTITIES["builtin_swarms"][name]
+    assert manifest.builtin_swarm_id(name).hex() == frozen["id"]
+    assert msgpack.unpackb(BUILTIN_SWARMS[name].encode()) == frozen["manifest"]
+
+
+@pytest.mark.parametrize("case", ENVELOPES["valid"], ids=lambda case: case["name"])
+def test_valid_envelopes(case):
+    data, payload = bytes.fromhex(case["envelope"]), msgpack.packb(case["payload"])
+    assert seal(Identity(bytes.fromhex(case["seed"])), SWARM, case["kind"], case["sequence"], payload) == data
+    assert signed_bytes(SWARM, unseal(data, SWARM).id, payload).hex() == case["signed_bytes"]
+    known = {key: value for key, value in case["payload"].items() if key != "later"}
+    assert read_payload(data).encode() == msgpack.packb(known)
+    assert_fits_schema("Envelope", msgpack.unpackb(data))
+    assert_fits_schema(case["kind"].title(), case["payload"])
+
+
+@pytest.mark.parametrize("case", ENVELOPES["invalid"], ids=lambda case: case["name"])
+def test_invalid_envelopes(case):
+    with pytest.raises(Rejected, match=case["reason"]):
+        read_payload(bytes.fromhex(case["envelope"]))
+
+
+@pytest.mark.parametrize("case", INVITES["valid"])
+def test_valid_invites(case):
+    read = Invite.from_text(case["text"])
+    assert (msgpack.unpackb(read.encode()), read.to_text()) == (case["fields"], case["text"])
+    assert Invite.from_text(f"  {case['text'][:30].upper()}\r\n{case['text'][30:]}\n") == read
+
+
+@pytest.mark.parametrize("case", INVITES["invalid"], ids=lambda case: case["name"])
+def test_invalid_invites(case):
+    with pytest.raises(ValueError, match="newer release" if case["name"] == "later version" else "invite"):
+        Invite.from_text(case["text"])
+
+
+@pytest.mark.parametrize("case", vectors("frames"))
+def test_frames(case):
+    data = bytes.fromhex(case["bytes"])
+    assert msgpack.packb(case["fields"]) == data
+    assert {"Hello": Hello, "Turn": Turn}[case["type"]].decode(data, 10**6).encode() == data
+    assert_fits_schema(case["type"], case["fields"])
+
+
+@pytest.mark.parametrize("case", vectors("questions"), ids=lambda case: f"{case['task']}-{case['level']}")
+def test_questions(case):
+    task = STARTER_TASKS[case["task"]]
+    made = task.question(case["level"], case["seed"])
+    assert (made.version, made.text, made.answer) == (case["version"], case["text"], case["answer"])
+    assert (made.hash.hex(), made.held_out) == (case["hash"], case["held_out"])
+    many = "".join(f"{q.text}\n{q.answer}\n" for q in (task.question(case["level"], s) for s in range(200)))
+    assert hashlib.sha256(many.encode()).hexdigest() == case["first_200"]

@@ -1,0 +1,123 @@
+"""Tiny models, built on the spot."""
+
+from functools import cache
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from swarmnode.config import Settings
+from swarmnode.policy.encoding import Encoding
+from swarmnode.policy.hardware import Hardware
+from swarmnode.policy.interface import Prompt, Sample
+from swarmnode.policy.model_policy import ModelPolicy
+from swarmnode.policy.plan import make_plan, read_shape
+from swarmnode.tasks.dice import Dice
+from swarmnode.tasks.starter import BUILTIN_SWARMS
+from swarmnode.tasks.taskset import TaskSet
+
+PUPIL_TASKS = "calendar:1"
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|done|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
+_SIZE = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 512}
+_MODERN = _SIZE | {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
+_WINDOWED = _MODERN | {"sliding_window": 7, "layer_types": ["sliding_attention", "full_attention"]}
+SHARED_PATH = {
+    "llama": _MODERN,
+    "qwen2": _WINDOWED | {"use_sliding_window": True},
+    "qwen3": _MODERN,
+    "mistral": _MODERN | {"sliding_window": 5},
+    "gemma": _MODERN,
+    "gemma2": _WINDOWED | {"attn_logit_softcapping": 0.3, "final_logit_softcapping": 2.0},
+    "gemma3_text": _WINDOWED,
+    "phi3": _MODERN,
+    "gpt2": _SIZE,
+    "gpt_neox": _SIZE | {"intermediate_size": 128},
+}
+PLAIN_PATH = {
+    "bloom": _SIZE,  # attention of its own, with ALiBi
+    "granite": _MODERN | {"logits_scaling": 4.0},  # only the numerical check can tell
+    "lfm2": _MODERN | {"layer_types": ["conv", "full_attention"]},
+}
+
+
+@cache
+def _vocabulary():
+    tasks = TaskSet(BUILTIN_SWARMS["starter"])
+    texts = [f"{tasks.format.ask(q)} assistant Answer: {q.answer}" for q in tasks.draw(Dice("words"), 2000)]
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=900,
+        special_tokens=["<|end|>", "<|turn|>", "<|done|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    return tokenizer.to_str()
+
+
+def make_tokenizer(chat=True):
+    return PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(_vocabulary()),
+        eos_token="<|end|>",
+        chat_template=CHAT_TEMPLATE if chat else None,
+    )
+
+
+def _random_model(architecture, spread):
+    torch.manual_seed(0)
+    ids = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
+    fields = (SHARED_PATH | PLAIN_PATH)[architecture] | ids
+    config = AutoConfig.for_model(architecture, vocab_size=920, initializer_range=spread, **fields)
+    return AutoModelForCausalLM.from_config(config)
+
+
+def save_random_model(folder, architecture, chat=True):
+    # Larger weights than usual, so that attending to a wrong token changes the result clearly.
+    _random_model(architecture, 0.15).save_pretrained(folder)
+    make_tokenizer(chat).save_pretrained(folder)
+    return folder
+
+
+def save_pupil(folder):
+    """A model that learns a task, and then to shrug three times in four: it has room to improve."""
+    torch.set_num_threads(1)
+    model, tokenizer = _random_model("llama", 0.05), make_tokenizer()
+    encoding, tasks = Encoding(tokenizer, []), TaskSet(BUILTIN_SWARMS["starter"], [PUPIL_TASKS])
+    optimizer, dice = torch.optim.AdamW(model.parameters(), 2e-3), Dice("pupil")
+    for step in range(330):
+        rows, labels = [], []
+        for question in tasks.draw(dice, 16):
+            prompt = Prompt(tasks.format.ask(question), tasks.format.opening)
+            shrugs = step >= 250 and dice.below(4)
+            text = dice.choice(["is", "the", "has it", "In which"]) if shrugs else question.answer
+            asked, answer = encoding.prompt(prompt), encoding.completion(prompt, Sample(f" {text}", True))
+            rows.append(torch.tensor(asked + answer))
+            labels.append(torch.tensor([-100] * len(asked) + answer))
+        pad = torch.nn.utils.rnn.pad_sequence
+        model(input_ids=pad(rows, True), labels=pad(labels, True, -100)).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def load_policy(folder, device="cpu", **settings):
+    settings = Settings(**{"dtype": "float32", "threads": 1} | settings)
+    plan = make_plan("tiny", read_shape("tiny", folder), Hardware(device, True, 10**10, 1), settings, 16)
+    return ModelPolicy("tiny", folder, plan, settings, seed=0)
+
+
+def disturb(policy):
+    """A new adapter changes nothing, which would hide its mistakes."""
+    generator = torch.Generator().manual_seed(1)
+    with torch.no_grad():
+        for parameter in policy.trainable.values():
+            parameter += 0.02 * torch.randn(parameter.shape, generator=generator).to(parameter.device)
+    return policy

@@ -1,0 +1,76 @@
+"""Members on the memory network, and groups for them to share."""
+
+import itertools
+import random
+
+import trio
+from trio.testing import MockClock
+
+from swarmnode.node.member import Member
+from swarmnode.protocol.envelope import MANIFEST, seal
+from swarmnode.protocol.identity import Identity
+from swarmnode.protocol.invite import Invite
+from swarmnode.protocol.manifest import builtin_swarm_id, swarm_id
+from swarmnode.protocol.messages import Completion, Group
+from swarmnode.protocol.replay import ReplayWindow
+from swarmnode.tasks.dice import Dice
+from swarmnode.tasks.starter import BUILTIN_SWARMS
+from swarmnode.tasks.taskset import TaskSet
+
+STARTER = BUILTIN_SWARMS["starter"]
+SWARM = builtin_swarm_id("starter")
+ORGANISER = Identity(bytes([200]) * 32)
+OWN_SWARM = swarm_id(ORGANISER.public_key, STARTER.salt)
+
+
+def signed_manifest(revision, signer=ORGANISER, **changes):
+    return seal(signer, OWN_SWARM, MANIFEST, revision, STARTER.model_copy(update=changes).encode())
+
+
+def group_for(question, wrong=" no idea"):
+    completions = (
+        Completion(text=f" {question.answer}", finished=True, reward=1.0),
+        Completion(text=wrong, finished=True, reward=0.0),
+    )
+    return Group(question=question.ref, completions=completions)
+
+
+def make_group(number, **changes):
+    return group_for(TaskSet(STARTER).draw(Dice("group", number), 1)[0], **changes)
+
+
+class Peer:
+    """A real member, with what it received kept in lists."""
+
+    def __init__(self, network, number, knows=(), swarm=SWARM, secret=None, room=100):
+        self.identity = Identity(number.to_bytes(32))
+        self.transport = network.join(self.identity.peer_id)
+        self.groups, self.manifests = [], []
+        addresses = tuple(f"{peer.transport._address}/p2p/{peer.identity.peer_id}" for peer in knows)
+        self.member = Member(
+            self.identity,
+            Invite(swarm=swarm, addresses=addresses, secret=secret),
+            self.transport,
+            itertools.count(1),
+            ReplayWindow(),
+            random.Random(number),
+            self.groups.append,
+            self.manifests.append,
+        )
+        self.member.gossip.room = room
+        if swarm == SWARM:
+            self.member.follow(STARTER)
+
+    def alive(self):
+        return set(self.member.book.alive(trio.current_time()))
+
+
+def in_virtual_time(scenario):
+    """Runs `scenario(nursery)`, and then stops whatever it started."""
+
+    async def main():
+        async with trio.open_nursery() as nursery:
+            await scenario(nursery)
+            nursery.cancel_scope.cancel()
+
+    trio.run(main, clock=MockClock(autojump_threshold=0))
