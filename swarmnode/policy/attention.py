@@ -58,15 +58,26 @@ def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min / 2)
 
 
+def head_rows(indices: Tensor, heads: int) -> Tensor:
+    """Turns [a, b] indices into [a, heads, b] indices of rows, where each index stands for `heads` rows."""
+    return indices[:, None] * heads + torch.arange(heads, device=indices.device)[:, None]
+
+
+def prepare_keys(key: Tensor, centre: Tensor, rule: LayerRule) -> Tensor:
+    """Scaled, and centred, which no softmax notices: Qwen's large key biases would swamp bf16 scores."""
+    return key * rule.scale if rule.softcap is not None else (key - centre).mul_(rule.scale)
+
+
 def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rule: LayerRule) -> Tensor:
     """[batch, key heads, rows, head size], with the query heads that share a key head among the rows."""
-    # On a CPU the fused kernel's backward pass takes three times as long as these products.
-    if rule.softcap is None and not (query.requires_grad and query.is_cpu):
-        return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=rule.scale)
-    scores = (query * rule.scale) @ key.transpose(-1, -2)
+    # At these sizes a CPU's fused kernel takes two to three times as long as the plain products.
+    if rule.softcap is None and not query.is_cpu:
+        return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=1.0)
+    scores = query @ key.transpose(-1, -2)
     if rule.softcap is not None:
         scores = torch.tanh(scores / rule.softcap) * rule.softcap
-    return scores.add_(mask).softmax(-1) @ value
+    # In place on a view, the addition would cost the backward pass a copy of the scores.
+    return (scores + mask if scores.requires_grad else scores.add_(mask)).softmax(-1) @ value
 
 
 def _window_instead_of_mask(*, local_size: int | None = None, **_: Any) -> int | None:

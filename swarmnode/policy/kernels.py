@@ -7,9 +7,19 @@ from torch import Tensor
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
+def prepack(weight: Tensor) -> Tensor | None:
+    """A copy that `linear` need not rearrange on every call, where the CPU library has such a layout."""
+    if not (_ONEDNN and weight.is_cpu):
+        return None
+    if weight.dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        return None
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
+    return packed
+
+
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Like torch's `linear`, for use where autograd is off."""
-    if _ONEDNN and weight.dtype == torch.float32 and weight.is_cpu:
+    if weight.is_mkldnn or (_ONEDNN and weight.dtype == torch.float32 and weight.is_cpu):
         product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
         return product
     return torch.nn.functional.linear(inputs, weight, bias)

@@ -49,6 +49,13 @@ def add_adapter(model: Any, rank: int, seed: int) -> Any:
         return get_peft_model(model, config).eval()
 
 
+def release_weight_files(model: Any) -> None:
+    """Weights load as views of a mapped file, all of which stays in memory while any one is in use."""
+    for tensor in (*model.parameters(), *model.buffers()):
+        if tensor.is_cpu and not tensor.untyped_storage().resizable():
+            tensor.data = tensor.data.clone()
+
+
 def checkpoint_layers(model: Any) -> None:
     """transformers' own switch works only in training mode, which would turn dropout on."""
 

@@ -44,6 +44,7 @@ class ModelPolicy:
         self._context = loading.context_length(self.model)
         self._probe_text = tokenizer.encode(_PROBE_TEXT)
         self.path = choose_path(self.model, self._probe_text)
+        loading.release_weight_files(self.model)
         if self.adapter is None and settings.kl:
             self._frozen_copy = choose_path(copy.deepcopy(self.model), self._probe_text)
         if plan.gradient_checkpointing:
@@ -75,6 +76,8 @@ class ModelPolicy:
                 steps,
                 None if greedy else uniforms[wave].flatten(0, 1),
                 lambda number, tokens: self.encoding.is_finished(tokens, stops[number]),
+                stops[::count],
+                bool(__import__("os").environ.get("PACK")),
             )
             with self.path.active():
                 drawn = self.path.sample(request)

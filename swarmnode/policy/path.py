@@ -36,6 +36,8 @@ class Request:
     max_new_tokens: int
     uniforms: Tensor | None  # [completion, step]; None asks for the likeliest tokens
     is_done: Callable[[int, Sequence[int]], bool]  # given a completion's number and its tokens so far
+    stops: Sequence[str | None] = ()  # each prompt's stop text, for a sampler that cannot call `is_done`
+    prepack: bool = False  # whether a second copy of the weights is affordable, and would pay
 
 
 class Path(Protocol):

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from swarmnode.config import Settings
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.policy.hardware import Hardware
-from swarmnode.policy.head import CHUNK_LOGITS
+from swarmnode.policy.head import CPU_CHUNK_LOGITS as CHUNK_LOGITS
 
 _MB, _GB = 10**6, 10**9
 _LIBRARIES = 600 * _MB  # Python, torch and transformers, or on a GPU its context and workspaces
@@ -149,7 +149,7 @@ def _options(shape: Shape, hardware: Hardware, settings: Settings, max_new_token
 
     plans = []
     # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
-    sizes = (768, 512, 384) if hardware.device == "cpu" else (16384, 8192, 4096, 2048, 1024, 512)
+    sizes = (min(max(group, 512), 1280), 512, 384) if hardware.device == "cpu" else (16384, 8192, 4096, 2048, 1024, 512)
     for checkpointing in (False, True):
         kept = shape.layers * size * shape.hidden + 2 * layer if checkpointing else (shape.layers + 1) * layer
         for tokens in dict.fromkeys(max(tokens, depth) for tokens in sizes):

@@ -1,7 +1,7 @@
 """The fast way to run a model: every shared prefix is computed once, in sampling and in training."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -11,6 +11,10 @@ from transformers import PreTrainedModel
 from swarmnode.policy.attention import hidden_states, using_layouts
 from swarmnode.policy.branches import BranchCache
 from swarmnode.policy.draw import draw_tokens
+from swarmnode.policy.fused_lora import stack_adapters
+from swarmnode.policy.fused_mlp import mlp_forwards
+from swarmnode.policy.kernels import prepack
+from swarmnode.policy.fused_norm import norm_forwards
 from swarmnode.policy.head import Head
 from swarmnode.policy.path import Drawn, Request, Row
 from swarmnode.policy.tiles import TiledTree, round_up
@@ -21,12 +25,36 @@ class SharedPath:
     def __init__(self, model: PreTrainedModel) -> None:
         self._model = model
         self._head = Head(model)
+        self._stacks = stack_adapters(model)
+        self._forwards = [*norm_forwards(model), *mlp_forwards(model, self._stacks), *(pair for stack in self._stacks for pair in stack.forwards())]
 
-    def active(self) -> AbstractContextManager[None]:
-        return using_layouts(self._model)
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Outside this block the model is the stock one again."""
+        for stack in self._stacks:
+            stack.refresh()
+        for module, forward in self._forwards:
+            vars(module)["forward"] = forward
+        try:
+            with using_layouts(self._model):
+                yield
+        finally:
+            for module, _ in self._forwards:
+                del vars(module)["forward"]
 
     @torch.inference_mode()
     def sample(self, request: Request) -> list[Drawn]:
+        # Packed copies live only while sampling, in the memory that training's activations take.
+        packing = [*self._stacks, self._head] if request.prepack else []
+        try:
+            for part in packing:
+                part.packed = prepack(part.weight)
+            return self._sample(request)
+        finally:
+            for part in packing:
+                part.packed = None
+
+    def _sample(self, request: Request) -> list[Drawn]:
         device = self._model.device
         cache = BranchCache(request.prompts, request.count * request.max_new_tokens, device)
         drawn = [Drawn() for _ in range(len(request.prompts) * request.count)]
@@ -57,7 +85,7 @@ class SharedPath:
         targets = np.concatenate([row.completion for row in rows])
         order = np.argsort(nodes, kind="stable")
         predicting, slots = np.unique(nodes[order], return_inverse=True)
-        predicting = np.resize(predicting, round_up(len(predicting), 16))
+        predicting = np.resize(predicting, round_up(len(predicting), 32))
 
         def tensor(array: np.ndarray) -> Tensor:
             return torch.as_tensor(array, device=self._model.device)

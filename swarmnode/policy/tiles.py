@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from swarmnode.policy.attention import LayerRule, additive_mask, masked_attention
+from swarmnode.policy.attention import LayerRule, additive_mask, head_rows, masked_attention, prepare_keys
 from swarmnode.policy.tree import TokenTree
 
 
@@ -22,7 +22,7 @@ class TiledTree:
         self._tile = round_up(int(tree.positions.max()) // 6 + 1, 32)
         size = round_up(len(tree), self._tile)
         ancestors = [tree.ancestors(first) for first in range(0, size, self._tile)]
-        depth = round_up(max(map(len, ancestors)), 16)
+        depth = round_up(max(map(len, ancestors)), 32)
 
         padding = (0, size - len(tree))
         positions = np.pad(tree.positions, padding)
@@ -45,13 +45,14 @@ class TiledTree:
         sharing = query.shape[1] // key_heads
         rows = query.reshape(tiles, self._tile, key_heads, sharing, -1).transpose(1, 2).flatten(2, 3)
         mask = self._mask(rule.window, sharing, query.dtype)
+        key = prepare_keys(key, key.detach().mean(0), rule)
         mixed = masked_attention(rows, self._per_tile(key), self._per_tile(value), mask, rule)
         mixed = mixed.view(tiles, key_heads, self._tile, sharing, -1).transpose(1, 2)
         return mixed.reshape(len(query), query.shape[1], -1)
 
     def _per_tile(self, states: Tensor) -> Tensor:
-        picked = states.flatten(1).index_select(0, self._keys.flatten())
-        return picked.view(*self._keys.shape, *states.shape[1:]).transpose(1, 2)
+        rows = head_rows(self._keys, states.shape[1])
+        return states.flatten(0, 1).index_select(0, rows.flatten()).view(*rows.shape, -1)
 
     def _mask(self, window: int | None, sharing: int, dtype: torch.dtype) -> Tensor:
         if (window, sharing) not in self._masks:

@@ -1,0 +1,50 @@
+"""Frozen RMS norms in a few passes over memory, keeping no fp32 copies for the backward pass."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def norm_forwards(model: nn.Module) -> Iterator[tuple[nn.Module, Callable[[Tensor], Tensor]]]:
+    """Architectures differ in small ways, so a norm is replaced only if it is seen to be the usual one."""
+    for module in model.modules():
+        weight, epsilon = getattr(module, "weight", None), getattr(module, "variance_epsilon", None)
+        if not type(module).__name__.endswith("RMSNorm") or weight is None or epsilon is None:
+            continue
+        if weight.requires_grad or weight.ndim != 1:
+            continue
+        ours = partial(_norm, weight, epsilon)
+        sample = torch.linspace(-1, 3, 2 * len(weight), dtype=weight.dtype, device=weight.device).view(2, -1)
+        if torch.allclose(ours(sample), module(sample), rtol=4 * torch.finfo(weight.dtype).eps, atol=1e-6):
+            yield module, ours
+
+
+def _norm(weight: Tensor, epsilon: float, states: Tensor) -> Tensor:
+    if states.requires_grad:
+        normed: Tensor = _Norm.apply(states, weight, epsilon)  # type: ignore[no-untyped-call]
+        return normed
+    return _normalise(states, weight, epsilon)[0]
+
+
+def _normalise(states: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+    wide = states.to(torch.float32, copy=True)
+    scale = torch.linalg.vector_norm(wide, dim=-1, keepdim=True).square_().div_(len(weight)).add_(epsilon).rsqrt_()
+    return wide.mul_(scale).to(states.dtype).mul_(weight), scale
+
+
+class _Norm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        normed, scale = _normalise(states, weight, epsilon)
+        ctx.save_for_backward(states, weight, scale)
+        return normed
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        states, weight, scale = ctx.saved_tensors
+        grad, wide = (grads[0] * weight).float(), states.float()
+        along = torch.linalg.vecdot(grad, wide)[..., None].mul_(scale.square() / len(weight))
+        return grad.addcmul_(wide, along, value=-1).mul_(scale).to(states.dtype), None, None

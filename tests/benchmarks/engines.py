@@ -1,0 +1,170 @@
+"""One GRPO round, four ways. Each engine yields the figures of round after round.
+
+All get the same prompts, sample at temperature 1 until the model's end token or the length limit,
+and are paid alternately 1 and 0, so that no group is flat.
+"""
+
+import os
+import tempfile
+import time
+from dataclasses import dataclass
+
+import torch
+
+LEARNING_RATE = 1e-6  # small, so that completions keep their lengths from round to round
+RANK = 16
+
+
+@dataclass
+class Workload:
+    model: str
+    prompts: list[str]
+    group_size: int
+    max_new_tokens: int
+    threads: int
+    dtype: str
+    max_memory: str | None = None
+
+    def rewards(self, count):
+        return [float(number % 2) for number in range(count)]
+
+    def encoded(self, tokenizer):
+        chats = [[{"role": "user", "content": prompt}] for prompt in self.prompts]
+        return tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=True)["input_ids"]
+
+
+def figures(started, sampled, tokens, **more):
+    return {"seconds": time.perf_counter() - started, "sampling": sampled - started, "tokens": tokens, **more}
+
+
+def lora_config():
+    from peft import LoraConfig
+
+    return LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear", task_type="CAUSAL_LM")
+
+
+def swarmnode(work):
+    """The policy exactly as `swarmnode join` loads it."""
+    from swarmnode.config import Settings
+    from swarmnode.node.setup import load_policy
+    from swarmnode.policy.interface import Lesson, Prompt
+    from swarmnode.policy.source import locate
+    from swarmnode.tasks.starter import BUILTIN_SWARMS
+
+    shared = {name: getattr(work, name) for name in ("group_size", "max_new_tokens", "threads", "dtype")}
+    settings = Settings(learning_rate=LEARNING_RATE, lora_rank=RANK, max_memory=work.max_memory, **shared)
+    _, policy = load_policy(locate(work.model), settings, BUILTIN_SWARMS["starter"], 0, lambda _: None)
+    prompts = [Prompt(text) for text in work.prompts]
+    for seed in range(10**6):
+        started = time.perf_counter()
+        groups = policy.sample(prompts, work.group_size, work.max_new_tokens, seed)
+        sampled = time.perf_counter()
+        rewards = work.rewards(work.group_size)
+        report = policy.learn([Lesson(p, group, rewards) for p, group in zip(prompts, groups, strict=True)])
+        yield figures(started, sampled, report.tokens, planned_mb=policy.plan.memory / 10**6)
+
+
+def plain(work):
+    """One `generate` call for everything, then a micro-batch for each group, with logits only where needed."""
+    from peft import get_peft_model
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(work.model, padding_side="left")
+    base = AutoModelForCausalLM.from_pretrained(work.model, dtype=work.dtype, attn_implementation="sdpa")
+    model = get_peft_model(base, lora_config(), autocast_adapter_dtype=False)
+    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], LEARNING_RATE, fused=True)
+    prompts, size = work.encoded(tokenizer), work.group_size
+    batch = tokenizer.pad({"input_ids": [prompt for prompt in prompts for _ in range(size)]}, return_tensors="pt")
+    rewards = torch.tensor(work.rewards(size))
+    advantages = (rewards - rewards.mean()) / (rewards.std() + 1e-4)
+    while True:
+        started = time.perf_counter()
+        with torch.inference_mode():
+            output = model.generate(**batch, do_sample=True, top_k=0, max_new_tokens=work.max_new_tokens)
+        completions = output[:, batch["input_ids"].shape[1] :].clone()
+        sampled = time.perf_counter()
+        ends = completions == tokenizer.eos_token_id
+        counted = ends.cumsum(1) - ends.long() == 0
+        for prompt, tokens, mask in zip(prompts, completions.split(size), counted.split(size), strict=True):
+            width = int(mask.sum(1).max())
+            tokens, mask = tokens[:, :width], mask[:, :width]
+            inputs = torch.cat([torch.tensor(prompt).expand(size, -1), tokens[:, :-1]], 1)
+            logits = model(input_ids=inputs, logits_to_keep=width, use_cache=False).logits
+            logprobs = -torch.nn.functional.cross_entropy(logits[mask].float(), tokens[mask], reduction="none")
+            ratio, advantage = (logprobs - logprobs.detach()).exp(), advantages[:, None].expand_as(mask)[mask]
+            objective = torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.28) * advantage)
+            (-objective.sum() / counted.sum()).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        yield figures(started, sampled, int(counted.sum()))
+
+
+def trl(work):
+    """No gradient checkpointing, reference model, logging or saving; a micro-batch for each group."""
+    from datasets import Dataset
+    from peft import get_peft_model
+    from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+    from trl import GRPOConfig, GRPOTrainer
+
+    marks = {}
+
+    def reward(completion_ids, **_):
+        marks["sampled"], marks["tokens"] = time.perf_counter(), sum(map(len, completion_ids))
+        return work.rewards(len(completion_ids))
+
+    class Stopwatch(TrainerCallback):
+        def on_step_begin(self, *_, **__):
+            marks["started"] = time.perf_counter()
+
+        def on_step_end(self, *_, **__):
+            marks["figures"] = figures(marks["started"], marks["sampled"], marks["tokens"])
+
+    base = AutoModelForCausalLM.from_pretrained(work.model, dtype=work.dtype, attn_implementation="sdpa")
+    with tempfile.TemporaryDirectory() as folder:
+        config = GRPOConfig(
+            output_dir=folder,
+            use_cpu=True,
+            bf16=False,  # the weights are in the working dtype already, and autocast only adds casts
+            gradient_checkpointing=False,
+            per_device_train_batch_size=work.group_size,
+            gradient_accumulation_steps=len(work.prompts),
+            num_generations=work.group_size,
+            max_completion_length=work.max_new_tokens,
+            epsilon_high=0.28,
+            beta=0.0,
+            learning_rate=LEARNING_RATE,
+            max_steps=1,
+            logging_strategy="no",
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        trainer = GRPOTrainer(
+            model=get_peft_model(base, lora_config(), autocast_adapter_dtype=False),
+            reward_funcs=reward,
+            args=config,
+            train_dataset=Dataset.from_list([{"prompt": [{"role": "user", "content": p}]} for p in work.prompts]),
+            processing_class=AutoTokenizer.from_pretrained(work.model, padding_side="left"),
+            callbacks=[Stopwatch()],
+        )
+        while True:
+            trainer.train()
+            yield marks["figures"]
+
+
+def vllm(work):
+    """Sampling only, with no adapter and no log-probabilities: the least that vLLM could be asked to do."""
+    os.environ.update(VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1", VLLM_CPU_KVCACHE_SPACE="1")
+    os.environ.update(VLLM_CPU_OMP_THREADS_BIND="nobind", OMP_NUM_THREADS=str(work.threads))
+    from vllm import LLM, SamplingParams
+
+    engine = LLM(work.model, dtype=work.dtype, enforce_eager=True, max_model_len=1024, generation_config="vllm")
+    prompts = [{"prompt_token_ids": prompt} for prompt in work.encoded(engine.get_tokenizer())]
+    parameters = SamplingParams(n=work.group_size, max_tokens=work.max_new_tokens, detokenize=False)
+    while True:
+        engine.reset_prefix_cache()  # a new round has new questions, and new weights
+        started = time.perf_counter()
+        results = engine.generate(prompts, parameters, use_tqdm=False)
+        tokens = sum(len(output.token_ids) for result in results for output in result.outputs)
+        yield figures(started, time.perf_counter(), tokens)

@@ -1,0 +1,72 @@
+"""Runs one engine in a process of its own, and works out the least time that its round could take."""
+
+import itertools
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import engines
+import torch
+
+
+def measure(engine, work, rounds, python=sys.executable):
+    """The figures of the median round after one for warming up, and the peak RSS of the whole process."""
+    with tempfile.TemporaryDirectory() as folder:
+        result = Path(folder, "result.json")
+        order = json.dumps([engine, asdict(work), rounds, str(result)])
+        process = subprocess.run([python, __file__], input=order, capture_output=True, text=True)
+        if not result.exists():
+            sys.exit(f"{engine} failed:\n{process.stdout[-2000:]}{process.stderr[-4000:]}")
+        return json.loads(result.read_text())
+
+
+def matrix_rate(dtype, threads):
+    """FLOP/s of the best large product, on whichever of torch's two libraries is faster."""
+    torch.set_num_threads(threads)
+    square = torch.randn(2048, 2048).to(getattr(torch, dtype))
+    products = [lambda: square @ square]
+    if torch.backends.mkldnn.is_available():
+        products.append(lambda: torch.ops.mkldnn._linear_pointwise(square, square, None, "none", [], ""))
+    best = float("inf")
+    for product in products * 10:
+        started = time.perf_counter()
+        product()
+        best = min(best, time.perf_counter() - started)
+    return 2 * 2048**3 / best
+
+
+def needed_flops(work, completion_tokens):
+    """Each prompt once and each completion token once, through three passes: sample, forward and backward.
+
+    With frozen weights the backward pass costs as much as the forward. Attention and the adapter are left out.
+    """
+    from transformers import AutoTokenizer
+
+    from swarmnode.policy.plan import read_shape
+    from swarmnode.policy.source import locate
+
+    shape = read_shape(work.model, locate(work.model).folder)
+    head = shape.vocabulary * shape.hidden
+    prompt_tokens = sum(map(len, work.encoded(AutoTokenizer.from_pretrained(work.model))))
+    return 3 * 2 * ((shape.parameters - head) * (prompt_tokens + completion_tokens) + head * completion_tokens)
+
+
+def peak_rss_mb():
+    status = Path("/proc/self/status")
+    if status.exists():  # on Linux, getrusage would count what the parent held when it started us
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 10**6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 10**6
+
+
+if __name__ == "__main__":
+    name, fields, count, destination = json.load(sys.stdin)
+    torch.set_num_threads(fields["threads"])
+    torch.manual_seed(0)
+    first, *timed = itertools.islice(getattr(engines, name)(engines.Workload(**fields)), count + 1)
+    median = sorted(timed, key=lambda figures: figures["seconds"])[(len(timed) - 1) // 2]
+    Path(destination).write_text(json.dumps(median | {"first_round": first["seconds"], "peak_rss_mb": peak_rss_mb()}))
