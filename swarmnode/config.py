@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import importlib.util
 import os
 import re
 import tomllib
@@ -58,6 +59,9 @@ class Settings(BaseModel):
     updates: int = Field(1, ge=1, le=64, description="Optimiser steps on each round's batch.")
     device: Literal["auto", "cpu", "cuda", "mps"] = Field("auto", description="Where the model runs.")
     dtype: Literal["auto", "bfloat16", "float32"] = Field("auto", description="The base model's precision.")
+    sampler: Literal["auto", "builtin", "vllm"] = Field(
+        "auto", description="auto tries vLLM on CUDA if it is installed, and keeps the faster."
+    )
     threads: int | None = Field(
         None, ge=1, le=1024, description="CPU threads. Default: the cores that other programs leave free."
     )
@@ -107,6 +111,15 @@ class Settings(BaseModel):
             (parse_peer if info.field_name == "peer" else check_listen)(address)
         return addresses
 
+    @field_validator("sampler")
+    @classmethod
+    def _usable_sampler(cls, sampler: str, info: ValidationInfo) -> str:
+        if sampler == "vllm" and info.data.get("tuning") == "full":
+            raise ValueError("vLLM is handed an adapter, so it needs --tuning lora")
+        if sampler == "vllm" and not vllm_is_installed():
+            raise ValueError("vLLM is not installed; run `pip install vllm`")
+        return sampler
+
     @field_validator("max_memory", mode="before")
     @classmethod
     def _bytes(cls, value: Any) -> Any:
@@ -148,6 +161,10 @@ def load_settings(
         shown = ",".join(map(str, value)) if isinstance(value, tuple | list) else value
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         raise SwarmnodeError(f"{where} cannot be {shown!r}: {reason}.") from None
+
+
+def vllm_is_installed() -> bool:
+    return importlib.util.find_spec("vllm") is not None
 
 
 def flag(name: str) -> str:

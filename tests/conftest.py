@@ -59,3 +59,12 @@ def start_node(tmp_path):
     for node in started:
         node.process.kill()
         node.process.wait()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--vllm", action="store_true", help="also run the checks that need a real vLLM")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("vllm") and not item.config.getoption("--vllm"):
+        pytest.skip("needs --vllm")

@@ -28,6 +28,7 @@ def compare_with_base(settings: Settings, questions: int, samples: int) -> dict[
             "tasks": settings.tasks or tuple(profile.tasks),
             "max_new_tokens": settings.max_new_tokens or profile.max_new_tokens,
             "group_size": min(samples, 2),
+            "sampler": "builtin",
         }
     )
     manifest = SwarmFiles(home, profile.invite).manifest()

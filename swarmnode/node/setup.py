@@ -66,6 +66,7 @@ def load_policy(
 
     machine = hardware.detect(settings.device)
     max_new_tokens = settings.max_new_tokens or manifest.max_new_tokens
+    settings = settings.model_copy(update={"max_new_tokens": max_new_tokens})
     if source is None:
         source = locate(plan.suggest_model(machine, settings, max_new_tokens))
         say(f"Chose {source.name} for this hardware; --model picks another.")

@@ -76,8 +76,7 @@ def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, ru
     scores = query @ key.transpose(-1, -2)
     if rule.softcap is not None:
         scores = torch.tanh(scores / rule.softcap) * rule.softcap
-    # In place on a view, the addition would cost the backward pass a copy of the scores.
-    return (scores + mask if scores.requires_grad else scores.add_(mask)).softmax(-1) @ value
+    return scores.add_(mask).softmax(-1) @ value
 
 
 def _window_instead_of_mask(*, local_size: int | None = None, **_: Any) -> int | None:

@@ -116,7 +116,10 @@ def stack_adapters(model: nn.Module) -> list[Stack]:
             if type(child) is lora.Linear and type(child.base_layer).__name__ in ("Linear", "Conv1D")
         }
         for names in _SAME_INPUT:
-            if all(name in layers for name in names) and len({layers[name].in_features for name in names}) == 1:
+            if (
+                all(name in layers for name in names)
+                and len({layers[name].in_features for name in names}) == 1
+            ):
                 stacks.append(Stack([layers.pop(name) for name in names]))
         stacks += [Stack([layer]) for layer in layers.values()]
     return stacks

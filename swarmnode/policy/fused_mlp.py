@@ -14,16 +14,26 @@ from torch.nn.functional import silu
 from swarmnode.policy.fused_lora import Stack
 
 
-def mlp_forwards(model: nn.Module, stacks: list[Stack]) -> Iterator[tuple[nn.Module, Callable[[Tensor], Tensor]]]:
+def mlp_forwards(
+    model: nn.Module, stacks: list[Stack]
+) -> Iterator[tuple[nn.Module, Callable[[Tensor], Tensor]]]:
     by_layers = {tuple(stack.layers): stack for stack in stacks}
     for module in model.modules():
         parts = dict(module.named_children())
         if parts.keys() != {"gate_proj", "up_proj", "down_proj", "act_fn"}:
             continue
-        widen, narrow = by_layers.get((parts["gate_proj"], parts["up_proj"])), by_layers.get((parts["down_proj"],))
+        widen, narrow = (
+            by_layers.get((parts["gate_proj"], parts["up_proj"])),
+            by_layers.get((parts["down_proj"],)),
+        )
         # A block with numbers of its own beside its sizes may scale or clamp something.
         numbers = {name for name, value in vars(module).items() if type(value) in (int, float)}
-        if widen and narrow and "SiLU" in type(parts["act_fn"]).__name__ and all("size" in n for n in numbers):
+        if (
+            widen
+            and narrow
+            and "SiLU" in type(parts["act_fn"]).__name__
+            and all("size" in n for n in numbers)
+        ):
             yield module, partial(_mlp, widen, narrow)
 
 

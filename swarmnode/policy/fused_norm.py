@@ -31,7 +31,13 @@ def _norm(weight: Tensor, epsilon: float, states: Tensor) -> Tensor:
 
 def _normalise(states: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
     wide = states.to(torch.float32, copy=True)
-    scale = torch.linalg.vector_norm(wide, dim=-1, keepdim=True).square_().div_(len(weight)).add_(epsilon).rsqrt_()
+    scale = (
+        torch.linalg.vector_norm(wide, dim=-1, keepdim=True)
+        .square_()
+        .div_(len(weight))
+        .add_(epsilon)
+        .rsqrt_()
+    )
     return wide.mul_(scale).to(states.dtype).mul_(weight), scale
 
 

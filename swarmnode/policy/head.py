@@ -33,11 +33,17 @@ class Head:
             logprobs: Tensor = _FrozenHead.apply(hidden, rows, targets, self.weight, self._bias, words)  # type: ignore[no-untyped-call]
             return logprobs
         size = max(budget // len(self.weight), 64)
-        bounds = torch.searchsorted(rows, torch.arange(0, len(hidden) + size, size, device=rows.device)).tolist()
+        bounds = torch.searchsorted(
+            rows, torch.arange(0, len(hidden) + size, size, device=rows.device)
+        ).tolist()
         parts = []
         for number, chunk in enumerate(hidden.split(size)):
             picks = slice(bounds[number], bounds[number + 1])
-            parts.append(checkpoint(self._picked, chunk, rows[picks] - number * size, targets[picks], use_reentrant=False))
+            parts.append(
+                checkpoint(
+                    self._picked, chunk, rows[picks] - number * size, targets[picks], use_reentrant=False
+                )
+            )
         return torch.cat(parts)
 
     def _picked(self, hidden: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
@@ -52,7 +58,13 @@ class _FrozenHead(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, rows: Tensor, targets: Tensor, weight: Tensor, bias: Tensor | None, words: int
+        ctx: Any,
+        hidden: Tensor,
+        rows: Tensor,
+        targets: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        words: int,
     ) -> Tensor:
         picked = torch.zeros_like(targets, dtype=torch.float32)
         expected = torch.zeros_like(hidden, dtype=torch.float32)

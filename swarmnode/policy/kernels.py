@@ -1,7 +1,14 @@
 """Matrix products on the fastest library that torch has for the device."""
 
+import os
+
 import torch
 from torch import Tensor
+
+# oneDNN compiles and keeps a kernel for every shape it meets, by default up to some 300 MB of them.
+# It reads these when it is first used.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "160")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "160")
 
 # On AMD processors, torch's default for fp32 runs at half of oneDNN's speed.
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")

@@ -11,6 +11,8 @@ from swarmnode.config import Settings
 from swarmnode.policy.interface import StepFailed
 from swarmnode.policy.loss import LossSums, grpo_loss
 from swarmnode.policy.path import Path, Row
+from swarmnode.policy.plan import Plan
+from swarmnode.policy.recompute import Recompute
 
 
 @dataclass(frozen=True)
@@ -24,16 +26,18 @@ class Learner:
     def __init__(
         self,
         path: Path,
+        recompute: Recompute,
         parameters: list[torch.nn.Parameter],
         reference: Callable[[Sequence[Row]], Tensor],
         settings: Settings,
     ) -> None:
         self._path, self._parameters, self._reference, self._settings = path, parameters, reference, settings
+        self._recompute = recompute
         self.optimizer = torch.optim.AdamW(parameters, settings.step_size, weight_decay=0.0, fused=True)
         self.stepping = False  # true from a round's first change of the weights to its last
 
-    def update(self, groups: Sequence[Sequence[Example]], micro_batch_tokens: int) -> dict[str, float | None]:
-        batches = micro_batches(groups, self._path.cost, micro_batch_tokens)
+    def update(self, groups: Sequence[Sequence[Example]], plan: Plan) -> dict[str, float | None]:
+        batches = micro_batches(groups, self._path.cost, plan.micro_batch_tokens)
         examples = [example for batch in batches for example in batch]
         tokens = sum(len(example.row.completion) for example in examples)
         own_tokens = sum(len(example.sampler_logprobs or ()) for example in examples)
@@ -46,8 +50,11 @@ class Learner:
             for _ in range(self._settings.updates):
                 totals = torch.zeros(len(LossSums._fields))
                 for number, batch in enumerate(batches):
+                    rows = [example.row for example in batch]
+                    oversized = self._path.cost(rows) > plan.micro_batch_tokens
+                    self._recompute.enabled = plan.gradient_checkpointing or oversized
                     with self._path.active():
-                        logprobs = self._path.logprobs([example.row for example in batch])
+                        logprobs = self._path.logprobs(rows)
                         old = old_logprobs.setdefault(number, logprobs.detach())
                         advantage, sampled = _per_token(batch, logprobs.device)
                         sums = grpo_loss(
@@ -69,9 +76,7 @@ class Learner:
         }
 
     def _step(self, loss: float) -> float:
-        norm = torch.nn.utils.clip_grad_norm_(
-            self._parameters, self._settings.max_grad_norm, foreach=None
-        ).item()
+        norm = torch.nn.utils.clip_grad_norm_(self._parameters, self._settings.max_grad_norm).item()
         if not (math.isfinite(loss) and math.isfinite(norm)):
             raise StepFailed(f"the loss is {loss:.3g} and the gradient norm {norm:.3g}")
         self.stepping = True
@@ -83,10 +88,15 @@ class Learner:
 def micro_batches(
     groups: Sequence[Sequence[Example]], cost: Callable[[Sequence[Row]], int], budget: int
 ) -> list[list[Example]]:
-    """Groups stay whole, to share their prompt, unless one alone is over the budget."""
+    """Groups stay whole, to share their prompt, unless one alone is over the budget.
+
+    A prompt that takes most of the budget may overrun it, or every completion would repeat that prompt.
+    """
 
     def fits(examples: Sequence[Example]) -> bool:
-        return cost([example.row for example in examples]) <= budget
+        prompts = {example.row.prompt for example in examples}
+        allowed = max(budget, len(examples[0].row.prompt) + budget // 2) if len(prompts) == 1 else budget
+        return cost([example.row for example in examples]) <= allowed
 
     batches: list[list[Example]] = []
     for group in groups:

@@ -1,7 +1,6 @@
 """Putting a model into memory, with or without an adapter."""
 
 import warnings
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +8,7 @@ import torch
 import transformers
 from peft import LoraConfig, get_peft_model
 from safetensors import SafetensorError
-from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from swarmnode.errors import SwarmnodeError, first_line
 
@@ -54,19 +51,6 @@ def release_weight_files(model: Any) -> None:
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.is_cpu and not tensor.untyped_storage().resizable():
             tensor.data = tensor.data.clone()
-
-
-def checkpoint_layers(model: Any) -> None:
-    """transformers' own switch works only in training mode, which would turn dropout on."""
-
-    def run(forward: Any, *args: Any, **kwargs: Any) -> Any:
-        if not torch.is_grad_enabled():
-            return forward(*args, **kwargs)
-        return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)
-
-    for layer in model.modules():
-        if isinstance(layer, GradientCheckpointingLayer):
-            layer.forward = partial(run, layer.forward)
 
 
 def context_length(model: Any) -> int:

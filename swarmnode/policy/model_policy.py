@@ -21,14 +21,18 @@ from swarmnode.policy.loss import advantages
 from swarmnode.policy.path import Request, Row
 from swarmnode.policy.plan import Plan
 from swarmnode.policy.probe import choose_path
+from swarmnode.policy.recompute import Recompute
+from swarmnode.policy.samplers import BuiltinSampler, Sampler, choose_sampler
 from swarmnode.policy.state import load_state, save_state
 from swarmnode.policy.threads import Threads
+from swarmnode.policy.vllm_sampler import VllmSampler
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PROBE_TEXT = "The sun rises in the east and sets in the west, and the day ends when it has gone down."
 _SMALLEST_MICRO_BATCH = 64
+_VLLM_PROMPT_TOKENS = 2048  # vLLM must have cache for the longest sequence that it is told of
 
 
 class ModelPolicy:
@@ -47,13 +51,16 @@ class ModelPolicy:
         loading.release_weight_files(self.model)
         if self.adapter is None and settings.kl:
             self._frozen_copy = choose_path(copy.deepcopy(self.model), self._probe_text)
-        if plan.gradient_checkpointing:
-            loading.checkpoint_layers(self.model)
         self.trainable = {name: value for name, value in self.model.named_parameters() if value.requires_grad}
-        self.learner = Learner(self.path, list(self.trainable.values()), self._reference, settings)
+        self.learner = Learner(
+            self.path, Recompute(self.model), list(self.trainable.values()), self._reference, settings
+        )
         self.check_for_stop: Callable[[], None] = lambda: None  # called often; it may raise to abandon work
         self._threads = Threads(settings.threads)
         self.model.get_input_embeddings().register_forward_pre_hook(self._before_each_pass)
+        self.sampler: Sampler = BuiltinSampler(self.path)
+        if plan.vllm_cache:
+            self.sampler = self._vllm_or_builtin(folder, settings)
 
     def sample(
         self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
@@ -77,10 +84,9 @@ class ModelPolicy:
                 None if greedy else uniforms[wave].flatten(0, 1),
                 lambda number, tokens: self.encoding.is_finished(tokens, stops[number]),
                 stops[::count],
-                bool(__import__("os").environ.get("PACK")),
+                self.plan.prepack,
             )
-            with self.path.active():
-                drawn = self.path.sample(request)
+            drawn = self.sampler.sample(request)
             if not all(math.isfinite(sum(one.logprobs)) for one in drawn):
                 raise StepFailed("the model's output is not finite")
             samples = [
@@ -101,7 +107,8 @@ class ModelPolicy:
         if not any(trained):
             return StepReport(trained)
         groups = [group for group in groups if group]
-        figures = self._within_memory(lambda: self.learner.update(groups, self.plan.micro_batch_tokens))
+        self.sampler.weights_changed()
+        figures = self._within_memory(lambda: self.learner.update(groups, self.plan))
         tokens = sum(len(example.row.completion) for group in groups for example in group)
         return StepReport(trained, tokens, **figures)
 
@@ -109,7 +116,31 @@ class ModelPolicy:
         save_state(folder, self.trainable, self.learner.optimizer)
 
     def load(self, folder: Path, with_optimizer: bool = True) -> None:
+        self.sampler.weights_changed()
         load_state(folder, self.trainable, self.learner.optimizer if with_optimizer else None)
+
+    def _vllm_or_builtin(self, folder: Path, settings: Settings) -> Sampler:
+        groups, steps = settings.local + settings.external, settings.max_new_tokens or 16
+        context = min(self._context, _VLLM_PROMPT_TOKENS + steps)
+
+        def start() -> Sampler:
+            if self.adapter is None:
+                raise ValueError("it needs --tuning lora")
+            return VllmSampler(folder, self.adapter, self.encoding.end_tokens, context, self.plan.vllm_cache)
+
+        uniforms = torch.rand(groups * settings.group_size, steps, generator=torch.Generator().manual_seed(0))
+        trial = Request(
+            [self._probe_text] * groups,
+            settings.group_size,
+            steps,
+            uniforms,
+            lambda *_: False,
+            [None] * groups,
+        )
+        sampler = choose_sampler(self.sampler, start, settings, trial)
+        if sampler is not self.sampler:
+            self._context = context
+        return sampler
 
     def _before_each_pass(self, *_: Any) -> None:
         self._threads.adjust()
@@ -155,10 +186,12 @@ class ModelPolicy:
         plan = self.plan
         if plan.micro_batch_tokens > _SMALLEST_MICRO_BATCH:
             plan = replace(
-                plan, micro_batch_tokens=plan.micro_batch_tokens // 2, cache_tokens=plan.cache_tokens // 2
+                plan,
+                micro_batch_tokens=plan.micro_batch_tokens // 2,
+                cache_tokens=plan.cache_tokens // 2,
+                prepack=False,
             )
         elif not plan.gradient_checkpointing:
-            loading.checkpoint_layers(self.model)
             plan = replace(plan, gradient_checkpointing=True)
         else:
             raise StepFailed("memory ran out even with the smallest batches")

@@ -1,21 +1,23 @@
 """How a model will be run on this machine, worked out from its config before any weights are fetched."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from swarmnode.config import Settings
+from swarmnode.config import Settings, vllm_is_installed
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.policy.hardware import Hardware
-from swarmnode.policy.head import CPU_CHUNK_LOGITS as CHUNK_LOGITS
+from swarmnode.policy.head import GPU_CHUNK_LOGITS
+from swarmnode.policy.vllm_sampler import VLLM_WORKSPACE
 
 _MB, _GB = 10**6, 10**9
 _LIBRARIES = 600 * _MB  # Python, torch and transformers, or on a GPU its context and workspaces
-_SLACK = 1.25  # what the allocator holds beyond the tensors that are alive
+_SLACK = 1.9  # what the allocator holds beyond the tensors that are alive
 _LONG_PROMPT = 256
+_WAVE_GROUPS = 16
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Shape:
     heads: int
     key_width: int
     vocabulary: int
+    fused: bool = True  # whether it has the gated SiLU blocks that fused_mlp.py serves
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,9 @@ class Plan:
     micro_batch_tokens: int
     gradient_checkpointing: bool
     cache_tokens: int  # key-value slots in one wave of sampling
+    prepack: bool  # whether sampling may make a second copy of the weights
     memory: int  # expected peak, in bytes
+    vllm_cache: int = 0  # bytes for vLLM's key-value cache; 0 if vLLM is not to be tried
 
     def describe(self, settings: Settings) -> str:
         tuning = f"LoRA rank {settings.lora_rank}" if settings.tuning == "lora" else "full fine-tuning"
@@ -88,6 +93,8 @@ def shape_of(model: Any) -> Shape:
         heads=heads,
         key_width=(getattr(config, "num_key_value_heads", None) or heads) * head_size,
         vocabulary=vocabulary,
+        fused=getattr(config, "hidden_act", None) == "silu"
+        and any("gate_proj" in n for n, _ in model.named_modules()),
     )
 
 
@@ -95,6 +102,9 @@ def make_plan(name: str, shape: Shape, hardware: Hardware, settings: Settings, m
     """The fastest plan that fits, or a refusal that names a model that would."""
     options = _options(shape, hardware, settings, max_new_tokens)
     budget = _budget(hardware, settings)
+    if settings.sampler == "vllm" or (settings.sampler == "auto" and _vllm_may_win(hardware, settings)):
+        beside_vllm = [_with_vllm(plan, shape) for plan in options]
+        options = beside_vllm if settings.sampler == "vllm" else beside_vllm[:3] + options
     for plan in options:
         if plan.memory <= budget:
             return plan
@@ -115,6 +125,19 @@ def suggest_model(hardware: Hardware, settings: Settings, max_new_tokens: int) -
         name for name in _fitting(hardware, settings, max_new_tokens) if SUGGESTIONS[name].parameters <= limit
     ]
     return quick[0] if quick else list(SUGGESTIONS)[-1]
+
+
+def _vllm_may_win(hardware: Hardware, settings: Settings) -> bool:
+    """On a CPU it is the slower, and it does not run on MPS."""
+    return hardware.device == "cuda" and settings.tuning == "lora" and vllm_is_installed()
+
+
+def _with_vllm(plan: Plan, shape: Shape) -> Plan:
+    """vLLM keeps its own weights and cache, also while the learner trains."""
+    size = plan.dtype.itemsize
+    cache = max(plan.cache_tokens * size * 2 * shape.layers * shape.key_width, _GB // 2)
+    memory = plan.memory + shape.parameters * size + cache + VLLM_WORKSPACE
+    return replace(plan, vllm_cache=cache, memory=memory)
 
 
 def _budget(hardware: Hardware, settings: Settings) -> float:
@@ -143,18 +166,30 @@ def _options(shape: Shape, hardware: Hardware, settings: Settings, max_new_token
 
     depth = _LONG_PROMPT + max_new_tokens
     group = _LONG_PROMPT + settings.group_size * max_new_tokens
-    layer = size * (4 * shape.intermediate + 7 * shape.hidden + 14 * shape.key_width + shape.heads * depth)
     slot = size * 2 * shape.layers * shape.key_width
-    logits = 10 * max(CHUNK_LOGITS, 64 * shape.vocabulary)
+    # Bytes that one layer keeps of one token for the backward pass.
+    layer = size * (2 * shape.intermediate + 5 * shape.hidden + 2 * shape.key_width + shape.heads * depth)
+    if not (shape.fused and settings.tuning == "lora"):
+        layer += size * 3 * shape.intermediate + 16 * shape.hidden
+    if hardware.device == "cpu":
+        # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
+        sizes, logits = [min(max(group, 512), 768), 512, 384], 10 * 64 * shape.vocabulary
+    else:
+        sizes, logits = (
+            [16384, 8192, 4096, 2048, 1024, 512],
+            10 * max(GPU_CHUNK_LOGITS, 256 * shape.vocabulary),
+        )
 
-    plans = []
-    # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
-    sizes = (min(max(group, 512), 1280), 512, 384) if hardware.device == "cpu" else (16384, 8192, 4096, 2048, 1024, 512)
-    for checkpointing in (False, True):
+    def plan(tokens: int, checkpointing: bool, prepack: bool) -> Plan:
         kept = shape.layers * size * shape.hidden + 2 * layer if checkpointing else (shape.layers + 1) * layer
-        for tokens in dict.fromkeys(max(tokens, depth) for tokens in sizes):
-            cache_tokens = max(group, min(tokens * kept // slot, 16 * group))
-            working = max(tokens * kept, cache_tokens * slot) + logits
-            memory = int(_LIBRARIES + resident + _SLACK * working)
-            plans.append(Plan(hardware.device, dtype, tokens, checkpointing, cache_tokens, memory))
-    return plans
+        cache_tokens = max(group, min(tokens * kept // slot, _WAVE_GROUPS * group))
+        sampling = cache_tokens * slot + prepack * shape.parameters * size
+        memory = int(
+            _LIBRARIES + resident + max(_SLACK * (tokens * kept + logits), sampling + _SLACK * logits)
+        )
+        return Plan(hardware.device, dtype, tokens, checkpointing, cache_tokens, prepack, memory)
+
+    sizes = list(dict.fromkeys(max(tokens, depth) for tokens in sizes))
+    plans = [plan(tokens, checkpointing, False) for checkpointing in (False, True) for tokens in sizes]
+    repays_packing = hardware.device == "cpu" and (max_new_tokens >= 32 or dtype == torch.float32)
+    return [plan(sizes[0], False, True), *plans] if repays_packing else plans

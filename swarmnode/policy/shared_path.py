@@ -11,11 +11,11 @@ from transformers import PreTrainedModel
 from swarmnode.policy.attention import hidden_states, using_layouts
 from swarmnode.policy.branches import BranchCache
 from swarmnode.policy.draw import draw_tokens
-from swarmnode.policy.fused_lora import stack_adapters
+from swarmnode.policy.fused_lora import Stack, stack_adapters
 from swarmnode.policy.fused_mlp import mlp_forwards
-from swarmnode.policy.kernels import prepack
 from swarmnode.policy.fused_norm import norm_forwards
 from swarmnode.policy.head import Head
+from swarmnode.policy.kernels import prepack
 from swarmnode.policy.path import Drawn, Request, Row
 from swarmnode.policy.tiles import TiledTree, round_up
 from swarmnode.policy.tree import TokenTree, tree_size
@@ -26,7 +26,11 @@ class SharedPath:
         self._model = model
         self._head = Head(model)
         self._stacks = stack_adapters(model)
-        self._forwards = [*norm_forwards(model), *mlp_forwards(model, self._stacks), *(pair for stack in self._stacks for pair in stack.forwards())]
+        self._forwards = [
+            *norm_forwards(model),
+            *mlp_forwards(model, self._stacks),
+            *(pair for stack in self._stacks for pair in stack.forwards()),
+        ]
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -45,7 +49,7 @@ class SharedPath:
     @torch.inference_mode()
     def sample(self, request: Request) -> list[Drawn]:
         # Packed copies live only while sampling, in the memory that training's activations take.
-        packing = [*self._stacks, self._head] if request.prepack else []
+        packing: list[Stack | Head] = [*self._stacks, self._head] if request.prepack else []
         try:
             for part in packing:
                 part.packed = prepack(part.weight)

@@ -4,6 +4,8 @@ In depth-first order, a run of nodes can only attend to itself and to the ancest
 node. So the tree is cut into equal tiles, and each tile gets just those keys.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -46,13 +48,13 @@ class TiledTree:
         rows = query.reshape(tiles, self._tile, key_heads, sharing, -1).transpose(1, 2).flatten(2, 3)
         mask = self._mask(rule.window, sharing, query.dtype)
         key = prepare_keys(key, key.detach().mean(0), rule)
-        mixed = masked_attention(rows, self._per_tile(key), self._per_tile(value), mask, rule)
+        picks = head_rows(self._keys, key_heads)
+        if rows.requires_grad and rows.is_cpu and rule.softcap is None:
+            mixed: Tensor = _TileAttention.apply(rows, key, value.contiguous(), picks, mask)  # type: ignore[no-untyped-call]
+        else:
+            mixed = masked_attention(rows, _per_tile(key, picks), _per_tile(value, picks), mask, rule)
         mixed = mixed.view(tiles, key_heads, self._tile, sharing, -1).transpose(1, 2)
         return mixed.reshape(len(query), query.shape[1], -1)
-
-    def _per_tile(self, states: Tensor) -> Tensor:
-        rows = head_rows(self._keys, states.shape[1])
-        return states.flatten(0, 1).index_select(0, rows.flatten()).view(*rows.shape, -1)
 
     def _mask(self, window: int | None, sharing: int, dtype: torch.dtype) -> Tensor:
         if (window, sharing) not in self._masks:
@@ -64,3 +66,30 @@ class TiledTree:
                 :, None
             ]
         return self._masks[window, sharing]
+
+
+def _per_tile(states: Tensor, picks: Tensor) -> Tensor:
+    return states.flatten(0, 1).index_select(0, picks.flatten()).view(*picks.shape, -1)
+
+
+class _TileAttention(torch.autograd.Function):
+    """The tiles' copies of the keys and values are made again in the backward pass rather than kept."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, key: Tensor, value: Tensor, picks: Tensor, mask: Tensor) -> Tensor:
+        weights = (rows @ _per_tile(key, picks).mT).add_(mask).softmax(-1)
+        ctx.save_for_backward(rows, key, value, picks, weights)
+        return weights @ _per_tile(value, picks)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        rows, key, value, picks, weights = ctx.saved_tensors
+
+        def summed(copies: Tensor, like: Tensor) -> Tensor:
+            total = like.new_zeros(like.shape).flatten(0, 1)
+            return total.index_add_(0, picks.flatten(), copies.flatten(0, 2)).view(like.shape)
+
+        grad = grads[0].contiguous()
+        scores = torch._softmax_backward_data(grad @ _per_tile(value, picks).mT, weights, -1, weights.dtype)
+        row_grads = scores @ _per_tile(key, picks)
+        return row_grads, summed(scores.mT @ rows, key), summed(weights.mT @ grad, value), None, None

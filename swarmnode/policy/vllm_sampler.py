@@ -1,6 +1,5 @@
 """Sampling with vLLM, which is handed the adapter anew whenever it has changed."""
 
-import importlib.util
 import os
 import shutil
 import tempfile
@@ -13,7 +12,7 @@ import torch
 from swarmnode.policy.path import Drawn, Request
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the only values that vLLM takes
-_WORKSPACE = 2 * 10**9
+VLLM_WORKSPACE = 2 * 10**9
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",  # with the next, so that it talks to nobody
     "VLLM_HOST_IP": "127.0.0.1",
@@ -23,12 +22,10 @@ _ENVIRONMENT = {
 }
 
 
-def is_installed() -> bool:
-    return importlib.util.find_spec("vllm") is not None
-
-
 class VllmSampler:
-    def __init__(self, folder: Path, adapter: Any, end_tokens: Collection[int], context: int, cache_bytes: int) -> None:
+    def __init__(
+        self, folder: Path, adapter: Any, end_tokens: Collection[int], context: int, cache_bytes: int
+    ) -> None:
         for name, value in _ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         from vllm import LLM
@@ -40,7 +37,9 @@ class VllmSampler:
         # vLLM refuses to start unless this share of the device is free.
         share = 0.05
         if adapter.device.type == "cuda":
-            share = (adapter.get_memory_footprint() + cache_bytes + _WORKSPACE) / torch.cuda.mem_get_info()[1]
+            share = (
+                adapter.get_memory_footprint() + cache_bytes + VLLM_WORKSPACE
+            ) / torch.cuda.mem_get_info()[1]
         self._engine = LLM(
             str(folder),
             dtype=str(adapter.dtype).removeprefix("torch."),
@@ -73,7 +72,9 @@ class VllmSampler:
             )
             for number in range(total)
         ]
-        prompts = [{"prompt_token_ids": list(prompt)} for prompt in request.prompts for _ in range(request.count)]
+        prompts = [
+            {"prompt_token_ids": list(prompt)} for prompt in request.prompts for _ in range(request.count)
+        ]
         results = self._engine.generate(prompts, parameters, lora_request=self._lora(), use_tqdm=False)
         return [
             Drawn(

@@ -65,16 +65,20 @@ def swarmnode(work):
 
 
 def plain(work):
-    """One `generate` call for everything, then a micro-batch for each group, with logits only where needed."""
+    """One `generate` call, then a micro-batch for each group, with logits only where needed."""
     from peft import get_peft_model
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(work.model, padding_side="left")
     base = AutoModelForCausalLM.from_pretrained(work.model, dtype=work.dtype, attn_implementation="sdpa")
     model = get_peft_model(base, lora_config(), autocast_adapter_dtype=False)
-    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], LEARNING_RATE, fused=True)
+    optimizer = torch.optim.AdamW(
+        [p for p in model.parameters() if p.requires_grad], LEARNING_RATE, fused=True
+    )
     prompts, size = work.encoded(tokenizer), work.group_size
-    batch = tokenizer.pad({"input_ids": [prompt for prompt in prompts for _ in range(size)]}, return_tensors="pt")
+    batch = tokenizer.pad(
+        {"input_ids": [prompt for prompt in prompts for _ in range(size)]}, return_tensors="pt"
+    )
     rewards = torch.tensor(work.rewards(size))
     advantages = (rewards - rewards.mean()) / (rewards.std() + 1e-4)
     while True:
@@ -90,7 +94,9 @@ def plain(work):
             tokens, mask = tokens[:, :width], mask[:, :width]
             inputs = torch.cat([torch.tensor(prompt).expand(size, -1), tokens[:, :-1]], 1)
             logits = model(input_ids=inputs, logits_to_keep=width, use_cache=False).logits
-            logprobs = -torch.nn.functional.cross_entropy(logits[mask].float(), tokens[mask], reduction="none")
+            logprobs = -torch.nn.functional.cross_entropy(
+                logits[mask].float(), tokens[mask], reduction="none"
+            )
             ratio, advantage = (logprobs - logprobs.detach()).exp(), advantages[:, None].expand_as(mask)[mask]
             objective = torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.28) * advantage)
             (-objective.sum() / counted.sum()).backward()
@@ -144,7 +150,9 @@ def trl(work):
             model=get_peft_model(base, lora_config(), autocast_adapter_dtype=False),
             reward_funcs=reward,
             args=config,
-            train_dataset=Dataset.from_list([{"prompt": [{"role": "user", "content": p}]} for p in work.prompts]),
+            train_dataset=Dataset.from_list(
+                [{"prompt": [{"role": "user", "content": p}]} for p in work.prompts]
+            ),
             processing_class=AutoTokenizer.from_pretrained(work.model, padding_side="left"),
             callbacks=[Stopwatch()],
         )
@@ -159,7 +167,9 @@ def vllm(work):
     os.environ.update(VLLM_CPU_OMP_THREADS_BIND="nobind", OMP_NUM_THREADS=str(work.threads))
     from vllm import LLM, SamplingParams
 
-    engine = LLM(work.model, dtype=work.dtype, enforce_eager=True, max_model_len=1024, generation_config="vllm")
+    engine = LLM(
+        work.model, dtype=work.dtype, enforce_eager=True, max_model_len=1024, generation_config="vllm"
+    )
     prompts = [{"prompt_token_ids": prompt} for prompt in work.encoded(engine.get_tokenizer())]
     parameters = SamplingParams(n=work.group_size, max_tokens=work.max_new_tokens, detokenize=False)
     while True:

@@ -15,7 +15,7 @@ import torch
 
 
 def measure(engine, work, rounds, python=sys.executable):
-    """The figures of the median round after one for warming up, and the peak RSS of the whole process."""
+    """The figures of the median round after one to warm up, and the whole process's peak RSS."""
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result.json")
         order = json.dumps([engine, asdict(work), rounds, str(result)])
@@ -43,7 +43,8 @@ def matrix_rate(dtype, threads):
 def needed_flops(work, completion_tokens):
     """Each prompt once and each completion token once, through three passes: sample, forward and backward.
 
-    With frozen weights the backward pass costs as much as the forward. Attention and the adapter are left out.
+    With frozen weights the backward pass costs as much as the forward. Attention and the adapter
+    are left out.
     """
     from transformers import AutoTokenizer
 
@@ -53,7 +54,9 @@ def needed_flops(work, completion_tokens):
     shape = read_shape(work.model, locate(work.model).folder)
     head = shape.vocabulary * shape.hidden
     prompt_tokens = sum(map(len, work.encoded(AutoTokenizer.from_pretrained(work.model))))
-    return 3 * 2 * ((shape.parameters - head) * (prompt_tokens + completion_tokens) + head * completion_tokens)
+    return (
+        3 * 2 * ((shape.parameters - head) * (prompt_tokens + completion_tokens) + head * completion_tokens)
+    )
 
 
 def peak_rss_mb():
@@ -69,4 +72,6 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     first, *timed = itertools.islice(getattr(engines, name)(engines.Workload(**fields)), count + 1)
     median = sorted(timed, key=lambda figures: figures["seconds"])[(len(timed) - 1) // 2]
-    Path(destination).write_text(json.dumps(median | {"first_round": first["seconds"], "peak_rss_mb": peak_rss_mb()}))
+    Path(destination).write_text(
+        json.dumps(median | {"first_round": first["seconds"], "peak_rss_mb": peak_rss_mb()})
+    )

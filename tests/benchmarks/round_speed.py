@@ -57,14 +57,20 @@ def show(result):
     print(f"\n{result['case']}, {result['dtype']}, {result['threads']} threads")
     print(f"{'':10}{'round s':>9}{'sampling s':>12}{'tokens':>8}{'peak RSS MB':>13}")
     for name, one in result["engines"].items():
-        print(f"{name:10}{one['seconds']:9.2f}{one['sampling']:12.2f}{one['tokens']:8}{one['peak_rss_mb']:13.0f}")
-    print(f"floor {result['floor_seconds']:.2f} s at {result['gflops']:.0f} GFLOP/s: ratio {result['floor_ratio']:.2f}")
+        print(
+            f"{name:10}{one['seconds']:9.2f}{one['sampling']:12.2f}{one['tokens']:8}{one['peak_rss_mb']:13.0f}"
+        )
+    print(
+        f"floor {result['floor_seconds']:.2f} s at {result['gflops']:.0f} GFLOP/s: ratio {result['floor_ratio']:.2f}"
+    )
     if result["speedup"]:
         print(f"speedup over the fastest peer: {result['speedup']:.2f}")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--case", choices=CASES)
     parser.add_argument("--json", action="store_true", help="print one JSON object for each case")
     parser.add_argument("--peers", nargs="*", choices=["plain", "trl"], default=["plain", "trl"])

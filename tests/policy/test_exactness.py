@@ -13,7 +13,7 @@ from swarmnode.policy.interface import Lesson, Prompt, Sample
 from swarmnode.policy.path import Request, Row
 from swarmnode.policy.plain_path import PlainPath
 from swarmnode.policy.shared_path import SharedPath
-from tests.support.models import PLAIN_PATH, SHARED_PATH, disturb, load_policy
+from tests.support.models import PLAIN_PATH, SHARED_PATH, disturb, load_policy, make_tokenizer
 
 PROMPTS = [Prompt("What is 2 + 2?", "Answer:"), Prompt("What is 2 + 2 in the list of the words? " * 5)]
 TEXTS = [" 4", " 4", " 4 or 5", "", " Who is the tallest of these numbers now? " * 4, " 5"]
@@ -116,6 +116,25 @@ def test_bfloat16_is_within_its_rounding(tiny_model, architecture, device):
     assert_matches_naive(policy, tiny_model(architecture), tolerance=0.08)
 
 
+def test_large_key_biases_do_not_swamp_bfloat16_scores(tiny_model, tmp_path):
+    """Qwen2.5 has such biases, in the dimensions that its rotary encoding turns least."""
+    model = stock_model(tiny_model("qwen2"))
+    with torch.no_grad():
+        for layer in model.model.layers:
+            layer.self_attn.k_proj.weight[7::8] = 0
+            layer.self_attn.k_proj.bias[7::8] = 512
+            layer.self_attn.q_proj.weight[7::8] = 0
+            layer.self_attn.q_proj.bias[7::8] = 8
+    model.config.rope_parameters["rope_theta"] = 1e12
+    model.save_pretrained(tmp_path)
+    make_tokenizer().save_pretrained(tmp_path)
+    policy, exact = load_policy(tmp_path, dtype="bfloat16"), stock_model(tmp_path)
+    assert isinstance(policy.path, SharedPath)
+    for sample in policy.sample(PROMPTS[:1], 4, 16, seed=0)[0]:
+        expected = naive_logprobs(exact, policy.encoding.prompt(PROMPTS[0]), sample.tokens)
+        assert (expected - torch.tensor(sample.logprobs)).abs().mean() < 0.05
+
+
 @pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt2", "bloom"])
 def test_shrinking_after_memory_runs_out_changes_no_gradient(tiny_model, architecture):
     policy = disturb(load_policy(tiny_model(architecture), max_grad_norm=1e9))
@@ -160,10 +179,10 @@ def test_sampling_follows_the_models_own_distribution(tiny_model, architecture, 
     policy = disturb(load_policy(tiny_model(architecture), device))
     twin = stock_twin(policy, tiny_model(architecture))
     prompts = [policy.encoding.prompt(prompt) for prompt in (*PROMPTS, PROMPTS[0])]
-    lengths = [1, 3, 2, 2, 24, 5, 9, 20, 16, 4, 24, 12]
-    uniforms = torch.rand(12, 24, generator=torch.Generator().manual_seed(0))
+    lengths = [1, 3, 2, 2, 70, 5, 9, 40, 16, 4, 60, 33]
+    uniforms = torch.rand(12, 70, generator=torch.Generator().manual_seed(0))
     uniforms[5:8, :4] = uniforms[4, :4]  # these share a branch for four tokens, then split
-    request = Request(prompts, 4, 24, uniforms, lambda number, tokens: len(tokens) == lengths[number])
+    request = Request(prompts, 4, 70, uniforms, lambda n, tokens: len(tokens) == lengths[n], prepack=True)
     with policy.path.active():
         drawn = policy.path.sample(request)
     assert [len(one.tokens) for one in drawn] == lengths
@@ -191,8 +210,10 @@ def test_any_tree_gives_the_plain_log_probabilities(tiny_model, seed):
             torch.testing.assert_close(policy.path.logprobs(rows), expected, atol=2e-4, rtol=0)
 
 
-def test_a_prompt_is_computed_once_for_its_group(tiny_model):
+@pytest.mark.parametrize("budget", [512, 32])
+def test_a_prompt_is_computed_once_for_its_group_even_if_it_fills_a_micro_batch(tiny_model, budget):
     policy, seen = load_policy(tiny_model("llama")), []
+    policy.plan = replace(policy.plan, micro_batch_tokens=budget)
     policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: seen.append(ids[0].numel()))
     (samples,) = policy.sample(PROMPTS[1:], 8, 2, seed=0)
     policy.learn([Lesson(PROMPTS[1], samples, [1, 0] * 4)])

@@ -45,6 +45,7 @@ def test_the_dtype_follows_the_hardware():
 
 def test_less_memory_first_shrinks_the_batch_and_then_turns_checkpointing_on():
     roomy = plan()
+    assert roomy.prepack and not plan(hardware=Hardware("cuda", True, 16 * GB, 4)).prepack
     tight = plan(max_memory=roomy.memory - 1)
     tighter = plan(max_memory=tight.memory - 1)
     assert tight.micro_batch_tokens < roomy.micro_batch_tokens and not tight.gradient_checkpointing
