@@ -109,7 +109,7 @@ class Network:
         # In its own session, the process does not get the terminal's Ctrl-C.
         command = [sys.executable, "-P", "-m", "swarmnode.node.network_worker"]
         process = subprocess.Popen(
-            command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
         )
         pumps = [
             threading.Thread(target=pump, args=[process], daemon=True) for pump in (self._read, self._write)
@@ -134,12 +134,14 @@ class Network:
                 pack(["start", self._start | {"earlier": self.addresses}]) + pack(["room", self._pool.room])
             )
             while process.poll() is None and not self._closing.is_set():
+                pipe.flush()
                 with suppress(queue.Empty):
                     pipe.write(self._orders.get(timeout=0.1))
 
     def _read(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdout
-        with process.stdout as pipe:
+        # Unbuffered, or a read would wait for more than the message at hand.
+        with process.stdout, open(process.stdout.fileno(), "rb", buffering=0, closefd=False) as pipe:
             for kind, body in msgpack.Unpacker(pipe):
                 self._quiet_ticks = 0
                 with self._lock:

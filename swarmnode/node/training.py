@@ -69,6 +69,8 @@ class Training:
         try:
             if self.settings.eval_every and self.round % self.settings.eval_every == 0:
                 line["heldout"] = quick_accuracy(self.policy, tasks, self.settings.max_new_tokens)
+        except StepFailed as error:
+            log.warning("The held-out check failed: %s.", error)
         finally:
             self._metrics.append(line)
             self.on_round(line)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from swarmnode.errors import SwarmnodeError
+
 
 @dataclass(frozen=True)
 class Prompt:
@@ -45,7 +47,7 @@ class StepReport:
     sampler_gap: float | None = None
 
 
-class StepFailed(Exception):
+class StepFailed(SwarmnodeError):
     """This round's update was abandoned. The next one may work."""
 
 

@@ -61,7 +61,7 @@ def show(result):
             f"{name:10}{one['seconds']:9.2f}{one['sampling']:12.2f}{one['tokens']:8}{one['peak_rss_mb']:13.0f}"
         )
     print(
-        f"floor {result['floor_seconds']:.2f} s at {result['gflops']:.0f} GFLOP/s: ratio {result['floor_ratio']:.2f}"
+        "floor {floor_seconds:.2f} s at {gflops:.0f} GFLOP/s: ratio {floor_ratio:.2f}".format(**result)
     )
     if result["speedup"]:
         print(f"speedup over the fastest peer: {result['speedup']:.2f}")
