@@ -183,10 +183,8 @@ def _options(shape: Shape, hardware: Hardware, settings: Settings, max_new_token
     def plan(tokens: int, checkpointing: bool, prepack: bool) -> Plan:
         kept = shape.layers * size * shape.hidden + 2 * layer if checkpointing else (shape.layers + 1) * layer
         cache_tokens = max(group, min(tokens * kept // slot, _WAVE_GROUPS * group))
-        sampling = cache_tokens * slot + prepack * shape.parameters * size
-        memory = int(
-            _LIBRARIES + resident + max(_SLACK * (tokens * kept + logits), sampling + _SLACK * logits)
-        )
+        working = max(_SLACK * tokens * kept, cache_tokens * slot) + _SLACK * logits
+        memory = int(_LIBRARIES + resident + working + prepack * shape.parameters * size)
         return Plan(hardware.device, dtype, tokens, checkpointing, cache_tokens, prepack, memory)
 
     sizes = list(dict.fromkeys(max(tokens, depth) for tokens in sizes))

@@ -48,7 +48,7 @@ class SharedPath:
 
     @torch.inference_mode()
     def sample(self, request: Request) -> list[Drawn]:
-        # Packed copies live only while sampling, in the memory that training's activations take.
+        # The packed copies hold this round's adapter, and training can use their memory.
         packing: list[Stack | Head] = [*self._stacks, self._head] if request.prepack else []
         try:
             for part in packing:
