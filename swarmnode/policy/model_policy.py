@@ -95,7 +95,7 @@ class ModelPolicy:
             return ((index, samples[place * count : (place + 1) * count]) for place, index in enumerate(wave))
 
         def sample_all() -> list[list[Sample]]:
-            waves = _waves([len(prompt) + count * steps for prompt in encoded], self.plan.cache_tokens)
+            waves = _waves([len(prompt) + count * steps for prompt in encoded], count, self.plan)
             groups = dict(group for wave in waves for group in sample_wave(wave))
             return [groups[index] for index in range(len(prompts))]
 
@@ -203,11 +203,12 @@ class ModelPolicy:
         )
 
 
-def _waves(slots: Sequence[int], budget: int) -> list[list[int]]:
+def _waves(slots: Sequence[int], count: int, plan: Plan) -> list[list[int]]:
     """Prompts of like length go together, since each gets as many cache slots as the longest."""
     waves: list[list[int]] = []
     for index in sorted(range(len(slots)), key=slots.__getitem__):
-        if waves and (len(waves[-1]) + 1) * slots[index] <= budget:
+        prompts = len(waves[-1]) + 1 if waves else math.inf
+        if prompts * slots[index] <= plan.cache_tokens and prompts * count <= plan.wave_rows:
             waves[-1].append(index)
         else:
             waves.append([index])

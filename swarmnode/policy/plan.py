@@ -40,6 +40,7 @@ class Plan:
     micro_batch_tokens: int
     gradient_checkpointing: bool
     cache_tokens: int  # key-value slots in one wave of sampling
+    wave_rows: int  # completions in one wave
     prepack: bool  # whether sampling may make a second copy of the weights
     memory: int  # expected peak, in bytes
     vllm_cache: int = 0  # bytes for vLLM's key-value cache; 0 if vLLM is not to be tried
@@ -171,23 +172,20 @@ def _options(shape: Shape, hardware: Hardware, settings: Settings, max_new_token
     layer = size * (2 * shape.intermediate + 5 * shape.hidden + 2 * shape.key_width + shape.heads * depth)
     if not (shape.fused and settings.tuning == "lora"):
         layer += size * 3 * shape.intermediate + 16 * shape.hidden
-    if hardware.device == "cpu":
-        # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
-        sizes, logits = [min(max(group, 512), 768), 512, 384], 10 * 64 * shape.vocabulary
-    else:
-        sizes, logits = (
-            [16384, 8192, 4096, 2048, 1024, 512],
-            10 * max(GPU_CHUNK_LOGITS, 256 * shape.vocabulary),
-        )
+    # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
+    on_cpu = hardware.device == "cpu"
+    sizes = [min(max(group, 512), 768), 512, 384] if on_cpu else [16384, 8192, 4096, 2048, 1024, 512]
 
     def plan(tokens: int, checkpointing: bool, prepack: bool) -> Plan:
         kept = shape.layers * size * shape.hidden + 2 * layer if checkpointing else (shape.layers + 1) * layer
         cache_tokens = max(group, min(tokens * kept // slot, _WAVE_GROUPS * group))
+        rows = max(settings.group_size, 96 if on_cpu else tokens // 16)
+        logits = 10 * max(rows * shape.vocabulary, 0 if on_cpu else GPU_CHUNK_LOGITS)
         working = max(_SLACK * tokens * kept, cache_tokens * slot) + _SLACK * logits
         memory = int(_LIBRARIES + resident + working + prepack * shape.parameters * size)
-        return Plan(hardware.device, dtype, tokens, checkpointing, cache_tokens, prepack, memory)
+        return Plan(hardware.device, dtype, tokens, checkpointing, cache_tokens, rows, prepack, memory)
 
     sizes = list(dict.fromkeys(max(tokens, depth) for tokens in sizes))
     plans = [plan(tokens, checkpointing, False) for checkpointing in (False, True) for tokens in sizes]
-    repays_packing = hardware.device == "cpu" and (max_new_tokens >= 32 or dtype == torch.float32)
+    repays_packing = on_cpu and (max_new_tokens >= 32 or dtype == torch.float32)
     return [plan(sizes[0], False, True), *plans] if repays_packing else plans
