@@ -1,1 +1,10 @@
 """The model: planning, sampling and learning. Importing this package does not load torch."""
+
+import os
+
+# torch reads each of these once, on first use, so they are set before anything here imports it.
+# Huge pages spare a CPU most of its page faults.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+# oneDNN compiles and keeps a kernel for every shape it meets: over 100 MB of them in one round.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "160")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "160")

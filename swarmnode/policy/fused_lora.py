@@ -1,8 +1,8 @@
 """peft's LoRA layers, computed in two matrix products where peft takes up to nine.
 
 Layers that read the same input are stacked, and their A matrices are stacked below them, so one
-product gives every base output and every low-rank code. The update is never merged into the base
-weights: in bf16 most of it would round away.
+product gives every base output and every low-rank code. Training never merges the update into the
+base weights: in bf16 most of it would round away.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,7 @@ import torch
 from peft.tuners import lora
 from torch import Tensor, nn
 
-from swarmnode.policy.kernels import linear
+from swarmnode.policy.kernels import linear, round_stochastically
 
 _SAME_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 
@@ -33,7 +33,7 @@ class Stack:
         self.weight = like.new_zeros(self.width + rank * len(layers), layers[0].in_features)
         self.up = like.new_zeros(len(self.weight), rank * len(layers))  # the B matrices, block by block
         self.bias = None
-        self.packed: Tensor | None = None  # a copy of `weight` in the library's own layout
+        self.packed: Tensor | None = None  # while sampling: `sampling_weight`, in the library's own layout
         for layer, rows in zip(layers, self.outputs, strict=True):
             base = layer.base_layer
             view = self.weight[rows].T if layer.fan_in_fan_out else self.weight[rows]
@@ -54,11 +54,26 @@ class Stack:
             scale = 0.0 if layer.disable_adapters else layer.scaling["default"]
             self.up[rows, code] = layer.lora_B["default"].weight * scale
 
+    def sampling_weight(self) -> Tensor:
+        """The base weights with the adapter merged in, rounded without bias."""
+        merged = self.weight[: self.width].to(torch.float32, copy=True)
+        for layer, rows in zip(self.layers, self.outputs, strict=True):
+            down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
+            merged[rows].addmm_(up, down, alpha=layer.scaling["default"])
+        return round_stochastically(merged) if self.weight.dtype == torch.bfloat16 else merged
+
     def forwards(self) -> Iterator[tuple[nn.Module, Callable[[Tensor], Tensor]]]:
         return ((layer, partial(self._output, number)) for number, layer in enumerate(self.layers))
 
+    def infer(self, inputs: Tensor) -> list[Tensor]:
+        """Each layer's output, where no gradient is wanted."""
+        if self.packed is None:
+            return self.project(inputs)[0]
+        merged = linear(inputs, self.packed, None if self.bias is None else self.bias[: self.width])
+        return [merged[..., columns] for columns in self.outputs]
+
     def project(self, inputs: Tensor) -> tuple[list[Tensor], Tensor]:
-        both = linear(inputs.flatten(0, -2), self.weight if self.packed is None else self.packed, self.bias)
+        both = linear(inputs.flatten(0, -2), self.weight, self.bias)
         codes = both[:, self.width :].clone()
         both = both.addmm_(codes, self.up.T).view(*inputs.shape[:-1], -1)
         return [both[..., columns] for columns in self.outputs], codes
@@ -84,7 +99,7 @@ class Stack:
             if torch.is_grad_enabled():
                 outputs = _Projection.apply(self, inputs, *self.factors)  # type: ignore[no-untyped-call]
             else:
-                outputs = self.project(inputs)[0]
+                outputs = self.infer(inputs)
             self._waiting = dict(enumerate(outputs))
         output = self._waiting.pop(number)
         self._input = inputs if self._waiting else None

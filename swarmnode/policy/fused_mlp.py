@@ -41,8 +41,8 @@ def _mlp(widen: Stack, narrow: Stack, inputs: Tensor) -> Tensor:
     if torch.is_grad_enabled():
         output: Tensor = _GatedMlp.apply(widen, narrow, inputs, *widen.factors, *narrow.factors)  # type: ignore[no-untyped-call]
         return output
-    gate, up = widen.project(inputs)[0]
-    return narrow.project(silu(gate).mul_(up))[0][0]
+    gate, up = widen.infer(inputs)
+    return narrow.infer(silu(gate).mul_(up))[0]
 
 
 class _GatedMlp(torch.autograd.Function):

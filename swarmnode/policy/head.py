@@ -20,6 +20,9 @@ class Head:
         self.packed: Tensor | None = None  # a copy of `weight` in the library's own layout
         self._softcap: float | None = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
 
+    def sampling_weight(self) -> Tensor:
+        return self.weight
+
     def logits(self, hidden: Tensor) -> Tensor:
         product = nn.functional.linear if torch.is_grad_enabled() else linear
         logits = product(hidden, self.weight if self.packed is None else self.packed, self._bias)

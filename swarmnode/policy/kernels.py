@@ -1,27 +1,41 @@
 """Matrix products on the fastest library that torch has for the device."""
 
-import os
+from functools import cache
 
 import torch
 from torch import Tensor
-
-# oneDNN compiles and keeps a kernel for every shape it meets, by default up to some 300 MB of them.
-# It reads these when it is first used.
-os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "160")
-os.environ.setdefault("LRU_CACHE_CAPACITY", "160")
 
 # On AMD processors, torch's default for fp32 runs at half of oneDNN's speed.
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
-def prepack(weight: Tensor) -> Tensor | None:
-    """A copy that `linear` need not rearrange on every call, where the CPU library has such a layout."""
+def can_prepack(weight: Tensor) -> bool:
     if not (_ONEDNN and weight.is_cpu):
-        return None
-    if weight.dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        return None
+        return False
+    return weight.dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def prepack(weight: Tensor) -> Tensor:
+    """A copy that `linear` need not rearrange on every call."""
     packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
     return packed
+
+
+def round_stochastically(values: Tensor) -> Tensor:
+    """fp32 to bf16, going up with the chance of the part cut off, so that small changes survive on average.
+
+    `values` is overwritten. The noise is fixed, so results repeat.
+    """
+    bits = values.view(torch.int32).view(-1)
+    for chunk in bits.split(len(_noise())):
+        chunk.add_(_noise()[: len(chunk)]).bitwise_and_(-(2**16))
+    return values.bfloat16()
+
+
+@cache
+def _noise() -> Tensor:
+    # A prime length, so that the pattern does not line up with any matrix's rows.
+    return torch.randint(2**16, (262139,), dtype=torch.int32, generator=torch.Generator().manual_seed(0))
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

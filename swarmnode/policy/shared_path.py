@@ -15,7 +15,7 @@ from swarmnode.policy.fused_lora import Stack, stack_adapters
 from swarmnode.policy.fused_mlp import mlp_forwards
 from swarmnode.policy.fused_norm import norm_forwards
 from swarmnode.policy.head import Head
-from swarmnode.policy.kernels import prepack
+from swarmnode.policy.kernels import can_prepack, prepack
 from swarmnode.policy.path import Drawn, Request, Row
 from swarmnode.policy.tiles import TiledTree, round_up
 from swarmnode.policy.tree import TokenTree, tree_size
@@ -49,10 +49,12 @@ class SharedPath:
     @torch.inference_mode()
     def sample(self, request: Request) -> list[Drawn]:
         # The packed copies hold this round's adapter, and training can use their memory.
-        packing: list[Stack | Head] = [*self._stacks, self._head] if request.prepack else []
+        packing: list[Stack | Head] = []
+        if request.prepack and can_prepack(self._head.weight):
+            packing = [*self._stacks, self._head]
         try:
             for part in packing:
-                part.packed = prepack(part.weight)
+                part.packed = prepack(part.sampling_weight())
             return self._sample(request)
         finally:
             for part in packing:

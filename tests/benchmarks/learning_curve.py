@@ -19,10 +19,14 @@ if __name__ == "__main__":
     minutes = [(line["time"] - start) / 60 for line in lines]
     rewards = [line["reward_local"] for line in lines]
     smooth = [fmean(rewards[max(0, end - WINDOW) : end]) for end in range(1, len(rewards) + 1)]
-    checks = [(minute, line["heldout"]) for minute, line in zip(minutes, lines, strict=True) if "heldout" in line]
+    checks = [
+        (minute, line["heldout"]) for minute, line in zip(minutes, lines, strict=True) if "heldout" in line
+    ]
 
     figure = Figure(figsize=(7, 3), layout="constrained")
-    axes = figure.add_subplot(xlabel="Minutes of training", ylabel="Correct samples", ylim=(0, 0.6), xmargin=0.01)
+    axes = figure.add_subplot(
+        xlabel="Minutes of training", ylabel="Correct samples", ylim=(0, 0.6), xmargin=0.01
+    )
     axes.plot(minutes, smooth, label=f"Training questions, mean of {WINDOW} rounds")
     axes.plot(*zip(*checks, strict=True), "o", label="Held-out check, 80 questions")
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

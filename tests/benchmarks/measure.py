@@ -1,7 +1,7 @@
 """Runs one engine in a process of its own, and works out the least time that its round could take."""
 
-import itertools
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -9,17 +9,26 @@ import tempfile
 import time
 from dataclasses import asdict
 from pathlib import Path
+from statistics import fmean
 
 import engines
 import torch
 
 
-def measure(engine, work, rounds, python=sys.executable):
-    """The figures of the median round after one to warm up, and the whole process's peak RSS."""
+def measure(engine, work, seconds, python=sys.executable):
+    """Mean figures of as many rounds as fill `seconds`, after one to warm up, and the process's peak RSS.
+
+    A shared machine's speed drifts, so a fast engine is watched for as long as a slow one.
+    """
+    # Every engine gets swarmnode's huge pages, and none inherits its smaller kernel cache.
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_CACHE_CAPACITY")}
+    environment["THP_MEM_ALLOC_ENABLE"] = "1"
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result.json")
-        order = json.dumps([engine, asdict(work), rounds, str(result)])
-        process = subprocess.run([python, __file__], input=order, capture_output=True, text=True)
+        order = json.dumps([engine, asdict(work), seconds, str(result)])
+        process = subprocess.run(
+            [python, __file__], input=order, capture_output=True, text=True, env=environment
+        )
         if not result.exists():
             sys.exit(f"{engine} failed:\n{process.stdout[-2000:]}{process.stderr[-4000:]}")
         return json.loads(result.read_text())
@@ -67,11 +76,13 @@ def peak_rss_mb():
 
 
 if __name__ == "__main__":
-    name, fields, count, destination = json.load(sys.stdin)
+    name, fields, window, destination = json.load(sys.stdin)
     torch.set_num_threads(fields["threads"])
     torch.manual_seed(0)
-    first, *timed = itertools.islice(getattr(engines, name)(engines.Workload(**fields)), count + 1)
-    median = sorted(timed, key=lambda figures: figures["seconds"])[(len(timed) - 1) // 2]
-    Path(destination).write_text(
-        json.dumps(median | {"first_round": first["seconds"], "peak_rss_mb": peak_rss_mb()})
-    )
+    rounds = getattr(engines, name)(engines.Workload(**fields))
+    first, timed = next(rounds), [next(rounds)]
+    while sum(figures["seconds"] for figures in timed) < window:
+        timed.append(next(rounds))
+    means = {key: fmean(figures[key] for figures in timed) for key in first}
+    whole = {"rounds": len(timed), "first_round": first["seconds"], "peak_rss_mb": peak_rss_mb()}
+    Path(destination).write_text(json.dumps(means | whole))

@@ -36,7 +36,7 @@ def compare(case, options):
     for engine in ["swarmnode", *options.peers, *(["vllm"] if options.vllm_python else [])]:
         print(f"{case}: running {engine}", file=sys.stderr)
         python = options.vllm_python if engine == "vllm" else sys.executable
-        results[engine] = measure(engine, work, options.rounds, python)
+        results[engine] = measure(engine, work, options.seconds, python)
     ours, rate = results["swarmnode"], matrix_rate(work.dtype, work.threads)
     floor = needed_flops(work, ours["tokens"]) / rate
     fastest = min((results[peer]["seconds"] for peer in options.peers), default=None)
@@ -58,11 +58,9 @@ def show(result):
     print(f"{'':10}{'round s':>9}{'sampling s':>12}{'tokens':>8}{'peak RSS MB':>13}")
     for name, one in result["engines"].items():
         print(
-            f"{name:10}{one['seconds']:9.2f}{one['sampling']:12.2f}{one['tokens']:8}{one['peak_rss_mb']:13.0f}"
+            f"{name:10}{one['seconds']:9.2f}{one['sampling']:12.2f}{one['tokens']:8.0f}{one['peak_rss_mb']:13.0f}"
         )
-    print(
-        "floor {floor_seconds:.2f} s at {gflops:.0f} GFLOP/s: ratio {floor_ratio:.2f}".format(**result)
-    )
+    print("floor {floor_seconds:.2f} s at {gflops:.0f} GFLOP/s: ratio {floor_ratio:.2f}".format(**result))
     if result["speedup"]:
         print(f"speedup over the fastest peer: {result['speedup']:.2f}")
 
@@ -75,7 +73,7 @@ if __name__ == "__main__":
     parser.add_argument("--json", action="store_true", help="print one JSON object for each case")
     parser.add_argument("--peers", nargs="*", choices=["plain", "trl"], default=["plain", "trl"])
     parser.add_argument("--vllm-python", metavar="PATH", help="also time sampling with this Python's vLLM")
-    parser.add_argument("--rounds", type=int, default=1, help="timed rounds, after one to warm up")
+    parser.add_argument("--seconds", type=float, default=45, help="time each engine for at least this long")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--dtype", choices=["bfloat16", "float32"])
     arguments = parser.parse_args()

@@ -43,26 +43,26 @@ def save_qwen_shape(folder):
     return folder
 
 
-def report(name, work, rounds, base=None):
-    result = measure("swarmnode", work, rounds)
+def report(name, work, base=None):
+    result = measure("swarmnode", work, 20)
     result["flops"] = needed_flops(work, result["tokens"])
     growth = ""
     if base:
         growth = f", {result['seconds'] / base['seconds']:.1f}x the time"
         growth += f" for {result['flops'] / base['flops']:.1f}x the FLOPs"
     memory = f"peak {result['peak_rss_mb']:.0f} MB of {result['planned_mb']:.0f} planned"
-    print(f"{name}: {result['seconds']:.1f} s, {result['tokens']} tokens, {memory}{growth}", flush=True)
+    print(f"{name}: {result['seconds']:.1f} s, {result['tokens']:.0f} tokens, {memory}{growth}", flush=True)
     return result
 
 
 if __name__ == "__main__":
     wanted, short = sys.argv[1:] or ["prompt", "groups", "qwen"], workload("short")
-    baseline = report("short", short, 5) if {"prompt", "groups"} & set(wanted) else None
+    baseline = report("short", short) if {"prompt", "groups"} & set(wanted) else None
     if "prompt" in wanted:
-        report("10x the prompt", with_longer_prompts(short, 10), 1, baseline)
+        report("10x the prompt", with_longer_prompts(short, 10), baseline)
     if "groups" in wanted:
-        report("10x the groups", workload("short", groups=80), 1, baseline)
+        report("10x the groups", workload("short", groups=80), baseline)
     if "qwen" in wanted:
         with tempfile.TemporaryDirectory() as scratch:
             qwen = replace(short, model=save_qwen_shape(scratch), max_new_tokens=256, max_memory="4GB")
-            report("Qwen2.5-0.5B's shape, 256 tokens", qwen, 1)
+            report("Qwen2.5-0.5B's shape, 256 tokens", qwen)

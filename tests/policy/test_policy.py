@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ import torch
 from swarmnode.errors import SwarmnodeError
 from swarmnode.policy.draw import draw_tokens
 from swarmnode.policy.interface import Lesson, Prompt, Sample, StepFailed
+from swarmnode.policy.kernels import round_stochastically
 from tests.support.models import disturb, load_policy
 
 PROMPT = Prompt("What is 2 + 2?", "Answer:", "\n")
@@ -41,7 +43,7 @@ def test_samples_depend_on_the_seed_and_not_on_how_they_are_batched(policy):
         return [[sample.text for sample in group] for group in policy.sample(prompts, 3, 8, seed)]
 
     together = texts(1)
-    object.__setattr__(policy.plan, "cache_tokens", 1)
+    policy.plan = replace(policy.plan, cache_tokens=1)
     assert texts(1) == together != texts(2)
 
 
@@ -96,3 +98,22 @@ def test_a_restored_policy_takes_the_same_next_step(tiny_model, tmp_path, tuning
     assert torch.equal(weights(first), weights(second))
     with pytest.raises(SwarmnodeError, match="does not fit"):
         load_policy(tiny_model("llama"), tuning=tuning).load(tmp_path)
+
+
+def test_an_update_too_small_for_bfloat16_still_reaches_the_sampler_on_average():
+    weights = torch.tensor([1.0, -1.0]).repeat_interleave(50_000)
+    assert torch.equal(round_stochastically(weights.clone()), weights.bfloat16())
+    nudged = weights * (1 + 2**-10)
+    assert torch.equal(nudged.bfloat16(), weights.bfloat16())
+    moved = round_stochastically(nudged).float() * weights - 1
+    assert moved.mean().item() == pytest.approx(2**-10, rel=0.03) and moved.max() == 2**-7
+
+
+def test_the_sampler_stays_with_the_learner_in_bfloat16_with_packed_weights(tiny_model):
+    gaps = []
+    for prepack in (False, True):
+        policy = disturb(load_policy(tiny_model("qwen2"), dtype="bfloat16"))
+        policy.plan = replace(policy.plan, prepack=prepack)
+        (samples,) = policy.sample([PROMPT], 8, 32, seed=0)
+        gaps.append(policy.learn([Lesson(PROMPT, samples, [0, 1] * 4)]).sampler_gap)
+    assert max(gaps) < 0.03
