@@ -9,6 +9,7 @@ from typing import Any
 import base58
 import trio
 from multiaddr import Multiaddr
+from multiaddr.exceptions import Error as MultiaddrError
 from trio.abc import Stream
 
 from swarmnode.net.daemon_process import control_messages, run_daemon
@@ -129,6 +130,6 @@ class DaemonTransport:
 def _contact(info: Any) -> Contact:
     addresses = []
     for packed in info.addrs:
-        with suppress(ValueError, LookupError):
+        with suppress(ValueError, LookupError, MultiaddrError):
             addresses.append(str(Multiaddr(packed)))
     return dialable(base58.b58encode(info.id).decode(), tuple(addresses))

@@ -37,14 +37,14 @@ def score_questions(
 
 
 def summarise(questions: Sequence[Question], samples: int, base: Scores, trained: Scores) -> dict[str, Any]:
+    answers: dict[str, Counter[str]] = {}
+    for question in questions:
+        answers.setdefault(question.task, Counter())[question.answer] += 1
+    commonest = {task: counts.most_common(1)[0][0] for task, counts in answers.items()}
+
     def block(places: Sequence[int]) -> dict[str, Any]:
-        answers: dict[str, Counter[str]] = {}
-        for place in places:
-            answers.setdefault(questions[place].task, Counter())[questions[place].answer] += 1
-        figures: dict[str, Any] = {
-            "questions": len(places),
-            "constant": sum(max(counts.values()) for counts in answers.values()) / len(places),
-        }
+        constant = fmean(questions[place].answer == commonest[questions[place].task] for place in places)
+        figures: dict[str, Any] = {"questions": len(places), "constant": constant}
         for name, scores in (("base", base), ("trained", trained)):
             figures[name] = {
                 mode: estimate([scores[mode][place] for place in places], samples if mode == "sampled" else 1)

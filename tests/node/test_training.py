@@ -99,8 +99,10 @@ def test_the_interval_covers_the_truth_about_95_times_in_100():
 
 def test_the_best_constant_is_chosen_for_each_task():
     questions = [
-        Question(task, 1, 1, 0, "?", answer) for task, answer in zip("aaabbb", "112345", strict=True)
+        Question(task, 1, int(answer), 0, "?", answer)
+        for task, answer in zip("aaabbb", "112345", strict=True)
     ]
     scores = {"sampled": [0.5] * 6, "greedy": [1.0] * 6}
     result = summarise(questions, 2, scores, scores)
     assert math.isclose(result["tasks"]["a"]["constant"], 2 / 3) and result["constant"] == 0.5
+    assert (result["levels"]["1"]["constant"], result["levels"]["2"]["constant"]) == (1, 0)

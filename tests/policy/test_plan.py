@@ -43,10 +43,12 @@ def test_the_dtype_follows_the_hardware():
     assert plan(SMALL, tuning="full").dtype == torch.float32
 
 
-def test_less_memory_first_shrinks_the_batch_and_then_turns_checkpointing_on():
+def test_less_memory_drops_packing_then_shrinks_the_batch_then_turns_checkpointing_on():
     roomy = plan()
     assert roomy.prepack and not plan(hardware=Hardware("cuda", True, 16 * GB, 4)).prepack
-    tight = plan(max_memory=roomy.memory - 1)
+    unpacked = plan(max_memory=roomy.memory - 1)
+    assert not unpacked.prepack and unpacked.micro_batch_tokens == roomy.micro_batch_tokens
+    tight = plan(max_memory=unpacked.memory - 1)
     tighter = plan(max_memory=tight.memory - 1)
     assert tight.micro_batch_tokens < roomy.micro_batch_tokens and not tight.gradient_checkpointing
     assert tighter.gradient_checkpointing and tighter.memory < tight.memory
