@@ -51,7 +51,9 @@ class LiveView:
         grid = Table.grid(padding=(0, 2))
         for name, value in (*status_rows(status), *self._rows.items()):
             grid.add_row(Text(name, "cyan"), Text(value))
-        self._live.update(Panel(grid, title="swarmnode", subtitle="Ctrl-C saves and stops"), refresh=True)
+        width = self._live.console.width - 3  # the terminal's echo of ^C must not wrap the last line
+        panel = Panel(grid, title="swarmnode", subtitle="Ctrl-C saves and stops", width=width)
+        self._live.update(panel, refresh=True)
 
 
 @contextmanager

@@ -95,7 +95,8 @@ def locate(model: str, revision: str | None = None) -> ModelSource:
 
 def _download_config(name: str, revision: str | None) -> Path:
     try:
-        return Path(hf_hub_download(name, "config.json", revision=revision))
+        silent = _progress_bar(name, lambda _: None)
+        return Path(hf_hub_download(name, "config.json", revision=revision, tqdm_class=silent))
     except errors.GatedRepoError as error:
         raise SwarmnodeError(
             f"{name} is gated. Accept its terms at https://huggingface.co/{name}, then run `hf auth login`."
