@@ -1,5 +1,6 @@
 """A node from start to finish: check, lock, connect, load, train, save."""
 
+import importlib
 import logging
 import secrets
 from collections.abc import Callable, Iterator
@@ -90,6 +91,8 @@ class _Run:
         seed = settings.seed
         if seed is None:
             seed = checkpoint.seed if checkpoint else secrets.randbits(63)
+        with self._stop.postponed():  # an exception in the middle of torch's import can abort the process
+            importlib.import_module("swarmnode.policy.model_policy")
         source, policy = load_policy(self._source, settings, manifest, seed, board.doing)
         if checkpoint:
             policy.load(checkpoint.folder)

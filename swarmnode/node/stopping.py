@@ -24,6 +24,15 @@ class StopRequest:
             raise Stopped
 
     @contextmanager
+    def postponed(self) -> Iterator[None]:
+        self.deferred = True
+        try:
+            yield
+        finally:
+            self.deferred = False
+        self.check()
+
+    @contextmanager
     def handling_signals(self) -> Iterator[None]:
         in_main_thread = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()

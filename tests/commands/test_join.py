@@ -37,7 +37,9 @@ def test_two_processes_learn_from_each_other_and_stop_cleanly(start_node, lesson
         node.wait_for(lambda node=node: sum(line["groups_external"] for line in read_metrics(node.home)) >= 8)
         node.wait_for(lambda node=node: len(read_metrics(node.home)) >= 100)
         status = json.loads(succeed("status", "--home", node.home, "--json"))
-        assert (status["state"], status["peers"], status["rejected"]) == ("running", 1, {})
+        assert (status["state"], status["peers"]) == ("running", 1)
+        # Two copies of one model now and then give one question the very same completions.
+        assert status["rejected"].keys() <= {"duplicate"}
         assert status["addresses"] == [node.address()] and node.address().endswith(
             f"/p2p/{status['peer_id']}"
         )
