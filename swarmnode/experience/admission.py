@@ -44,7 +44,7 @@ class Admission:
             if abs(reward - completion.reward) > _REWARD_TOLERANCE:
                 raise Rejected(Reason.FALSE_REWARD)
             scored.append(completion.model_copy(update={"reward": reward}))
-        if len({completion.reward for completion in scored}) == 1:
+        if Group(question=group.question, completions=tuple(scored)).flat:
             raise Rejected(Reason.FLAT)
         if not self.remember(group):
             raise Rejected(Reason.DUPLICATE)

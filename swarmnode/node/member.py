@@ -72,8 +72,7 @@ class Member:
 
     def share(self, group: Group) -> None:
         """A group that receivers would refuse, as flat or too large, stays here."""
-        flat = len({completion.reward for completion in group.completions}) == 1
-        if self._admission and not flat and is_within_limits(group, self._admission.tasks.manifest):
+        if self._admission and not group.flat and is_within_limits(group, self._admission.tasks.manifest):
             self._admission.remember(group)
             self._publish(GROUP, group)
 

@@ -32,6 +32,10 @@ class Shape:
     vocabulary: int
     fused: bool = True  # whether it has the gated SiLU blocks that fused_mlp.py serves
 
+    def slot_bytes(self, dtype: torch.dtype) -> int:
+        """One token's keys and values, in every layer."""
+        return dtype.itemsize * 2 * self.layers * self.key_width
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -135,9 +139,8 @@ def _vllm_may_win(hardware: Hardware, settings: Settings) -> bool:
 
 def _with_vllm(plan: Plan, shape: Shape) -> Plan:
     """vLLM keeps its own weights and cache, also while the learner trains."""
-    size = plan.dtype.itemsize
-    cache = max(plan.cache_tokens * size * 2 * shape.layers * shape.key_width, _GB // 2)
-    memory = plan.memory + shape.parameters * size + cache + VLLM_WORKSPACE
+    cache = max(plan.cache_tokens * shape.slot_bytes(plan.dtype), _GB // 2)
+    memory = plan.memory + shape.parameters * plan.dtype.itemsize + cache + VLLM_WORKSPACE
     return replace(plan, vllm_cache=cache, memory=memory)
 
 
@@ -167,7 +170,7 @@ def _options(shape: Shape, hardware: Hardware, settings: Settings, max_new_token
 
     depth = _LONG_PROMPT + max_new_tokens
     group = _LONG_PROMPT + settings.group_size * max_new_tokens
-    slot = size * 2 * shape.layers * shape.key_width
+    slot = shape.slot_bytes(dtype)
     # Bytes that one layer keeps of one token for the backward pass.
     layer = size * (2 * shape.intermediate + 5 * shape.hidden + 2 * shape.key_width + shape.heads * depth)
     if not (shape.fused and settings.tuning == "lora"):

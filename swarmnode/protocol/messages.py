@@ -31,6 +31,10 @@ class Group(Message):
     question: QuestionRef
     completions: Annotated[tuple[Completion, ...], Field(min_length=2, max_length=MAX_GROUP_SIZE)]
 
+    @property
+    def flat(self) -> bool:
+        return len({completion.reward for completion in self.completions}) == 1
+
 
 class Status(Message):
     """Self-reported. It names no host, user or local path."""
