@@ -93,7 +93,8 @@ class _Run:
             seed = checkpoint.seed if checkpoint else secrets.randbits(63)
         with self._stop.postponed():  # an exception in the middle of torch's import can abort the process
             importlib.import_module("swarmnode.policy.model_policy")
-        source, policy = load_policy(self._source, settings, manifest, seed, board.doing)
+        longest = current_tasks().longest_question()
+        source, policy = load_policy(self._source, settings, manifest, seed, board.doing, longest)
         if checkpoint:
             policy.load(checkpoint.folder)
             log.info("Resuming after round %d.", checkpoint.round)

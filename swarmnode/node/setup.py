@@ -14,6 +14,8 @@ from swarmnode.tasks.taskset import TaskSet
 if TYPE_CHECKING:
     from swarmnode.policy.model_policy import ModelPolicy
 
+_TEMPLATE_TOKENS, _CHARACTERS_PER_TOKEN = 64, 3
+
 
 def resume_settings(settings: Settings, home: Home) -> tuple[Settings, str | None]:
     """Fill in what the home already knows, with its model's revision, and refuse what would not fit it."""
@@ -58,20 +60,31 @@ def usable_tasks(manifest: Manifest, settings: Settings) -> TaskSet:
 
 
 def load_policy(
-    source: ModelSource | None, settings: Settings, manifest: Manifest, seed: int, say: Callable[[str], None]
+    source: ModelSource | None,
+    settings: Settings,
+    manifest: Manifest,
+    seed: int,
+    say: Callable[[str], None],
+    longest_question: int = 0,
 ) -> tuple[ModelSource, "ModelPolicy"]:
-    """Plan, download, load. With no source, a model that suits the hardware is chosen."""
+    """Plan, download, load. With no source, a model that suits the hardware is chosen.
+
+    `longest_question` is in characters, because the tokenizer has not been fetched yet.
+    """
     from swarmnode.policy import hardware, plan
     from swarmnode.policy.model_policy import ModelPolicy
 
     machine = hardware.detect(settings.device)
     max_new_tokens = settings.max_new_tokens or manifest.max_new_tokens
     settings = settings.model_copy(update={"max_new_tokens": max_new_tokens})
+    lengths = plan.Lengths(
+        max_new_tokens, max(256, _TEMPLATE_TOKENS + longest_question // _CHARACTERS_PER_TOKEN)
+    )
     if source is None:
-        source = locate(plan.suggest_model(machine, settings, max_new_tokens))
+        source = locate(plan.suggest_model(machine, settings, lengths))
         say(f"Chose {source.name} for this hardware; --model picks another.")
     chosen = plan.make_plan(
-        source.name, plan.read_shape(source.name, source.folder), machine, settings, max_new_tokens
+        source.name, plan.read_shape(source.name, source.folder), machine, settings, lengths
     )
     say(f"Plan: {chosen.describe(settings)}.")
     folder = source.fetch(say)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -16,7 +16,6 @@ from swarmnode.policy.vllm_sampler import VLLM_WORKSPACE
 _MB, _GB = 10**6, 10**9
 _LIBRARIES = 600 * _MB  # Python, torch and transformers, or on a GPU its context and workspaces
 _SLACK = 1.9  # what the allocator holds beyond the tensors that are alive
-_LONG_PROMPT = 256
 _WAVE_GROUPS = 16
 
 
@@ -35,6 +34,13 @@ class Shape:
     def slot_bytes(self, dtype: torch.dtype) -> int:
         """One token's keys and values, in every layer."""
         return dtype.itemsize * 2 * self.layers * self.key_width
+
+
+class Lengths(NamedTuple):
+    """The most tokens to plan for."""
+
+    completion: int
+    prompt: int = 256
 
 
 @dataclass(frozen=True)
@@ -103,17 +109,14 @@ def shape_of(model: Any) -> Shape:
     )
 
 
-def make_plan(name: str, shape: Shape, hardware: Hardware, settings: Settings, max_new_tokens: int) -> Plan:
+def make_plan(name: str, shape: Shape, hardware: Hardware, settings: Settings, lengths: Lengths) -> Plan:
     """The fastest plan that fits, or a refusal that names a model that would."""
-    options = _options(shape, hardware, settings, max_new_tokens)
+    options = _options(shape, hardware, settings, lengths)
     budget = _budget(hardware, settings)
-    if settings.sampler == "vllm" or (settings.sampler == "auto" and _vllm_may_win(hardware, settings)):
-        beside_vllm = [_with_vllm(plan, shape) for plan in options]
-        options = beside_vllm if settings.sampler == "vllm" else beside_vllm[:3] + options
     for plan in options:
         if plan.memory <= budget:
             return plan
-    smaller = _fitting(hardware, settings, max_new_tokens)
+    smaller = _fitting(hardware, settings, lengths)
     advice = f"Use --model {smaller[0]}" if smaller else "Free some memory or raise --max-memory"
     advice += ", or --tuning lora" * (settings.tuning == "full")
     raise SwarmnodeError(
@@ -122,13 +125,11 @@ def make_plan(name: str, shape: Shape, hardware: Hardware, settings: Settings, m
     )
 
 
-def suggest_model(hardware: Hardware, settings: Settings, max_new_tokens: int) -> str:
+def suggest_model(hardware: Hardware, settings: Settings, lengths: Lengths) -> str:
     """The largest suggestion that fits and that this machine can take through a round in seconds."""
     cpu_limit = hardware.cores * (50e6 if hardware.bf16 else 25e6)
     limit = {"cuda": 2e9, "mps": 0.6e9, "cpu": cpu_limit}[hardware.device]
-    quick = [
-        name for name in _fitting(hardware, settings, max_new_tokens) if SUGGESTIONS[name].parameters <= limit
-    ]
+    quick = [name for name in _fitting(hardware, settings, lengths) if SUGGESTIONS[name].parameters <= limit]
     return quick[0] if quick else list(SUGGESTIONS)[-1]
 
 
@@ -148,17 +149,27 @@ def _budget(hardware: Hardware, settings: Settings) -> float:
     return min(0.9 * hardware.memory, settings.max_memory or hardware.memory)
 
 
-def _fitting(hardware: Hardware, settings: Settings, max_new_tokens: int) -> list[str]:
+def _fitting(hardware: Hardware, settings: Settings, lengths: Lengths) -> list[str]:
     budget = _budget(hardware, settings)
     return [
         name
         for name, shape in SUGGESTIONS.items()
-        if any(plan.memory <= budget for plan in _options(shape, hardware, settings, max_new_tokens))
+        if any(plan.memory <= budget for plan in _options(shape, hardware, settings, lengths))
     ]
 
 
-def _options(shape: Shape, hardware: Hardware, settings: Settings, max_new_tokens: int) -> list[Plan]:
+def _options(shape: Shape, hardware: Hardware, settings: Settings, lengths: Lengths) -> list[Plan]:
     """Fastest first."""
+    alone = _without_vllm(shape, hardware, settings, lengths)
+    beside_vllm = [_with_vllm(plan, shape) for plan in alone]
+    if settings.sampler == "vllm":
+        return beside_vllm
+    return (
+        beside_vllm[:3] + alone if settings.sampler == "auto" and _vllm_may_win(hardware, settings) else alone
+    )
+
+
+def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths: Lengths) -> list[Plan]:
     # Full fine-tuning stays in fp32: its small steps would round away in bf16 weights.
     automatic = "bfloat16" if hardware.bf16 and settings.tuning == "lora" else "float32"
     dtype: torch.dtype = getattr(torch, automatic if settings.dtype == "auto" else settings.dtype)
@@ -168,8 +179,8 @@ def _options(shape: Shape, hardware: Hardware, settings: Settings, max_new_token
     else:
         resident = shape.parameters * size * (5 if settings.kl else 4)
 
-    depth = _LONG_PROMPT + max_new_tokens
-    group = _LONG_PROMPT + settings.group_size * max_new_tokens
+    depth = lengths.prompt + lengths.completion
+    group = lengths.prompt + settings.group_size * lengths.completion
     slot = shape.slot_bytes(dtype)
     # Bytes that one layer keeps of one token for the backward pass.
     layer = size * (2 * shape.intermediate + 5 * shape.hidden + 2 * shape.key_width + shape.heads * depth)
@@ -177,7 +188,11 @@ def _options(shape: Shape, hardware: Hardware, settings: Settings, max_new_token
         layer += size * 3 * shape.intermediate + 16 * shape.hidden
     # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
     on_cpu = hardware.device == "cpu"
-    sizes = [min(max(group, 512), 768), 512, 384] if on_cpu else [16384, 8192, 4096, 2048, 1024, 512]
+    sizes = (
+        [min(max(group, 512), lengths.prompt + 512), 512, 384]
+        if on_cpu
+        else [16384, 8192, 4096, 2048, 1024, 512]
+    )
 
     def plan(tokens: int, checkpointing: bool, prepack: bool) -> Plan:
         kept = shape.layers * size * shape.hidden + 2 * layer if checkpointing else (shape.layers + 1) * layer
@@ -190,5 +205,5 @@ def _options(shape: Shape, hardware: Hardware, settings: Settings, max_new_token
 
     sizes = list(dict.fromkeys(max(tokens, depth) for tokens in sizes))
     plans = [plan(tokens, checkpointing, False) for checkpointing in (False, True) for tokens in sizes]
-    repays_packing = on_cpu and (max_new_tokens >= 32 or dtype == torch.float32)
+    repays_packing = on_cpu and (lengths.completion >= 32 or dtype == torch.float32)
     return [plan(sizes[0], False, True), *plans] if repays_packing else plans

@@ -45,6 +45,10 @@ class TaskSet:
             questions += found.values()
         return questions
 
+    def longest_question(self) -> int:
+        """In characters, among a sample."""
+        return max(len(question.text) for question in self.draw(Dice("lengths"), 200))
+
     def rebuild(self, ref: QuestionRef) -> Question:
         entry = self._known.get(ref.task)
         if entry is None or ref.version != entry.version or ref.level not in entry.levels:

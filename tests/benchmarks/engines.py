@@ -53,7 +53,10 @@ def swarmnode(work):
 
     shared = {name: getattr(work, name) for name in ("group_size", "max_new_tokens", "threads", "dtype")}
     settings = Settings(learning_rate=LEARNING_RATE, lora_rank=RANK, max_memory=work.max_memory, **shared)
-    _, policy = load_policy(locate(work.model), settings, BUILTIN_SWARMS["starter"], 0, lambda _: None)
+    longest = max(map(len, work.prompts))
+    _, policy = load_policy(
+        locate(work.model), settings, BUILTIN_SWARMS["starter"], 0, lambda _: None, longest
+    )
     prompts = [Prompt(text) for text in work.prompts]
     for seed in range(10**6):
         started = time.perf_counter()

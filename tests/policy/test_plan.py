@@ -7,7 +7,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from swarmnode.config import Settings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.policy.hardware import Hardware, container_cores, container_memory
-from swarmnode.policy.plan import SUGGESTIONS, make_plan, shape_of, suggest_model
+from swarmnode.policy.plan import SUGGESTIONS, Lengths, make_plan, shape_of, suggest_model
 from swarmnode.policy.threads import threads_for
 
 GB = 10**9
@@ -17,7 +17,7 @@ LAPTOP = Hardware("cpu", True, 16 * GB, 4)
 
 
 def plan(name=LARGE, hardware=LAPTOP, **settings):
-    return make_plan(name, SUGGESTIONS[name], hardware, Settings(**settings), 256)
+    return make_plan(name, SUGGESTIONS[name], hardware, Settings(**settings), Lengths(256))
 
 
 @pytest.mark.parametrize("name", SUGGESTIONS)
@@ -73,7 +73,7 @@ def test_a_refusal_names_a_model_that_fits():
     ],
 )
 def test_the_default_model_suits_the_hardware(hardware, name):
-    assert suggest_model(hardware, Settings(), 16) == name
+    assert suggest_model(hardware, Settings(), Lengths(16)) == name
 
 
 @pytest.mark.parametrize(
@@ -108,3 +108,21 @@ def test_container_limits(tmp_path, files, memory, cores):
 @pytest.mark.parametrize(("free", "cores", "threads"), [(1.9, 2, 2), (1.3, 2, 1), (0.2, 2, 1), (15.0, 8, 8)])
 def test_threads_follow_the_free_cores(free, cores, threads):
     assert threads_for(free, cores) == threads
+
+
+def test_a_group_with_a_long_prompt_fits_one_micro_batch_if_memory_allows():
+    name, hardware = "HuggingFaceTB/SmolLM2-135M-Instruct", Hardware("cpu", True, 10**10, 2)
+    usual, long = (
+        make_plan(name, SUGGESTIONS[name], hardware, Settings(), Lengths(16, n)) for n in (256, 900)
+    )
+    assert long.micro_batch_tokens >= 900 + 8 * 16 and not long.gradient_checkpointing
+    assert long.memory > usual.memory
+
+
+def test_the_model_named_in_a_refusal_fits_beside_vllm():
+    settings = Settings().model_copy(update={"sampler": "vllm"})
+    name, hardware = "Qwen/Qwen2.5-1.5B-Instruct", Hardware("cuda", True, 7 * 10**9, 2)
+    with pytest.raises(SwarmnodeError, match="Use --model") as refusal:
+        make_plan(name, SUGGESTIONS[name], hardware, settings, Lengths(256))
+    advised = str(refusal.value).rpartition("--model ")[2].removesuffix(".")
+    assert make_plan(advised, SUGGESTIONS[advised], hardware, settings, Lengths(256)).vllm_cache

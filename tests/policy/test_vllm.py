@@ -11,7 +11,7 @@ from swarmnode.policy import samplers
 from swarmnode.policy.hardware import Hardware
 from swarmnode.policy.interface import Lesson, Prompt
 from swarmnode.policy.path import Drawn, Row
-from swarmnode.policy.plan import SUGGESTIONS, make_plan
+from swarmnode.policy.plan import SUGGESTIONS, Lengths, make_plan
 from swarmnode.policy.source import locate
 from swarmnode.policy.vllm_sampler import VllmSampler
 from tests.support.models import disturb, load_policy
@@ -63,7 +63,8 @@ def test_vllm_is_tried_on_a_gpu_with_room_for_it(monkeypatch, device, gigabytes,
     monkeypatch.setattr("swarmnode.policy.plan.vllm_is_installed", lambda: True)
     hardware = Hardware(device, True, gigabytes * 10**9, 4)
     assert (
-        bool(make_plan(MODEL, SUGGESTIONS[MODEL], hardware, Settings(tuning=tuning), 16).vllm_cache) == tried
+        bool(make_plan(MODEL, SUGGESTIONS[MODEL], hardware, Settings(tuning=tuning), Lengths(16)).vllm_cache)
+        == tried
     )
 
 

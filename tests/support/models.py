@@ -11,7 +11,7 @@ from swarmnode.policy.encoding import Encoding
 from swarmnode.policy.hardware import Hardware
 from swarmnode.policy.interface import Prompt, Sample
 from swarmnode.policy.model_policy import ModelPolicy
-from swarmnode.policy.plan import make_plan, read_shape
+from swarmnode.policy.plan import Lengths, make_plan, read_shape
 from swarmnode.tasks.dice import Dice
 from swarmnode.tasks.starter import BUILTIN_SWARMS
 from swarmnode.tasks.taskset import TaskSet
@@ -110,7 +110,9 @@ def save_pupil(folder):
 
 def load_policy(folder, device="cpu", **settings):
     settings = Settings(**{"dtype": "float32", "threads": 1} | settings)
-    plan = make_plan("tiny", read_shape("tiny", folder), Hardware(device, True, 10**10, 1), settings, 16)
+    plan = make_plan(
+        "tiny", read_shape("tiny", folder), Hardware(device, True, 10**10, 1), settings, Lengths(16)
+    )
     return ModelPolicy("tiny", folder, plan, settings, seed=0)
 
 
