@@ -1,30 +1,25 @@
 """A node's settings. Later sources win: defaults, a TOML file, SWARMNODE_* variables, then flags."""
 
-import codecs
-import difflib
 import importlib.util
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
-from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.address import MAX_ADDRESSES, check_listen, parse_peer
 from swarmnode.protocol.messages import MAX_GROUP_SIZE
+from swarmnode.user_input import Options, Sourced, read_toml, refuse_unknown, sourced, validated
 
 ENV_PREFIX = "SWARMNODE_"
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *([mgt])(i?)b?", re.IGNORECASE)
 _Text = Annotated[str, Field(min_length=1)]
 
 
-class Settings(BaseModel):
+class Settings(Options):
     """Each field is a key of the file, a variable, a flag of `join`, and an argument of `swarmnode.join`."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
 
     invite: _Text | None = Field(None, description="An invite, or a built-in swarm's name.")
     model: _Text | None = Field(
@@ -42,8 +37,24 @@ class Settings(BaseModel):
     tasks: tuple[str, ...] = Field(
         (), description="Tasks to draw, with optional levels: arithmetic,swaps:2-4. Default: all."
     )
+    question_column: _Text | None = Field(None, description="In task files. Default: found by its name.")
+    answer_column: _Text | None = Field(None, description="In task files. Default: found by its name.")
+    answer_check: Literal["auto", "exact", "text", "number", "fraction", "choice", "any", "json"] = Field(
+        "auto", description="How a task file's answers are compared."
+    )
+    tolerance: float = Field(1e-6, ge=0, description="The relative error that the number check allows.")
     local: int = Field(4, ge=1, le=4096, description="Questions to sample each round.")
     external: int = Field(4, ge=0, le=4096, description="Peers' groups to train on each round, at most.")
+    recipe: Literal["default", "sapo"] = Field(
+        "default", description="sapo is the paper's, with nothing added."
+    )
+    parts: tuple[str, ...] = ()
+    resample: int = Field(
+        0,
+        ge=0,
+        le=4096,
+        description="Sample more questions, up to four times as many, until this many teach.",
+    )
     group_size: int = Field(8, ge=2, le=MAX_GROUP_SIZE, description="Completions of each question.")
     max_new_tokens: int | None = Field(
         None, ge=1, le=32768, description="The longest completion. Default: the swarm's."
@@ -72,17 +83,11 @@ class Settings(BaseModel):
         60.0, ge=0, description="Time between checkpoints; 0 saves every round."
     )
     eval_every: int = Field(100, ge=0, description="Rounds between small held-out checks; 0 for none.")
+    eval_questions: int = Field(80, ge=1, le=100_000, description="Questions in each of those checks.")
 
     @property
     def step_size(self) -> float:
         return self.learning_rate or {"lora": 1e-4, "full": 5e-6}[self.tuning]
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _no_truth_values_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
-            raise ValueError("it takes a value, not true or false")
-        return value
 
     @field_validator("model", mode="before")
     @classmethod
@@ -131,36 +136,28 @@ class Settings(BaseModel):
         return int(float(match[1]) * (1024 if match[3] else 1000) ** (2 + "mgt".index(match[2].lower())))
 
 
+# Those that say what is learned and how, which a simulated node has too.
+LEARNING_SETTINGS = (
+    *("model", "tasks", "local", "external", "recipe", "parts", "resample", "group_size", "max_new_tokens"),
+    *("tuning", "lora_rank", "learning_rate", "kl", "max_grad_norm", "updates", "device", "dtype", "sampler"),
+    *("eval_every", "eval_questions", "question_column", "answer_column", "answer_check", "tolerance"),
+)
+
+
 def load_settings(
     given: Mapping[str, Any], config: str | Path | None = None, environ: Mapping[str, str] = os.environ
 ) -> Settings:
     """`given` holds flags or arguments; None there means not given."""
-    found: dict[str, tuple[Any, str]] = {}
+    found: Sourced = {}
     config = config or environ.get(f"{ENV_PREFIX}CONFIG")
     if config:
-        for key, value in _read_toml(Path(config)).items():
-            name = key.replace("-", "_").lower()
-            if name in found:
-                raise SwarmnodeError(f"{config} sets {name} twice. Remove one of them.")
-            found[name] = value, f"{key!r} in {config}"
+        found = sourced(read_toml(Path(config)), str(config))
     for variable, text in environ.items():
         if variable.startswith(ENV_PREFIX) and variable != f"{ENV_PREFIX}CONFIG" and text:
             found[variable.removeprefix(ENV_PREFIX).lower()] = text, variable
     found |= {name: (value, flag(name)) for name, value in given.items() if value is not None}
-
-    for name, (_, where) in found.items():
-        if name not in Settings.model_fields:
-            close = difflib.get_close_matches(name, Settings.model_fields, 1)
-            fix = f"Did you mean {close[0]}?" if close else "`swarmnode join --help` lists them."
-            raise SwarmnodeError(f"{where} is not a setting. {fix}")
-    try:
-        return Settings(**{name: value for name, (value, _) in found.items()})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        value, where = found[str(problem["loc"][0])]
-        shown = ",".join(map(str, value)) if isinstance(value, tuple | list) else value
-        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        raise SwarmnodeError(f"{where} cannot be {shown!r}: {reason}.") from None
+    refuse_unknown(found, Settings.model_fields, "`swarmnode join --help` lists them.")
+    return validated(Settings, found)
 
 
 def vllm_is_installed() -> bool:
@@ -169,22 +166,3 @@ def vllm_is_installed() -> bool:
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise SwarmnodeError(
-            f"Cannot read the config file {path}: {error.strerror}. Check the path."
-        ) from None
-    try:
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise SwarmnodeError(f"{path}, line {line}, is not UTF-8 text. Save the file as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise SwarmnodeError(
-            f'{path} is not valid TOML: {error}. Write lines like model = "name" and rounds = 100.'
-        ) from None

@@ -8,6 +8,7 @@ import click
 
 import swarmnode
 from swarmnode.cli.options import setting_options
+from swarmnode.cli.simulate import simulate
 from swarmnode.config import Settings, load_settings
 from swarmnode.errors import SwarmnodeError
 
@@ -79,6 +80,9 @@ def export(**arguments: Any) -> None:
 
     with printing_logs(click.echo):
         swarmnode.export(**arguments)
+
+
+cli.add_command(simulate)
 
 
 def main() -> None:

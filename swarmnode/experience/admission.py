@@ -40,7 +40,7 @@ class Admission:
         question = self.tasks.rebuild(group.question)
         scored = []
         for completion in group.completions:
-            reward = self.tasks.format.score(question, completion.text, completion.finished)
+            reward = self.tasks.score(question, completion.text, completion.finished)
             if abs(reward - completion.reward) > _REWARD_TOLERANCE:
                 raise Rejected(Reason.FALSE_REWARD)
             scored.append(completion.model_copy(update={"reward": reward}))

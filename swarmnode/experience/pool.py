@@ -22,9 +22,15 @@ class Pool:
     def add(self, group: PeerGroup) -> None:
         self._groups.append(group)
 
-    def take(self, count: int, dice: Dice) -> list[PeerGroup]:
+    def take(self, count: int, dice: Dice, worth=None) -> list[PeerGroup]:
         """Up to `count`, drawn uniformly. Each is used once."""
-        taken = dice.sample(self._groups, min(count, len(self._groups)))
+        if worth:
+            taken = sorted(dice.shuffled(self._groups), key=worth, reverse=True)[:count]
+            if len(self._groups) >= self._target:
+                self._groups.clear()
+                return taken
+        else:
+            taken = dice.sample(self._groups, min(count, len(self._groups)))
         for group in taken:
             self._groups.remove(group)
         return taken

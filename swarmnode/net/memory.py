@@ -1,30 +1,48 @@
-"""A network inside one process, for tests and simulations."""
+"""A network inside one process, for tests and simulations, with latency, loss and partitions."""
 
-from collections import defaultdict
+import random
+from collections import defaultdict, deque
 
 import trio
 from trio.abc import Stream
-from trio.testing import memory_stream_pair
 
 from swarmnode.net.transport import Unreachable
 from swarmnode.protocol.address import Contact
 
 
 class MemoryNetwork:
-    def __init__(self) -> None:
+    """libp2p's streams are reliable or broken, so a frame that is lost breaks its stream."""
+
+    def __init__(self, latency: float = 0.0, loss: float = 0.0, seed: int = 0) -> None:
         self.hosts: dict[str, MemoryTransport] = {}
         self.links: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        self._joined = 0
+        self.sides: dict[
+            str, int
+        ] = {}  # hosts reach only those on their own side; unlisted ones are on side 0
+        self.bytes_sent = 0
+        self.latency, self._loss, self._rng = latency, loss, random.Random(seed)
+        self._addresses: dict[str, str] = {}
+
+    def address_of(self, peer_id: str) -> str:
+        return self._addresses.setdefault(peer_id, f"/dns/host{len(self._addresses)}.invalid/tcp/1")
 
     def join(self, peer_id: str) -> "MemoryTransport":
-        self._joined += 1
-        self.hosts[peer_id] = MemoryTransport(self, peer_id, f"/dns/host{self._joined}.invalid/tcp/1")
+        self.hosts[peer_id] = MemoryTransport(self, peer_id, self.address_of(peer_id))
         return self.hosts[peer_id]
 
     def leave(self, peer_id: str) -> None:
         del self.hosts[peer_id]
         for other in self.links.pop(peer_id, {}):
             del self.links[other][peer_id]
+
+    def connects(self, one: str, other: str) -> bool:
+        return (
+            one in self.hosts and other in self.hosts and self.sides.get(one, 0) == self.sides.get(other, 0)
+        )
+
+    def delivers(self, sender: str, receiver: str, size: int) -> bool:
+        self.bytes_sent += size
+        return self.connects(sender, receiver) and not (self._loss and self._rng.random() < self._loss)
 
 
 class MemoryTransport:
@@ -39,14 +57,15 @@ class MemoryTransport:
         return (self._address,)
 
     async def open(self, contact: Contact) -> Stream:
-        hosts, links = self._network.hosts, self._network.links
-        other = hosts.get(contact.peer_id)
-        if other is None or other is self or hosts.get(self.peer_id) is not self:
+        network, links = self._network, self._network.links
+        other = network.hosts.get(contact.peer_id)
+        if other is None or other is self or not network.connects(self.peer_id, other.peer_id):
             raise Unreachable("no such peer")
         if other.peer_id not in links[self.peer_id] and other._address not in contact.addresses:
             raise Unreachable("the peer is at none of those addresses")
         links[self.peer_id][other.peer_id] = links[other.peer_id][self.peer_id] = None
-        ours, theirs = memory_stream_pair()
+        ours, theirs = _End(network, self.peer_id), _End(network, other.peer_id)
+        ours.other, theirs.other = theirs, ours
         await other._arrivals.send((self.peer_id, theirs))
         return ours
 
@@ -60,15 +79,64 @@ class MemoryTransport:
     async def find_providers(self, key: bytes, limit: int) -> list[Contact]:
         """As in a real DHT, only hosts that some chain of connections leads to can be found."""
         await trio.lowlevel.checkpoint()
+        network = self._network
         found: list[Contact] = []
         queue, seen = [self.peer_id], {self.peer_id}
         for peer_id in queue:
-            host = self._network.hosts.get(peer_id)
-            if host is not None and host is not self and key in host._keys:
+            if not network.connects(self.peer_id, peer_id):
+                continue
+            host = network.hosts[peer_id]
+            if host is not self and key in host._keys:
                 found.append(Contact(peer_id, (host._address,)))
             if len(found) == limit:
                 break
-            fresh = [other for other in self._network.links[peer_id] if other not in seen]
+            fresh = [other for other in network.links[peer_id] if other not in seen]
             seen.update(fresh)
             queue += fresh
         return found
+
+
+class _End(Stream):
+    """One end of a stream. It yields to other tasks only when it must wait, which large swarms feel."""
+
+    other: "_End"
+
+    def __init__(self, network: MemoryNetwork, peer_id: str) -> None:
+        self._network, self._peer_id = network, peer_id
+        self._coming: deque[tuple[float, memoryview]] = deque()  # an empty one marks the end
+        self._reader = trio.lowlevel.ParkingLot()
+        self._closed = False
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        if self._closed:
+            raise trio.ClosedResourceError
+        if not self._network.delivers(self._peer_id, self.other._peer_id, len(data)):
+            self._hand_in(b"")
+            await self.aclose()
+        elif data:
+            self.other._hand_in(bytes(data))
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        while not self._coming:
+            await self._reader.park()
+        arrival, data = self._coming[0]
+        if self._network.latency and arrival > trio.current_time():
+            await trio.sleep_until(arrival)
+        part = data[:max_bytes]
+        if len(part) == len(data) > 0:
+            self._coming.popleft()
+        else:
+            self._coming[0] = (arrival, data[len(part) :])
+        return bytes(part)
+
+    async def aclose(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self.other._hand_in(b"")
+
+    def _hand_in(self, data: bytes) -> None:
+        self._coming.append((trio.current_time() + self._network.latency, memoryview(data)))
+        self._reader.unpark()

@@ -28,8 +28,8 @@ class Checkpoint:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, kept: int = KEPT) -> None:
+        self._folder, self._kept = folder, kept
 
     def exist(self) -> bool:
         return bool(self._newest_first())
@@ -65,13 +65,13 @@ class Checkpoints:
             draft.mkdir(parents=True)
             write_tensors(draft)
             digests = {}
-            for file in sorted(draft.iterdir()):
+            for file in sorted(filter(Path.is_file, draft.rglob("*"))):
                 flush_to_disk(file)
-                digests[file.name] = _digest(file)
+                digests[file.relative_to(draft).as_posix()] = _digest(file)
             write_record(draft / _RECORD, {"round": round, "seed": seed, "sha256": digests})
             draft.rename(self._folder / f"round-{round:08d}")
             flush_to_disk(self._folder)
-            for old in self._newest_first()[KEPT:]:
+            for old in self._newest_first()[self._kept :]:
                 shutil.rmtree(old.rename(trash))  # renamed first, so that no half of it passes for whole
         except OSError as error:
             shutil.rmtree(draft, ignore_errors=True)

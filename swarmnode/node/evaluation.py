@@ -6,20 +6,25 @@ from collections.abc import Sequence
 from statistics import fmean, variance
 from typing import Any
 
-from swarmnode.node.round import attempt
+from swarmnode.config import Settings
+from swarmnode.node.round import attempt, reward_by_task
 from swarmnode.policy.interface import Policy
 from swarmnode.tasks.task import Question
 from swarmnode.tasks.taskset import TaskSet
 
 _Z_95 = 1.96
-_QUICK_QUESTIONS, _QUICK_SAMPLES = 80, 2
+_QUICK_SAMPLES = 2
 Scores = dict[str, list[float]]  # for "sampled" and "greedy", each question's mean reward
 
 
-def quick_accuracy(policy: Policy, tasks: TaskSet, max_new_tokens: int | None) -> float:
-    questions = tasks.held_out(math.ceil(_QUICK_QUESTIONS / len(tasks.drawn)))
-    lessons = attempt(policy, tasks, questions, _QUICK_SAMPLES, max_new_tokens, seed=0)
-    return fmean(reward for lesson in lessons for reward in lesson.rewards)
+def quick_check(policy: Policy, tasks: TaskSet, settings: Settings) -> dict[str, Any]:
+    questions = tasks.held_out(math.ceil(settings.eval_questions / len(tasks.drawn)))
+    lessons = attempt(policy, tasks, questions, _QUICK_SAMPLES, settings.max_new_tokens, seed=0)
+    return {
+        "heldout": fmean(reward for lesson in lessons for reward in lesson.rewards),
+        "heldout_by_task": reward_by_task(questions, lessons),
+        "heldout_length": fmean(len(sample.text) for lesson in lessons for sample in lesson.samples),
+    }
 
 
 def score_questions(

@@ -40,19 +40,19 @@ class Home:
         return self.path / "swarms" / swarm.hex()
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, user: str = "node", option: str = "--home") -> Iterator[None]:
         lock = FileLock(self._lock_file, timeout=1)  # long enough to outwait `is_running`
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock.acquire()
         except Timeout:
             raise SwarmnodeError(
-                f"A node is already running in {self.path}. Stop it, or give this one its own --home."
+                f"A {user} is already running in {self.path}. Stop it, or give this one its own {option}."
             ) from None
         except OSError as error:
             raise SwarmnodeError(
                 f"Cannot use {self.path} as a home: {error.strerror}. "
-                "Give --home a folder that you can write to."
+                f"Give {option} a folder that you can write to."
             ) from None
         try:
             yield

@@ -18,6 +18,7 @@ from swarmnode.node.network import Network
 from swarmnode.node.setup import load_policy, resume_settings, usable_tasks
 from swarmnode.node.status import StatusBoard, Watcher, carried_over, read_status
 from swarmnode.node.stopping import Stopped, StopRequest
+from swarmnode.node.student import Student
 from swarmnode.node.swarm_files import DEFAULT_SWARM, SwarmFiles
 from swarmnode.node.training import Training
 from swarmnode.policy.source import ModelSource, locate
@@ -110,7 +111,7 @@ class _Run:
 
         first = checkpoint.round if checkpoint else 0
         training = Training(
-            settings, self._home, policy, policy.save, network, current_tasks, on_round, seed, first
+            Student(policy, settings, seed, first), self._home, policy.save, network, current_tasks, on_round
         )
         policy.check_for_stop, self._stop.deferred = self._stop.check, True
         board.update(state="running", model=source.name, detail="Training.")

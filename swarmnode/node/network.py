@@ -71,9 +71,9 @@ class Network:
     def share(self, groups: Sequence[Group]) -> None:
         self._order("share", [group.model_dump() for group in groups])
 
-    def take(self, count: int, dice: Dice) -> list[PeerGroup]:
+    def take(self, count: int, dice: Dice, worth=None) -> list[PeerGroup]:
         with self._lock:
-            taken = self._pool.take(count, dice)
+            taken = self._pool.take(count, dice, worth)
             self._order("room", self._pool.room)
         return taken
 

@@ -24,8 +24,10 @@ class Head:
         return self.weight
 
     def logits(self, hidden: Tensor) -> Tensor:
-        product = nn.functional.linear if torch.is_grad_enabled() else linear
-        logits = product(hidden, self.weight if self.packed is None else self.packed, self._bias)
+        if torch.is_grad_enabled():
+            logits = nn.functional.linear(hidden, self.weight, self._bias)
+        else:
+            logits = linear(hidden, self.weight if self.packed is None else self.packed, self._bias)
         return logits if self._softcap is None else torch.tanh(logits / self._softcap) * self._softcap
 
     def logprobs(self, hidden: Tensor, rows: Tensor, targets: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from swarmnode.errors import SwarmnodeError
 
@@ -29,6 +29,8 @@ class Lesson:
     prompt: Prompt
     samples: Sequence[Sample]
     rewards: Sequence[float]
+    negatives: Literal["whole", "tapered", "dropped"] = "whole"
+    spread: float | None = None
 
     @property
     def flat(self) -> bool:

@@ -20,6 +20,7 @@ class Example:
     row: Row
     advantage: float
     sampler_logprobs: tuple[float, ...] | None
+    tapered: bool = False  # whether the advantage shrinks with this model's likelihood of the text
 
 
 class Learner:
@@ -56,7 +57,7 @@ class Learner:
                     with self._path.active():
                         logprobs = self._path.logprobs(rows)
                         old = old_logprobs.setdefault(number, logprobs.detach())
-                        advantage, sampled = _per_token(batch, logprobs.device)
+                        advantage, sampled = _per_token(batch, old)
                         sums = grpo_loss(
                             logprobs, old, advantage, sampled, references[number], self._settings.kl
                         )
@@ -109,11 +110,14 @@ def micro_batches(
     return batches
 
 
-def _per_token(batch: Sequence[Example], device: torch.device) -> tuple[Tensor, Tensor]:
+def _per_token(batch: Sequence[Example], logprobs: Tensor) -> tuple[Tensor, Tensor]:
+    device, values = logprobs.device, logprobs.tolist()
     advantage: list[float] = []
     sampled: list[float] = []
     for example in batch:
         length = len(example.row.completion)
-        advantage += [example.advantage] * length
+        start = len(advantage)
+        weight = math.exp(sum(values[start : start + length]) / length) if example.tapered else 1.0
+        advantage += [example.advantage * weight] * length
         sampled += example.sampler_logprobs or [math.nan] * length
     return torch.tensor(advantage, device=device), torch.tensor(sampled, device=device)

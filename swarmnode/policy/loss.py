@@ -18,8 +18,8 @@ class LossSums(NamedTuple):
     sampler_gap: Tensor
 
 
-def advantages(rewards: Sequence[float]) -> list[float]:
-    mean, spread = fmean(rewards), stdev(rewards)
+def advantages(rewards: Sequence[float], spread: float | None = None) -> list[float]:
+    mean, spread = fmean(rewards), spread or stdev(rewards)
     return [(reward - mean) / (spread + 1e-4) for reward in rewards]
 
 

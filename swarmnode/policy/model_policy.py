@@ -52,15 +52,17 @@ class ModelPolicy:
         if self.adapter is None and settings.kl:
             self._frozen_copy = choose_path(copy.deepcopy(self.model), self._probe_text)
         self.trainable = {name: value for name, value in self.model.named_parameters() if value.requires_grad}
-        self.learner = Learner(
-            self.path, Recompute(self.model), list(self.trainable.values()), self._reference, settings
-        )
+        self._recompute = Recompute(self.model)
+        self.learner = self.new_learner(settings)
         self.check_for_stop: Callable[[], None] = lambda: None  # called often; it may raise to abandon work
         self._threads = Threads(settings.threads)
         self.model.get_input_embeddings().register_forward_pre_hook(self._before_each_pass)
         self.sampler: Sampler = BuiltinSampler(self.path)
         if plan.vllm_cache:
             self.sampler = self._vllm_or_builtin(folder, settings)
+
+    def new_learner(self, settings: Settings) -> Learner:
+        return Learner(self.path, self._recompute, list(self.trainable.values()), self._reference, settings)
 
     def sample(
         self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
@@ -155,8 +157,12 @@ class ModelPolicy:
                 Row(prompt, tuple(self.encoding.completion(lesson.prompt, sample))),
                 advantage,
                 sample.logprobs,
+                lesson.negatives == "tapered" and advantage < 0,
             )
-            for sample, advantage in zip(lesson.samples, advantages(lesson.rewards), strict=True)
+            for sample, advantage in zip(
+                lesson.samples, advantages(lesson.rewards, lesson.spread), strict=True
+            )
+            if advantage >= 0 or lesson.negatives != "dropped"
         ]
         if any(len(example.row.inputs) > self._context for example in examples):
             return []

@@ -9,7 +9,7 @@ import time
 import psutil
 import torch
 
-from swarmnode.policy.hardware import usable_cores
+from swarmnode.machine import usable_cores
 
 _WINDOW_SECONDS = 1.0
 _TOLERATED_LOAD = 0.35  # of one core

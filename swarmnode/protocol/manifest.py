@@ -5,28 +5,56 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from swarmnode.protocol.codec import Bytes16, Count, Label, Message, Reason, Rejected, Slug
+from swarmnode.protocol.codec import (
+    MAX_CONTAINER_ITEMS,
+    Bytes16,
+    Bytes32,
+    Count,
+    Label,
+    Message,
+    Reason,
+    Rejected,
+    Slug,
+)
 from swarmnode.protocol.envelope import MANIFEST, Envelope
 from swarmnode.protocol.messages import MAX_GROUP_SIZE
 
 MAX_MANIFEST_BYTES = 64 * 1024
+CHUNK_BYTES = 2**20
+MAX_TASK_FILE_BYTES = 256 * CHUNK_BYTES
+FormatName = Literal["short", "bare", "reasoning"]
+Keys = Annotated[tuple[Bytes32, ...], Field(max_length=MAX_CONTAINER_ITEMS)]
+
+
+class TaskFile(Message):
+    """Pins a task's rows. Each chunk can be checked as it arrives, whoever sent it."""
+
+    size: Annotated[int, Field(ge=1, le=MAX_TASK_FILE_BYTES)]
+    sha256: Bytes32
+    chunks: Annotated[tuple[Bytes32, ...], Field(min_length=1, max_length=MAX_TASK_FILE_BYTES // CHUNK_BYTES)]
 
 
 class TaskEntry(Message):
+    """A built-in task, unless it has a file or names the package that provides it."""
+
     id: Slug
     version: Count
     levels: Annotated[tuple[Count, ...], Field(min_length=1, max_length=32)]
     weight: Annotated[float, Field(gt=0, le=1e6)] = 1.0
+    file: TaskFile | None = None
+    package: Label | None = None
 
 
 class Manifest(Message):
     name: Label
     salt: Bytes16
     tasks: Annotated[tuple[TaskEntry, ...], Field(min_length=1, max_length=128)]
-    answer_format: Literal["short", "reasoning"]
+    answer_format: FormatName
     max_new_tokens: Annotated[int, Field(ge=1, le=32768)]
     max_completion_bytes: Annotated[int, Field(ge=1, le=128 * 1024)]
     max_group_size: Annotated[int, Field(ge=2, le=MAX_GROUP_SIZE)] = MAX_GROUP_SIZE
+    banned: Keys | None = None
+    allowed: Keys | None = None  # if present, only these and the organiser are members
 
 
 def swarm_id(organiser: bytes, salt: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""How an answer is asked for, and how a completion is scored. No text is ever evaluated."""
+"""How an answer is asked for, and where in a completion it is found."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,18 +12,14 @@ class AnswerFormat:
     opening: str  # the words that the model's turn begins with
     stop: str  # a completion ends here, or at the model's end token
     extract: Callable[[str], str | None]
+    template: str
 
     def ask(self, question: Question) -> str:
         return f"{question.text}\n{self.instruction}"
 
-    def score(self, question: Question, text: str, finished: bool) -> float:
-        """1 for a finished completion whose answer is the right one and nothing else, otherwise 0."""
-        given = self.extract(text) if finished else None
-        return float(given is not None and _normalise(given) == _normalise(question.answer))
-
-
-def _normalise(answer: str) -> str:
-    return answer.strip(" \t\r\n").removesuffix(".").lower()
+    def write(self, answer: str) -> str:
+        """The shortest completion that gives this answer."""
+        return self.template.format(answer)
 
 
 def _only_line(text: str) -> str | None:
@@ -38,11 +34,13 @@ def _closing_tags(text: str) -> str | None:
 
 
 ANSWER_FORMATS = {
-    "short": AnswerFormat("Give only the answer.", "Answer:", "\n", _only_line),
+    "short": AnswerFormat("Give only the answer.", "Answer:", "\n", _only_line, " {}"),
+    "bare": AnswerFormat("Give only the answer.", "", "\n", _only_line, "{}"),
     "reasoning": AnswerFormat(
         "Think step by step, then give the final answer between <answer> and </answer>.",
         "",
         "</answer>",
         _closing_tags,
+        "<answer>{}</answer>",
     ),
 }

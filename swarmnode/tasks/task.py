@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from swarmnode.protocol.messages import QuestionRef
+from swarmnode.tasks.checks import trimmed
 from swarmnode.tasks.dice import Dice
 
 HELD_OUT_ONE_IN = 10
@@ -36,6 +37,10 @@ class Question:
         )
 
 
+def same_words(question: Question, given: str) -> float:
+    return float(trimmed(given) == trimmed(question.answer))
+
+
 @dataclass(frozen=True)
 class Task:
     """Any change to what `generate` returns needs a new `version`: peers compare question hashes."""
@@ -44,6 +49,7 @@ class Task:
     version: int
     levels: tuple[int, ...]
     generate: Callable[[Dice, int], tuple[str, int | str]]
+    check: Callable[[Question, str], float] = same_words
 
     def question(self, level: int, seed: int) -> Question:
         text, answer = self.generate(Dice(self.id, self.version, level, seed), level)

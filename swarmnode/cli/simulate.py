@@ -1,0 +1,102 @@
+"""`swarmnode simulate`: its flags, its progress, and its closing table and plot."""
+
+import time
+from collections import deque
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from swarmnode.sim.layout import Run
+    from swarmnode.sim.results import Results
+
+_REPORT_SECONDS = 10.0
+_PLOT_ROWS, _PLOT_COLUMNS = 10, 60
+_MARKS = "*o+x#@%&=~"
+
+
+@click.command()
+@click.argument("scenario", required=False)
+@click.option("--nodes", metavar="N", help="Nodes in each arm.")
+@click.option("--rounds", metavar="N", help="Rounds of each node. A larger number lengthens finished runs.")
+@click.option("--model", metavar="MODEL", help="A hub name, a folder, or `scripted` for no model.")
+@click.option("--tasks", metavar="TASKS", help="The swarm's tasks, as for `create`.")
+@click.option("--local", metavar="N", help="Questions that a node samples each round.")
+@click.option("--external", metavar="N", help="Peers' groups that it trains on each round, at most.")
+@click.option("--recipe", metavar="default|sapo", help="sapo is the paper's, with nothing added.")
+@click.option("--seed", metavar="N[,N...]", help="Each arm runs once for each seed.")
+@click.option("--arm", "arms", metavar="NAME", multiple=True, help="Run only this arm. May be repeated.")
+@click.option("--out", metavar="DIR", default="simulation", help="Where results go. Default: simulation.")
+@click.option("--jobs", type=int, metavar="N", help="Runs at once, on a thread each. Default: one a core.")
+@click.option("--processes", is_flag=True, help="Start real nodes on loopback.")
+def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, **flags: Any) -> None:
+    """Run swarms on this machine, and compare them.
+
+    SCENARIO is a TOML file, like those in examples/. Without one, a small swarm runs beside nodes
+    that train alone. Flags replace the top of the file. The same command resumes.
+    """
+    from swarmnode.cli.progress import printing_logs
+    from swarmnode.sim import runner
+    from swarmnode.sim.report import REPORT_FILE
+    from swarmnode.sim.scenario import load_scenario
+
+    loaded, folder = load_scenario(scenario, flags), Path(out).expanduser().absolute()
+    arms, seeds = ", ".join(arm.name for arm in loaded.arms), ", ".join(map(str, loaded.sweep.seeds))
+    click.echo(f"Simulating {arms}, on seed{'s' * (',' in seeds)} {seeds}.")
+    with printing_logs(click.echo):
+        results = runner.simulate(loaded, folder, processes, jobs, _Progress().on_round)
+    _print_results(results)
+    click.echo(f"Report: {folder / REPORT_FILE}")
+
+
+class _Progress:
+    def __init__(self) -> None:
+        self._rewards: dict[Path, deque[float]] = {}
+        self._told: dict[Path, float] = {}
+
+    def on_round(self, run: "Run", line: dict[str, Any]) -> None:
+        if run.folder not in self._rewards:
+            self._rewards[run.folder] = deque(maxlen=2 * len(run.arm.nodes()))
+        recent, now = self._rewards[run.folder], time.monotonic()
+        recent.append(line["reward_local"])
+        if now >= self._told.get(run.folder, 0.0):
+            self._told[run.folder] = now + _REPORT_SECONDS
+            place = f"round {line['round']} of {run.arm.world.rounds}"
+            click.echo(f"{run.arm.name}, seed {run.seed}: {place}, reward {fmean(recent):.3f}")
+
+
+def _print_results(results: "Results") -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from swarmnode.sim.tables import arms_table
+
+    (first, *headings), rows = arms_table(results)
+    table = Table(first, box=box.SIMPLE_HEAD, collapse_padding=True)
+    for heading in headings:
+        table.add_column(heading.replace(" ", "\n", 1), justify="right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console = Console(highlight=False)
+    (console if console.is_terminal else Console(highlight=False, width=160)).print(table)
+    click.echo(_plot(results))
+
+
+def _plot(results: "Results") -> str:
+    marks = dict(zip(results.outcomes, _MARKS, strict=False))
+    points = [
+        (mark, point) for arm, mark in marks.items() for point in results.curve(arm, "local", points=20)
+    ]
+    top = max((point.reward.mean for _, point in points), default=0) or 1
+    end = max((point.round for _, point in points), default=1)
+    grid = [[" "] * (_PLOT_COLUMNS + 1) for _ in range(_PLOT_ROWS + 1)]
+    for mark, point in reversed(points):
+        grid[round(point.reward.mean / top * _PLOT_ROWS)][round(point.round / end * _PLOT_COLUMNS)] = mark
+    lines = [f"{top * row / _PLOT_ROWS:6.1%} |{''.join(cells).rstrip()}" for row, cells in enumerate(grid)]
+    legend = "   ".join(f"{mark} {arm}" for arm, mark in marks.items())
+    axis = f"{'':7}+{'-' * _PLOT_COLUMNS} round {end}"
+    return "\n".join([f"Local reward:   {legend}", *reversed(lines), axis, ""])

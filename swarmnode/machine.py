@@ -1,0 +1,55 @@
+"""The cores and memory that this process may use, within the limits of any container it runs in."""
+
+import math
+from pathlib import Path
+
+import psutil
+
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def usable_cores() -> int:
+    cores = psutil.cpu_count(logical=False) or psutil.cpu_count() or 1
+    process = psutil.Process()
+    if hasattr(process, "cpu_affinity"):
+        cores = min(cores, len(process.cpu_affinity()))
+    return max(1, int(min(cores, container_cores())))
+
+
+def container_memory(root: Path = _CGROUPS) -> float:
+    """Bytes left under the tightest cgroup limit. The page cache gives way, so it counts as free."""
+    left = math.inf
+    for folder in _control_groups(root, "memory"):
+        limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
+        if limit and limit[0].isdigit():
+            words = _words(folder / "memory.stat")
+            usage = dict(zip(words[::2], words[1::2], strict=False))
+            left = min(left, int(limit[0]) - int(usage.get("anon") or usage.get("total_rss") or 0))
+    return left
+
+
+def container_cores(root: Path = _CGROUPS) -> float:
+    cores = math.inf
+    for folder in _control_groups(root, "cpu"):
+        quota = _words(folder / "cpu.max") or (
+            _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+        )
+        if len(quota) == 2 and quota[0].isdigit():
+            cores = min(cores, int(quota[0]) / int(quota[1]))
+    return cores
+
+
+def _control_groups(root: Path, controller: str) -> set[Path]:
+    """This process's group and all above it, in both of the kernel's layouts."""
+    folders = {root, root / controller}
+    for line in _words(Path("/proc/self/cgroup")):
+        own = Path(line.rpartition(":")[2].lstrip("/"))
+        folders |= {top / group for top in (root, root / controller) for group in (own, *own.parents)}
+    return folders
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

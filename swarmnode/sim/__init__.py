@@ -1,0 +1,1 @@
+"""Swarms on one machine: scenarios, runs and reports."""

@@ -1,0 +1,136 @@
+"""One run of one arm as real `join` processes, with real libp2p on loopback."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from typing import Any
+
+from swarmnode.config import ENV_PREFIX, LEARNING_SETTINGS, Settings
+from swarmnode.errors import SwarmnodeError
+from swarmnode.node.files import read_record, write_atomically, write_record
+from swarmnode.node.home import Home
+from swarmnode.node.swarm_files import SwarmFiles
+from swarmnode.protocol.envelope import MANIFEST, seal
+from swarmnode.protocol.invite import Invite
+from swarmnode.protocol.manifest import swarm_id
+from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, Run, read_lines
+from swarmnode.sim.scenario import SCRIPTED, Arm
+from swarmnode.tasks.dice import Dice
+
+_VIRTUAL_WORLD = ("latency_seconds", "loss", "churn", "partitions")
+_VIRTUAL_CAST = ("speed", "joins", "leaves", "fault")
+
+
+def require_real(arm: Arm) -> None:
+    asked = [name for name in _VIRTUAL_WORLD if getattr(arm.world, name)]
+    for cast, settings in arm.groups:
+        asked += [
+            name for name in _VIRTUAL_CAST if getattr(cast, name) != type(cast).model_fields[name].default
+        ]
+        asked += ["a scripted model"] * (settings.model == SCRIPTED)
+    if asked:
+        raise SwarmnodeError(
+            f"Arm {arm.name} uses {asked[0]}, which real nodes cannot. Leave --processes out."
+        )
+
+
+class RealNodes:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._homes = {name: Home(run.folder / "nodes" / name) for name, _, _ in run.arm.nodes()}
+        for home in self._homes.values():
+            home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._names = {home.identity().peer_id: name for name, home in self._homes.items()}
+        organiser, manifest = next(iter(self._homes.values())).identity(), run.arm.manifest
+        swarm = swarm_id(organiser.public_key, manifest.salt)
+        invite = Invite(swarm=swarm).to_text()
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._checked = [
+            f"{c.name}-{n + 1}" for c, _ in run.arm.groups for n in range(run.arm.world.eval_nodes)
+        ]
+        self._copied: set[tuple[str, int]] = set()
+        for name, _, settings in run.arm.nodes():
+            SwarmFiles(self._homes[name], invite).save_manifest(
+                seal(organiser, swarm, MANIFEST, 1, manifest.encode())
+            )
+            self._processes[name] = self._start(name, settings, invite)
+
+    def is_done(self) -> bool:
+        codes = {name: process.poll() for name, process in self._processes.items()}
+        for name, code in codes.items():
+            if code:
+                said = (
+                    (self._homes[name].path / "output.log").read_text(errors="replace").strip().splitlines()
+                )
+                raise SwarmnodeError(f"Node {name} of arm {self._run.arm.name} failed. {''.join(said[-1:])}")
+        lines = self._lines()
+        with (self._run.folder / ROUNDS_FILE).open("a") as file:
+            file.writelines(
+                json.dumps(one) + "\n" for one in lines if (one["node"], one["round"]) not in self._copied
+            )
+        self._copied |= {(line["node"], line["round"]) for line in lines}
+        if None in codes.values():
+            return False
+        self._finish(lines)
+        return True
+
+    def stop(self) -> None:
+        for process in self._processes.values():
+            process.terminate()
+        for process in self._processes.values():
+            process.wait()
+
+    def _start(self, name: str, settings: Settings, invite: str) -> "subprocess.Popen[bytes]":
+        home, world = self._homes[name], self._run.arm.world
+        # The last round is always checked.
+        every = (
+            settings.eval_every
+            if settings.eval_every and not world.rounds % settings.eval_every
+            else world.rounds
+        )
+        values = settings.model_dump(mode="json", include=set(LEARNING_SETTINGS), exclude_none=True) | {
+            "invite": invite,
+            "home": str(home.path),
+            "rounds": world.rounds,
+            "seed": Dice("node", self._run.seed, name).seed(),
+            "listen": "/ip4/127.0.0.1/tcp/0",
+            "local_discovery": not world.alone,
+            "eval_every": every if name in self._checked else 0,
+        }
+        config = home.path / "settings.toml"
+        config.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items()))
+        environment = {key: value for key, value in os.environ.items() if not key.startswith(ENV_PREFIX)}
+        command = [sys.executable, "-P", "-m", "swarmnode", "join", "--config", str(config)]
+        with (home.path / "output.log").open("wb") as output:
+            return subprocess.Popen(command, stdout=output, stderr=output, env=environment)
+
+    def _lines(self) -> list[dict[str, Any]]:
+        lines = [
+            line | {"node": name, "origins": [self._names.get(origin, origin) for origin in line["origins"]]}
+            for name, home in self._homes.items()
+            for line in read_lines(home.metrics_file)
+        ]
+        return sorted(lines, key=lambda line: line["time"])
+
+    def _finish(self, lines: list[dict[str, Any]]) -> None:
+        write_atomically(
+            self._run.folder / ROUNDS_FILE, "".join(json.dumps(one) + "\n" for one in lines).encode()
+        )
+        final = {
+            line["node"]: {key: value for key, value in line.items() if key.startswith("heldout")}
+            for line in lines
+            if "heldout" in line
+        }
+        rejected = Counter[str]()
+        for home in self._homes.values():
+            rejected.update((read_record(home.status_file) or {}).get("rejected", {}))
+        result = {
+            "base": {},
+            "final": final,
+            "network_cpu_seconds": 0.0,
+            "bytes_sent": None,
+            "rejected": rejected,
+        }
+        write_record(self._run.folder / RESULT_FILE, result)

@@ -1,0 +1,123 @@
+"""Every arm on every seed, a few at a time, and then the report."""
+
+import json
+import logging
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Protocol
+
+from swarmnode.errors import SwarmnodeError
+from swarmnode.machine import usable_cores
+from swarmnode.node.files import FORMAT, write_atomically
+from swarmnode.node.home import Home
+from swarmnode.policy.source import locate
+from swarmnode.sim.layout import ROUNDS_FILE, SUMMARY_FILE, Run
+from swarmnode.sim.real_nodes import RealNodes, require_real
+from swarmnode.sim.report import write_report
+from swarmnode.sim.results import Results
+from swarmnode.sim.scenario import SCRIPTED, Scenario
+
+log = logging.getLogger(__name__)
+
+Progress = Callable[[Run, dict[str, Any]], None]
+_POLL_SECONDS = 0.25
+
+
+class Job(Protocol):
+    def is_done(self) -> bool:
+        """Raises SwarmnodeError if it failed."""
+
+    def stop(self) -> None: ...
+
+
+def simulate(
+    scenario: Scenario, out: Path, processes: bool, jobs: int | None, progress: Progress | None = None
+) -> Results:
+    if jobs is not None and jobs < 1:
+        raise SwarmnodeError("--jobs must be at least 1.")
+    # Seed by seed, so that a sweep that is cut short has every arm to compare.
+    runs = [Run.within(out, arm, seed) for seed in scenario.sweep.seeds for arm in scenario.arms]
+    for run in runs:
+        run.check(processes)
+        if processes:
+            require_real(run.arm)
+    with Home(out).locked("simulation", "--out"):
+        for run in runs:
+            run.prepare(processes)
+        waiting = [run for run in runs if not run.finished]
+        if len(waiting) < len(runs):
+            log.info("%d of %d runs in %s are finished already.", len(runs) - len(waiting), len(runs), out)
+        for model in sorted(
+            {str(settings.model) for run in waiting for _, settings in run.arm.groups} - {SCRIPTED}
+        ):
+            locate(model).fetch(log.info)
+        if processes:
+            _carry_out(waiting, RealNodes, jobs or 1, progress)
+        else:
+            at_once = max(1, min(jobs or usable_cores(), len(waiting)))
+            threads = 1 if jobs else max(1, usable_cores() // at_once)
+            _carry_out(waiting, lambda run: _Worker(run, threads), at_once, progress)
+        results = Results(scenario.sweep, runs)
+        summary = json.dumps({"format": FORMAT} | results.summary, indent=1) + "\n"
+        write_atomically(out / SUMMARY_FILE, summary.encode())
+        write_report(results, out)
+    return results
+
+
+def _carry_out(
+    runs: Sequence[Run], start: Callable[[Run], Job], at_once: int, progress: Progress | None
+) -> None:
+    waiting, active = deque(runs), list[tuple[Run, Job, _Tail]]()
+    with ExitStack() as stack:
+        while waiting or active:
+            while waiting and len(active) < at_once:
+                run = waiting.popleft()
+                (run.folder / ROUNDS_FILE).write_bytes(b"")  # the job fills it from its checkpoint
+                active.append((run, start(run), _Tail(run.folder / ROUNDS_FILE)))
+                stack.callback(active[-1][1].stop)
+            time.sleep(_POLL_SECONDS)
+            for run, job, tail in list(active):
+                if job.is_done():
+                    active.remove((run, job, tail))
+                for line in tail.new_lines() if progress else ():
+                    assert progress
+                    progress(run, line)
+
+
+class _Tail:
+    def __init__(self, path: Path) -> None:
+        self._path, self._read = path, 0
+
+    def new_lines(self) -> list[dict[str, Any]]:
+        with self._path.open("rb") as file:
+            file.seek(self._read)
+            lines = [line for line in file if line.endswith(b"\n")]
+        self._read += sum(map(len, lines))
+        return [json.loads(line) for line in lines]
+
+
+class _Worker:
+    def __init__(self, run: Run, threads: int) -> None:
+        self._run, self._log = run, run.folder / "run.log"
+        command = [sys.executable, "-P", "-m", "swarmnode.sim.worker", str(run.folder), str(threads)]
+        with self._log.open("wb") as output:
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output)
+
+    def is_done(self) -> bool:
+        if self._process.poll() is None:
+            return False
+        self.stop()
+        if not self._run.finished:
+            said = self._log.read_text(errors="replace").strip().splitlines()
+            cause = said[-1] if said else "It was killed, perhaps for memory: try --jobs 1."
+            raise SwarmnodeError(f"Arm {self._run.arm.name}, seed {self._run.seed}, failed. {cause}")
+        return True
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.communicate()

@@ -1,0 +1,197 @@
+"""A scenario file, read into arms that say exactly what each of their nodes does.
+
+A key set on a group of nodes wins over its arm, an arm wins over a flag, and a flag over the top
+of the file. So one flag scales a whole sweep without erasing what its arms compare.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from swarmnode.config import LEARNING_SETTINGS, Settings, flag
+from swarmnode.errors import SwarmnodeError
+from swarmnode.node.setup import usable_tasks
+from swarmnode.protocol.manifest import FormatName, Manifest
+from swarmnode.tasks.catalog import compose, entries_for
+from swarmnode.user_input import Options, Sourced, read_toml, refuse_unknown, sourced, validated
+
+DEFAULT_SCENARIO = Path(__file__).with_name("default.toml")
+SCRIPTED = "scripted"
+_NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,39}", re.ASCII)
+_LISTED = "docs/simulation.md lists them."
+_Rounds = Annotated[float, Field(ge=0)]
+
+Fault = Literal[
+    "false_reward",
+    "wrong_question",
+    "marker_before",
+    "marker_after",
+    "padding",
+    "inverted",
+    "special_tokens",
+    "flood",
+    "replay",
+    "many_identities",
+    "stall",
+]
+
+
+class Sweep(Options):
+    format: Literal[1] = 1
+    title: str = ""
+    seeds: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(min_length=1)] = (0,)
+    baseline: str | None = None
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return value.split(",") if isinstance(value, str) else [value] if type(value) is int else value
+
+
+class Partition(Options):
+    start: _Rounds
+    end: _Rounds
+    share: float = Field(0.5, gt=0, lt=1)
+
+
+class World(Options):
+    """Times are in rounds of a node of speed 1, unless their names say seconds."""
+
+    rounds: int = Field(20, ge=1)
+    round_seconds: float = Field(10.0, ge=0.1)
+    answer_format: FormatName = "short"
+    alone: bool = False
+    latency_seconds: float = Field(0.0, ge=0)
+    loss: float = Field(0.0, ge=0, le=1)
+    churn: float = Field(0.0, ge=0, lt=1)
+    uptime: float = Field(10.0, gt=0)
+    partitions: tuple[Partition, ...] = ()
+    eval_nodes: int = Field(2, ge=0)
+    marker: str = Field("", max_length=200)
+
+
+class Cast(Options):
+    """What the nodes of one group are, beside their settings."""
+
+    name: str = Field("node", pattern=f"^{_NAME.pattern}$")
+    count: int = Field(1, ge=1, le=100_000)
+    speed: float = Field(1.0, ge=0.001, le=1000)
+    joins: _Rounds = 0.0
+    leaves: _Rounds | None = None
+    skill: float = Field(0.4, ge=0, le=1)
+    fault: Fault | None = None
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    world: World
+    manifest: Manifest
+    groups: tuple[tuple[Cast, Settings], ...]
+
+    def nodes(self) -> list[tuple[str, Cast, Settings]]:
+        return [
+            (f"{cast.name}-{n + 1}", cast, settings)
+            for cast, settings in self.groups
+            for n in range(cast.count)
+        ]
+
+    def described(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "world": self.world.model_dump(mode="json"),
+            "manifest": self.manifest.encode().hex(),
+            "groups": [
+                [cast.model_dump(), settings.model_dump(mode="json", include=set(LEARNING_SETTINGS))]
+                for cast, settings in self.groups
+            ],
+        }
+
+    @classmethod
+    def from_description(cls, fields: Mapping[str, Any]) -> "Arm":
+        manifest = bytes.fromhex(fields["manifest"])
+        return cls(
+            fields["name"],
+            World(**fields["world"]),
+            Manifest.decode(manifest, len(manifest)),
+            tuple((Cast(**cast), Settings(**settings)) for cast, settings in fields["groups"]),
+        )
+
+
+@dataclass(frozen=True)
+class Scenario:
+    sweep: Sweep
+    arms: tuple[Arm, ...]
+
+
+def load_scenario(path: str | Path | None, flags: Mapping[str, Any]) -> Scenario:
+    place = str(path or "the default scenario")
+    top = sourced(read_toml(Path(path or DEFAULT_SCENARIO)), place)
+    if "seed" in top and "seeds" not in top:
+        top["seeds"] = top.pop("seed")
+    given = {name: (value, flag(name)) for name, value in flags.items() if value is not None}
+    if "seed" in given:
+        given["seeds"] = given.pop("seed")
+    only = given.pop("arms", ((), ""))[0]
+    tables, where = top.pop("arms", ({"swarm": {}}, ""))
+    if (
+        not tables
+        or not isinstance(tables, dict)
+        or not all(isinstance(one, dict) for one in tables.values())
+    ):
+        raise SwarmnodeError(f"{where} must hold a table for each arm, like [arms.solo].")
+    if "nodes" in given and isinstance(top.get("nodes", (0,))[0], list):
+        raise SwarmnodeError(
+            f"{place} has groups of nodes, so --nodes is unclear. Change their counts there."
+        )
+    top |= given
+    arm_keys = {"nodes", "skill", *World.model_fields, *LEARNING_SETTINGS}
+    refuse_unknown(top, {*arm_keys, *Sweep.model_fields}, _LISTED)
+    sweep = validated(Sweep, top)
+    for name in (*only, *filter(None, [sweep.baseline])):
+        if name not in tables:
+            raise SwarmnodeError(f"{place} has no arm {name!r}. Its arms are {', '.join(tables)}.")
+    if len({name.lower() for name in tables}) < len(tables) or not all(map(_NAME.fullmatch, tables)):
+        raise SwarmnodeError(
+            f"Arms in {place} name folders: give them distinct names of letters, digits and dashes."
+        )
+    arms = []
+    for name, table in tables.items():
+        own = sourced(table, f"arm {name} of {place}")
+        refuse_unknown(own, arm_keys, _LISTED)
+        if not only or name in only:
+            arms.append(_arm(name, top | own))
+    return Scenario(sweep.model_copy(update={"seeds": tuple(dict.fromkeys(sweep.seeds))}), tuple(arms))
+
+
+def _arm(name: str, found: Sourced) -> Arm:
+    found = {"eval_every": (0, "")} | found
+    world, shared = validated(World, found), validated(Settings, found)
+    entries = entries_for(shared.tasks or ["starter"])
+    manifest = compose("simulation", bytes(16), entries, world.answer_format, shared.max_new_tokens)
+    inherited = {key: entry for key, entry in found.items() if key != "tasks"}
+    nodes, where = found.get("nodes", (4, ""))
+    listed = isinstance(nodes, list) and nodes and all(isinstance(table, dict) for table in nodes)
+    groups = []
+    for own in [sourced(table, where) for table in nodes] if listed else [{"count": (nodes, where)}]:
+        refuse_unknown(own, {*Cast.model_fields, *LEARNING_SETTINGS}, _LISTED)
+        cast, settings = validated(Cast, inherited | own), validated(Settings, inherited | own)
+        if cast.fault:
+            settings = settings.model_copy(update={"model": SCRIPTED})
+        if not settings.model:
+            raise SwarmnodeError(
+                f'Arm {name} has no model. Set model = "a hub name, a folder or {SCRIPTED}".'
+            )
+        if cast.fault in ("marker_before", "marker_after") and not world.marker:
+            raise SwarmnodeError(f'Arm {name} has a {cast.fault} fault but no phrase. Set marker = "...".')
+        usable_tasks(manifest, settings)
+        groups.append((cast, settings))
+    if len({cast.name for cast, _ in groups}) < len(groups):
+        raise SwarmnodeError(f"{where} has two groups of one name. Give each its own name.")
+    if all(cast.fault for cast, _ in groups):
+        raise SwarmnodeError(f"Arm {name} has only faulty nodes, so there is nothing to measure.")
+    return Arm(name, world, manifest, tuple(groups))

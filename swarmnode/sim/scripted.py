@@ -1,0 +1,54 @@
+"""A policy with no model, for studies of the network and for faulty peers. It reads the true answers."""
+
+import random
+from collections.abc import Sequence
+
+from swarmnode.policy.interface import Lesson, Prompt, Sample, StepReport
+from swarmnode.tasks.dice import Dice
+from swarmnode.tasks.task import Question
+from swarmnode.tasks.taskset import TaskSet
+
+_THOUGHTS = (
+    "Let us look at the question. ",
+    "First we note what is given. ",
+    "We can work this out step by step. ",
+    "Then we put these facts together. ",
+)
+
+
+class OpenBook(TaskSet):
+    """Keeps the questions that it last handed out."""
+
+    asked: Sequence[Question] = ()
+
+    def draw(self, dice: Dice, count: int) -> list[Question]:
+        self.asked = super().draw(dice, count)
+        return self.asked
+
+    def held_out(self, per_task: int) -> list[Question]:
+        self.asked = super().held_out(per_task)
+        return self.asked
+
+
+class ScriptedPolicy:
+    """Right with the chance `skill`, and otherwise it gives some number. It never improves."""
+
+    def __init__(self, book: OpenBook, skill: float) -> None:
+        self._book, self._skill = book, skill
+
+    def sample(
+        self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
+    ) -> list[list[Sample]]:
+        rng, style = random.Random(seed), self._book.format
+        answers = {style.ask(question): question.answer for question in self._book.asked}
+
+        def write(truth: str) -> Sample:
+            wrong = rng.choice([number for number in map(str, rng.sample(range(100), 2)) if number != truth])
+            thinks = self._book.manifest.answer_format == "reasoning"
+            thought = rng.choice(_THOUGHTS) if thinks else ""
+            return Sample(thought + style.write(truth if rng.random() < self._skill else wrong), True)
+
+        return [[write(answers[prompt.text]) for _ in range(count)] for prompt in prompts]
+
+    def learn(self, lessons: Sequence[Lesson]) -> StepReport:
+        return StepReport(tuple(not lesson.flat for lesson in lessons))

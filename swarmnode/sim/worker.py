@@ -1,0 +1,37 @@
+"""The process that carries out one run. It ends when its input closes, so it cannot be orphaned."""
+
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from swarmnode.errors import SwarmnodeError
+from swarmnode.node.files import read_record, write_record
+from swarmnode.sim.in_process import InProcessRun
+from swarmnode.sim.layout import RESULT_FILE, RUN_FILE
+from swarmnode.sim.scenario import Arm
+
+
+def main(folder: Path, threads: int) -> None:
+    def leave_with_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+    order = read_record(folder / RUN_FILE)
+    assert order
+    try:
+        result = InProcessRun(Arm.from_description(order["arm"]), order["seed"], folder, threads).run()
+        write_record(folder / RESULT_FILE, result)
+    except* (SwarmnodeError, OSError) as failures:
+        cause: BaseException = failures
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        print(cause, file=sys.stderr, flush=True)
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]))

@@ -1,0 +1,78 @@
+"""Reading what users type, in files, variables and flags, so that an error can say where it came from."""
+
+import codecs
+import difflib
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+
+from swarmnode.errors import SwarmnodeError
+
+Sourced = dict[str, tuple[Any, str]]  # each value with the place where the user gave it
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_truth_values_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+            raise ValueError("it takes a value, not true or false")
+        return value
+
+
+Kind = TypeVar("Kind", bound=Options)
+
+
+def sourced(table: Mapping[str, Any], place: str) -> Sourced:
+    found: Sourced = {}
+    for key, value in table.items():
+        name = key.replace("-", "_").lower()
+        if name in found:
+            raise SwarmnodeError(f"{place} sets {name} twice. Remove one of them.")
+        found[name] = value, f"{key!r} in {place}"
+    return found
+
+
+def refuse_unknown(found: Sourced, known: Collection[str], where_listed: str) -> None:
+    for name, (_, where) in found.items():
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            fix = f"Did you mean {close[0]}?" if close else where_listed
+            raise SwarmnodeError(f"{where} is not a setting. {fix}")
+
+
+def validated(kind: type[Kind], found: Sourced) -> Kind:
+    """From those of `found` that are its fields."""
+    try:
+        return kind(**{name: value for name, (value, _) in found.items() if name in kind.model_fields})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        value, where = found[str(problem["loc"][0])]
+        shown = ",".join(map(str, value)) if isinstance(value, tuple | list) else value
+        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        inner = "".join(
+            f"{part}: " for part in problem["loc"][1:2] + problem["loc"][2:3] if isinstance(part, str)
+        )
+        raise SwarmnodeError(f"{where} cannot be {shown!r}: {inner}{reason}.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise SwarmnodeError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    try:
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SwarmnodeError(f"{path}, line {line}, is not UTF-8 text. Save the file as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SwarmnodeError(
+            f'{path} is not valid TOML: {error}. Write lines like model = "name" and rounds = 100.'
+        ) from None

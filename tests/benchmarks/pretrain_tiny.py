@@ -1,0 +1,70 @@
+"""Pretrains a model of half a million parameters, for sweeps that a real model would take days over.
+
+    python -m tests.benchmarks.pretrain_tiny FOLDER
+
+Like a small chat model, it knows something of the starter tasks, is often careless, and likes to
+answer in a sentence: nearly always, unless its turn is opened with "Answer:".
+"""
+
+import sys
+
+import torch
+from transformers import AutoModelForCausalLM, LlamaConfig
+
+from swarmnode.policy.encoding import Encoding
+from swarmnode.policy.interface import Prompt, Sample
+from swarmnode.tasks.dice import Dice
+from swarmnode.tasks.starter import BUILTIN_SWARMS
+from swarmnode.tasks.taskset import TaskSet
+from tests.support.models import make_tokenizer
+
+STEPS, BATCH = 2400, 24
+SENTENCES = (
+    "It is {}",
+    "the answer is {}",
+    "only {} now",
+    "Then it was {}",
+    "{} is the answer",
+    "What is {}?",
+)
+
+
+def example(tasks, encoding, dice, careless):
+    (question,) = tasks.draw(dice, 1)
+    answer = question.answer
+    if careless and dice.below(2):
+        answer = TaskSet(tasks.manifest, [f"{question.task}:1"]).draw(dice, 1)[0].answer
+    opened = dice.below(2)
+    text = answer if dice.below(100) < (30 if opened else 1) else dice.choice(SENTENCES).format(answer)
+    prompt = Prompt(tasks.format.ask(question), "Answer:" * opened)
+    asked, said = encoding.prompt(prompt), encoding.completion(prompt, Sample(" " * opened + text, True))
+    return torch.tensor(asked + said), torch.tensor([-100] * len(asked) + said)
+
+
+def main(folder):
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    tokenizer, tasks = make_tokenizer(), TaskSet(BUILTIN_SWARMS["starter"], ["starter:1"])
+    size = {"hidden_size": 96, "intermediate_size": 256, "num_hidden_layers": 3, "num_attention_heads": 4}
+    config = LlamaConfig(vocab_size=920, bos_token_id=0, eos_token_id=0, initializer_range=0.05, **size)
+    model = AutoModelForCausalLM.from_config(config)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=STEPS, pct_start=0.1)
+    encoding, dice, pad = Encoding(tokenizer, []), Dice("pretraining"), torch.nn.utils.rnn.pad_sequence
+    for step in range(STEPS):
+        careless = step >= 0.85 * STEPS
+        rows, labels = zip(*(example(tasks, encoding, dice, careless) for _ in range(BATCH)), strict=True)
+        loss = model(input_ids=pad(rows, True), labels=pad(labels, True, -100)).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+        if step % 200 == 0:
+            print(f"step {step} of {STEPS}: loss {loss.item():.3f}", flush=True)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
