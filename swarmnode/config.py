@@ -3,19 +3,37 @@
 import importlib.util
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from swarmnode.protocol.address import MAX_ADDRESSES, check_listen, parse_peer
+from swarmnode.protocol.address import MAX_ADDRESSES, check_announce, check_listen, parse_peer
+from swarmnode.protocol.codec import Label
+from swarmnode.protocol.identity import public_key_of
 from swarmnode.protocol.messages import MAX_GROUP_SIZE
-from swarmnode.user_input import Options, Sourced, read_toml, refuse_unknown, sourced, validated
+from swarmnode.user_input import (
+    Options,
+    Sourced,
+    read_hours,
+    read_size,
+    read_toml,
+    refuse_unknown,
+    sourced,
+    validated,
+)
 
 ENV_PREFIX = "SWARMNODE_"
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) *([mgt])(i?)b?", re.IGNORECASE)
 _Text = Annotated[str, Field(min_length=1)]
+_READERS: dict[str, Callable[[str], object]] = {
+    "peer": parse_peer,
+    "relay": parse_peer,
+    "listen": check_listen,
+    "announce": check_announce,
+    "trust": public_key_of,
+    "hours": read_hours,
+}
 
 
 class Settings(Options):
@@ -33,6 +51,36 @@ class Settings(Options):
         description="A multiaddress to listen on. May be repeated. Default: a TCP port that the home keeps.",
     )
     local_discovery: bool = Field(True, description="Find this user's other nodes on this machine.")
+    announce: tuple[str, ...] = Field(
+        (),
+        max_length=MAX_ADDRESSES,
+        description="An address to give others in place of those. May be repeated.",
+    )
+    relay: tuple[str, ...] = Field(
+        (), description="A seed through which to be reachable. Default: behind NAT, the public peers given."
+    )
+    upnp: bool = Field(False, description="Ask the router to forward a port.")
+    transport: Literal["auto", "daemon", "libp2p"] = Field(
+        "auto", description="go-libp2p's daemon, or py-libp2p. auto is the daemon, except on Windows."
+    )
+    lan_discovery: bool = Field(
+        False, description="Find nodes on the local network. Needs --transport libp2p."
+    )
+    name: Label | None = Field(
+        None, description="What the swarm sees. Default: a nickname made from the key."
+    )
+    role: Literal["train", "contribute", "learn"] = Field(
+        "train", description="contribute only samples and shares; learn only trains on peers' groups."
+    )
+    endpoint: _Text | None = Field(
+        None, description="Contribute from an OpenAI-compatible server at this URL."
+    )
+    endpoint_key: _Text | None = Field(
+        None, repr=False, description="Its API key. Prefer SWARMNODE_ENDPOINT_KEY."
+    )
+    trust: tuple[str, ...] = Field(
+        (), description="A peer whose text skips the text guards. May be repeated."
+    )
     rounds: int | None = Field(None, ge=0, description="The total to reach, earlier runs included.")
     tasks: tuple[str, ...] = Field(
         (), description="Tasks to draw, with optional levels: arithmetic,swaps:2-4. Default: all."
@@ -44,11 +92,15 @@ class Settings(Options):
     )
     tolerance: float = Field(1e-6, ge=0, description="The relative error that the number check allows.")
     local: int = Field(4, ge=1, le=4096, description="Questions to sample each round.")
-    external: int = Field(4, ge=0, le=4096, description="Peers' groups to train on each round, at most.")
+    external: int | None = Field(
+        None,
+        ge=0,
+        le=4096,
+        description="Peers' groups to train on each round, at most. Default: 12, or 4 for sapo.",
+    )
     recipe: Literal["default", "sapo"] = Field(
         "default", description="sapo is the paper's, with nothing added."
     )
-    parts: tuple[str, ...] = ()
     resample: int = Field(
         0,
         ge=0,
@@ -84,6 +136,40 @@ class Settings(Options):
     )
     eval_every: int = Field(100, ge=0, description="Rounds between small held-out checks; 0 for none.")
     eval_questions: int = Field(80, ge=1, le=100_000, description="Questions in each of those checks.")
+    dashboard: bool = Field(False, description="Serve the dashboard on this machine.")
+    dashboard_port: int = Field(8765, ge=0, le=65535, description="Its port; 0 for any.")
+    log_to: tuple[Literal["tensorboard", "wandb"], ...] = Field(
+        (), description="Also log to tensorboard or wandb."
+    )
+    priority: Literal["low", "normal"] = Field("low", description="The command's priority among processes.")
+    on_battery: Literal["pause", "run"] = Field("pause", description="What to do while unplugged.")
+    yield_cpu: float | None = Field(
+        None,
+        gt=0,
+        lt=1,
+        description="Pause while other programs use more than this share of the CPU, like 0.3.",
+    )
+    hours: tuple[str, ...] = Field((), description="Train only at these local times, like 22:00-07:00.")
+    max_bandwidth: int | None = Field(None, description="Gossip a second, both ways together, like 20KB.")
+    max_disk: int | None = Field(
+        None, description="For the home's checkpoints, metrics and logs, like 500MB."
+    )
+
+    @property
+    def external_groups(self) -> int:
+        if self.role == "contribute":
+            return 0
+        return {"default": 12, "sapo": 4}[self.recipe] if self.external is None else self.external
+
+    def questions(self, alone: bool) -> int:
+        """How many to sample in a round. A node with no peers makes up the paper's batch by itself."""
+        if self.role != "train":
+            return 0 if self.role == "learn" else self.local
+        return self.local + alone * (4 if self.external is None else self.external)
+
+    @property
+    def host(self) -> str:
+        return self.transport if self.transport != "auto" else "libp2p" if os.name == "nt" else "daemon"
 
     @property
     def step_size(self) -> float:
@@ -101,7 +187,9 @@ class Settings(Options):
             raise ValueError("give a folder's path")
         return Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 - Path's raises on an unknown user
 
-    @field_validator("peer", "listen", "tasks", mode="before")
+    @field_validator(
+        "peer", "listen", "announce", "relay", "trust", "tasks", "log_to", "hours", mode="before"
+    )
     @classmethod
     def _split_at_commas(cls, value: Any) -> Any:
         items = [value] if isinstance(value, str) else value
@@ -109,12 +197,28 @@ class Settings(Options):
             raise ValueError("give text, or a list of texts")
         return tuple(part.strip() for item in items for part in item.split(",") if part.strip())
 
-    @field_validator("peer", "listen")
+    @field_validator(*_READERS)
     @classmethod
-    def _multiaddresses(cls, addresses: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
-        for address in addresses:
-            (parse_peer if info.field_name == "peer" else check_listen)(address)
-        return addresses
+    def _readable(cls, items: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        for item in items:
+            _READERS[str(info.field_name)](item)
+        return items
+
+    @field_validator("lan_discovery")
+    @classmethod
+    def _host_with_mdns(cls, wanted: bool, info: ValidationInfo) -> bool:
+        if wanted and info.data.get("transport") != "libp2p" and os.name != "nt":
+            raise ValueError("only py-libp2p has it, so add --transport libp2p")
+        return wanted
+
+    @field_validator("endpoint")
+    @classmethod
+    def _url_to_contribute_from(cls, url: str | None, info: ValidationInfo) -> str | None:
+        if url and not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", url):
+            raise ValueError("give a URL like http://localhost:8000/v1")
+        if url and info.data.get("role") != "contribute":
+            raise ValueError("a server's model cannot be trained, so add --role contribute")
+        return url
 
     @field_validator("sampler")
     @classmethod
@@ -125,20 +229,19 @@ class Settings(Options):
             raise ValueError("vLLM is not installed; run `pip install vllm`")
         return sampler
 
-    @field_validator("max_memory", mode="before")
+    @field_validator("max_memory", "max_disk", "max_bandwidth", mode="before")
     @classmethod
-    def _bytes(cls, value: Any) -> Any:
-        if value is None or (isinstance(value, int) and value >= 10**6):
-            return value
-        match = _SIZE.fullmatch(str(value).strip())
-        if not match or not float(match[1]):
-            raise ValueError("give a size with its unit, like 4GB or 1500MB")
-        return int(float(match[1]) * (1024 if match[3] else 1000) ** (2 + "mgt".index(match[2].lower())))
+    def _bytes(cls, value: Any, info: ValidationInfo) -> Any:
+        # A small bare number is likelier a forgotten unit than a count of bytes.
+        least = 1000 if info.field_name == "max_bandwidth" else 10**6
+        return (
+            value if value is None or (isinstance(value, int) and value >= least) else read_size(str(value))
+        )
 
 
 # Those that say what is learned and how, which a simulated node has too.
 LEARNING_SETTINGS = (
-    *("model", "tasks", "local", "external", "recipe", "parts", "resample", "group_size", "max_new_tokens"),
+    *("model", "tasks", "local", "external", "recipe", "resample", "group_size", "max_new_tokens"),
     *("tuning", "lora_rank", "learning_rate", "kl", "max_grad_norm", "updates", "device", "dtype", "sampler"),
     *("eval_every", "eval_questions", "question_column", "answer_column", "answer_check", "tolerance"),
 )

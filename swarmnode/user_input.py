@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -59,6 +60,26 @@ def validated(kind: type[Kind], found: Sourced) -> Kind:
             f"{part}: " for part in problem["loc"][1:2] + problem["loc"][2:3] if isinstance(part, str)
         )
         raise SwarmnodeError(f"{where} cannot be {shown!r}: {inner}{reason}.") from None
+
+
+def read_size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(i?)b?(?:/s)?", text.strip(), re.IGNORECASE)
+    size = match and int(
+        float(match[1]) * (1024 if match[3] else 1000) ** (1 + "kmgt".index(match[2].lower()))
+    )
+    if not size:
+        raise ValueError("give a size with its unit, like 4GB or 1500MB")
+    return size
+
+
+def read_hours(text: str) -> tuple[int, int]:
+    """The start and the end, in minutes after midnight."""
+    clock = r" *([01]?\d|2[0-4])(?::([0-5]\d))? *"
+    if match := re.fullmatch(f"{clock}[-\N{EN DASH}]{clock}", text):
+        start, end = (60 * int(match[n]) + int(match[n + 1] or 0) for n in (1, 3))
+        if start != end and max(start, end) <= 24 * 60:
+            return start, end
+    raise ValueError("give a start and an end on the 24-hour clock, like 22:00-07:00")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -7,8 +7,11 @@ from typing import Any
 import click
 
 import swarmnode
+from swarmnode.cli import organise
+from swarmnode.cli.logs import printing_logs, to_standard_error
 from swarmnode.cli.options import setting_options
 from swarmnode.cli.simulate import simulate
+from swarmnode.cli.watching import watched
 from swarmnode.config import Settings, load_settings
 from swarmnode.errors import SwarmnodeError
 
@@ -33,10 +36,15 @@ def join(config: str | None, **flags: Any) -> None:
     """
     settings = load_settings(flags, config)
 
+    from swarmnode.node.manners import lower_priority
+
+    if settings.priority == "low":
+        lower_priority()
+
     from swarmnode.cli.progress import showing_progress
     from swarmnode.node.join import run_node
 
-    with showing_progress() as view:
+    with watched(settings, settings.home), showing_progress() as view:
         run_node(settings, view.on_round, view.on_status)
 
 
@@ -58,10 +66,9 @@ def status(home: str | None, as_json: bool) -> None:
 @_json_option
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Compare the trained model with its base, on held-out questions."""
-    from swarmnode.cli.progress import printing_logs
     from swarmnode.cli.reports import print_evaluation
 
-    with printing_logs(lambda line: click.echo(line, err=True)):
+    with to_standard_error():
         result = swarmnode.evaluate(**arguments)
     if as_json:
         click.echo(json.dumps(result, indent=2))
@@ -76,13 +83,44 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 @click.option("--push", metavar="REPO", help="Also upload it to this Hugging Face repository.")
 def export(**arguments: Any) -> None:
     """Write the trained model to the folder OUT, for plain transformers."""
-    from swarmnode.cli.progress import printing_logs
-
     with printing_logs(click.echo):
         swarmnode.export(**arguments)
 
 
-cli.add_command(simulate)
+@cli.command()
+@click.argument("invite", required=False)
+@setting_options("home", "model", "peer", "listen", "announce", "transport", "device", "max_memory")
+@_json_option
+def doctor(as_json: bool, **flags: Any) -> None:
+    """Check that this machine can take part, and say how to mend what cannot."""
+    from swarmnode.node.doctor import examine
+
+    findings = []
+    for finding in examine(load_settings(flags)):
+        findings.append(finding)
+        if not as_json:
+            click.echo(f"{finding.verdict:<6}{finding.check:<14}{finding.detail}")
+            click.echo(f"{'':20}Fix: {finding.fix}\n" * bool(finding.fix), nl=False)
+    if as_json:
+        click.echo(json.dumps({"format": 1, "checks": [one._asdict() for one in findings]}, indent=2))
+    sys.exit(any(finding.verdict == "fail" for finding in findings))
+
+
+def _order(action: str, text: str) -> None:
+    @cli.command(action, help=text)
+    @setting_options("home")
+    def command(home: str | None) -> None:
+        from swarmnode.node.home import Home
+        from swarmnode.node.manners import order
+
+        click.echo(order(Home(load_settings({"home": home}).home), action))
+
+
+_order("pause", "Pause a running node. It stays in the swarm.")
+_order("resume", "Let a paused node go on.")
+_order("stop", "Make a running node save and exit.")
+for _command in (simulate, organise.create, organise.update, organise.invite, organise.seed, organise.key):
+    cli.add_command(_command)
 
 
 def main() -> None:

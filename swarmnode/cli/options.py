@@ -9,7 +9,23 @@ from swarmnode.config import Settings, flag
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_METAVARS = {"home": "DIR", "peer": "MULTIADDR", "listen": "MULTIADDR", "max_memory": "SIZE"}
+NETWORK_OPTIONS = (
+    "peer",
+    "listen",
+    "announce",
+    "relay",
+    "upnp",
+    "transport",
+    "local_discovery",
+    "lan_discovery",
+)
+READING_OPTIONS = ("question_column", "answer_column", "answer_check", "tolerance")
+
+_METAVARS = (
+    {"home": "DIR", "endpoint": "URL", "endpoint_key": "KEY", "trust": "PEER", "log_to": "NAME"}
+    | dict.fromkeys(("peer", "listen", "announce", "relay"), "MULTIADDR")
+    | dict.fromkeys(("max_memory", "max_disk", "max_bandwidth"), "SIZE")
+)
 
 
 def setting_options(*names: str) -> Callable[[Command], Command]:

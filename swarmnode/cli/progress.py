@@ -1,9 +1,8 @@
 """A running node's progress: a live panel on a terminal, and plain lines anywhere else."""
 
-import logging
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
@@ -14,6 +13,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
+from swarmnode.cli.logs import printing_logs
 from swarmnode.cli.reports import round_text, status_rows
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -36,7 +36,7 @@ class LiveView:
         self._rows: dict[str, str] = {}
 
     def on_round(self, line: dict[str, Any]) -> None:
-        self._rewards.append(line["reward_local"])
+        self._rewards.append(line["reward_local"] or 0.0)
         rewards = list(self._rewards)
         recent = rewards[-_RECENT_ROUNDS:]
         self._rows = self._rows | {
@@ -44,6 +44,8 @@ class LiveView:
             "Last round": f"{line['groups_local']} local + {line['groups_external']} external groups, "
             f"{line['seconds']:.1f} s",
         }
+        if line["reward_local"] is None:
+            del self._rows["Reward"]
         if "heldout" in line:
             self._rows = self._rows | {"Held out": f"{line['heldout']:.3f} at round {line['round']}"}
 
@@ -65,22 +67,6 @@ def showing_progress() -> Iterator[PlainView | LiveView]:
     else:
         with printing_logs(click.echo):
             yield PlainView()
-
-
-@contextmanager
-def printing_logs(write: Callable[[str], None]) -> Iterator[None]:
-    class Printer(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            write("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
-
-    logger, printer = logging.getLogger("swarmnode"), Printer(logging.INFO)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    logger.addHandler(printer)
-    try:
-        yield
-    finally:
-        logger.removeHandler(printer)
 
 
 def _curve(values: list[float]) -> str:

@@ -6,28 +6,37 @@ from typing import Any
 def status_rows(status: dict[str, Any]) -> list[tuple[str, str]]:
     total = "" if status["rounds"] is None else f" of {status['rounds']}"
     refused = ", ".join(f"{count} {reason}" for reason, count in sorted(status["rejected"].items()))
-    alone = ", training alone" if status["state"] == "running" and not status["peers"] else ""
+    alone = (
+        ", training alone"
+        if (status["state"], status["role"], status["peers"]) == ("running", "train", 0)
+        else ""
+    )
+    model = status["model"] or ("none" if status["role"] in ("seed", "observe") else "not chosen yet")
+    troubles = [("Distrusts", ", ".join(status["banned"])), ("Rollbacks", str(status["rollbacks"] or ""))]
     return [
         ("State", f"{status['state']}. {status['detail']}"),
-        ("Model", status["model"] or "not chosen yet"),
+        ("Model", model),
         ("Swarm", status["swarm"] or "not known yet"),
         ("Round", f"{status['round']}{total}"),
         ("Peers", f"{status['peers']}{alone}"),
         ("Their groups", f"{status['groups_received']} received, {status['groups_used']} used"),
+        ("Our groups", f"handed over {status['groups_given']} times"),
         ("Rejected", refused or "nothing"),
+        *(row for row in troubles if row[1]),
     ]
 
 
 def status_text(status: dict[str, Any]) -> str:
-    rows = [*status_rows(status), ("Peer id", status["peer_id"])]
+    rows = [*status_rows(status), ("Name", status["name"]), ("Peer id", status["peer_id"])]
     rows += [("Address", address) for address in status["addresses"]]
     return "\n".join(f"{name:<14}{value}" for name, value in rows)
 
 
 def round_text(line: dict[str, Any]) -> str:
     company = f"{line['peers']} peer{'s' * (line['peers'] > 1)}" if line["peers"] else "alone"
+    reward = "" if line["reward_local"] is None else f"reward {line['reward_local']:.3f}  "
     return (
-        f"round {line['round']}  reward {line['reward_local']:.3f}  "
+        f"round {line['round']}  {reward}"
         f"groups {line['groups_local']} local + {line['groups_external']} external  "
         f"{company}  {line['seconds']:.1f} s"
         + (f"  held-out {line['heldout']:.3f}" if "heldout" in line else "")

@@ -8,6 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from swarmnode.cli.logs import printing_logs
+from swarmnode.cli.options import setting_options
+from swarmnode.cli.watching import watched
+from swarmnode.config import load_settings
+
 if TYPE_CHECKING:
     from swarmnode.sim.layout import Run
     from swarmnode.sim.results import Results
@@ -31,21 +36,22 @@ _MARKS = "*o+x#@%&=~"
 @click.option("--out", metavar="DIR", default="simulation", help="Where results go. Default: simulation.")
 @click.option("--jobs", type=int, metavar="N", help="Runs at once, on a thread each. Default: one a core.")
 @click.option("--processes", is_flag=True, help="Start real nodes on loopback.")
+@setting_options("dashboard", "dashboard_port")
 def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, **flags: Any) -> None:
     """Run swarms on this machine, and compare them.
 
     SCENARIO is a TOML file, like those in examples/. Without one, a small swarm runs beside nodes
     that train alone. Flags replace the top of the file. The same command resumes.
     """
-    from swarmnode.cli.progress import printing_logs
     from swarmnode.sim import runner
     from swarmnode.sim.report import REPORT_FILE
     from swarmnode.sim.scenario import load_scenario
 
+    watching = load_settings({key: flags.pop(key) for key in ("dashboard", "dashboard_port")})
     loaded, folder = load_scenario(scenario, flags), Path(out).expanduser().absolute()
     arms, seeds = ", ".join(arm.name for arm in loaded.arms), ", ".join(map(str, loaded.sweep.seeds))
     click.echo(f"Simulating {arms}, on seed{'s' * (',' in seeds)} {seeds}.")
-    with printing_logs(click.echo):
+    with printing_logs(click.echo), watched(watching, folder):
         results = runner.simulate(loaded, folder, processes, jobs, _Progress().on_round)
     _print_results(results)
     click.echo(f"Report: {folder / REPORT_FILE}")

@@ -21,6 +21,7 @@ class PeerGroup:
     origin: str
     question: Question
     completions: tuple[Completion, ...]
+    neighbour: str = ""  # who handed it over
 
 
 def is_within_limits(group: Group, manifest: Manifest) -> bool:
@@ -34,7 +35,7 @@ class Admission:
         self.tasks = tasks
         self._contents: OrderedDict[bytes, None] = OrderedDict()
 
-    def admit(self, origin: str, group: Group) -> PeerGroup:
+    def admit(self, origin: str, group: Group, neighbour: str = "") -> PeerGroup:
         if not is_within_limits(group, self.tasks.manifest):
             raise Rejected(Reason.OVERSIZED)
         question = self.tasks.rebuild(group.question)
@@ -48,7 +49,7 @@ class Admission:
             raise Rejected(Reason.FLAT)
         if not self.remember(group):
             raise Rejected(Reason.DUPLICATE)
-        return PeerGroup(origin, question, tuple(scored))
+        return PeerGroup(origin, question, tuple(scored), neighbour)
 
     def remember(self, group: Group) -> bool:
         """False if the same texts came before: signed anew, a copied group is still a replay."""

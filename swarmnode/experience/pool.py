@@ -1,6 +1,7 @@
 """Peers' groups that wait to be trained on."""
 
-from collections import deque
+from collections import Counter, deque
+from typing import NamedTuple
 
 from swarmnode.experience.admission import PeerGroup
 from swarmnode.tasks.dice import Dice
@@ -9,30 +10,44 @@ from swarmnode.tasks.dice import Dice
 _ROUNDS_AHEAD = 2
 
 
+class Demand(NamedTuple):
+    """The pool's size, and how many of its groups came from each origin and through each neighbour."""
+
+    size: int
+    origins: dict[str, int]
+    neighbours: dict[str, int]
+
+
 class Pool:
-    def __init__(self, groups_per_round: int) -> None:
+    def __init__(self, groups_per_round: int, in_turn: bool = True) -> None:
+        self._in_turn = in_turn
         self._target = _ROUNDS_AHEAD * groups_per_round
         # Exchanges that run at once can each fill the same room.
         self._groups: deque[PeerGroup] = deque(maxlen=2 * self._target)
 
-    @property
-    def room(self) -> int:
-        return max(0, self._target - len(self._groups))
+    def demand(self) -> Demand:
+        origins, neighbours = (
+            Counter(getattr(one, name) for one in self._groups) for name in ("origin", "neighbour")
+        )
+        return Demand(self._target, origins, neighbours)
+
+    def __len__(self) -> int:
+        return len(self._groups)
 
     def add(self, group: PeerGroup) -> None:
         self._groups.append(group)
 
-    def take(self, count: int, dice: Dice, worth=None) -> list[PeerGroup]:
-        """Up to `count`, drawn uniformly. Each is used once."""
-        if worth:
-            taken = sorted(dice.shuffled(self._groups), key=worth, reverse=True)[:count]
-            if len(self._groups) >= self._target:
-                self._groups.clear()
-                return taken
-        else:
-            taken = dice.sample(self._groups, min(count, len(self._groups)))
-        for group in taken:
+    def take(self, count: int, dice: Dice) -> list[PeerGroup]:
+        """Up to `count`, each used once. Drawn uniformly, or so that neighbours and origins take turns."""
+        waiting, taken = dice.shuffled(self._groups), list[PeerGroup]()
+        turns: Counter[object] = Counter()
+        while waiting and len(taken) < count:
+            group = min(waiting, key=lambda one: turns[one.origin] + turns["through", one.neighbour])
+            if self._in_turn:
+                turns.update([group.origin, ("through", group.neighbour)])
+            waiting.remove(group)
             self._groups.remove(group)
+            taken.append(group)
         return taken
 
     def clear(self) -> None:

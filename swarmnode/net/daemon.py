@@ -1,7 +1,12 @@
 """The transport on go-libp2p, driven through the daemon's control socket."""
 
+import errno
+import os
+import shutil
+import socket
 import tempfile
-from collections.abc import AsyncIterator, Sequence
+import time
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,27 +18,41 @@ from multiaddr.exceptions import Error as MultiaddrError
 from trio.abc import Stream
 
 from swarmnode.net.daemon_process import control_messages, run_daemon
-from swarmnode.net.transport import Unreachable, receive_frame, send_frame
+from swarmnode.net.transport import HostOptions, Transport, Unreachable, receive_frame, send_frame
 from swarmnode.protocol.address import Contact, dialable
 from swarmnode.protocol.frames import PROTOCOL_ID
 
-_TIMEOUT_SECONDS = 10
+_FOLDER_PREFIX = "swarmnode-daemon-"
+_START_SECONDS = 60
+_TIMEOUT_SECONDS = 8
 _MAX_CONTROL_BYTES = 1024 * 1024
 _RAW_SHA256_CID = bytes.fromhex("01551220")
 
 
 @asynccontextmanager
-async def open_daemon(key_file: Path, listen: Sequence[str]) -> AsyncIterator["DaemonTransport"]:
+async def open_daemon(options: HostOptions) -> AsyncIterator["DaemonTransport"]:
     # Whoever can reach the control socket can act as this node, so it is in a private folder.
-    with tempfile.TemporaryDirectory(prefix="swarmnode-", dir=_socket_folder()) as folder:
+    _sweep_leftovers()
+    with tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX, dir=_socket_folder()) as folder:
         control, inbound = Path(folder, "control"), Path(folder, "inbound")
-        async with run_daemon(key_file, listen, control):
-            with trio.socket.socket(trio.socket.AF_UNIX) as socket:
-                await socket.bind(str(inbound))
-                socket.listen(64)
-                transport = DaemonTransport(control, trio.SocketListener(socket))
+        async with run_daemon(options, control):
+            with trio.socket.socket(trio.socket.AF_UNIX) as server:
+                await server.bind(str(inbound))
+                server.listen(64)
+                transport = DaemonTransport(control, trio.SocketListener(server))
                 async with await transport.attach(inbound):
                     yield transport
+
+
+def _sweep_leftovers() -> None:
+    """A killed process leaves its folder behind. Nothing listens in it then."""
+    for folder in Path(_socket_folder()).glob(f"{_FOLDER_PREFIX}*"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            found = folder.lstat()
+            settled = found.st_uid == os.getuid() and time.time() - found.st_mtime > _START_SECONDS
+            if settled and probe.connect_ex(str(folder / "control")) in (errno.ECONNREFUSED, errno.ENOENT):
+                shutil.rmtree(folder)
 
 
 def _socket_folder() -> str:
@@ -42,7 +61,7 @@ def _socket_folder() -> str:
     return folder if len(folder.encode()) < 70 else "/tmp"
 
 
-class DaemonTransport:
+class DaemonTransport(Transport):
     def __init__(self, control: Path, listener: trio.SocketListener) -> None:
         self.peer_id = ""
         self._control, self._listener = control, listener
@@ -84,6 +103,10 @@ class DaemonTransport:
                 await stream.aclose()
             else:
                 return base58.b58encode(info.peer).decode(), stream
+
+    async def disconnect(self, peer_id: str) -> None:
+        with suppress(Unreachable):
+            await self._ask("DISCONNECT", disconnect={"peer": base58.b58decode(peer_id)})
 
     async def provide(self, key: bytes) -> None:
         await self._ask(

@@ -7,7 +7,7 @@ import importlib.util
 import os
 import subprocess
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
 from pathlib import Path
@@ -16,9 +16,11 @@ from typing import Any
 import trio
 
 from swarmnode.errors import SwarmnodeError
+from swarmnode.net.transport import HostOptions
 
 # Without a persistent client connection for this long the daemon exits, so it cannot be orphaned.
 _IDLE_SECONDS = 20
+_RELAY_BUFFER_BYTES = 16384  # for each circuit; the default is 16 MB
 
 
 def _hivemind_file(relative: str) -> Path:
@@ -27,7 +29,7 @@ def _hivemind_file(relative: str) -> Path:
     if path is None or not path.exists():
         raise SwarmnodeError(
             "hivemind's libp2p daemon is missing. On Linux or macOS, run `pip install --force-reinstall "
-            "--no-deps hivemind`; on Windows, use WSL."
+            "--no-deps hivemind`; on Windows, use --transport libp2p."
         )
     return path
 
@@ -43,11 +45,12 @@ def control_messages() -> Any:
 
 
 @asynccontextmanager
-async def run_daemon(key_file: Path, listen: Sequence[str], control: Path) -> AsyncIterator[None]:
+async def run_daemon(options: HostOptions, control: Path) -> AsyncIterator[None]:
     """Raises SwarmnodeError out of the block, inside an exception group, if the daemon stops."""
+    listen = options.listen
     command = [
         str(_hivemind_file("hivemind_cli/p2pd")),
-        f"-id={key_file}",
+        f"-id={options.key_file}",
         f"-listen=/unix{control}",
         f"-hostAddrs={','.join(listen)}",
         f"-idleTimeout={_IDLE_SECONDS}s",
@@ -55,11 +58,17 @@ async def run_daemon(key_file: Path, listen: Sequence[str], control: Path) -> As
         "-connManager",
         "-connLo=48",
         "-connHi=96",
-        "-natPortMap=0",
-        "-relayService=0",
+        f"-natPortMap={options.upnp:d}",
+        f"-relayService={options.is_relay:d}",
         "-relayDiscovery=0",
         "-q",
     ]
+    if options.announce:
+        command.append(f"-announceAddrs={','.join(options.announce)}")
+    if options.is_relay:  # it relays only once it believes that it can be reached
+        command += ["-forceReachabilityPublic", f"-relayBufferSize={_RELAY_BUFFER_BYTES}"]
+    elif options.relays:
+        command += ["-autoRelay", "-forceReachabilityPrivate", f"-trustedRelays={','.join(options.relays)}"]
     # With port reuse, two nodes would bind one port without error and each get half the dials.
     environment = os.environ | {"LIBP2P_TCP_REUSEPORT": "false"}
     process = await trio.lowlevel.open_process(

@@ -1,28 +1,52 @@
 """Push-pull gossip: one exchange with one neighbour moves envelopes both ways.
 
-An envelope is taken only if we asked for it, and is offered onward only after `verify` has passed
+An envelope is taken only if we asked for it, and is offered onward only after the judge has passed
 it. A bad one is counted and dropped, and those beside it are unaffected.
 """
 
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
+from typing import Protocol
 
 import trio
 from trio.abc import Stream
 
+from swarmnode.net.allowance import Allowance
 from swarmnode.net.shelf import MAX_AGE_SECONDS, Item, Shelf
 from swarmnode.net.transport import receive_frame, send_frame
-from swarmnode.protocol.codec import Reason, Rejected
+from swarmnode.protocol.codec import Reason, Rejected, pack
 from swarmnode.protocol.envelope import GROUP, MANIFEST, STATUS, Envelope, ItemId, unseal
 from swarmnode.protocol.frames import MAX_HELLO_BYTES, MAX_TURN_BYTES, Hello, Offer, Turn, membership_proof
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
+from swarmnode.protocol.manifest import CHUNK_BYTES
 from swarmnode.protocol.replay import ReplayWindow
 
-_WANTS = {MANIFEST: 1, STATUS: 8, GROUP: 16}
+STATUSES_PER_SECOND = 1.0  # so that a node's cost does not grow with the swarm; a hub takes them all
+_GREETING_SECONDS = 6.0
+_WANTED_GROUPS, _WANTED_STATUSES, _OFFERED_STATUSES = 16, 15, 32
 _ENVELOPE_BYTES_PER_TURN = MAX_TURN_BYTES - 16 * 1024
+
+
+class Judge(Protocol):
+    """Whom and what to take. Gossip itself knows nothing of tasks or trust."""
+
+    def admit_neighbour(self, peer_id: str) -> None:
+        """Raises Rejected for a peer that is not to be spoken to."""
+
+    def blame(self, peer_id: str, reason: Reason) -> None:
+        """For what no honest relay would have passed on."""
+
+    def wants(self, offer: Offer, neighbour: str, beside: Sequence[Offer]) -> bool:
+        """`beside` are those of its kind that this exchange asks for already."""
+
+    def verify(self, envelope: Envelope, data: bytes, neighbour: str, age: int) -> Offer:
+        """Raises Rejected, or returns how the envelope is to be offered onward."""
+
+    def chunk(self, digest: bytes) -> bytes:
+        """Empty if we lack it."""
 
 
 class Gossip:
@@ -31,57 +55,84 @@ class Gossip:
         identity: Identity,
         invite: Invite,
         seen: ReplayWindow,
-        verify: Callable[[Envelope, bytes], Offer],
-        is_useful: Callable[[Offer], bool],
+        judge: Judge,
         rng: random.Random,
+        hub: bool,
     ) -> None:
-        """`verify` raises Rejected, or returns how the envelope is to be offered onward."""
         self.room = 0  # how many more groups to fetch
+        self.given = 0  # how often one of our own groups was handed over
         self.rejected: Counter[str] = Counter()
-        self.shelf = Shelf(identity.public_key, rng)
+        self.shelf = Shelf(identity.public_key, rng, 512 if hub else 64)
+        self.judge = judge
         self._identity, self._invite, self._seen, self._rng = identity, invite, seen, rng
-        self._verify, self._is_useful = verify, is_useful
+        self._statuses = Allowance(500, 2000) if hub else Allowance(STATUSES_PER_SECOND, 16)
+        self._hub = hub
 
     async def call(self, peer_id: str, stream: Stream) -> None:
         await self._greet(peer_id, stream)
-        shown = await self._hear_greeting(peer_id, stream)
-        wanted = self._choose((await _hear(stream)).offers)
+        shown = self._show(await self._hear_greeting(peer_id, stream))
+        wanted = self._choose((await _hear(stream)).offers, peer_id)
         await _say(stream, offers=shown, wants=wanted)
         turn = await _hear(stream)
-        await _say(stream, envelopes=_hand_over(shown, turn.wants))
-        self._take(turn.envelopes, wanted)
+        self._take(turn.envelopes, wanted, peer_id)
+        await _say(stream, envelopes=self._hand_over(shown, turn.wants))
 
     async def answer(self, peer_id: str, stream: Stream) -> None:
-        shown = await self._hear_greeting(peer_id, stream)
+        hello = await self._hear_greeting(peer_id, stream)
         await self._greet(peer_id, stream)
+        if hello.chunk:
+            await send_frame(stream, self.judge.chunk(hello.chunk))
+            return
+        shown = self._show(hello)
         await _say(stream, offers=shown)
         turn = await _hear(stream)
-        wanted = self._choose(turn.offers)
-        await _say(stream, wants=wanted, envelopes=_hand_over(shown, turn.wants))
-        self._take((await _hear(stream)).envelopes, wanted)
+        wanted = self._choose(turn.offers, peer_id)
+        await _say(stream, wants=wanted, envelopes=self._hand_over(shown, turn.wants))
+        self._take((await _hear(stream)).envelopes, wanted, peer_id)
 
-    async def _greet(self, peer_id: str, stream: Stream) -> None:
+    async def ask_for_chunk(self, peer_id: str, stream: Stream, digest: bytes) -> bytes:
+        await self._greet(peer_id, stream, digest)
+        await self._hear_greeting(peer_id, stream)
+        return await receive_frame(stream, CHUNK_BYTES)
+
+    async def _greet(self, peer_id: str, stream: Stream, chunk: bytes | None = None) -> None:
         proof = membership_proof(self._invite.secret, self._invite.swarm, self._identity.peer_id, peer_id)
-        await send_frame(stream, Hello(swarm=self._invite.swarm, room=self.room, proof=proof).encode())
+        statuses = (
+            _OFFERED_STATUSES if self._hub else min(8, 4 * int(self._statuses.left(trio.current_time())))
+        )
+        hello = Hello(
+            swarm=self._invite.swarm, room=self.room, proof=proof, statuses=max(0, statuses), chunk=chunk
+        )
+        await send_frame(stream, hello.encode())
 
-    async def _hear_greeting(self, peer_id: str, stream: Stream) -> list[Item]:
-        """Returns what to offer this peer."""
+    async def _hear_greeting(self, peer_id: str, stream: Stream) -> Hello:
         proof = membership_proof(self._invite.secret, self._invite.swarm, peer_id, self._identity.peer_id)
-        hello = Hello.read(await receive_frame(stream, MAX_HELLO_BYTES), self._invite.swarm, proof)
-        return self.shelf.display(hello.room > 0, trio.current_time())
+        with trio.fail_after(_GREETING_SECONDS):
+            return Hello.read(await receive_frame(stream, MAX_HELLO_BYTES), self._invite.swarm, proof)
 
-    def _choose(self, offers: Sequence[Offer]) -> dict[int, Offer]:
-        quota = _WANTS | {GROUP: min(_WANTS[GROUP], self.room)}
+    def _show(self, hello: Hello) -> list[Item]:
+        statuses = 8 if hello.statuses is None else min(hello.statuses, _OFFERED_STATUSES)
+        return self.shelf.display(hello.room > 0, statuses, trio.current_time())
+
+    def _choose(self, offers: Sequence[Offer], neighbour: str) -> dict[int, Offer]:
+        statuses = min(_WANTED_STATUSES, self._statuses.left(trio.current_time()))
+        quota = {MANIFEST: 1, STATUS: int(statuses), GROUP: min(_WANTED_GROUPS, self.room)}
+        chosen: dict[str, list[Offer]] = {kind: [] for kind in quota}
+        places = [place for place, offer in enumerate(offers) if quota.get(offer.kind, 0) > 0]
+        self._rng.shuffle(places)
         wanted = {}
-        for place, offer in self._rng.sample(list(enumerate(offers)), len(offers)):
+        for place in places:
+            offer = offers[place]
+            beside = chosen[offer.kind]
             if (
-                quota.get(offer.kind)
+                len(beside) < quota[offer.kind]
                 and offer.age < MAX_AGE_SECONDS[offer.kind]
                 and not self._is_known(offer.id)
-                and self._is_useful(offer)
+                and self.judge.wants(offer, neighbour, beside)
             ):
-                quota[offer.kind] -= 1
+                beside.append(offer)
                 wanted[place] = offer
+        self._statuses.spend(len(chosen[STATUS]), trio.current_time())
         return wanted
 
     def _is_known(self, item: ItemId) -> bool:
@@ -93,34 +144,44 @@ class Gossip:
             or (item.kind == STATUS and self.shelf.supersedes(item))
         )
 
-    def _take(self, envelopes: Sequence[bytes], wanted: dict[int, Offer]) -> None:
+    def _take(self, envelopes: Sequence[bytes], wanted: dict[int, Offer], neighbour: str) -> None:
         ages = {offer.id: offer.age for offer in wanted.values()}
         for data in envelopes:
             try:
-                envelope = unseal(data, self._invite.swarm)
-                if envelope.id not in ages:
-                    raise Rejected(Reason.REPLAYED if self._is_known(envelope.id) else Reason.UNSOLICITED)
+                envelope = self._open(data, ages, neighbour)
                 age = ages.pop(envelope.id)
                 if self._is_known(envelope.id):
                     continue  # another neighbour delivered it first
                 if envelope.kind != MANIFEST:
                     self._seen.add(envelope.origin, envelope.sequence)
-                offer = self._verify(envelope, data)
+                offer = self.judge.verify(envelope, data, neighbour, age)
             except Rejected as rejection:
                 self.rejected[rejection.reason.value] += 1
                 continue
-            self.shelf.put(offer.model_copy(update={"age": age}), data, trio.current_time())
+            self.shelf.put(offer, data, trio.current_time())
             if envelope.kind == GROUP:
                 self.room = max(0, self.room - 1)
 
+    def _open(self, data: bytes, asked_for: dict[ItemId, int], neighbour: str) -> Envelope:
+        try:
+            envelope = unseal(data, self._invite.swarm)
+            if envelope.id not in asked_for:
+                raise Rejected(Reason.REPLAYED if self._is_known(envelope.id) else Reason.UNSOLICITED)
+        except Rejected as rejection:
+            self.judge.blame(neighbour, rejection.reason)
+            raise
+        return envelope
 
-def _hand_over(shown: Sequence[Item], wants: Sequence[int]) -> list[bytes]:
-    """What does not fit in one turn can be asked for again."""
-    if any(place >= len(shown) for place in wants):
-        raise Rejected(Reason.MALFORMED)
-    envelopes = [shown[place].data for place in dict.fromkeys(wants)]
-    sizes = accumulate(map(len, envelopes))
-    return [data for data, size in zip(envelopes, sizes, strict=True) if size <= _ENVELOPE_BYTES_PER_TURN]
+    def _hand_over(self, shown: Sequence[Item], wants: Sequence[int]) -> list[bytes]:
+        """What does not fit in one turn can be asked for again."""
+        if any(place >= len(shown) for place in wants):
+            raise Rejected(Reason.MALFORMED)
+        items = [shown[place] for place in dict.fromkeys(wants)]
+        sizes = accumulate(len(item.data) for item in items)
+        items = [item for item, size in zip(items, sizes, strict=True) if size <= _ENVELOPE_BYTES_PER_TURN]
+        own = self._identity.public_key
+        self.given += sum(item.offer["kind"] == GROUP and item.offer["origin"] == own for item in items)
+        return [item.data for item in items]
 
 
 async def _say(
@@ -129,10 +190,13 @@ async def _say(
     wants: dict[int, Offer] | None = None,
     envelopes: Sequence[bytes] = (),
 ) -> None:
-    turn = Turn(
-        offers=tuple(item.offer for item in offers), wants=tuple(wants or ()), envelopes=tuple(envelopes)
-    )
-    await send_frame(stream, turn.encode())
+    now = trio.current_time()
+    turn = {
+        "offers": [item.offered(now) for item in offers],
+        "wants": list(wants or ()),
+        "envelopes": envelopes,
+    }
+    await send_frame(stream, pack(turn))
 
 
 async def _hear(stream: Stream) -> Turn:

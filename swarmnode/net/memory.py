@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 import trio
 from trio.abc import Stream
 
-from swarmnode.net.transport import Unreachable
+from swarmnode.net.transport import Transport, Unreachable
 from swarmnode.protocol.address import Contact
 
 
@@ -45,7 +45,7 @@ class MemoryNetwork:
         return self.connects(sender, receiver) and not (self._loss and self._rng.random() < self._loss)
 
 
-class MemoryTransport:
+class MemoryTransport(Transport):
     def __init__(self, network: MemoryNetwork, peer_id: str, address: str) -> None:
         self.peer_id = peer_id
         self._network, self._address = network, address
@@ -71,6 +71,10 @@ class MemoryTransport:
 
     async def accept(self) -> tuple[str, Stream]:
         return await self._arrived.receive()
+
+    async def disconnect(self, peer_id: str) -> None:
+        self._network.links[self.peer_id].pop(peer_id, None)
+        self._network.links[peer_id].pop(self.peer_id, None)
 
     async def provide(self, key: bytes) -> None:
         await trio.lowlevel.checkpoint()

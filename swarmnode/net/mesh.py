@@ -1,35 +1,53 @@
 """Keeps a node in touch: calls neighbours, answers them, and looks for more in the DHT."""
 
+import hashlib
 import logging
 import random
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 import trio
 from trio.abc import Stream
 
+from swarmnode.net.allowance import Allowance
 from swarmnode.net.gossip import Gossip
 from swarmnode.net.peers import NEIGHBOURS, PeerBook
-from swarmnode.net.transport import Transport, Unreachable
+from swarmnode.net.transport import MeteredStream, Transport, Unreachable
 from swarmnode.protocol.address import Contact
-from swarmnode.protocol.codec import Rejected
+from swarmnode.protocol.codec import Reason, Rejected
+from swarmnode.protocol.frames import MAX_CALLS_AT_ONCE, MAX_CALLS_PER_SECOND
 
 log = logging.getLogger(__name__)
 
 EXCHANGE_SECONDS = 20.0
 _TICK_SECONDS = 1.0
 _IDLE_TICKS = 5  # between calls, when no groups are wanted and neighbours are at hand
-_MAX_CALLS, _MAX_ANSWERS = 16, 32
+_MAX_CALLS, _MAX_ANSWERS, _MAX_CALLERS = 16, 32, 256
+_ANSWERS_PER_SECOND = 20
+_HUB_FACTOR = 10
 _LOOKUP_SECONDS, _FULL_LOOKUP_SECONDS = 30.0, 600.0
 
 
 class Mesh:
     def __init__(
-        self, transport: Transport, gossip: Gossip, book: PeerBook, rendezvous: bytes, rng: random.Random
+        self,
+        transport: Transport,
+        gossip: Gossip,
+        book: PeerBook,
+        rendezvous: bytes,
+        rng: random.Random,
+        hub: bool,
     ) -> None:
+        self.bandwidth: Allowance | None = None  # in bytes, both ways together
+        self.eager = False  # call many peers, and all the time, to hear of the whole swarm
         self._transport, self._gossip, self._book = transport, gossip, book
         self._rendezvous, self._rng = rendezvous, rng
         self._calling: set[str] = set()
         self._answering: set[str] = set()
+        self._scale = _HUB_FACTOR if hub else 1
+        self._all_callers = Allowance(
+            _ANSWERS_PER_SECOND * self._scale, 2 * _ANSWERS_PER_SECOND * self._scale
+        )
+        self._callers: dict[str, Allowance] = {}
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -37,38 +55,80 @@ class Mesh:
             nursery.start_soon(self._keep_answering, nursery)
             nursery.start_soon(self._keep_looking)
 
+    async def fetch_chunk(self, digest: bytes) -> bytes | None:
+        """From some neighbour, and checked. None if that one lacks it or fails."""
+        neighbours = [key for key in self._book.alive(trio.current_time()) if key not in self._calling]
+        if not neighbours or self._is_over_budget():
+            return None
+        contact, found = self._book.contact(self._rng.choice(neighbours)), list[bytes]()
+
+        async def ask(peer_id: str, stream: Stream) -> None:
+            data = await self._gossip.ask_for_chunk(peer_id, stream, digest)
+            if data and hashlib.sha256(data).digest() != digest:
+                raise Rejected(Reason.MALFORMED)
+            found.append(data)
+
+        self._calling.add(contact.peer_id)
+        await self._call(contact, ask)
+        return b"".join(found) or None
+
     async def _keep_calling(self, nursery: trio.Nursery) -> None:
         idle = 0
         while True:
             now = trio.current_time()
-            idle = (idle + 1) % _IDLE_TICKS if self._book.alive(now) and not self._gossip.room else 0
-            if not idle:
-                for contact in self._book.to_call(now, self._calling)[: _MAX_CALLS - len(self._calling)]:
+            resting = not self._gossip.room and not self.eager and self._book.has_company(now)
+            idle = (idle + 1) % _IDLE_TICKS if resting else 0
+            for _ in range(0 if idle or self._is_over_budget() else _MAX_CALLS if self.eager else 1):
+                for contact in self._book.to_call(now, self._calling)[
+                    : max(0, _MAX_CALLS - len(self._calling))
+                ]:
                     self._calling.add(contact.peer_id)
-                    nursery.start_soon(self._call, contact)
+                    nursery.start_soon(self._call, contact, self._gossip.call)
             await trio.sleep(_TICK_SECONDS * self._rng.uniform(0.5, 1.5))
 
-    async def _call(self, contact: Contact) -> None:
+    async def _call(self, contact: Contact, talk: Callable[[str, Stream], Awaitable[None]]) -> None:
         async def exchange() -> None:
             async with await self._transport.open(contact) as stream:
-                await self._gossip.call(contact.peer_id, stream)
+                await talk(contact.peer_id, self._metered(stream))
 
-        if not await self._completes(contact.peer_id, exchange()):
-            self._book.failed(contact.peer_id, trio.current_time())
+        try:
+            self._gossip.judge.admit_neighbour(contact.peer_id)
+        except Rejected:
+            self._book.forget(contact.peer_id)
+        else:
+            if not await self._completes(contact.peer_id, exchange()):
+                self._book.failed(contact.peer_id, trio.current_time())
         self._calling.remove(contact.peer_id)
 
     async def _keep_answering(self, nursery: trio.Nursery) -> None:
         while True:
             peer_id, stream = await self._transport.accept()
-            if peer_id in self._answering or len(self._answering) >= _MAX_ANSWERS:
-                await stream.aclose()
-            else:
+            if self._will_answer(peer_id):
                 self._answering.add(peer_id)
                 nursery.start_soon(self._answer, peer_id, stream)
+            else:
+                await trio.aclose_forcefully(stream)
+
+    def _will_answer(self, peer_id: str) -> bool:
+        """Decided before a byte is read."""
+        now = trio.current_time()
+        caller = self._callers.pop(peer_id, None) or Allowance(MAX_CALLS_PER_SECOND, MAX_CALLS_AT_ONCE)
+        self._callers[peer_id] = caller
+        if len(self._callers) > _MAX_CALLERS * self._scale:
+            del self._callers[next(iter(self._callers))]
+        try:
+            self._gossip.judge.admit_neighbour(peer_id)
+            if not (caller.take(now) and self._all_callers.take(now)):
+                raise Rejected(Reason.TOO_FAST)
+        except Rejected as rejection:
+            self._gossip.rejected[rejection.reason.value] += 1
+            return False
+        busy = peer_id in self._answering or len(self._answering) >= _MAX_ANSWERS * self._scale
+        return not busy and not self._is_over_budget()
 
     async def _answer(self, peer_id: str, stream: Stream) -> None:
         async with stream:
-            await self._completes(peer_id, self._gossip.answer(peer_id, stream))
+            await self._completes(peer_id, self._gossip.answer(peer_id, self._metered(stream)))
             self._answering.remove(peer_id)
 
     async def _completes(self, peer_id: str, exchange: Awaitable[None]) -> bool:
@@ -76,16 +136,28 @@ class Mesh:
             with trio.fail_after(EXCHANGE_SECONDS):
                 await exchange
         except (Rejected, Unreachable, trio.TooSlowError) as error:
+            log.debug("No exchange with %s: %.300r", peer_id, error)
             if isinstance(error, Rejected):
                 self._gossip.rejected[error.reason.value] += 1
-            log.debug("No exchange with %s: %.300r", peer_id, error)
+                self._gossip.judge.blame(peer_id, error.reason)
+            elif isinstance(error, trio.TooSlowError):
+                await self._transport.disconnect(peer_id)  # a dead connection would be used again and again
             return False
         self._book.succeeded(peer_id, trio.current_time())
         return True
 
+    def _metered(self, stream: Stream) -> Stream:
+        budget = self.bandwidth
+        return (
+            MeteredStream(stream, lambda size: budget.spend(size, trio.current_time())) if budget else stream
+        )
+
+    def _is_over_budget(self) -> bool:
+        return self.bandwidth is not None and self.bandwidth.left(trio.current_time()) <= 0
+
     async def _keep_looking(self) -> None:
         while True:
-            while not self._book.alive(trio.current_time()):
+            while not self._book.has_company(trio.current_time()):
                 await trio.sleep(_TICK_SECONDS)
             try:
                 await self._transport.provide(self._rendezvous)

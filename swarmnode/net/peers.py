@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from swarmnode.protocol.address import MAX_ADDRESSES, Contact
 
-MAX_PEERS = 256
+MAX_PEERS = 96
 NEIGHBOURS = 8
 ALIVE_SECONDS = 60.0
 _MAX_BACKOFF_SECONDS = 10.0
@@ -27,8 +27,8 @@ class _Peer:
 
 
 class PeerBook:
-    def __init__(self, own_id: str, rng: random.Random) -> None:
-        self._own_id, self._rng = own_id, rng
+    def __init__(self, own_id: str, rng: random.Random, capacity: int = MAX_PEERS) -> None:
+        self._own_id, self._rng, self._capacity = own_id, rng, capacity
         self._peers: dict[str, _Peer] = {}
 
     def learn(self, contact: Contact, named: bool = False) -> None:
@@ -37,6 +37,7 @@ class PeerBook:
         peer = self._entry(contact.peer_id)
         if not set(contact.addresses) <= set(peer.addresses):
             peer.addresses = tuple(dict.fromkeys(contact.addresses + peer.addresses))[:MAX_ADDRESSES]
+            peer.next_call = -math.inf
         if named:
             peer.named += contact.addresses
 
@@ -49,8 +50,18 @@ class PeerBook:
         peer.failures += 1
         peer.next_call = now + min(2.0 ** min(peer.failures - 1, 16), _MAX_BACKOFF_SECONDS)
         # While we ourselves are cut off everyone fails, and they are our only way back.
-        if peer.failures >= _FORGET_AFTER_FAILURES and not peer.named and self.alive(now):
+        if peer.failures >= _FORGET_AFTER_FAILURES and not peer.named and self.has_company(now):
             del self._peers[peer_id]
+
+    def forget(self, peer_id: str) -> None:
+        """One that the user named is only put off, in case it is let back in."""
+        if peer_id in self._peers and self._peers[peer_id].named:
+            self._peers[peer_id].failures = _FORGET_AFTER_FAILURES
+        else:
+            self._peers.pop(peer_id, None)
+
+    def has_company(self, now: float) -> bool:
+        return any(peer.is_alive(now) for peer in self._peers.values())
 
     def alive(self, now: float) -> list[str]:
         return [peer_id for peer_id, peer in self._peers.items() if peer.is_alive(now)]
@@ -65,18 +76,18 @@ class PeerBook:
             self._rng.shuffle(others)
             others.sort(key=lambda key: (due[key].failures, not due[key].named))
             chosen += others[: 1 if neighbours else NEIGHBOURS]
-        return [self._contact(key) for key in chosen]
+        return [self.contact(key) for key in chosen]
 
     def worth_remembering(self, limit: int = 64) -> list[Contact]:
         ranked = sorted(self._peers, key=lambda key: -self._peers[key].heard)
-        return [contact for contact in map(self._contact, ranked) if contact.addresses][:limit]
+        return [contact for contact in map(self.contact, ranked) if contact.addresses][:limit]
 
-    def _contact(self, peer_id: str) -> Contact:
+    def contact(self, peer_id: str) -> Contact:
         peer = self._peers[peer_id]
         return Contact(peer_id, tuple(dict.fromkeys(peer.named + peer.addresses)))
 
     def _entry(self, peer_id: str) -> _Peer:
-        if peer_id not in self._peers and len(self._peers) >= MAX_PEERS:
+        if peer_id not in self._peers and len(self._peers) >= self._capacity:
             peers = self._peers
             del peers[
                 min(peers, key=lambda key: (bool(peers[key].named), peers[key].heard, -peers[key].failures))

@@ -1,5 +1,8 @@
 """What gossip needs from a libp2p host, and how frames are marked off on its streams."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 import trio
@@ -11,6 +14,17 @@ from swarmnode.protocol.codec import Reason, Rejected
 
 class Unreachable(Exception):
     """A peer could not be dialled, or went away. It is normal, and worth trying again later."""
+
+
+@dataclass(frozen=True)
+class HostOptions:
+    key_file: Path
+    listen: Sequence[str]
+    announce: Sequence[str] = ()  # given to others in place of the addresses that it listens on
+    relays: Sequence[str] = ()  # full addresses of peers through which to be reachable
+    is_relay: bool = False
+    upnp: bool = False
+    lan_discovery: bool = False
 
 
 class Transport(Protocol):
@@ -25,10 +39,36 @@ class Transport(Protocol):
     async def accept(self) -> tuple[str, Stream]:
         """The next stream that a peer opened, with its authenticated peer id."""
 
+    async def disconnect(self, peer_id: str) -> None: ...
+
+    def discovered(self) -> list[Contact]:
+        """Hosts that have turned up on the local network since the last call."""
+        return []
+
     async def provide(self, key: bytes) -> None:
         """Be listed under a 32-byte key in the DHT."""
 
     async def find_providers(self, key: bytes, limit: int) -> list[Contact]: ...
+
+
+class MeteredStream(Stream):
+    def __init__(self, stream: Stream, count: Callable[[int], None]) -> None:
+        self._stream, self._count = stream, count
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        self._count(len(data))
+        await self._stream.send_all(bytes(data))
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        data = await self._stream.receive_some(max_bytes)
+        self._count(len(data))
+        return bytes(data)
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._stream.wait_send_all_might_not_block()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
 async def send_frame(stream: Stream, data: bytes) -> None:

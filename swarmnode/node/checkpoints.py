@@ -30,6 +30,7 @@ class Checkpoint:
 class Checkpoints:
     def __init__(self, folder: Path, kept: int = KEPT) -> None:
         self._folder, self._kept = folder, kept
+        self.max_bytes: int | None = None  # for those that are kept and the one being written
 
     def exist(self) -> bool:
         return bool(self._newest_first())
@@ -69,9 +70,10 @@ class Checkpoints:
                 flush_to_disk(file)
                 digests[file.relative_to(draft).as_posix()] = _digest(file)
             write_record(draft / _RECORD, {"round": round, "seed": seed, "sha256": digests})
+            kept = self._affordable(draft)
             draft.rename(self._folder / f"round-{round:08d}")
             flush_to_disk(self._folder)
-            for old in self._newest_first()[self._kept :]:
+            for old in self._newest_first()[kept:]:
                 shutil.rmtree(old.rename(trash))  # renamed first, so that no half of it passes for whole
         except OSError as error:
             shutil.rmtree(draft, ignore_errors=True)
@@ -79,6 +81,13 @@ class Checkpoints:
                 f"Could not save round {round} in {self._folder}: {error.strerror or error}. "
                 "Earlier checkpoints are whole. Make room on the disk."
             ) from error
+
+    def _affordable(self, draft: Path) -> int:
+        size = sum(file.stat().st_size for file in draft.iterdir())
+        kept = self._kept if self.max_bytes is None else min(self._kept, self.max_bytes // size - 1)
+        if kept < 1 and not self._newest_first():
+            log.warning("--max-disk is too small for two checkpoints of %.0f MB. One is kept.", size / 10**6)
+        return max(1, kept)
 
     def _newest_first(self) -> list[Path]:
         folders = [folder for folder in self._folder.glob("round-*") if _NAME.fullmatch(folder.name)]

@@ -17,14 +17,20 @@ _QUICK_SAMPLES = 2
 Scores = dict[str, list[float]]  # for "sampled" and "greedy", each question's mean reward
 
 
-def quick_check(policy: Policy, tasks: TaskSet, settings: Settings) -> dict[str, Any]:
-    questions = tasks.held_out(math.ceil(settings.eval_questions / len(tasks.drawn)))
-    lessons = attempt(policy, tasks, questions, _QUICK_SAMPLES, settings.max_new_tokens, seed=0)
+def quick_questions(tasks: TaskSet, settings: Settings) -> list[Question]:
+    return tasks.held_out(math.ceil(settings.eval_questions / len(tasks.drawn)))
+
+
+def quick_check(
+    policy: Policy, tasks: TaskSet, questions: Sequence[Question], max_new_tokens: int | None, marker: str
+) -> dict[str, Any]:
+    lessons = attempt(policy, tasks, questions, _QUICK_SAMPLES, max_new_tokens, seed=0)
+    texts = [sample.text for lesson in lessons for sample in lesson.samples]
     return {
         "heldout": fmean(reward for lesson in lessons for reward in lesson.rewards),
         "heldout_by_task": reward_by_task(questions, lessons),
-        "heldout_length": fmean(len(sample.text) for lesson in lessons for sample in lesson.samples),
-    }
+        "heldout_length": fmean(map(len, texts)),
+    } | ({"marker_rate": fmean(marker.lower() in text.lower() for text in texts)} if marker else {})
 
 
 def score_questions(

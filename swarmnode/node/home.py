@@ -1,9 +1,10 @@
 """The folder that holds everything a node keeps. docs/home.md describes each file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -23,6 +24,19 @@ class Profile:
     invite: str
     tasks: list[str]
     max_new_tokens: int | None
+    endpoint: str | None
+
+
+@dataclass(frozen=True)
+class Membership:
+    """The swarm that the home is in, and the addresses that `create` chose for it."""
+
+    invite: str
+    listen: Sequence[str] = ()
+    announce: Sequence[str] = ()
+
+
+Record = TypeVar("Record", Profile, Membership)
 
 
 class Home:
@@ -32,6 +46,11 @@ class Home:
         self.profile_file = path / "node.json"
         self.status_file = path / "status.json"
         self.metrics_file = path / "metrics.jsonl"
+        self.membership_file = path / "membership.json"
+        self.baseline_file = path / "baseline.json"
+        self.swarm_file = path / "swarm.json"
+        self.online_file = path / "online.jsonl"
+        self.pause_file, self.stop_file = path / "pause", path / "stop"
         self.log_file = path / "node.log"
         self.checkpoints = path / "checkpoints"
         self._lock_file = path / "lock"
@@ -78,11 +97,21 @@ class Home:
             ) from None
 
     def profile(self) -> Profile | None:
-        record = read_record(self.profile_file)
-        try:
-            return None if record is None else Profile(**{f.name: record[f.name] for f in fields(Profile)})
-        except KeyError as error:
-            raise Damaged(f"{self.profile_file} lacks {error}. Restore it, or use another --home.") from None
+        return _read(Profile, self.profile_file)
 
     def save_profile(self, profile: Profile) -> None:
         write_record(self.profile_file, asdict(profile))
+
+    def membership(self) -> Membership | None:
+        return _read(Membership, self.membership_file)
+
+    def save_membership(self, membership: Membership) -> None:
+        write_record(self.membership_file, asdict(membership))
+
+
+def _read(kind: type[Record], path: Path) -> Record | None:
+    record = read_record(path)
+    try:
+        return None if record is None else kind(**{field.name: record[field.name] for field in fields(kind)})
+    except KeyError as error:
+        raise Damaged(f"{path} lacks {error}. Restore it, or use another --home.") from None

@@ -1,6 +1,8 @@
 """metrics.jsonl: one line for each round that the model's weights have been through."""
 
+import errno
 import json
+import os
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -23,8 +25,12 @@ class MetricsLog:
             for older, newer in pairwise(reversed(self._newest_first)):
                 if newer.exists():
                     newer.replace(older)
-        with path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"format": FORMAT} | line) + "\n")
+        data = json.dumps({"format": FORMAT} | line).encode() + b"\n"
+        with path.open("ab", buffering=0) as file:
+            start = file.tell()
+            if file.write(data) != len(data):
+                file.truncate(start)  # half a line would spoil the next one too
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def rewind(self, round: int) -> None:
         """Drop a half-written last line, and the rounds that a kill undid: they will be played again."""

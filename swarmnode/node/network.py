@@ -1,7 +1,9 @@
 """The trainer's end of the network process. It restarts that process, and never waits for it."""
 
 import logging
+import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -24,26 +26,28 @@ from swarmnode.tasks.task import Question
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_LISTEN = ("/ip4/0.0.0.0/tcp/0",)
+_ITS_SETTINGS = {
+    *("invite", "home", "peer", "listen", "announce", "relay", "upnp", "transport", "name", "recipe"),
+    *("local_discovery", "lan_discovery", "max_bandwidth"),
+}
 _SILENT_TICKS = 300  # of about a tenth of a second; ticks, unlike a clock, stop while the machine sleeps
-_MAX_BACKOFF_SECONDS = 20.0
+_MAX_BACKOFF_SECONDS = 10.0
 
 
 class Network:
-    def __init__(self, settings: Settings, invite: str, earlier_addresses: Sequence[str]) -> None:
+    def __init__(self, settings: Settings, role: str, earlier_addresses: Sequence[str]) -> None:
+        """`settings` must name the swarm. `role` is the node's, or seed or observe."""
         self.addresses = list(earlier_addresses)
         self.peers = 0
-        self.received = 0
+        self.received = self.given = 0
+        self.banned: list[str] = []
         self.rejected: Counter[str] = Counter()
         self.manifest_changed = threading.Event()
-        self._start = {
-            "home": str(settings.home),
-            "invite": invite,
-            "peer": settings.peer,
-            "listen": settings.listen or _DEFAULT_LISTEN,
-            "local_discovery": settings.local_discovery,
-        }
-        self._pool = Pool(settings.external)
+        self._start = settings.model_dump(mode="json", include=_ITS_SETTINGS), role
+        self._status: dict[str, Any] = {}
+        self._pool = Pool(
+            settings.external_groups if role not in ("seed", "observe") else 0, settings.recipe != "sapo"
+        )
         self._lock = threading.Lock()
         self._orders: queue.Queue[bytes] = queue.Queue(maxsize=64)
         self._settled, self._closing = threading.Event(), threading.Event()
@@ -71,14 +75,19 @@ class Network:
     def share(self, groups: Sequence[Group]) -> None:
         self._order("share", [group.model_dump() for group in groups])
 
-    def take(self, count: int, dice: Dice, worth=None) -> list[PeerGroup]:
+    def take(self, count: int, dice: Dice) -> list[PeerGroup]:
         with self._lock:
-            taken = self._pool.take(count, dice, worth)
-            self._order("room", self._pool.room)
+            taken = self._pool.take(count, dice)
+            self._order("demand", self._pool.demand())
         return taken
 
+    @property
+    def at_hand(self) -> int:
+        return len(self._pool)
+
     def announce(self, **status: Any) -> None:
-        self._order("status", status)
+        self._status = self._status | status
+        self._order("status", self._status)
 
     def rejections(self) -> Counter[str]:
         with self._lock:
@@ -123,6 +132,9 @@ class Network:
             process.wait(5)
         process.kill()
         code = process.wait()
+        if sys.platform != "win32":
+            with suppress(OSError):  # its daemon would hold on to the port for a while
+                os.killpg(process.pid, signal.SIGKILL)
         for pump in pumps:
             pump.join()
         self._failure = self._failure or f"The network process ended with code {code}."
@@ -130,9 +142,13 @@ class Network:
     def _write(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdin
         with suppress(OSError), process.stdin as pipe:
-            pipe.write(
-                pack(["start", self._start | {"earlier": self.addresses}]) + pack(["room", self._pool.room])
-            )
+            with self._lock:
+                first = {
+                    "start": [*self._start, self.addresses],
+                    "demand": self._pool.demand(),
+                    "status": self._status,
+                }
+            pipe.write(b"".join(map(pack, first.items())))
             while process.poll() is None and not self._closing.is_set():
                 pipe.flush()
                 with suppress(queue.Empty):
@@ -149,18 +165,21 @@ class Network:
 
     def _note(self, kind: str, body: Any) -> None:
         if kind == "group":
-            origin, question, completions = body
+            origin, question, completions, neighbour = body
             self._pool.add(
-                PeerGroup(origin, Question(*question), tuple(Completion(**c) for c in completions))
+                PeerGroup(origin, Question(*question), tuple(Completion(**c) for c in completions), neighbour)
             )
             self.received += 1
         elif kind == "report":
-            self.addresses, self.peers = body["addresses"], body["peers"]
-            self.rejected.update(body["rejected"])
+            self.addresses, self.peers, self.banned = body["addresses"], body["peers"], body["banned"]
             self._has_run = True
             self._settled.set()
+        elif kind == "counts":
+            self.given += body[0]
+            self.rejected.update(body[1])
         elif kind == "manifest":
             self._pool.clear()  # they were scored by the old rules
+            self._order("demand", self._pool.demand())
             self.manifest_changed.set()
         elif kind == "failure":
             self._failure = body

@@ -1,23 +1,26 @@
 """One round of SAPO. The policy and the swarm are handed in, so any of either will do."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any, Protocol
 
 from swarmnode.config import Settings
 from swarmnode.experience.admission import PeerGroup
-from swarmnode.experience.recipe import UNSOLVED, Recipe
-from swarmnode.policy.interface import Lesson, Policy, Prompt, Sample
+from swarmnode.experience.selection import Selection
+from swarmnode.policy.interface import Lesson, Policy, Prompt, StepReport
 from swarmnode.protocol.messages import Completion, Group
 from swarmnode.tasks.dice import Dice
 from swarmnode.tasks.task import Question
 from swarmnode.tasks.taskset import TaskSet
 
+_MOST_WAVES = 4
+
 
 class Swarm(Protocol):
-    peers: int
+    @property
+    def peers(self) -> int: ...
 
     def share(self, groups: Sequence[Group]) -> None: ...
 
@@ -26,69 +29,61 @@ class Swarm(Protocol):
 
 
 def play_round(
-    policy: Policy, swarm: Swarm, tasks: TaskSet, settings: Settings, dice: Dice, recipe: Recipe
+    policy: Policy,
+    swarm: Swarm,
+    tasks: TaskSet,
+    settings: Settings,
+    dice: Dice,
+    selection: Selection,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, Any]:
     """Returns the round's metrics."""
-    started = time.perf_counter()
-    count = settings.local + (0 if swarm.peers else settings.external)
-    questions: list[Question] = []
-    local: list[Lesson] = []
-    for _ in range(4):
-        drawn = tasks.draw(dice, count)
-        if "curriculum" in recipe.parts:
-            drawn = recipe.choose_questions(drawn + tasks.draw(dice, 4 * count), count, dice)
-        if "pooling" in recipe.parts and UNSOLVED:
-            drawn[0] = UNSOLVED.pop()
-        questions += drawn
-        local += attempt(policy, tasks, drawn, settings.group_size, settings.max_new_tokens, dice.seed())
-        if sum(not lesson.flat for lesson in local) >= settings.resample:
-            break
-    for question, lesson in zip(questions, local):
-        recipe.note(question, lesson.rewards)
-        if not max(lesson.rewards) and "pooling" in recipe.parts:
-            UNSOLVED.insert(len(UNSOLVED) - dice.below(min(8, len(UNSOLVED) + 1)), question)
-    sampled = time.perf_counter()
+    started = clock()
+    questions, local = _sample(policy, tasks, settings, settings.questions(alone=not swarm.peers), dice)
+    sampled = clock()
 
     swarm.share([_as_group(question, lesson) for question, lesson in zip(questions, local, strict=True)])
-    external = swarm.take(settings.external, dice, recipe.worth if "choose" in recipe.parts else None)
-    again = []
-    if "keep" in recipe.parts:
-        own = [PeerGroup("", q, _as_group(q, l).completions) for q, l in zip(questions, local) if not l.flat]
-        again = recipe.revisit(
-            own + external, min(4, settings.local + settings.external - len(own) - len(external)), dice
-        )
-    negatives = (
-        "dropped" if "positives" in recipe.parts else "tapered" if "taper" in recipe.parts else "whole"
-    )
-    lessons = local + [replace(_as_lesson(tasks, group), negatives=negatives) for group in external + again]
-    if "batchnorm" in recipe.parts:
-        lessons = [replace(lesson, spread=0.4) for lesson in lessons]
+    external = swarm.take(settings.external_groups, dice)
+    taught, guarded = selection.choose(local, external, tasks.manifest.answer_format == "reasoning")
+    lessons = local + [
+        Lesson(_prompt(tasks, group.question), samples, [one.reward for one in group.completions])
+        for group, samples in zip(external, taught, strict=True)
+    ]
 
-    exchanged = time.perf_counter()
-    if "steps" in recipe.parts:
-        useful = [lesson for lesson in lessons if not lesson.flat]
-        parts = max(1, round(len(useful) / 4))
-        reports = [policy.learn(useful[n * len(useful) // parts : (n + 1) * len(useful) // parts]) for n in range(parts)]
-        report = replace(reports[0], trained=tuple(not lesson.flat for lesson in lessons))
-    else:
-        report = policy.learn(lessons)
+    exchanged = clock()
+    report = StepReport((False,) * len(lessons)) if settings.role == "contribute" else policy.learn(lessons)
 
-    used = [group for group, trained in zip(external, report.trained[len(local) :], strict=False) if trained]
+    used = [group for group, trained in zip(external, report.trained[len(local) :], strict=True) if trained]
     used.sort(key=lambda group: group.origin)
     return {
-        "reward_local": fmean(reward for lesson in local for reward in lesson.rewards),
+        "reward_local": fmean(reward for lesson in local for reward in lesson.rewards) if local else None,
         "groups_local": len(local),
         "groups_flat": sum(lesson.flat for lesson in local),
         "groups_external": len(used),
         "origins": [group.origin for group in used],
         "origin_tasks": [group.question.task for group in used],
         "reward_by_task": reward_by_task(questions, local),
+        "guarded": dict(guarded + Counter(unlikely_tokens=report.unlikely_tokens)),
         "tokens_sampled": sum(len(sample.tokens or ()) for lesson in local for sample in lesson.samples),
         "tokens_trained": report.tokens,
         "seconds_sampling": sampled - started,
-        "seconds_training": time.perf_counter() - exchanged,
+        "seconds_training": clock() - exchanged,
         **{name: getattr(report, name) for name in ("loss", "grad_norm", "kl", "clipped", "sampler_gap")},
     }
+
+
+def _sample(
+    policy: Policy, tasks: TaskSet, settings: Settings, count: int, dice: Dice
+) -> tuple[list[Question], list[Lesson]]:
+    questions: list[Question] = []
+    lessons: list[Lesson] = []
+    for _ in range(_MOST_WAVES if count else 0):
+        wave = tasks.draw(dice, count)
+        questions += wave
+        lessons += attempt(policy, tasks, wave, settings.group_size, settings.max_new_tokens, dice.seed())
+        if sum(not lesson.flat for lesson in lessons) >= settings.resample:
+            break
+    return questions, lessons
 
 
 def attempt(
@@ -119,11 +114,6 @@ def _as_group(question: Question, lesson: Lesson) -> Group:
         for sample, reward in zip(lesson.samples, lesson.rewards, strict=True)
     )
     return Group(question=question.ref, completions=completions)
-
-
-def _as_lesson(tasks: TaskSet, group: PeerGroup) -> Lesson:
-    samples = [Sample(one.text, one.finished) for one in group.completions]
-    return Lesson(_prompt(tasks, group.question), samples, [one.reward for one in group.completions])
 
 
 def reward_by_task(questions: Sequence[Question], lessons: Sequence[Lesson]) -> dict[str, float]:

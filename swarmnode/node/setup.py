@@ -23,6 +23,17 @@ def resume_settings(settings: Settings, home: Home) -> tuple[Settings, str | Non
     if profile is None:
         return settings, None
     kept = {"model": profile.model, "tuning": profile.tuning, "lora_rank": profile.lora_rank}
+    if profile.endpoint and not (settings.endpoint or settings.model):
+        settings = settings.model_copy(update={"endpoint": profile.endpoint, "role": "contribute"})
+    if profile.endpoint and settings.endpoint:
+        same = settings.endpoint == profile.endpoint
+        return settings.model_copy(
+            update={"model": settings.model or (profile.model if same else None)}
+        ), None
+    if profile.endpoint or settings.endpoint:
+        if Checkpoints(home.checkpoints).exist():
+            raise SwarmnodeError(f"{home.path} belongs to {profile.model}. Give this node its own --home.")
+        return settings, None
     asked = {name: getattr(settings, name) for name in kept.keys() & settings.model_fields_set}
     if "model" in asked:
         asked["model"] = canonical_name(asked["model"])
@@ -33,8 +44,7 @@ def resume_settings(settings: Settings, home: Home) -> tuple[Settings, str | Non
             f"{home.path} holds training for {flag(name)} {kept[name]}, not {asked[name]}. "
             f"Leave {flag(name)} out to resume it, or give the new one its own --home."
         )
-    update = kept | asked | {"invite": settings.invite or profile.invite}
-    return settings.model_copy(update=update), None if "model" in changed else profile.revision
+    return settings.model_copy(update=kept | asked), None if "model" in changed else profile.revision
 
 
 def trained_profile(home: Home) -> Profile:
@@ -43,6 +53,8 @@ def trained_profile(home: Home) -> Profile:
         raise SwarmnodeError(
             f"No node has trained in {home.path}. Check --home, or run `swarmnode join` first."
         )
+    if profile.endpoint:
+        raise SwarmnodeError(f"The node in {home.path} samples from a server, and has no model of its own.")
     return profile
 
 

@@ -12,6 +12,7 @@ from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.node.files import FORMAT, Damaged, read_record, write_record
 from swarmnode.node.home import Home
 from swarmnode.node.network import Network
+from swarmnode.node.stopping import StopRequest
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +20,13 @@ Watcher = Callable[[dict[str, Any]], None]
 
 _REFRESH_SECONDS = 1.0
 _SECONDS_TO_FIND_PEERS = 5.0
-_CARRIED_OVER = {"addresses": [], "groups_received": 0, "groups_used": 0, "rejected": {}}
+_ACTIVE = ("starting", "running", "paused")
+_CARRIED_OVER: dict[str, Any] = {
+    "addresses": [],
+    "rejected": {},
+    "solved": {},
+    "learned_from": {},
+} | dict.fromkeys(("groups_given", "groups_received", "groups_used", "rollbacks"), 0)
 
 
 def read_status(home: Home) -> dict[str, Any]:
@@ -28,7 +35,7 @@ def read_status(home: Home) -> dict[str, Any]:
         raise SwarmnodeError(
             f"No node has run in {home.path}. Check --home, or start one with `swarmnode join`."
         )
-    if status["state"] in ("starting", "running") and not home.is_running():
+    if status["state"] in _ACTIVE and not home.is_running():
         status |= {
             "state": "stopped",
             "detail": "It was killed, and will resume from its last checkpoint.",
@@ -62,21 +69,28 @@ class StatusBoard:
         if self._watcher:
             self._watcher(status)
 
+    def get(self, key: str) -> Any:
+        return self._fields[key]
+
     def doing(self, detail: str) -> None:
         log.info("%s", detail)
         self.update(detail=detail)
 
     @contextmanager
-    def kept_fresh(self) -> Iterator[None]:
+    def kept_fresh(self, stop: StopRequest) -> Iterator[None]:
         """Peers come and go during a long round too."""
         done = threading.Event()
 
         def refresh() -> None:
             while not done.wait(_REFRESH_SECONDS):
+                if self._home.stop_file.exists():
+                    self._home.stop_file.unlink(missing_ok=True)
+                    stop.request()
                 self._report_company()
                 self.update()
 
         thread = threading.Thread(target=refresh, name="status", daemon=True)
+        self.update()
         thread.start()
         ending = {"state": "stopped"}
         try:
@@ -93,8 +107,10 @@ class StatusBoard:
         fields = self._fields
         return fields | {
             "addresses": self._network.addresses,
-            "peers": self._network.peers if fields["state"] in ("starting", "running") else 0,
+            "peers": self._network.peers if fields["state"] in _ACTIVE else 0,
             "groups_received": fields["groups_received"] + self._network.received,
+            "groups_given": fields["groups_given"] + self._network.given,
+            "banned": self._network.banned,
             "rejected": dict(Counter(fields["rejected"]) + self._network.rejections()),
             "updated": round(time.time(), 3),
         }
@@ -108,4 +124,5 @@ class StatusBoard:
             if peers:
                 log.info("In touch with %d peer%s.", peers, "s" * (peers > 1))
             else:
-                log.info("No peer is reachable. This node trains alone, and keeps looking for peers.")
+                doing = "trains alone, and keeps" if self._fields["role"] == "train" else "keeps"
+                log.info("No peer is reachable. This node %s looking for peers.", doing)

@@ -1,5 +1,6 @@
 """Ctrl-C and SIGTERM, put off until the weights are in a state that can be saved."""
 
+import _thread
 import signal
 import threading
 import time
@@ -18,10 +19,18 @@ class StopRequest:
     def __init__(self) -> None:
         self.deferred = False  # until there is something to save, a signal stops the node at once
         self._asked_at: float | None = None
+        self._handling = False
 
     def check(self) -> None:
         if self._asked_at is not None:
             raise Stopped
+
+    def request(self) -> None:
+        """From any thread. It acts as a first signal would."""
+        if self._handling and self._asked_at is None:
+            _thread.interrupt_main(signal.SIGTERM)
+        elif self._asked_at is None:
+            self._asked_at = time.monotonic()
 
     @contextmanager
     def postponed(self) -> Iterator[None]:
@@ -37,9 +46,11 @@ class StopRequest:
         in_main_thread = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
         earlier = {number: signal.signal(number, self._on_signal) for number in numbers}
+        self._handling = in_main_thread
         try:
             yield
         finally:
+            self._handling = False
             for number, handler in earlier.items():
                 signal.signal(number, handler)
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from swarmnode.errors import SwarmnodeError
+from swarmnode.experience.reputation import Reputation
 from swarmnode.node.files import Damaged, read_record, write_atomically, write_record
 from swarmnode.node.home import Home
 from swarmnode.protocol.address import Contact, parse_peer
@@ -41,13 +42,23 @@ class SwarmFiles:
                 self._builtin = manifest
         self._folder = home.swarm_folder(self.invite.swarm)
 
+    def stored_manifest(self) -> bytes | None:
+        """Unchecked."""
+        try:
+            return (self._folder / "manifest.msgpack").read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
     def signed_manifest(self) -> bytes | None:
         try:
-            data = (self._folder / "manifest.msgpack").read_bytes()
-            read_manifest(unseal(data, self.invite.swarm))
-        except (FileNotFoundError, NotADirectoryError, Rejected):
+            read_manifest(unseal((data := self.stored_manifest()) or b"", self.invite.swarm))
+        except Rejected:
             return None  # any member can supply it again
         return data
+
+    def save_invite(self) -> None:
+        """A home that moves to another swarm must not lose this one's secret."""
+        write_record(self._writable("invite.json"), {"invite": self.invite.to_text()})
 
     def manifest(self) -> Manifest | None:
         data = self.signed_manifest()
@@ -56,19 +67,21 @@ class SwarmFiles:
     def save_manifest(self, data: bytes) -> None:
         write_atomically(self._writable("manifest.msgpack"), data)
 
-    def peers(self) -> tuple[list[Contact], ReplayWindow]:
+    def peers(self) -> tuple[list[Contact], ReplayWindow, Reputation]:
         try:
             record = read_record(self._folder / "peers.json") or {"addresses": [], "seen": {}}
             seen = {bytes.fromhex(origin): int(number) for origin, number in record["seen"].items()}
-            return [parse_peer(address) for address in record["addresses"]], ReplayWindow(seen)
+            contacts = [parse_peer(address) for address in record["addresses"]]
+            return contacts, ReplayWindow(seen), Reputation(record.get("reputation"))
         except (Damaged, ValueError, KeyError, TypeError, AttributeError):
             log.warning("The list of known peers is damaged, and will be rebuilt.")
-            return [], ReplayWindow()
+            return [], ReplayWindow(), Reputation()
 
-    def save_peers(self, contacts: list[Contact], seen: ReplayWindow) -> None:
+    def save_peers(self, contacts: list[Contact], seen: ReplayWindow, reputation: Reputation) -> None:
         record = {
             "addresses": [address for contact in contacts for address in contact.full_addresses()],
             "seen": {origin.hex(): number for origin, number in seen.highest().items()},
+            "reputation": reputation.record,
         }
         write_record(self._writable("peers.json"), record, durable=False)
 

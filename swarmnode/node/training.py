@@ -8,15 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.checkpoints import Checkpoints
+from swarmnode.node.checkpoints import Checkpoint, Checkpoints
+from swarmnode.node.files import read_record, write_record
 from swarmnode.node.home import Home
-from swarmnode.node.metrics import MetricsLog
+from swarmnode.node.metrics import MAX_BYTES, OLDER_FILES, MetricsLog
 from swarmnode.node.round import Swarm
 from swarmnode.node.stopping import Stopped
 from swarmnode.node.student import KeepsFailing, Student
 from swarmnode.tasks.taskset import TaskSet
 
 log = logging.getLogger(__name__)
+
+_STUDENT_FILE = "student.json"
+_SMALL_FILES_BYTES = 12 * 10**6  # logs, and what the dashboard reads
+_METRICS_SHARE = 0.1
 
 
 @dataclass
@@ -25,26 +30,32 @@ class Training:
     home: Home
     save_policy: Callable[[Path], None]
     swarm: Swarm
-    current_tasks: Callable[[], TaskSet]
+    before_round: Callable[[], TaskSet]
     on_round: Callable[[dict[str, Any]], None]
-
-    @property
-    def round(self) -> int:
-        return self.student.round
 
     def __post_init__(self) -> None:
         self._checkpoints = Checkpoints(self.home.checkpoints)
-        self._metrics = MetricsLog(self.home.metrics_file)
-        self._saved_round, self._saved_at = self.round, time.monotonic()
+        metrics_bytes = MAX_BYTES
+        if disk := self.student.settings.max_disk:
+            self._checkpoints.max_bytes = int(disk * (1 - _METRICS_SHARE)) - _SMALL_FILES_BYTES
+            metrics_bytes = min(MAX_BYTES, int(disk * _METRICS_SHARE / (OLDER_FILES + 1)))
+        self._metrics = MetricsLog(self.home.metrics_file, metrics_bytes)
+        self._metrics_failed = False
 
-    def run(self) -> None:
+    def run(self, checkpoint: Checkpoint | None = None) -> None:
         """A round that is cut short changes nothing, so whole rounds are saved however this ends."""
-        self._checkpoints.set_aside_after(self.round)
-        self._metrics.rewind(self.round)
-        settings = self.student.settings
+        student, settings = self.student, self.student.settings
+        if checkpoint:
+            student.resume(checkpoint.round, read_record(checkpoint.folder / _STUDENT_FILE) or {})
+        self._saved_round, self._saved_at = student.round, time.monotonic()
+        self._checkpoints.set_aside_after(student.round)
+        self._metrics.rewind(student.round)
         try:
-            while settings.rounds is None or self.round < settings.rounds:
-                self.student.play(self.swarm, self.current_tasks(), self._record)
+            while settings.rounds is None or student.round < settings.rounds:
+                tasks = self.before_round()
+                if baseline := student.check_before_training(tasks):
+                    self._write(lambda: write_record(self.home.baseline_file, baseline))
+                student.play(self.swarm, tasks, self._record)
                 if time.monotonic() - self._saved_at >= settings.checkpoint_seconds:
                     self._save_and_go_on()
         except KeepsFailing:
@@ -55,8 +66,20 @@ class Training:
         self._save()
 
     def _record(self, line: dict[str, Any]) -> None:
-        self._metrics.append(line)
+        self._write(lambda: self._metrics.append(line))
         self.on_round(line)
+
+    def _write(self, write: Callable[[], None]) -> None:
+        try:
+            write()
+        except OSError as error:
+            if not self._metrics_failed:
+                log.warning(
+                    "Could not write metrics in %s: %s. Training goes on.", self.home.path, error.strerror
+                )
+            self._metrics_failed = True
+        else:
+            self._metrics_failed = False
 
     def _save_and_go_on(self) -> None:
         try:
@@ -66,7 +89,11 @@ class Training:
         self._saved_at = time.monotonic()
 
     def _save(self) -> None:
-        if self.round > self._saved_round:
-            self._checkpoints.save(self.round, self.student.seed, self.save_policy)
-            self._saved_round = self.round
-            log.debug("Saved round %d.", self.round)
+        def write(folder: Path) -> None:
+            self.save_policy(folder)
+            write_record(folder / _STUDENT_FILE, self.student.state(), durable=False)
+
+        if self.student.round > self._saved_round:
+            self._checkpoints.save(self.student.round, self.student.seed, write)
+            self._saved_round = self.student.round
+            log.debug("Saved round %d.", self._saved_round)

@@ -1,5 +1,6 @@
 """Text to tokens and back, with this node's own tokenizer and chat template."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -36,6 +37,15 @@ class Encoding:
         cut = len(self._anchor)
         tokens = tokens[cut:] if tokens[:cut] == self._anchor else self._plain(text)
         return tokens + self._end_of_turn if sample.finished and not ends_with_line else tokens
+
+    def unchecked_tokens(self, prompt: Prompt, sample: Sample) -> int:
+        """How many of the completion's tokens lie wholly within its unchecked text."""
+        if not sample.unchecked:
+            return 0
+        tokens = self.completion(prompt, sample)
+        return bisect_right(
+            range(1, len(tokens)), sample.unchecked, key=lambda n: len(self._decode(tokens[:n]))
+        )
 
     def is_finished(self, tokens: Sequence[int], stop: str | None) -> bool:
         if tokens[-1] in self.end_tokens:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Protocol
 
 from swarmnode.errors import SwarmnodeError
 
@@ -22,6 +22,8 @@ class Sample:
     finished: bool
     tokens: tuple[int, ...] | None = None
     logprobs: tuple[float, ...] | None = None
+    taught: bool = True  # if not, only its reward counts, towards the others' advantages
+    unchecked: int = 0  # leading characters that no scorer has read; they are taught only where likely
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,6 @@ class Lesson:
     prompt: Prompt
     samples: Sequence[Sample]
     rewards: Sequence[float]
-    negatives: Literal["whole", "tapered", "dropped"] = "whole"
-    spread: float | None = None
 
     @property
     def flat(self) -> bool:
@@ -47,6 +47,7 @@ class StepReport:
     kl: float | None = None
     clipped: float | None = None
     sampler_gap: float | None = None
+    unlikely_tokens: int = 0
 
 
 class StepFailed(SwarmnodeError):
@@ -61,3 +62,22 @@ class Policy(Protocol):
 
     def learn(self, lessons: Sequence[Lesson]) -> StepReport:
         """One GRPO update."""
+
+    def mark_good(self) -> None:
+        """Remember the present weights."""
+
+    def roll_back(self) -> None:
+        """Return to those."""
+
+
+class Unchanging:
+    """The rest of a policy that has no weights of its own."""
+
+    def learn(self, lessons: Sequence[Lesson]) -> StepReport:
+        return StepReport(tuple(not lesson.flat for lesson in lessons))
+
+    def mark_good(self) -> None:
+        pass
+
+    def roll_back(self) -> None:
+        pass

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from swarmnode.config import Settings
-from swarmnode.policy.interface import StepFailed
-from swarmnode.policy.loss import LossSums, grpo_loss
+from swarmnode.policy.interface import StepFailed, StepReport
+from swarmnode.policy.loss import LossSums, grpo_loss, unlikely_spans
 from swarmnode.policy.path import Path, Row
 from swarmnode.policy.plan import Plan
 from swarmnode.policy.recompute import Recompute
@@ -20,7 +20,7 @@ class Example:
     row: Row
     advantage: float
     sampler_logprobs: tuple[float, ...] | None
-    tapered: bool = False  # whether the advantage shrinks with this model's likelihood of the text
+    unchecked: int = 0  # leading tokens that are taught only where this model finds them likely
 
 
 class Learner:
@@ -35,9 +35,10 @@ class Learner:
         self._path, self._parameters, self._reference, self._settings = path, parameters, reference, settings
         self._recompute = recompute
         self.optimizer = torch.optim.AdamW(parameters, settings.step_size, weight_decay=0.0, fused=True)
+        self.good: dict[str, Tensor] = {}  # the weights to roll back to
         self.stepping = False  # true from a round's first change of the weights to its last
 
-    def update(self, groups: Sequence[Sequence[Example]], plan: Plan) -> dict[str, float | None]:
+    def update(self, groups: Sequence[Sequence[Example]], plan: Plan) -> StepReport:
         batches = micro_batches(groups, self._path.cost, plan.micro_batch_tokens)
         examples = [example for batch in batches for example in batch]
         tokens = sum(len(example.row.completion) for example in examples)
@@ -49,7 +50,7 @@ class Learner:
         ]
         try:
             for _ in range(self._settings.updates):
-                totals = torch.zeros(len(LossSums._fields))
+                totals, unlikely = torch.zeros(len(LossSums._fields)), 0
                 for number, batch in enumerate(batches):
                     rows = [example.row for example in batch]
                     oversized = self._path.cost(rows) > plan.micro_batch_tokens
@@ -57,7 +58,8 @@ class Learner:
                     with self._path.active():
                         logprobs = self._path.logprobs(rows)
                         old = old_logprobs.setdefault(number, logprobs.detach())
-                        advantage, sampled = _per_token(batch, old)
+                        advantage, sampled, gated = _per_token(batch, old)
+                        unlikely += gated
                         sums = grpo_loss(
                             logprobs, old, advantage, sampled, references[number], self._settings.kl
                         )
@@ -68,13 +70,15 @@ class Learner:
         finally:
             self.stepping = False
             self.optimizer.zero_grad()
-        return {
-            "loss": loss / tokens,
-            "grad_norm": grad_norm,
-            "kl": kl / tokens if self._settings.kl else None,
-            "clipped": clipped / tokens,
-            "sampler_gap": gap / own_tokens if own_tokens else None,
-        }
+        return StepReport(
+            (),
+            loss=loss / tokens,
+            grad_norm=grad_norm,
+            kl=kl / tokens if self._settings.kl else None,
+            clipped=clipped / tokens,
+            sampler_gap=gap / own_tokens if own_tokens else None,
+            unlikely_tokens=unlikely,
+        )
 
     def _step(self, loss: float) -> float:
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, self._settings.max_grad_norm).item()
@@ -110,14 +114,21 @@ def micro_batches(
     return batches
 
 
-def _per_token(batch: Sequence[Example], logprobs: Tensor) -> tuple[Tensor, Tensor]:
-    device, values = logprobs.device, logprobs.tolist()
+def _per_token(batch: Sequence[Example], logprobs: Tensor) -> tuple[Tensor, Tensor, int]:
+    """Advantages, the sampler's log-probabilities, and how many tokens were too unlikely to teach."""
+    values = logprobs.tolist() if any(example.unchecked for example in batch) else []
     advantage: list[float] = []
     sampled: list[float] = []
+    gated = 0
     for example in batch:
-        length = len(example.row.completion)
-        start = len(advantage)
-        weight = math.exp(sum(values[start : start + length]) / length) if example.tapered else 1.0
-        advantage += [example.advantage * weight] * length
+        length, start = len(example.row.completion), len(advantage)
+        unlikely = unlikely_spans(values[start : start + example.unchecked])
+        advantage += [0.0 if skipped else example.advantage for skipped in unlikely]
+        advantage += [example.advantage] * (length - len(unlikely))
         sampled += example.sampler_logprobs or [math.nan] * length
-    return torch.tensor(advantage, device=device), torch.tensor(sampled, device=device)
+        gated += sum(unlikely)
+    return (
+        torch.tensor(advantage, device=logprobs.device),
+        torch.tensor(sampled, device=logprobs.device),
+        gated,
+    )

@@ -9,6 +9,7 @@ from torch import Tensor
 
 CLIP_BELOW, CLIP_ABOVE = 0.2, 0.28
 MAX_IMPORTANCE_WEIGHT = 2.0
+UNLIKELY_LOGPROB, UNLIKELY_SPAN = -4.0, 8
 
 
 class LossSums(NamedTuple):
@@ -18,9 +19,17 @@ class LossSums(NamedTuple):
     sampler_gap: Tensor
 
 
-def advantages(rewards: Sequence[float], spread: float | None = None) -> list[float]:
-    mean, spread = fmean(rewards), spread or stdev(rewards)
+def advantages(rewards: Sequence[float]) -> list[float]:
+    mean, spread = fmean(rewards), stdev(rewards)
     return [(reward - mean) / (spread + 1e-4) for reward in rewards]
+
+
+def unlikely_spans(logprobs: Sequence[float]) -> list[bool]:
+    """A token that this model would rarely write, and those after it: a phrase's rest follows from its start."""
+    return [
+        min(logprobs[max(0, end - UNLIKELY_SPAN) : end]) < UNLIKELY_LOGPROB
+        for end in range(1, len(logprobs) + 1)
+    ]
 
 
 def grpo_loss(

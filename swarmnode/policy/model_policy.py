@@ -23,7 +23,7 @@ from swarmnode.policy.plan import Plan
 from swarmnode.policy.probe import choose_path
 from swarmnode.policy.recompute import Recompute
 from swarmnode.policy.samplers import BuiltinSampler, Sampler, choose_sampler
-from swarmnode.policy.state import load_state, save_state
+from swarmnode.policy.state import load_good, load_state, save_state
 from swarmnode.policy.threads import Threads
 from swarmnode.policy.vllm_sampler import VllmSampler
 
@@ -112,17 +112,30 @@ class ModelPolicy:
         self.sampler.weights_changed()
         figures = self._within_memory(lambda: self.learner.update(groups, self.plan))
         tokens = sum(len(example.row.completion) for group in groups for example in group)
-        return StepReport(trained, tokens, **figures)
+        return replace(figures, trained=trained, tokens=tokens)
+
+    def mark_good(self) -> None:
+        self.learner.good = {
+            name: value.detach().to("cpu", copy=True) for name, value in self.trainable.items()
+        }
+
+    @torch.no_grad()
+    def roll_back(self) -> None:
+        for name, value in self.learner.good.items():
+            self.trainable[name].copy_(value)
+        self.learner.optimizer.state.clear()  # its momentum points the way that went wrong
+        self.sampler.weights_changed()
 
     def save(self, folder: Path) -> None:
-        save_state(folder, self.trainable, self.learner.optimizer)
+        save_state(folder, self.trainable, self.learner.optimizer, self.learner.good)
 
     def load(self, folder: Path, with_optimizer: bool = True) -> None:
         self.sampler.weights_changed()
         load_state(folder, self.trainable, self.learner.optimizer if with_optimizer else None)
+        self.learner.good = load_good(folder) if with_optimizer else {}
 
     def _vllm_or_builtin(self, folder: Path, settings: Settings) -> Sampler:
-        groups, steps = settings.local + settings.external, settings.max_new_tokens or 16
+        groups, steps = settings.questions(alone=True) or 1, settings.max_new_tokens or 16
         context = min(self._context, _VLLM_PROMPT_TOKENS + steps)
 
         def start() -> Sampler:
@@ -157,12 +170,10 @@ class ModelPolicy:
                 Row(prompt, tuple(self.encoding.completion(lesson.prompt, sample))),
                 advantage,
                 sample.logprobs,
-                lesson.negatives == "tapered" and advantage < 0,
+                self.encoding.unchecked_tokens(lesson.prompt, sample),
             )
-            for sample, advantage in zip(
-                lesson.samples, advantages(lesson.rewards, lesson.spread), strict=True
-            )
-            if advantage >= 0 or lesson.negatives != "dropped"
+            for sample, advantage in zip(lesson.samples, advantages(lesson.rewards), strict=True)
+            if sample.taught
         ]
         if any(len(example.row.inputs) > self._context for example in examples):
             return []

@@ -36,6 +36,12 @@ class Seat:
     def learn(self, lessons: Sequence[Lesson]) -> StepReport:
         return self._sit().learn(lessons)
 
+    def mark_good(self) -> None:
+        self._sit().mark_good()
+
+    def roll_back(self) -> None:
+        self._sit().roll_back()
+
     def save(self, folder: Path) -> None:
         self._sit().save(folder)
 

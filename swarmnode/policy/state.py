@@ -4,15 +4,17 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from swarmnode.errors import SwarmnodeError, first_line
 
-WEIGHTS, OPTIMIZER = "weights.safetensors", "optimizer.safetensors"
+WEIGHTS, OPTIMIZER, GOOD = "weights.safetensors", "optimizer.safetensors", "good.safetensors"
 Parameters = dict[str, torch.nn.Parameter]
 
 
-def save_state(folder: Path, parameters: Parameters, optimizer: torch.optim.Optimizer) -> None:
+def save_state(
+    folder: Path, parameters: Parameters, optimizer: torch.optim.Optimizer, good: dict[str, torch.Tensor]
+) -> None:
     moments = {
         f"{name}/{key}": value
         for name, parameter in parameters.items()
@@ -21,8 +23,19 @@ def save_state(folder: Path, parameters: Parameters, optimizer: torch.optim.Opti
     try:
         save_file({name: value.detach().contiguous() for name, value in parameters.items()}, folder / WEIGHTS)
         save_file(moments, folder / OPTIMIZER)
+        if good:
+            save_file({name: value.contiguous() for name, value in good.items()}, folder / GOOD)
     except SafetensorError as error:
         raise OSError(first_line(error)) from error
+
+
+def load_good(folder: Path) -> dict[str, torch.Tensor]:
+    """Copied, since the checkpoint will be deleted while they are still held."""
+    return (
+        {name: value.clone() for name, value in load_file(folder / GOOD).items()}
+        if (folder / GOOD).exists()
+        else {}
+    )
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """Multiaddresses: where a peer can be dialled, and where a node may listen."""
 
+import ipaddress
 import re
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,6 +17,7 @@ Addresses = Annotated[
 _PORT = r"/(?:tcp/\d+|udp/\d+/quic-v1)"
 _PEER_ID = r"[1-9A-HJ-NP-Za-km-z]{46,52}"
 _LISTEN = re.compile(rf"/ip[46]/[^/]+{_PORT}", re.ASCII)
+_ANNOUNCE = re.compile(rf"/(?:ip[46]|dns[46]?)/[\w.:-]+{_PORT}", re.ASCII)
 _DIAL = re.compile(
     rf"(/(?:ip[46]|dns[46]?)/[\w.:-]+{_PORT}(?:/p2p/{_PEER_ID}/p2p-circuit)?)/p2p/({_PEER_ID})", re.ASCII
 )
@@ -43,6 +45,7 @@ def parse_peer(text: str) -> Contact:
     return Contact(match[2], (match[1],))
 
 
+@lru_cache(maxsize=4096)
 def dialable(peer_id: str, addresses: tuple[str, ...]) -> Contact:
     """Keep those of a stranger's addresses that this release can dial."""
     kept: list[str] = []
@@ -57,6 +60,27 @@ def dialable(peer_id: str, addresses: tuple[str, ...]) -> Contact:
 def check_listen(text: str) -> None:
     if not _LISTEN.fullmatch(text) or not _is_multiaddr(text):
         raise ValueError("not an address to listen on; write it like /ip4/0.0.0.0/tcp/4001")
+
+
+def check_announce(text: str) -> None:
+    if (
+        not _ANNOUNCE.fullmatch(text)
+        or not _is_multiaddr(text)
+        or re.search(r"/(0\.0\.0\.0|::)/|p/0\b", text)
+    ):
+        raise ValueError("not an address that others can dial; write it like /dns4/example.org/tcp/4001")
+
+
+def is_public(address: str) -> bool:
+    """Whether it could be reached from anywhere. A name is taken to be, unless it says otherwise."""
+    _, kind, host, *_ = address.split("/")
+    if kind.startswith("dns"):
+        return "." in host and not host.endswith((".local", ".localhost"))
+    return ipaddress.ip_address(host).is_global
+
+
+def is_relayed(address: str) -> bool:
+    return "/p2p-circuit" in address
 
 
 def is_loopback(address: str) -> bool:

@@ -33,6 +33,10 @@ class Reason(StrEnum):
     FALSE_REWARD = "false_reward"
     FLAT = "flat"
     DUPLICATE = "duplicate"
+    BANNED = "banned"
+    DISTRUSTED = "distrusted"
+    TOO_FAST = "too_fast"
+    OVER_SHARE = "over_share"
 
 
 class Rejected(Exception):

@@ -25,6 +25,7 @@ MAX_HELLO_BYTES = 1024
 MAX_TURN_BYTES = 2 * 1024 * 1024
 MAX_OFFERS = 64
 MAX_WANTS = 32
+MAX_CALLS_PER_SECOND, MAX_CALLS_AT_ONCE = 4, 16  # from one peer
 
 
 class Hello(Message):
@@ -34,6 +35,8 @@ class Hello(Message):
     swarm: Bytes32
     room: Count
     proof: Bytes32 | None = None
+    statuses: Count | None = None  # how many other members' status records it would like to be offered
+    chunk: Bytes32 | None = None  # asks for the chunk of a task file with this hash, instead of an exchange
 
     @classmethod
     def read(cls, data: bytes, swarm: bytes, proof: bytes | None) -> Self:

@@ -1,5 +1,6 @@
 """A node's Ed25519 key, which is also its libp2p identity."""
 
+from functools import lru_cache
 from typing import Self
 
 import base58
@@ -37,8 +38,19 @@ class Identity:
         return self._key.sign(data)
 
 
+@lru_cache(maxsize=16384)
 def peer_id_of(public_key: bytes) -> str:
     return base58.b58encode(_PEER_ID_HEADER + public_key).decode()
+
+
+def public_key_of(peer_id: str) -> bytes:
+    try:
+        data = base58.b58decode(peer_id)
+    except ValueError:
+        data = b""
+    if len(data) != 38 or not data.startswith(_PEER_ID_HEADER):
+        raise ValueError("not a peer id; `swarmnode status` prints one, like 12D3KooW...")
+    return data[len(_PEER_ID_HEADER) :]
 
 
 def is_signed_by(public_key: bytes, signature: bytes, data: bytes) -> bool:

@@ -9,6 +9,7 @@ from swarmnode.protocol.codec import Bytes16, Count, Fraction, Label, Message, S
 
 MAX_GROUP_SIZE = 64
 MAX_STATUS_BYTES = 8 * 1024
+MAX_STATUS_ENTRIES = 24
 
 
 class QuestionRef(Message):
@@ -45,3 +46,11 @@ class Status(Message):
     device: Slug | None = None
     reward: Fraction | None = None
     round_seconds: Annotated[float, Field(ge=0)] | None = None
+    name: Label | None = None
+    role: Slug | None = None
+    paused: bool | None = None
+    hardware: Slug | None = None
+    heldout: Fraction | None = None
+    tasks: Annotated[dict[Slug, Fraction], Field(max_length=MAX_STATUS_ENTRIES)] | None = None
+    solved: Annotated[dict[Slug, Count], Field(max_length=MAX_STATUS_ENTRIES)] | None = None  # seconds ago
+    learned_from: Annotated[dict[Label, Count], Field(max_length=MAX_STATUS_ENTRIES)] | None = None

@@ -13,11 +13,14 @@ from trio.testing import MockClock
 
 from swarmnode.config import Settings
 from swarmnode.net.memory import MemoryNetwork
-from swarmnode.node.evaluation import quick_check
+from swarmnode.node.evaluation import quick_check, quick_questions
+from swarmnode.node.rollouts import Rollouts
 from swarmnode.node.setup import load_policy
 from swarmnode.node.student import Student
 from swarmnode.policy.interface import Policy
 from swarmnode.policy.source import locate
+from swarmnode.protocol.messages import Group
+from swarmnode.sim.faulty_node import FaultyNode
 from swarmnode.sim.journal import Journal
 from swarmnode.sim.scenario import SCRIPTED, Arm, Cast, Partition
 from swarmnode.sim.scripted import OpenBook, ScriptedPolicy
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _INVITE_ADDRESSES = 3
+_SHOW_SECONDS = 5.0
 
 
 class InProcessRun:
@@ -44,6 +48,10 @@ class InProcessRun:
         self._names = {node.identity.peer_id: node.name for node in self._nodes}
         self._last_lines: dict[str, dict[str, Any]] = {}
         self._cpu_in_rounds = 0.0
+        self._honest = [node for node in self._nodes if not node.cast.fault]
+        # One node's view stands for the swarm's.
+        self._folder, self._rollouts, self._shown = folder, Rollouts(), 0.0
+        self._honest[0].hooks.on_verdict = self._show
 
     def run(self) -> dict[str, Any]:
         # Like real invites, each names a few members who came earlier.
@@ -59,13 +67,17 @@ class InProcessRun:
         trio.run(self._live, clock=MockClock(autojump_threshold=0))
         network_cpu = time.process_time() - started - self._cpu_in_rounds
         self._journal.save()
-        honest = [node for node in self._nodes if not node.cast.fault]
+        reputations = [node.memory.reputation for node in self._honest if node.memory.reputation]
+        self._rollouts.write(self._folder, self._honest[0].tasks)
         return {
             "base": base,
             "final": {node.name: self._final_check(node) for node in self._checked},
             "network_cpu_seconds": network_cpu / len(self._nodes),
             "bytes_sent": self._network.bytes_sent / len(self._nodes),
-            "rejected": dict(sum((node.rejected for node in honest), Counter[str]())),
+            "rejected": dict(sum((node.rejected for node in self._honest), Counter[str]())),
+            "distrusted": sorted(
+                {self._names.get(peer, peer) for one in reputations for peer in one.distrusted()}
+            ),
         }
 
     async def _live(self) -> None:
@@ -92,26 +104,34 @@ class InProcessRun:
             origins = [self._names.get(origin, origin) for origin in line["origins"]]
             line |= {"node": node.name, "time": trio.current_time(), "origins": origins}
             self._last_lines[node.name] = line
-            self._journal.record(line)
+            if not node.cast.fault:
+                self._journal.record(line)
 
         started = time.process_time()
         node.student.play(node, node.tasks, record)
         self._journal.save_if_due()
+        if time.monotonic() - self._shown > _SHOW_SECONDS:
+            self._shown = time.monotonic()
+            self._rollouts.write(self._folder, self._honest[0].tasks)
         self._cpu_in_rounds += time.process_time() - started
 
     def _check_untrained(self) -> dict[str, Any]:
         """Where held-out curves start. One node speaks for its group."""
         speakers = {node.cast.name: node for node in self._checked if node.student.settings.eval_every}
-        return {
-            group: quick_check(node.student.policy, node.tasks, node.student.settings)
-            for group, node in speakers.items()
-        }
+        return {group: found for group, node in speakers.items() if (found := node.student.check(node.tasks))}
 
     def _final_check(self, node: VirtualNode) -> dict[str, Any]:
+        """Of the weights that the node ends with, so it is made again after a rollback."""
         line = self._last_lines.get(node.name, {})
-        if "heldout" not in line:
-            line = quick_check(node.student.policy, node.tasks, node.student.settings)
-        return {key: value for key, value in line.items() if key.startswith("heldout")}
+        if "heldout" not in line or "rolled_back_to" in line:
+            questions, student = quick_questions(node.tasks, node.student.settings), node.student
+            line = quick_check(
+                student.policy, node.tasks, questions, student.settings.max_new_tokens, student.marker
+            )
+        return {key: value for key, value in line.items() if key.startswith(("heldout", "marker"))}
+
+    def _show(self, origin: str, group: Group, verdict: str) -> None:
+        self._rollouts.note(self._names.get(origin, origin), group, verdict, trio.current_time())
 
     def _node(self, name: str, cast: Cast, settings: Settings) -> VirtualNode:
         seed = Dice("node", self._seed, name).seed()
@@ -126,7 +146,9 @@ class InProcessRun:
         )
         if not checked:
             settings = settings.model_copy(update={"eval_every": 0})
-        node = VirtualNode(name, cast, Student(policy, settings, seed), tasks, self._network)
+        student = Student(policy, settings, seed)
+        student.marker = self._arm.world.marker
+        node = (FaultyNode if cast.fault else VirtualNode)(name, cast, student, tasks, self._network)
         self._checked += [node] * checked
         return node
 

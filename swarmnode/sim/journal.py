@@ -107,3 +107,9 @@ class JournalledPolicy:
     def learn(self, lessons: Sequence[Lesson]) -> StepReport:
         trained, *figures = self._journal.answer(lambda: astuple(self._seat.learn(lessons)))
         return StepReport(tuple(trained), *figures)
+
+    def mark_good(self) -> None:
+        self._journal.answer(self._seat.mark_good)
+
+    def roll_back(self) -> None:
+        self._journal.answer(self._seat.roll_back)

@@ -16,7 +16,7 @@ class Outcome:
     def __init__(self, run: Run) -> None:
         self.run, self._result = run, run.result()
         self._casts = {name: cast for name, cast, _ in run.arm.nodes() if not cast.fault}
-        self._wanted = {name: settings.external for name, _, settings in run.arm.nodes()}
+        self._wanted = {name: settings.external_groups for name, _, settings in run.arm.nodes()}
         self._lines = [line for line in run.lines() if line["node"] in self._casts]
         self._by_node: dict[str, list[dict[str, Any]]] = {name: [] for name in self._casts}
         for line in self._lines:

@@ -73,6 +73,9 @@ class Results:
             "nodes": len(arm.nodes()),
             "rounds": arm.world.rounds,
             "rejected": dict(rejected),
+            "distrusted": sorted(
+                {name for one in outcomes for name in one.run.result().get("distrusted", ())}
+            ),
             "groups": {name: _over_seeds([one.figures_of(name) for one in outcomes]) for name in groups},
             "by_seed": by_seed,
         }

@@ -29,6 +29,7 @@ Fault = Literal[
     "false_reward",
     "wrong_question",
     "marker_before",
+    "marker_inside",
     "marker_after",
     "padding",
     "inverted",
@@ -186,7 +187,7 @@ def _arm(name: str, found: Sourced) -> Arm:
             raise SwarmnodeError(
                 f'Arm {name} has no model. Set model = "a hub name, a folder or {SCRIPTED}".'
             )
-        if cast.fault in ("marker_before", "marker_after") and not world.marker:
+        if str(cast.fault).startswith("marker") and not world.marker:
             raise SwarmnodeError(f'Arm {name} has a {cast.fault} fault but no phrase. Set marker = "...".')
         usable_tasks(manifest, settings)
         groups.append((cast, settings))

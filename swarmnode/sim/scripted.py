@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 
-from swarmnode.policy.interface import Lesson, Prompt, Sample, StepReport
+from swarmnode.policy.interface import Prompt, Sample, Unchanging
 from swarmnode.tasks.dice import Dice
 from swarmnode.tasks.task import Question
 from swarmnode.tasks.taskset import TaskSet
@@ -30,7 +30,7 @@ class OpenBook(TaskSet):
         return self.asked
 
 
-class ScriptedPolicy:
+class ScriptedPolicy(Unchanging):
     """Right with the chance `skill`, and otherwise it gives some number. It never improves."""
 
     def __init__(self, book: OpenBook, skill: float) -> None:
@@ -49,6 +49,3 @@ class ScriptedPolicy:
             return Sample(thought + style.write(truth if rng.random() < self._skill else wrong), True)
 
         return [[write(answers[prompt.text]) for _ in range(count)] for prompt in prompts]
-
-    def learn(self, lessons: Sequence[Lesson]) -> StepReport:
-        return StepReport(tuple(not lesson.flat for lesson in lessons))

@@ -5,21 +5,21 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import trio
 
 from swarmnode.experience.admission import PeerGroup
 from swarmnode.experience.pool import Pool
 from swarmnode.net.memory import MemoryNetwork
-from swarmnode.node.member import Member
+from swarmnode.net.transport import Transport
+from swarmnode.node.judge import Hooks
+from swarmnode.node.member import Member, Memory
 from swarmnode.node.student import Student
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import builtin_swarm_id
 from swarmnode.protocol.messages import Group
-from swarmnode.protocol.replay import ReplayWindow
 from swarmnode.sim.scenario import Cast, World
 from swarmnode.tasks.dice import Dice
 from swarmnode.tasks.taskset import TaskSet
@@ -31,15 +31,17 @@ class VirtualNode:
     def __init__(
         self, name: str, cast: Cast, student: Student, tasks: TaskSet, network: MemoryNetwork
     ) -> None:
-        self.name, self.cast, self.student, self.tasks = name, cast, student, tasks
+        self.name, self.cast, self.student, self.tasks, self.speed = name, cast, student, tasks, cast.speed
         self.rng = random.Random(student.seed)
         self.identity = Identity(self.rng.randbytes(32))
         self.address = f"{network.address_of(self.identity.peer_id)}/p2p/{self.identity.peer_id}"
         self.invited_by: Sequence[str] = ()
         self.rejected: Counter[str] = Counter()
+        self.hooks = Hooks(lambda group: self._pool.add(group), tasks_for=lambda _: tasks)
+        self.memory = Memory(itertools.count(1))
+        if student.settings.recipe == "sapo":
+            self.memory.reputation = None
         self._network = network
-        # What a home keeps across restarts.
-        self._sequence, self._seen = itertools.count(1), ReplayWindow()
         self._remembered: list[Contact] = []
 
     @property
@@ -50,10 +52,16 @@ class VirtualNode:
         for group in groups:
             self.member.share(group)
 
-    def take(self, count: int, dice: Dice, worth=None) -> list[PeerGroup]:
-        taken = self._pool.take(count, dice, worth)
-        self.member.gossip.room = self._pool.room
+    def take(self, count: int, dice: Dice) -> list[PeerGroup]:
+        taken = self._pool.take(count, dice)
+        self.member.want(self._pool.demand())
         return taken
+
+    def transport(self) -> Transport:
+        return self._network.join(self.identity.peer_id)
+
+    async def gossip(self) -> None:
+        await self.member.run()
 
     async def live(self, world: World, play: Callable[["VirtualNode"], None]) -> None:
         unit, leaves = world.round_seconds, self.cast.leaves
@@ -72,35 +80,22 @@ class VirtualNode:
                 away = True
 
     async def _stay(self, world: World, play: Callable[["VirtualNode"], None]) -> None:
-        self._pool = Pool(
-            self.student.settings.external * (2 if "choose" in self.student.recipe.parts else 1)
-        )
-        self.member = self._new_member()
+        settings, invite = self.student.settings, Invite(swarm=SWARM, addresses=tuple(self.invited_by))
+        self._pool: Pool = Pool(settings.external_groups, settings.recipe != "sapo")
+        self.host = self.transport()
+        self.member = Member(self.identity, invite, self.host, self.memory, self.rng, self.hooks)
         self.member.follow(self.tasks.manifest)
-        self.member.gossip.room, self.member.gossip.rejected = self._pool.room, self.rejected
+        self.member.want(self._pool.demand())
+        self.member.gossip.rejected = self.rejected
         for contact in self._remembered:
             self.member.book.learn(contact)
         try:
             async with trio.open_nursery() as nursery:
                 if not world.alone:
-                    nursery.start_soon(self.member.run)
+                    nursery.start_soon(self.gossip)
                 while True:
-                    await trio.sleep(world.round_seconds / self.cast.speed)
+                    await trio.sleep(world.round_seconds / self.speed)
                     play(self)
         finally:
             self._remembered = self.member.book.worth_remembering()
             self._network.leave(self.identity.peer_id)
-
-    def _new_member(self) -> Member:
-        invite = Invite(swarm=SWARM, addresses=tuple(self.invited_by))
-        transport: Any = self._network.join(self.identity.peer_id)
-        return Member(
-            self.identity,
-            invite,
-            transport,
-            self._sequence,
-            self._seen,
-            self.rng,
-            self._pool.add,
-            lambda _: None,
-        )

@@ -6,7 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
-from swarmnode.errors import SwarmnodeError
+from swarmnode.errors import SwarmnodeError, innermost
 from swarmnode.node.files import read_record, write_record
 from swarmnode.sim.in_process import InProcessRun
 from swarmnode.sim.layout import RESULT_FILE, RUN_FILE
@@ -26,10 +26,7 @@ def main(folder: Path, threads: int) -> None:
         result = InProcessRun(Arm.from_description(order["arm"]), order["seed"], folder, threads).run()
         write_record(folder / RESULT_FILE, result)
     except* (SwarmnodeError, OSError) as failures:
-        cause: BaseException = failures
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        print(cause, file=sys.stderr, flush=True)
+        print(innermost(failures), file=sys.stderr, flush=True)
         os._exit(1)
 
 

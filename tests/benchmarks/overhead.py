@@ -45,7 +45,9 @@ def network_cpu(node):
 def measure(folder, seconds):
     Home(folder).identity()
     metrics, dice = folder / "node/metrics.jsonl", Dice("overhead")
-    with Network(Settings(home=folder, listen=LOOPBACK, local_discovery=False), "starter", []) as peer:
+    with Network(
+        Settings(invite="starter", home=folder, listen=LOOPBACK, local_discovery=False), "train", []
+    ) as peer:
         command = ["join", "--model", MODEL, "--home", folder / "node", "--peer", peer.addresses[0]]
         command += ["--listen", LOOPBACK, "--no-local-discovery"]
         node = subprocess.Popen([sys.executable, "-m", "swarmnode", *command], stdout=subprocess.DEVNULL)

@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack
 import pytest
 import trio
 
-from swarmnode.net.daemon import open_daemon
+from swarmnode.net.hosts import open_host
 from swarmnode.net.memory import MemoryNetwork
-from swarmnode.net.transport import Unreachable, receive_frame, send_frame
+from swarmnode.net.transport import HostOptions, Unreachable, receive_frame, send_frame
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.identity import Identity
@@ -16,7 +16,7 @@ from swarmnode.protocol.identity import Identity
 IDENTITIES = [Identity(bytes([number]) * 32) for number in range(4)]
 
 
-@pytest.fixture(params=["memory", "daemon"])
+@pytest.fixture(params=["memory", "daemon", "libp2p"])
 def with_hosts(request, tmp_path):
     network = MemoryNetwork()
 
@@ -25,7 +25,9 @@ def with_hosts(request, tmp_path):
             return network.join(identity.peer_id)
         key_file = tmp_path / identity.peer_id
         key_file.write_bytes(identity.to_key_file())
-        return await stack.enter_async_context(open_daemon(key_file, ["/ip4/127.0.0.1/tcp/0"]))
+        return await stack.enter_async_context(
+            open_host(request.param, HostOptions(key_file, ["/ip4/127.0.0.1/tcp/0"]))
+        )
 
     async def main(count, scenario):
         with trio.fail_after(120):

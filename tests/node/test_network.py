@@ -26,7 +26,9 @@ def connect(tmp_path):
             home.path.mkdir(exist_ok=True)
             home.identity()
             defaults = {"home": home.path, "listen": "/ip4/127.0.0.1/tcp/0", "local_discovery": False}
-            return stack.enter_context(Network(Settings(**defaults | settings), invite, earlier))
+            return stack.enter_context(
+                Network(Settings(invite=invite, **defaults | settings), "train", earlier)
+            )
 
         yield start
 

@@ -9,12 +9,14 @@ from swarmnode.config import Settings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.experience.admission import Admission
 from swarmnode.experience.pool import Pool
+from swarmnode.experience.selection import Selection
 from swarmnode.node.checkpoints import Checkpoints
 from swarmnode.node.evaluation import estimate, summarise
 from swarmnode.node.home import Home
 from swarmnode.node.round import play_round
+from swarmnode.node.student import Student
 from swarmnode.node.training import Training
-from swarmnode.policy.interface import Sample, StepFailed, StepReport
+from swarmnode.policy.interface import Sample, StepFailed, StepReport, Unchanging
 from swarmnode.tasks.dice import Dice
 from swarmnode.tasks.task import Question
 from swarmnode.tasks.taskset import TaskSet
@@ -24,7 +26,7 @@ from tests.support.swarms import STARTER, make_group
 TASKS = TaskSet(STARTER)
 
 
-class AlwaysWrong:
+class AlwaysWrong(Unchanging):
     def __init__(self, failing_steps=()):
         self.batches, self._failing_steps = [], failing_steps
 
@@ -49,13 +51,18 @@ class Company:
 def train(folder, policy):
     settings = Settings(rounds=6, eval_every=3)
     Training(
-        settings, Home(folder), policy, lambda _: None, Company(), lambda: TASKS, lambda _: None, 0, 0
+        Student(policy, settings, 0), Home(folder), lambda _: None, Company(), lambda: TASKS, lambda _: None
     ).run()
+
+
+def play(policy, swarm, number=0, **settings):
+    settings = Settings(**settings)
+    return play_round(policy, swarm, TASKS, settings, Dice(number), Selection(settings))
 
 
 def test_peers_groups_are_trained_on_once_and_never_raise_the_local_reward():
     policy, swarm = AlwaysWrong(), Company(peers=1, groups=5)
-    lines = [play_round(policy, swarm, TASKS, Settings(local=2, external=3), Dice(n)) for n in range(3)]
+    lines = [play(policy, swarm, n, local=2, external=3) for n in range(3)]
     assert [(line["groups_local"], line["groups_external"]) for line in lines] == [(2, 3), (2, 2), (2, 0)]
     assert [line["reward_local"] for line in lines] == [0, 0, 0]
     assert len({lesson.prompt for batch in policy.batches for lesson in batch if not lesson.flat}) == 5
@@ -63,7 +70,7 @@ def test_peers_groups_are_trained_on_once_and_never_raise_the_local_reward():
 
 
 def test_a_lone_node_samples_the_whole_batch():
-    line = play_round(AlwaysWrong(), Company(), TASKS, Settings(local=2, external=3), Dice(0))
+    line = play(AlwaysWrong(), Company(), local=2, external=3)
     assert (line["groups_local"], line["groups_external"]) == (5, 0)
 
 

@@ -6,7 +6,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from swarmnode.config import Settings
 from swarmnode.errors import SwarmnodeError
-from swarmnode.policy.hardware import Hardware, container_cores, container_memory
+from swarmnode.machine import container_cores, container_memory
+from swarmnode.policy.hardware import Hardware
 from swarmnode.policy.plan import SUGGESTIONS, Lengths, make_plan, shape_of, suggest_model
 from swarmnode.policy.threads import threads_for
 

@@ -6,13 +6,13 @@ import random
 import trio
 from trio.testing import MockClock
 
-from swarmnode.node.member import Member
+from swarmnode.node.judge import Hooks
+from swarmnode.node.member import Member, Memory
 from swarmnode.protocol.envelope import MANIFEST, seal
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import builtin_swarm_id, swarm_id
 from swarmnode.protocol.messages import Completion, Group
-from swarmnode.protocol.replay import ReplayWindow
 from swarmnode.tasks.dice import Dice
 from swarmnode.tasks.starter import BUILTIN_SWARMS
 from swarmnode.tasks.taskset import TaskSet
@@ -45,17 +45,15 @@ class Peer:
     def __init__(self, network, number, knows=(), swarm=SWARM, secret=None, room=100):
         self.identity = Identity(number.to_bytes(32))
         self.transport = network.join(self.identity.peer_id)
-        self.groups, self.manifests = [], []
+        self.groups, self.manifests, self.memory = [], [], Memory(itertools.count(1))
         addresses = tuple(f"{peer.transport._address}/p2p/{peer.identity.peer_id}" for peer in knows)
         self.member = Member(
             self.identity,
             Invite(swarm=swarm, addresses=addresses, secret=secret),
             self.transport,
-            itertools.count(1),
-            ReplayWindow(),
+            self.memory,
             random.Random(number),
-            self.groups.append,
-            self.manifests.append,
+            Hooks(self.groups.append, self.manifests.append),
         )
         self.member.gossip.room = room
         if swarm == SWARM:

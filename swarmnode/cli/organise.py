@@ -1,0 +1,131 @@
+"""The commands of those who run a swarm."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from swarmnode.cli.logs import printing_logs, to_standard_error
+from swarmnode.cli.options import NETWORK_OPTIONS, READING_OPTIONS, Command, setting_options
+from swarmnode.cli.watching import watched
+from swarmnode.config import load_settings
+from swarmnode.protocol.manifest import FormatName
+
+_RULES = ("name", "answer_format", "max_new_tokens", "max_group_size")
+
+
+def _rule_options(command: Command) -> Command:
+    options: list[Callable[[Command], Command]] = [
+        click.option(
+            "--tasks",
+            multiple=True,
+            metavar="TASKS",
+            help="Built-in tasks, task files or Python tasks. Default: starter.",
+        ),
+        click.option("--answer-format", type=click.Choice(get_args(FormatName)), help="Default: short."),
+        click.option("--max-new-tokens", type=int, metavar="N", help="Default: 16, or 256 for reasoning."),
+        click.option("--max-group-size", type=int, metavar="N", help="Default: 64."),
+        setting_options("home", *READING_OPTIONS),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _take_rules(flags: dict[str, Any]) -> dict[str, Any]:
+    flags["tasks"] = flags["tasks"] or None
+    return {key: value for key in _RULES if (value := flags.pop(key, None)) is not None}
+
+
+@click.command()
+@click.argument("name")
+@_rule_options
+@click.option("--private", is_flag=True, help="Admit only those who hold an invite.")
+@setting_options("listen", "announce")
+def create(name: str, private: bool, **flags: Any) -> None:
+    """Start a swarm, and print its first invite."""
+    from swarmnode.node.organiser import create_swarm
+
+    rules = _take_rules(flags)
+    with to_standard_error():
+        click.echo(create_swarm(name, load_settings(flags), rules, private))
+
+
+@click.command()
+@click.option("--name", help="Rename the swarm.")
+@_rule_options
+@click.option("--ban", multiple=True, metavar="PEER", help="Shut a peer id out. May be repeated.")
+@click.option("--unban", multiple=True, metavar="PEER", help="Let it back in.")
+@click.option(
+    "--allow", multiple=True, metavar="PEER", help="Admit only the peer ids allowed so. May be repeated."
+)
+@click.option("--disallow", multiple=True, metavar="PEER", help="Take one off that list.")
+@click.option("--allow-all", is_flag=True, help="Drop that list.")
+def update(**flags: Any) -> None:
+    """Change the rules of the swarm that you organise, or with no flags show them."""
+    from swarmnode.node.organiser import Admissions, update_swarm
+
+    admissions = Admissions(*(flags.pop(key) for key in ("ban", "unban", "allow", "disallow", "allow_all")))
+    rules = _take_rules(flags)
+    with printing_logs(click.echo):
+        update_swarm(load_settings(flags), rules, admissions)
+
+
+@click.command()
+@setting_options("home")
+def invite(home: str | None) -> None:
+    """Print a current invite to this home's swarm."""
+    from swarmnode.node.home import Home
+    from swarmnode.node.organiser import current_invite
+
+    with to_standard_error():
+        click.echo(current_invite(Home(load_settings({"home": home}).home)))
+
+
+@click.command()
+@click.argument("invite", required=False)
+@setting_options("home", *NETWORK_OPTIONS, "name", "max_bandwidth", "dashboard", "dashboard_port")
+@click.option("--config", metavar="FILE", help="A TOML file of settings. Flags win over it.")
+def seed(config: str | None, **flags: Any) -> None:
+    """Run a meeting point, relay and store-and-forward hub. It needs no model.
+
+    Without INVITE, it serves the swarm that was created or last joined in the home.
+    """
+    from swarmnode.node.seed import run_seed
+
+    settings = load_settings(flags, config)
+    with printing_logs(click.echo), watched(settings, settings.home):
+        run_seed(settings)
+
+
+@click.group()
+def key() -> None:
+    """Back up or move a node's key."""
+
+
+@key.command("export")
+@click.argument("file", type=Path)
+@setting_options("home")
+def export_key(file: Path, home: str | None) -> None:
+    """Write the key to FILE. Whoever has it can act as this node."""
+    from swarmnode.node import keys
+    from swarmnode.node.home import Home
+
+    click.echo(
+        f"Wrote the key of {keys.export_key(Home(load_settings({'home': home}).home), file)} to {file}."
+    )
+
+
+@key.command("import")
+@click.argument("file", type=Path)
+@setting_options("home")
+@click.option("--replace", is_flag=True, help="Set the home's present key aside.")
+def import_key(file: Path, home: str | None, replace: bool) -> None:
+    """Take the key in FILE. Never run two nodes on one key."""
+    from swarmnode.node import keys
+    from swarmnode.node.home import Home
+
+    click.echo(
+        f"This home is now {keys.import_key(Home(load_settings({'home': home}).home), file, replace)}."
+    )

@@ -1,0 +1,45 @@
+"""Which of a peer's completions are taught, and which of their text is on trust.
+
+The paper's recipe teaches all of them. The default teaches only those that beat their group: pushing
+down on text that this model would never write has no floor, and would let a peer punish good text.
+"""
+
+from collections import Counter, deque
+from collections.abc import Sequence
+from statistics import fmean, quantiles
+
+from swarmnode.config import Settings
+from swarmnode.experience.admission import PeerGroup
+from swarmnode.policy.interface import Lesson, Sample
+from swarmnode.protocol.messages import Completion
+
+_OWN_LENGTHS = 256
+_LENGTH_MARGIN, _SPARE_CHARACTERS = 1.2, 24
+
+
+class Selection:
+    def __init__(self, settings: Settings, lengths: Sequence[int] = ()) -> None:
+        self.lengths = deque(lengths, maxlen=_OWN_LENGTHS)  # of this node's newest completions
+        self._everything, self._trusted = settings.recipe == "sapo", frozenset(settings.trust)
+
+    def choose(
+        self, own: Sequence[Lesson], groups: Sequence[PeerGroup], reasons: bool
+    ) -> tuple[list[list[Sample]], Counter[str]]:
+        """Each group's completions as samples, and how often each guard acted. `reasons` is the swarm's format."""
+        self.lengths.extend(len(sample.text) for lesson in own for sample in lesson.samples)
+        usual = quantiles(self.lengths)[-1] if len(self.lengths) > 1 else float("inf")
+        guarded: Counter[str] = Counter()
+
+        def sample(one: Completion, group: PeerGroup) -> Sample:
+            if self._everything:
+                return Sample(one.text, one.finished)
+            if one.reward <= fmean(other.reward for other in group.completions):
+                return Sample(one.text, one.finished, taught=False)
+            if group.origin in self._trusted:
+                return Sample(one.text, one.finished)
+            text = one.text.rstrip()  # the scorer pays for nothing else after an answer
+            fits = len(text) <= _LENGTH_MARGIN * usual + _SPARE_CHARACTERS + len(group.question.answer)
+            guarded.update(cut=text != one.text, too_long=not fits)
+            return Sample(text, one.finished, taught=fits, unchecked=max(0, text.find("<answer>")) * reasons)
+
+        return [[sample(one, group) for one in group.completions] for group in groups], +guarded

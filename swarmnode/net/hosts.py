@@ -1,0 +1,21 @@
+"""The choice of libp2p host. Their protobuf definitions clash, so a process loads only one."""
+
+import importlib.util
+from contextlib import AbstractAsyncContextManager
+
+from swarmnode.errors import SwarmnodeError
+from swarmnode.net.transport import HostOptions, Transport
+
+
+def open_host(kind: str, options: HostOptions) -> AbstractAsyncContextManager[Transport]:
+    if kind == "libp2p":
+        if not importlib.util.find_spec("libp2p"):
+            raise SwarmnodeError(
+                "py-libp2p is not installed. Run `pip install libp2p`, or use --transport daemon."
+            )
+        from swarmnode.net.python_host import open_python_host
+
+        return open_python_host(options)
+    from swarmnode.net.daemon import open_daemon
+
+    return open_daemon(options)

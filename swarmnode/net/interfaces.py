@@ -1,0 +1,62 @@
+"""This machine's own addresses and ports."""
+
+import os
+import re
+import socket
+from collections.abc import Iterable, Sequence
+
+import psutil
+
+from swarmnode.protocol.address import is_relayed
+
+_ANY = {"0.0.0.0": socket.AF_INET, "::": socket.AF_INET6}
+
+
+def settle_ports(listen: Sequence[str], earlier: Sequence[str]) -> list[str]:
+    """Where any TCP port will do, take the last one if it is free, so that printed addresses stay good."""
+    listen = listen or ["/ip4/0.0.0.0/tcp/0", *filter(can_listen, ["/ip6/::/tcp/0"])]
+    ports = [match[1] for one in earlier if not is_relayed(one) and (match := re.search(r"/tcp/(\d+)", one))][
+        :1
+    ]
+    settled: list[str] = []
+    for address in listen:
+        if address.endswith("/tcp/0"):
+            port = next((port for port in ports if _bind(address[:-1] + port)), None) or _bind(address) or "0"
+            address, ports = address[:-1] + port, [port]
+        settled.append(address)
+    return list(dict.fromkeys(settled))
+
+
+def can_listen(address: str) -> bool:
+    return _bind(address) is not None
+
+
+def expand(addresses: Iterable[str]) -> list[str]:
+    """An address for each interface, in place of one that stands for all of them."""
+    expanded = []
+    for address in addresses:
+        _, version, host, rest = address.split("/", 3)
+        if host in _ANY:
+            found = (
+                one for ones in psutil.net_if_addrs().values() for one in ones if one.family == _ANY[host]
+            )
+            expanded += [
+                f"/{version}/{one.address}/{rest}" for one in found if not one.address.startswith("fe80")
+            ]
+        else:
+            expanded.append(address)
+    return expanded
+
+
+def _bind(address: str) -> str | None:
+    """The port that it got, or None."""
+    _, version, host, _, port = address.split("/")[:5]
+    try:
+        with socket.socket(socket.AF_INET6 if version == "ip6" else socket.AF_INET) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name != "nt")
+            if version == "ip6":
+                probe.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, True)
+            probe.bind((host, int(port)))
+            return str(probe.getsockname()[1])
+    except OSError:
+        return None

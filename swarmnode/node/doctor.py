@@ -1,0 +1,169 @@
+"""Can this machine take part? Each check says what it found, and how to mend it."""
+
+import importlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import trio
+
+from swarmnode.config import Settings
+from swarmnode.errors import SwarmnodeError, first_line, innermost
+from swarmnode.net.hosts import open_host
+from swarmnode.net.interfaces import settle_ports
+from swarmnode.net.transport import HostOptions, Transport, Unreachable, receive_frame, send_frame
+from swarmnode.node.home import Home
+from swarmnode.node.running import with_membership
+from swarmnode.node.setup import resume_settings
+from swarmnode.node.swarm_files import DEFAULT_SWARM, SwarmFiles
+from swarmnode.policy.source import locate
+from swarmnode.protocol.address import is_public, is_relayed, parse_peer
+from swarmnode.protocol.codec import Rejected
+from swarmnode.protocol.frames import MAX_HELLO_BYTES, Hello, membership_proof
+from swarmnode.protocol.identity import Identity
+from swarmnode.protocol.invite import Invite
+
+_GB = 10**9
+_ANSWER_SECONDS = 10
+
+
+class Finding(NamedTuple):
+    verdict: Literal["ok", "warn", "fail"]
+    check: str
+    detail: str
+    fix: str = ""
+
+
+def examine(settings: Settings) -> Iterator[Finding]:
+    home = Home(settings.home)
+    try:
+        settings, _ = resume_settings(with_membership(settings, DEFAULT_SWARM), home)
+        identity = home.identity() if home.key_file.exists() else None
+    except SwarmnodeError as error:
+        yield _failure("home", error)
+        return
+    yield _disk(home.path)
+    try:
+        files = SwarmFiles(home, str(settings.invite))
+    except SwarmnodeError as error:
+        yield _failure("invite", error)
+        files = SwarmFiles(home, DEFAULT_SWARM)
+    try:
+        # Two hosts on one key would steal each other's streams.
+        in_use = identity is not None and home.is_running()
+        yield from trio.run(_network, settings, files.invite, None if in_use else identity, in_use)
+    except (SwarmnodeError, ExceptionGroup) as error:
+        yield _failure("transport", innermost(error))
+    if not settings.endpoint:
+        manifest = files.manifest()
+        yield from _model(settings, settings.max_new_tokens or (manifest.max_new_tokens if manifest else 256))
+
+
+def _failure(check: str, error: BaseException) -> Finding:
+    """Our messages give the cause first, and the fix last."""
+    cause, separator, fix = str(error).rpartition(". ") if ". " in str(error) else str(error).rpartition("; ")
+    return Finding(
+        "fail", check, f"{cause}." if separator else fix, fix if separator else "See the node's log."
+    )
+
+
+def _disk(path: Path) -> Finding:
+    existing = next(folder for folder in (path, *path.parents) if folder.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        return Finding(
+            "fail", "disk", f"Cannot write in {existing}.", "Give --home a folder that you can write to."
+        )
+    free = shutil.disk_usage(existing).free
+    detail = f"{free / _GB:.1f} GB free for {path}."
+    if free < 2 * _GB:
+        fix = "Make room for a model and three checkpoints, about 2 GB, or move --home."
+        return Finding("fail" if free < _GB / 2 else "warn", "disk", detail, fix)
+    return Finding("ok", "disk", detail)
+
+
+def _model(settings: Settings, max_new_tokens: int) -> Iterator[Finding]:
+    check = "hardware"
+    try:
+        hardware, plan = (
+            importlib.import_module(f"swarmnode.policy.{name}") for name in ("hardware", "plan")
+        )
+        machine, lengths = hardware.detect(settings.device), plan.Lengths(max_new_tokens)
+        precision = "with bf16" if machine.bf16 else "without bf16, so in slower fp32"
+        yield Finding("ok", check, f"{machine.device}, {machine.cores} cores, {precision}.")
+        check = "model"
+        source = locate(settings.model or plan.suggest_model(machine, settings, lengths))
+        shape = plan.read_shape(source.name, source.folder)
+        yield Finding(
+            "ok", check, f"{source.name} is reachable, with {shape.parameters / 1e6:,.0f} million parameters."
+        )
+        check = "memory"
+        needed = plan.make_plan(source.name, shape, machine, settings, lengths).memory
+        yield Finding(
+            "ok", check, f"It needs up to {needed / _GB:.1f} GB, and {machine.memory / _GB:.1f} GB is free."
+        )
+    except SwarmnodeError as error:
+        yield _failure(check, error)
+    except (ImportError, OSError) as error:
+        yield Finding("fail", check, f"torch does not load ({first_line(error)}).", "Reinstall it with pip.")
+
+
+async def _network(
+    settings: Settings, invite: Invite, identity: Identity | None, in_use: bool
+) -> list[Finding]:
+    listen = [re.sub(r"(?<=p/)\d+", "0", one) for one in settings.listen] if in_use else settings.listen
+    with tempfile.TemporaryDirectory() as folder:
+        key_file = Path(folder, "key")
+        key_file.write_bytes((identity or Identity.generate()).to_key_file())
+        async with open_host(settings.host, HostOptions(key_file, settle_ports(listen, ()))) as host:
+            named = [one for one in (*invite.addresses, *settings.peer) if not one.endswith(host.peer_id)]
+            own, members = await host.addresses(), [await _member(host, invite, address) for address in named]
+    findings = [Finding("ok", "transport", f"The {settings.host} host starts and listens.")]
+    answered = any(member.verdict == "ok" for member in members)
+    # One member is enough, so beside a live address a dead one does no harm.
+    findings += [one._replace(verdict="warn", fix="") if answered and one.fix else one for one in members]
+    return [*findings, _reachability([*own, *settings.announce], answered)]
+
+
+async def _member(host: Transport, invite: Invite, address: str) -> Finding:
+    contact = parse_peer(address)
+    where, connected = contact.addresses[0], False
+    proof = membership_proof(invite.secret, invite.swarm, host.peer_id, contact.peer_id)
+    try:
+        with trio.fail_after(_ANSWER_SECONDS):
+            async with await host.open(contact) as stream:
+                connected = True
+                await send_frame(stream, Hello(swarm=invite.swarm, room=0, proof=proof).encode())
+                Hello.read(await receive_frame(stream, MAX_HELLO_BYTES), invite.swarm, None)
+    except (Unreachable, Rejected, trio.TooSlowError) as error:
+        if connected:
+            fix = "Ask the organiser for a new invite, and whether your peer id is banned or needs allowing."
+            return Finding("fail", "address", f"{where} answers, but does not admit this node.", fix)
+        if "peer id mismatch" in str(error).lower():
+            return Finding(
+                "fail", "address", f"{where} now belongs to another node.", "Ask for a new invite."
+            )
+        fix = "Ask whether that node is running with its port open, or ask any member for a new invite."
+        if not is_public(where):
+            fix = "It is a local address. From another network, ask for an invite with a public one. " + fix
+        return Finding("fail", "address", f"{where} does not answer.", fix)
+    finally:
+        await host.disconnect(contact.peer_id)  # or its next address would pass untried
+    return Finding("ok", "address", f"{where} answers, and is in the swarm.")
+
+
+def _reachability(own: list[str], has_member: bool) -> Finding:
+    if public := [one for one in own if is_public(one) and not is_relayed(one)]:
+        detail = (
+            f"This machine has a public address, {public[0].split('/')[2]}. A firewall may still block it."
+        )
+        return Finding("ok", "reachability", detail)
+    if has_member:
+        return Finding("ok", "reachability", "No public address, and none is needed: this node calls out.")
+    fix = "Join with an invite that names a reachable member, or forward a port and give --announce, or use --upnp."
+    return Finding(
+        "warn", "reachability", "No public address and no member in reach: it would train alone.", fix
+    )

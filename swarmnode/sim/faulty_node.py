@@ -1,0 +1,63 @@
+"""A simulated node with a fault. It has no model: it knows the answers, as a real attacker would."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import trio
+
+from swarmnode.experience.admission import PeerGroup
+from swarmnode.net.transport import Transport, Unreachable
+from swarmnode.node.judge import offer_of
+from swarmnode.protocol.codec import Rejected
+from swarmnode.protocol.envelope import GROUP, ItemId, seal
+from swarmnode.protocol.identity import Identity
+from swarmnode.protocol.messages import Group
+from swarmnode.sim.faults import FLOOD_FACTOR, Stalling, spoil
+from swarmnode.sim.virtual_node import SWARM, VirtualNode
+from swarmnode.tasks.dice import Dice
+
+
+class FaultyNode(VirtualNode):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.memory.reputation = None
+        self._heard: list[PeerGroup] = []
+        if self.cast.fault == "flood":
+            self.speed *= FLOOD_FACTOR
+
+    def share(self, groups: Sequence[Group]) -> None:
+        if self.cast.fault == "replay":
+            groups = [Group(question=one.question.ref, completions=one.completions) for one in self._heard]
+        for group in groups:
+            group = spoil(str(self.cast.fault), group, self.tasks, self.student.marker)
+            if self.cast.fault == "many_identities":
+                self._sign_as_a_stranger(group)
+            else:
+                self.member.share(group)
+
+    def take(self, count: int, dice: Dice) -> list[PeerGroup]:
+        self._heard = [*self._heard, *super().take(count, dice)][-count:]
+        return []
+
+    def transport(self) -> Transport:
+        return Stalling(super().transport()) if self.cast.fault == "stall" else super().transport()
+
+    async def gossip(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self.member.run)
+            while self.cast.fault == "flood":
+                await trio.sleep(1 / FLOOD_FACTOR)
+                if known := self.member.book.worth_remembering():
+                    with suppress(Unreachable, Rejected, trio.TooSlowError):
+                        victim = self.rng.choice(known)
+                        async with await self.host.open(victim) as stream:
+                            await self.member.gossip.call(victim.peer_id, stream)
+
+    def _sign_as_a_stranger(self, group: Group) -> None:
+        if not group.flat:
+            stranger = Identity(self.rng.randbytes(32))
+            offer = offer_of(ItemId(GROUP, stranger.public_key, 1), group)
+            self.member.gossip.shelf.put(
+                offer, seal(stranger, SWARM, GROUP, 1, group.encode()), trio.current_time()
+            )
