@@ -61,6 +61,14 @@ def start_node(tmp_path):
         node.process.wait()
 
 
+@pytest.fixture
+def lab(tmp_path):
+    from tests.support.lab import Lab
+
+    with Lab(tmp_path) as made:
+        yield made
+
+
 def pytest_addoption(parser):
     parser.addoption("--vllm", action="store_true", help="also run the checks that need a real vLLM")
 
@@ -68,3 +76,8 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("vllm") and not item.config.getoption("--vllm"):
         pytest.skip("needs --vllm")
+    if item.get_closest_marker("namespaces") and not os.environ.get("CI"):
+        from tests.support.lab import can_make_namespaces
+
+        if not can_make_namespaces():
+            pytest.skip("needs root, iproute2 and nftables")

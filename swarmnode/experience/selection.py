@@ -23,9 +23,9 @@ class Selection:
         self._everything, self._trusted = settings.recipe == "sapo", frozenset(settings.trust)
 
     def choose(
-        self, own: Sequence[Lesson], groups: Sequence[PeerGroup], reasons: bool
+        self, own: Sequence[Lesson], groups: Sequence[PeerGroup], reasoning: bool
     ) -> tuple[list[list[Sample]], Counter[str]]:
-        """Each group's completions as samples, and how often each guard acted. `reasons` is the swarm's format."""
+        """Each group's completions as samples, and how often each guard acted."""
         self.lengths.extend(len(sample.text) for lesson in own for sample in lesson.samples)
         usual = quantiles(self.lengths)[-1] if len(self.lengths) > 1 else float("inf")
         guarded: Counter[str] = Counter()
@@ -40,6 +40,8 @@ class Selection:
             text = one.text.rstrip()  # the scorer pays for nothing else after an answer
             fits = len(text) <= _LENGTH_MARGIN * usual + _SPARE_CHARACTERS + len(group.question.answer)
             guarded.update(cut=text != one.text, too_long=not fits)
-            return Sample(text, one.finished, taught=fits, unchecked=max(0, text.find("<answer>")) * reasons)
+            return Sample(
+                text, one.finished, taught=fits, unchecked=max(0, text.find("<answer>")) * reasoning
+            )
 
         return [[sample(one, group) for one in group.completions] for group in groups], +guarded

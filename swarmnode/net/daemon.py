@@ -5,7 +5,7 @@ import os
 import shutil
 import socket
 import tempfile
-import time
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -18,6 +18,7 @@ from multiaddr.exceptions import Error as MultiaddrError
 from trio.abc import Stream
 
 from swarmnode.net.daemon_process import control_messages, run_daemon
+from swarmnode.net.interfaces import any_port_is_open
 from swarmnode.net.transport import HostOptions, Transport, Unreachable, receive_frame, send_frame
 from swarmnode.protocol.address import Contact, dialable
 from swarmnode.protocol.frames import PROTOCOL_ID
@@ -25,6 +26,7 @@ from swarmnode.protocol.frames import PROTOCOL_ID
 _FOLDER_PREFIX = "swarmnode-daemon-"
 _START_SECONDS = 60
 _TIMEOUT_SECONDS = 8
+_REMEMBERED_FAILURES = 1024
 _MAX_CONTROL_BYTES = 1024 * 1024
 _RAW_SHA256_CID = bytes.fromhex("01551220")
 
@@ -32,8 +34,8 @@ _RAW_SHA256_CID = bytes.fromhex("01551220")
 @asynccontextmanager
 async def open_daemon(options: HostOptions) -> AsyncIterator["DaemonTransport"]:
     # Whoever can reach the control socket can act as this node, so it is in a private folder.
-    _sweep_leftovers()
     with tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX, dir=_socket_folder()) as folder:
+        _sweep_beside(Path(folder))
         control, inbound = Path(folder, "control"), Path(folder, "inbound")
         async with run_daemon(options, control):
             with trio.socket.socket(trio.socket.AF_UNIX) as server:
@@ -44,13 +46,13 @@ async def open_daemon(options: HostOptions) -> AsyncIterator["DaemonTransport"]:
                     yield transport
 
 
-def _sweep_leftovers() -> None:
+def _sweep_beside(own: Path) -> None:
     """A killed process leaves its folder behind. Nothing listens in it then."""
-    for folder in Path(_socket_folder()).glob(f"{_FOLDER_PREFIX}*"):
+    for folder in own.parent.glob(f"{_FOLDER_PREFIX}*"):
         with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
             probe.setblocking(False)
             found = folder.lstat()
-            settled = found.st_uid == os.getuid() and time.time() - found.st_mtime > _START_SECONDS
+            settled = found.st_uid == os.getuid() and own.stat().st_mtime - found.st_mtime > _START_SECONDS
             if settled and probe.connect_ex(str(folder / "control")) in (errno.ECONNREFUSED, errno.ENOENT):
                 shutil.rmtree(folder)
 
@@ -66,6 +68,7 @@ class DaemonTransport(Transport):
         self.peer_id = ""
         self._control, self._listener = control, listener
         self._pb = control_messages()
+        self._failed: deque[str] = deque(maxlen=_REMEMBERED_FAILURES)
 
     async def attach(self, inbound: Path) -> Stream:
         """Wait for the daemon and ask for its incoming streams. It lives while the result stays open."""
@@ -88,6 +91,22 @@ class DaemonTransport(Transport):
         return _contact((await self._ask("IDENTIFY")).identify).addresses
 
     async def open(self, contact: Contact) -> Stream:
+        # Each failed dial makes the daemon shun an address for longer, up to five minutes, and it cannot
+        # be told to stop. So after one failure it dials again only once the port is seen to be open.
+        if contact.peer_id in self._failed and not await self._is_worth_a_try(contact):
+            raise Unreachable("no address answers")
+        self._failed.append(contact.peer_id)
+        stream = await self._open(contact)
+        self._failed = deque(
+            (other for other in self._failed if other != contact.peer_id), _REMEMBERED_FAILURES
+        )
+        return stream
+
+    async def _is_worth_a_try(self, contact: Contact) -> bool:
+        connected = (peer.id for peer in (await self._ask("LIST_PEERS")).peers)
+        return base58.b58decode(contact.peer_id) in connected or await any_port_is_open(contact.addresses)
+
+    async def _open(self, contact: Contact) -> Stream:
         peer = {"peer": base58.b58decode(contact.peer_id), "timeout": _TIMEOUT_SECONDS}
         if contact.addresses:
             addresses = [Multiaddr(address).to_bytes() for address in contact.addresses]

@@ -54,6 +54,7 @@ async def run_daemon(options: HostOptions, control: Path) -> AsyncIterator[None]
         f"-listen=/unix{control}",
         f"-hostAddrs={','.join(listen)}",
         f"-idleTimeout={_IDLE_SECONDS}s",
+        "-tls=0",  # Noise alone: a TLS certificate is refused if its maker's clock is an hour ahead
         "-dhtServer",
         "-connManager",
         "-connLo=48",

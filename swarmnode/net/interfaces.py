@@ -1,14 +1,17 @@
-"""This machine's own addresses and ports."""
+"""Addresses and ports as the operating system sees them."""
 
 import os
 import re
 import socket
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import psutil
+import trio
 
 from swarmnode.protocol.address import is_relayed
 
+_KNOCK_SECONDS = 3
 _ANY = {"0.0.0.0": socket.AF_INET, "::": socket.AF_INET6}
 
 
@@ -46,6 +49,25 @@ def expand(addresses: Iterable[str]) -> list[str]:
         else:
             expanded.append(address)
     return expanded
+
+
+async def any_port_is_open(addresses: Sequence[str]) -> bool:
+    """A QUIC port cannot be tried this way, so it counts as open."""
+    opened = any(address.split("/")[3] != "tcp" for address in addresses)
+
+    async def knock(address: str) -> None:
+        nonlocal opened
+        _, _, host, _, port = address.split("/")[:5]
+        with suppress(OSError, UnicodeError):
+            async with await trio.open_tcp_stream(host, int(port)):
+                opened = True
+            nursery.cancel_scope.cancel()
+
+    with trio.move_on_after(_KNOCK_SECONDS):
+        async with trio.open_nursery() as nursery:
+            for address in () if opened else addresses:
+                nursery.start_soon(knock, address)
+    return opened
 
 
 def _bind(address: str) -> str | None:

@@ -163,7 +163,7 @@ def _reachability(own: list[str], has_member: bool) -> Finding:
         return Finding("ok", "reachability", detail)
     if has_member:
         return Finding("ok", "reachability", "No public address, and none is needed: this node calls out.")
-    fix = "Join with an invite that names a reachable member, or forward a port and give --announce, or use --upnp."
+    fix = "Get an invite that names a reachable member, forward a port and give --announce, or use --upnp."
     return Finding(
         "warn", "reachability", "No public address and no member in reach: it would train alone.", fix
     )

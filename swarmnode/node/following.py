@@ -47,7 +47,7 @@ class Following:
         self._network.manifest_changed.clear()
         if (manifest := self._files.manifest()) is None:
             self._board.doing(
-                "Waiting for a member to send the swarm's manifest. If none does, `swarmnode doctor` says why."
+                "Waiting for a member to send the manifest. If none does, `swarmnode doctor` says why."
             )
         while manifest is None:
             self._check_for_stop()

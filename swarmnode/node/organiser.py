@@ -172,7 +172,8 @@ def _described(manifest: Manifest) -> list[str]:
     return [
         f"Swarm: {manifest.name}",
         f"Tasks: {', '.join(entry.id for entry in manifest.tasks)}",
-        f"Answers: {manifest.answer_format}, {manifest.max_new_tokens} tokens, groups of up to {manifest.max_group_size}",
+        f"Answers: {manifest.answer_format}, {manifest.max_new_tokens} tokens",
+        f"Groups: up to {manifest.max_group_size} completions",
         f"Allowed: {allowed or 'only the organiser'}",
         f"Banned: {', '.join(map(peer_id_of, manifest.banned or ())) or 'nobody'}",
     ]

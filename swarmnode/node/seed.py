@@ -20,7 +20,7 @@ def run_seed(settings: Settings) -> None:
     settings, stop = with_membership(settings, None), StopRequest()
     if not settings.invite:
         raise SwarmnodeError(
-            f"{settings.home} is in no swarm. Give an invite, or run `swarmnode create` with this --home first."
+            f"{settings.home} is in no swarm. Give an invite, or run `swarmnode create` there first."
         )
     with (
         stop.handling_signals(),

@@ -68,7 +68,7 @@ class Student:
             record(line)
 
     def check(self, tasks: TaskSet) -> dict[str, Any]:
-        """Held-out figures. If they are clearly worse than before, the model goes back to its last good state."""
+        """Held-out figures. If they are clearly worse than before, the model is rolled back."""
         questions = quick_questions(tasks, self.settings)
         try:
             figures = quick_check(self.policy, tasks, questions, self.settings.max_new_tokens, self.marker)

@@ -149,7 +149,8 @@ class EndpointPolicy(Unchanging):
             return response.raise_for_status().json()
         except (httpx.HTTPStatusError, ValueError):
             raise SwarmnodeError(
-                f"{self._url} answered with status {code} and {response.text[:200]!r}. Check --endpoint and --model."
+                f"{self._url} answered with status {code} and {response.text[:200]!r}. "
+                "Check --endpoint and --model."
             ) from None
 
 

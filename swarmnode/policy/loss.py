@@ -25,7 +25,7 @@ def advantages(rewards: Sequence[float]) -> list[float]:
 
 
 def unlikely_spans(logprobs: Sequence[float]) -> list[bool]:
-    """A token that this model would rarely write, and those after it: a phrase's rest follows from its start."""
+    """A token that this model would rarely write, and those after it, which its start makes likely."""
     return [
         min(logprobs[max(0, end - UNLIKELY_SPAN) : end]) < UNLIKELY_LOGPROB
         for end in range(1, len(logprobs) + 1)

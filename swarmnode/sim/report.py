@@ -15,8 +15,10 @@ from swarmnode.sim.tables import COLUMNS, Table, arms_table, spread_table
 
 REPORT_FILE = "report.html"
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
-img { width: 100% } .wide { overflow-x: auto } dt { font-weight: 600 } dl, .note { font-size: .9rem; color: #4a5568 }
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430 }
+body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
+img { width: 100% } .wide { overflow-x: auto } dt { font-weight: 600 }
+dl, .note { font-size: .9rem; color: #4a5568 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; width: 100% }
 th, td { padding: .3rem .7rem; text-align: right; border-bottom: 1px solid #dde2ea; white-space: pre }
 th:first-child, td:first-child { text-align: left }
@@ -40,7 +42,8 @@ def write_report(results: Results, out: Path) -> None:
         f"<dt>{name}</dt><dd>{escape(text)}.</dd>" for _, name, _, text in COLUMNS if name in table[0]
     )
     parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
+        '<!doctype html><html lang="en"><meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width">',
         f'<title>{title}</title><link rel="icon" href="data:,"><style>{_STYLE}</style><h1>{title}</h1>',
         f'<p class="note">Seeds: {", ".join(map(str, seeds))}. {method}</p>{_html(table)}',
         f"<details><summary>What the columns mean</summary><dl>{meanings}</dl></details>",

@@ -1,0 +1,51 @@
+"""A real node but for its model: home, network process, daemon, rounds and checkpoints, without torch.
+
+python -m tests.support.light_node SECONDS_A_ROUND SETTINGS_AS_JSON
+"""
+
+import json
+import logging
+import secrets
+import sys
+import time
+from contextlib import suppress
+
+from swarmnode.config import Settings
+from swarmnode.node.checkpoints import Checkpoints
+from swarmnode.node.following import Following
+from swarmnode.node.home import Home
+from swarmnode.node.running import running
+from swarmnode.node.stopping import Stopped, StopRequest
+from swarmnode.node.student import Student
+from swarmnode.node.swarm_files import SwarmFiles
+from swarmnode.node.training import Training
+from swarmnode.sim.scripted import OpenBook, ScriptedPolicy
+
+
+def main(seconds, settings):
+    home, stop = Home(settings.home), StopRequest()
+    with (
+        stop.handling_signals(),
+        suppress(Stopped),
+        running(settings, "train", stop, None) as (network, board),
+    ):
+        following = Following(settings, SwarmFiles(home, settings.invite), network, board, stop.check)
+        book = OpenBook(following.tasks().manifest)
+
+        def before_round():
+            time.sleep(seconds)
+            stop.check()
+            return book
+
+        def on_round(line):
+            board.update(line["groups_external"], round=line["round"], state="running")
+
+        student, stop.deferred = Student(ScriptedPolicy(book, 0.4), settings, secrets.randbits(62)), True
+        training = Training(student, home, lambda _: None, network, before_round, on_round)
+        training.run(Checkpoints(home.checkpoints).latest())
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    logging.root.handlers[0].setLevel(logging.INFO)
+    main(float(sys.argv[1]), Settings(**json.loads(sys.argv[2])))

@@ -1,0 +1,20 @@
+"""Scripted simulations inside the test's own process."""
+
+from swarmnode.node.files import write_record
+from swarmnode.node.home import Home
+from swarmnode.sim.in_process import InProcessRun
+from swarmnode.sim.layout import RESULT_FILE, Run
+from swarmnode.sim.scenario import load_scenario
+
+
+def load(folder, text, **flags):
+    (folder / "scenario.toml").write_text(text)
+    return load_scenario(folder / "scenario.toml", flags, Home(folder).store)
+
+
+def play(folder, text):
+    """Returns the rounds of the first arm, and its result."""
+    run = Run.within(folder, load(folder, text).arms[0], 0)
+    run.prepare(processes=False)
+    write_record(run.folder / RESULT_FILE, InProcessRun(run, 1).run())
+    return list(run.lines()), run.result()
