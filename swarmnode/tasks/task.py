@@ -12,6 +12,10 @@ from swarmnode.tasks.dice import Dice
 HELD_OUT_ONE_IN = 10
 
 
+class NoQuestion(Exception):
+    """A task has no question for this seed. The message is a clause that says why."""
+
+
 @dataclass(frozen=True)
 class Question:
     task: str

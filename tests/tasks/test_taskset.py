@@ -1,10 +1,10 @@
+import hashlib
 from dataclasses import replace
 
 import pytest
 
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import TaskEntry
-from swarmnode.tasks.answers import ANSWER_FORMATS
 from swarmnode.tasks.dice import Dice
 from swarmnode.tasks.starter import STARTER_TASKS
 from swarmnode.tasks.taskset import TaskSet
@@ -34,8 +34,9 @@ QUESTION = replace(STARTER_TASKS["arithmetic"].question(1, 0), answer="12")
     ],
 )
 def test_scoring_is_strict(style, text, reward):
-    assert ANSWER_FORMATS[style].score(QUESTION, text, finished=True) == reward
-    assert ANSWER_FORMATS[style].score(QUESTION, text, finished=False) == 0
+    tasks = TaskSet(STARTER.model_copy(update={"answer_format": style}))
+    assert tasks.score(QUESTION, text, finished=True) == reward
+    assert tasks.score(QUESTION, text, finished=False) == 0
 
 
 def test_training_never_draws_a_held_out_question():
@@ -54,7 +55,21 @@ def test_a_selection_narrows_drawing_but_not_rebuilding():
         assert tasks.rebuild(question.ref) == question
 
 
-@pytest.mark.parametrize("selection", ["chess", "swaps:0", "swaps:4-9", "swaps:3-2", "swaps:x", "starter:6"])
+def test_weights_set_how_often_a_task_is_drawn():
+    tasks = TaskSet(STARTER, ["swaps:1@3", "swaps:2", "story"])
+    assert [(entry.levels[-1], entry.weight) for entry in tasks.drawn] == [(2, 3), (5, 1)]
+    assert 260 < sum(question.task == "swaps" for question in tasks.draw(Dice(0), 400)) < 340
+
+
+def test_what_is_drawn_never_changes():
+    tasks = TaskSet(STARTER)
+    texts = "".join(question.text for question in tasks.draw(Dice(0), 200) + tasks.held_out(5))
+    assert hashlib.sha256(texts.encode()).hexdigest()[:16] == "54b572e8594da6eb"
+
+
+@pytest.mark.parametrize(
+    "selection", ["chess", "swaps:0", "swaps:4-9", "swaps:3-2", "swaps:x", "starter:6", "swaps@0", "swaps@x"]
+)
 def test_a_bad_selection_is_explained(selection):
     with pytest.raises(SwarmnodeError, match=selection):
         TaskSet(STARTER, [selection])
@@ -68,4 +83,5 @@ def test_tasks_that_this_release_lacks_are_left_out():
     )
     tasks = TaskSet(STARTER.model_copy(update={"tasks": entries}))
     assert tasks.missing == ["chess", "swaps"]
+    assert tasks.advice == dict.fromkeys(tasks.missing, "upgrade swarmnode")
     assert {question.task for question in tasks.draw(Dice(0), 20)} == {"story"}

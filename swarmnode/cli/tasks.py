@@ -1,0 +1,142 @@
+"""`swarmnode tasks`: seeing what tasks there are, and checking one's own before training on them."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from swarmnode.cli.options import setting_options
+from swarmnode.config import load_settings
+from swarmnode.protocol.manifest import FormatName
+
+if TYPE_CHECKING:
+    from swarmnode.tasks.store import TaskStore
+
+_FORMAT = 1
+_READING = ("question_column", "answer_column", "answer_check", "tolerance")
+_ADVICE = {
+    "suitable": "enough groups have both right and wrong answers.",
+    "too hard": "the model is hardly ever right. Add easier questions, or use a larger model.",
+    "too easy": "the model is nearly always right. Add harder questions.",
+    "gameable": "a constant or empty answer scores well. Balance the answers, or tighten the scorer.",
+}
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+_name = click.argument("name", metavar="FILE_OR_NAME")
+
+
+@click.group()
+def tasks() -> None:
+    """List, show and check tasks, built-in or your own."""
+
+
+@tasks.command("list")
+@_as_json
+def list_tasks(as_json: bool) -> None:
+    """List the built-in tasks, and those of installed packages."""
+    from swarmnode.tasks.catalog import listing
+
+    found = listing()
+    if as_json:
+        _print_json({"tasks": found})
+        return
+    for task in found:
+        levels = task["levels"] or []
+        span = f"levels {levels[0]}-{levels[-1]}" if len(levels) > 1 else ""
+        lacking = f"not installed: {task['advice']}" if task["advice"] else ""
+        click.echo(f"{task['name']:<25} {task['source']:<9} {lacking or span}".rstrip())
+
+
+@tasks.command()
+@_name
+@click.option("--questions", type=click.IntRange(1), default=3, metavar="N", help="Of each task. Default: 3.")
+@setting_options(*_READING)
+@_as_json
+def show(name: str, questions: int, as_json: bool, **flags: Any) -> None:
+    """Print the first questions of a file or task, with their answers."""
+    from swarmnode.tasks.catalog import gather
+    from swarmnode.tasks.survey import Specimen
+
+    settings = load_settings(flags | {"tasks": name})
+    with _scratch_store() as store:
+        specimens = [Specimen.of(*found, questions) for found in gather(settings.tasks, settings, store)]
+        shown: list[dict[str, Any]] = [
+            {"name": one.entry.id, "answer_check": one.answer_check, "sample": one.first(questions)}
+            for one in specimens
+        ]
+    if as_json:
+        _print_json({"tasks": shown})
+        return
+    for task in shown:
+        _print_lines([f"{task['name']} (answer check: {task['answer_check']})", *_sample_lines(task)])
+
+
+@tasks.command()
+@_name
+@click.option("--model", metavar="MODEL", help="Also ask this model: a hub name or a folder.")
+@click.option("--questions", type=click.IntRange(1), default=32, metavar="N", help="To ask it. Default: 32.")
+@click.option(
+    "--answer-format", type=click.Choice(get_args(FormatName)), default="short", help="Default: short."
+)
+@setting_options(*_READING, "group_size", "max_new_tokens", "device", "threads")
+@_as_json
+def check(
+    name: str, model: str | None, questions: int, answer_format: FormatName, as_json: bool, **flags: Any
+) -> None:
+    """Report how a file or task is read and scored, and how hard a model finds it."""
+    from swarmnode.node.task_check import check_tasks
+    from swarmnode.tasks.survey import is_gameable
+
+    # SWARMNODE_MODEL is for the node: a plain check must not start a download.
+    settings = load_settings(flags | {"tasks": name}).model_copy(update={"model": model})
+    with _scratch_store() as store:
+        report = check_tasks(settings, store, answer_format, questions)
+    if as_json:
+        _print_json(report)
+        return
+    rows = {
+        "Questions": f"{report['questions']:,}, of which {report['duplicates']:,} repeat an earlier one",
+        "Answer check": report["answer_check"],
+        "True answers": "score full marks" if report["true_answers_pass"] else "DO NOT all score full marks",
+        "Empty answer": f"scores {report['empty_score']:.1%}",
+        "Best constant": f"scores {report['constant_score']:.1%}",
+    }
+    if model:
+        rows |= {"Pass rate": f"{report['pass_rate']:.1%}", "Useful groups": f"{report['useful_groups']:.0%}"}
+    if verdict := "gameable" if is_gameable(report) else report.get("verdict"):
+        rows["Verdict"] = f"{verdict}: {_ADVICE[verdict]}"
+    _print_lines([*_sample_lines(report), *(f"{title:<15}{value}" for title, value in rows.items())])
+
+
+@contextmanager
+def _scratch_store() -> Iterator["TaskStore"]:
+    """Looking at a task leaves nothing behind. What was read is told on standard error."""
+    from swarmnode.cli.progress import printing_logs
+    from swarmnode.tasks.store import TaskStore
+
+    with (
+        tempfile.TemporaryDirectory(prefix="swarmnode-", ignore_cleanup_errors=True) as folder,
+        printing_logs(lambda line: click.echo(line, err=True)),
+    ):
+        yield TaskStore(Path(folder))
+
+
+def _sample_lines(report: dict[str, Any]) -> Iterator[str]:
+    for row in report["sample"]:
+        yield "  Q: " + row["question"].replace("\n", "\n     ")
+        yield "  A: " + row["answer"].replace("\n", "\n     ") + "\n"
+
+
+def _print_lines(lines: list[str]) -> None:
+    """A file's text may hold terminal codes, or letters that the terminal lacks."""
+    text = "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in "\n".join(lines))
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _print_json(report: dict[str, Any]) -> None:
+    click.echo(json.dumps({"format": _FORMAT} | report, indent=2))

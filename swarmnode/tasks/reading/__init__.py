@@ -1,0 +1,1 @@
+"""Reading task files as people save them."""

@@ -1,0 +1,83 @@
+"""Time and peak memory of a large task file: importing it, opening it as a member, and refusing a larger one.
+
+python tests/benchmarks/task_files.py [--rows 1000000]
+"""
+
+import argparse
+import json
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from swarmnode.config import Settings
+from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.manifest import MAX_TASK_FILE_BYTES
+from swarmnode.tasks.catalog import compose, entries_for
+from swarmnode.tasks.dice import Dice
+from swarmnode.tasks.store import TaskStore
+from swarmnode.tasks.taskset import TaskSet
+
+
+def write(path, count):
+    with path.open("w") as file:
+        file.write({".csv": "question,answer\n", ".json": "["}.get(path.suffix, ""))
+        for row in range(count):
+            sold = row % 97
+            question = f"A shop has {row + 100} lamps in stock, and sells {sold} of them. How many are left?"
+            record = {"question": question, "answer": row + 100 - sold}
+            if path.suffix == ".csv":
+                file.write('"{question}",{answer}\n'.format(**record))
+            else:
+                file.write("," * (path.suffix == ".json" and row > 0) + json.dumps(record) + "\n")
+        file.write("]" * (path.suffix == ".json"))
+
+
+def bring_in(path, store):
+    try:
+        return entries_for([str(path)], Settings(), store)
+    except SwarmnodeError as refusal:
+        return str(refusal)
+
+
+def use(entries, store):
+    tasks = TaskSet(compose("benchmark", bytes(16), entries, "short", None), (), store)
+    return len(tasks.draw(Dice(0), 1000) + tasks.held_out(1000))
+
+
+def timed(work, arguments):
+    started = time.perf_counter()
+    result = work(*arguments)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return result, time.perf_counter() - started, peak
+
+
+def measure(title, size, work, *arguments):
+    """In a new process, so that the peak is this step's own."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        result, seconds, peak = pool.apply(timed, (work, arguments))
+    print(f"{title:<28}{size / 1e6:6.0f} MB file {seconds:7.3f} s {peak / 1e6:6.0f} MB peak RSS")
+    return result
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    count = parser.parse_args().rows
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        measure("imports alone", 0, int)
+        for suffix in (".csv", ".jsonl", ".json"):
+            path, store = folder / f"rows{suffix}", TaskStore(folder / suffix[1:])
+            write(path, count)
+            entries = measure(f"import {suffix}", path.stat().st_size, bring_in, path, store)
+        measure("open, draw, hold out", entries[0].file.size, use, entries, store)
+        with path.open("ab") as file:
+            file.truncate(MAX_TASK_FILE_BYTES + 2**20)
+        print(measure("refuse", path.stat().st_size, bring_in, path, store))
+
+
+if __name__ == "__main__":
+    main()
