@@ -11,7 +11,7 @@ from typing import Any
 from swarmnode.errors import SwarmnodeError
 
 __version__ = "0.1.0"
-__all__ = ["SwarmnodeError", "evaluate", "export", "join", "status"]
+__all__ = ["SwarmnodeError", "evaluate", "export", "join", "simulate", "status"]
 
 
 def join(
@@ -25,10 +25,32 @@ def join(
 
     `settings` are the flags of `swarmnode join`. `on_round` gets each line of metrics.jsonl.
     """
+    from swarmnode.cli.watching import watched
     from swarmnode.config import load_settings
     from swarmnode.node.join import run_node
 
-    return run_node(load_settings(settings | {"invite": invite}, config), on_round)
+    loaded = load_settings(settings | {"invite": invite}, config)
+    with watched(loaded, loaded.home):
+        return run_node(loaded, on_round)
+
+
+def simulate(
+    scenario: str | Path | None = None,
+    *,
+    out: str | Path = "simulation",
+    jobs: int | None = None,
+    processes: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Run a scenario, and return what summary.json holds. `settings` replace keys at the top of its file."""
+    from swarmnode.node.home import Home
+    from swarmnode.sim import runner
+    from swarmnode.sim.scenario import load_scenario
+
+    folder = Path(out).expanduser().absolute()
+    return runner.simulate(
+        load_scenario(scenario, settings, Home(folder).store), folder, processes, jobs
+    ).summary
 
 
 def status(home: str | Path | None = None) -> dict[str, Any]:
@@ -48,12 +70,23 @@ def evaluate(
     samples: int = 4,
     max_new_tokens: int | None = None,
     threads: int | None = None,
+    question_column: str | None = None,
+    answer_column: str | None = None,
+    answer_check: str | None = None,
+    tolerance: float | None = None,
 ) -> dict[str, Any]:
     """Held-out accuracy of the base and the trained model, on `questions` questions of each task."""
     from swarmnode.config import load_settings
     from swarmnode.node.compare import compare_with_base
 
-    given = {"home": home, "tasks": tasks, "max_new_tokens": max_new_tokens, "threads": threads}
+    given: dict[str, Any] = {
+        "home": home,
+        "tasks": tasks,
+        "max_new_tokens": max_new_tokens,
+        "threads": threads,
+    }
+    given |= {"question_column": question_column, "answer_column": answer_column}
+    given |= {"answer_check": answer_check, "tolerance": tolerance}
     return compare_with_base(load_settings(given), questions, samples)
 
 

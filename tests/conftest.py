@@ -18,6 +18,8 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HOME", HF_HOME)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("SWARMNODE_HOME", str(tmp_path / "default-home"))
+    monkeypatch.setenv("SWARMNODE_PRIORITY", "normal")  # or other tests would starve its nodes
+    monkeypatch.setenv("SWARMNODE_ON_BATTERY", "run")
     monkeypatch.setenv("SWARMNODE_LISTEN", "/ip4/127.0.0.1/tcp/0")
 
 

@@ -9,8 +9,9 @@ import click
 import swarmnode
 from swarmnode.cli import organise
 from swarmnode.cli.logs import printing_logs, to_standard_error
-from swarmnode.cli.options import setting_options
+from swarmnode.cli.options import READING_OPTIONS, setting_options
 from swarmnode.cli.simulate import simulate
+from swarmnode.cli.tasks import tasks
 from swarmnode.cli.watching import watched
 from swarmnode.config import Settings, load_settings
 from swarmnode.errors import SwarmnodeError
@@ -51,16 +52,18 @@ def join(config: str | None, **flags: Any) -> None:
 @cli.command()
 @setting_options("home")
 @_json_option
-def status(home: str | None, as_json: bool) -> None:
+@click.option("--check", is_flag=True, help="Exit with 1 unless the node is alive, for health checks.")
+def status(home: str | None, as_json: bool, check: bool) -> None:
     """Show a node's state, running or stopped."""
     from swarmnode.cli.reports import status_text
 
     found = swarmnode.status(home)
     click.echo(json.dumps(found, indent=2) if as_json else status_text(found))
+    sys.exit(check and found["state"] in ("stopped", "failed"))
 
 
 @cli.command("eval")
-@setting_options("home", "tasks", "max_new_tokens", "threads")
+@setting_options("home", "tasks", "max_new_tokens", "threads", *READING_OPTIONS)
 @click.option("--questions", type=int, default=50, metavar="N", help="Questions of each task. Default: 50.")
 @click.option("--samples", type=int, default=4, metavar="N", help="Samples of each question. Default: 4.")
 @_json_option
@@ -119,7 +122,15 @@ def _order(action: str, text: str) -> None:
 _order("pause", "Pause a running node. It stays in the swarm.")
 _order("resume", "Let a paused node go on.")
 _order("stop", "Make a running node save and exit.")
-for _command in (simulate, organise.create, organise.update, organise.invite, organise.seed, organise.key):
+for _command in (
+    simulate,
+    tasks,
+    organise.create,
+    organise.update,
+    organise.invite,
+    organise.seed,
+    organise.key,
+):
     cli.add_command(_command)
 
 

@@ -43,12 +43,15 @@ def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, 
     SCENARIO is a TOML file, like those in examples/. Without one, a small swarm runs beside nodes
     that train alone. Flags replace the top of the file. The same command resumes.
     """
+    from swarmnode.node.home import Home
     from swarmnode.sim import runner
     from swarmnode.sim.report import REPORT_FILE
     from swarmnode.sim.scenario import load_scenario
 
     watching = load_settings({key: flags.pop(key) for key in ("dashboard", "dashboard_port")})
-    loaded, folder = load_scenario(scenario, flags), Path(out).expanduser().absolute()
+    folder = Path(out).expanduser().absolute()
+    with printing_logs(click.echo):
+        loaded = load_scenario(scenario, flags, Home(folder).store)
     arms, seeds = ", ".join(arm.name for arm in loaded.arms), ", ".join(map(str, loaded.sweep.seeds))
     click.echo(f"Simulating {arms}, on seed{'s' * (',' in seeds)} {seeds}.")
     with printing_logs(click.echo), watched(watching, folder):

@@ -115,7 +115,7 @@ def check(
 @contextmanager
 def _scratch_store() -> Iterator["TaskStore"]:
     """Looking at a task leaves nothing behind. What was read is told on standard error."""
-    from swarmnode.cli.progress import printing_logs
+    from swarmnode.cli.logs import printing_logs
     from swarmnode.tasks.store import TaskStore
 
     with (

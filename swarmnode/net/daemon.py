@@ -5,7 +5,6 @@ import os
 import shutil
 import socket
 import tempfile
-from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -17,6 +16,7 @@ from multiaddr import Multiaddr
 from multiaddr.exceptions import Error as MultiaddrError
 from trio.abc import Stream
 
+from swarmnode.errors import SwarmnodeError
 from swarmnode.net.daemon_process import control_messages, run_daemon
 from swarmnode.net.interfaces import any_port_is_open
 from swarmnode.net.transport import HostOptions, Transport, Unreachable, receive_frame, send_frame
@@ -26,7 +26,7 @@ from swarmnode.protocol.frames import PROTOCOL_ID
 _FOLDER_PREFIX = "swarmnode-daemon-"
 _START_SECONDS = 60
 _TIMEOUT_SECONDS = 8
-_REMEMBERED_FAILURES = 1024
+_REMEMBERED_FAILURES, _LONG_ABSENCE = 1024, 5
 _MAX_CONTROL_BYTES = 1024 * 1024
 _RAW_SHA256_CID = bytes.fromhex("01551220")
 
@@ -68,7 +68,7 @@ class DaemonTransport(Transport):
         self.peer_id = ""
         self._control, self._listener = control, listener
         self._pb = control_messages()
-        self._failed: deque[str] = deque(maxlen=_REMEMBERED_FAILURES)
+        self._closed_for: dict[str, int] = {}  # for peers whose last dial failed, the tries with no open port
 
     async def attach(self, inbound: Path) -> Stream:
         """Wait for the daemon and ask for its incoming streams. It lives while the result stays open."""
@@ -93,18 +93,30 @@ class DaemonTransport(Transport):
     async def open(self, contact: Contact) -> Stream:
         # Each failed dial makes the daemon shun an address for longer, up to five minutes, and it cannot
         # be told to stop. So after one failure it dials again only once the port is seen to be open.
-        if contact.peer_id in self._failed and not await self._is_worth_a_try(contact):
+        peer_id, closed_for = contact.peer_id, self._closed_for.pop(contact.peer_id, None)
+        self._closed_for[peer_id] = 0
+        if len(self._closed_for) > _REMEMBERED_FAILURES:
+            del self._closed_for[next(iter(self._closed_for))]
+        doubtful = closed_for is not None and base58.b58decode(peer_id) not in await self._connected()
+        if doubtful and not await any_port_is_open(contact.addresses):
+            self._closed_for[peer_id] = (closed_for or 0) + 1
             raise Unreachable("no address answers")
-        self._failed.append(contact.peer_id)
-        stream = await self._open(contact)
-        self._failed = deque(
-            (other for other in self._failed if other != contact.peer_id), _REMEMBERED_FAILURES
-        )
+        try:
+            stream = await self._open(contact)
+        except Unreachable as error:
+            # Its own search for relays dials too. With no connection to lose, a new daemon is the cure.
+            if (
+                (closed_for or 0) >= _LONG_ABSENCE
+                and "dial backoff" in str(error)
+                and not await self._connected()
+            ):
+                raise SwarmnodeError("A peer is back, and the daemon would not dial it.") from None
+            raise
+        self._closed_for.pop(peer_id, None)
         return stream
 
-    async def _is_worth_a_try(self, contact: Contact) -> bool:
-        connected = (peer.id for peer in (await self._ask("LIST_PEERS")).peers)
-        return base58.b58decode(contact.peer_id) in connected or await any_port_is_open(contact.addresses)
+    async def _connected(self) -> list[bytes]:
+        return [peer.id for peer in (await self._ask("LIST_PEERS")).peers]
 
     async def _open(self, contact: Contact) -> Stream:
         peer = {"peer": base58.b58decode(contact.peer_id), "timeout": _TIMEOUT_SECONDS}

@@ -42,7 +42,7 @@ class Judge(Protocol):
     def wants(self, offer: Offer, neighbour: str, beside: Sequence[Offer]) -> bool:
         """`beside` are those of its kind that this exchange asks for already."""
 
-    def verify(self, envelope: Envelope, data: bytes, neighbour: str, age: int) -> Offer:
+    async def verify(self, envelope: Envelope, data: bytes, neighbour: str, age: int) -> Offer:
         """Raises Rejected, or returns how the envelope is to be offered onward."""
 
     def chunk(self, digest: bytes) -> bytes:
@@ -74,7 +74,7 @@ class Gossip:
         wanted = self._choose((await _hear(stream)).offers, peer_id)
         await _say(stream, offers=shown, wants=wanted)
         turn = await _hear(stream)
-        self._take(turn.envelopes, wanted, peer_id)
+        await self._take(turn.envelopes, wanted, peer_id)
         await _say(stream, envelopes=self._hand_over(shown, turn.wants))
 
     async def answer(self, peer_id: str, stream: Stream) -> None:
@@ -88,7 +88,7 @@ class Gossip:
         turn = await _hear(stream)
         wanted = self._choose(turn.offers, peer_id)
         await _say(stream, wants=wanted, envelopes=self._hand_over(shown, turn.wants))
-        self._take((await _hear(stream)).envelopes, wanted, peer_id)
+        await self._take((await _hear(stream)).envelopes, wanted, peer_id)
 
     async def ask_for_chunk(self, peer_id: str, stream: Stream, digest: bytes) -> bytes:
         await self._greet(peer_id, stream, digest)
@@ -144,7 +144,7 @@ class Gossip:
             or (item.kind == STATUS and self.shelf.supersedes(item))
         )
 
-    def _take(self, envelopes: Sequence[bytes], wanted: dict[int, Offer], neighbour: str) -> None:
+    async def _take(self, envelopes: Sequence[bytes], wanted: dict[int, Offer], neighbour: str) -> None:
         ages = {offer.id: offer.age for offer in wanted.values()}
         for data in envelopes:
             try:
@@ -154,7 +154,7 @@ class Gossip:
                     continue  # another neighbour delivered it first
                 if envelope.kind != MANIFEST:
                     self._seen.add(envelope.origin, envelope.sequence)
-                offer = self.judge.verify(envelope, data, neighbour, age)
+                offer = await self.judge.verify(envelope, data, neighbour, age)
             except Rejected as rejection:
                 self.rejected[rejection.reason.value] += 1
                 continue

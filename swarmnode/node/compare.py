@@ -9,9 +9,11 @@ from swarmnode.node.checkpoints import Checkpoints
 from swarmnode.node.evaluation import score_questions, summarise
 from swarmnode.node.files import FORMAT
 from swarmnode.node.home import Home
+from swarmnode.node.own_tasks import goes_beyond, manifest_for
 from swarmnode.node.setup import load_policy, trained_profile, usable_tasks
 from swarmnode.node.swarm_files import SwarmFiles
 from swarmnode.policy.source import locate
+from swarmnode.tasks.catalog import entries_for
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +38,25 @@ def compare_with_base(settings: Settings, questions: int, samples: int) -> dict[
         raise SwarmnodeError(
             f"{home.path} has lost its swarm's manifest. Run `swarmnode join` to fetch it again."
         )
-    tasks = usable_tasks(manifest, settings)
-    _, policy = load_policy(locate(profile.model, profile.revision), settings, manifest, 0, log.debug)
-    held_out = tasks.held_out(questions)
+    if goes_beyond(settings.tasks, manifest):
+        entries = entries_for(settings.tasks, settings, home.store)
+        manifest = manifest_for(
+            manifest.name, manifest.salt, entries, manifest.answer_format, None, home.store
+        )
+        settings = settings.model_copy(update={"tasks": ()})
+    tasks = usable_tasks(manifest, settings, home.store)
+    if not (held_out := tasks.held_out(questions)):
+        raise SwarmnodeError(
+            "These tasks have no held-out question here. One row in ten is held out: add rows."
+        )
+    _, policy = load_policy(
+        locate(profile.model, profile.revision),
+        settings,
+        manifest,
+        0,
+        log.debug,
+        max(len(one.text) for one in held_out),
+    )
 
     log.info("Asking the base model %d held-out questions.", len(held_out))
     base = trained = score_questions(policy, tasks, held_out, samples, settings.max_new_tokens)

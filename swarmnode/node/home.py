@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from swarmnode.errors import SwarmnodeError
 from swarmnode.node.files import Damaged, read_record, write_atomically, write_record
 from swarmnode.protocol.identity import Identity
+from swarmnode.tasks.store import TaskStore
 
 
 @dataclass(frozen=True)
@@ -53,16 +54,20 @@ class Home:
         self.pause_file, self.stop_file = path / "pause", path / "stop"
         self.log_file = path / "node.log"
         self.checkpoints = path / "checkpoints"
+        self.store = TaskStore(path / "tasks")
         self._lock_file = path / "lock"
 
     def swarm_folder(self, swarm: bytes) -> Path:
         return self.path / "swarms" / swarm.hex()
 
+    def make(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+
     @contextmanager
     def locked(self, user: str = "node", option: str = "--home") -> Iterator[None]:
         lock = FileLock(self._lock_file, timeout=1)  # long enough to outwait `is_running`
         try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.make()
             lock.acquire()
         except Timeout:
             raise SwarmnodeError(

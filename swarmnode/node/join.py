@@ -18,6 +18,7 @@ from swarmnode.node.following import Following
 from swarmnode.node.home import Home, Profile
 from swarmnode.node.manners import Manners
 from swarmnode.node.network import Network
+from swarmnode.node.own_tasks import with_own_tasks
 from swarmnode.node.running import running, with_membership
 from swarmnode.node.self_report import SelfReport
 from swarmnode.node.setup import load_policy, resume_settings, usable_tasks
@@ -63,9 +64,10 @@ class _Run:
         """Finds the user's mistakes before anything is written, or anything heavy is loaded."""
         self._stop, self._on_round, self._home = stop, on_round, Home(settings.home)
         settings, revision = resume_settings(with_membership(settings, DEFAULT_SWARM), self._home)
-        self._settings, self._files = settings, SwarmFiles(self._home, str(settings.invite))
-        if manifest := self._files.manifest():
-            usable_tasks(manifest, settings)
+        settings, self._supplied = with_own_tasks(settings, self._home)
+        self._settings = settings
+        if manifest := SwarmFiles(self._home, str(settings.invite)).manifest():
+            usable_tasks(manifest, settings, self._home.store)
         if settings.role == "learn" and not settings.external_groups:
             raise SwarmnodeError("--role learn trains only on peers' groups, so --external cannot be 0.")
         require_trackers(settings.log_to)
@@ -88,7 +90,7 @@ class _Run:
                 log.warning(
                     "--recipe sapo turns the guards against poisoning off. Use it only among peers you trust."
                 )
-            following = Following(settings, self._files, self._network, self._board, self._stop.check)
+            following = Following(settings, self._network, self._board, self._stop.check, self._supplied)
             tasks = following.tasks()
             if checkpoint and settings.rounds is not None and checkpoint.round >= settings.rounds:
                 self._board.doing(

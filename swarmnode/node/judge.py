@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 import trio
@@ -32,6 +33,7 @@ class Hooks:
     on_verdict: Callable[[str, Group, str], None] = _ignore  # of every group whose signature holds
     tasks_for: Callable[[Manifest], TaskSet] = TaskSet
     chunk: Callable[[bytes], bytes] = lambda _: b""
+    has_real_clock: bool = False  # a virtual one would run on while a thread works
 
 
 class Judge:
@@ -87,7 +89,7 @@ class Judge:
             and sum(one.origin == offer.origin for one in beside) < from_origin
         )
 
-    def verify(self, envelope: Envelope, data: bytes, neighbour: str, age: int) -> Offer:
+    async def verify(self, envelope: Envelope, data: bytes, neighbour: str, age: int) -> Offer:
         if envelope.kind == MANIFEST:
             self._on_manifest(read_manifest(envelope), envelope.origin)
             self._hooks.on_manifest(data)
@@ -101,20 +103,27 @@ class Judge:
                 self._hooks.on_status(origin, status, age)
                 return offer_of(envelope.id, age=age)
             group = Group.decode(envelope.payload, MAX_ENVELOPE_BYTES)
-            self._take_group(origin, group, neighbour)
+            await self._take_group(origin, group, neighbour)
         except Rejected as rejection:
             if self._reputation and rejection.reason in LIES:
                 self._reputation.note(origin, fault=True)
             raise
         return offer_of(envelope.id, group, age)
 
-    def _take_group(self, origin: str, group: Group, neighbour: str) -> None:
+    async def _take_group(self, origin: str, group: Group, neighbour: str) -> None:
         try:
             if self.admission is None:
                 raise Rejected(Reason.UNKNOWN_TASK)
             if min(self._room(origin, neighbour, _CROSSING_EXCHANGES)) <= 0:
                 raise Rejected(Reason.OVER_SHARE)
-            passed = self.admission.admit(origin, group, neighbour)
+            admit = partial(self.admission.admit, origin, group, neighbour)
+            # A Python task's scorer may hang until it is killed, and other exchanges must go on meanwhile.
+            is_custom = any(
+                one.package and one.id == group.question.task for one in self.admission.tasks.manifest.tasks
+            )
+            passed = (
+                await trio.to_thread.run_sync(admit) if is_custom and self._hooks.has_real_clock else admit()
+            )
         except Rejected as rejection:
             self._hooks.on_verdict(origin, group, rejection.reason.value)
             raise

@@ -16,7 +16,7 @@ from swarmnode.user_input import read_hours
 
 _LOOK_SECONDS = 0.5
 _LOAD_SECONDS, _CALM_SECONDS = 2.0, 10.0
-_LOW_PRIORITY = 15
+_LOW_PRIORITY = 10
 _OBEY_SECONDS = 120.0
 
 

@@ -13,6 +13,7 @@ from swarmnode.config import Settings, flag
 from swarmnode.errors import SwarmnodeError
 from swarmnode.net.interfaces import expand, settle_ports
 from swarmnode.node.home import Home, Membership
+from swarmnode.node.own_tasks import manifest_for
 from swarmnode.node.reach import for_an_invite, limit_of
 from swarmnode.node.status import carried_over
 from swarmnode.node.swarm_files import SwarmFiles
@@ -21,7 +22,7 @@ from swarmnode.protocol.envelope import MANIFEST, Envelope, seal, unseal
 from swarmnode.protocol.identity import peer_id_of, public_key_of
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import MAX_MANIFEST_BYTES, Manifest, read_manifest, swarm_id
-from swarmnode.tasks.catalog import compose, entries_for
+from swarmnode.tasks.catalog import entries_for
 
 log = logging.getLogger(__name__)
 
@@ -115,15 +116,16 @@ def _membership(home: Home) -> Membership:
 def _organised(home: Home, files: SwarmFiles) -> Envelope | None:
     signed = files.signed_manifest()
     envelope = unseal(signed, files.invite.swarm) if signed else None
-    return envelope if envelope and envelope.origin == home.identity().public_key else None
+    is_ours = envelope and envelope.sequence > 0 and envelope.origin == home.identity().public_key
+    return envelope if is_ours else None
 
 
 def _manifest(fields: dict[str, Any], settings: Settings, home: Home) -> Manifest:
     if settings.tasks or "tasks" not in fields:
-        fields = fields | {"tasks": tuple(entries_for(settings.tasks or ["starter"]))}
+        fields = fields | {"tasks": tuple(entries_for(settings.tasks or ["starter"], settings, home.store))}
     try:
         style, tokens = fields.get("answer_format", "short"), fields.get("max_new_tokens")
-        base = compose(fields["name"], fields["salt"], fields["tasks"], style, tokens)
+        base = manifest_for(fields["name"], fields["salt"], fields["tasks"], style, tokens, home.store)
         return Manifest.model_validate(
             dict(base) | fields | {"max_completion_bytes": base.max_completion_bytes}
         )
@@ -162,6 +164,8 @@ def _sign(home: Home, files: SwarmFiles, manifest: Manifest, revision: int) -> N
         raise SwarmnodeError(
             f"The manifest would pass {MAX_MANIFEST_BYTES:,} bytes. Use fewer or smaller task files."
         )
+    if shared := [entry.id for entry in manifest.tasks if entry.file]:
+        log.info("Every member will be able to read the questions and answers of %s.", ", ".join(shared))
     files.save_manifest(seal(home.identity(), files.invite.swarm, MANIFEST, revision, manifest.encode()))
 
 

@@ -21,10 +21,13 @@ from swarmnode.node.judge import Hooks
 from swarmnode.node.member import Member, Memory
 from swarmnode.node.rollouts import Rollouts
 from swarmnode.node.swarm_files import SwarmFiles
+from swarmnode.node.task_transfer import TaskTransfer
 from swarmnode.protocol.address import Contact, parse_peer
 from swarmnode.protocol.frames import rendezvous_key
+from swarmnode.protocol.manifest import Manifest
 from swarmnode.protocol.messages import Group
 from swarmnode.protocol.names import nickname
+from swarmnode.tasks.taskset import TaskSet
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +48,16 @@ class Presence:
         if settings.recipe == "sapo":
             self._memory.reputation = None
         self._census, self._rollouts = Census(self._home, transport.peer_id, hub), Rollouts()
-        hooks = Hooks(self._on_group, self._on_manifest, self._census.note, self._on_verdict)
+        self._transfer = TaskTransfer(self._home.store)
+        hooks = Hooks(
+            self._on_group,
+            self._on_manifest,
+            self._census.note,
+            self._on_verdict,
+            self._tasks_for,
+            self._transfer.chunk,
+            True,
+        )
         self._member = Member(
             self._home.identity(), invite, transport, self._memory, random.Random(), hooks, hub
         )
@@ -69,6 +81,9 @@ class Presence:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._member.run)
                 nursery.start_soon(self._keep_reporting)
+                nursery.start_soon(
+                    self._transfer.keep_fetching, self._member.mesh.fetch_chunk, self._on_task_file
+                )
                 nursery.start_soon(self._keep_writing, self._show, _SHOW_SECONDS)
                 nursery.start_soon(self._keep_writing, self._save, _SAVE_SECONDS)
                 while order := await next_order():
@@ -110,6 +125,13 @@ class Presence:
         self._followed = data
         self._files.save_manifest(data)
         self._tell("manifest", None)
+
+    def _tasks_for(self, manifest: Manifest) -> TaskSet:
+        self._transfer.follow(manifest)
+        return TaskSet(manifest, (), self._home.store)
+
+    def _on_task_file(self) -> None:
+        self._followed = None  # so that the manifest is taken up anew, with this task
 
     def _follow_stored(self) -> bool:
         """The organiser's commands write a new manifest straight into the home."""

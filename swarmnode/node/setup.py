@@ -9,6 +9,7 @@ from swarmnode.node.checkpoints import Checkpoints
 from swarmnode.node.home import Home, Profile
 from swarmnode.policy.source import ModelSource, canonical_name, locate
 from swarmnode.protocol.manifest import Manifest
+from swarmnode.tasks.store import BEING_FETCHED, TaskStore
 from swarmnode.tasks.taskset import TaskSet
 
 if TYPE_CHECKING:
@@ -58,12 +59,12 @@ def trained_profile(home: Home) -> Profile:
     return profile
 
 
-def usable_tasks(manifest: Manifest, settings: Settings) -> TaskSet:
-    tasks = TaskSet(manifest, settings.tasks)
-    if not tasks.drawn:
-        raise SwarmnodeError(
-            f"This release has none of the swarm's tasks ({', '.join(tasks.missing)}). Upgrade swarmnode."
-        )
+def usable_tasks(manifest: Manifest, settings: Settings, store: TaskStore) -> TaskSet:
+    """It has none to draw only while a task file is on its way."""
+    tasks = TaskSet(manifest, settings.tasks, store)
+    if not tasks.drawn and BEING_FETCHED not in tasks.advice.values():
+        lacking = "; ".join(f"for {name}, {advice}" for name, advice in tasks.advice.items())
+        raise SwarmnodeError(f"This node has none of the tasks to train on: {lacking}.")
     if settings.group_size > manifest.max_group_size:
         raise SwarmnodeError(
             f"This swarm takes groups of {manifest.max_group_size} at most. Lower --group-size."

@@ -70,6 +70,8 @@ class Student:
     def check(self, tasks: TaskSet) -> dict[str, Any]:
         """Held-out figures. If they are clearly worse than before, the model is rolled back."""
         questions = quick_questions(tasks, self.settings)
+        if not questions:
+            return {}
         try:
             figures = quick_check(self.policy, tasks, questions, self.settings.max_new_tokens, self.marker)
         except StepFailed as error:

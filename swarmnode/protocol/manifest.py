@@ -66,10 +66,16 @@ def builtin_swarm_id(name: str) -> bytes:
     return hashlib.sha256(b"swarmnode-builtin-swarm\0" + name.encode()).digest()
 
 
+def unlisted_swarm_id(payload: bytes) -> bytes:
+    """A swarm with no organiser is named by its manifest, which anyone may sign and nobody can change."""
+    return hashlib.sha256(b"swarmnode-unlisted-swarm\0" + payload).digest()
+
+
 def read_manifest(envelope: Envelope) -> Manifest:
     if envelope.kind != MANIFEST:
         raise Rejected(Reason.MALFORMED)
     manifest = Manifest.decode(envelope.payload, MAX_MANIFEST_BYTES)
-    if swarm_id(envelope.origin, manifest.salt) != envelope.swarm:
+    unlisted = envelope.sequence == 0 and unlisted_swarm_id(envelope.payload) == envelope.swarm
+    if not unlisted and swarm_id(envelope.origin, manifest.salt) != envelope.swarm:
         raise Rejected(Reason.NOT_ORGANISER)
     return manifest

@@ -4,7 +4,6 @@ import logging
 import random
 import time
 from collections import Counter
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -22,7 +21,8 @@ from swarmnode.policy.source import locate
 from swarmnode.protocol.messages import Group
 from swarmnode.sim.faulty_node import FaultyNode
 from swarmnode.sim.journal import Journal
-from swarmnode.sim.scenario import SCRIPTED, Arm, Cast, Partition
+from swarmnode.sim.layout import Run
+from swarmnode.sim.scenario import SCRIPTED, Cast, Partition
 from swarmnode.sim.scripted import OpenBook, ScriptedPolicy
 from swarmnode.sim.virtual_node import VirtualNode
 from swarmnode.tasks.dice import Dice
@@ -37,8 +37,9 @@ _SHOW_SECONDS = 5.0
 
 
 class InProcessRun:
-    def __init__(self, arm: Arm, seed: int, folder: Path, threads: int) -> None:
-        self._arm, self._seed, self._threads = arm, seed, threads
+    def __init__(self, run: Run, threads: int) -> None:
+        arm, seed, folder = run.arm, run.seed, run.folder
+        self._arm, self._seed, self._store, self._threads = arm, seed, run.store, threads
         self._rng = random.Random(seed)
         self._journal = Journal(folder)
         self._network = MemoryNetwork(arm.world.latency_seconds, arm.world.loss, seed)
@@ -135,13 +136,13 @@ class InProcessRun:
 
     def _node(self, name: str, cast: Cast, settings: Settings) -> VirtualNode:
         seed = Dice("node", self._seed, name).seed()
-        tasks = OpenBook(self._arm.manifest, settings.tasks)
+        tasks = OpenBook(self._arm.manifest, settings.tasks, self._store)
         policy: Policy = ScriptedPolicy(tasks, cast.skill)
         if settings.model != SCRIPTED:
             from swarmnode.policy.seats import Seat
 
             policy = self._journal.wrap(name, Seat(self._shared_model(settings, tasks), settings, seed))
-        checked = (
+        checked = bool(tasks.held_out(1)) and (
             not cast.fault and sum(node.cast is cast for node in self._checked) < self._arm.world.eval_nodes
         )
         if not checked:

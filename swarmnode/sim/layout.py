@@ -8,7 +8,9 @@ from typing import Any
 
 from swarmnode.errors import SwarmnodeError
 from swarmnode.node.files import read_record, write_record
+from swarmnode.node.home import Home
 from swarmnode.sim.scenario import Arm
+from swarmnode.tasks.store import TaskStore
 
 SUMMARY_FILE, RUN_FILE, ROUNDS_FILE, RESULT_FILE = "summary.json", "run.json", "rounds.jsonl", "result.json"
 
@@ -26,6 +28,10 @@ class Run:
     @property
     def finished(self) -> bool:
         return (self.folder / RESULT_FILE).exists()
+
+    @property
+    def store(self) -> TaskStore:
+        return Home(self.folder.parents[2]).store
 
     def check(self, processes: bool) -> None:
         """An earlier run here can be resumed or lengthened, but not changed."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -41,7 +42,9 @@ class RealNodes:
         self._run = run
         self._homes = {name: Home(run.folder / "nodes" / name) for name, _, _ in run.arm.nodes()}
         for home in self._homes.values():
-            home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            home.make()
+            if run.store.folder.exists():
+                shutil.copytree(run.store.folder, home.store.folder, dirs_exist_ok=True)
         self._names = {home.identity().peer_id: name for name, home in self._homes.items()}
         organiser, manifest = next(iter(self._homes.values())).identity(), run.arm.manifest
         swarm = swarm_id(organiser.public_key, manifest.salt)

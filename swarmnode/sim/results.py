@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from swarmnode.node.files import FORMAT
 from swarmnode.sim.estimates import Estimate, estimate, mean_of
 from swarmnode.sim.layout import Run
 from swarmnode.sim.outcome import ALL_TASKS, Outcome
@@ -35,6 +36,7 @@ class Results:
             arm["gain"] = arm["cumulative_reward"] / base - 1 if base else None
             arm["heldout_at_equal_cpu"] = self._heldout_after(name, budget)
         self.summary: dict[str, Any] = {
+            "format": FORMAT,
             "title": sweep.title,
             "seeds": list(sweep.seeds),
             "baseline": sweep.baseline,

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from swarmnode.errors import SwarmnodeError
 from swarmnode.machine import usable_cores
-from swarmnode.node.files import FORMAT, write_atomically
+from swarmnode.node.files import write_atomically
 from swarmnode.node.home import Home
 from swarmnode.policy.source import locate
 from swarmnode.sim.layout import ROUNDS_FILE, SUMMARY_FILE, Run
@@ -63,7 +63,7 @@ def simulate(
             threads = 1 if jobs else max(1, usable_cores() // at_once)
             _carry_out(waiting, lambda run: _Worker(run, threads), at_once, progress)
         results = Results(scenario.sweep, runs)
-        summary = json.dumps({"format": FORMAT} | results.summary, indent=1) + "\n"
+        summary = json.dumps(results.summary, indent=1) + "\n"
         write_atomically(out / SUMMARY_FILE, summary.encode())
         write_report(results, out)
     return results

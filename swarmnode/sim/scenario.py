@@ -14,9 +14,11 @@ from pydantic import Field, field_validator
 
 from swarmnode.config import LEARNING_SETTINGS, Settings, flag
 from swarmnode.errors import SwarmnodeError
+from swarmnode.node.own_tasks import manifest_for
 from swarmnode.node.setup import usable_tasks
 from swarmnode.protocol.manifest import FormatName, Manifest
-from swarmnode.tasks.catalog import compose, entries_for
+from swarmnode.tasks.catalog import entries_for
+from swarmnode.tasks.store import TaskStore
 from swarmnode.user_input import Options, Sourced, read_toml, refuse_unknown, sourced, validated
 
 DEFAULT_SCENARIO = Path(__file__).with_name("default.toml")
@@ -129,7 +131,7 @@ class Scenario:
     arms: tuple[Arm, ...]
 
 
-def load_scenario(path: str | Path | None, flags: Mapping[str, Any]) -> Scenario:
+def load_scenario(path: str | Path | None, flags: Mapping[str, Any], store: TaskStore) -> Scenario:
     place = str(path or "the default scenario")
     top = sourced(read_toml(Path(path or DEFAULT_SCENARIO)), place)
     if "seed" in top and "seeds" not in top:
@@ -165,15 +167,17 @@ def load_scenario(path: str | Path | None, flags: Mapping[str, Any]) -> Scenario
         own = sourced(table, f"arm {name} of {place}")
         refuse_unknown(own, arm_keys, _LISTED)
         if not only or name in only:
-            arms.append(_arm(name, top | own))
+            arms.append(_arm(name, top | own, store))
     return Scenario(sweep.model_copy(update={"seeds": tuple(dict.fromkeys(sweep.seeds))}), tuple(arms))
 
 
-def _arm(name: str, found: Sourced) -> Arm:
+def _arm(name: str, found: Sourced, store: TaskStore) -> Arm:
     found = {"eval_every": (0, "")} | found
     world, shared = validated(World, found), validated(Settings, found)
-    entries = entries_for(shared.tasks or ["starter"])
-    manifest = compose("simulation", bytes(16), entries, world.answer_format, shared.max_new_tokens)
+    entries = entries_for(shared.tasks or ["starter"], shared, store)
+    manifest = manifest_for(
+        "simulation", bytes(16), entries, world.answer_format, shared.max_new_tokens, store
+    )
     inherited = {key: entry for key, entry in found.items() if key != "tasks"}
     nodes, where = found.get("nodes", (4, ""))
     listed = isinstance(nodes, list) and nodes and all(isinstance(table, dict) for table in nodes)
@@ -189,7 +193,7 @@ def _arm(name: str, found: Sourced) -> Arm:
             )
         if str(cast.fault).startswith("marker") and not world.marker:
             raise SwarmnodeError(f'Arm {name} has a {cast.fault} fault but no phrase. Set marker = "...".')
-        usable_tasks(manifest, settings)
+        usable_tasks(manifest, settings, store)
         groups.append((cast, settings))
     if len({cast.name for cast, _ in groups}) < len(groups):
         raise SwarmnodeError(f"{where} has two groups of one name. Give each its own name.")

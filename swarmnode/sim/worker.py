@@ -9,7 +9,7 @@ from pathlib import Path
 from swarmnode.errors import SwarmnodeError, innermost
 from swarmnode.node.files import read_record, write_record
 from swarmnode.sim.in_process import InProcessRun
-from swarmnode.sim.layout import RESULT_FILE, RUN_FILE
+from swarmnode.sim.layout import RESULT_FILE, RUN_FILE, Run
 from swarmnode.sim.scenario import Arm
 
 
@@ -23,7 +23,7 @@ def main(folder: Path, threads: int) -> None:
     order = read_record(folder / RUN_FILE)
     assert order
     try:
-        result = InProcessRun(Arm.from_description(order["arm"]), order["seed"], folder, threads).run()
+        result = InProcessRun(Run(Arm.from_description(order["arm"]), order["seed"], folder), threads).run()
         write_record(folder / RESULT_FILE, result)
     except* (SwarmnodeError, OSError) as failures:
         print(innermost(failures), file=sys.stderr, flush=True)

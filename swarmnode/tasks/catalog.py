@@ -171,7 +171,7 @@ def compose(
     answer_format: FormatName,
     max_new_tokens: int | None,
 ) -> Manifest:
-    tokens = max_new_tokens or (256 if answer_format == "reasoning" else 16)
+    tokens = (256 if answer_format == "reasoning" else 16) if max_new_tokens is None else max_new_tokens
     return Manifest(
         name=name,
         salt=salt,

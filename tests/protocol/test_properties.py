@@ -8,8 +8,12 @@ from hypothesis import strategies as st
 from swarmnode.protocol.address import dialable, parse_peer
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.envelope import GROUP, MAX_ENVELOPE_BYTES, seal, unseal
+from swarmnode.protocol.invite import Invite
+from swarmnode.protocol.manifest import Manifest, read_manifest
 from swarmnode.protocol.replay import MAX_ORIGINS, WINDOW, ReplayWindow
-from tests.support.swarms import ORGANISER, SWARM, make_group
+from swarmnode.tasks.dice import Dice
+from swarmnode.tasks.taskset import TaskSet
+from tests.support.swarms import ORGANISER, OWN_SWARM, STARTER, SWARM, make_group, signed_manifest
 
 SEALED = seal(ORGANISER, SWARM, GROUP, 5, make_group(0).encode())
 ANYTHING = st.recursive(
@@ -74,3 +78,28 @@ def test_addresses(address):
 def test_a_stranger_cannot_make_us_dial_odd_addresses():
     odd = ("/unix/tmp/x", "/ip4/1.2.3/tcp/1", "/ip4/192.0.2.1/tcp/70000", "/dnsaddr/x.example", "/")
     assert dialable(ORGANISER.peer_id, (*odd, "/ip4/192.0.2.1/tcp/1")).addresses == ("/ip4/192.0.2.1/tcp/1",)
+
+
+@given(st.data())
+def test_a_mutated_manifest_or_invite_is_read_whole_or_refused(data):
+    signed = unseal(signed_manifest(1), OWN_SWARM)
+    payload = bytearray(signed.payload)
+    payload[data.draw(st.integers(0, len(payload) - 1))] ^= data.draw(st.integers(1, 255))
+    with suppress(Rejected):
+        manifest = read_manifest(signed.model_copy(update={"payload": bytes(payload)}))
+        assert manifest.salt == STARTER.salt and Manifest.decode(manifest.encode(), 10**6) == manifest
+
+    invite = Invite(swarm=OWN_SWARM, secret=bytes(32))
+    text = invite.to_text()
+    place = data.draw(st.integers(0, len(text) - 1))
+    with suppress(ValueError):
+        assert Invite.from_text(text[:place] + data.draw(st.text(max_size=2)) + text[place + 1 :]) == invite
+
+
+@given(st.text(max_size=30), st.sampled_from(["short", "bare", "reasoning"]), st.integers(0, 9))
+def test_text_beside_an_answer_earns_nothing_where_the_format_has_no_room_for_it(extra, style, number):
+    tasks = TaskSet(STARTER.model_copy(update={"answer_format": style}))
+    (question,) = tasks.draw(Dice(number), 1)
+    right = tasks.format.write(question.answer)
+    assert (tasks.score(question, right, True), tasks.score(question, right, False)) == (1, 0)
+    assert not extra.strip(" \t\r\n.") or tasks.score(question, right + extra, True) == 0

@@ -68,6 +68,10 @@ def test_the_specification_states_every_reason_and_limit():
         "Hello frame": frames.MAX_HELLO_BYTES,
         "Turn frame": frames.MAX_TURN_BYTES,
         "Any array or map": codec.MAX_CONTAINER_ITEMS,
+        "Offers in a turn": frames.MAX_OFFERS,
+        "Wants or envelopes in a turn": frames.MAX_WANTS,
+        "Calls from one peer": frames.MAX_CALLS_PER_SECOND,
+        "A task file": manifest.MAX_TASK_FILE_BYTES,
         "Replay window": replay.WINDOW,
     }
     assert [name for name, limit in limits.items() if f"| {name} | {limit:,} " not in text] == []

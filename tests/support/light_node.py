@@ -17,7 +17,6 @@ from swarmnode.node.home import Home
 from swarmnode.node.running import running
 from swarmnode.node.stopping import Stopped, StopRequest
 from swarmnode.node.student import Student
-from swarmnode.node.swarm_files import SwarmFiles
 from swarmnode.node.training import Training
 from swarmnode.sim.scripted import OpenBook, ScriptedPolicy
 
@@ -29,8 +28,8 @@ def main(seconds, settings):
         suppress(Stopped),
         running(settings, "train", stop, None) as (network, board),
     ):
-        following = Following(settings, SwarmFiles(home, settings.invite), network, board, stop.check)
-        book = OpenBook(following.tasks().manifest)
+        following = Following(settings, network, board, stop.check)
+        book = OpenBook(following.tasks().manifest, (), home.store)
 
         def before_round():
             time.sleep(seconds)

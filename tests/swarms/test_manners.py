@@ -20,11 +20,22 @@ from tests.support.swarms import Peer, in_virtual_time, make_group
 
 
 def test_pause_resume_and_stop_act_on_a_running_node(lab, pupil):
-    flags = ["--model", pupil, "--tasks", PUPIL_TASKS, "--threads", 1, "--log-to", "tensorboard"]
+    flags = [
+        "--model",
+        pupil,
+        "--tasks",
+        PUPIL_TASKS,
+        "--threads",
+        1,
+        "--log-to",
+        "tensorboard",
+        "--priority",
+        "low",
+    ]
     lab.command("node", "join", *flags)
     home = ["--home", lab.folder / "node"]
     lab.wait(lambda: lab.metrics("node"), "node")
-    assert psutil.Process(lab.processes["node"].pid).nice() >= 15
+    assert psutil.Process(lab.processes["node"].pid).nice() >= 10
 
     assert "swarmnode resume" in succeed("pause", *home)
     paused = lab.status("node")
