@@ -62,7 +62,8 @@ def test_a_mistake_is_named(tmp_path, text, message):
 
 
 def test_speeds_tasks_arrivals_and_departures(tmp_path):
-    groups = "{name='fast', speed=10, tasks='swaps'}, {name='slow'}, {name='late', joins=6}, {name='early', leaves=3}"
+    groups = "{name='fast', speed=10, tasks='swaps'}, {name='slow'}, "
+    groups += "{name='late', joins=6}, {name='early', leaves=3}"
     lines, _ = play(tmp_path, f"{SCRIPTED}rounds = 10\nnodes = [{groups}]")
     played = Counter(line["node"] for line in lines)
     assert 100 <= played.pop("fast-1") < 110 and played == {"slow-1": 10, "late-1": 4, "early-1": 3}

@@ -18,7 +18,7 @@ from tests.support.processes import COMMAND, read_metrics, wait_for
 
 ROOT = Path(__file__).parents[2]
 LOOPBACK = "/ip4/127.0.0.1/tcp/0"
-# libp2p relays only for addresses that look public. These exist in our namespaces alone, which have no way out.
+# libp2p relays only for addresses that look public. Our namespaces have no way out to the real ones.
 PUBLIC = "11.0.0"
 _WRONG_CLOCK = """
 import time

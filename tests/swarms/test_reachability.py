@@ -116,7 +116,8 @@ def test_on_a_full_disk_training_goes_on_and_the_earlier_checkpoint_is_used(tmp_
         ip link set lo up && mount -t tmpfs -o size=1m tmpfs disk && export PYTHONPATH=$PYTHONPATH:$2
         node() {{ {sys.executable} -m tests.support.light_node 0.1 "$1" 2>&1; }}
         node '{json.dumps(settings | {"rounds": 3})}'
-        (sleep 1; until grep -q '"round": 5' disk/home/status.json; do sleep 0.05; done; cat /dev/zero > disk/junk) &
+        (sleep 1; until grep -q '"round": 5' disk/home/status.json; do sleep 0.05; done
+            cat /dev/zero > disk/junk) &
         node '{json.dumps(settings | {"rounds": 40})}'
         rm disk/junk; echo MENDED; ls disk/home/checkpoints
         node '{json.dumps(settings | {"rounds": 42})}'

@@ -1,0 +1,43 @@
+"""The compose file's own commands, run outside Docker."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.lab import ROOT
+
+SERVICES = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
+
+
+@pytest.mark.namespaces
+def test_the_seed_a_node_and_the_dashboard_come_up_as_composed(lab, pupil):
+    address = lab.public_host("seed")
+
+    def command(service, script):
+        environment = {"SWARMNODE_HOME": lab.folder / service, "SWARMNODE_LISTEN": "/ip4/0.0.0.0/tcp/4001"}
+        environment |= SERVICES[service]["environment"] | {"SWARMNODE_MODEL": pupil, "SWARMNODE_THREADS": 1}
+        environment |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "SWARMNODE_LOCAL_DISCOVERY": 0}
+        # What Docker would supply: the seed's name, its volume, and one dollar sign for two.
+        variables = [f"{key}={value}".replace("/dns4/seed", f"/ip4/{address}") for key, value in environment.items()]
+        return ["env", *variables, "sh", "-c", script.replace("$$", "$").replace(" /seed", f" {lab.folder}/seed")]
+
+    def is_healthy(service):
+        check = " ".join(SERVICES["seed"]["healthcheck"]["test"][1:])
+        return subprocess.run(command(service, check), capture_output=True).returncode == 0
+
+    assert not is_healthy("seed")
+    for service in ("seed", "node-1", "dashboard"):
+        if service != "seed":
+            lab.public_host(service)
+        lab.start(service, service, command(service, *SERVICES[service]["command"]))
+        lab.wait(lambda: is_healthy(service), service)  # noqa: B023
+    lab.wait(lambda: lab.status("seed")["groups_received"], "node-1")
+    fetch = "import urllib.request as u; print(u.urlopen('http://localhost:8765/api/summary').read().decode())"
+    lab.wait(lambda: json.loads(lab.inside("dashboard", sys.executable, "-c", fetch))["nodes_online"] >= 2, "dashboard")
+    lab.kill("seed")
+    assert not is_healthy("seed")
