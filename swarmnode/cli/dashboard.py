@@ -1,0 +1,64 @@
+"""`swarmnode dashboard`."""
+
+import time
+from contextlib import ExitStack, suppress
+
+import click
+
+from swarmnode.cli.options import setting_options
+from swarmnode.config import load_settings
+from swarmnode.errors import SwarmnodeError
+
+DEFAULT_PORT = 8765
+
+
+@click.command()
+@click.argument("invite", required=False)
+@setting_options("home")
+@click.option(
+    "--port", type=int, default=DEFAULT_PORT, metavar="N", help=f"0 is any free one. Default: {DEFAULT_PORT}."
+)
+@click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Where to serve. Default: 127.0.0.1.")
+@click.option("--allow-host", multiple=True, metavar="NAME", help="Answer to this name too. May be repeated.")
+@setting_options("listen")
+def dashboard(
+    invite: str | None,
+    home: str | None,
+    port: int,
+    host: str,
+    allow_host: tuple[str, ...],
+    listen: tuple[str, ...] | None,
+) -> None:
+    """Show a node, a simulation or a whole swarm in the browser.
+
+    --home is a node's home, running or stopped, or a simulation's --out folder. With INVITE it
+    watches that swarm through its members' signed status records, and needs no model.
+    """
+    settings = load_settings({"invite": invite, "home": home, "listen": listen})
+    if listen and not invite:
+        raise SwarmnodeError("--listen is for watching a swarm, so give its INVITE. The page uses --host.")
+    if not host:
+        raise SwarmnodeError("--host needs an address, like 127.0.0.1.")
+
+    from swarmnode.cli.progress import printing_logs
+    from swarmnode.dashboard.guard import is_loopback
+    from swarmnode.dashboard.server import serving
+    from swarmnode.node.stopping import Stopped, StopRequest
+
+    with StopRequest().handling_signals(), suppress(Stopped), ExitStack() as stack:
+        folder = settings.home
+        if invite:
+            from swarmnode.node.seed import observing
+
+            stack.enter_context(printing_logs(click.echo))
+            folder = stack.enter_context(observing(settings))
+        url = stack.enter_context(serving(folder, port, host, allow_host))
+        if not is_loopback(host):
+            click.echo(
+                f"Warning: there is no password, so whoever can reach {host} can read this dashboard. "
+                "To open it by a name and not an address, add --allow-host NAME.",
+                err=True,
+            )
+        click.echo(f"Dashboard: {url} (Ctrl-C stops it)")
+        while True:
+            time.sleep(3600)

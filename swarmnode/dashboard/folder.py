@@ -1,0 +1,70 @@
+"""The folder being served. What it holds is decided at each request, since it may start out empty."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from swarmnode.dashboard.home_source import HomeSource
+from swarmnode.dashboard.records import Watched
+from swarmnode.dashboard.run_source import RunSource
+from swarmnode.dashboard.source import NotFound, Source
+from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RUN_FILE
+
+_SLICE_SECONDS = 0.15
+_RUNS_IN_MEMORY = 2
+
+
+@dataclass(frozen=True)
+class Reading:
+    source: Source
+    progress: float
+    run: str | None
+    runs: list[str]
+
+
+class Folder:
+    """Nothing is read until it is asked for, so a dashboard that nobody looks at costs nothing."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, threading.Lock()
+        self._home = HomeSource(path)
+        self._orders: dict[str, Watched[dict[str, Any]]] = {}
+        self._sources: dict[str, RunSource] = {}
+
+    @contextmanager
+    def reading(self, run: str | None, partial: bool) -> Iterator[Reading]:
+        """With `partial`, a long history is read a slice further, and not to its end."""
+        with self._lock:
+            runs = sorted(
+                file.parent.relative_to(self._path / "runs").as_posix()
+                for file in self._path.glob(f"runs/*/seed-*/{RUN_FILE}")
+            )
+            if run and run not in runs:
+                raise NotFound("This folder has no such run. Choose another.")
+            run = run or min(runs, key=self._dullness, default=None)
+            source: Source = self._run_source(run) if run else self._home
+            progress = source.refresh(time.monotonic() + _SLICE_SECONDS if partial else math.inf)
+            yield Reading(source, progress, run, runs)
+
+    def _dullness(self, run: str) -> tuple[bool, ...]:
+        """The default run is one in progress, and a swarm sooner than lone nodes."""
+        folder = self._path / "runs" / run
+        alone = self._order(run)["arm"]["world"]["alone"]
+        return not (folder / ROUNDS_FILE).exists(), (folder / RESULT_FILE).exists(), alone
+
+    def _order(self, run: str) -> dict[str, Any]:
+        if run not in self._orders:
+            self._orders[run] = Watched(self._path / "runs" / run / RUN_FILE, dict[str, Any])
+        return self._orders[run].get()
+
+    def _run_source(self, run: str) -> RunSource:
+        source, order = self._sources.pop(run, None), self._order(run)
+        if source is None or source.order != order:
+            source = RunSource(self._path, self._path / "runs" / run, order)
+        self._sources = dict([*self._sources.items(), (run, source)][-_RUNS_IN_MEMORY:])
+        return source

@@ -1,0 +1,110 @@
+"""A node's health in one sentence, with the fix when something is wrong. The gravest finding wins."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from swarmnode.dashboard.history import RECENT, mean
+from swarmnode.dashboard.home_source import STALE_SECONDS
+from swarmnode.dashboard.source import Node
+from swarmnode.protocol.codec import Reason
+
+_NOT_TRAINING = {"seed": "Helping peers to find each other", "observe": "Watching the swarm"}
+_SLOW_ROUND_SECONDS, _SLOW_ROUND_FACTOR = 600.0, 10
+_HELDOUT_NOISE = 0.1  # about two standard errors of a check of 80 questions
+_MANY_REFUSALS = 20
+
+
+@dataclass(frozen=True)
+class Health:
+    level: Literal["good", "idle", "warning", "problem"]
+    sentence: str
+    fix: str | None = None
+
+
+def diagnose(node: Node, simulated: bool, now: float, history_is_read: bool = True) -> Health:
+    status = node.status
+    if simulated:
+        return _of_simulation(node)
+    if found := _of_state(node, now):
+        return found
+    if status.role in _NOT_TRAINING:
+        if not status.peers:
+            fix = "Check the invite, and that a firewall lets this machine's port through."
+            return Health("warning", "No peer is in touch yet.", fix)
+        return Health("good", f"{_NOT_TRAINING[status.role]}, in touch with {_peers(status.peers)}.")
+    if history_is_read and (found := next(_of_learning(node, now), None)):
+        return found
+    if not status.peers:
+        fix = "It keeps looking. Check the invite and your firewall, or give `--peer` a member's address."
+        doing = "Waiting for groups to learn from" if status.role == "learn" else "Training alone"
+        return Health("warning", f"{doing}: no peer is reachable.", fix)
+    if (status.rejected or {}).get(Reason.UNKNOWN_TASK, 0) > max(_MANY_REFUSALS, status.groups_received or 0):
+        return Health(
+            "warning", "Most peers' groups are on tasks that this node lacks.", "Upgrade swarmnode."
+        )
+    doing = "Sampling for" if status.role == "contribute" else "Training with"
+    return Health("good", f"{doing} {_peers(status.peers)}, and all is well.")
+
+
+def _of_state(node: Node, now: float) -> Health | None:
+    status = node.status
+    command = "swarmnode seed" if status.role == "seed" else "swarmnode join"
+    if status.state == "waiting":
+        fix = "Start one with `swarmnode join`, or check `--home`. This page follows by itself."
+        return Health("idle", "No node has run in this folder yet.", fix)
+    if status.state == "failed":
+        fix = f"`node.log` in its home has the details. `{command}` starts it again."
+        return Health("problem", f"This node failed. {status.detail}", fix)
+    if status.state == "stopped":
+        return Health("idle", f"This node is offline. {status.detail}", f"`{command}` starts it again.")
+    if now - (status.updated or now) > STALE_SECONDS:
+        fix = "Check that the disk has room and that the process is not suspended, or restart it."
+        return Health("problem", "This node has stopped reporting.", fix)
+    if status.state == "paused":
+        fix = "`swarmnode resume` ends a pause that you asked for. Any other ends by itself."
+        return Health("idle", status.detail or "Paused.", fix)
+    if status.state == "starting":
+        return Health("idle", f"Starting. {status.detail}".strip())
+    return None
+
+
+def _of_learning(node: Node, now: float) -> Iterator[Health]:
+    history, base = node.history, node.base.heldout
+    if history.last is None:
+        return
+    usual = mean(line.seconds for line in history.recent) or 0.0
+    waited = now - history.last.time
+    if node.status.role != "learn" and waited > max(_SLOW_ROUND_SECONDS, _SLOW_ROUND_FACTOR * usual):
+        fix = "That is normal just after a pause or a restart. If it lasts, free some memory or CPU."
+        yield Health("warning", f"No round has ended for {waited / 60:,.0f} minutes.", fix)
+    heldout = history.check.heldout if history.check else None
+    if base is not None and heldout is not None and heldout < base - _HELDOUT_NOISE:
+        fix = "Confirm it with `swarmnode eval`, then lower `--learning-rate`."
+        yield Health("warning", f"Held-out reward fell from {base:.0%} to {heldout:.0%}.", fix)
+    if len(history.recent) == RECENT and all(
+        line.groups_local and line.groups_flat == line.groups_local for line in history.recent
+    ):
+        if (mean(history.rewards) or 0.0) < 0.5:
+            fix = "Choose easier levels with `--tasks`, or a larger `--model`."
+            yield Health("warning", "Its own questions are too hard for this model to learn from.", fix)
+        else:
+            fix = "Choose harder levels with `--tasks`."
+            yield Health("warning", "Its own questions have become too easy to learn from.", fix)
+
+
+def _of_simulation(node: Node) -> Health:
+    status = node.status
+    place = f"round {status.round:,} of {status.rounds:,}"
+    if status.state == "finished":
+        return Health("idle", f"This run is finished, and {status.name} played {status.round:,} rounds.")
+    if status.state == "running":
+        return Health("good", f"This run is under way, with {status.name} at {place}.")
+    if status.state == "starting":
+        return Health("idle", "This run is waiting for its turn, or loading its model.")
+    fix = "The same `swarmnode simulate` command resumes it."
+    return Health("warning", f"This run was interrupted, with {status.name} at {place}.", fix)
+
+
+def _peers(count: int) -> str:
+    return f"{count:,} peer{'s' * (count != 1)}"

@@ -1,0 +1,76 @@
+"""What is kept of a node's rounds. Neither class grows with their number."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
+
+from swarmnode.dashboard.curve import Curve
+from swarmnode.dashboard.records import Check, Round
+
+RECENT = 20
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
+
+
+class Tally:
+    """Enough for a row of the swarm's table, and cheap enough to keep for thousands of nodes."""
+
+    def __init__(self) -> None:
+        self.last: Round | None = None
+        self.check: Round | None = None
+        self.rewards: deque[float | None] = deque(maxlen=RECENT)
+        self.rewards_by_task: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=RECENT))
+        self.solved: dict[str, float] = {}
+        self.learned_from: dict[str, int] = {}
+
+    def add(self, line: Round) -> None:
+        self.last = line
+        self.rewards.append(line.reward_local)
+        for task, reward in line.reward_by_task.items():
+            self.rewards_by_task[task].append(reward)
+            if reward > 0 and task not in self.solved:
+                self.solved[task] = line.time
+        for origin in line.origins:
+            self.learned_from[origin] = self.learned_from.get(origin, 0) + 1
+        if line.heldout is not None:
+            self.check = line
+
+    def recent_by_task(self) -> dict[str, float]:
+        return {task: sum(rewards) / len(rewards) for task, rewards in self.rewards_by_task.items()}
+
+
+class History(Tally):
+    """Adds curves and totals, for the one node that is looked at. The task None is all of them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.recent: deque[Round] = deque(maxlen=RECENT)
+        self.local: defaultdict[str | None, Curve] = defaultdict(Curve)
+        self.heldout: defaultdict[str | None, Curve] = defaultdict(Curve)
+        self.groups: Counter[str] = Counter()
+
+    def add(self, line: Round) -> None:
+        super().add(line)
+        self.recent.append(line)
+        self.groups["sampled"] += line.groups_local
+        self.groups["flat"] += line.groups_flat
+        self.groups["used"] += line.groups_external
+        _plot(self.local, line.round, line.reward_local, line.reward_by_task)
+        _plot(self.heldout, line.round, line.heldout, line.heldout_by_task)
+
+    def close_with(self, check: Check) -> None:
+        """A simulation's last check is made after its last line."""
+        if self.last and self.check is not self.last and check.heldout is not None:
+            self.last = self.check = self.last.model_copy(update=check.model_dump())
+            _plot(self.heldout, self.last.round, check.heldout, check.heldout_by_task)
+
+
+def _plot(
+    curves: defaultdict[str | None, Curve], round: int, overall: float | None, by_task: dict[str, float]
+) -> None:
+    if overall is not None:
+        curves[None].add(round, overall)
+        for task, value in by_task.items():
+            curves[task].add(round, value)

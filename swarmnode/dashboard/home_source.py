@@ -1,0 +1,84 @@
+"""A node's home as a source."""
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+from swarmnode.dashboard.curve import Curve
+from swarmnode.dashboard.history import History
+from swarmnode.dashboard.records import (
+    Check,
+    Headcount,
+    Peer,
+    Round,
+    Status,
+    Watched,
+    parse_entries,
+    parse_line,
+)
+from swarmnode.dashboard.source import Node, Roster, watch_rollouts
+from swarmnode.dashboard.tail import Tail
+from swarmnode.node.home import Home
+from swarmnode.node.metrics import OLDER_FILES
+from swarmnode.node.status import read_status
+
+STALE_SECONDS = 30.0
+_STATUS_SECONDS = 0.5  # asking whether a node lives takes a while, and a page asks twice in a row
+
+
+class HomeSource:
+    simulated = virtual_time = False
+
+    def __init__(self, folder: Path) -> None:
+        self._home = Home(folder)
+        self._history, self.online = History(), Curve()
+        self._status, self._status_read = Status(), -math.inf
+        self._roster = Watched(folder / "swarm.json", _as_roster)
+        self._base = Watched(folder / "baseline.json", Check.model_validate)
+        self.rollouts = watch_rollouts(folder)
+        self._rounds = Tail(_with_older(self._home.metrics_file), self._take_round, self._forget_rounds)
+        self._counts = Tail(_with_older(folder / "online.jsonl"), self._take_count, self._forget_counts)
+
+    def refresh(self, deadline: float) -> float:
+        if time.monotonic() - self._status_read > _STATUS_SECONDS:
+            found = read_status(self._home) if self._home.status_file.exists() else {}
+            self._status, self._status_read = Status.model_validate(found), time.monotonic()
+        return min(self._counts.advance(deadline), self._rounds.advance(deadline))
+
+    def time(self) -> float:
+        return time.time()
+
+    def knows_who_is_online(self) -> bool:
+        updated = self.roster().updated or -math.inf
+        return self._status.state not in ("stopped", "failed") and time.time() - updated < STALE_SECONDS
+
+    def roster(self) -> Roster:
+        return self._roster.get()
+
+    def node(self, name: str | None) -> Node:
+        """A home has the history of one node only."""
+        return Node(self._status, self._history, self._base.get())
+
+    def _take_round(self, text: bytes, _offset: int) -> None:
+        if line := parse_line(Round, text):
+            self._history.add(line)
+
+    def _take_count(self, text: bytes, _offset: int) -> None:
+        if line := parse_line(Headcount, text):
+            self.online.add(line.time, line.nodes_online)
+
+    def _forget_rounds(self) -> None:
+        self._history = History()
+
+    def _forget_counts(self) -> None:
+        self.online = Curve()
+
+
+def _with_older(path: Path) -> list[Path]:
+    return [path, *(path.with_suffix(f".{n + 1}.jsonl") for n in range(OLDER_FILES))]
+
+
+def _as_roster(record: dict[str, Any]) -> Roster:
+    peers = parse_entries(Peer, record.get("nodes", ()))
+    return Roster(record.get("swarm"), record.get("updated"), {peer.peer_id: peer for peer in peers})

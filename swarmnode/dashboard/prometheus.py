@@ -1,0 +1,64 @@
+"""The summary as Prometheus metrics. Label values come from fixed sets, never from a peer."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from swarmnode.protocol.codec import Reason
+
+_STATES = ("waiting", "starting", "running", "paused", "stopped", "failed", "finished")
+_GAUGES = {
+    "nodes_online": ("nodes_online", "Nodes with a fresh signed status, this one included."),
+    "nodes_known": ("nodes_known", "Nodes heard of lately, online or not."),
+    "peers": ("peers", "Peers that this node is in touch with."),
+    "round": ("round", "The last round played."),
+    "reward": ("reward_local", "Mean reward of the node's own samples in recent rounds."),
+    "heldout": ("reward_heldout", "Reward at the last held-out check."),
+    "base": ("reward_base", "Held-out reward of the untrained model."),
+    "round_seconds": ("round_seconds", "Mean length of recent rounds."),
+    "updated": ("updated_timestamp_seconds", "When the node last wrote its status."),
+}
+
+
+def exposition(summary: dict[str, Any]) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Summary(summary))
+    return generate_latest(registry)
+
+
+class _Summary(Collector):
+    def __init__(self, summary: dict[str, Any]) -> None:
+        self._summary = summary
+
+    def collect(self) -> Iterator[Metric]:
+        summary = self._summary
+        for key, (name, meaning) in _GAUGES.items():
+            if summary[key] is not None:
+                yield GaugeMetricFamily(f"swarmnode_{name}", meaning, summary[key])
+        healthy = summary["health"]["level"] == "good"
+        yield GaugeMetricFamily("swarmnode_healthy", "1 if the node runs and nothing is wrong.", healthy)
+        states = GaugeMetricFamily("swarmnode_state", "1 for the node's present state.", labels=["state"])
+        for state in _STATES:
+            states.add_metric([state], state == summary["state"])
+        yield states
+
+        if summary["rollbacks"] is not None:
+            yield CounterMetricFamily(
+                "swarmnode_rollbacks", "Returns to earlier weights.", summary["rollbacks"]
+            )
+        groups = CounterMetricFamily("swarmnode_groups", "Groups, by what became of them.", labels=["kind"])
+        for kind in ("given", "received", "used"):
+            if summary["groups"][kind] is not None:
+                groups.add_metric([kind], summary["groups"][kind])
+        yield groups
+        counts = Counter({reason.value: 0 for reason in Reason} | {"other": 0})
+        for reason, count in (summary["rejected"] or {}).items():
+            counts[reason if reason in counts else "other"] += count
+        rejected = CounterMetricFamily("swarmnode_rejected", "Peers' messages refused.", labels=["reason"])
+        for reason, count in counts.items():
+            rejected.add_metric([reason], count)
+        yield rejected

@@ -1,0 +1,78 @@
+"""What a home and a simulation's run have in common, so that one set of views serves both."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Protocol
+
+from swarmnode.dashboard.curve import Curve
+from swarmnode.dashboard.history import History
+from swarmnode.dashboard.records import Check, Peer, Rollout, Status, Watched, parse_entries
+from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.names import nickname
+
+
+class NotFound(SwarmnodeError):
+    """No such run or node."""
+
+
+@dataclass(frozen=True)
+class Node:
+    status: Status
+    history: History
+    base: Check
+
+
+@dataclass(frozen=True)
+class Roster:
+    """Every node that is known of, as of `updated`."""
+
+    name: str | None = None
+    updated: float | None = None
+    peers: dict[str, Peer] = field(default_factory=dict)
+
+    @cached_property
+    def taught(self) -> Counter[str]:
+        """How many of each node's groups the others say that they trained on."""
+        counts: Counter[str] = Counter()
+        for peer_id, peer in self.peers.items():
+            for origin, count in peer.learned_from.items():
+                if origin != peer_id:
+                    counts[origin] += count
+        return counts
+
+    def name_of(self, peer_id: str) -> str:
+        peer = self.peers.get(peer_id)
+        return (peer and peer.name) or nickname(peer_id)
+
+
+class Source(Protocol):
+    simulated: bool
+    virtual_time: bool
+    online: Curve
+    rollouts: Watched[list[Rollout]]
+
+    def refresh(self, deadline: float) -> float:
+        """Catches up with the files. Returns the share of the history that has been read."""
+
+    def time(self) -> float:
+        """The present, on the clock that the records use."""
+
+    def knows_who_is_online(self) -> bool: ...
+
+    def roster(self) -> Roster: ...
+
+    def node(self, name: str | None) -> Node: ...
+
+
+def watch_rollouts(folder: Path) -> Watched[list[Rollout]]:
+    return Watched(folder / "rollouts.json", lambda record: parse_entries(Rollout, record.get("groups", ())))
+
+
+def model_label(model: str | None) -> str | None:
+    """A folder's last part names the model, and the rest may name its owner."""
+    for kind in (PurePosixPath, PureWindowsPath):
+        if model and kind(model).is_absolute():
+            return kind(model).name
+    return model

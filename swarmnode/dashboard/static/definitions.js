@@ -1,0 +1,93 @@
+// What each figure means. A test checks that no number on the page is without one.
+
+export const DEFINITIONS = {
+  age: "How long ago these figures were written. The page asks again every two seconds.",
+  progress: "A long history is read in slices. Curves and totals are partial until it is all read.",
+  health: "The gravest finding in the node's status and its last 20 rounds.",
+  identity: "The node's name, role, model and swarm.",
+  choice: "A run is one arm of the scenario on one seed. Any of its nodes can be looked at.",
+  claimed: "What a peer says about itself. Its signature is checked, but the figure cannot be.",
+
+  round: "Rounds played. In each, a node samples answers, scores them and takes one training step.",
+  reward: "Mean reward of the node's own fresh answers in its last 20 rounds. Peers' groups never count.",
+  heldout: "Reward at the last check on a fixed set of questions that no node trains on.",
+  base: "Held-out reward of the model before any training.",
+  change:
+    "Held-out reward now, less the base model's, in percentage points. A task has few questions, so small changes are noise.",
+  peers: "Peers whose last exchange with this node succeeded, within the last minute.",
+  taught: "How many of this node's groups the others say that they trained on. Only those heard of count.",
+  curve:
+    "Reward by round. Local reward is smoothed, over a faint line of the figures themselves. A long history is averaged into at most 240 points.",
+  trend: "Local reward on this task over all rounds, from 0 to 100%.",
+  task: "A kind of question. Choose one to see its curve.",
+  task_reward: "Mean reward of the node's own answers in the last 20 rounds that drew this task.",
+
+  round_seconds:
+    "How long a round takes, without saving or held-out checks. Less is faster. A simulation's table gives the simulated time.",
+  sampling: "Time spent writing and scoring answers, in the mean of the last 20 rounds.",
+  training: "Time spent on the training step, in the mean of the last 20 rounds.",
+  other: "The rest of a round: handing groups to the network, and taking peers'.",
+  tokens: "Answer tokens written for each second of sampling.",
+
+  groups: "A group is one question with several answers to it. Nodes share groups, never weights.",
+  sampled: "Groups that this node made itself, in the history that it keeps.",
+  flat: "Own groups whose answers all got the same reward. They teach nothing.",
+  given: "Times that one of this node's own groups was handed to a peer.",
+  received: "Peers' groups that passed every check here.",
+  used: "Peers' groups that this node trained on.",
+  rejected: "Peers' messages that were refused, by the first check that they failed.",
+  rollbacks: "Times that the node went back to earlier weights, because the newer ones were worse.",
+  partners: "The peers whose groups this node trained on, and those that say they trained on its groups.",
+  used_from: "This peer's groups that this node trained on.",
+  taught_to: "This node's groups that the peer says it trained on.",
+  banned: "This node no longer trusts that peer's groups.",
+
+  online:
+    "Nodes whose newest signed status is fresh, this one included. An ordinary node knows only a sample of a large swarm. In a simulation, those that lately played a round.",
+  known: "Nodes heard of lately, online or not.",
+  swarm_reward: "The median of the online nodes' recent local rewards. They may draw different tasks.",
+  swarm_speed: "Rounds a minute, of all the online nodes together.",
+  verified: "Groups from this origin that were scored again here.",
+  name: "The name that a node gave itself, or one made from its key. Only the id after it cannot be copied.",
+  model: "The language model that the node trains.",
+  hardware: "The node's class of hardware: its kind of device, and its size.",
+  seen: "The age of the node's newest signed status. In a simulation, the time of its last round.",
+  links:
+    "An arrow runs from a teacher to a learner, and is wider for more groups. A larger circle has taught more. A large swarm shows one node with its closest partners.",
+  heat: "Each node's recent local reward on each task, in percent. An empty cell is a task that it has not drawn.",
+  spread:
+    "When each node first gave a right answer on each task. A step is a node, and a full bar is every node that reports tasks.",
+  shown: "The rows that match the filter are shown a page at a time.",
+
+  rollouts: "The newest groups that this node made or was sent, 100 at most.",
+  level: "The task, and its level of difficulty.",
+  origin: "The node that made and signed this group.",
+  made: "How long ago this node made or checked the group.",
+  question: "The question, rebuilt here from its seed. A peer never sends its text or its answer.",
+  completion: "One answer, exactly as it was written.",
+  score: "The reward that this node's own scorer gave.",
+  claimed_score: "The reward that the sender claimed. The group was refused, so it was not trained on.",
+};
+
+const VERDICTS = {
+  own: "This node made the group.",
+  accepted: "A peer's group that passed every check here.",
+  oversized: "Past a size limit of the protocol or the swarm.",
+  malformed: "Not a valid message.",
+  unsupported_version: "From another version of the protocol. If there are many, upgrade swarmnode.",
+  wrong_swarm: "Meant for another swarm.",
+  bad_signature: "Forged, or altered on the way.",
+  not_admitted: "Without proof of this private swarm's secret.",
+  not_organiser: "A manifest that the organiser did not sign.",
+  replayed: "Seen before, and sent again unasked.",
+  unsolicited: "Sent unasked.",
+  unknown_task: "On a task that the swarm or this release lacks.",
+  wrong_question: "The question that was rebuilt here is not the one that it names.",
+  held_out: "On a held-out question, which no node may train on.",
+  false_reward: "Its claimed rewards differ from this node's own scores.",
+  flat: "All its rewards are equal, so it teaches nothing. Harmless.",
+  duplicate: "The same question and answers came before. A few are harmless.",
+};
+
+export const explainVerdict = (verdict) =>
+  Object.hasOwn(VERDICTS, verdict) ? VERDICTS[verdict] : "Refused by one of this node's checks.";

@@ -1,0 +1,103 @@
+// What surrounds every view: the tabs, the data's age, the node's health, and the choice of run.
+
+import { h } from "./dom.js";
+import { span, words } from "./format.js";
+import { claimedMark, define, peerName, select, withCode } from "./parts.js";
+import { choose, goTo, linkTo, place } from "./state.js";
+import { isDark, toggleTheme } from "./theme.js";
+
+const STALE_SECONDS = 30;
+const SIGNS = { good: "✓", idle: "i", warning: "!", problem: "✕" };
+
+export function frame({ view, summary, detail, received, error }, content) {
+  const simulated = summary?.kind === "simulation";
+  document.title = [summary?.name, "swarmnode"].filter(Boolean).join(" · ");
+  const tabs = { node: simulated ? "Node" : "My node", swarm: "Swarm", rollouts: "Rollouts" };
+  const tab = ([name, label]) =>
+    h("a", { href: linkTo({ view: name }), "aria-current": name === view && "page" }, label);
+  return [
+    h(
+      "header.top",
+      {},
+      h("span.brand", {}, h("img", { src: "static/icon.svg", alt: "" }), "swarmnode"),
+      h("nav", { "aria-label": "Views" }, Object.entries(tabs).map(tab)),
+      summary && freshness(summary, (performance.now() - received) / 1000, error),
+      themeButton(),
+    ),
+    h(
+      "main",
+      {},
+      error && failure(error),
+      summary && health(summary, view === "node" ? detail.choices : []),
+      content,
+      !summary && !error && h("p.empty", {}, "Loading…"),
+    ),
+    h(
+      "footer",
+      {},
+      !simulated &&
+        h(
+          "span",
+          {},
+          claimedMark(),
+          h("span.claimed", {}, "Self-reported"),
+          " by a peer. All else is measured here.",
+        ),
+      h("span", {}, "Point at, tap or tab to a figure for its definition."),
+      h("span.links", {}, h("a", { href: "api/summary" }, "JSON"), h("a", { href: "metrics" }, "Prometheus")),
+    ),
+  ];
+}
+
+function freshness({ now, updated, state, progress, kind }, waited, error) {
+  const pill = (level, text, about = "age") =>
+    h(`span.fresh.${level}`, { ...define(about), tabindex: 0 }, text);
+  if (progress < 1 && !error)
+    return pill("idle", `Reading history, ${Math.floor(100 * progress)}%`, "progress");
+  if (updated == null) return pill("idle", "No data yet");
+  const age = now - updated + waited;
+  if (["stopped", "failed", "finished"].includes(state)) return pill("idle", `Data is ${span(age)} old`);
+  // A simulation writes only when a round ends, which can take long.
+  const stale = error || age > STALE_SECONDS;
+  return stale
+    ? pill(kind === "node" || error ? "warning" : "idle", `Data is ${span(age)} old`)
+    : pill("good", "Live");
+}
+
+function themeButton() {
+  const label = `Switch to the ${isDark() ? "light" : "dark"} theme`;
+  return h("button.theme", { "aria-label": label, title: label, onclick: () => (toggleTheme(), choose({})) });
+}
+
+function failure(message) {
+  const { run, node } = place();
+  const way = (run || node) && h("a", { href: "./" }, "Start over");
+  return h("div.failure", { role: "alert", "data-key": "failure" }, h("span", {}, message), way);
+}
+
+const picker = (label, ...rest) => h("label", define("choice"), label, select(label, ...rest));
+
+function health(summary, nodes) {
+  const { level, sentence, fix } = summary.health;
+  const { name, role, model, swarm, run, runs } = summary;
+  const facts = [role && role !== "train" && words(role), model, swarm && `swarm ${swarm}`].filter(Boolean);
+  const runOptions = runs.map((one) => [one, one.replace("/seed-", ", seed ")]);
+  return h(
+    `section.health.${level}`,
+    { "data-key": "health" },
+    h("span.sign", { ...define("health"), role: "img", "aria-label": level }, SIGNS[level]),
+    h("div.verdict", define("health"), h("h1", {}, sentence), fix && h("p", {}, withCode(fix))),
+    run
+      ? [
+          picker("Run", run, runOptions, (one) => goTo({ run: one, node: null })),
+          nodes.length > 0 &&
+            picker(
+              "Node",
+              name,
+              nodes.map((one) => [one, one]),
+              (node) => goTo({ node }),
+            ),
+        ]
+      : name && h("div.identity", define("identity"), peerName(name), h("span", {}, facts.join(" · "))),
+  );
+}

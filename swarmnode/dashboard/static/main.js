@@ -1,0 +1,68 @@
+// Asks the server for the open view, again and again, and draws it.
+
+import "./chart.js";
+import { h, update } from "./dom.js";
+import { frame } from "./frame.js";
+import { forgetChoices, place, query } from "./state.js";
+import { watchTheme } from "./theme.js";
+import { watchDefinitions } from "./tooltip.js";
+import { nodeView } from "./views/node.js";
+import { rolloutsView } from "./views/rollouts.js";
+import { swarmView } from "./views/swarm.js";
+
+const VIEWS = { node: nodeView, swarm: swarmView, rollouts: rolloutsView };
+const POLL_MS = 2000;
+const PATIENCE_MS = 15000;
+
+let shown = {}; // view, summary, detail, when they were received, and any error since
+let latest = 0;
+let timer;
+
+async function get(route, fields) {
+  const address = `api/${route}?${query({ ...fields, partial: 1 })}`;
+  const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const answer = await response.json();
+  if (!response.ok) throw Object.assign(new Error(answer.error), { explained: true });
+  return answer;
+}
+
+async function poll() {
+  clearTimeout(timer);
+  const ticket = ++latest;
+  const asked = place();
+  let next;
+  try {
+    // The server's default run moves on as runs finish, but the page stays with the one that it shows.
+    const summary = await get("summary", { run: asked.run ?? shown.summary?.run, node: asked.node });
+    const view = Object.hasOwn(VIEWS, asked.view) ? asked.view : firstView(summary);
+    const detail = await get(view, { run: summary.run, node: asked.node });
+    next = { view, summary, detail, received: performance.now() };
+  } catch (error) {
+    const lost = "The dashboard's server does not answer. This page keeps trying.";
+    next = { ...shown, error: error.explained ? error.message : lost };
+  }
+  if (ticket !== latest) return;
+  if (next.summary?.run !== shown.summary?.run) forgetChoices();
+  shown = next;
+  if (!document.hidden) timer = setTimeout(poll, !shown.error && shown.summary.progress < 1 ? 50 : POLL_MS);
+  draw();
+}
+
+function firstView({ kind, role, state, nodes_known }) {
+  const trains = !["seed", "observe"].includes(role) && !(state === "waiting" && nodes_known);
+  return kind === "node" && trains ? "node" : "swarm";
+}
+
+function draw() {
+  const { view, summary, detail } = shown;
+  const content = summary && h("div.grid", { "data-key": view }, VIEWS[view](summary, detail));
+  update(document.getElementById("page"), frame(shown, content));
+}
+
+watchTheme(draw);
+watchDefinitions(document.getElementById("tooltip"));
+addEventListener("choice", draw);
+addEventListener("hashchange", poll);
+document.addEventListener("visibilitychange", () => document.hidden || poll());
+draw();
+poll();

@@ -1,0 +1,137 @@
+// Rollouts: what the models were asked and what they answered.
+
+import { explainVerdict } from "../definitions.js";
+import { h } from "../dom.js";
+import { ago, plural, words } from "../format.js";
+import { card, claimedMark, define, empty, peerName, select } from "../parts.js";
+import { choices, choose } from "../state.js";
+
+const UNFILTERED = { verdict: "", task: "", name: "", open: null, held: null };
+const MAX_PIPS = 16;
+const isRefused = ({ verdict }) => !["own", "accepted"].includes(verdict);
+const keyOf = (group) => JSON.stringify([group.time, group.origin, group.question, group.completions]);
+
+export function rolloutsView(summary, detail) {
+  const chosen = choices.rollouts ?? UNFILTERED;
+  const change = (changes) => choose({ rollouts: { ...chosen, ...changes } });
+  // A list that moved under the reader would be of no use, so opening a group holds it.
+  const groups = chosen.held ?? detail.groups;
+  const about = { title: "Recent groups", about: "rollouts", width: 12 };
+  if (!groups.length) {
+    const hint = ["seed", "observe"].includes(summary.role)
+      ? "This node trains no model. Open the dashboard of one that does to read its groups."
+      : "Questions and answers appear here when the first round ends.";
+    return card(about, empty("No groups yet", hint));
+  }
+  const filter = (field, label, all, show = (text) => text) => {
+    const values = [...new Set([...groups.map((group) => group[field]), chosen[field]])]
+      .filter(Boolean)
+      .sort();
+    const options = [["", all], ...values.map((value) => [value, show(value)])];
+    return select(label, chosen[field], options, (value) => change({ [field]: value }));
+  };
+  const found = groups.filter((group) =>
+    ["verdict", "task", "name"].every((field) => !chosen[field] || group[field] === chosen[field]),
+  );
+  const hold = () => change(chosen.held ? { held: null, open: null } : { held: groups });
+  const aside = h(
+    "div.filters",
+    define("rollouts"),
+    filter("verdict", "Verdict", "All verdicts", words),
+    filter("task", "Task", "All tasks"),
+    filter("name", "Origin", "All origins"),
+    h(
+      "button",
+      { class: chosen.held && "primary", onclick: hold },
+      chosen.held ? "Follow live" : "Hold the list",
+    ),
+  );
+  const item = (group) => {
+    const key = keyOf(group);
+    const open = key === chosen.open;
+    const toggle = () => change({ open: open ? null : key, held: groups });
+    return h("li", { class: open && "open" }, brief(group, detail.time, open, toggle), open && whole(group));
+  };
+  return card(
+    { ...about, aside },
+    found.length
+      ? h("ul.groups", {}, found.map(item))
+      : empty("No group matches", "Loosen a filter, or wait for more."),
+  );
+}
+
+function brief(group, now, open, onclick) {
+  const { verdict, task, level, question, completions, name, time } = group;
+  const refused = isRefused(group);
+  const reward = completions.reduce((sum, one) => sum + one.reward, 0) / completions.length;
+  const pip = (one) => h("span", { style: `--heat: ${Math.round(100 * one.reward)}%` });
+  return h(
+    "button.brief",
+    { "aria-expanded": String(open), onclick },
+    h(
+      "span.pill",
+      {
+        class: refused ? "problem" : verdict === "accepted" && "good",
+        "data-define": explainVerdict(verdict),
+      },
+      words(verdict),
+    ),
+    h("span.task", define("level"), task, h("small", {}, ` level ${level}`)),
+    h("span.question", define("question"), question ?? "The question could not be rebuilt here."),
+    h(
+      "span.rewards",
+      { ...define(refused ? "claimed_score" : "score"), class: refused && "claimed" },
+      h("span.pips", {}, completions.slice(0, MAX_PIPS).map(pip)),
+      `${Math.round(100 * reward)}%`,
+    ),
+    h("span.origin", define("origin"), peerName(name)),
+    h("span.when", define("made"), ago(now - time)),
+  );
+}
+
+function whole(group) {
+  const refused = isRefused(group);
+  const answer = ({ text, finished, reward }) =>
+    h(
+      "li",
+      { class: reward > 0 && !refused && "right" },
+      h(
+        "span.score",
+        { ...define(refused ? "claimed_score" : "score"), class: refused && "claimed" },
+        reward.toFixed(2),
+        refused && claimedMark(),
+      ),
+      h("pre", define("completion"), text.trim() ? text : h("em", {}, "(empty)")),
+      !finished &&
+        h(
+          "span.pill",
+          { "data-define": "It reached the length limit before the model ended it." },
+          "cut off",
+        ),
+    );
+  return h(
+    "div.whole",
+    {},
+    h(
+      "div",
+      {},
+      h("h3", {}, "Question"),
+      h("pre.asked", define("question"), group.question ?? "It could not be rebuilt here."),
+      h("h3", {}, "Verdict"),
+      h("p", {}, explainVerdict(group.verdict), refused && " The rewards are the sender's claim."),
+      h("h3", {}, "Origin"),
+      h(
+        "p",
+        define("origin"),
+        peerName(group.name),
+        group.origin !== group.name && h("span.id", {}, group.origin),
+      ),
+    ),
+    h(
+      "div",
+      {},
+      h("h3", define("groups"), plural(group.completions.length, "completion")),
+      h("ol", {}, group.completions.map(answer)),
+    ),
+  );
+}

@@ -1,0 +1,90 @@
+"""The answers of /api/swarm and /api/rollouts. docs/dashboard.md fixes their keys."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from swarmnode.dashboard.folder import Reading
+from swarmnode.dashboard.source import Roster, Source, model_label
+
+MAX_TASKS, MAX_LINKED, _SPREAD_POINTS = 32, 12, 60
+_SHOWN = {"peer_id", "seen", "role", "round", "device", "hardware", "reward", "heldout", "round_seconds"}
+
+
+def swarm(reading: Reading, name: str | None) -> dict[str, Any]:
+    source = reading.source
+    roster, known = source.roster(), source.knows_who_is_online()
+    status = source.node(name).status
+    banned = set(status.banned)
+    # Any peer can name any task, so those that most nodes name are kept.
+    named = Counter(task for peer in roster.peers.values() for task in {*peer.tasks, *peer.solved})
+    tasks = sorted(sorted(named, key=lambda task: (-named[task], task))[:MAX_TASKS])
+    return _clock(source) | {
+        "updated": roster.updated,
+        "online": source.online.points(),
+        "nodes": [
+            peer.model_dump(include=_SHOWN)
+            | {
+                "name": roster.name_of(peer_id),
+                "online": peer.online if known else None,
+                "paused": bool(peer.paused),
+                "banned": peer_id in banned,
+                "model": model_label(peer.model) if source.simulated else peer.model,
+                "verified": peer.verified,
+                "taught": roster.taught[peer_id],
+                "tasks": {task: round(peer.tasks[task], 4) for task in tasks if task in peer.tasks},
+            }
+            for peer_id, peer in roster.peers.items()
+        ],
+        "links": _links(roster, name or status.peer_id or ""),
+        "tasks": _spread(roster, tasks),
+    }
+
+
+def rollouts(reading: Reading, _name: str | None) -> dict[str, Any]:
+    source = reading.source
+    roster = source.roster()
+    groups = [one.model_dump() | {"name": roster.name_of(one.origin)} for one in source.rollouts.get()]
+    return _clock(source) | {"groups": groups[::-1]}
+
+
+def _clock(source: Source) -> dict[str, Any]:
+    return {"time": source.time(), "virtual_time": source.virtual_time}
+
+
+def _links(roster: Roster, centre: str) -> list[dict[str, Any]]:
+    """All the links among a few nodes: the centre, its closest partners, and then the most used."""
+    peers = roster.peers
+    if peers and not (centre in peers and (peers[centre].learned_from or roster.taught[centre])):
+        centre = max(peers, key=lambda id: roster.taught[id])
+
+    def closeness(id: str) -> tuple[int, ...]:
+        exchanged = peers[id].learned_from.get(centre, 0) + peers[centre].learned_from.get(id, 0)
+        return id == centre, exchanged, roster.taught[id], len(peers[id].learned_from)
+
+    chosen = sorted(peers, key=closeness, reverse=True)[:MAX_LINKED]
+    return [
+        {"from": origin, "to": learner, "groups": count}
+        for learner in chosen
+        for origin in chosen
+        if origin != learner and (count := peers[learner].learned_from.get(origin))
+    ]
+
+
+def _spread(roster: Roster, tasks: list[str]) -> list[dict[str, Any]]:
+    solvers: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
+    for peer_id, peer in roster.peers.items():
+        for task, moment in peer.solved.items():
+            solvers[task].append((moment, peer_id))
+    rows = []
+    for task in tasks:
+        ordered = sorted(solvers[task])
+        steps = range(_SPREAD_POINTS + 1) if ordered else ()
+        places = sorted({step * (len(ordered) - 1) // _SPREAD_POINTS for step in steps})
+        rows.append(
+            {
+                "task": task,
+                "first": ordered[0][1] if ordered else None,
+                "spread": [(ordered[place][0], place + 1) for place in places],
+            }
+        )
+    return rows

@@ -1,0 +1,83 @@
+"""How soon the dashboard is usable, and its server's memory, with 1,000 nodes and 100,000 rounds.
+
+python -m tests.benchmarks.dashboard
+
+The folders are made up. Every figure is from a server that has not read anything yet, and a new tab.
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import psutil
+
+from swarmnode.node.home import Home
+from tests.dashboard.browsers import Tab, launched
+from tests.dashboard.folders import write_busy_home, write_busy_run
+
+NODES, ROUNDS, REPEATS = 1000, 100_000, 3
+SERVER = [sys.executable, "-c", "from swarmnode.cli.dashboard import dashboard; dashboard()", "--port", "0"]
+
+
+@contextmanager
+def server(folder):
+    with subprocess.Popen([*SERVER, "--home", folder], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().split()[1], psutil.Process(process.pid)
+        finally:
+            process.terminate()
+
+
+def seconds_to_draw(tab, view):
+    started = time.perf_counter()
+    tab.page.goto(f"{tab.url}/#view={view}", wait_until="commit")
+    tab.page.locator(f".grid[data-key={view}] canvas").wait_for()
+    return time.perf_counter() - started
+
+
+def peak_megabytes(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def measure(browser, folder, view):
+    with server(folder) as (url, process):
+        tab = Tab(browser, url)
+        started = time.perf_counter()
+        usable = seconds_to_draw(tab, view)
+        while "Reading" in tab.page.locator(".fresh").inner_text():
+            time.sleep(0.1)
+        whole = time.perf_counter() - started
+        tab.page.close()
+        again = Tab(browser, url)
+        reopened = seconds_to_draw(again, view)
+        again.page.close()
+        for route in ("api/summary", "api/node", "api/swarm", "api/rollouts", "metrics") * 5:
+            httpx.get(f"{url}/{route}", trust_env=False).raise_for_status()
+        assert not tab.faults + again.faults
+        return usable, whole, reopened, peak_megabytes(process)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch, launched() as browser:
+        home, out = Path(scratch, "home"), Path(scratch, "simulation")
+        write_busy_home(home, NODES, ROUNDS)
+        write_busy_run(out, NODES, ROUNDS // NODES)
+        print(
+            f"Median (worst) of {REPEATS}: seconds until usable, until all is read, in a second tab; peak MB"
+        )
+        with Home(home).locked():
+            for folder in (home, out):
+                for view in ("node", "swarm"):
+                    columns = zip(*(measure(browser, folder, view) for _ in range(REPEATS)), strict=True)
+                    cells = (f"{statistics.median(one):8.2f} ({max(one):.2f})" for one in columns)
+                    print(f"{folder.name:<12}{view:<7}", *cells, flush=True)
+
+
+if __name__ == "__main__":
+    main()

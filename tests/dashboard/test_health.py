@@ -1,0 +1,47 @@
+import pytest
+
+from swarmnode.dashboard.health import diagnose
+from swarmnode.dashboard.history import RECENT, History
+from swarmnode.dashboard.records import Check, Round, Status
+from swarmnode.dashboard.source import Node
+from tests.dashboard.folders import line
+
+NOW = 10_000.0
+
+
+@pytest.mark.parametrize(
+    ("status", "rounds", "level", "sentence", "fix"),
+    [
+        ({}, {}, "good", "Training with 2 peers", ""),
+        ({"role": "seed", "peers": 1}, {}, "good", "in touch with 1 peer.", ""),
+        ({"role": "observe", "peers": 0}, {}, "warning", "No peer", "invite"),
+        ({"peers": 0}, {}, "warning", "Training alone", "--peer"),
+        ({"state": "starting", "detail": "Loading it."}, {}, "idle", "Loading it.", ""),
+        ({"state": "paused", "detail": "On battery."}, {"time": 0}, "idle", "On battery.", "resume"),
+        ({"state": "stopped", "updated": 0.5}, {}, "idle", "offline", "swarmnode join"),
+        ({"state": "failed", "detail": "Out of memory."}, {}, "problem", "Out of memory.", "node.log"),
+        ({"updated": NOW - 60}, {}, "problem", "stopped reporting", "disk"),
+        ({}, {"time": NOW - 1200}, "warning", "20 minutes", "memory"),
+        ({}, {"time": NOW - 1200, "seconds": 900}, "good", "Training", ""),
+        ({}, {"heldout": 0.35}, "good", "Training", ""),
+        ({}, {"heldout": 0.2}, "warning", "from 40% to 20%", "--learning-rate"),
+        ({}, {"groups_flat": 4, "reward_local": 0}, "warning", "too hard", "easier"),
+        ({}, {"groups_flat": 4, "reward_local": 1}, "warning", "too easy", "harder"),
+        (
+            {"role": "learn"},
+            {"groups_local": 0, "groups_flat": 0, "reward_local": None},
+            "good",
+            "2 peers",
+            "",
+        ),
+        ({"rejected": {"unknown_task": 50}, "groups_received": 3}, {}, "warning", "lacks", "Upgrade"),
+    ],
+)
+def test_the_sentence_names_the_trouble_and_the_fix(status, rounds, level, sentence, fix):
+    history = History()
+    for round in range(RECENT):
+        history.add(Round(**line(round, **{"time": NOW} | rounds)))
+    status = Status(**{"state": "running", "peers": 2, "updated": NOW} | status)
+    health = diagnose(Node(status, history, Check(heldout=0.4)), simulated=False, now=NOW)
+    assert health.level == level and sentence in health.sentence
+    assert fix in health.fix if fix else health.fix is None

@@ -1,0 +1,123 @@
+"""The page in Chromium, on made-up folders and a real simulation."""
+
+import time
+
+from playwright.sync_api import expect
+
+from swarmnode.dashboard.server import serving
+from swarmnode.node.files import write_record
+from swarmnode.sim.layout import read_lines
+from swarmnode.sim.runner import simulate
+from swarmnode.sim.scenario import load_scenario
+from tests.dashboard.folders import (
+    MARKUP,
+    ME,
+    append,
+    line,
+    peer_id,
+    write_busy_home,
+    write_status,
+    write_swarm,
+)
+
+VIEWS = ("node", "swarm", "rollouts")
+
+
+def test_every_view_defines_its_numbers_and_fits_a_phone(home, open_tab):
+    write_busy_home(home, nodes=20, rounds=120)
+    tab = open_tab(home, viewport={"width": 360, "height": 700})
+    for view in VIEWS:
+        page = tab.show(view)
+        if view == "rollouts":
+            page.locator(".brief").first.click()
+            expect(page.locator(".whole")).to_contain_text("the sender's claim")
+        else:
+            expect(page.locator("canvas")).to_be_visible()
+        assert tab.undefined_numbers() == [] and not tab.overflows()
+
+
+def test_the_keyboard_sorts_filters_and_reads_definitions_and_the_theme_is_kept(home, open_tab):
+    write_busy_home(home, nodes=20, rounds=3)
+    tab = open_tab(home, color_scheme="dark")
+    page = tab.show("swarm")
+    page.get_by_role("searchbox").focus()
+    for key in ("Tab", "Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("th[aria-sort=descending]")).to_have_text("Reward")
+    expect(page.get_by_role("tooltip")).to_contain_text("Self-reported")
+    cells = page.locator(".nodes [data-figure=reward]")
+    rewards = [float(text.rstrip("%")) for text in cells.all_inner_texts()]
+    assert len(rewards) == 15 and rewards == sorted(rewards, reverse=True)
+    page.get_by_role("button", name="Next").press("Enter")
+    expect(cells).to_have_count(5)
+
+    page.get_by_role("searchbox").press_sequentially("atti")
+    write_swarm(
+        home, [{"peer_id": peer_id(n), "name": name} for n, name in enumerate(["attic", "Attic 2", "b"])]
+    )
+    expect(cells).to_have_count(2)
+    expect(page.get_by_role("searchbox")).to_be_focused()
+
+    page.get_by_role("button", name="Switch to the light theme").press("Enter")
+    page.reload()
+    expect(page.locator("html")).to_have_attribute("data-theme", "light")
+
+
+def test_markup_in_every_field_that_a_peer_fills_stays_text(home, open_tab):
+    other, now = peer_id(1), time.time()
+    write_status(home, swarm=MARKUP, rejected={MARKUP: 1})
+    texts = dict.fromkeys(("name", "model", "hardware", "role"), MARKUP)
+    claims = {"tasks": {MARKUP: 1, "constructor": 0}, "solved": {MARKUP: now}, "learned_from": {ME: 1}}
+    write_swarm(home, [{"peer_id": ME, "tasks": {"swaps": 1}}, {"peer_id": other} | texts | claims])
+    group = dict.fromkeys(("task", "question", "verdict"), MARKUP) | {
+        "time": now,
+        "origin": other,
+        "level": 1,
+    }
+    completions = [{"text": f"</pre>{MARKUP}", "finished": True, "reward": 1}]
+    write_record(home / "rollouts.json", {"groups": [group | {"completions": completions}]})
+    tab = open_tab(home)
+    for view in VIEWS:
+        page = tab.show(view)
+        expect(page.locator(".grid .name", has_text=MARKUP).first).to_be_visible()
+        if view == "rollouts":
+            page.locator(".brief").click()
+            expect(page.locator(".whole li pre")).to_have_text(f"</pre>{MARKUP}")
+        assert page.locator("main img").count() == 0 and tab.undefined_numbers() == []
+
+
+def test_the_page_starts_empty_follows_a_node_and_shows_when_its_data_is_old(home, open_tab):
+    with serving(home, 0) as url:
+        tab = open_tab(url)
+        for view in reversed(VIEWS):
+            expect(tab.show(view).locator(".empty")).to_contain_text("yet")
+        append(home / "metrics.jsonl", [line(1)])
+        write_status(home, round=1, updated=time.time() - 600)
+        expect(tab.figure("round")).to_have_text("1")
+        expect(tab.page.locator(".fresh")).to_have_text("Data is 10 min old")
+        assert tab.faults == []
+    expect(tab.page.get_by_role("alert")).to_contain_text("does not answer")
+    expect(tab.figure("round")).to_have_text("1")
+    tab.page.close()
+    tab.faults[:] = [fault for fault in tab.faults if "net::ERR_" not in fault]
+
+
+def test_a_simulations_runs_and_nodes_can_be_chosen_and_match_its_lines(tmp_path, open_tab):
+    scenario = load_scenario(None, {"model": "scripted", "nodes": 4, "rounds": 6})
+    simulate(scenario, tmp_path / "out", processes=False, jobs=1)
+    lines = list(read_lines(tmp_path / "out/runs/swarm/seed-0/rounds.jsonl"))
+    tab = open_tab(tmp_path / "out")
+    page = tab.show("swarm")
+    expect(tab.figure("online")).to_have_text("4")
+    page.locator(".nodes").get_by_role("link", name="node-3").click()
+    expect(page.locator("h1")).to_contain_text("finished, and node-3")
+    used = sum(one["groups_external"] for one in lines if one["node"] == "node-3")
+    taught = sum(one["origins"].count("node-3") for one in lines)
+    assert used and taught
+    expect(tab.figure("used")).to_have_text(str(used))
+    expect(tab.figure("taught")).to_have_text(str(taught))
+    page.get_by_role("combobox", name="Run").select_option("solo/seed-0")
+    expect(tab.figure("used")).to_have_text("0")
+    page.get_by_role("combobox", name="Node").select_option("node-2")
+    expect(page.locator("h1")).to_contain_text("node-2")
+    assert tab.undefined_numbers() == []
