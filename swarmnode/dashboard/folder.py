@@ -1,5 +1,6 @@
 """The folder being served. What it holds is decided at each request, since it may start out empty."""
 
+import itertools
 import math
 import threading
 import time
@@ -15,7 +16,7 @@ from swarmnode.dashboard.run_source import RunSource
 from swarmnode.dashboard.source import NotFound, Source
 from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RUN_FILE
 
-_SLICE_SECONDS = 0.15
+_SLICE_SECONDS = (0.03, 0.03, 0.25)  # short at first, so that a page is drawn at once
 _RUNS_IN_MEMORY = 2
 
 
@@ -33,6 +34,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()
         self._home = HomeSource(path)
+        self._slices = itertools.chain(_SLICE_SECONDS, itertools.repeat(_SLICE_SECONDS[-1]))
         self._orders: dict[str, Watched[dict[str, Any]]] = {}
         self._sources: dict[str, RunSource] = {}
 
@@ -48,7 +50,7 @@ class Folder:
                 raise NotFound("This folder has no such run. Choose another.")
             run = run or min(runs, key=self._dullness, default=None)
             source: Source = self._run_source(run) if run else self._home
-            progress = source.refresh(time.monotonic() + _SLICE_SECONDS if partial else math.inf)
+            progress = source.refresh(time.monotonic() + next(self._slices) if partial else math.inf)
             yield Reading(source, progress, run, runs)
 
     def _dullness(self, run: str) -> tuple[bool, ...]:

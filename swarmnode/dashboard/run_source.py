@@ -39,6 +39,8 @@ class RunSource:
         self._result = Watched(folder / RESULT_FILE, dict[str, Any])
         self.rollouts = watch_rollouts(folder)
         self._tail = Tail([self._rounds_file], self._take, self._restart)
+        self._roster: Roster | None = None
+        self._roster_result: dict[str, Any] | None = None
         self._restart()
 
     def refresh(self, deadline: float) -> float:
@@ -89,8 +91,7 @@ class RunSource:
         }
         self.online, self._time = Curve(), 0.0
         self._next_count: float | None = None
-        self._roster: Roster | None = None
-        self._roster_result: dict[str, Any] | None = None
+        self._roster = None
         self._chosen, self._history, self._lines_read = "", History(), 0
 
     def _take(self, text: bytes, offset: int) -> None:

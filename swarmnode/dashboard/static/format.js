@@ -1,9 +1,10 @@
 // Numbers and times as people read them. What is unknown is a dash, never a zero.
 
 export const DASH = "–";
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const known = (show) => (value) => (value == null ? DASH : show(value));
 
-export const count = known((value) => Math.round(value).toLocaleString("en"));
+export const count = known((value) => WHOLE.format(value));
 export const percent = known((value) => `${(100 * value).toFixed(1)}%`);
 export const points = known((value) => `${value < -0.0005 ? "−" : "+"}${Math.abs(100 * value).toFixed(1)}`);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -30,6 +31,6 @@ export function moment(time, virtual) {
   }
   const date = new Date(1000 * time);
   const today = date.toDateString() === new Date().toDateString();
-  const parts = today ? { second: "2-digit" } : { month: "short", day: "numeric" };
-  return date.toLocaleString("en", { hour: "2-digit", minute: "2-digit", hourCycle: "h23", ...parts });
+  const clock = date.toTimeString();
+  return today ? clock.slice(0, 8) : `${date.toDateString().slice(4, 10)}, ${clock.slice(0, 5)}`;
 }

@@ -19,7 +19,7 @@ export function frame({ view, summary, detail, received, error }, content) {
     h(
       "header.top",
       {},
-      h("span.brand", {}, h("img", { src: "static/icon.svg", alt: "" }), "swarmnode"),
+      h("span.brand", {}, "swarmnode"),
       h("nav", { "aria-label": "Views" }, Object.entries(tabs).map(tab)),
       summary && freshness(summary, (performance.now() - received) / 1000, error),
       themeButton(),
