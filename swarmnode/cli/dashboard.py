@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 
 import click
 
+from swarmnode.cli.logs import printing_logs
 from swarmnode.cli.options import setting_options
 from swarmnode.config import load_settings
 from swarmnode.errors import SwarmnodeError
@@ -40,7 +41,6 @@ def dashboard(
     if not host:
         raise SwarmnodeError("--host needs an address, like 127.0.0.1.")
 
-    from swarmnode.cli.progress import printing_logs
     from swarmnode.dashboard.guard import is_loopback
     from swarmnode.dashboard.server import serving
     from swarmnode.node.stopping import Stopped, StopRequest

@@ -49,7 +49,7 @@ def diagnose(node: Node, simulated: bool, now: float, history_is_read: bool = Tr
 
 def _of_state(node: Node, now: float) -> Health | None:
     status = node.status
-    command = "swarmnode seed" if status.role == "seed" else "swarmnode join"
+    command = "swarmnode " + {"seed": "seed", "observe": "dashboard INVITE"}.get(status.role or "", "join")
     if status.state == "waiting":
         fix = "Start one with `swarmnode join`, or check `--home`. This page follows by itself."
         return Health("idle", "No node has run in this folder yet.", fix)
@@ -62,8 +62,7 @@ def _of_state(node: Node, now: float) -> Health | None:
         fix = "Check that the disk has room and that the process is not suspended, or restart it."
         return Health("problem", "This node has stopped reporting.", fix)
     if status.state == "paused":
-        fix = "`swarmnode resume` ends a pause that you asked for. Any other ends by itself."
-        return Health("idle", status.detail or "Paused.", fix)
+        return Health("idle", status.detail or "Paused.")
     if status.state == "starting":
         return Health("idle", f"Starting. {status.detail}".strip())
     return None
@@ -79,6 +78,9 @@ def _of_learning(node: Node, now: float) -> Iterator[Health]:
         fix = "That is normal just after a pause or a restart. If it lasts, free some memory or CPU."
         yield Health("warning", f"No round has ended for {waited / 60:,.0f} minutes.", fix)
     heldout = history.check.heldout if history.check else None
+    if history.check and (back := history.check.rolled_back_to) is not None:
+        fix = "If this repeats, lower `--learning-rate`, or leave this swarm."
+        yield Health("warning", f"Held-out reward fell, so the model went back to round {back:,}.", fix)
     if base is not None and heldout is not None and heldout < base - _HELDOUT_NOISE:
         fix = "Confirm it with `swarmnode eval`, then lower `--learning-rate`."
         yield Health("warning", f"Held-out reward fell from {base:.0%} to {heldout:.0%}.", fix)

@@ -50,10 +50,12 @@ class History(Tally):
         self.local: defaultdict[str | None, Curve] = defaultdict(Curve)
         self.heldout: defaultdict[str | None, Curve] = defaultdict(Curve)
         self.groups: Counter[str] = Counter()
+        self.rollbacks = 0
 
     def add(self, line: Round) -> None:
         super().add(line)
         self.recent.append(line)
+        self.rollbacks += line.rolled_back_to is not None
         self.groups["sampled"] += line.groups_local
         self.groups["flat"] += line.groups_flat
         self.groups["used"] += line.groups_external
@@ -62,7 +64,7 @@ class History(Tally):
 
     def close_with(self, check: Check) -> None:
         """A simulation's last check is made after its last line."""
-        if self.last and self.check is not self.last and check.heldout is not None:
+        if self.last and check.heldout is not None and check.heldout != self.last.heldout:
             self.last = self.check = self.last.model_copy(update=check.model_dump())
             _plot(self.heldout, self.last.round, check.heldout, check.heldout_by_task)
 

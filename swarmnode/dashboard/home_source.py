@@ -17,10 +17,11 @@ from swarmnode.dashboard.records import (
     parse_entries,
     parse_line,
 )
-from swarmnode.dashboard.source import Node, Roster, watch_rollouts
+from swarmnode.dashboard.source import Node, Roster, as_rollouts
 from swarmnode.dashboard.tail import Tail
 from swarmnode.node.home import Home
 from swarmnode.node.metrics import OLDER_FILES
+from swarmnode.node.rollouts import ROLLOUTS_FILE
 from swarmnode.node.status import read_status
 
 STALE_SECONDS = 30.0
@@ -34,11 +35,11 @@ class HomeSource:
         self._home = Home(folder)
         self._history, self.online = History(), Curve()
         self._status, self._status_read = Status(), -math.inf
-        self._roster = Watched(folder / "swarm.json", _as_roster)
-        self._base = Watched(folder / "baseline.json", Check.model_validate)
-        self.rollouts = watch_rollouts(folder)
+        self._roster = Watched(self._home.swarm_file, _as_roster)
+        self._base = Watched(self._home.baseline_file, Check.model_validate)
+        self.rollouts = Watched(folder / ROLLOUTS_FILE, as_rollouts)
         self._rounds = Tail(_with_older(self._home.metrics_file), self._take_round, self._forget_rounds)
-        self._counts = Tail(_with_older(folder / "online.jsonl"), self._take_count, self._forget_counts)
+        self._counts = Tail(_with_older(self._home.online_file), self._take_count, self._forget_counts)
 
     def refresh(self, deadline: float) -> float:
         if time.monotonic() - self._status_read > _STATUS_SECONDS:
@@ -80,5 +81,8 @@ def _with_older(path: Path) -> list[Path]:
 
 
 def _as_roster(record: dict[str, Any]) -> Roster:
-    peers = parse_entries(Peer, record.get("nodes", ()))
+    """Observers are no members. One that has sent groups is shown all the same."""
+    peers = [
+        one for one in parse_entries(Peer, record.get("nodes", ())) if one.role != "observe" or one.verified
+    ]
     return Roster(record.get("swarm"), record.get("updated"), {peer.peer_id: peer for peer in peers})

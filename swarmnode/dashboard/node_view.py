@@ -18,7 +18,7 @@ def summary(reading: Reading, name: str | None) -> dict[str, Any]:
     source, now = reading.source, time.time()
     node, roster = source.node(name), source.roster()
     status, history = node.status, node.history
-    online = sum(peer.online for peer in roster.peers.values()) if source.knows_who_is_online() else 0
+    online = sum(bool(peer.online) for peer in roster.peers.values()) if source.knows_who_is_online() else 0
     return {
         "kind": "simulation" if source.simulated else "node",
         "runs": reading.runs,

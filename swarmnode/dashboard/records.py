@@ -39,6 +39,7 @@ class Round(Check):
     groups_external: int = 0
     origins: tuple[str, ...] = ()
     tokens_sampled: int = 0
+    rolled_back_to: int | None = None
 
 
 class Headcount(Record):
@@ -69,7 +70,7 @@ class Status(Record):
 class Peer(Record):
     peer_id: str
     seen: float | None = None
-    online: bool = False
+    online: bool | None = None
     name: str | None = None
     role: str | None = None
     paused: bool | None = None

@@ -8,10 +8,12 @@ from typing import Any
 
 from swarmnode.dashboard.curve import Curve
 from swarmnode.dashboard.history import History, Tally, mean
-from swarmnode.dashboard.records import Check, Peer, Round, Status, Watched, parse_line
-from swarmnode.dashboard.source import Node, NotFound, Roster, watch_rollouts
+from swarmnode.dashboard.records import Check, Peer, Rollout, Round, Status, Watched, parse_line
+from swarmnode.dashboard.source import Node, NotFound, Roster, as_rollouts
 from swarmnode.dashboard.tail import Tail
+from swarmnode.node.files import read_record
 from swarmnode.node.home import Home
+from swarmnode.node.rollouts import ROLLOUTS_FILE
 from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE
 
 _MISSED_ROUNDS = 2.5
@@ -37,11 +39,14 @@ class RunSource:
         self._world = order["arm"]["world"]
         self.virtual_time = not order["processes"]
         self._result = Watched(folder / RESULT_FILE, dict[str, Any])
-        self.rollouts = watch_rollouts(folder)
         self._tail = Tail([self._rounds_file], self._take, self._restart)
         self._roster: Roster | None = None
         self._roster_result: dict[str, Any] | None = None
         self._restart()
+        # Real nodes keep their groups and their first check in their own homes.
+        self._homes = {name: Home(folder / "nodes" / name) for name in self._members if order["processes"]}
+        keeper = next((home.path for home in self._homes.values()), folder)
+        self.rollouts = Watched(keeper / ROLLOUTS_FILE, self._as_named_rollouts)
 
     def refresh(self, deadline: float) -> float:
         return self._tail.advance(deadline)
@@ -78,8 +83,21 @@ class RunSource:
             peers=history.last.peers if history.last else 0,
             groups_used=history.groups["used"],
             rejected=result.get("rejected"),
+            rollbacks=history.rollbacks,
         )
-        return Node(status, history, Check.model_validate(result.get("base", {}).get(member.group, {})))
+        base = result.get("base", {}).get(member.group)
+        if name in self._homes:
+            base = read_record(self._homes[name].baseline_file)
+        return Node(status, history, Check.model_validate(base or {}))
+
+    def _as_named_rollouts(self, record: dict[str, Any]) -> list[Rollout]:
+        names = {
+            (read_record(home.status_file) or {}).get("peer_id"): name for name, home in self._homes.items()
+        }
+        return [
+            one.model_copy(update={"origin": names.get(one.origin, one.origin)})
+            for one in as_rollouts(record)
+        ]
 
     def _restart(self) -> None:
         self._members = {
@@ -134,9 +152,9 @@ class RunSource:
             peer_id=name,
             name=name,
             seen=last.time if last else None,
-            online=self._is_online(member),
+            online=None if member.fault else self._is_online(member),  # a faulty node's rounds are not kept
             role=member.fault or "train",
-            round=last.round if last else 0,
+            round=last.round if last else None,
             model=member.model,
             reward=mean(tally.rewards),
             heldout=(tally.check if final.heldout is None and tally.check else final).heldout,

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Protocol
+from pathlib import PurePosixPath, PureWindowsPath
+from typing import Any, Protocol
 
 from swarmnode.dashboard.curve import Curve
 from swarmnode.dashboard.history import History
@@ -66,8 +66,8 @@ class Source(Protocol):
     def node(self, name: str | None) -> Node: ...
 
 
-def watch_rollouts(folder: Path) -> Watched[list[Rollout]]:
-    return Watched(folder / "rollouts.json", lambda record: parse_entries(Rollout, record.get("groups", ())))
+def as_rollouts(record: dict[str, Any]) -> list[Rollout]:
+    return parse_entries(Rollout, record.get("groups", ()))
 
 
 def model_label(model: str | None) -> str | None:

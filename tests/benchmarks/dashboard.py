@@ -21,7 +21,7 @@ from tests.dashboard.browsers import Tab, launched
 from tests.dashboard.folders import write_busy_home, write_busy_run
 
 NODES, ROUNDS, REPEATS = 1000, 100_000, 3
-SERVER = [sys.executable, "-c", "from swarmnode.cli.dashboard import dashboard; dashboard()", "--port", "0"]
+SERVER = [sys.executable, "-m", "swarmnode", "dashboard", "--port", "0"]
 
 
 @contextmanager

@@ -142,10 +142,10 @@ def _entry(rng, now, id, ids):
     }
 
 
-def prepare_run(out, nodes, rounds, arm="swarm"):
-    flags = {"model": "scripted", "nodes": nodes, "rounds": rounds, "arms": (arm,)}
+def prepare_run(out, nodes, rounds, processes=False):
+    flags = {"model": "scripted", "nodes": nodes, "rounds": rounds, "arms": ("swarm",)}
     run = Run.within(out, load_scenario(None, flags).arms[0], 0)
-    run.prepare(processes=False)
+    run.prepare(processes)
     return run
 
 

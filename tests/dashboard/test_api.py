@@ -16,7 +16,7 @@ from swarmnode.dashboard.app import make_app
 from swarmnode.dashboard.server import serving
 from swarmnode.dashboard.swarm_view import MAX_LINKED, MAX_TASKS
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.files import write_record
+from swarmnode.node.files import read_record, write_record
 from swarmnode.protocol.names import nickname
 from tests.dashboard.folders import (
     ME,
@@ -63,6 +63,7 @@ def test_a_homes_figures_come_from_its_files(home, client):
             {"peer_id": ONE, "online": True, "learned_from": {ME: 5}, "solved": {"swaps": 20}, "tasks": None},
             {"peer_id": TWO, "online": False, "name": "two", "solved": {"swaps": 10}},
             {"peer_id": peer_id(3), "reward": "high"},
+            {"peer_id": peer_id(4), "online": True, "role": "observe"},
         ],
     )
     web = client(home)
@@ -131,6 +132,15 @@ def test_a_simulated_node_that_falls_silent_goes_offline(tmp_path, client):
     assert summary["round"] == 2 and "interrupted" in summary["health"]["sentence"]
     for wrong in ("node=node-3", "run=swarm/seed-1", "run=../.."):
         assert web.get(f"/api/node?{wrong}").status_code == 404
+
+
+def test_a_simulation_of_real_nodes_shows_what_their_homes_hold(tmp_path, client):
+    first = prepare_run(tmp_path, nodes=2, rounds=9, processes=True).folder / "nodes/node-1"
+    write_busy_home(first, nodes=3, rounds=1)
+    web = client(tmp_path)
+    groups = web.get("/api/rollouts").json()["groups"]
+    assert {group["name"] for group in groups if group["verdict"] == "own"} == {"node-1"}
+    assert web.get("/api/summary").json()["base"] == read_record(first / "baseline.json")["heldout"]
 
 
 def test_a_damaged_record_is_reported_until_it_is_mended(home, client):

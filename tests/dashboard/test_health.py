@@ -17,7 +17,7 @@ NOW = 10_000.0
         ({"role": "observe", "peers": 0}, {}, "warning", "No peer", "invite"),
         ({"peers": 0}, {}, "warning", "Training alone", "--peer"),
         ({"state": "starting", "detail": "Loading it."}, {}, "idle", "Loading it.", ""),
-        ({"state": "paused", "detail": "On battery."}, {"time": 0}, "idle", "On battery.", "resume"),
+        ({"state": "paused", "detail": "On battery."}, {"time": 0}, "idle", "On battery.", ""),
         ({"state": "stopped", "updated": 0.5}, {}, "idle", "offline", "swarmnode join"),
         ({"state": "failed", "detail": "Out of memory."}, {}, "problem", "Out of memory.", "node.log"),
         ({"updated": NOW - 60}, {}, "problem", "stopped reporting", "disk"),
@@ -25,6 +25,7 @@ NOW = 10_000.0
         ({}, {"time": NOW - 1200, "seconds": 900}, "good", "Training", ""),
         ({}, {"heldout": 0.35}, "good", "Training", ""),
         ({}, {"heldout": 0.2}, "warning", "from 40% to 20%", "--learning-rate"),
+        ({}, {"heldout": 0.2, "rolled_back_to": 0}, "warning", "back to round 0", "--learning-rate"),
         ({}, {"groups_flat": 4, "reward_local": 0}, "warning", "too hard", "easier"),
         ({}, {"groups_flat": 4, "reward_local": 1}, "warning", "too easy", "harder"),
         (

@@ -6,8 +6,8 @@ from playwright.sync_api import expect
 
 from swarmnode.dashboard.server import serving
 from swarmnode.node.files import write_record
-from swarmnode.sim.layout import read_lines
-from swarmnode.sim.runner import simulate
+from swarmnode.sim.in_process import InProcessRun
+from swarmnode.sim.layout import RESULT_FILE, Run, read_lines
 from swarmnode.sim.scenario import load_scenario
 from tests.dashboard.folders import (
     MARKUP,
@@ -104,7 +104,9 @@ def test_the_page_starts_empty_follows_a_node_and_shows_when_its_data_is_old(hom
 
 def test_a_simulations_runs_and_nodes_can_be_chosen_and_match_its_lines(tmp_path, open_tab):
     scenario = load_scenario(None, {"model": "scripted", "nodes": 4, "rounds": 6})
-    simulate(scenario, tmp_path / "out", processes=False, jobs=1)
+    for run in (Run.within(tmp_path / "out", arm, 0) for arm in scenario.arms):
+        run.prepare(processes=False)
+        write_record(run.folder / RESULT_FILE, InProcessRun(run.arm, 0, run.folder, threads=1).run())
     lines = list(read_lines(tmp_path / "out/runs/swarm/seed-0/rounds.jsonl"))
     tab = open_tab(tmp_path / "out")
     page = tab.show("swarm")
@@ -116,6 +118,8 @@ def test_a_simulations_runs_and_nodes_can_be_chosen_and_match_its_lines(tmp_path
     assert used and taught
     expect(tab.figure("used")).to_have_text(str(used))
     expect(tab.figure("taught")).to_have_text(str(taught))
+    expect(tab.show("rollouts").locator(".brief", has_text="accepted").first).to_contain_text("node-")
+    tab.show("node")
     page.get_by_role("combobox", name="Run").select_option("solo/seed-0")
     expect(tab.figure("used")).to_have_text("0")
     page.get_by_role("combobox", name="Node").select_option("node-2")

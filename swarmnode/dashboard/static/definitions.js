@@ -15,7 +15,8 @@ export const DEFINITIONS = {
   change:
     "Held-out reward now, less the base model's, in percentage points. A task has few questions, so small changes are noise.",
   peers: "Peers whose last exchange with this node succeeded, within the last minute.",
-  taught: "How many of this node's groups the others say that they trained on. Only those heard of count.",
+  taught:
+    "How many of this node's groups the others say that they trained on. Each names only its chief teachers, so a large swarm has used more.",
   curve:
     "Reward by round. Local reward is smoothed, over a faint line of the figures themselves. A long history is averaged into at most 240 points.",
   trend: "Local reward on this task over all rounds, from 0 to 100%.",
@@ -40,10 +41,10 @@ export const DEFINITIONS = {
   partners: "The peers whose groups this node trained on, and those that say they trained on its groups.",
   used_from: "This peer's groups that this node trained on.",
   taught_to: "This node's groups that the peer says it trained on.",
-  banned: "This node no longer trusts that peer's groups.",
+  banned: "It failed this node's checks too often, so its groups are no longer taken.",
 
   online:
-    "Nodes whose newest signed status is fresh, this one included. An ordinary node knows only a sample of a large swarm. In a simulation, those that lately played a round.",
+    "Nodes that are in touch or have a fresh signed status, this one included and observers not. An ordinary node knows only a sample of a large swarm. In a simulation, those that lately played a round.",
   known: "Nodes heard of lately, online or not.",
   swarm_reward: "The median of the online nodes' recent local rewards. They may draw different tasks.",
   swarm_speed: "Rounds a minute, of all the online nodes together.",
@@ -86,6 +87,10 @@ const VERDICTS = {
   held_out: "On a held-out question, which no node may train on.",
   false_reward: "Its claimed rewards differ from this node's own scores.",
   flat: "All its rewards are equal, so it teaches nothing. Harmless.",
+  banned: "From a peer that the swarm's organiser keeps out.",
+  distrusted: "From a peer that has failed this node's checks too often.",
+  too_fast: "A peer called more often than this node answers.",
+  over_share: "Its origin, or the neighbour that brought it, has had its fair share for now.",
   duplicate: "The same question and answers came before. A few are harmless.",
 };
 

@@ -86,7 +86,7 @@ function health(summary, nodes) {
     `section.health.${level}`,
     { "data-key": "health" },
     h("span.sign", { ...define("health"), role: "img", "aria-label": level }, SIGNS[level]),
-    h("div.verdict", define("health"), h("h1", {}, sentence), fix && h("p", {}, withCode(fix))),
+    h("div.verdict", define("health"), h("h1", {}, withCode(sentence)), fix && h("p", {}, withCode(fix))),
     run
       ? [
           picker("Run", run, runOptions, (one) => goTo({ run: one, node: null })),

@@ -94,7 +94,7 @@ function tasksCard(tasks, chosen) {
     heading("heldout", "Held out"),
     heading("change", "Gain"),
   ];
-  return card(about, table("Tasks", headings, tasks.map(row), "medium"));
+  return card(about, table("Tasks", headings, tasks.map(row), tasks.length > 3 ? "medium" : "few"));
 }
 
 function sparkline(curve) {

@@ -154,7 +154,7 @@ function partnersCard(partners, claimed) {
           "span.who",
           define("name"),
           peerName(name),
-          banned && h("span.pill.problem", define("banned"), "banned"),
+          banned && h("span.pill.problem", define("banned"), "distrusted"),
         ),
       ),
       figure("used_from", count(used)),

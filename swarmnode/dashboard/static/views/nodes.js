@@ -122,7 +122,7 @@ function who({ peer_id, name, online, paused, role, banned }, real, me) {
     real && peer_id === me && h("span.pill.good", {}, "this node"),
     ["offline", "paused"].includes(state) && h(`span.pill.${state}`, {}, state),
     role && role !== "train" && h("span.pill", {}, words(role)),
-    banned && h("span.pill.problem", define("banned"), "banned"),
+    banned && h("span.pill.problem", define("banned"), "distrusted"),
   );
 }
 

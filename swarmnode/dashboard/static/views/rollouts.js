@@ -11,17 +11,17 @@ const MAX_PIPS = 16;
 const isRefused = ({ verdict }) => !["own", "accepted"].includes(verdict);
 const keyOf = (group) => JSON.stringify([group.time, group.origin, group.question, group.completions]);
 
-export function rolloutsView(summary, detail) {
+export function rolloutsView(_summary, detail) {
   const chosen = choices.rollouts ?? UNFILTERED;
   const change = (changes) => choose({ rollouts: { ...chosen, ...changes } });
   // A list that moved under the reader would be of no use, so opening a group holds it.
   const groups = chosen.held ?? detail.groups;
   const about = { title: "Recent groups", about: "rollouts", width: 12 };
   if (!groups.length) {
-    const hint = ["seed", "observe"].includes(summary.role)
-      ? "This node trains no model. Open the dashboard of one that does to read its groups."
-      : "Questions and answers appear here when the first round ends.";
-    return card(about, empty("No groups yet", hint));
+    return card(
+      about,
+      empty("No groups yet", "Questions and answers appear here as they are made or arrive."),
+    );
   }
   const filter = (field, label, all, show = (text) => text) => {
     const values = [...new Set([...groups.map((group) => group[field]), chosen[field]])]

@@ -27,7 +27,7 @@ export function swarmView(summary, detail) {
 }
 
 function tiles({ nodes_online, nodes_known, state, now }, { nodes, tasks, claimed, updated }) {
-  const unknown = nodes[0].online == null;
+  const unknown = nodes.every((node) => node.online == null);
   const working = nodes.filter((node) => node.online && !node.paused);
   const rewards = working.flatMap((node) => node.reward ?? []).sort((one, other) => one - other);
   const median = rewards.length

@@ -1,0 +1,18 @@
+"""A real member with no model, whose name and wrong answers are markup. It runs until it is killed."""
+
+import itertools
+import sys
+import time
+
+from swarmnode.config import load_settings
+from swarmnode.node.running import running
+from swarmnode.node.stopping import StopRequest
+from tests.dashboard.folders import MARKUP
+from tests.support.swarms import make_group
+
+if __name__ == "__main__":
+    settings = load_settings({"invite": "starter", "home": sys.argv[1], "name": MARKUP})
+    with running(settings, "contribute", StopRequest(), None) as (network, _):
+        for number in itertools.count():
+            network.share([make_group(number, wrong=MARKUP)])
+            time.sleep(0.5)
