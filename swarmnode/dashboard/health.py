@@ -57,7 +57,8 @@ def _of_state(node: Node, now: float) -> Health | None:
         fix = f"`node.log` in its home has the details. `{command}` starts it again."
         return Health("problem", f"This node failed. {status.detail}", fix)
     if status.state == "stopped":
-        return Health("idle", f"This node is offline. {status.detail}", f"`{command}` starts it again.")
+        advice = "" if "resumes" in status.detail else f" `{command}` starts it again."
+        return Health("idle", "This node is offline.", (status.detail + advice).strip())
     if now - (status.updated or now) > STALE_SECONDS:
         fix = "Check that the disk has room and that the process is not suspended, or restart it."
         return Health("problem", "This node has stopped reporting.", fix)

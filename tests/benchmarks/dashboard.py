@@ -22,6 +22,12 @@ from tests.dashboard.folders import write_busy_home, write_busy_run
 
 NODES, ROUNDS, REPEATS = 1000, 100_000, 3
 SERVER = [sys.executable, "-m", "swarmnode", "dashboard", "--port", "0"]
+# In the page, from the start of navigation to the frame after the chart's: Playwright's own waits poll.
+STOPWATCH = """window.drawn = new Promise((done) => {
+  const look = () => requestAnimationFrame(document.querySelector(".grid canvas") ? stop : look);
+  const stop = () => done(performance.now() / 1000);
+  look();
+});"""
 
 
 @contextmanager
@@ -34,10 +40,9 @@ def server(folder):
 
 
 def seconds_to_draw(tab, view):
-    started = time.perf_counter()
+    tab.page.add_init_script(STOPWATCH)
     tab.page.goto(f"{tab.url}/#view={view}", wait_until="commit")
-    tab.page.locator(f".grid[data-key={view}] canvas").wait_for()
-    return time.perf_counter() - started
+    return tab.page.evaluate("window.drawn")
 
 
 def peak_megabytes(process):

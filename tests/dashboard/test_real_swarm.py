@@ -90,7 +90,7 @@ def test_totals_markup_and_killed_nodes(pupil, start_node, spawn, open_tab, tmp_
     own = open_tab(bob.home)
     expect(own.show("node").locator(".fresh")).to_have_text("Live")
     bob.process.kill()
-    expect(own.page.locator("h1")).to_contain_text("offline. It was killed")
+    expect(own.page.locator(".verdict")).to_contain_text("offline.It was killed")
     expect(own.page.locator(".fresh")).to_contain_text("old")
 
 

@@ -14,7 +14,8 @@ export const DEFINITIONS = {
   base: "Held-out reward of the model before any training.",
   change:
     "Held-out reward now, less the base model's, in percentage points. A task has few questions, so small changes are noise.",
-  peers: "Peers whose last exchange with this node succeeded, within the last minute.",
+  peers:
+    "Peers whose last exchange with this node succeeded, within the last minute. Seeds and observers count.",
   taught:
     "How many of this node's groups the others say that they trained on. Each names only its chief teachers, so a large swarm has used more.",
   curve:
@@ -33,7 +34,8 @@ export const DEFINITIONS = {
   groups: "A group is one question with several answers to it. Nodes share groups, never weights.",
   sampled: "Groups that this node made itself, in the history that it keeps.",
   flat: "Own groups whose answers all got the same reward. They teach nothing.",
-  given: "Times that one of this node's own groups was handed to a peer.",
+  given:
+    "Times that one of this node's own groups was handed to a peer. Peers pass them on, so more may be used.",
   received: "Peers' groups that passed every check here.",
   used: "Peers' groups that this node trained on.",
   rejected: "Peers' messages that were refused, by the first check that they failed.",

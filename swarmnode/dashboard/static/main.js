@@ -33,7 +33,8 @@ async function poll() {
   let next;
   try {
     // The server's default run moves on as runs finish, but the page stays with the one that it shows.
-    const summary = await get("summary", { run: asked.run ?? shown.summary?.run, node: asked.node });
+    const run = asked.run ?? (shown.error ? null : shown.summary?.run);
+    const summary = await get("summary", { run, node: asked.node });
     const view = Object.hasOwn(VIEWS, asked.view) ? asked.view : firstView(summary);
     const detail = await get(view, { run: summary.run, node: asked.node });
     next = { view, summary, detail, received: performance.now() };

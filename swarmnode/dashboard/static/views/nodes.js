@@ -89,7 +89,7 @@ function sorter({ key, label, text, claim }, claimed) {
     },
     h(
       "button.plain",
-      { ...define(key, claim && claimed), class: claim && claimed && "claimed", onclick: sort },
+      { ...define(key, claim && claimed), onclick: sort },
       label,
       claim && claimed && claimedMark(),
     ),
