@@ -8,6 +8,7 @@ import click
 
 import swarmnode
 from swarmnode.cli import organise
+from swarmnode.cli.dashboard import dashboard
 from swarmnode.cli.logs import printing_logs, to_standard_error
 from swarmnode.cli.options import READING_OPTIONS, setting_options
 from swarmnode.cli.simulate import simulate
@@ -124,6 +125,7 @@ _order("resume", "Let a paused node go on.")
 _order("stop", "Make a running node save and exit.")
 for _command in (
     simulate,
+    dashboard,
     tasks,
     organise.create,
     organise.update,

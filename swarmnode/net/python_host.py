@@ -10,6 +10,7 @@ from libp2p import new_host
 from libp2p.crypto import ed25519, x25519
 from libp2p.custom_types import TProtocol
 from libp2p.discovery.events.peerDiscovery import peerDiscovery
+from libp2p.discovery.mdns.mdns import create_mdns_discovery
 from libp2p.kad_dht.kad_dht import DHTMode, KadDHT
 from libp2p.network.stream.exceptions import StreamEOF
 from libp2p.peer.id import ID
@@ -47,13 +48,19 @@ async def open_python_host(options: HostOptions) -> AsyncIterator["PythonTranspo
     host = new_host(
         key_pair=keys,
         sec_opt=security,
-        enable_mDNS=options.lan_discovery,
         enable_upnp=options.upnp,
         announce_addrs=[Multiaddr(address) for address in options.announce] or None,
     )
+    listen = options.listen
+    if options.lan_discovery:
+        # Under a name of our own, or IPFS nodes would answer. It announces what it listens on, word for word.
+        host.mDNS = create_mdns_discovery(
+            host.get_network(), private_network_fingerprint="swarmnode", host=host
+        )  # type: ignore[attr-defined]
+        listen = expand(listen)
     transport = PythonTransport(host, options)
     async with (
-        host.run([Multiaddr(address) for address in options.listen]),
+        host.run([Multiaddr(address) for address in listen]),
         background_trio_service(transport.dht),
     ):
         yield transport

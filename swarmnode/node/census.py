@@ -14,6 +14,7 @@ from swarmnode.protocol.messages import Status
 
 _CAPACITY, _HUB_CAPACITY = 256, 4096
 _KEPT_SECONDS = 24 * 3600
+_OLDEST_CLAIM_SECONDS = 90 * 24 * 3600
 _HISTORY_BYTES = 2**20
 
 
@@ -28,7 +29,9 @@ class Census:
         made = round(time.time() - age, 1)
         fields = status.model_dump(exclude_none=True, exclude={"addresses"})
         if status.solved:
-            fields["solved"] = {task: max(0.0, made - ago) for task, ago in status.solved.items()}
+            fields["solved"] = {
+                task: made - min(ago, _OLDEST_CLAIM_SECONDS) for task, ago in status.solved.items()
+            }
         self._nodes.pop(peer_id, None)
         self._nodes[peer_id] = fields | {"peer_id": peer_id, "seen": made}
         if len(self._nodes) > (_HUB_CAPACITY if self._hub else _CAPACITY):

@@ -25,7 +25,7 @@ class Profile:
     invite: str
     tasks: list[str]
     max_new_tokens: int | None
-    endpoint: str | None
+    endpoint: str | None = None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from swarmnode.config import Settings
 from swarmnode.errors import SwarmnodeError
+from swarmnode.node.files import read_record
 from swarmnode.node.home import Home
 from swarmnode.node.network import Network
 from swarmnode.node.running import running, with_membership
@@ -40,14 +41,18 @@ def run_seed(settings: Settings) -> None:
 
 @contextmanager
 def observing(settings: Settings) -> Iterator[Path]:
-    """Yields the home in which the swarm's records gather. It is temporary unless one was given."""
+    """Yields the home where the swarm's records gather: a temporary one, unless a spare one was given."""
     with ExitStack() as stack:
-        if "home" not in settings.model_fields_set:
+        if "home" not in settings.model_fields_set or _is_a_members(Home(settings.home)):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="swarmnode-observer-"))
             settings = settings.model_copy(update={"home": Path(folder)})
         _, board = stack.enter_context(running(settings, "observe", StopRequest(), None))
         board.update(state="running", detail="Watching the swarm.")
         yield settings.home
+
+
+def _is_a_members(home: Home) -> bool:
+    return bool(home.membership()) and (read_record(home.status_file) or {}).get("role") != "observe"
 
 
 def _show_swarm(settings: Settings, network: Network, board: StatusBoard) -> None:

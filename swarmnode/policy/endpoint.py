@@ -20,6 +20,7 @@ _TIMEOUT = httpx.Timeout(600, connect=10)
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.5, 30.0
 _PASSING_TROUBLE = (408, 409, 425, 429, 502, 503, 504)
 _SERVER_ERRORS_IN_A_ROW = 3
+_ALIKE_ROUNDS = 10
 
 
 class _TryAgain(Exception):
@@ -38,7 +39,7 @@ class EndpointPolicy(Unchanging):
             headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=_TIMEOUT
         )
         self._takes_n = True  # several completions in one request; some servers refuse or ignore it
-        self._server_errors = 0
+        self._server_errors = self._alike = 0
         self.model = model or self._only_model()
 
     def sample(
@@ -68,10 +69,18 @@ class EndpointPolicy(Unchanging):
             while time.monotonic() < until:
                 self.check_for_stop()
                 time.sleep(0.1)
+        self._notice_greed(groups)
         return groups
 
     def save(self, folder: Path) -> None:
         """The weights are the server's."""
+
+    def _notice_greed(self, groups: Sequence[Sequence[Sample]]) -> None:
+        self._alike = self._alike + 1 if all(len(set(group)) == 1 for group in groups) else 0
+        if self._alike == _ALIKE_ROUNDS:
+            log.warning(
+                "%s gives every question one answer, which teaches nothing. Turn its sampling on.", self._url
+            )
 
     def _side_by_side(self, jobs: Sequence[tuple[Prompt, int, int, bool]]) -> list[list[Sample] | Exception]:
         """In daemon threads, so that a stop need not wait for a slow server."""

@@ -82,7 +82,7 @@ class Lab(ExitStack):
         return self.inside(host, *COMMAND, "create", "lab", "--home", self.folder / name, *flags).strip()
 
     def command(self, name, *arguments, host=None):
-        self._start(
+        self.start(
             name, host, [*COMMAND, *arguments, "--home", self.folder / name, "--no-local-discovery"], {}
         )
 
@@ -100,7 +100,7 @@ class Lab(ExitStack):
             folder.mkdir(exist_ok=True)
             (folder / "sitecustomize.py").write_text(_WRONG_CLOCK.format(clock))
         command = [sys.executable, "-m", "tests.support.light_node", seconds, json.dumps(defaults | settings)]
-        self._start(name, host, command, {"PYTHONPATH": os.pathsep.join(path)})
+        self.start(name, host, command, {"PYTHONPATH": os.pathsep.join(path)})
 
     def kill(self, name):
         self.processes[name].kill()
@@ -139,7 +139,7 @@ class Lab(ExitStack):
         self.wait(lambda: uses(one, other) and uses(other, one), one, other, seconds=seconds)
         return time.monotonic() - started
 
-    def _start(self, name, host, command, environment):
+    def start(self, name, host, command, environment=()):
         variables = {
             key: value for key, value in os.environ.items() if not (host and key == "SWARMNODE_LISTEN")
         }
@@ -148,7 +148,7 @@ class Lab(ExitStack):
                 [*self._enter(host), *map(str, command)],
                 stdout=output,
                 stderr=output,
-                env=variables | environment,
+                env=variables | dict(environment),
             )
         self.processes[name] = process
         self.callback(process.wait)

@@ -21,10 +21,21 @@ def test_the_seed_a_node_and_the_dashboard_come_up_as_composed(lab, pupil):
     def command(service, script):
         environment = {"SWARMNODE_HOME": lab.folder / service, "SWARMNODE_LISTEN": "/ip4/0.0.0.0/tcp/4001"}
         environment |= SERVICES[service]["environment"] | {"SWARMNODE_MODEL": pupil, "SWARMNODE_THREADS": 1}
-        environment |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "SWARMNODE_LOCAL_DISCOVERY": 0}
+        environment |= {
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "SWARMNODE_LOCAL_DISCOVERY": 0,
+        }
         # What Docker would supply: the seed's name, its volume, and one dollar sign for two.
-        variables = [f"{key}={value}".replace("/dns4/seed", f"/ip4/{address}") for key, value in environment.items()]
-        return ["env", *variables, "sh", "-c", script.replace("$$", "$").replace(" /seed", f" {lab.folder}/seed")]
+        variables = [
+            f"{key}={value}".replace("/dns4/seed", f"/ip4/{address}") for key, value in environment.items()
+        ]
+        return [
+            "env",
+            *variables,
+            "sh",
+            "-c",
+            script.replace("$$", "$").replace(" /seed", f" {lab.folder}/seed"),
+        ]
 
     def is_healthy(service):
         check = " ".join(SERVICES["seed"]["healthcheck"]["test"][1:])
@@ -37,7 +48,12 @@ def test_the_seed_a_node_and_the_dashboard_come_up_as_composed(lab, pupil):
         lab.start(service, service, command(service, *SERVICES[service]["command"]))
         lab.wait(lambda: is_healthy(service), service)  # noqa: B023
     lab.wait(lambda: lab.status("seed")["groups_received"], "node-1")
-    fetch = "import urllib.request as u; print(u.urlopen('http://localhost:8765/api/summary').read().decode())"
-    lab.wait(lambda: json.loads(lab.inside("dashboard", sys.executable, "-c", fetch))["nodes_online"] >= 2, "dashboard")
+    fetch = (
+        "import urllib.request as u; print(u.urlopen('http://localhost:8765/api/summary').read().decode())"
+    )
+    lab.wait(
+        lambda: json.loads(lab.inside("dashboard", sys.executable, "-c", fetch))["nodes_online"] >= 2,
+        "dashboard",
+    )
     lab.kill("seed")
     assert not is_healthy("seed")

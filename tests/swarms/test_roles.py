@@ -1,6 +1,7 @@
 """Nodes that only give or only take, and models behind a server."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.policy.endpoint import EndpointPolicy
 from swarmnode.policy.interface import Prompt, Sample
 from tests.support.lab import LOOPBACK
-from tests.support.models import PUPIL_TASKS
+from tests.support.models import CHAT_TEMPLATE, PUPIL_TASKS
 
 SHORT, REASONING = Prompt("?", "Answer:", "\n"), Prompt("?", "", "</answer>")
 
@@ -87,8 +88,19 @@ def test_lasting_trouble_is_explained(reply, model, message):
         EndpointPolicy(url, model, None).sample([SHORT], 2, 16, 0)
 
 
+def test_a_server_that_does_not_sample_is_pointed_out(caplog):
+    with scripted_server(says("1", "1")) as (url, _):
+        policy = EndpointPolicy(url, "m", None)
+        for _ in range(12):
+            policy.sample([SHORT], 2, 16, 0)
+    assert caplog.text.count("Turn its sampling on") == 1
+
+
 def test_a_real_server_teaches_a_node_that_only_learns(lab, pupil):
     """The contributor starts before its server, and has to wait for it."""
+    served = shutil.copytree(pupil, lab.folder / "served")
+    (served / "generation_config.json").write_text('{"do_sample": true, "eos_token_id": [0, 2]}')
+    (served / "chat_template.jinja").write_text(CHAT_TEMPLATE.replace("assistant\n", "assistant\nAnswer:"))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     invite = lab.create("teacher", "--tasks", PUPIL_TASKS, "--answer-format", "short", "--listen", LOOPBACK)
@@ -98,7 +110,7 @@ def test_a_real_server_teaches_a_node_that_only_learns(lab, pupil):
         "--endpoint",
         f"http://127.0.0.1:{port}",
         "--model",
-        pupil,
+        served,
         "--local",
         2,
     ]
@@ -107,7 +119,7 @@ def test_a_real_server_teaches_a_node_that_only_learns(lab, pupil):
     command = [
         Path(sys.executable).with_name("transformers"),
         "serve",
-        pupil,
+        served,
         "--host",
         "127.0.0.1",
         "--port",
@@ -125,4 +137,4 @@ def test_a_real_server_teaches_a_node_that_only_learns(lab, pupil):
         assert (line["groups_local"], line["reward_local"], set(line["origins"])) == (0, None, {teacher})
         assert line["grad_norm"] > 0
     assert {line["tokens_trained"] + line["groups_external"] for line in lab.metrics("teacher")} == {0}
-    assert str(pupil) not in (lab.folder / "pupil/swarm.json").read_text()
+    assert str(served) not in (lab.folder / "pupil/swarm.json").read_text()

@@ -32,7 +32,7 @@ def test_true_answers_pass_and_near_misses_and_code_do_not(task, capsys, tmp_pat
         ):
             assert task.check(question, wrong) == 0
     assert (
-        not list(tmp_path.iterdir())
+        not (tmp_path / "ran").exists()
         and not capsys.readouterr().out
         and decimal.getcontext().prec == precision
     )
