@@ -1,8 +1,8 @@
 # From the repository's root:
 #   docker build -f docker/Dockerfile -t swarmnode .
 #   docker build -f docker/Dockerfile -t swarmnode:cuda --target cuda .
-FROM python:3.11-slim AS base
-RUN useradd --create-home --uid 1000 node && install -d -o node -g node /data /models
+FROM condaforge/miniforge3 AS base
+RUN useradd --create-home --uid 10001 node && install -d -o node -g node /data /models
 ENV SWARMNODE_HOME=/data \
     SWARMNODE_LISTEN=/ip4/0.0.0.0/tcp/4001 \
     HF_HOME=/models \
@@ -19,16 +19,16 @@ CMD ["join"]
 # torch's default wheels bring the CUDA libraries. The host needs the NVIDIA driver and container toolkit.
 FROM base AS cuda
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
-RUN pip install -c constraints.txt torch
+RUN mamba install -y python=3.11 pip && mamba clean -afy && pip install -c constraints.txt torch
 COPY pyproject.toml README.md LICENSE ./
 COPY swarmnode swarmnode
 RUN pip install -c constraints.txt .
 USER node
 WORKDIR /data
 
+# conda-forge's torch has none of them, which saves several gigabytes.
 FROM base AS cpu
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-RUN pip install -c constraints.txt --index-url "$TORCH_INDEX" torch
+RUN mamba install -y python=3.11 pip pytorch-cpu && mamba clean -afy && sed -i '/^torch==/d' constraints.txt
 COPY pyproject.toml README.md LICENSE ./
 COPY swarmnode swarmnode
 RUN pip install -c constraints.txt .

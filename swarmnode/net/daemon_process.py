@@ -70,8 +70,9 @@ async def run_daemon(options: HostOptions, control: Path) -> AsyncIterator[None]
         command += ["-forceReachabilityPublic", f"-relayBufferSize={_RELAY_BUFFER_BYTES}"]
     elif options.relays:
         command += ["-autoRelay", "-forceReachabilityPrivate", f"-trustedRelays={','.join(options.relays)}"]
+    # Its heap is small, so collecting it often costs little and keeps a seed light.
     # With port reuse, two nodes would bind one port without error and each get half the dials.
-    environment = os.environ | {"LIBP2P_TCP_REUSEPORT": "false"}
+    environment = {"GOGC": "25"} | dict(os.environ) | {"LIBP2P_TCP_REUSEPORT": "false"}
     process = await trio.lowlevel.open_process(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment
     )
