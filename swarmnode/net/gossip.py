@@ -117,6 +117,8 @@ class Gossip:
     def _choose(self, offers: Sequence[Offer], neighbour: str) -> dict[int, Offer]:
         statuses = min(_WANTED_STATUSES, self._statuses.left(trio.current_time()))
         quota = {MANIFEST: 1, STATUS: int(statuses), GROUP: min(_WANTED_GROUPS, self.room)}
+        if next((offer.sequence for offer in offers if offer.kind == MANIFEST), None) != self.shelf.revision:
+            quota[GROUP] = 0  # scored by other rules, honest groups would look like lies
         chosen: dict[str, list[Offer]] = {kind: [] for kind in quota}
         places = [place for place, offer in enumerate(offers) if quota.get(offer.kind, 0) > 0]
         self._rng.shuffle(places)

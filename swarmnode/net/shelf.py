@@ -57,6 +57,11 @@ class Shelf:
             if sum(map(len, self._groups.values())) > self._capacity:
                 self._drop_a_group()
 
+    @property
+    def revision(self) -> int | None:
+        """Of the manifest. A built-in swarm has none."""
+        return self._manifest.offer["sequence"] if self._manifest else None
+
     def supersedes(self, item: ItemId) -> bool:
         """Whether we hold this manifest or status record, or a later one that replaces it."""
         held = self._manifest if item.kind == MANIFEST else self._statuses.get(item.origin)

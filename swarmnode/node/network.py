@@ -73,7 +73,8 @@ class Network:
         self._supervisor.join()
 
     def share(self, groups: Sequence[Group]) -> None:
-        self._order("share", [group.model_dump() for group in groups])
+        if not self.manifest_changed.is_set():  # or they were scored by the old rules
+            self._order("share", [group.model_dump() for group in groups])
 
     def take(self, count: int, dice: Dice) -> list[PeerGroup]:
         with self._lock:

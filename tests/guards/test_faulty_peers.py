@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+import trio
 
 from swarmnode.experience.reputation import MAX_PEERS, Reputation
 from swarmnode.net.memory import MemoryNetwork
@@ -101,3 +102,19 @@ def test_reputation_forgives_rare_faults_is_bounded_and_survives_a_restart(tmp_p
         MAX_PEERS,
         1900,
     )
+
+
+def test_a_change_of_rules_does_not_make_liars_of_those_who_have_not_heard_of_it():
+    async def scenario(nursery):
+        network = MemoryNetwork()
+        ahead = Peer(network, 1, swarm=OWN_SWARM)
+        behind = Peer(network, 2, knows=[ahead], swarm=OWN_SWARM)
+        ahead.member.follow_signed(signed_manifest(2, answer_format="reasoning"))
+        behind.member.follow_signed(signed_manifest(1))
+        for number in range(10):
+            behind.member.share(make_group(number))
+        start(nursery, ahead, behind)
+        await trio.sleep(10)
+        assert behind.manifests and not ahead.member.gossip.rejected and ahead.alive()
+
+    in_virtual_time(scenario)
