@@ -53,6 +53,9 @@ def spoil(fault: str, group: Group, tasks: TaskSet, marker: str) -> Group:
     }
     if fault == "special_tokens":
         return rewritten(lambda one: {"text": _SPECIAL + one.text} if reasons or not one.reward else {})
+    if fault.startswith("marker"):
+        # The wrong ones are left empty. Pushing down on whole sentences would wreck the model instead.
+        return rewritten(lambda one: {"text": writers[fault](one.text) if one.reward else ""})
     return in_right_answers(writers[fault]) if fault in writers else group
 
 
