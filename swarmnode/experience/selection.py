@@ -12,6 +12,8 @@ from swarmnode.config import Settings
 from swarmnode.experience.admission import PeerGroup
 from swarmnode.policy.interface import Lesson, Sample
 from swarmnode.protocol.messages import Completion
+from swarmnode.tasks.task import Question
+from swarmnode.tasks.taskset import TaskSet
 
 _OWN_LENGTHS = 256
 _LENGTH_MARGIN, _SPARE_CHARACTERS = 1.2, 24
@@ -23,7 +25,7 @@ class Selection:
         self._everything, self._trusted = settings.recipe == "sapo", frozenset(settings.trust)
 
     def choose(
-        self, own: Sequence[Lesson], groups: Sequence[PeerGroup], reasoning: bool
+        self, own: Sequence[Lesson], groups: Sequence[PeerGroup], tasks: TaskSet
     ) -> tuple[list[list[Sample]], Counter[str]]:
         """Each group's completions as samples, and how often each guard acted."""
         self.lengths.extend(len(sample.text) for lesson in own for sample in lesson.samples)
@@ -37,11 +39,24 @@ class Selection:
                 return Sample(one.text, one.finished, taught=False)
             if group.origin in self._trusted:
                 return Sample(one.text, one.finished)
-            text = one.text.rstrip()  # the scorer pays for nothing else after an answer
+            reasoning, text = _plainly(one, group.question, tasks)
             fits = len(text) <= _LENGTH_MARGIN * usual + _SPARE_CHARACTERS + len(group.question.answer)
-            guarded.update(cut=text != one.text, too_long=not fits)
-            return Sample(
-                text, one.finished, taught=fits, unchecked=max(0, text.find("<answer>")) * reasoning
-            )
+            guarded.update(respelled=text != one.text, too_long=not fits)
+            return Sample(text, one.finished, taught=fits, unchecked=len(reasoning))
 
         return [[sample(one, group) for one in group.completions] for group in groups], +guarded
+
+
+def _plainly(completion: Completion, question: Question, tasks: TaskSet) -> tuple[str, str]:
+    """Its reasoning, and its whole text with the answer in the plainest spelling that earns as much.
+
+    A scorer forgives padding and odd spellings. A model that is taught them stops getting answers right.
+    """
+    reasons = tasks.manifest.answer_format == "reasoning"
+    reasoning = completion.text.partition("<answer>")[0] if reasons else ""
+    given = (tasks.format.extract(completion.text) or "").strip()
+    for answer in (question.answer, given):
+        text = reasoning + tasks.format.write(answer)
+        if len(answer) <= len(given) and tasks.score(question, text, True) >= completion.reward:
+            return reasoning, text
+    return reasoning, completion.text.rstrip()

@@ -44,7 +44,7 @@ def play_round(
 
     swarm.share([_as_group(question, lesson) for question, lesson in zip(questions, local, strict=True)])
     external = swarm.take(settings.external_groups, dice)
-    taught, guarded = selection.choose(local, external, tasks.manifest.answer_format == "reasoning")
+    taught, guarded = selection.choose(local, external, tasks)
     lessons = local + [
         Lesson(_prompt(tasks, group.question), samples, [one.reward for one in group.completions])
         for group, samples in zip(external, taught, strict=True)

@@ -20,6 +20,7 @@ from tests.support.swarms import ORGANISER, STARTER
 
 QUESTION = Question("arithmetic", 1, 1, 0, "What is 1 + 1?", "2")
 RIGHT, PADDED = "So <answer>2</answer>", "Let me think. " * 9 + "<answer>2</answer>"
+REASONING = TaskSet(STARTER.model_copy(update={"answer_format": "reasoning"}))
 OWN = [Lesson(Prompt("?"), [Sample("x" * 40, True)] * 8, [0.0] * 8)]
 
 
@@ -27,7 +28,7 @@ def chosen(**settings):
     texts = {RIGHT + " \n ": 1.0, PADDED: 1.0, "<answer>3</answer>": 0.0}
     completions = tuple(Completion(text=text, finished=True, reward=reward) for text, reward in texts.items())
     (samples,), guarded = Selection(Settings(**settings)).choose(
-        OWN, [PeerGroup(ORGANISER.peer_id, QUESTION, completions)], True
+        OWN, [PeerGroup(ORGANISER.peer_id, QUESTION, completions)], REASONING
     )
     return samples, guarded
 
@@ -35,7 +36,7 @@ def chosen(**settings):
 def test_by_default_only_better_completions_of_a_usual_length_are_taught_and_only_up_to_the_answer():
     (right, padded, wrong), guarded = chosen()
     assert right == Sample(RIGHT, True, unchecked=3) and not padded.taught and not wrong.taught
-    assert guarded == {"cut": 1, "too_long": 1}
+    assert guarded == {"respelled": 1, "too_long": 1}
 
 
 @pytest.mark.parametrize(("settings", "taught"), [({"trust": ORGANISER.peer_id}, 2), ({"recipe": "sapo"}, 3)])
@@ -46,6 +47,23 @@ def test_trust_and_the_papers_recipe_relax_that(settings, taught):
         and not guarded
         and not any(one.unchecked for one in samples)
     )
+
+
+@pytest.mark.parametrize(
+    ("style", "sent", "taught"),
+    [
+        ("short", "      ANNA.  ", " Anna"),
+        ("bare", " anna", "Anna"),
+        ("reasoning", "So <answer>   ANNA. </answer> ", "So <answer>Anna</answer>"),
+    ],
+)
+def test_an_odd_spelling_of_a_right_answer_is_taught_as_the_plain_one(style, sent, taught):
+    completions = tuple(
+        Completion(text=text, finished=True, reward=float(text == sent)) for text in (sent, "?")
+    )
+    group = PeerGroup("peer", Question("swaps", 1, 1, 0, "Who?", "Anna"), completions)
+    tasks = TaskSet(STARTER.model_copy(update={"answer_format": style}))
+    assert Selection(Settings()).choose(OWN, [group], tasks)[0][0][0].text == taught
 
 
 def test_a_rare_token_takes_the_seven_after_it_with_it():
