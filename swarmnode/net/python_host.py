@@ -45,7 +45,7 @@ async def open_python_host(options: HostOptions) -> AsyncIterator["PythonTranspo
     security = {
         noise.PROTOCOL_ID: noise.Transport(keys, noise_privkey=x25519.create_new_key_pair().private_key)
     }
-    host = new_host(
+    host: Any = new_host(
         key_pair=keys,
         sec_opt=security,
         enable_upnp=options.upnp,
@@ -56,7 +56,7 @@ async def open_python_host(options: HostOptions) -> AsyncIterator["PythonTranspo
         # Under a name of our own, or IPFS nodes would answer. It announces what it listens on, word for word.
         host.mDNS = create_mdns_discovery(
             host.get_network(), private_network_fingerprint="swarmnode", host=host
-        )  # type: ignore[attr-defined]
+        )
         listen = expand(listen)
     transport = PythonTransport(host, options)
     async with (
