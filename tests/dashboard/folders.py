@@ -6,6 +6,7 @@ import time
 from statistics import fmean
 
 from swarmnode.node.files import write_record
+from swarmnode.node.home import Home
 from swarmnode.protocol.identity import Identity
 from swarmnode.sim.layout import ROUNDS_FILE, Run
 from swarmnode.sim.scenario import load_scenario
@@ -144,7 +145,7 @@ def _entry(rng, now, id, ids):
 
 def prepare_run(out, nodes, rounds, processes=False):
     flags = {"model": "scripted", "nodes": nodes, "rounds": rounds, "arms": ("swarm",)}
-    run = Run.within(out, load_scenario(None, flags).arms[0], 0)
+    run = Run.within(out, load_scenario(None, flags, Home(out).store).arms[0], 0)
     run.prepare(processes)
     return run
 

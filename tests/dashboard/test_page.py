@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from swarmnode.dashboard.server import serving
 from swarmnode.node.files import write_record
+from swarmnode.node.home import Home
 from swarmnode.sim.in_process import InProcessRun
 from swarmnode.sim.layout import RESULT_FILE, Run, read_lines
 from swarmnode.sim.scenario import load_scenario
@@ -103,7 +104,7 @@ def test_the_page_starts_empty_follows_a_node_and_shows_when_its_data_is_old(hom
 
 
 def test_a_simulations_runs_and_nodes_can_be_chosen_and_match_its_lines(tmp_path, open_tab):
-    scenario = load_scenario(None, {"model": "scripted", "nodes": 4, "rounds": 6})
+    scenario = load_scenario(None, {"model": "scripted", "nodes": 4, "rounds": 6}, Home(tmp_path).store)
     for run in (Run.within(tmp_path / "out", arm, 0) for arm in scenario.arms):
         run.prepare(processes=False)
         write_record(run.folder / RESULT_FILE, InProcessRun(run.arm, 0, run.folder, threads=1).run())

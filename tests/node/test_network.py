@@ -33,6 +33,13 @@ def connect(tmp_path):
         yield start
 
 
+def network_processes():
+    """Other tests may have left a task's worker waiting in this process."""
+    running = [child for child in psutil.Process().children() if not is_gone(child)]
+    (worker,) = [child for child in running if "swarmnode.node.network_worker" in child.cmdline()]
+    return worker, *worker.children()
+
+
 def delivers(giver, taker, number):
     group = make_group(number)
     giver.share([group])
@@ -65,7 +72,7 @@ def test_nodes_of_one_user_find_each_other_unless_told_not_to(connect):
 @pytest.mark.parametrize("victim", ["worker", "daemon"])
 def test_a_killed_network_comes_back_and_leaves_no_orphan(connect, caplog, victim):
     one = connect("one")
-    worker, daemon = psutil.Process().children(recursive=True)
+    worker, daemon = network_processes()
     two = connect("two", peer=one.addresses)
     assert delivers(one, two, 0)
     {"worker": worker, "daemon": daemon}[victim].kill()
@@ -75,7 +82,7 @@ def test_a_killed_network_comes_back_and_leaves_no_orphan(connect, caplog, victi
 
 def test_a_lone_node_contacts_nobody_and_loads_no_torch(connect):
     network = connect("alone")
-    worker, daemon = psutil.Process().children(recursive=True)
+    worker, daemon = network_processes()
     assert not [mapped.path for mapped in worker.memory_maps() if "torch" in mapped.path]
     assert [link.status for link in worker.net_connections() + daemon.net_connections()] == ["LISTEN"]
     assert not [word for word in daemon.cmdline() if word == "-b" or word.startswith("-bootstrap")]

@@ -34,6 +34,7 @@ def main(seconds, settings):
         def before_round():
             time.sleep(seconds)
             stop.check()
+            following.tasks()  # a node shares nothing until it has taken up new rules
             return book
 
         def on_round(line):
