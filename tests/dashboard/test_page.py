@@ -107,7 +107,7 @@ def test_a_simulations_runs_and_nodes_can_be_chosen_and_match_its_lines(tmp_path
     scenario = load_scenario(None, {"model": "scripted", "nodes": 4, "rounds": 6}, Home(tmp_path).store)
     for run in (Run.within(tmp_path / "out", arm, 0) for arm in scenario.arms):
         run.prepare(processes=False)
-        write_record(run.folder / RESULT_FILE, InProcessRun(run.arm, 0, run.folder, threads=1).run())
+        write_record(run.folder / RESULT_FILE, InProcessRun(run, threads=1).run())
     lines = list(read_lines(tmp_path / "out/runs/swarm/seed-0/rounds.jsonl"))
     tab = open_tab(tmp_path / "out")
     page = tab.show("swarm")
