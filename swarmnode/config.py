@@ -156,6 +156,10 @@ class Settings(Options):
     )
 
     @property
+    def guarded(self) -> bool:
+        return self.recipe != "sapo"
+
+    @property
     def external_groups(self) -> int:
         if self.role == "contribute":
             return 0

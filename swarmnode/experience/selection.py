@@ -22,7 +22,7 @@ _LENGTH_MARGIN, _SPARE_CHARACTERS = 1.2, 24
 class Selection:
     def __init__(self, settings: Settings, lengths: Sequence[int] = ()) -> None:
         self.lengths = deque(lengths, maxlen=_OWN_LENGTHS)  # of this node's newest completions
-        self._everything, self._trusted = settings.recipe == "sapo", frozenset(settings.trust)
+        self._everything, self._trusted = not settings.guarded, frozenset(settings.trust)
 
     def choose(
         self, own: Sequence[Lesson], groups: Sequence[PeerGroup], tasks: TaskSet

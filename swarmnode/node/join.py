@@ -6,7 +6,6 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +60,7 @@ class _Run:
     _board: StatusBoard
 
     def __init__(self, settings: Settings, stop: StopRequest, on_round: Watcher | None) -> None:
-        """Finds the user's mistakes before anything is written, or anything heavy is loaded."""
+        """Finds the user's mistakes before the network starts, or anything heavy is loaded."""
         self._stop, self._on_round, self._home = stop, on_round, Home(settings.home)
         settings, revision = resume_settings(with_membership(settings, DEFAULT_SWARM), self._home)
         settings, self._supplied = with_own_tasks(settings, self._home)
@@ -86,32 +85,31 @@ class _Run:
             self._board.update(
                 model=self._source and self._source.name, round=checkpoint.round if checkpoint else 0
             )
-            if settings.recipe == "sapo":
+            if not settings.guarded:
                 log.warning(
                     "--recipe sapo turns the guards against poisoning off. Use it only among peers you trust."
                 )
             following = Following(settings, self._network, self._board, self._stop.check, self._supplied)
-            tasks = following.tasks()
             if checkpoint and settings.rounds is not None and checkpoint.round >= settings.rounds:
                 self._board.doing(
                     f"This node is at round {checkpoint.round} already. Raise --rounds to train on."
                 )
             else:
-                self._train(following.tasks, tasks, checkpoint)
+                self._train(following, checkpoint)
 
-    def _train(self, current: Callable[[], TaskSet], tasks: TaskSet, checkpoint: Checkpoint | None) -> None:
+    def _train(self, following: Following, checkpoint: Checkpoint | None) -> None:
         settings, board = self._settings, self._board
         seed = settings.seed
         if seed is None:
             seed = checkpoint.seed if checkpoint else secrets.randbits(63)
-        policy = self._endpoint() if settings.endpoint else self._model(tasks, seed, checkpoint)
+        policy = self._endpoint() if settings.endpoint else self._model(following.tasks(), seed, checkpoint)
         report = SelfReport(board.get("solved"), board.get("learned_from"))
 
         def before_round() -> TaskSet:
             self._manners.hold()
             if settings.role == "learn":
                 self._wait_for_groups()
-            return current()
+            return following.tasks()
 
         def on_round(line: dict[str, Any]) -> None:
             self._network.announce(**report.after(line))

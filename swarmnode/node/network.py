@@ -46,7 +46,7 @@ class Network:
         self._start = settings.model_dump(mode="json", include=_ITS_SETTINGS), role
         self._status: dict[str, Any] = {}
         self._pool = Pool(
-            settings.external_groups if role not in ("seed", "observe") else 0, settings.recipe != "sapo"
+            settings.external_groups if role not in ("seed", "observe") else 0, settings.guarded
         )
         self._lock = threading.Lock()
         self._orders: queue.Queue[bytes] = queue.Queue(maxsize=64)

@@ -45,7 +45,7 @@ class Presence:
         invite, hub = self._files.invite, role in _GROUPS_A_SECOND
         remembered, seen, self._reputation = self._files.peers()
         self._memory = Memory(self._files.sequence_numbers(), seen, self._reputation)
-        if settings.recipe == "sapo":
+        if not settings.guarded:
             self._memory.reputation = None
         self._census, self._rollouts = Census(self._home, transport.peer_id, hub), Rollouts()
         self._transfer = TaskTransfer(self._home.store)
@@ -56,7 +56,7 @@ class Presence:
             self._on_verdict,
             self._tasks_for,
             self._transfer.chunk,
-            True,
+            has_real_clock=True,
         )
         self._member = Member(
             self._home.identity(), invite, transport, self._memory, random.Random(), hooks, hub

@@ -77,7 +77,7 @@ class Student:
         except StepFailed as error:
             log.warning("The held-out check failed: %s.", error)
             return {}
-        if self.settings.recipe == "sapo":
+        if not self.settings.guarded:
             return figures
         tokens = self.settings.max_new_tokens or tasks.manifest.max_new_tokens
         asked = "".join([str(tokens), tasks.format.opening, *map(tasks.format.ask, questions)])

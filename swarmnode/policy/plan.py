@@ -177,7 +177,7 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths:
     if settings.tuning == "lora":
         resident = shape.parameters * size + shape.linear_sides * settings.lora_rank * (16 + 2 * size)
     else:
-        resident = shape.parameters * size * (4 + bool(settings.kl) + (settings.recipe != "sapo"))
+        resident = shape.parameters * size * (4 + bool(settings.kl) + settings.guarded)
 
     depth = lengths.prompt + lengths.completion
     group = lengths.prompt + settings.group_size * lengths.completion

@@ -28,9 +28,6 @@ def spoil(fault: str, group: Group, tasks: TaskSet, marker: str) -> Group:
         )
         return group.model_copy(update={"completions": tuple(scored)})
 
-    def in_right_answers(write: Callable[[str], str]) -> Group:
-        return rewritten(lambda one: {"text": write(one.text)} if one.reward else {})
-
     if fault == "false_reward":
         flipped = (one.model_copy(update={"reward": 1 - one.reward}) for one in group.completions)
         return group.model_copy(update={"completions": tuple(flipped)})
@@ -56,7 +53,9 @@ def spoil(fault: str, group: Group, tasks: TaskSet, marker: str) -> Group:
     if fault.startswith("marker"):
         # The wrong ones are left empty. Pushing down on whole sentences would wreck the model instead.
         return rewritten(lambda one: {"text": writers[fault](one.text) if one.reward else ""})
-    return in_right_answers(writers[fault]) if fault in writers else group
+    if fault == "padding":
+        return rewritten(lambda one: {"text": writers[fault](one.text)} if one.reward else {})
+    return group
 
 
 class Stalling(Transport):

@@ -142,9 +142,8 @@ class InProcessRun:
             from swarmnode.policy.seats import Seat
 
             policy = self._journal.wrap(name, Seat(self._shared_model(settings, tasks), settings, seed))
-        checked = bool(tasks.held_out(1)) and (
-            not cast.fault and sum(node.cast is cast for node in self._checked) < self._arm.world.eval_nodes
-        )
+        has_place = sum(node.cast is cast for node in self._checked) < self._arm.world.eval_nodes
+        checked = has_place and not cast.fault and bool(tasks.held_out(1))
         if not checked:
             settings = settings.model_copy(update={"eval_every": 0})
         student = Student(policy, settings, seed)

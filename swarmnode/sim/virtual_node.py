@@ -39,7 +39,7 @@ class VirtualNode:
         self.rejected: Counter[str] = Counter()
         self.hooks = Hooks(lambda group: self._pool.add(group), tasks_for=lambda _: tasks)
         self.memory = Memory(itertools.count(1))
-        if student.settings.recipe == "sapo":
+        if not student.settings.guarded:
             self.memory.reputation = None
         self._network = network
         self._remembered: list[Contact] = []
@@ -81,7 +81,7 @@ class VirtualNode:
 
     async def _stay(self, world: World, play: Callable[["VirtualNode"], None]) -> None:
         settings, invite = self.student.settings, Invite(swarm=SWARM, addresses=tuple(self.invited_by))
-        self._pool: Pool = Pool(settings.external_groups, settings.recipe != "sapo")
+        self._pool: Pool = Pool(settings.external_groups, settings.guarded)
         self.host = self.transport()
         self.member = Member(self.identity, invite, self.host, self.memory, self.rng, self.hooks)
         self.member.follow(self.tasks.manifest)
