@@ -42,7 +42,6 @@ class Stack:
                 self.bias = like.new_zeros(len(self.weight)) if self.bias is None else self.bias
                 self.bias[rows] = base.bias.data
         self.factors = [side["default"].weight for layer in layers for side in (layer.lora_A, layer.lora_B)]
-        self.packed_base: Tensor | None = None  # the same for the base weights alone, kept between rounds
         self._input: Tensor | None = None
         self._waiting: dict[int, Tensor] = {}
 
@@ -75,13 +74,9 @@ class Stack:
 
     def project(self, inputs: Tensor) -> tuple[list[Tensor], Tensor]:
         flat = inputs.flatten(0, -2)
-        if self.packed_base is None:
-            both = linear(flat, self.weight, self.bias)
-            codes = both[:, self.width :].clone()
-        else:
-            both = linear(flat, self.packed_base, None if self.bias is None else self.bias[: self.width])
-            codes = flat @ self.weight[self.width :].T
-        both = both.addmm_(codes, self.up[: both.shape[1]].T).view(*inputs.shape[:-1], -1)
+        both = linear(flat, self.weight, self.bias)
+        codes = both[:, self.width :].clone()
+        both = both.addmm_(codes, self.up.T).view(*inputs.shape[:-1], -1)
         return [both[..., columns] for columns in self.outputs], codes
 
     def side_by_side(self, grads: Sequence[Tensor]) -> Tensor:

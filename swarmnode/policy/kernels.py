@@ -5,12 +5,14 @@ from functools import cache
 import torch
 from torch import Tensor
 
-# On AMD processors, torch's default for fp32 runs at half of oneDNN's speed.
-_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_ONEDNN = torch.backends.mkldnn.is_available()
+_CAPABILITY = torch.backends.cpu.get_cpu_capability()
+# For fp32, torch's default library ignores AMD's AVX-512. Without AVX-512 it is the faster of the two.
+_ONEDNN_FOR_FP32 = _ONEDNN and _CAPABILITY == "AVX512"
 
 
 def can_prepack(weight: Tensor) -> bool:
-    if not (_ONEDNN and weight.is_cpu):
+    if not (_ONEDNN and _CAPABILITY.startswith("AVX") and weight.is_cpu):
         return False
     return weight.dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
@@ -40,7 +42,7 @@ def _noise() -> Tensor:
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Like torch's `linear`, for use where autograd is off."""
-    if weight.is_mkldnn or (_ONEDNN and weight.dtype == torch.float32 and weight.is_cpu):
+    if weight.is_mkldnn or (_ONEDNN_FOR_FP32 and weight.dtype == torch.float32 and weight.is_cpu):
         product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
         return product
     return torch.nn.functional.linear(inputs, weight, bias)

@@ -205,5 +205,5 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths:
 
     sizes = list(dict.fromkeys(max(tokens, depth) for tokens in sizes))
     plans = [plan(tokens, checkpointing, False) for checkpointing in (False, True) for tokens in sizes]
-    repays_packing = on_cpu and (lengths.completion >= 32 or dtype == torch.float32)
+    repays_packing = on_cpu and hardware.bf16 and lengths.completion >= 32
     return [plan(sizes[0], False, True), *plans] if repays_packing else plans

@@ -49,11 +49,8 @@ class SharedPath:
     @torch.inference_mode()
     def sample(self, request: Request) -> list[Drawn]:
         packs = request.prepack and can_prepack(self._head.weight)
-        # In fp32, packing costs more than the adapter's own products, so frozen weights are packed once.
-        once = packs and self._head.weight.dtype == torch.float32 and not self._head.weight.requires_grad
-        self._keep_packed(once)
-        # Otherwise the packed copies hold this round's adapter, and training can use their memory.
-        packing: list[Stack | Head] = [*self._stacks, self._head] if packs and not once else []
+        # The packed copies hold this round's adapter, and training can use their memory.
+        packing: list[Stack | Head] = [*self._stacks, self._head] if packs else []
         try:
             for part in packing:
                 part.packed = prepack(part.sampling_weight())
@@ -61,12 +58,6 @@ class SharedPath:
         finally:
             for part in packing:
                 part.packed = None
-
-    def _keep_packed(self, wanted: bool) -> None:
-        if wanted != (self._head.packed is not None):
-            for stack in self._stacks:
-                stack.packed_base = prepack(stack.weight[: stack.width]) if wanted else None
-            self._head.packed = prepack(self._head.weight) if wanted else None
 
     def _sample(self, request: Request) -> list[Drawn]:
         device = self._model.device
