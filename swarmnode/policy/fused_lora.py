@@ -14,7 +14,7 @@ import torch
 from peft.tuners import lora
 from torch import Tensor, nn
 
-from swarmnode.policy.kernels import linear, round_stochastically
+from swarmnode.policy.kernels import linear, round_stochastically, stacked_linear, stacked_transpose
 
 _SAME_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 
@@ -22,7 +22,7 @@ _SAME_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 class Stack:
     """The base layers' weights become views of `weight`, so it takes no more memory."""
 
-    def __init__(self, layers: list[Any]) -> None:
+    def __init__(self, layers: list[Any], dtype: torch.dtype) -> None:
         self.layers = layers
         rank = layers[0].r["default"]
         ends = list(accumulate((layer.out_features for layer in layers), initial=0))
@@ -30,8 +30,13 @@ class Stack:
         self.outputs = [slice(start, end) for start, end in pairwise(ends)]
         self.codes = [slice(n * rank, (n + 1) * rank) for n in range(len(layers))]
         like = layers[0].base_layer.weight.data
-        self.weight = like.new_zeros(self.width + rank * len(layers), layers[0].in_features)
-        self.up = like.new_zeros(len(self.weight), rank * len(layers))  # the B matrices, block by block
+        codes, inputs = rank * len(layers), layers[0].in_features
+        if like.dtype == dtype:
+            self._matrices = [like.new_zeros(self.width + codes, inputs)]
+        else:  # the A matrices would lose digits in the base weights' narrower type
+            self._matrices = [like.new_zeros(self.width, inputs), like.new_zeros(codes, inputs, dtype=dtype)]
+        self.weight, self._down = self._matrices[0][: self.width], self._matrices[-1][-codes:]
+        self.up = self._down.new_zeros(self.width + codes, codes)  # the B matrices, block by block
         self.bias = None
         self.packed: Tensor | None = None  # while sampling: `sampling_weight`, in the library's own layout
         for layer, rows in zip(layers, self.outputs, strict=True):
@@ -39,7 +44,7 @@ class Stack:
             view = self.weight[rows].T if layer.fan_in_fan_out else self.weight[rows]
             base.weight.data = view.copy_(base.weight.data)
             if base.bias is not None:
-                self.bias = like.new_zeros(len(self.weight)) if self.bias is None else self.bias
+                self.bias = self.up.new_zeros(len(self.up)) if self.bias is None else self.bias
                 self.bias[rows] = base.bias.data
         self.factors = [side["default"].weight for layer in layers for side in (layer.lora_A, layer.lora_B)]
         self._input: Tensor | None = None
@@ -50,17 +55,17 @@ class Stack:
         """Copy the adapter's present values in."""
         self._input, self._waiting = None, {}
         for layer, rows, code in zip(self.layers, self.outputs, self.codes, strict=True):
-            self.weight[self.width :][code] = layer.lora_A["default"].weight
+            self._down[code] = layer.lora_A["default"].weight
             scale = 0.0 if layer.disable_adapters else layer.scaling["default"]
             self.up[rows, code] = layer.lora_B["default"].weight * scale
 
     def sampling_weight(self) -> Tensor:
         """The base weights with the adapter merged in, rounded without bias."""
-        merged = self.weight[: self.width].to(torch.float32, copy=True)
+        merged = self.weight.to(torch.float32, copy=True)
         for layer, rows in zip(self.layers, self.outputs, strict=True):
             down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
             merged[rows].addmm_(up, down, alpha=layer.scaling["default"])
-        return round_stochastically(merged) if self.weight.dtype == torch.bfloat16 else merged
+        return round_stochastically(merged) if self.up.dtype == torch.bfloat16 else merged
 
     def forwards(self) -> Iterator[tuple[nn.Module, Callable[[Tensor], Tensor]]]:
         return ((layer, partial(self._output, number)) for number, layer in enumerate(self.layers))
@@ -74,7 +79,7 @@ class Stack:
 
     def project(self, inputs: Tensor) -> tuple[list[Tensor], Tensor]:
         flat = inputs.flatten(0, -2)
-        both = linear(flat, self.weight, self.bias)
+        both = stacked_linear(flat, self._matrices, self.bias)
         codes = both[:, self.width :].clone()
         both = both.addmm_(codes, self.up.T).view(*inputs.shape[:-1], -1)
         return [both[..., columns] for columns in self.outputs], codes
@@ -92,7 +97,7 @@ class Stack:
         factor_grads = []
         for layer, rows, code in zip(self.layers, self.outputs, self.codes, strict=True):
             factor_grads += [downs[code], ups[rows, code] * layer.scaling["default"]]
-        return linear(both, self.weight.T).view(inputs.shape), factor_grads
+        return stacked_transpose(both, self._matrices).view(inputs.shape), factor_grads
 
     def _output(self, number: int, inputs: Tensor) -> Tensor:
         """The first layer to be called computes for all, and the others collect."""
@@ -123,7 +128,7 @@ class _Projection(torch.autograd.Function):
         return None, input_grad, *factor_grads
 
 
-def stack_adapters(model: nn.Module) -> list[Stack]:
+def stack_adapters(model: nn.Module, dtype: torch.dtype) -> list[Stack]:
     stacks = []
     for parent in model.modules():
         layers = {
@@ -136,6 +141,6 @@ def stack_adapters(model: nn.Module) -> list[Stack]:
                 all(name in layers for name in names)
                 and len({layers[name].in_features for name in names}) == 1
             ):
-                stacks.append(Stack([layers.pop(name) for name in names]))
-        stacks += [Stack([layer]) for layer in layers.values()]
+                stacks.append(Stack([layers.pop(name) for name in names], dtype))
+        stacks += [Stack([layer], dtype) for layer in layers.values()]
     return stacks

@@ -61,7 +61,7 @@ class _GatedMlp(torch.autograd.Function):
         opened = silu(gate)
         inner_grad, narrow_grads = narrow.gradients(narrow.side_by_side(grads), opened * up, narrow_codes)
 
-        both = gate.new_empty(len(gate), len(widen.weight))
+        both = gate.new_empty(len(gate), len(widen.up))
         gate_columns, up_columns = widen.outputs
         torch.mul(inner_grad, opened, out=both[:, up_columns])
         torch.ops.aten.silu_backward.grad_input(inner_grad.mul_(up), gate, grad_input=both[:, gate_columns])

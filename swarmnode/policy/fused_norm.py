@@ -1,4 +1,7 @@
-"""Frozen RMS norms in a few passes over memory, keeping no fp32 copies for the backward pass."""
+"""Frozen RMS norms in a few passes over memory.
+
+The backward pass works from the output, which the next layer keeps anyway, so the input can be freed.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+_SMALLEST_WEIGHT = 1e-20  # the backward pass divides by it
+
 
 def norm_forwards(model: nn.Module) -> Iterator[tuple[nn.Module, Callable[[Tensor], Tensor]]]:
     """Architectures differ in small ways, so a norm is replaced only if it is seen to be the usual one."""
@@ -14,7 +19,7 @@ def norm_forwards(model: nn.Module) -> Iterator[tuple[nn.Module, Callable[[Tenso
         weight, epsilon = getattr(module, "weight", None), getattr(module, "variance_epsilon", None)
         if not type(module).__name__.endswith("RMSNorm") or weight is None or epsilon is None:
             continue
-        if weight.requires_grad or weight.ndim != 1:
+        if weight.requires_grad or weight.ndim != 1 or weight.abs().min() < _SMALLEST_WEIGHT:
             continue
         ours = partial(_norm, weight, epsilon)
         sample = torch.linspace(-1, 3, 2 * len(weight), dtype=weight.dtype, device=weight.device).view(2, -1)
@@ -45,12 +50,12 @@ class _Norm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, states: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         normed, scale = _normalise(states, weight, epsilon)
-        ctx.save_for_backward(states, weight, scale)
+        ctx.save_for_backward(normed, weight, scale)
         return normed
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        states, weight, scale = ctx.saved_tensors
-        grad, wide = (grads[0] * weight).float(), states.float()
-        along = torch.linalg.vecdot(grad, wide)[..., None].mul_(scale.square() / len(weight))
-        return grad.addcmul_(wide, along, value=-1).mul_(scale).to(states.dtype), None, None
+        normed, weight, scale = ctx.saved_tensors
+        grad, unit = grads[0] * weight.float(), normed / weight.float()
+        along = torch.linalg.vecdot(grad, unit)[..., None]
+        return grad.addcmul_(unit, along, value=-1 / len(weight)).mul_(scale).to(normed.dtype), None, None

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from swarmnode.policy.kernels import linear
+from swarmnode.policy.kernels import linear, stacked_transpose
 
 # A CPU wants a chunk that stays in its cache; a GPU wants few, large kernels.
 CPU_CHUNK_LOGITS, GPU_CHUNK_LOGITS = 2**20, 2**25
@@ -25,7 +25,7 @@ class Head:
 
     def logits(self, hidden: Tensor) -> Tensor:
         if torch.is_grad_enabled():
-            logits = nn.functional.linear(hidden, self.weight, self._bias)
+            logits = nn.functional.linear(hidden, self.weight.to(hidden.dtype), self._bias)
         else:
             logits = linear(hidden, self.weight if self.packed is None else self.packed, self._bias)
         return logits if self._softcap is None else torch.tanh(logits / self._softcap) * self._softcap
@@ -84,7 +84,7 @@ class _FrozenHead(torch.autograd.Function):
             rescale, masses = (earlier - peak).exp(), logits.sub_(peak).exp_()
             total = total * rescale + masses.sum(-1, keepdim=True)
             if ctx.needs_input_grad[0]:
-                expected.mul_(rescale).add_(linear(masses.to(weight.dtype), weight[part].T))
+                expected.mul_(rescale).add_(stacked_transpose(masses.to(hidden.dtype), [weight[part]]))
         ctx.save_for_backward(weight[targets] - (expected / total)[rows], rows)
         ctx.shape, ctx.dtype = hidden.shape, hidden.dtype
         return picked - (peak + total.log())[rows, 0]

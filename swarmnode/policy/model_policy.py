@@ -18,6 +18,7 @@ from swarmnode.policy.encoding import Encoding
 from swarmnode.policy.interface import Lesson, Prompt, Sample, StepFailed, StepReport
 from swarmnode.policy.learner import Example, Learner
 from swarmnode.policy.loss import advantages
+from swarmnode.policy.narrow import widen_all_but_matrices
 from swarmnode.policy.path import Request, Row
 from swarmnode.policy.plan import Plan
 from swarmnode.policy.probe import choose_path
@@ -38,7 +39,11 @@ _VLLM_PROMPT_TOKENS = 2048  # vLLM must have cache for the longest sequence that
 class ModelPolicy:
     def __init__(self, name: str, folder: Path, plan: Plan, settings: Settings, seed: int) -> None:
         self.plan = plan
-        self.model, tokenizer = loading.load_model(name, folder, plan.dtype)
+        self.model, tokenizer = loading.load_model(
+            name, folder, torch.bfloat16 if plan.narrow else plan.dtype
+        )
+        if plan.narrow:
+            widen_all_but_matrices(self.model)
         self.adapter = (
             loading.add_adapter(self.model, settings.lora_rank, seed) if settings.tuning == "lora" else None
         )
@@ -47,10 +52,10 @@ class ModelPolicy:
         self.encoding = Encoding(tokenizer, ends if isinstance(ends, list) else [ends])
         self._context = loading.context_length(self.model)
         self._probe_text = tokenizer.encode(_PROBE_TEXT)
-        self.path = choose_path(self.model, self._probe_text)
+        self.path = choose_path(self.model, plan.dtype, self._probe_text)
         loading.release_weight_files(self.model)
         if self.adapter is None and settings.kl:
-            self._frozen_copy = choose_path(copy.deepcopy(self.model), self._probe_text)
+            self._frozen_copy = choose_path(copy.deepcopy(self.model), plan.dtype, self._probe_text)
         self.trainable = {name: value for name, value in self.model.named_parameters() if value.requires_grad}
         self._recompute = Recompute(self.model)
         self.learner = self.new_learner(settings)

@@ -11,6 +11,7 @@ from swarmnode.config import Settings, vllm_is_installed
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.policy.hardware import Hardware
 from swarmnode.policy.head import GPU_CHUNK_LOGITS
+from swarmnode.policy.narrow import narrow_matrices
 from swarmnode.policy.vllm_sampler import VLLM_WORKSPACE
 
 _MB, _GB = 10**6, 10**9
@@ -30,6 +31,7 @@ class Shape:
     key_width: int
     vocabulary: int
     fused: bool = True  # whether it has the gated SiLU blocks that fused_mlp.py serves
+    narrow: bool = True  # whether nearly all of it is bf16 matrices that narrow.py can keep so
 
     def slot_bytes(self, dtype: torch.dtype) -> int:
         """One token's keys and values, in every layer."""
@@ -53,6 +55,7 @@ class Plan:
     wave_rows: int  # completions in one wave
     prepack: bool  # whether sampling may make a second copy of the weights
     memory: int  # expected peak, in bytes
+    narrow: bool = False  # whether frozen matrices stay in bf16, though `dtype` is fp32
     vllm_cache: int = 0  # bytes for vLLM's key-value cache; 0 if vLLM is not to be tried
 
     def describe(self, settings: Settings) -> str:
@@ -95,8 +98,10 @@ def shape_of(model: Any) -> Shape:
     linear = [
         module for module in model.base_model.modules() if type(module).__name__ in ("Linear", "Conv1D")
     ]
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    in_bf16 = sum(matrix.numel() for matrix in narrow_matrices(model) if matrix.dtype == torch.bfloat16)
     return Shape(
-        parameters=sum(parameter.numel() for parameter in model.parameters()),
+        parameters=parameters,
         linear_sides=sum(sum(module.weight.shape) for module in linear),
         layers=config.num_hidden_layers,
         hidden=hidden,
@@ -106,6 +111,7 @@ def shape_of(model: Any) -> Shape:
         vocabulary=vocabulary,
         fused=getattr(config, "hidden_act", None) == "silu"
         and any("gate_proj" in n for n, _ in model.named_modules()),
+        narrow=in_bf16 > 0.95 * parameters,
     )
 
 
@@ -174,8 +180,13 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths:
     automatic = "bfloat16" if hardware.bf16 and settings.tuning == "lora" else "float32"
     dtype: torch.dtype = getattr(torch, automatic if settings.dtype == "auto" else settings.dtype)
     size = dtype.itemsize
+    on_cpu = hardware.device == "cpu"
+    slow_cpu = on_cpu and not hardware.bf16 and dtype == torch.float32
+    narrow = slow_cpu and shape.narrow and settings.tuning == "lora" and settings.sampler != "vllm"
     if settings.tuning == "lora":
-        resident = shape.parameters * size + shape.linear_sides * settings.lora_rank * (16 + 2 * size)
+        resident = shape.parameters * (2 if narrow else size) + shape.linear_sides * settings.lora_rank * (
+            16 + 2 * size
+        )
     else:
         resident = shape.parameters * size * (4 + bool(settings.kl) + settings.guarded)
 
@@ -183,13 +194,13 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths:
     group = lengths.prompt + settings.group_size * lengths.completion
     slot = shape.slot_bytes(dtype)
     # Bytes that one layer keeps of one token for the backward pass.
-    layer = size * (2 * shape.intermediate + 5 * shape.hidden + 2 * shape.key_width + shape.heads * depth)
+    layer = size * (2 * shape.intermediate + 4 * shape.hidden + 2 * shape.key_width + shape.heads * depth)
     if not (shape.fused and settings.tuning == "lora"):
-        layer += size * 3 * shape.intermediate + 16 * shape.hidden
+        layer += size * 3 * shape.intermediate + 17 * shape.hidden
     # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
-    on_cpu = hardware.device == "cpu"
+    enough = 256 if slow_cpu else 512
     sizes = (
-        [min(max(group, 512), lengths.prompt + 512), 512, 384]
+        [min(max(group, enough), lengths.prompt + enough), enough, enough * 3 // 4]
         if on_cpu
         else [16384, 8192, 4096, 2048, 1024, 512]
     )
@@ -201,7 +212,9 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths:
         logits = 10 * max(rows * shape.vocabulary, 0 if on_cpu else GPU_CHUNK_LOGITS)
         working = max(_SLACK * tokens * kept, cache_tokens * slot) + _SLACK * logits
         memory = int(_LIBRARIES + resident + working + prepack * shape.parameters * size)
-        return Plan(hardware.device, dtype, tokens, checkpointing, cache_tokens, rows, prepack, memory)
+        return Plan(
+            hardware.device, dtype, tokens, checkpointing, cache_tokens, rows, prepack, memory, narrow
+        )
 
     sizes = list(dict.fromkeys(max(tokens, depth) for tokens in sizes))
     plans = [plan(tokens, checkpointing, False) for checkpointing in (False, True) for tokens in sizes]

@@ -14,21 +14,25 @@ from swarmnode.policy.shared_path import SharedPath
 log = logging.getLogger(__name__)
 
 
-def choose_path(model: PreTrainedModel, text: list[int]) -> Path:
+def choose_path(model: PreTrainedModel, dtype: torch.dtype, text: list[int]) -> Path:
     """`text` is a dozen or more tokens of ordinary prose, on which rounding errors are small."""
     plain = PlainPath(model)
     try:
-        shared = SharedPath(model)
-        _require_agreement(model, shared, plain, tuple(text))
+        shared = SharedPath(model, dtype)
+        _require_agreement(model, shared, plain, tuple(text), 1e-4 if dtype == torch.float32 else 0.15)
     except Exception as error:
         log.warning("This architecture takes the slower plain path: %s.", first_line(error))
         log.debug("The shared-prefix path failed its check", exc_info=True)
+        if dtype == torch.float32:
+            model.float()  # its own code may use a matrix in any way, so none can stay narrow
         return plain
     return shared
 
 
 @torch.no_grad()
-def _require_agreement(model: PreTrainedModel, shared: Path, plain: Path, text: tuple[int, ...]) -> None:
+def _require_agreement(
+    model: PreTrainedModel, shared: Path, plain: Path, text: tuple[int, ...], tolerance: float
+) -> None:
     # A short probe cannot see rules that only begin far into a sequence.
     config = model.config.get_text_config()
     kinds = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
@@ -41,5 +45,5 @@ def _require_agreement(model: PreTrainedModel, shared: Path, plain: Path, text: 
         ours = shared.logprobs(rows).tolist() + [logprob for one in drawn for logprob in one.logprobs]
     continued = [Row(row.prompt, tuple(one.tokens)) for row, one in zip(rows, drawn, strict=True)]
     gap = (plain.logprobs(rows + continued).cpu() - torch.tensor(ours)).abs().mean().item()
-    if not gap < (1e-4 if model.dtype == torch.float32 else 0.15):
+    if not gap < tolerance:
         raise Unsupported(f"shared prefixes move its log-probabilities by {gap:.2g}")

@@ -22,10 +22,10 @@ from swarmnode.policy.tree import TokenTree, tree_size
 
 
 class SharedPath:
-    def __init__(self, model: PreTrainedModel) -> None:
+    def __init__(self, model: PreTrainedModel, dtype: torch.dtype) -> None:
         self._model = model
         self._head = Head(model)
-        self._stacks = stack_adapters(model)
+        self._stacks = stack_adapters(model, dtype)
         self._forwards = [
             *norm_forwards(model),
             *mlp_forwards(model, self._stacks),

@@ -9,6 +9,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from swarmnode.policy import kernels
 from swarmnode.policy.interface import Lesson, Prompt, Sample
 from swarmnode.policy.path import Request, Row
 from swarmnode.policy.plain_path import PlainPath
@@ -114,6 +115,47 @@ def test_bfloat16_is_within_its_rounding(tiny_model, architecture, device):
     policy = disturb(load_policy(tiny_model(architecture), device, dtype="bfloat16", max_grad_norm=1e9))
     assert isinstance(policy.path, SharedPath)
     assert_matches_naive(policy, tiny_model(architecture), tolerance=0.08)
+
+
+@pytest.mark.parametrize("architecture", SHARED_PATH | PLAIN_PATH)
+def test_bfloat16_weights_with_float32_arithmetic_lose_nothing(
+    tiny_model, architecture, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(kernels, "_WIDENED_AT_ONCE", 5000)  # so that these small matrices go in pieces
+    model = stock_model(tiny_model(architecture))
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if name.endswith("bias"):
+                parameter.normal_(std=0.1)
+    model.bfloat16().save_pretrained(tmp_path)
+    make_tokenizer().save_pretrained(tmp_path)
+    policy = disturb(load_policy(tmp_path, bf16=False, kl=0.3, max_grad_norm=1e9))
+    assert isinstance(policy.path, SharedPath if architecture in SHARED_PATH else PlainPath)
+    kept_narrow = any(parameter.dtype == torch.bfloat16 for parameter in policy.model.parameters())
+    assert kept_narrow == (architecture in {"llama", "qwen2", "qwen3", "mistral", "phi3", "gpt_neox"})
+    twin = stock_twin(policy, tmp_path)
+    for sample in policy.sample(PROMPTS[:1], 4, 16, seed=0)[0]:
+        expected = naive_logprobs(twin, policy.encoding.prompt(PROMPTS[0]), sample.tokens)
+        assert sample.logprobs == pytest.approx(expected.tolist(), abs=2e-4)
+    assert_matches_naive(policy, tmp_path, kl=0.3)
+
+
+def test_weights_published_in_float32_are_not_rounded(tiny_model):
+    policy = load_policy(tiny_model("llama"), bf16=False)
+    assert {parameter.dtype for parameter in policy.model.parameters()} == {torch.float32}
+
+
+def test_norms_with_uneven_tiny_and_zero_weights_keep_exact_gradients(tiny_model, tmp_path):
+    model = stock_model(tiny_model("llama"))
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if "norm" in name:
+                parameter.normal_()[0] = 0.0 if "post_attention" in name else 1e-12
+    model.save_pretrained(tmp_path)
+    make_tokenizer().save_pretrained(tmp_path)
+    policy = disturb(load_policy(tmp_path, max_grad_norm=1e9))
+    assert isinstance(policy.path, SharedPath)
+    assert_matches_naive(policy, tmp_path)
 
 
 def test_large_key_biases_do_not_swamp_bfloat16_scores(tiny_model, tmp_path):

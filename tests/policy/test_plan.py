@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -33,6 +34,7 @@ def test_the_suggestions_have_the_shapes_of_their_architectures(name):
         num_attention_heads=shape.heads,
         num_key_value_heads=shape.key_width * shape.heads // shape.hidden,
         tie_word_embeddings=True,
+        dtype=torch.bfloat16,
     )
     with torch.device("meta"):
         assert shape_of(AutoModelForCausalLM.from_config(config)) == shape
@@ -42,6 +44,15 @@ def test_the_dtype_follows_the_hardware():
     assert plan().dtype == torch.bfloat16
     assert plan(hardware=Hardware("cpu", False, 16 * GB, 4)).dtype == torch.float32
     assert plan(SMALL, tuning="full").dtype == torch.float32
+
+
+def test_a_cpu_without_bf16_plans_for_weights_at_their_published_size():
+    old = Hardware("cpu", False, 16 * GB, 4)
+    narrow = plan(hardware=old)
+    wide = make_plan(LARGE, replace(SUGGESTIONS[LARGE], narrow=False), old, Settings(), Lengths(256))
+    assert narrow.narrow and not wide.narrow
+    assert wide.memory - narrow.memory == pytest.approx(2 * SUGGESTIONS[LARGE].parameters)
+    assert not plan(SMALL, old, tuning="full").narrow and not plan().narrow
 
 
 def test_less_memory_drops_packing_then_shrinks_the_batch_then_turns_checkpointing_on():

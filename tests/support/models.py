@@ -108,10 +108,10 @@ def save_pupil(folder):
     return folder
 
 
-def load_policy(folder, device="cpu", **settings):
+def load_policy(folder, device="cpu", bf16=True, **settings):
     settings = Settings(**{"dtype": "float32", "threads": 1} | settings)
     plan = make_plan(
-        "tiny", read_shape("tiny", folder), Hardware(device, True, 10**10, 1), settings, Lengths(16)
+        "tiny", read_shape("tiny", folder), Hardware(device, bf16, 10**10, 1), settings, Lengths(16)
     )
     return ModelPolicy("tiny", folder, plan, settings, seed=0)
 
