@@ -50,22 +50,25 @@ def matrix_rate(dtype, threads):
 
 
 def needed_flops(work, completion_tokens):
-    """Each prompt once and each completion token once, through three passes: sample, forward and backward.
+    """Each distinct prefix of a prompt once and each completion token once: to sample, forward and backward.
 
-    With frozen weights the backward pass costs as much as the forward. Attention and the adapter
-    are left out.
+    With frozen weights the backward pass costs as much as the forward, but twice as much in attention.
+    The adapter is left out.
     """
     from transformers import AutoTokenizer
 
     from swarmnode.policy.plan import read_shape
     from swarmnode.policy.source import locate
+    from swarmnode.policy.tree import TokenTree
 
     shape = read_shape(work.model, locate(work.model).folder)
     head = shape.vocabulary * shape.hidden
-    prompt_tokens = sum(map(len, work.encoded(AutoTokenizer.from_pretrained(work.model))))
-    return (
-        3 * 2 * ((shape.parameters - head) * (prompt_tokens + completion_tokens) + head * completion_tokens)
-    )
+    prompts = work.encoded(AutoTokenizer.from_pretrained(work.model))
+    depths = TokenTree(prompts).positions + 1
+    weights = (shape.parameters - head) * (len(depths) + completion_tokens) + head * completion_tokens
+    mean_completion = completion_tokens / (len(prompts) * work.group_size)
+    attended = int(depths.sum()) + completion_tokens * (fmean(map(len, prompts)) + mean_completion / 2)
+    return 2 * (3 * weights + 4 * attended * 2 * shape.layers * shape.hidden)
 
 
 def peak_rss_mb():
