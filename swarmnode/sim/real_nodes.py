@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from swarmnode.config import ENV_PREFIX, LEARNING_SETTINGS, Settings
@@ -20,7 +21,7 @@ from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, Run, read_lines
 from swarmnode.sim.scenario import SCRIPTED, Arm
 from swarmnode.tasks.dice import Dice
 
-_VIRTUAL_WORLD = ("latency_seconds", "loss", "churn", "partitions")
+_VIRTUAL_WORLD = ("latency_seconds", "loss", "churn", "partitions", "marker")
 _VIRTUAL_CAST = ("speed", "joins", "leaves", "fault")
 
 
@@ -53,6 +54,7 @@ class RealNodes:
         self._checked = [
             f"{c.name}-{n + 1}" for c, _ in run.arm.groups for n in range(run.arm.world.eval_nodes)
         ]
+        self._sizes: dict[str, int] = {}  # of each node's metrics, when they were last read
         self._copied: set[tuple[str, int]] = set()
         for name, _, settings in run.arm.nodes():
             SwarmFiles(self._homes[name], invite).save_manifest(
@@ -68,16 +70,23 @@ class RealNodes:
                     (self._homes[name].path / "output.log").read_text(errors="replace").strip().splitlines()
                 )
                 raise SwarmnodeError(f"Node {name} of arm {self._run.arm.name} failed. {''.join(said[-1:])}")
-        lines = self._lines()
+        self._copy_new_lines()
+        if None in codes.values():
+            return False
+        self._finish(self._lines(self._homes))
+        return True
+
+    def _copy_new_lines(self) -> None:
+        """Whole files are read, since a node that resumes may shorten its own."""
+        files = {name: home.metrics_file for name, home in self._homes.items()}
+        sizes = {name: file.stat().st_size for name, file in files.items() if file.exists()}
+        lines = self._lines(name for name in sizes if sizes[name] != self._sizes.get(name))
+        self._sizes = sizes
         with (self._run.folder / ROUNDS_FILE).open("a") as file:
             file.writelines(
                 json.dumps(one) + "\n" for one in lines if (one["node"], one["round"]) not in self._copied
             )
         self._copied |= {(line["node"], line["round"]) for line in lines}
-        if None in codes.values():
-            return False
-        self._finish(lines)
-        return True
 
     def stop(self) -> None:
         for process in self._processes.values():
@@ -109,11 +118,11 @@ class RealNodes:
         with (home.path / "output.log").open("wb") as output:
             return subprocess.Popen(command, stdout=output, stderr=output, env=environment)
 
-    def _lines(self) -> list[dict[str, Any]]:
+    def _lines(self, names: Iterable[str]) -> list[dict[str, Any]]:
         lines = [
             line | {"node": name, "origins": [self._names.get(origin, origin) for origin in line["origins"]]}
-            for name, home in self._homes.items()
-            for line in read_lines(home.metrics_file)
+            for name in names
+            for line in read_lines(self._homes[name].metrics_file)
         ]
         return sorted(lines, key=lambda line: line["time"])
 
