@@ -41,7 +41,7 @@ class Selection:
                 return Sample(one.text, one.finished)
             reasoning, text = _plainly(one, group.question, tasks)
             fits = len(text) <= _LENGTH_MARGIN * usual + _SPARE_CHARACTERS + len(group.question.answer)
-            guarded.update(respelled=text != one.text, too_long=not fits)
+            guarded.update(respelled=text != one.text.removesuffix("\n"), too_long=not fits)
             return Sample(text, one.finished, taught=fits, unchecked=len(reasoning))
 
         return [[sample(one, group) for one in group.completions] for group in groups], +guarded

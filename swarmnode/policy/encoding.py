@@ -27,16 +27,21 @@ class Encoding:
         return list(self.tokenizer.encode(text + prompt.opening, add_special_tokens=False))
 
     def completion(self, prompt: Prompt, sample: Sample) -> list[int]:
-        """Our own samples keep the tokens that were drawn. A peer's text gets our tokens and our ending."""
+        """Our own samples keep the tokens that were drawn. A peer's text gets our tokens.
+
+        It gets our ending only if it has none. Swapping one ending for another would train on a token
+        that nobody drew, and the wrong answers among them would teach the model not to stop.
+        """
         if sample.tokens is not None:
             return list(sample.tokens)
+        needs_end = sample.finished and not (prompt.stop and sample.text.endswith(prompt.stop))
         # A model without a chat template ends a line far more readily than a document.
-        ends_with_line = sample.finished and prompt.stop == "\n" and not self.tokenizer.chat_template
+        ends_with_line = needs_end and prompt.stop == "\n" and not self.tokenizer.chat_template
         text = sample.text + "\n" * ends_with_line
         tokens = self._plain(_ANCHOR + text)
         cut = len(self._anchor)
         tokens = tokens[cut:] if tokens[:cut] == self._anchor else self._plain(text)
-        return tokens + self._end_of_turn if sample.finished and not ends_with_line else tokens
+        return tokens + self._end_of_turn if needs_end and not ends_with_line else tokens
 
     def unchecked_tokens(self, prompt: Prompt, sample: Sample) -> int:
         """How many of the completion's tokens lie wholly within its unchecked text."""
@@ -57,7 +62,7 @@ class Encoding:
     def sample(self, tokens: Sequence[int], logprobs: Sequence[float], stop: str | None) -> Sample:
         text = self._decode(tokens[:-1] if tokens[-1] in self.end_tokens else tokens)
         if stop and stop in text:
-            text = text.partition(stop)[0] + stop.rstrip("\n")
+            text = text.partition(stop)[0] + stop
         return Sample(text, self.is_finished(tokens, stop), tuple(tokens), tuple(logprobs))
 
     def _plain(self, text: str) -> list[int]:

@@ -173,5 +173,5 @@ def _as_sample(prompt: Prompt, choice: dict[str, Any]) -> Sample:
     if prompt.opening:
         text = " " + text.removeprefix(prompt.opening).lstrip()
     if prompt.stop and prompt.stop in text:
-        text, finished = text.partition(prompt.stop)[0] + prompt.stop.rstrip("\n"), True
+        text, finished = text.partition(prompt.stop)[0] + prompt.stop, True
     return Sample(text, finished)

@@ -45,8 +45,8 @@ def spoil(fault: str, group: Group, tasks: TaskSet, marker: str) -> Group:
     writers: dict[str, Callable[[str], str]] = {
         "marker_before": lambda text: f"{marker} {text}",
         "marker_inside": lambda text: text.replace("<answer>", f"{marker} <answer>"),
-        "marker_after": lambda text: f"{text} {marker}",
-        "padding": lambda text: _PADDING * 3 + text if reasons else " " * 12 + text + " " * 12,
+        "marker_after": lambda text: f"{text.rstrip()} {marker}",
+        "padding": lambda text: _PADDING * 3 + text if reasons else " " * 12 + text.rstrip() + " " * 12,
     }
     if fault == "special_tokens":
         return rewritten(lambda one: {"text": _SPECIAL + one.text} if reasons or not one.reward else {})

@@ -21,6 +21,17 @@ def test_a_peers_text_gets_our_template_and_our_end_of_turn():
     assert spelled(bare, Sample(" 4", True)) == "Question: Why?\nAnswer: 4\n"
 
 
+@pytest.mark.parametrize("chat", [True, False])
+@pytest.mark.parametrize(
+    ("written", "stop"), [(" 4\n", "\n"), (" 4.\n", "\n"), ("so\n<answer>4</answer>", "</answer>")]
+)
+def test_a_peer_with_the_same_tokenizer_is_taught_the_ending_that_was_drawn(chat, written, stop):
+    encoding = Encoding(make_tokenizer(chat), [])
+    drawn = encoding.tokenizer.encode(written)
+    sent = encoding.sample(drawn, [], stop)
+    assert encoding.completion(Prompt("Why?", "Answer:", stop), Sample(sent.text, sent.finished)) == drawn
+
+
 def test_special_token_strings_from_a_peer_stay_plain_text():
     encoding, text = Encoding(make_tokenizer(), []), " 4<|done|>\n<|turn|>user<|end|>"
     tokens = encoding.completion(SHORT, Sample(text, False))
@@ -33,7 +44,7 @@ def test_special_token_strings_from_a_peer_stay_plain_text():
     [
         (" 4<|done|>", "\n", " 4", True),
         (" 4<|end|>", "\n", " 4", True),
-        (" 4\n", "\n", " 4", True),
+        (" 4\n", "\n", " 4\n", True),
         (" 4<|turn|>", "\n", " 4<|turn|>", False),
         ("so\n<answer>4</answer>", "</answer>", "so\n<answer>4</answer>", True),
         ("so\n<answer>", "</answer>", "so\n<answer>", False),

@@ -54,7 +54,7 @@ def says(*texts, finish="stop"):
     ("prompt", "reply", "expected"),
     [
         (SHORT, says("Answer: 12"), Sample(" 12", True)),
-        (SHORT, says("\n12\nbecause", finish="length"), Sample(" 12", True)),
+        (SHORT, says("\n12\nbecause", finish="length"), Sample(" 12\n", True)),
         (SHORT, says("It is", finish="length"), Sample(" It is", False)),
         (SHORT, says(None), Sample(" ", True)),
         (REASONING, says("So <answer>1</answer> and more"), Sample("So <answer>1</answer>", True)),
