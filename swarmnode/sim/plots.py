@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -76,7 +77,10 @@ def _colour(number: int) -> tuple[float, float, float, float]:
 
 def _finished(figure: Figure) -> Figure:
     for axes in figure.axes:
-        axes.set(xlim=(0, None), ylim=(0, None))
+        # The lines set the scale: with few seeds, one wide band would flatten them all.
+        lines = [line for one in axes.get_shared_y_axes().get_siblings(axes) for line in one.get_lines()]
+        top = max((float(np.max(line.get_ydata(), initial=0)) for line in lines), default=0)
+        axes.set(xlim=(0, None), ylim=(0, min(1.25 * top, 1.02) or 1))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.spines[["top", "right"]].set_visible(False)
