@@ -34,7 +34,7 @@ _MARKS = "*o+x#@%&=~"
 @click.option("--seed", metavar="N[,N...]", help="Each arm runs once for each seed.")
 @click.option("--arm", "arms", metavar="NAME", multiple=True, help="Run only this arm. May be repeated.")
 @click.option("--out", metavar="DIR", default="simulation", help="Where results go. Default: simulation.")
-@click.option("--jobs", type=int, metavar="N", help="Runs at once, on a thread each. Default: one a core.")
+@click.option("--jobs", type=int, metavar="N", help="Runs at once, a thread each. Default: two on all cores.")
 @click.option("--processes", is_flag=True, help="Start real nodes on loopback.")
 @setting_options("dashboard", "dashboard_port")
 def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, **flags: Any) -> None:

@@ -59,8 +59,9 @@ def simulate(
         if processes:
             _carry_out(waiting, RealNodes, jobs or 1, progress)
         else:
-            at_once = max(1, min(jobs or usable_cores(), len(waiting)))
-            threads = 1 if jobs else max(1, usable_cores() // at_once)
+            # Rounding follows the number of threads, so that must not follow the number of runs left.
+            at_once = jobs or min(2, usable_cores())
+            threads = 1 if jobs else usable_cores() // at_once
             _carry_out(waiting, lambda run: _Worker(run, threads), at_once, progress)
         results = Results(scenario.sweep, runs)
         summary = json.dumps(results.summary, indent=1) + "\n"
