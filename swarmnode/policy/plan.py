@@ -184,9 +184,7 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths:
     slow_cpu = on_cpu and not hardware.bf16 and dtype == torch.float32
     narrow = slow_cpu and shape.narrow and settings.tuning == "lora" and settings.sampler != "vllm"
     if settings.tuning == "lora":
-        resident = shape.parameters * (2 if narrow else size) + shape.linear_sides * settings.lora_rank * (
-            16 + 2 * size
-        )
+        resident = shape.parameters * size + shape.linear_sides * settings.lora_rank * (16 + 2 * size)
     else:
         resident = shape.parameters * size * (4 + bool(settings.kl) + settings.guarded)
 
@@ -212,11 +210,14 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths:
         logits = 10 * max(rows * shape.vocabulary, 0 if on_cpu else GPU_CHUNK_LOGITS)
         working = max(_SLACK * tokens * kept, cache_tokens * slot) + _SLACK * logits
         memory = int(_LIBRARIES + resident + working + prepack * shape.parameters * size)
-        return Plan(
-            hardware.device, dtype, tokens, checkpointing, cache_tokens, rows, prepack, memory, narrow
-        )
+        return Plan(hardware.device, dtype, tokens, checkpointing, cache_tokens, rows, prepack, memory)
 
     sizes = list(dict.fromkeys(max(tokens, depth) for tokens in sizes))
     plans = [plan(tokens, checkpointing, False) for checkpointing in (False, True) for tokens in sizes]
+    if narrow:
+        saved = shape.parameters * (size - torch.bfloat16.itemsize)
+        smaller = [replace(one, narrow=True, memory=one.memory - saved) for one in plans]
+        # Widening costs one thread next to nothing, but several must pass each piece between their caches.
+        return smaller if settings.threads == 1 else [plans[0], *smaller]
     repays_packing = on_cpu and hardware.bf16 and lengths.completion >= 32
     return [plan(sizes[0], False, True), *plans] if repays_packing else plans

@@ -59,7 +59,7 @@ def simulate(
         if processes:
             _carry_out(waiting, RealNodes, jobs or 1, progress)
         else:
-            # Rounding follows the number of threads, so that must not follow the number of runs left.
+            # Rounding may follow the number of threads, so that must not follow the number of runs left.
             at_once = jobs or min(2, usable_cores())
             threads = 1 if jobs else usable_cores() // at_once
             _carry_out(waiting, lambda run: _Worker(run, threads), at_once, progress)

@@ -1,5 +1,4 @@
 import math
-from dataclasses import replace
 
 import pytest
 import torch
@@ -46,13 +45,14 @@ def test_the_dtype_follows_the_hardware():
     assert plan(SMALL, tuning="full").dtype == torch.float32
 
 
-def test_a_cpu_without_bf16_plans_for_weights_at_their_published_size():
+def test_a_cpu_without_bf16_keeps_weights_narrow_on_one_thread_or_to_save_memory():
     old = Hardware("cpu", False, 16 * GB, 4)
-    narrow = plan(hardware=old)
-    wide = make_plan(LARGE, replace(SUGGESTIONS[LARGE], narrow=False), old, Settings(), Lengths(256))
-    assert narrow.narrow and not wide.narrow
-    assert wide.memory - narrow.memory == pytest.approx(2 * SUGGESTIONS[LARGE].parameters)
-    assert not plan(SMALL, old, tuning="full").narrow and not plan().narrow
+    wide = plan(hardware=old)
+    narrow = plan(hardware=old, max_memory=wide.memory - 1)
+    assert narrow.narrow and not wide.narrow and narrow.micro_batch_tokens == wide.micro_batch_tokens
+    assert wide.memory - narrow.memory == 2 * SUGGESTIONS[LARGE].parameters
+    assert plan(hardware=old, threads=1) == narrow
+    assert not plan(SMALL, old, tuning="full", threads=1).narrow and not plan(threads=1).narrow
 
 
 def test_less_memory_drops_packing_then_shrinks_the_batch_then_turns_checkpointing_on():
