@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from swarmnode.policy.kernels import linear, stacked_transpose
+from swarmnode.policy.kernels import stacked_linear, stacked_transpose
 
 # A CPU wants a chunk that stays in its cache; a GPU wants few, large kernels.
 CPU_CHUNK_LOGITS, GPU_CHUNK_LOGITS = 2**20, 2**25
@@ -27,7 +27,7 @@ class Head:
         if torch.is_grad_enabled():
             logits = nn.functional.linear(hidden, self.weight.to(hidden.dtype), self._bias)
         else:
-            logits = linear(hidden, self.weight if self.packed is None else self.packed, self._bias)
+            logits = stacked_linear(hidden, [self.weight if self.packed is None else self.packed], self._bias)
         return logits if self._softcap is None else torch.tanh(logits / self._softcap) * self._softcap
 
     def logprobs(self, hidden: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
@@ -77,7 +77,7 @@ class _FrozenHead(torch.autograd.Function):
         peak = torch.full_like(total, -torch.inf)
         for start in range(0, len(weight), words):
             part = slice(start, start + words)
-            logits = linear(hidden, weight[part], None if bias is None else bias[part]).float()
+            logits = stacked_linear(hidden, [weight[part]], None if bias is None else bias[part]).float()
             here = logits[rows, (targets - start).clamp(0, logits.shape[1] - 1)]
             picked = torch.where(targets >= start, here, picked)
             earlier, peak = peak, torch.maximum(peak, logits.amax(-1, keepdim=True))

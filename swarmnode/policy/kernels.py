@@ -43,9 +43,7 @@ def _noise() -> Tensor:
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Like torch's `linear`, for use where autograd is off. The weight may be narrower than the inputs."""
-    if weight.dtype != inputs.dtype:
-        return stacked_linear(inputs, [weight], bias)
+    """Like torch's `linear`, for use where autograd is off."""
     if weight.is_mkldnn or (_ONEDNN_FOR_FP32 and weight.dtype == torch.float32 and weight.is_cpu):
         product: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
         return product
@@ -53,7 +51,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 def stacked_linear(inputs: Tensor, weights: Sequence[Tensor], bias: Tensor | None = None) -> Tensor:
-    """`linear` with the weight whose rows are those of `weights`, one below another."""
+    """`linear` with the weight whose rows are those of `weights`, one below another. They may be narrow."""
     if len(weights) == 1 and weights[0].dtype == inputs.dtype:
         return linear(inputs, weights[0], bias)
     flat = inputs.flatten(0, -2)

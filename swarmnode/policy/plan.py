@@ -217,7 +217,7 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths:
     if narrow:
         saved = shape.parameters * (size - torch.bfloat16.itemsize)
         smaller = [replace(one, narrow=True, memory=one.memory - saved) for one in plans]
-        # Widening costs one thread next to nothing, but several must pass each piece between their caches.
+        # Widening costs one thread next to nothing, but made a round on two threads far slower.
         return smaller if settings.threads == 1 else [plans[0], *smaller]
     repays_packing = on_cpu and hardware.bf16 and lengths.completion >= 32
     return [plan(sizes[0], False, True), *plans] if repays_packing else plans
