@@ -37,7 +37,12 @@ class Layout(Protocol):
 
 def hidden_states(model: PreTrainedModel, layout: Layout) -> Tensor:
     output = model.base_model(
-        input_ids=layout.tokens[None], position_ids=layout.positions[None], use_cache=False, layout=layout
+        input_ids=layout.tokens[None],
+        position_ids=layout.positions[None],
+        # Without a mask, transformers would wait for the device, to look for packed sequences.
+        attention_mask=torch.ones_like(layout.tokens[None], dtype=torch.bool),
+        use_cache=False,
+        layout=layout,
     )
     hidden: Tensor = output.last_hidden_state[0]
     return hidden
@@ -73,6 +78,10 @@ def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, ru
     # At these sizes a CPU's fused kernel takes two to three times as long as the plain products.
     if rule.softcap is None and not query.is_cpu:
         return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=1.0)
+    return plain_attention(query, key, value, mask, rule)
+
+
+def plain_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rule: LayerRule) -> Tensor:
     scores = query @ key.transpose(-1, -2)
     if rule.softcap is not None:
         scores = torch.tanh(scores / rule.softcap) * rule.softcap

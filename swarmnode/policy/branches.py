@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from swarmnode.policy.attention import LayerRule, additive_mask, head_rows, masked_attention, prepare_keys
@@ -21,19 +22,22 @@ _BLOCK = 64
 
 
 class BranchCache:
-    """A layout. The first pass through the model runs the prompts; `advance` prepares each later one."""
+    """A layout. The first pass through the model runs the prompts; `extend` prepares each later one."""
 
-    def __init__(self, prompts: Sequence[Sequence[int]], new_slots: int, device: torch.device) -> None:
+    def __init__(
+        self, prompts: Sequence[Sequence[int]], count: int, steps: int, device: torch.device
+    ) -> None:
         self._device = device
         tree = TokenTree(prompts)
         self._prefill: TiledTree | None = TiledTree(tree, device)
         self.tokens, self.positions = self._prefill.tokens, self._prefill.positions
         self.outputs = self._tensor(np.array([path[-1] for path in tree.paths]))
+        self.rows: Indices = np.arange(len(prompts)).repeat(count)  # each unfinished completion's output
 
         lengths = np.array([len(prompt) for prompt in prompts])
         self._used = int(lengths.max())
         length = round_up(self._used + 1, _BLOCK)
-        self._capacity = round_up(self._used + new_slots, _BLOCK) + _BLOCK
+        self._capacity = round_up(self._used + count * steps, _BLOCK) + _BLOCK
         self._sources = self._tensor(np.stack([np.resize(path, length) for path in tree.paths]))
         self._strips: dict[int, list[Tensor]] = {}  # per layer, keys and values as [strip, head, slot, size]
         self._memory: dict[int, list[Tensor]] = {}
@@ -44,7 +48,13 @@ class BranchCache:
         self._visible = self._slot_position < lengths[:, None]
         self._masks: dict[tuple[int | None, int], Tensor] = {}
 
-    def advance(self, parents: Indices, tokens: Indices) -> None:
+    def extend(self, going: NDArray[np.bool_], tokens: Indices) -> None:
+        """Each unfinished completion has drawn a token. Those that agree so far stay one branch."""
+        base = int(tokens.max()) + 1
+        forks, self.rows = np.unique((self.rows * base + tokens)[going], return_inverse=True)
+        self._advance(*np.divmod(forks, base))
+
+    def _advance(self, parents: Indices, tokens: Indices) -> None:
         """Branch i now continues old branch `parents[i]` with `tokens[i]`. Parents must ascend."""
         self._prefill = None
         self._masks.clear()

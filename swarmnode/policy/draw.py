@@ -21,7 +21,8 @@ def draw_tokens(logits: Tensor, rows: Tensor, uniforms: Tensor | None) -> tuple[
         blocks = padded.view(len(logits), -1, _BLOCK)
         block, within = _invert(blocks.sum(-1)[rows], uniforms)
         tokens = block * _BLOCK + _invert(blocks[rows, block], within)[0]
-    return tokens, probabilities[rows, tokens.clamp(max=logits.shape[1] - 1)].log()
+        tokens.clamp_(max=logits.shape[1] - 1)
+    return tokens, probabilities[rows, tokens].log()
 
 
 def _invert(masses: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:

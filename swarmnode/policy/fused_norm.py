@@ -28,6 +28,8 @@ def norm_forwards(model: nn.Module) -> Iterator[tuple[nn.Module, Callable[[Tenso
 
 
 def _norm(weight: Tensor, epsilon: float, states: Tensor) -> Tensor:
+    if states.is_cuda:  # there torch has one kernel for it
+        return torch.rms_norm(states, weight.shape, weight, epsilon)
     if states.requires_grad:
         normed: Tensor = _Norm.apply(states, weight, epsilon)  # type: ignore[no-untyped-call]
         return normed

@@ -92,6 +92,7 @@ class ModelPolicy:
                 lambda number, tokens: self.encoding.is_finished(tokens, stops[number]),
                 stops[::count],
                 self.plan.prepack,
+                self.check_for_stop,
             )
             drawn = self.sampler.sample(request)
             if not all(math.isfinite(sum(one.logprobs)) for one in drawn):
@@ -218,6 +219,7 @@ class ModelPolicy:
         else:
             raise StepFailed("memory ran out even with the smallest batches")
         self.plan = plan
+        torch.cuda.empty_cache()
         log.warning(
             "Memory ran out. Trying again with micro-batches of %d tokens%s.",
             plan.micro_batch_tokens,

@@ -38,6 +38,7 @@ class Request:
     is_done: Callable[[int, Sequence[int]], bool]  # given a completion's number and its tokens so far
     stops: Sequence[str | None] = ()  # each prompt's stop text, for a sampler that cannot call `is_done`
     prepack: bool = False  # whether a second copy of the weights is affordable, and would pay
+    check_for_stop: Callable[[], None] = lambda: None  # for steps that do not run the model's hooks
 
 
 class Path(Protocol):

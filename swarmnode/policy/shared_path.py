@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,7 +17,9 @@ from swarmnode.policy.fused_mlp import mlp_forwards
 from swarmnode.policy.fused_norm import norm_forwards
 from swarmnode.policy.head import Head
 from swarmnode.policy.kernels import can_prepack, prepack
+from swarmnode.policy.lockstep import LockstepCache
 from swarmnode.policy.path import Drawn, Request, Row
+from swarmnode.policy.replay import Recorder, Step
 from swarmnode.policy.tiles import TiledTree, round_up
 from swarmnode.policy.tree import TokenTree, tree_size
 
@@ -31,6 +34,7 @@ class SharedPath:
             *mlp_forwards(model, self._stacks),
             *(pair for stack in self._stacks for pair in stack.forwards()),
         ]
+        self._recorder = self._start_recorder() if model.device.type == "cuda" else None
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -61,26 +65,37 @@ class SharedPath:
 
     def _sample(self, request: Request) -> list[Drawn]:
         device = self._model.device
-        cache = BranchCache(request.prompts, request.count * request.max_new_tokens, device)
+        kind = BranchCache if self._recorder is None else LockstepCache
+        cache = kind(request.prompts, request.count, request.max_new_tokens, device)
+        run: Step = partial(hidden_states, self._model, cache)
         drawn = [Drawn() for _ in range(len(request.prompts) * request.count)]
         live = np.arange(len(drawn))
-        branch = live // request.count
         for step in range(request.max_new_tokens):
-            logits = self._head.logits(hidden_states(self._model, cache)[cache.outputs])
+            # Copied first, so that the drawing is queued while a GPU is still busy with the model.
+            rows = torch.as_tensor(cache.rows, device=device)
             uniforms = None if request.uniforms is None else request.uniforms[live, step].to(device)
-            tokens, logprobs = draw_tokens(logits, torch.as_tensor(branch, device=device), uniforms)
-            for number, token, logprob in zip(live, tokens.tolist(), logprobs.tolist(), strict=True):
+            if step == 1 and self._recorder is not None:
+                run = self._recorder.record(run)
+            tokens, logprobs = draw_tokens(self._head.logits(run()[cache.outputs]), rows, uniforms)
+            chosen = tokens.cpu().numpy()
+            for number, token, logprob in zip(live, chosen.tolist(), logprobs.tolist(), strict=True):
                 drawn[number].tokens.append(token)
                 drawn[number].logprobs.append(logprob)
             going = np.array([not request.is_done(number, drawn[number].tokens) for number in live.tolist()])
             if not going.any():
                 break
-            # Completions that have drawn the same tokens so far stay one branch.
-            forks = (branch * logits.shape[1] + tokens.cpu().numpy())[going]
-            distinct, branch = np.unique(forks, return_inverse=True)
+            request.check_for_stop()
             live = live[going]
-            cache.advance(*np.divmod(distinct, logits.shape[1]))
+            cache.extend(going, chosen)
         return drawn
+
+    @torch.inference_mode()
+    def _start_recorder(self) -> Recorder | None:
+        recorder, cache = Recorder(self._model.device), LockstepCache([[0]], 1, 2, self._model.device)
+        with self.active():
+            hidden_states(self._model, cache)
+            cache.extend(np.array([True]), np.array([0]))
+            return recorder if recorder.can_record(partial(hidden_states, self._model, cache)) else None
 
     def logprobs(self, rows: Sequence[Row]) -> Tensor:
         tree = TokenTree([row.inputs for row in rows])

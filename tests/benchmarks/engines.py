@@ -23,7 +23,13 @@ class Workload:
     max_new_tokens: int
     threads: int
     dtype: str
+    device: str = "cpu"
     max_memory: str | None = None
+
+    @property
+    def groups_at_once(self):
+        """A peer's micro-batch: small ones suit a CPU's cache, and large ones fill a GPU."""
+        return 1 if self.device == "cpu" else len(self.prompts)
 
     def rewards(self, count):
         return [float(number % 2) for number in range(count)]
@@ -33,8 +39,14 @@ class Workload:
         return tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=True)["input_ids"]
 
 
+def now():
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def figures(started, sampled, tokens, **more):
-    return {"seconds": time.perf_counter() - started, "sampling": sampled - started, "tokens": tokens, **more}
+    return {"seconds": now() - started, "sampling": sampled - started, "tokens": tokens, **more}
 
 
 def lora_config():
@@ -51,7 +63,9 @@ def swarmnode(work):
     from swarmnode.policy.source import locate
     from swarmnode.tasks.starter import BUILTIN_SWARMS
 
-    shared = {name: getattr(work, name) for name in ("group_size", "max_new_tokens", "threads", "dtype")}
+    shared = {
+        name: getattr(work, name) for name in ("group_size", "max_new_tokens", "threads", "dtype", "device")
+    }
     settings = Settings(learning_rate=LEARNING_RATE, lora_rank=RANK, max_memory=work.max_memory, **shared)
     longest = max(map(len, work.prompts))
     _, policy = load_policy(
@@ -59,44 +73,49 @@ def swarmnode(work):
     )
     prompts = [Prompt(text) for text in work.prompts]
     for seed in range(10**6):
-        started = time.perf_counter()
+        started = now()
         groups = policy.sample(prompts, work.group_size, work.max_new_tokens, seed)
-        sampled = time.perf_counter()
+        sampled = now()
         rewards = work.rewards(work.group_size)
         report = policy.learn([Lesson(p, group, rewards) for p, group in zip(prompts, groups, strict=True)])
         yield figures(started, sampled, report.tokens, planned_mb=policy.plan.memory / 10**6)
 
 
-def plain(work):
-    """One `generate` call, then a micro-batch for each group, with logits only where needed."""
+def plain(work, **generation):
+    """One `generate` call, then micro-batches with logits only where needed."""
     from peft import get_peft_model
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(work.model, padding_side="left")
     base = AutoModelForCausalLM.from_pretrained(work.model, dtype=work.dtype, attn_implementation="sdpa")
-    model = get_peft_model(base, lora_config(), autocast_adapter_dtype=False)
+    model = get_peft_model(base, lora_config(), autocast_adapter_dtype=False).to(work.device)
     optimizer = torch.optim.AdamW(
         [p for p in model.parameters() if p.requires_grad], LEARNING_RATE, fused=True
     )
     prompts, size = work.encoded(tokenizer), work.group_size
     batch = tokenizer.pad(
         {"input_ids": [prompt for prompt in prompts for _ in range(size)]}, return_tensors="pt"
-    )
-    rewards = torch.tensor(work.rewards(size))
-    advantages = (rewards - rewards.mean()) / (rewards.std() + 1e-4)
+    ).to(work.device)
+    rewards = torch.tensor(work.rewards(size), device=work.device)
+    advantages = ((rewards - rewards.mean()) / (rewards.std() + 1e-4)).repeat(work.groups_at_once)
+    parts = [part.split(len(advantages)) for part in (batch["input_ids"], batch["attention_mask"])]
     while True:
-        started = time.perf_counter()
+        started = now()
         with torch.inference_mode():
-            output = model.generate(**batch, do_sample=True, top_k=0, max_new_tokens=work.max_new_tokens)
+            output = model.generate(
+                **batch, do_sample=True, top_k=0, max_new_tokens=work.max_new_tokens, **generation
+            )
         completions = output[:, batch["input_ids"].shape[1] :].clone()
-        sampled = time.perf_counter()
+        sampled = now()
         ends = completions == tokenizer.eos_token_id
         counted = ends.cumsum(1) - ends.long() == 0
-        for prompt, tokens, mask in zip(prompts, completions.split(size), counted.split(size), strict=True):
-            width = int(mask.sum(1).max())
+        answers = completions.split(len(advantages)), counted.split(len(advantages))
+        for prompt, real, tokens, mask in zip(*parts, *answers, strict=True):
+            asked, width = int(real.sum(1).max()), int(mask.sum(1).max())
             tokens, mask = tokens[:, :width], mask[:, :width]
-            inputs = torch.cat([torch.tensor(prompt).expand(size, -1), tokens[:, :-1]], 1)
-            logits = model(input_ids=inputs, logits_to_keep=width, use_cache=False).logits
+            inputs = torch.cat([prompt[:, -asked:], tokens[:, :-1]], 1)
+            real = torch.nn.functional.pad(real[:, -asked:], (0, width - 1), value=1)
+            logits = model(inputs, attention_mask=real, logits_to_keep=width, use_cache=False).logits
             logprobs = -torch.nn.functional.cross_entropy(
                 logits[mask].float(), tokens[mask], reduction="none"
             )
@@ -109,8 +128,13 @@ def plain(work):
         yield figures(started, sampled, int(counted.sum()))
 
 
+def compiled(work):
+    """The plain loop with a static cache. On CUDA, transformers then compiles a step and replays it."""
+    return plain(work, cache_implementation="static")
+
+
 def trl(work):
-    """No gradient checkpointing, reference model, logging or saving; a micro-batch for each group."""
+    """No gradient checkpointing, reference model, logging or saving."""
     from datasets import Dataset
     from peft import get_peft_model
     from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
@@ -119,12 +143,12 @@ def trl(work):
     marks = {}
 
     def reward(completion_ids, **_):
-        marks["sampled"], marks["tokens"] = time.perf_counter(), sum(map(len, completion_ids))
+        marks["sampled"], marks["tokens"] = now(), sum(map(len, completion_ids))
         return work.rewards(len(completion_ids))
 
     class Stopwatch(TrainerCallback):
         def on_step_begin(self, *_, **__):
-            marks["started"] = time.perf_counter()
+            marks["started"] = now()
 
         def on_step_end(self, *_, **__):
             marks["figures"] = figures(marks["started"], marks["sampled"], marks["tokens"])
@@ -133,11 +157,11 @@ def trl(work):
     with tempfile.TemporaryDirectory() as folder:
         config = GRPOConfig(
             output_dir=folder,
-            use_cpu=True,
+            use_cpu=work.device == "cpu",
             bf16=False,  # the weights are in the working dtype already, and autocast only adds casts
             gradient_checkpointing=False,
-            per_device_train_batch_size=work.group_size,
-            gradient_accumulation_steps=len(work.prompts),
+            per_device_train_batch_size=work.group_size * work.groups_at_once,
+            gradient_accumulation_steps=len(work.prompts) // work.groups_at_once,
             num_generations=work.group_size,
             max_completion_length=work.max_new_tokens,
             epsilon_high=0.28,
@@ -177,7 +201,7 @@ def vllm(work):
     parameters = SamplingParams(n=work.group_size, max_tokens=work.max_new_tokens, detokenize=False)
     while True:
         engine.reset_prefix_cache()  # a new round has new questions, and new weights
-        started = time.perf_counter()
+        started = now()
         results = engine.generate(prompts, parameters, use_tqdm=False)
         tokens = sum(len(output.token_ids) for result in results for output in result.outputs)
-        yield figures(started, time.perf_counter(), tokens)
+        yield figures(started, now(), tokens)

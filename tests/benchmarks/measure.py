@@ -6,7 +6,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
@@ -34,19 +33,20 @@ def measure(engine, work, seconds, python=sys.executable):
         return json.loads(result.read_text())
 
 
-def matrix_rate(dtype, threads):
+def matrix_rate(work):
     """FLOP/s of the best large product, on whichever of torch's two libraries is faster."""
-    torch.set_num_threads(threads)
-    square = torch.randn(2048, 2048).to(getattr(torch, dtype))
+    torch.set_num_threads(work.threads)
+    side = 2048 if work.device == "cpu" else 8192
+    square = torch.randn(side, side, device=work.device).to(getattr(torch, work.dtype))
     products = [lambda: square @ square]
-    if torch.backends.mkldnn.is_available():
+    if square.is_cpu and torch.backends.mkldnn.is_available():
         products.append(lambda: torch.ops.mkldnn._linear_pointwise(square, square, None, "none", [], ""))
     best = float("inf")
     for product in products * 10:
-        started = time.perf_counter()
+        started = engines.now()
         product()
-        best = min(best, time.perf_counter() - started)
-    return 2 * 2048**3 / best
+        best = min(best, engines.now() - started)
+    return 2 * side**3 / best
 
 
 def needed_flops(work, completion_tokens):
@@ -88,4 +88,6 @@ if __name__ == "__main__":
         timed.append(next(rounds))
     means = {key: fmean(figures[key] for figures in timed) for key in first}
     whole = {"rounds": len(timed), "first_round": first["seconds"], "peak_rss_mb": peak_rss_mb()}
+    if fields["device"] == "cuda":
+        whole["peak_gpu_mb"] = torch.cuda.max_memory_reserved() / 10**6
     Path(destination).write_text(json.dumps(means | whole))

@@ -7,10 +7,10 @@ import sys
 import tempfile
 from dataclasses import replace
 
-import torch
 from measure import measure, needed_flops
-from round_speed import MODEL, workload
-from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen2Config
+from random_model import save_shape
+from round_speed import workload
+from transformers import AutoTokenizer
 
 from swarmnode.tasks.dice import Dice
 from swarmnode.tasks.starter.words import THINGS
@@ -25,22 +25,6 @@ def with_longer_prompts(work, factor):
         filler = tokenizer.encode(" ".join(dice.choice(THINGS) for _ in range(factor * len(tokens))))
         prompts.append(f"{tokenizer.decode(filler[: (factor - 1) * len(tokens) - 1])}\n{text}")
     return replace(work, prompts=prompts)
-
-
-def save_qwen_shape(folder):
-    """Qwen2.5-0.5B's shape with random weights, which almost never end a completion early."""
-    config = Qwen2Config(
-        vocab_size=151936,
-        hidden_size=896,
-        intermediate_size=4864,
-        num_hidden_layers=24,
-        num_attention_heads=14,
-        num_key_value_heads=2,
-        tie_word_embeddings=True,
-    )
-    AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(MODEL).save_pretrained(folder)
-    return folder
 
 
 def report(name, work, base=None):
@@ -64,5 +48,7 @@ if __name__ == "__main__":
         report("10x the groups", workload("short", groups=80), baseline)
     if "qwen" in wanted:
         with tempfile.TemporaryDirectory() as scratch:
-            qwen = replace(short, model=save_qwen_shape(scratch), max_new_tokens=256, max_memory="4GB")
+            qwen = replace(
+                short, model=save_shape("qwen2.5-0.5b", scratch), max_new_tokens=256, max_memory="4GB"
+            )
             report("Qwen2.5-0.5B's shape, 256 tokens", qwen)

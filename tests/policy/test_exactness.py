@@ -9,12 +9,13 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from swarmnode.policy import kernels
+from swarmnode.policy import kernels, shared_path
 from swarmnode.policy.interface import Lesson, Prompt, Sample
+from swarmnode.policy.lockstep import LockstepCache
 from swarmnode.policy.path import Request, Row
 from swarmnode.policy.plain_path import PlainPath
 from swarmnode.policy.shared_path import SharedPath
-from tests.support.models import PLAIN_PATH, SHARED_PATH, disturb, load_policy, make_tokenizer
+from tests.support.models import DEVICES, PLAIN_PATH, SHARED_PATH, disturb, load_policy, make_tokenizer
 
 PROMPTS = [Prompt("What is 2 + 2?", "Answer:"), Prompt("What is 2 + 2 in the list of the words? " * 5)]
 TEXTS = [" 4", " 4", " 4 or 5", "", " Who is the tallest of these numbers now? " * 4, " 5"]
@@ -22,13 +23,6 @@ LESSONS = [
     Lesson(PROMPTS[0], [Sample(text, True) for text in TEXTS], [1, 1, 0, 0, 0, 0]),
     Lesson(PROMPTS[1], [Sample(text, len(text) < 5) for text in TEXTS[1:]], [0, 1, 0.5, 0, 1]),
     Lesson(PROMPTS[0], [Sample(" 1", True), Sample(" 2", True)], [0, 0]),
-]
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
-    pytest.param(
-        "mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no MPS device")
-    ),
 ]
 
 
@@ -214,12 +208,9 @@ def test_a_second_update_is_clipped(tiny_model):
     assert gradient_error(steps[1], twin) < 1e-4
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("architecture", SHARED_PATH | PLAIN_PATH)
-def test_sampling_follows_the_models_own_distribution(tiny_model, architecture, device):
+def assert_samples_as_stock(policy, folder):
     """Each token must be the one that its uniform picks from the stock model's distribution."""
-    policy = disturb(load_policy(tiny_model(architecture), device))
-    twin = stock_twin(policy, tiny_model(architecture))
+    twin = stock_twin(policy, folder)
     prompts = [policy.encoding.prompt(prompt) for prompt in (*PROMPTS, PROMPTS[0])]
     lengths = [1, 3, 2, 2, 70, 5, 9, 40, 16, 4, 60, 33]
     uniforms = torch.rand(12, 70, generator=torch.Generator().manual_seed(0))
@@ -235,6 +226,34 @@ def test_sampling_follows_the_models_own_distribution(tiny_model, architecture, 
         chance, upper = chances[steps, one.tokens], chances.cumsum(-1)[steps, one.tokens]
         assert one.logprobs == pytest.approx(chance.log().tolist(), abs=2e-4)
         assert ((uniforms[number, steps] - (upper - chance / 2)).abs() <= chance / 2 + 1e-4).all()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("architecture", SHARED_PATH | PLAIN_PATH)
+def test_sampling_follows_the_models_own_distribution(tiny_model, architecture, device, caplog):
+    policy = disturb(load_policy(tiny_model(architecture), device))
+    assert_samples_as_stock(policy, tiny_model(architecture))
+    assert "cannot be replayed" not in caplog.text
+
+
+@pytest.mark.parametrize("architecture", SHARED_PATH)
+def test_the_cache_that_cuda_uses_is_exact_on_a_cpu_too(tiny_model, architecture, monkeypatch):
+    monkeypatch.setattr(shared_path, "BranchCache", LockstepCache)
+    policy = disturb(load_policy(tiny_model(architecture)))
+    assert isinstance(policy.path, SharedPath)
+    assert_samples_as_stock(policy, tiny_model(architecture))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_model_that_waits_for_its_device_is_not_replayed(tiny_model, tmp_path, device, caplog):
+    model = stock_model(tiny_model("llama"))
+    model.config.rope_parameters |= {"rope_type": "dynamic", "factor": 2.0}  # it reads the last position
+    model.save_pretrained(tmp_path)
+    make_tokenizer().save_pretrained(tmp_path)
+    policy = disturb(load_policy(tmp_path, device))
+    assert isinstance(policy.path, SharedPath)
+    assert ("cannot be replayed" in caplog.text) == (device == "cuda")
+    assert_samples_as_stock(policy, tmp_path)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -1,6 +1,7 @@
 import math
 from collections import Counter
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -9,15 +10,15 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.policy.draw import draw_tokens
 from swarmnode.policy.interface import Lesson, Prompt, Sample, StepFailed
 from swarmnode.policy.kernels import round_stochastically
-from tests.support.models import disturb, load_policy
+from tests.support.models import DEVICES, disturb, load_policy
 
 PROMPT = Prompt("What is 2 + 2?", "Answer:", "\n")
 LESSON = Lesson(PROMPT, [Sample(" 4", True), Sample(" 5", True)], [1, 0])
 
 
-@pytest.fixture
-def policy(tiny_model):
-    return disturb(load_policy(tiny_model("llama")))
+@pytest.fixture(params=DEVICES)
+def policy(tiny_model, request):
+    return disturb(load_policy(tiny_model("llama"), request.param))
 
 
 def weights(policy):
@@ -45,6 +46,16 @@ def test_samples_depend_on_the_seed_and_not_on_how_they_are_batched(policy):
     together = texts(1)
     policy.plan = replace(policy.plan, cache_tokens=1)
     assert texts(1) == together != texts(2)
+
+
+@pytest.mark.parametrize("patience", [1, 2, 3, 8])
+def test_sampling_can_be_stopped_at_any_step_and_done_again(policy, patience):
+    expected = policy.sample([PROMPT], 4, 32, seed=0)
+    policy.check_for_stop = Mock(side_effect=[None] * (patience - 1) + [KeyboardInterrupt])
+    with pytest.raises(KeyboardInterrupt):
+        policy.sample([PROMPT], 4, 32, seed=0)
+    policy.check_for_stop = Mock()
+    assert policy.sample([PROMPT], 4, 32, seed=0) == expected
 
 
 def test_a_non_finite_loss_takes_no_step(policy):
@@ -83,7 +94,7 @@ def test_flat_groups_and_groups_beyond_the_context_are_left_out(policy):
 
 
 def test_memory_that_stays_short_fails_the_step(policy):
-    policy.check_for_stop = lambda: torch.empty(2**50)
+    policy.check_for_stop = lambda: torch.empty(2**50, device=policy.plan.device)
     with pytest.raises(StepFailed, match="memory ran out"):
         policy.learn([LESSON])
 

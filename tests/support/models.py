@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import pytest
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -16,6 +17,13 @@ from swarmnode.tasks.dice import Dice
 from swarmnode.tasks.starter import BUILTIN_SWARMS
 from swarmnode.tasks.taskset import TaskSet
 
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
+    pytest.param(
+        "mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no MPS device")
+    ),
+]
 PUPIL_TASKS = "calendar:1"
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|done|>\n{% endfor %}"

@@ -1,0 +1,59 @@
+"""A decoding step as a CUDA graph. Python takes several times as long to launch its kernels as they run."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+log = logging.getLogger(__name__)
+Step = Callable[[], Tensor]
+
+
+class Recorder:
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.Stream(device)
+        self._last: torch.cuda.CUDAGraph | None = None  # kept so that the next can use its memory
+
+    def record(self, step: Step) -> Step:
+        """`step` must find its inputs at the same addresses each time. Each result overwrites the last."""
+        graph = torch.cuda.CUDAGraph()
+        with self._own_stream():
+            graph.capture_begin(self._last and self._last.pool(), capture_error_mode="thread_local")
+            try:
+                result = step()
+            finally:
+                graph.capture_end()
+        self._last = graph
+
+        def replay() -> Tensor:
+            graph.replay()
+            return result
+
+        return replay
+
+    def can_record(self, step: Step) -> bool:
+        """Not if the model's code waits for a result. Call this first: it starts cuBLAS on our stream."""
+        with self._own_stream(), warnings.catch_warnings(action="ignore"):
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                step()
+            except RuntimeError as error:
+                if "synchronizing" not in str(error):
+                    raise
+                log.warning("This architecture samples more slowly: its steps cannot be replayed.")
+                return False
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        return True
+
+    @contextmanager
+    def _own_stream(self) -> Iterator[None]:
+        self._stream.wait_stream(torch.cuda.current_stream())
+        try:
+            with torch.cuda.stream(self._stream):
+                yield
+        finally:
+            torch.cuda.current_stream().wait_stream(self._stream)
