@@ -55,9 +55,11 @@ def stacked_linear(inputs: Tensor, weights: Sequence[Tensor], bias: Tensor | Non
     if len(weights) == 1 and weights[0].dtype == inputs.dtype:
         return linear(inputs, weights[0], bias)
     flat = inputs.flatten(0, -2)
-    product = flat.new_empty(len(flat), sum(map(len, weights)))
-    for rows, piece in _widened(weights):
-        torch.mm(flat, piece.T, out=product[:, rows])
+    pieces = [
+        torch.bmm(flat.expand(len(shares), -1, -1), shares.mT).transpose(0, 1).flatten(1)[:, :rows]
+        for rows, shares in _widened(weights)
+    ]
+    product = torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
     return (product if bias is None else product.add_(bias)).view(*inputs.shape[:-1], -1)
 
 
@@ -65,25 +67,37 @@ def stacked_transpose(outputs: Tensor, weights: Sequence[Tensor]) -> Tensor:
     """The matrix `outputs` times that same weight: what the backward pass of `stacked_linear` needs."""
     if len(weights) == 1 and weights[0].dtype == outputs.dtype:
         return linear(outputs, weights[0].T)
-    product = outputs.new_empty(len(outputs), weights[0].shape[1])
-    for rows, piece in _widened(weights):
-        product.addmm_(outputs[:, rows], piece, beta=min(rows.start, 1))
+    product = outputs.new_zeros(len(outputs), weights[0].shape[1])
+    for rows, shares in _widened(weights):
+        piece, outputs = outputs[:, :rows], outputs[:, rows:]
+        if spare := -rows % len(shares):
+            piece = torch.nn.functional.pad(piece, (0, spare))
+        product += torch.bmm(piece.unflatten(1, (len(shares), -1)).transpose(0, 1), shares).sum(0)
     return product
 
 
-def _widened(weights: Sequence[Tensor]) -> Iterator[tuple[slice, Tensor]]:
-    """Runs of rows in fp32. Each is overwritten by the next."""
-    columns = weights[0].shape[1]
-    room = _scratch(max(_WIDENED_AT_ONCE, columns))
-    room = room[: len(room) // columns * columns].view(-1, columns)
-    start = filled = 0
+def _widened(weights: Sequence[Tensor]) -> Iterator[tuple[int, Tensor]]:
+    """Runs of rows in fp32: how many, and them as [thread, row, column]. Each is overwritten by the next.
+
+    In a batched product each thread reads the share that it wrote. Reading another core's is far slower.
+    """
+    threads, columns = torch.get_num_threads(), weights[0].shape[1]
+    room = _scratch(max(_WIDENED_AT_ONCE, threads * columns))
+    room = room[: len(room) - len(room) % (threads * columns)].view(-1, columns)
+
+    def shared_out(filled: int) -> tuple[int, Tensor]:
+        even = room[: filled + -filled % threads]
+        even[filled:] = 0
+        return filled, even.view(threads, -1, columns)
+
+    filled = 0
     for piece in (piece for weight in weights for piece in weight.split(len(room))):
         if filled + len(piece) > len(room):
-            yield slice(start, start + filled), room[:filled]
-            start, filled = start + filled, 0
+            yield shared_out(filled)
+            filled = 0
         room[filled : filled + len(piece)] = piece
         filled += len(piece)
-    yield slice(start, start + filled), room[:filled]
+    yield shared_out(filled)
 
 
 @cache

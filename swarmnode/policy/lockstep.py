@@ -74,7 +74,7 @@ class LockstepCache:
         rows = query.view(*grid, sharing, -1).transpose(1, 2).flatten(2, 3)
         # The fused kernel would give each strip's few rows to one multiprocessor, and leave most idle.
         mixed = plain_attention(rows, keys, values, self._mask(rule.window, sharing, query.dtype), rule)
-        return mixed.unflatten(2, (-1, sharing)).transpose(1, 2).reshape(*query.shape[:2], -1)
+        return torch.unflatten(mixed, 2, (-1, sharing)).transpose(1, 2).reshape(*query.shape[:2], -1)
 
     def _strip(self, states: Tensor) -> Tensor:
         """The prompts' keys or values as [strip, head, slot, size], with zeros for the slots to come."""

@@ -60,8 +60,9 @@ class Plan:
 
     def describe(self, settings: Settings) -> str:
         tuning = f"LoRA rank {settings.lora_rank}" if settings.tuning == "lora" else "full fine-tuning"
+        numbers = str(self.dtype).removeprefix("torch.") + " on bfloat16 weights" * self.narrow
         return (
-            f"{self.device}, {str(self.dtype).removeprefix('torch.')}, {tuning}, "
+            f"{self.device}, {numbers}, {tuning}, "
             f"micro-batches of {self.micro_batch_tokens} tokens, "
             f"gradient checkpointing {'on' if self.gradient_checkpointing else 'off'}, "
             f"up to {self.memory / _GB:.1f} GB"
@@ -217,7 +218,7 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths:
     if narrow:
         saved = shape.parameters * (size - torch.bfloat16.itemsize)
         smaller = [replace(one, narrow=True, memory=one.memory - saved) for one in plans]
-        # Widening costs one thread next to nothing, but made a round on two threads far slower.
-        return smaller if settings.threads == 1 else [plans[0], *smaller]
+        # Widening costs one or two threads next to nothing. More have not been timed.
+        return smaller if (settings.threads or hardware.cores) <= 2 else [plans[0], *smaller]
     repays_packing = on_cpu and hardware.bf16 and lengths.completion >= 32
     return [plan(sizes[0], False, True), *plans] if repays_packing else plans

@@ -21,7 +21,7 @@ class Recorder:
         """`step` must find its inputs at the same addresses each time. Each result overwrites the last."""
         graph = torch.cuda.CUDAGraph()
         with self._own_stream():
-            graph.capture_begin(self._last and self._last.pool(), capture_error_mode="thread_local")
+            graph.capture_begin(self._last.pool() if self._last else None, capture_error_mode="thread_local")
             try:
                 result = step()
             finally:

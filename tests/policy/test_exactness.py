@@ -111,6 +111,22 @@ def test_bfloat16_is_within_its_rounding(tiny_model, architecture, device):
     assert_matches_naive(policy, tiny_model(architecture), tolerance=0.08)
 
 
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("rows", [(1,), (7, 2), (50, 5)])
+def test_narrow_products_whose_rows_do_not_share_out_evenly(threads, rows, monkeypatch):
+    monkeypatch.setattr(kernels, "_WIDENED_AT_ONCE", 100)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    kernels._scratch(100).fill_(torch.nan)
+    torch.manual_seed(0)
+    weights = [torch.randn(count, 6).bfloat16() for count in rows]
+    inputs, whole = torch.randn(4, 6), torch.cat(weights).float()
+    outputs = kernels.stacked_linear(inputs, weights)
+    torch.testing.assert_close(outputs, inputs @ whole.T)
+    torch.testing.assert_close(
+        kernels.stacked_transpose(outputs, weights), outputs @ whole, atol=1e-4, rtol=0
+    )
+
+
 @pytest.mark.parametrize("architecture", SHARED_PATH | PLAIN_PATH)
 def test_bfloat16_weights_with_float32_arithmetic_lose_nothing(
     tiny_model, architecture, tmp_path, monkeypatch

@@ -45,13 +45,14 @@ def test_the_dtype_follows_the_hardware():
     assert plan(SMALL, tuning="full").dtype == torch.float32
 
 
-def test_a_cpu_without_bf16_keeps_weights_narrow_on_one_thread_or_to_save_memory():
+def test_a_cpu_without_bf16_keeps_weights_narrow_on_few_threads_or_to_save_memory():
     old = Hardware("cpu", False, 16 * GB, 4)
     wide = plan(hardware=old)
     narrow = plan(hardware=old, max_memory=wide.memory - 1)
     assert narrow.narrow and not wide.narrow and narrow.micro_batch_tokens == wide.micro_batch_tokens
     assert wide.memory - narrow.memory == 2 * SUGGESTIONS[LARGE].parameters
-    assert plan(hardware=old, threads=1) == narrow
+    assert plan(hardware=old, threads=2) == narrow == plan(hardware=Hardware("cpu", False, 16 * GB, 2))
+    assert "float32 on bfloat16 weights" in narrow.describe(Settings())
     assert not plan(SMALL, old, tuning="full", threads=1).narrow and not plan(threads=1).narrow
 
 
