@@ -8,6 +8,7 @@ import click
 
 import swarmnode
 from swarmnode.cli import organise
+from swarmnode.cli.allocator import restart_with_compact_heap
 from swarmnode.cli.dashboard import dashboard
 from swarmnode.cli.logs import printing_logs, to_standard_error
 from swarmnode.cli.options import READING_OPTIONS, setting_options
@@ -138,6 +139,8 @@ for _command in (
 
 def main() -> None:
     """Every expected failure is one line on standard error."""
+    if sys.argv[1:2] in (["join"], ["simulate"]):
+        restart_with_compact_heap()
     try:
         cli.main(prog_name="swarmnode", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

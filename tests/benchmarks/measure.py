@@ -19,9 +19,11 @@ def measure(engine, work, seconds, python=sys.executable):
 
     A shared machine's speed drifts, so a fast engine is watched for as long as a slow one.
     """
-    # Every engine gets swarmnode's huge pages, and none inherits its smaller kernel cache.
+    from swarmnode.cli.allocator import COMPACT_HEAP
+
+    # Every engine gets swarmnode's huge pages and compact heap, and none inherits its smaller kernel cache.
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_CACHE_CAPACITY")}
-    environment["THP_MEM_ALLOC_ENABLE"] = "1"
+    environment |= {"THP_MEM_ALLOC_ENABLE": "1"} | COMPACT_HEAP
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result.json")
         order = json.dumps([engine, asdict(work), seconds, str(result)])

@@ -1,10 +1,12 @@
 """`swarmnode join` as real processes, on a tiny model."""
 
 import json
+import platform
 import signal
 import time
 from statistics import fmean
 
+import psutil
 import pytest
 
 from swarmnode.node.checkpoints import Checkpoints
@@ -28,6 +30,16 @@ def latest(home):
 
 def rounds_of(home):
     return [line["round"] for line in read_metrics(home)]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+@pytest.mark.parametrize("own", [None, "glibc.malloc.arena_max=3"])
+def test_a_node_gets_a_compact_heap_unless_its_user_tunes_the_allocator(start_node, lesson, monkeypatch, own):
+    monkeypatch.setenv("GLIBC_TUNABLES", own) if own else monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
+    node = start_node("node", *lesson, "--no-local-discovery")
+    node.address()
+    tunables = psutil.Process(node.process.pid).environ()["GLIBC_TUNABLES"]
+    assert tunables.startswith(own or "glibc.malloc.tcache_count=0")
 
 
 def test_two_processes_learn_from_each_other_and_stop_cleanly(start_node, lesson):
