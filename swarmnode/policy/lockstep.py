@@ -55,7 +55,6 @@ class LockstepCache:
         self.tokens.copy_(torch.from_numpy(everyone))
         self.positions.add_(1)
         self._newest.add_(len(self._newest))
-        self._masks.clear()
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: LayerRule) -> Tensor:
         if self._prefill is not None:
@@ -66,6 +65,8 @@ class LockstepCache:
                 centre,
             )
             return self._prefill.attend(query, key, value, rule)
+        if rule.index == min(self._strips):
+            self._masks.clear()  # here, so that a recording of the step makes them too
         keys, values, centre = self._strips[rule.index]
         grid = len(keys), len(self._newest), key.shape[1]
         keys.index_copy_(2, self._newest, prepare_keys(key, centre, rule).view(*grid, -1).transpose(1, 2))

@@ -9,6 +9,7 @@ from swarmnode.errors import first_line
 from swarmnode.policy.attention import Unsupported
 from swarmnode.policy.path import Path, Request, Row
 from swarmnode.policy.plain_path import PlainPath
+from swarmnode.policy.replay import Recorder
 from swarmnode.policy.shared_path import SharedPath
 
 log = logging.getLogger(__name__)
@@ -16,16 +17,26 @@ log = logging.getLogger(__name__)
 
 def choose_path(model: PreTrainedModel, dtype: torch.dtype, text: list[int]) -> Path:
     """`text` is a dozen or more tokens of ordinary prose, on which rounding errors are small."""
-    plain = PlainPath(model)
+    plain, tolerance = PlainPath(model), 1e-4 if dtype == torch.float32 else 0.15
     try:
         shared = SharedPath(model, dtype)
-        _require_agreement(model, shared, plain, tuple(text), 1e-4 if dtype == torch.float32 else 0.15)
+        _require_agreement(model, shared, plain, tuple(text), tolerance)
     except Exception as error:
         log.warning("This architecture takes the slower plain path: %s.", first_line(error))
         log.debug("The shared-prefix path failed its check", exc_info=True)
         if dtype == torch.float32:
             model.float()  # its own code may use a matrix in any way, so none can stay narrow
         return plain
+    if model.device.type == "cuda":
+        try:
+            shared.recorder = Recorder(model.device)
+            _require_agreement(model, shared, plain, tuple(text), tolerance)
+        except Exception as error:
+            log.warning(
+                "Sampling is slower, as this model's steps cannot be replayed: %s.", first_line(error)
+            )
+            log.debug("Replaying failed its check", exc_info=True)
+            shared.recorder = None
     return shared
 
 

@@ -1,6 +1,5 @@
 """A decoding step as a CUDA graph. Python takes several times as long to launch its kernels as they run."""
 
-import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,7 +7,6 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-log = logging.getLogger(__name__)
 Step = Callable[[], Tensor]
 
 
@@ -19,6 +17,8 @@ class Recorder:
 
     def record(self, step: Step) -> Step:
         """`step` must find its inputs at the same addresses each time. Each result overwrites the last."""
+        if self._last is None:
+            self._rehearse(step)
         graph = torch.cuda.CUDAGraph()
         with self._own_stream():
             graph.capture_begin(self._last.pool() if self._last else None, capture_error_mode="thread_local")
@@ -34,20 +34,14 @@ class Recorder:
 
         return replay
 
-    def can_record(self, step: Step) -> bool:
-        """Not if the model's code waits for a result. Call this first: it starts cuBLAS on our stream."""
+    def _rehearse(self, step: Step) -> None:
+        """Starts cuBLAS on our stream. A model that waits for a result raises here, which is harmless."""
         with self._own_stream(), warnings.catch_warnings(action="ignore"):
             torch.cuda.set_sync_debug_mode("error")
             try:
                 step()
-            except RuntimeError as error:
-                if "synchronizing" not in str(error):
-                    raise
-                log.warning("This architecture samples more slowly: its steps cannot be replayed.")
-                return False
             finally:
                 torch.cuda.set_sync_debug_mode("default")
-        return True
 
     @contextmanager
     def _own_stream(self) -> Iterator[None]:

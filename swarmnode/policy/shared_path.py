@@ -34,7 +34,7 @@ class SharedPath:
             *mlp_forwards(model, self._stacks),
             *(pair for stack in self._stacks for pair in stack.forwards()),
         ]
-        self._recorder = self._start_recorder() if model.device.type == "cuda" else None
+        self.recorder: Recorder | None = None
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -65,7 +65,7 @@ class SharedPath:
 
     def _sample(self, request: Request) -> list[Drawn]:
         device = self._model.device
-        kind = BranchCache if self._recorder is None else LockstepCache
+        kind = BranchCache if self.recorder is None else LockstepCache
         cache = kind(request.prompts, request.count, request.max_new_tokens, device)
         run: Step = partial(hidden_states, self._model, cache)
         drawn = [Drawn() for _ in range(len(request.prompts) * request.count)]
@@ -74,8 +74,8 @@ class SharedPath:
             # Copied first, so that the drawing is queued while a GPU is still busy with the model.
             rows = torch.as_tensor(cache.rows, device=device)
             uniforms = None if request.uniforms is None else request.uniforms[live, step].to(device)
-            if step == 1 and self._recorder is not None:
-                run = self._recorder.record(run)
+            if step == 1 and self.recorder is not None:
+                run = self.recorder.record(run)
             tokens, logprobs = draw_tokens(self._head.logits(run()[cache.outputs]), rows, uniforms)
             chosen = tokens.cpu().numpy()
             for number, token, logprob in zip(live, chosen.tolist(), logprobs.tolist(), strict=True):
@@ -88,14 +88,6 @@ class SharedPath:
             live = live[going]
             cache.extend(going, chosen)
         return drawn
-
-    @torch.inference_mode()
-    def _start_recorder(self) -> Recorder | None:
-        recorder, cache = Recorder(self._model.device), LockstepCache([[0]], 1, 2, self._model.device)
-        with self.active():
-            hidden_states(self._model, cache)
-            cache.extend(np.array([True]), np.array([0]))
-            return recorder if recorder.can_record(partial(hidden_states, self._model, cache)) else None
 
     def logprobs(self, rows: Sequence[Row]) -> Tensor:
         tree = TokenTree([row.inputs for row in rows])

@@ -3,15 +3,16 @@
 import random
 import statistics
 from dataclasses import replace
+from unittest.mock import Mock
 
 import peft
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import AutoModelForCausalLM
 
-from swarmnode.policy import kernels, shared_path
+from swarmnode.policy import kernels
 from swarmnode.policy.interface import Lesson, Prompt, Sample
-from swarmnode.policy.lockstep import LockstepCache
 from swarmnode.policy.path import Request, Row
 from swarmnode.policy.plain_path import PlainPath
 from swarmnode.policy.shared_path import SharedPath
@@ -224,14 +225,14 @@ def test_a_second_update_is_clipped(tiny_model):
     assert gradient_error(steps[1], twin) < 1e-4
 
 
-def assert_samples_as_stock(policy, folder):
+def assert_samples_as_stock(policy, folder, prepack=True):
     """Each token must be the one that its uniform picks from the stock model's distribution."""
     twin = stock_twin(policy, folder)
     prompts = [policy.encoding.prompt(prompt) for prompt in (*PROMPTS, PROMPTS[0])]
     lengths = [1, 3, 2, 2, 70, 5, 9, 40, 16, 4, 60, 33]
     uniforms = torch.rand(12, 70, generator=torch.Generator().manual_seed(0))
     uniforms[5:8, :4] = uniforms[4, :4]  # these share a branch for four tokens, then split
-    request = Request(prompts, 4, 70, uniforms, lambda n, tokens: len(tokens) == lengths[n], prepack=True)
+    request = Request(prompts, 4, 70, uniforms, lambda n, tokens: len(tokens) == lengths[n], prepack=prepack)
     with policy.path.active():
         drawn = policy.path.sample(request)
     assert [len(one.tokens) for one in drawn] == lengths
@@ -253,11 +254,17 @@ def test_sampling_follows_the_models_own_distribution(tiny_model, architecture, 
 
 
 @pytest.mark.parametrize("architecture", SHARED_PATH)
-def test_the_cache_that_cuda_uses_is_exact_on_a_cpu_too(tiny_model, architecture, monkeypatch):
-    monkeypatch.setattr(shared_path, "BranchCache", LockstepCache)
+def test_a_recorded_step_stays_exact_without_the_models_python(tiny_model, architecture):
+    """A trace stands in for a CUDA graph: it too fixes addresses, and refuses code that reads a value."""
     policy = disturb(load_policy(tiny_model(architecture)))
-    assert isinstance(policy.path, SharedPath)
-    assert_samples_as_stock(policy, tiny_model(architecture))
+
+    def rehearse_and_trace(step):
+        step()
+        return make_fx(step)()
+
+    policy.path.recorder = recorder = Mock(**{"record.side_effect": rehearse_and_trace})
+    assert_samples_as_stock(policy, tiny_model(architecture), prepack=False)
+    recorder.record.assert_called_once()
 
 
 @pytest.mark.parametrize("device", DEVICES)
