@@ -218,7 +218,7 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths:
     if narrow:
         saved = shape.parameters * (size - torch.bfloat16.itemsize)
         smaller = [replace(one, narrow=True, memory=one.memory - saved) for one in plans]
-        # Widening costs one or two threads next to nothing. More have not been timed.
+        # Widening costs one or two threads little. More have not been timed.
         return smaller if (settings.threads or hardware.cores) <= 2 else [plans[0], *smaller]
     repays_packing = on_cpu and hardware.bf16 and lengths.completion >= 32
     return [plan(sizes[0], False, True), *plans] if repays_packing else plans
