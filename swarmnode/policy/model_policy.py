@@ -219,7 +219,7 @@ class ModelPolicy:
         else:
             raise StepFailed("memory ran out even with the smallest batches")
         self.plan = plan
-        torch.cuda.empty_cache()
+        torch.cuda.empty_cache()  # while a step is being recorded, torch cannot give cached memory back
         log.warning(
             "Memory ran out. Trying again with micro-batches of %d tokens%s.",
             plan.micro_batch_tokens,

@@ -84,7 +84,8 @@ class SharedPath:
             going = np.array([not request.is_done(number, drawn[number].tokens) for number in live.tolist()])
             if not going.any():
                 break
-            request.check_for_stop()
+            if self.recorder is not None:
+                request.check_for_stop()
             live = live[going]
             cache.extend(going, chosen)
         return drawn

@@ -265,6 +265,9 @@ def test_a_recorded_step_stays_exact_without_the_models_python(tiny_model, archi
     policy.path.recorder = recorder = Mock(**{"record.side_effect": rehearse_and_trace})
     assert_samples_as_stock(policy, tiny_model(architecture), prepack=False)
     recorder.record.assert_called_once()
+    stop = Mock(side_effect=[None, None, KeyboardInterrupt])
+    with policy.path.active(), pytest.raises(KeyboardInterrupt):
+        policy.path.sample(Request([[5, 6]], 1, 8, None, lambda *_: False, check_for_stop=stop))
 
 
 @pytest.mark.parametrize("device", DEVICES)

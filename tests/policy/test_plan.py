@@ -51,6 +51,7 @@ def test_a_cpu_without_bf16_keeps_weights_narrow_on_few_threads_or_to_save_memor
     narrow = plan(hardware=old, max_memory=wide.memory - 1)
     assert narrow.narrow and not wide.narrow and narrow.micro_batch_tokens == wide.micro_batch_tokens
     assert wide.memory - narrow.memory == 2 * SUGGESTIONS[LARGE].parameters
+    assert plan(hardware=old, threads=1) == narrow
     assert plan(hardware=old, threads=2) == narrow == plan(hardware=Hardware("cpu", False, 16 * GB, 2))
     assert "float32 on bfloat16 weights" in narrow.describe(Settings())
     assert not plan(SMALL, old, tuning="full", threads=1).narrow and not plan(threads=1).narrow
