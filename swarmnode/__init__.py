@@ -26,7 +26,7 @@ def join(
     `settings` are the flags of `swarmnode join`. `on_round` gets each line of metrics.jsonl.
     """
     from swarmnode.cli.watching import watched
-    from swarmnode.config import load_settings
+    from swarmnode.config.settings import load_settings
     from swarmnode.node.join import run_node
 
     loaded = load_settings(settings | {"invite": invite}, config)
@@ -43,9 +43,9 @@ def simulate(
     **settings: Any,
 ) -> dict[str, Any]:
     """Run a scenario, and return what summary.json holds. `settings` replace keys at the top of its file."""
-    from swarmnode.node.home import Home
     from swarmnode.sim import runner
     from swarmnode.sim.scenario import load_scenario
+    from swarmnode.storage.home import Home
 
     folder = Path(out).expanduser().absolute()
     return runner.simulate(
@@ -55,9 +55,9 @@ def simulate(
 
 def status(home: str | Path | None = None) -> dict[str, Any]:
     """The state of the node in `home`, running or stopped."""
-    from swarmnode.config import load_settings
-    from swarmnode.node.home import Home
+    from swarmnode.config.settings import load_settings
     from swarmnode.node.status import read_status
+    from swarmnode.storage.home import Home
 
     return read_status(Home(load_settings({"home": home}).home))
 
@@ -76,8 +76,8 @@ def evaluate(
     tolerance: float | None = None,
 ) -> dict[str, Any]:
     """Held-out accuracy of the base and the trained model, on `questions` questions of each task."""
-    from swarmnode.config import load_settings
-    from swarmnode.node.compare import compare_with_base
+    from swarmnode.config.settings import load_settings
+    from swarmnode.eval.compare import compare_with_base
 
     given: dict[str, Any] = {
         "home": home,
@@ -94,8 +94,8 @@ def export(
     out: str | Path, home: str | Path | None = None, *, adapter: bool = False, push: str | None = None
 ) -> Path:
     """Write the trained model to the folder `out`, and upload it to the hub repository `push` if given."""
-    from swarmnode.config import load_settings
-    from swarmnode.node.export import export_model
-    from swarmnode.node.home import Home
+    from swarmnode.config.settings import load_settings
+    from swarmnode.eval.export import export_model
+    from swarmnode.storage.home import Home
 
     return export_model(Home(load_settings({"home": home}).home), Path(out).expanduser(), adapter, push)

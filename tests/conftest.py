@@ -1,7 +1,13 @@
+import logging
 import os
 
 import pytest
 from hypothesis import settings
+
+from swarmnode.config.settings import Settings
+from swarmnode.envs.catalog import compose, entries_for
+from swarmnode.envs.taskset import TaskSet
+from swarmnode.storage.blobs import BlobStore
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
@@ -83,3 +89,36 @@ def pytest_runtest_setup(item):
 
         if not can_make_namespaces():
             pytest.skip("needs root, iproute2 and nftables")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return BlobStore(tmp_path / "store")
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return str(path)
+
+    return write
+
+
+@pytest.fixture
+def task_set(store):
+    def build(*selection, **settings):
+        entries = entries_for(selection, Settings(**settings), store)
+        return TaskSet(compose("own", bytes(16), entries, "short", None), (), store)
+
+    return build
+
+
+@pytest.fixture
+def told(caplog, monkeypatch):
+    """What is logged, whatever a command that ran earlier in this process did to the logger."""
+    monkeypatch.setattr(logging.getLogger("swarmnode"), "propagate", True)
+    caplog.set_level(logging.INFO, "swarmnode")
+    return caplog

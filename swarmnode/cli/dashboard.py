@@ -7,7 +7,7 @@ import click
 
 from swarmnode.cli.logs import printing_logs
 from swarmnode.cli.options import setting_options
-from swarmnode.config import Settings, load_settings
+from swarmnode.config.settings import Settings, load_settings
 from swarmnode.errors import SwarmnodeError
 
 DEFAULT_PORT = Settings.model_fields["dashboard_port"].default

@@ -15,7 +15,7 @@ from swarmnode.cli.options import READING_OPTIONS, setting_options
 from swarmnode.cli.simulate import simulate
 from swarmnode.cli.tasks import tasks
 from swarmnode.cli.watching import watched
-from swarmnode.config import Settings, load_settings
+from swarmnode.config.settings import Settings, load_settings
 from swarmnode.errors import SwarmnodeError
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -39,7 +39,7 @@ def join(config: str | None, **flags: Any) -> None:
     """
     settings = load_settings(flags, config)
 
-    from swarmnode.node.manners import lower_priority
+    from swarmnode.node.resource_limits import lower_priority
 
     if settings.priority == "low":
         lower_priority()
@@ -115,8 +115,8 @@ def _order(action: str, text: str) -> None:
     @cli.command(action, help=text)
     @setting_options("home")
     def command(home: str | None) -> None:
-        from swarmnode.node.home import Home
-        from swarmnode.node.manners import order
+        from swarmnode.node.resource_limits import order
+        from swarmnode.storage.home import Home
 
         click.echo(order(Home(load_settings({"home": home}).home), action))
 

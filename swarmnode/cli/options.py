@@ -5,7 +5,8 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
-from swarmnode.config import Settings, flag
+from swarmnode.config.settings import Settings
+from swarmnode.config.user_input import flag
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

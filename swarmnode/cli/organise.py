@@ -9,7 +9,7 @@ import click
 from swarmnode.cli.logs import printing_logs, to_standard_error
 from swarmnode.cli.options import NETWORK_OPTIONS, READING_OPTIONS, Command, setting_options
 from swarmnode.cli.watching import watched
-from swarmnode.config import load_settings
+from swarmnode.config.settings import load_settings
 from swarmnode.protocol.manifest import FormatName
 
 _RULES = ("name", "answer_format", "max_new_tokens", "max_group_size")
@@ -45,7 +45,7 @@ def _take_rules(flags: dict[str, Any]) -> dict[str, Any]:
 @setting_options("listen", "announce")
 def create(name: str, private: bool, **flags: Any) -> None:
     """Start a swarm, and print its first invite."""
-    from swarmnode.node.organiser import create_swarm
+    from swarmnode.swarm.organiser import create_swarm
 
     rules = _take_rules(flags)
     with to_standard_error():
@@ -64,7 +64,7 @@ def create(name: str, private: bool, **flags: Any) -> None:
 @click.option("--allow-all", is_flag=True, help="Drop that list.")
 def update(**flags: Any) -> None:
     """Change the rules of the swarm that you organise, or with no flags show them."""
-    from swarmnode.node.organiser import Admissions, update_swarm
+    from swarmnode.swarm.organiser import Admissions, update_swarm
 
     admissions = Admissions(*(flags.pop(key) for key in ("ban", "unban", "allow", "disallow", "allow_all")))
     rules = _take_rules(flags)
@@ -76,8 +76,8 @@ def update(**flags: Any) -> None:
 @setting_options("home")
 def invite(home: str | None) -> None:
     """Print a current invite to this home's swarm."""
-    from swarmnode.node.home import Home
-    from swarmnode.node.organiser import current_invite
+    from swarmnode.storage.home import Home
+    from swarmnode.swarm.organiser import current_invite
 
     with to_standard_error():
         click.echo(current_invite(Home(load_settings({"home": home}).home)))
@@ -109,8 +109,8 @@ def key() -> None:
 @setting_options("home")
 def export_key(file: Path, home: str | None) -> None:
     """Write the key to FILE. Whoever has it can act as this node."""
-    from swarmnode.node import keys
-    from swarmnode.node.home import Home
+    from swarmnode.storage import keys
+    from swarmnode.storage.home import Home
 
     click.echo(
         f"Wrote the key of {keys.export_key(Home(load_settings({'home': home}).home), file)} to {file}."
@@ -123,8 +123,8 @@ def export_key(file: Path, home: str | None) -> None:
 @click.option("--replace", is_flag=True, help="Set the home's present key aside.")
 def import_key(file: Path, home: str | None, replace: bool) -> None:
     """Take the key in FILE. Never run two nodes on one key."""
-    from swarmnode.node import keys
-    from swarmnode.node.home import Home
+    from swarmnode.storage import keys
+    from swarmnode.storage.home import Home
 
     click.echo(
         f"This home is now {keys.import_key(Home(load_settings({'home': home}).home), file, replace)}."

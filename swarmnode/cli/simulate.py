@@ -11,11 +11,11 @@ import click
 from swarmnode.cli.logs import printing_logs
 from swarmnode.cli.options import setting_options
 from swarmnode.cli.watching import watched
-from swarmnode.config import load_settings
+from swarmnode.config.settings import load_settings
 
 if TYPE_CHECKING:
     from swarmnode.sim.layout import Run
-    from swarmnode.sim.results import Results
+    from swarmnode.sim.reports.results import Results
 
 _REPORT_SECONDS = 10.0
 _PLOT_ROWS, _PLOT_COLUMNS = 10, 60
@@ -43,10 +43,10 @@ def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, 
     SCENARIO is a TOML file, like those in examples/. Without one, a small swarm runs beside nodes
     that train alone. Flags replace the top of the file. The same command resumes.
     """
-    from swarmnode.node.home import Home
     from swarmnode.sim import runner
-    from swarmnode.sim.report import REPORT_FILE
+    from swarmnode.sim.reports.report import REPORT_FILE
     from swarmnode.sim.scenario import load_scenario
+    from swarmnode.storage.home import Home
 
     watching = load_settings({key: flags.pop(key) for key in ("dashboard", "dashboard_port")})
     folder = Path(out).expanduser().absolute()
@@ -82,7 +82,7 @@ def _print_results(results: "Results") -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from swarmnode.sim.tables import arms_table
+    from swarmnode.sim.reports.tables import arms_table
 
     (first, *headings), rows = arms_table(results)
     table = Table(first, box=box.SIMPLE_HEAD, collapse_padding=True)

@@ -6,19 +6,17 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import click
 
-from swarmnode.cli.options import setting_options
-from swarmnode.config import load_settings
+from swarmnode.cli.logs import to_standard_error
+from swarmnode.cli.options import READING_OPTIONS, setting_options
+from swarmnode.config.settings import load_settings
 from swarmnode.protocol.manifest import FormatName
-
-if TYPE_CHECKING:
-    from swarmnode.tasks.store import TaskStore
+from swarmnode.storage.blobs import BlobStore
 
 _FORMAT = 1
-_READING = ("question_column", "answer_column", "answer_check", "tolerance")
 _ADVICE = {
     "suitable": "enough groups have both right and wrong answers.",
     "too hard": "the model is hardly ever right. Add easier questions, or use a larger model.",
@@ -38,7 +36,7 @@ def tasks() -> None:
 @_as_json
 def list_tasks(as_json: bool) -> None:
     """List the built-in tasks, and those of installed packages."""
-    from swarmnode.tasks.catalog import listing
+    from swarmnode.envs.catalog import listing
 
     found = listing()
     if as_json:
@@ -54,16 +52,16 @@ def list_tasks(as_json: bool) -> None:
 @tasks.command()
 @_name
 @click.option("--questions", type=click.IntRange(1), default=3, metavar="N", help="Of each task. Default: 3.")
-@setting_options(*_READING)
+@setting_options(*READING_OPTIONS)
 @_as_json
 def show(name: str, questions: int, as_json: bool, **flags: Any) -> None:
     """Print the first questions of a file or task, with their answers."""
-    from swarmnode.tasks.catalog import gather
-    from swarmnode.tasks.survey import Specimen
+    from swarmnode.envs.catalog import gather
+    from swarmnode.eval.survey import TaskSample
 
     settings = load_settings(flags | {"tasks": name})
     with _scratch_store() as store:
-        specimens = [Specimen.of(*found, questions) for found in gather(settings.tasks, settings, store)]
+        specimens = [TaskSample.of(*found, questions) for found in gather(settings.tasks, settings, store)]
         shown: list[dict[str, Any]] = [
             {"name": one.entry.id, "answer_check": one.answer_check, "sample": one.first(questions)}
             for one in specimens
@@ -82,14 +80,14 @@ def show(name: str, questions: int, as_json: bool, **flags: Any) -> None:
 @click.option(
     "--answer-format", type=click.Choice(get_args(FormatName)), default="short", help="Default: short."
 )
-@setting_options(*_READING, "group_size", "max_new_tokens", "device", "threads")
+@setting_options(*READING_OPTIONS, "group_size", "max_new_tokens", "device", "threads")
 @_as_json
 def check(
     name: str, model: str | None, questions: int, answer_format: FormatName, as_json: bool, **flags: Any
 ) -> None:
     """Report how a file or task is read and scored, and how hard a model finds it."""
-    from swarmnode.node.task_check import check_tasks
-    from swarmnode.tasks.survey import is_gameable
+    from swarmnode.eval.survey import is_gameable
+    from swarmnode.eval.task_check import check_tasks
 
     # SWARMNODE_MODEL is for the node: a plain check must not start a download.
     settings = load_settings(flags | {"tasks": name}).model_copy(update={"model": model})
@@ -113,16 +111,14 @@ def check(
 
 
 @contextmanager
-def _scratch_store() -> Iterator["TaskStore"]:
+def _scratch_store() -> Iterator[BlobStore]:
     """Looking at a task leaves nothing behind. What was read is told on standard error."""
-    from swarmnode.cli.logs import printing_logs
-    from swarmnode.tasks.store import TaskStore
 
     with (
         tempfile.TemporaryDirectory(prefix="swarmnode-", ignore_cleanup_errors=True) as folder,
-        printing_logs(lambda line: click.echo(line, err=True)),
+        to_standard_error(),
     ):
-        yield TaskStore(Path(folder))
+        yield BlobStore(Path(folder))
 
 
 def _sample_lines(report: dict[str, Any]) -> Iterator[str]:

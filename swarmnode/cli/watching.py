@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from swarmnode.config import Settings
+from swarmnode.config.settings import Settings
 
 
 @contextmanager

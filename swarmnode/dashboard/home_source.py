@@ -19,10 +19,10 @@ from swarmnode.dashboard.records import (
 )
 from swarmnode.dashboard.source import Node, Roster, as_rollouts
 from swarmnode.dashboard.tail import Tail
-from swarmnode.node.home import Home
-from swarmnode.node.metrics import OLDER_FILES
-from swarmnode.node.rollouts import ROLLOUTS_FILE
 from swarmnode.node.status import read_status
+from swarmnode.storage.home import Home
+from swarmnode.storage.metrics import OLDER_FILES
+from swarmnode.storage.rollout_log import ROLLOUTS_FILE
 
 STALE_SECONDS = 30.0
 _STATUS_SECONDS = 0.5  # asking whether a node lives takes a while, and a page asks twice in a row

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from swarmnode.node.files import read_record
+from swarmnode.storage.files import read_record
 
 T = TypeVar("T")
 

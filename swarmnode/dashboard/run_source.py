@@ -11,10 +11,10 @@ from swarmnode.dashboard.history import History, Tally, mean
 from swarmnode.dashboard.records import Check, Peer, Rollout, Round, Status, Watched, parse_line
 from swarmnode.dashboard.source import Node, NotFound, Roster, as_rollouts
 from swarmnode.dashboard.tail import Tail
-from swarmnode.node.files import read_record
-from swarmnode.node.home import Home
-from swarmnode.node.rollouts import ROLLOUTS_FILE
 from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE
+from swarmnode.storage.files import read_record
+from swarmnode.storage.home import Home
+from swarmnode.storage.rollout_log import ROLLOUTS_FILE
 
 _MISSED_ROUNDS = 2.5
 _REAL_COUNT_SECONDS = 1.0

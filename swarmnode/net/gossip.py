@@ -13,8 +13,8 @@ from typing import Protocol
 import trio
 from trio.abc import Stream
 
-from swarmnode.net.allowance import Allowance
-from swarmnode.net.shelf import MAX_AGE_SECONDS, Item, Shelf
+from swarmnode.net.envelope_store import MAX_AGE_SECONDS, EnvelopeStore, Item
+from swarmnode.net.token_bucket import TokenBucket
 from swarmnode.net.transport import receive_frame, send_frame
 from swarmnode.protocol.codec import Reason, Rejected, pack
 from swarmnode.protocol.envelope import GROUP, MANIFEST, STATUS, Envelope, ItemId, unseal
@@ -30,7 +30,7 @@ _WANTED_GROUPS, _WANTED_STATUSES, _OFFERED_STATUSES = 16, 15, 32
 _ENVELOPE_BYTES_PER_TURN = MAX_TURN_BYTES - 16 * 1024
 
 
-class Judge(Protocol):
+class GossipValidator(Protocol):
     """Whom and what to take. Gossip itself knows nothing of tasks or trust."""
 
     def admit_neighbour(self, peer_id: str) -> None:
@@ -55,17 +55,17 @@ class Gossip:
         identity: Identity,
         invite: Invite,
         seen: ReplayWindow,
-        judge: Judge,
+        judge: GossipValidator,
         rng: random.Random,
         hub: bool,
     ) -> None:
         self.room = 0  # how many more groups to fetch
         self.given = 0  # how often one of our own groups was handed over
         self.rejected: Counter[str] = Counter()
-        self.shelf = Shelf(identity.public_key, rng, 512 if hub else 64)
+        self.shelf = EnvelopeStore(identity.public_key, rng, 512 if hub else 64)
         self.judge = judge
         self._identity, self._invite, self._seen, self._rng = identity, invite, seen, rng
-        self._statuses = Allowance(500, 2000) if hub else Allowance(STATUSES_PER_SECOND, 16)
+        self._statuses = TokenBucket(500, 2000) if hub else TokenBucket(STATUSES_PER_SECOND, 16)
         self._hub = hub
 
     async def call(self, peer_id: str, stream: Stream) -> None:

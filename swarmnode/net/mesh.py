@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable
 import trio
 from trio.abc import Stream
 
-from swarmnode.net.allowance import Allowance
 from swarmnode.net.gossip import Gossip
 from swarmnode.net.peers import NEIGHBOURS, PeerBook
+from swarmnode.net.token_bucket import TokenBucket
 from swarmnode.net.transport import MeteredStream, Transport, Unreachable
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.codec import Reason, Rejected
@@ -37,17 +37,17 @@ class Mesh:
         rng: random.Random,
         hub: bool,
     ) -> None:
-        self.bandwidth: Allowance | None = None  # in bytes, both ways together
+        self.bandwidth: TokenBucket | None = None  # in bytes, both ways together
         self.eager = False  # call many peers, and all the time, to hear of the whole swarm
         self._transport, self._gossip, self._book = transport, gossip, book
         self._rendezvous, self._rng = rendezvous, rng
         self._calling: set[str] = set()
         self._answering: set[str] = set()
         self._scale = _HUB_FACTOR if hub else 1
-        self._all_callers = Allowance(
+        self._all_callers = TokenBucket(
             _ANSWERS_PER_SECOND * self._scale, 2 * _ANSWERS_PER_SECOND * self._scale
         )
-        self._callers: dict[str, Allowance] = {}
+        self._callers: dict[str, TokenBucket] = {}
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -112,7 +112,7 @@ class Mesh:
     def _will_answer(self, peer_id: str) -> bool:
         """Decided before a byte is read."""
         now = trio.current_time()
-        caller = self._callers.pop(peer_id, None) or Allowance(MAX_CALLS_PER_SECOND, MAX_CALLS_AT_ONCE)
+        caller = self._callers.pop(peer_id, None) or TokenBucket(MAX_CALLS_PER_SECOND, MAX_CALLS_AT_ONCE)
         self._callers[peer_id] = caller
         if len(self._callers) > _MAX_CALLERS * self._scale:
             del self._callers[next(iter(self._callers))]

@@ -1,1 +1,1 @@
-"""A running node: its round, its home folder and its network process."""
+"""A node's training loop and its life cycle: start, round, pause and stop."""

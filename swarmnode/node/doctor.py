@@ -11,21 +11,21 @@ from typing import Literal, NamedTuple
 
 import trio
 
-from swarmnode.config import Settings
+from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError, first_line, innermost
+from swarmnode.model.source import locate
 from swarmnode.net.hosts import open_host
 from swarmnode.net.interfaces import settle_ports
 from swarmnode.net.transport import HostOptions, Transport, Unreachable, receive_frame, send_frame
-from swarmnode.node.home import Home
 from swarmnode.node.running import with_membership
 from swarmnode.node.setup import resume_settings
-from swarmnode.node.swarm_files import DEFAULT_SWARM, SwarmFiles
-from swarmnode.policy.source import locate
 from swarmnode.protocol.address import is_public, is_relayed, parse_peer
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.frames import MAX_HELLO_BYTES, Hello, membership_proof
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
+from swarmnode.storage.home import Home
+from swarmnode.swarm.swarm_files import DEFAULT_SWARM, SwarmFiles
 
 _GB = 10**9
 _ANSWER_SECONDS = 10
@@ -88,9 +88,7 @@ def _disk(path: Path) -> Finding:
 def _model(settings: Settings, max_new_tokens: int) -> Iterator[Finding]:
     check = "hardware"
     try:
-        hardware, plan = (
-            importlib.import_module(f"swarmnode.policy.{name}") for name in ("hardware", "plan")
-        )
+        hardware, plan = (importlib.import_module(f"swarmnode.model.{name}") for name in ("hardware", "plan"))
         machine, lengths = hardware.detect(settings.device), plan.Lengths(max_new_tokens)
         precision = "with bf16" if machine.bf16 else "without bf16, so in slower fp32"
         yield Finding("ok", check, f"{machine.device}, {machine.cores} cores, {precision}.")

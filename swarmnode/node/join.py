@@ -9,30 +9,30 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from swarmnode.config import Settings
+from swarmnode.config.settings import Settings
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
+from swarmnode.inference.endpoint import EndpointSampler
 from swarmnode.machine import usable_cores
-from swarmnode.node.checkpoints import Checkpoint, Checkpoints
-from swarmnode.node.following import Following
-from swarmnode.node.home import Home, Profile
-from swarmnode.node.manners import Manners
-from swarmnode.node.network import Network
-from swarmnode.node.own_tasks import with_own_tasks
+from swarmnode.model.source import locate
+from swarmnode.node.resource_limits import ResourceLimits
 from swarmnode.node.running import running, with_membership
 from swarmnode.node.self_report import SelfReport
 from swarmnode.node.setup import load_policy, resume_settings, usable_tasks
-from swarmnode.node.status import StatusBoard, Watcher, read_status
+from swarmnode.node.status import StatusWriter, Watcher, read_status
 from swarmnode.node.stopping import Stopped, StopRequest
-from swarmnode.node.student import Student
-from swarmnode.node.swarm_files import DEFAULT_SWARM, SwarmFiles
-from swarmnode.node.trackers import require_trackers, tracking
+from swarmnode.node.task_updates import TaskUpdates
+from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
-from swarmnode.policy.endpoint import EndpointPolicy
-from swarmnode.policy.source import locate
-from swarmnode.tasks.taskset import TaskSet
+from swarmnode.storage.checkpoints import Checkpoint, Checkpoints
+from swarmnode.storage.home import Home, Profile
+from swarmnode.storage.trackers import require_trackers, tracking
+from swarmnode.swarm.own_tasks import with_own_tasks
+from swarmnode.swarm.process.client import NetworkProcess
+from swarmnode.swarm.swarm_files import DEFAULT_SWARM, SwarmFiles
 
 if TYPE_CHECKING:
-    from swarmnode.policy.model_policy import ModelPolicy
+    from swarmnode.trainer.policy import ModelPolicy
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +56,8 @@ def run_node(
 
 
 class _Run:
-    _network: Network
-    _board: StatusBoard
+    _network: NetworkProcess
+    _board: StatusWriter
 
     def __init__(self, settings: Settings, stop: StopRequest, on_round: Watcher | None) -> None:
         """Finds the user's mistakes before the network starts, or anything heavy is loaded."""
@@ -71,7 +71,7 @@ class _Run:
             raise SwarmnodeError("--role learn trains only on peers' groups, so --external cannot be 0.")
         require_trackers(settings.log_to)
         self._source = locate(settings.model, revision) if settings.model and not settings.endpoint else None
-        self._manners = Manners(settings, stop.check, self._on_pause)
+        self._manners = ResourceLimits(settings, stop.check, self._on_pause)
 
     def start(self, on_status: Watcher | None) -> None:
         home, settings = self._home, self._settings
@@ -89,7 +89,7 @@ class _Run:
                 log.warning(
                     "--recipe sapo turns the guards against poisoning off. Use it only among peers you trust."
                 )
-            following = Following(settings, self._network, self._board, self._stop.check, self._supplied)
+            following = TaskUpdates(settings, self._network, self._board, self._stop.check, self._supplied)
             if checkpoint and settings.rounds is not None and checkpoint.round >= settings.rounds:
                 self._board.doing(
                     f"This node is at round {checkpoint.round} already. Raise --rounds to train on."
@@ -97,7 +97,7 @@ class _Run:
             else:
                 self._train(following, checkpoint)
 
-    def _train(self, following: Following, checkpoint: Checkpoint | None) -> None:
+    def _train(self, following: TaskUpdates, checkpoint: Checkpoint | None) -> None:
         settings, board = self._settings, self._board
         seed = settings.seed
         if seed is None:
@@ -125,7 +125,7 @@ class _Run:
         def clock() -> float:
             return time.perf_counter() - self._manners.paused_seconds
 
-        student = Student(policy, settings, seed, clock)
+        student = TrainLoop(policy, settings, seed, clock)
         training = Training(student, self._home, policy.save, self._network, before_round, on_round)
         policy.check_for_stop, self._stop.deferred = self._manners.hold, True
         with tracking(settings.log_to, self._home, board.get("name")) as track, suppress(Stopped):
@@ -135,7 +135,7 @@ class _Run:
 
     def _model(self, tasks: TaskSet, seed: int, checkpoint: Checkpoint | None) -> "ModelPolicy":
         with self._stop.postponed():  # an exception in the middle of torch's import can abort the process
-            importlib.import_module("swarmnode.policy.model_policy")
+            importlib.import_module("swarmnode.trainer.policy")
         source, policy = load_policy(
             self._source, self._settings, tasks.manifest, seed, self._board.doing, tasks.longest_question()
         )
@@ -149,9 +149,9 @@ class _Run:
         self._network.announce(model=public, device=device, hardware=hardware)
         return policy
 
-    def _endpoint(self) -> EndpointPolicy:
+    def _endpoint(self) -> EndpointSampler:
         settings = self._settings
-        policy = EndpointPolicy(str(settings.endpoint), settings.model, settings.endpoint_key)
+        policy = EndpointSampler(str(settings.endpoint), settings.model, settings.endpoint_key)
         self._remember(policy.model, None)
         is_hub_name = re.fullmatch(r"\w[\w.:-]{0,60}(/[\w.:-]{1,60})?", policy.model, re.ASCII)
         self._network.announce(model=policy.model if is_hub_name else "local model", hardware="server")

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any, Protocol
 
-from swarmnode.config import Settings
-from swarmnode.experience.admission import PeerGroup
-from swarmnode.experience.selection import Selection
-from swarmnode.policy.interface import Lesson, Policy, Prompt, StepReport
+from swarmnode.config.settings import Settings
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.task import Question
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol.messages import Completion, Group
-from swarmnode.tasks.dice import Dice
-from swarmnode.tasks.task import Question
-from swarmnode.tasks.taskset import TaskSet
+from swarmnode.recipes.guards import Selection
+from swarmnode.swarm.verification import PeerGroup
+from swarmnode.types import Lesson, Policy, Prompt, StepReport
 
 _MOST_WAVES = 4
 

@@ -6,14 +6,14 @@ from contextlib import contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from swarmnode.config import Settings
-from swarmnode.node.home import Home, Membership
-from swarmnode.node.network import Network
-from swarmnode.node.status import StatusBoard, Watcher, carried_over
+from swarmnode.config.settings import Settings
+from swarmnode.node.status import StatusWriter, Watcher, carried_over
 from swarmnode.node.stopping import StopRequest
-from swarmnode.node.swarm_files import SwarmFiles
 from swarmnode.protocol.address import is_relayed
 from swarmnode.protocol.names import nickname
+from swarmnode.storage.home import Home, Membership
+from swarmnode.swarm.process.client import NetworkProcess
+from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def with_membership(settings: Settings, default_swarm: str | None) -> Settings:
 @contextmanager
 def running(
     settings: Settings, role: str, stop: StopRequest, watcher: Watcher | None
-) -> Iterator[tuple[Network, StatusBoard]]:
+) -> Iterator[tuple[NetworkProcess, StatusWriter]]:
     home = Home(settings.home)
     files = SwarmFiles(home, str(settings.invite))
     with home.locked(), _logging_to(home.log_file):
@@ -57,8 +57,8 @@ def running(
             "round": 0,
             "rounds": settings.rounds,
         }
-        with Network(settings, role, earlier["addresses"] or own) as network:
-            board = StatusBoard(home, network, fields, watcher)
+        with NetworkProcess(settings, role, earlier["addresses"] or own) as network:
+            board = StatusWriter(home, network, fields, watcher)
             with board.kept_fresh(stop):
                 log.info("Node %s (%s), in %s. Others can join it with:", fields["name"], peer_id, home.path)
                 for address in network.addresses:

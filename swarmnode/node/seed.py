@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from swarmnode.config import Settings
+from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.files import read_record
-from swarmnode.node.home import Home
-from swarmnode.node.network import Network
 from swarmnode.node.running import running, with_membership
-from swarmnode.node.status import StatusBoard
+from swarmnode.node.status import StatusWriter
 from swarmnode.node.stopping import Stopped, StopRequest
-from swarmnode.node.swarm_files import SwarmFiles
+from swarmnode.storage.files import read_record
+from swarmnode.storage.home import Home
+from swarmnode.swarm.process.client import NetworkProcess
+from swarmnode.swarm.swarm_files import SwarmFiles
 
 
 def run_seed(settings: Settings) -> None:
@@ -55,7 +55,7 @@ def _is_a_members(home: Home) -> bool:
     return bool(home.membership()) and (read_record(home.status_file) or {}).get("role") != "observe"
 
 
-def _show_swarm(settings: Settings, network: Network, board: StatusBoard) -> None:
+def _show_swarm(settings: Settings, network: NetworkProcess, board: StatusWriter) -> None:
     if network.manifest_changed.is_set() or not board.get("swarm"):
         network.manifest_changed.clear()
         if manifest := SwarmFiles(Home(settings.home), str(settings.invite)).manifest():

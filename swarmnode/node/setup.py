@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from swarmnode.config import Settings, flag
+from swarmnode.config.settings import Settings
+from swarmnode.config.user_input import flag
+from swarmnode.data.rows import BeingFetched
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.checkpoints import Checkpoints
-from swarmnode.node.home import Home, Profile
-from swarmnode.policy.source import ModelSource, canonical_name, locate
+from swarmnode.model.source import ModelSource, canonical_name, locate
 from swarmnode.protocol.manifest import Manifest
-from swarmnode.tasks.store import BEING_FETCHED, TaskStore
-from swarmnode.tasks.taskset import TaskSet
+from swarmnode.storage.blobs import BlobStore
+from swarmnode.storage.checkpoints import Checkpoints
+from swarmnode.storage.home import Home, Profile
 
 if TYPE_CHECKING:
-    from swarmnode.policy.model_policy import ModelPolicy
+    from swarmnode.trainer.policy import ModelPolicy
 
 _TEMPLATE_TOKENS, _CHARACTERS_PER_TOKEN = 64, 3
 
@@ -59,11 +61,11 @@ def trained_profile(home: Home) -> Profile:
     return profile
 
 
-def usable_tasks(manifest: Manifest, settings: Settings, store: TaskStore) -> TaskSet:
+def usable_tasks(manifest: Manifest, settings: Settings, store: BlobStore) -> TaskSet:
     """It has none to draw only while a task file is on its way."""
     tasks = TaskSet(manifest, settings.tasks, store)
-    if not tasks.drawn and BEING_FETCHED not in tasks.advice.values():
-        lacking = "; ".join(f"for {name}, {advice}" for name, advice in tasks.advice.items())
+    if not tasks.drawn and not any(isinstance(reason, BeingFetched) for reason in tasks.missing.values()):
+        lacking = "; ".join(f"for {name}, {advice}" for name, advice in tasks.missing.items())
         raise SwarmnodeError(f"This node has none of the tasks to train on: {lacking}.")
     if settings.group_size > manifest.max_group_size:
         raise SwarmnodeError(
@@ -84,8 +86,8 @@ def load_policy(
 
     `longest_question` is in characters, because the tokenizer has not been fetched yet.
     """
-    from swarmnode.policy import hardware, plan
-    from swarmnode.policy.model_policy import ModelPolicy
+    from swarmnode.model import hardware, plan
+    from swarmnode.trainer.policy import ModelPolicy
 
     machine = hardware.detect(settings.device)
     max_new_tokens = settings.max_new_tokens or manifest.max_new_tokens

@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from swarmnode.errors import SwarmnodeError, first_line
-from swarmnode.node.files import FORMAT, Damaged, read_record, write_record
-from swarmnode.node.home import Home
-from swarmnode.node.network import Network
 from swarmnode.node.stopping import StopRequest
+from swarmnode.storage.files import FORMAT, Damaged, read_record, write_record
+from swarmnode.storage.home import Home
+from swarmnode.swarm.process.client import NetworkProcess
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +52,10 @@ def carried_over(home: Home) -> dict[str, Any]:
     return {key: earlier.get(key, empty) for key, empty in _CARRIED_OVER.items()}
 
 
-class StatusBoard:
-    def __init__(self, home: Home, network: Network, fields: dict[str, Any], watcher: Watcher | None) -> None:
+class StatusWriter:
+    def __init__(
+        self, home: Home, network: NetworkProcess, fields: dict[str, Any], watcher: Watcher | None
+    ) -> None:
         self._home, self._network, self._watcher = home, network, watcher
         self._fields: dict[str, Any] = fields | {"state": "starting", "detail": "", "reward_local": None}
         self._lock = threading.Lock()

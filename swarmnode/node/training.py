@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.checkpoints import Checkpoint, Checkpoints
-from swarmnode.node.files import read_record, write_record
-from swarmnode.node.home import Home
-from swarmnode.node.metrics import MAX_BYTES, OLDER_FILES, MetricsLog
 from swarmnode.node.round import Swarm
 from swarmnode.node.stopping import Stopped
-from swarmnode.node.student import KeepsFailing, Student
-from swarmnode.tasks.taskset import TaskSet
+from swarmnode.node.train_loop import KeepsFailing, TrainLoop
+from swarmnode.storage.checkpoints import Checkpoint, Checkpoints
+from swarmnode.storage.files import read_record, write_record
+from swarmnode.storage.home import Home
+from swarmnode.storage.metrics import MAX_BYTES, OLDER_FILES, MetricsLog
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _METRICS_SHARE = 0.1
 
 @dataclass
 class Training:
-    student: Student
+    student: TrainLoop
     home: Home
     save_policy: Callable[[Path], None]
     swarm: Swarm

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import trio
 from trio.abc import Stream
 
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.net.transport import MeteredStream, Transport
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.messages import Completion, Group
-from swarmnode.tasks.taskset import TaskSet
 
 FLOOD_FACTOR = 100
 _PADDING = "Let me check that once more. "

@@ -6,16 +6,16 @@ from typing import Any
 
 import trio
 
-from swarmnode.experience.admission import PeerGroup
+from swarmnode.envs.dice import Dice
 from swarmnode.net.transport import Transport, Unreachable
-from swarmnode.node.judge import offer_of
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.envelope import GROUP, ItemId, seal
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.messages import Group
 from swarmnode.sim.faults import FLOOD_FACTOR, Stalling, spoil
 from swarmnode.sim.virtual_node import SWARM, VirtualNode
-from swarmnode.tasks.dice import Dice
+from swarmnode.swarm.validator import offer_of
+from swarmnode.swarm.verification import PeerGroup
 
 
 class FaultyNode(VirtualNode):

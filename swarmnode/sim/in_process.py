@@ -10,25 +10,25 @@ import trio
 from trio._core import _run as trio_scheduler
 from trio.testing import MockClock
 
-from swarmnode.config import Settings
+from swarmnode.config.settings import Settings
+from swarmnode.envs.dice import Dice
+from swarmnode.eval.heldout import quick_check, quick_questions
+from swarmnode.model.source import locate
 from swarmnode.net.memory import MemoryNetwork
-from swarmnode.node.evaluation import quick_check, quick_questions
-from swarmnode.node.rollouts import Rollouts
 from swarmnode.node.setup import load_policy
-from swarmnode.node.student import Student
-from swarmnode.policy.interface import Policy
-from swarmnode.policy.source import locate
+from swarmnode.node.train_loop import TrainLoop
 from swarmnode.protocol.messages import Group
 from swarmnode.sim.faulty_node import FaultyNode
 from swarmnode.sim.journal import Journal
 from swarmnode.sim.layout import Run
-from swarmnode.sim.scenario import SCRIPTED, Cast, Partition
-from swarmnode.sim.scripted import OpenBook, ScriptedPolicy
+from swarmnode.sim.scenario import SCRIPTED, NodeGroup, Partition
+from swarmnode.sim.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.sim.virtual_node import VirtualNode
-from swarmnode.tasks.dice import Dice
+from swarmnode.storage.rollout_log import RolloutLog
+from swarmnode.types import Policy
 
 if TYPE_CHECKING:
-    from swarmnode.policy.seats import SharedModel
+    from swarmnode.trainer.adapter_slots import SharedModel
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class InProcessRun:
         self._cpu_in_rounds = 0.0
         self._honest = [node for node in self._nodes if not node.cast.fault]
         # One node's view stands for the swarm's.
-        self._folder, self._rollouts, self._shown = folder, Rollouts(), 0.0
+        self._folder, self._rollouts, self._shown = folder, RolloutLog(), 0.0
         self._honest[0].hooks.on_verdict = self._show
 
     def run(self) -> dict[str, Any]:
@@ -134,26 +134,28 @@ class InProcessRun:
     def _show(self, origin: str, group: Group, verdict: str) -> None:
         self._rollouts.note(self._names.get(origin, origin), group, verdict, trio.current_time())
 
-    def _node(self, name: str, cast: Cast, settings: Settings) -> VirtualNode:
+    def _node(self, name: str, cast: NodeGroup, settings: Settings) -> VirtualNode:
         seed = Dice("node", self._seed, name).seed()
-        tasks = OpenBook(self._arm.manifest, settings.tasks, self._store)
-        policy: Policy = ScriptedPolicy(tasks, cast.skill)
+        tasks = RecordingTaskSet(self._arm.manifest, settings.tasks, self._store)
+        policy: Policy = ScriptedSampler(tasks, cast.skill)
         if settings.model != SCRIPTED:
-            from swarmnode.policy.seats import Seat
+            from swarmnode.trainer.adapter_slots import AdapterSlot
 
-            policy = self._journal.wrap(name, Seat(self._shared_model(settings, tasks), settings, seed))
+            policy = self._journal.wrap(
+                name, AdapterSlot(self._shared_model(settings, tasks), settings, seed)
+            )
         has_place = sum(node.cast is cast for node in self._checked) < self._arm.world.eval_nodes
         checked = has_place and not cast.fault and bool(tasks.held_out(1))
         if not checked:
             settings = settings.model_copy(update={"eval_every": 0})
-        student = Student(policy, settings, seed)
+        student = TrainLoop(policy, settings, seed)
         student.marker = self._arm.world.marker
         node = (FaultyNode if cast.fault else VirtualNode)(name, cast, student, tasks, self._network)
         self._checked += [node] * checked
         return node
 
-    def _shared_model(self, settings: Settings, tasks: OpenBook) -> "SharedModel":
-        from swarmnode.policy.seats import SharedModel
+    def _shared_model(self, settings: Settings, tasks: RecordingTaskSet) -> "SharedModel":
+        from swarmnode.trainer.adapter_slots import SharedModel
 
         needs_reference = settings.tuning == "full" and settings.kl > 0
         key = (

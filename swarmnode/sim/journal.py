@@ -14,13 +14,13 @@ from dataclasses import astuple
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from swarmnode.node.checkpoints import Checkpoints
-from swarmnode.node.files import FORMAT
-from swarmnode.policy.interface import Lesson, Prompt, Sample, StepFailed, StepReport
 from swarmnode.sim.layout import ROUNDS_FILE
+from swarmnode.storage.checkpoints import Checkpoints
+from swarmnode.storage.files import FORMAT
+from swarmnode.types import Lesson, Prompt, Sample, StepFailed, StepReport
 
 if TYPE_CHECKING:
-    from swarmnode.policy.seats import Seat
+    from swarmnode.trainer.adapter_slots import AdapterSlot
 
 _ANSWERS_FILE = "answers.jsonl"
 _CHECKPOINT_SECONDS = 120.0
@@ -39,9 +39,9 @@ class Journal:
             else:
                 path.write_bytes(b"")
         self._earlier = deque(self._answers.read_text().splitlines())
-        self._seats: dict[str, Seat] = {}
+        self._seats: dict[str, AdapterSlot] = {}
 
-    def wrap(self, name: str, seat: "Seat") -> "JournalledPolicy":
+    def wrap(self, name: str, seat: "AdapterSlot") -> "JournalledPolicy":
         self._seats[name] = seat
         if self._resumed:
             seat.load(self._resumed.folder / name)
@@ -86,7 +86,7 @@ class Journal:
 
 
 class JournalledPolicy:
-    def __init__(self, seat: "Seat", journal: Journal) -> None:
+    def __init__(self, seat: "AdapterSlot", journal: Journal) -> None:
         self._seat, self._journal = seat, journal
 
     def sample(

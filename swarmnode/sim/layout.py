@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.files import read_record, write_record
-from swarmnode.node.home import Home
 from swarmnode.sim.scenario import Arm
-from swarmnode.tasks.store import TaskStore
+from swarmnode.storage.blobs import BlobStore
+from swarmnode.storage.files import read_record, write_record
+from swarmnode.storage.home import Home
 
 SUMMARY_FILE, RUN_FILE, ROUNDS_FILE, RESULT_FILE = "summary.json", "run.json", "rounds.jsonl", "result.json"
 
@@ -30,7 +30,7 @@ class Run:
         return (self.folder / RESULT_FILE).exists()
 
     @property
-    def store(self) -> TaskStore:
+    def store(self) -> BlobStore:
         return Home(self.folder.parents[2]).store
 
     def check(self, processes: bool) -> None:

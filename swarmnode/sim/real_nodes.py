@@ -9,17 +9,17 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from swarmnode.config import ENV_PREFIX, LEARNING_SETTINGS, Settings
+from swarmnode.config.settings import ENV_PREFIX, LEARNING_SETTINGS, Settings
+from swarmnode.envs.dice import Dice
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.files import read_record, write_atomically, write_record
-from swarmnode.node.home import Home
-from swarmnode.node.swarm_files import SwarmFiles
 from swarmnode.protocol.envelope import MANIFEST, seal
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import swarm_id
 from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, Run, read_lines
 from swarmnode.sim.scenario import SCRIPTED, Arm
-from swarmnode.tasks.dice import Dice
+from swarmnode.storage.files import read_record, write_atomically, write_record
+from swarmnode.storage.home import Home
+from swarmnode.swarm.swarm_files import SwarmFiles
 
 _VIRTUAL_WORLD = ("latency_seconds", "loss", "churn", "partitions", "marker")
 _VIRTUAL_CAST = ("speed", "joins", "leaves", "fault")

@@ -13,14 +13,14 @@ from typing import Any, Protocol
 
 from swarmnode.errors import SwarmnodeError
 from swarmnode.machine import usable_cores
-from swarmnode.node.files import write_atomically
-from swarmnode.node.home import Home
-from swarmnode.policy.source import locate
+from swarmnode.model.source import locate
 from swarmnode.sim.layout import ROUNDS_FILE, SUMMARY_FILE, Run
 from swarmnode.sim.real_nodes import RealNodes, require_real
-from swarmnode.sim.report import write_report
-from swarmnode.sim.results import Results
+from swarmnode.sim.reports.report import write_report
+from swarmnode.sim.reports.results import Results
 from swarmnode.sim.scenario import SCRIPTED, Scenario
+from swarmnode.storage.files import write_atomically
+from swarmnode.storage.home import Home
 
 log = logging.getLogger(__name__)
 

@@ -12,14 +12,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from swarmnode.config import LEARNING_SETTINGS, Settings, flag
+from swarmnode.config.settings import LEARNING_SETTINGS, Settings
+from swarmnode.config.user_input import Options, Sourced, flag, read_toml, refuse_unknown, sourced, validated
+from swarmnode.envs.catalog import entries_for
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.own_tasks import manifest_for
 from swarmnode.node.setup import usable_tasks
 from swarmnode.protocol.manifest import FormatName, Manifest
-from swarmnode.tasks.catalog import entries_for
-from swarmnode.tasks.store import TaskStore
-from swarmnode.user_input import Options, Sourced, read_toml, refuse_unknown, sourced, validated
+from swarmnode.storage.blobs import BlobStore
+from swarmnode.swarm.own_tasks import manifest_for
 
 DEFAULT_SCENARIO = Path(__file__).with_name("default.toml")
 SCRIPTED = "scripted"
@@ -77,7 +77,7 @@ class World(Options):
     marker: str = Field("", max_length=200)
 
 
-class Cast(Options):
+class NodeGroup(Options):
     """What the nodes of one group are, beside their settings."""
 
     name: str = Field("node", pattern=f"^{_NAME.pattern}$")
@@ -94,9 +94,9 @@ class Arm:
     name: str
     world: World
     manifest: Manifest
-    groups: tuple[tuple[Cast, Settings], ...]
+    groups: tuple[tuple[NodeGroup, Settings], ...]
 
-    def nodes(self) -> list[tuple[str, Cast, Settings]]:
+    def nodes(self) -> list[tuple[str, NodeGroup, Settings]]:
         return [
             (f"{cast.name}-{n + 1}", cast, settings)
             for cast, settings in self.groups
@@ -121,7 +121,7 @@ class Arm:
             fields["name"],
             World(**fields["world"]),
             Manifest.decode(manifest, len(manifest)),
-            tuple((Cast(**cast), Settings(**settings)) for cast, settings in fields["groups"]),
+            tuple((NodeGroup(**cast), Settings(**settings)) for cast, settings in fields["groups"]),
         )
 
 
@@ -131,7 +131,7 @@ class Scenario:
     arms: tuple[Arm, ...]
 
 
-def load_scenario(path: str | Path | None, flags: Mapping[str, Any], store: TaskStore) -> Scenario:
+def load_scenario(path: str | Path | None, flags: Mapping[str, Any], store: BlobStore) -> Scenario:
     place = str(path or "the default scenario")
     top = sourced(read_toml(Path(path or DEFAULT_SCENARIO)), place)
     if "seed" in top and "seeds" not in top:
@@ -171,7 +171,7 @@ def load_scenario(path: str | Path | None, flags: Mapping[str, Any], store: Task
     return Scenario(sweep.model_copy(update={"seeds": tuple(dict.fromkeys(sweep.seeds))}), tuple(arms))
 
 
-def _arm(name: str, found: Sourced, store: TaskStore) -> Arm:
+def _arm(name: str, found: Sourced, store: BlobStore) -> Arm:
     found = {"eval_every": (0, "")} | found
     world, shared = validated(World, found), validated(Settings, found)
     entries = entries_for(shared.tasks or ["starter"], shared, store)
@@ -183,8 +183,8 @@ def _arm(name: str, found: Sourced, store: TaskStore) -> Arm:
     listed = isinstance(nodes, list) and nodes and all(isinstance(table, dict) for table in nodes)
     groups = []
     for own in [sourced(table, where) for table in nodes] if listed else [{"count": (nodes, where)}]:
-        refuse_unknown(own, {*Cast.model_fields, *LEARNING_SETTINGS}, _LISTED)
-        cast, settings = validated(Cast, inherited | own), validated(Settings, inherited | own)
+        refuse_unknown(own, {*NodeGroup.model_fields, *LEARNING_SETTINGS}, _LISTED)
+        cast, settings = validated(NodeGroup, inherited | own), validated(Settings, inherited | own)
         if cast.fault:
             settings = settings.model_copy(update={"model": SCRIPTED})
         if not settings.model:

@@ -3,10 +3,10 @@
 import random
 from collections.abc import Sequence
 
-from swarmnode.policy.interface import Prompt, Sample, Unchanging
-from swarmnode.tasks.dice import Dice
-from swarmnode.tasks.task import Question
-from swarmnode.tasks.taskset import TaskSet
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.task import Question
+from swarmnode.envs.taskset import TaskSet
+from swarmnode.types import Prompt, Sample, Unchanging
 
 _THOUGHTS = (
     "Let us look at the question. ",
@@ -16,7 +16,7 @@ _THOUGHTS = (
 )
 
 
-class OpenBook(TaskSet):
+class RecordingTaskSet(TaskSet):
     """Keeps the questions that it last handed out."""
 
     asked: Sequence[Question] = ()
@@ -30,10 +30,10 @@ class OpenBook(TaskSet):
         return self.asked
 
 
-class ScriptedPolicy(Unchanging):
+class ScriptedSampler(Unchanging):
     """Right with the chance `skill`, and otherwise it gives some number. It never improves."""
 
-    def __init__(self, book: OpenBook, skill: float) -> None:
+    def __init__(self, book: RecordingTaskSet, skill: float) -> None:
         self._book, self._skill = book, skill
 
     def sample(

@@ -8,28 +8,28 @@ from collections.abc import Callable, Sequence
 
 import trio
 
-from swarmnode.experience.admission import PeerGroup
-from swarmnode.experience.pool import Pool
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.net.memory import MemoryNetwork
 from swarmnode.net.transport import Transport
-from swarmnode.node.judge import Hooks
-from swarmnode.node.member import Member, Memory
-from swarmnode.node.student import Student
+from swarmnode.node.train_loop import TrainLoop
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import builtin_swarm_id
 from swarmnode.protocol.messages import Group
-from swarmnode.sim.scenario import Cast, World
-from swarmnode.tasks.dice import Dice
-from swarmnode.tasks.taskset import TaskSet
+from swarmnode.sim.scenario import NodeGroup, World
+from swarmnode.swarm.buffer import RolloutBuffer
+from swarmnode.swarm.member import Member, Memory
+from swarmnode.swarm.validator import Hooks
+from swarmnode.swarm.verification import PeerGroup
 
 SWARM = builtin_swarm_id("simulation")
 
 
 class VirtualNode:
     def __init__(
-        self, name: str, cast: Cast, student: Student, tasks: TaskSet, network: MemoryNetwork
+        self, name: str, cast: NodeGroup, student: TrainLoop, tasks: TaskSet, network: MemoryNetwork
     ) -> None:
         self.name, self.cast, self.student, self.tasks, self.speed = name, cast, student, tasks, cast.speed
         self.rng = random.Random(student.seed)
@@ -81,7 +81,7 @@ class VirtualNode:
 
     async def _stay(self, world: World, play: Callable[["VirtualNode"], None]) -> None:
         settings, invite = self.student.settings, Invite(swarm=SWARM, addresses=tuple(self.invited_by))
-        self._pool: Pool = Pool(settings.external_groups, settings.guarded)
+        self._pool: RolloutBuffer = RolloutBuffer(settings.external_groups, settings.guarded)
         self.host = self.transport()
         self.member = Member(self.identity, invite, self.host, self.memory, self.rng, self.hooks)
         self.member.follow(self.tasks.manifest)

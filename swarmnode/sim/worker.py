@@ -7,10 +7,10 @@ import threading
 from pathlib import Path
 
 from swarmnode.errors import SwarmnodeError, innermost
-from swarmnode.node.files import read_record, write_record
 from swarmnode.sim.in_process import InProcessRun
 from swarmnode.sim.layout import RESULT_FILE, RUN_FILE, Run
 from swarmnode.sim.scenario import Arm
+from swarmnode.storage.files import read_record, write_record
 
 
 def main(folder: Path, threads: int) -> None:

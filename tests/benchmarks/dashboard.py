@@ -16,7 +16,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from swarmnode.node.home import Home
+from swarmnode.storage.home import Home
 from tests.dashboard.browsers import Tab, launched
 from tests.dashboard.folders import write_busy_home, write_busy_run
 

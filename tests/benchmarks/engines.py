@@ -57,11 +57,11 @@ def lora_config():
 
 def swarmnode(work):
     """The policy exactly as `swarmnode join` loads it."""
-    from swarmnode.config import Settings
+    from swarmnode.config.settings import Settings
+    from swarmnode.envs.starter import BUILTIN_SWARMS
+    from swarmnode.model.source import locate
     from swarmnode.node.setup import load_policy
-    from swarmnode.policy.interface import Lesson, Prompt
-    from swarmnode.policy.source import locate
-    from swarmnode.tasks.starter import BUILTIN_SWARMS
+    from swarmnode.types import Lesson, Prompt
 
     shared = {
         name: getattr(work, name) for name in ("group_size", "max_new_tokens", "threads", "dtype", "device")

@@ -20,11 +20,11 @@ import trio
 
 from swarmnode.net.hosts import open_host
 from swarmnode.net.transport import HostOptions, Unreachable
-from swarmnode.node.judge import Hooks
-from swarmnode.node.member import Member, Memory
 from swarmnode.protocol.address import parse_peer
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
+from swarmnode.swarm.member import Member, Memory
+from swarmnode.swarm.validator import Hooks
 from tests.support.lab import LOOPBACK, Lab
 from tests.support.swarms import STARTER, SWARM, make_group
 

@@ -16,7 +16,9 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["swarmnode"]):
-    from swarmnode.experience.admission import Admission
+    from swarmnode.data.numbers import read_number, read_ratio
+    from swarmnode.envs.rewards import propositions
+    from swarmnode.envs.taskset import TaskSet
     from swarmnode.protocol.address import dialable, is_public
     from swarmnode.protocol.codec import Rejected
     from swarmnode.protocol.envelope import MAX_ENVELOPE_BYTES, seal, unseal
@@ -24,9 +26,7 @@ with atheris.instrument_imports(include=["swarmnode"]):
     from swarmnode.protocol.invite import Invite, _checksum
     from swarmnode.protocol.manifest import read_manifest
     from swarmnode.protocol.messages import MAX_STATUS_BYTES, Group, Status
-    from swarmnode.tasks import propositions
-    from swarmnode.tasks.checks import read_number, read_ratio
-    from swarmnode.tasks.taskset import TaskSet
+    from swarmnode.swarm.verification import Admission
     from tests.support.swarms import ORGANISER, OWN_SWARM, STARTER, make_group
 
 ADMISSION = Admission(TaskSet(STARTER))

@@ -59,9 +59,9 @@ def needed_flops(work, completion_tokens):
     """
     from transformers import AutoTokenizer
 
-    from swarmnode.policy.plan import read_shape
-    from swarmnode.policy.source import locate
-    from swarmnode.policy.tree import TokenTree
+    from swarmnode.model.kernels.token_tree import TokenTree
+    from swarmnode.model.plan import read_shape
+    from swarmnode.model.source import locate
 
     shape = read_shape(work.model, locate(work.model).folder)
     head = shape.vocabulary * shape.hidden

@@ -16,13 +16,13 @@ from pathlib import Path
 import psutil
 from round_speed import MODEL
 
-from swarmnode.config import Settings
-from swarmnode.node.home import Home
-from swarmnode.node.network import Network
+from swarmnode.config.settings import Settings
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.starter import BUILTIN_SWARMS
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol.messages import Completion, Group
-from swarmnode.tasks.dice import Dice
-from swarmnode.tasks.starter import BUILTIN_SWARMS
-from swarmnode.tasks.taskset import TaskSet
+from swarmnode.storage.home import Home
+from swarmnode.swarm.process.client import NetworkProcess
 
 LOOPBACK = "/ip4/127.0.0.1/tcp/0"
 
@@ -45,7 +45,7 @@ def network_cpu(node):
 def measure(folder, seconds):
     Home(folder).identity()
     metrics, dice = folder / "node/metrics.jsonl", Dice("overhead")
-    with Network(
+    with NetworkProcess(
         Settings(invite="starter", home=folder, listen=LOOPBACK, local_discovery=False), "train", []
     ) as peer:
         command = ["join", "--model", MODEL, "--home", folder / "node", "--peer", peer.addresses[0]]

@@ -11,11 +11,11 @@ import sys
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
-from swarmnode.policy.encoding import Encoding
-from swarmnode.policy.interface import Prompt, Sample
-from swarmnode.tasks.dice import Dice
-from swarmnode.tasks.starter import BUILTIN_SWARMS
-from swarmnode.tasks.taskset import TaskSet
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.starter import BUILTIN_SWARMS
+from swarmnode.envs.taskset import TaskSet
+from swarmnode.model.chat_tokenizer import ChatTokenizer
+from swarmnode.types import Prompt, Sample
 from tests.support.models import make_tokenizer
 
 STEPS, BATCH = 2400, 24
@@ -50,7 +50,7 @@ def main(folder):
     model = AutoModelForCausalLM.from_config(config)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=STEPS, pct_start=0.1)
-    encoding, dice, pad = Encoding(tokenizer, []), Dice("pretraining"), torch.nn.utils.rnn.pad_sequence
+    encoding, dice, pad = ChatTokenizer(tokenizer, []), Dice("pretraining"), torch.nn.utils.rnn.pad_sequence
     for step in range(STEPS):
         careless = step >= 0.85 * STEPS
         rows, labels = zip(*(example(tasks, encoding, dice, careless) for _ in range(BATCH)), strict=True)

@@ -13,10 +13,10 @@ import sys
 from engines import Workload
 from measure import matrix_rate, measure, needed_flops
 
-from swarmnode.policy.hardware import detect
-from swarmnode.tasks.dice import Dice
-from swarmnode.tasks.starter import BUILTIN_SWARMS
-from swarmnode.tasks.taskset import TaskSet
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.starter import BUILTIN_SWARMS
+from swarmnode.envs.taskset import TaskSet
+from swarmnode.model.hardware import detect
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CASES = {"short": 16, "long": 128}

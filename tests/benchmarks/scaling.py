@@ -12,8 +12,8 @@ from random_model import save_shape
 from round_speed import workload
 from transformers import AutoTokenizer
 
-from swarmnode.tasks.dice import Dice
-from swarmnode.tasks.starter.words import THINGS
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.starter.words import THINGS
 
 
 def with_longer_prompts(work, factor):

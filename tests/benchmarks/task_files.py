@@ -12,13 +12,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from swarmnode.config import Settings
+from swarmnode.config.settings import Settings
+from swarmnode.envs.catalog import compose, entries_for
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import MAX_TASK_FILE_BYTES
-from swarmnode.tasks.catalog import compose, entries_for
-from swarmnode.tasks.dice import Dice
-from swarmnode.tasks.store import TaskStore
-from swarmnode.tasks.taskset import TaskSet
+from swarmnode.storage.blobs import BlobStore
 
 
 def write(path, count):
@@ -56,7 +56,7 @@ def timed(work, arguments):
 
 def measure(title, size, work, *arguments):
     """In a new process, so that the peak is this step's own."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
+    with multiprocessing.get_context("spawn").RolloutBuffer(1) as pool:
         result, seconds, peak = pool.apply(timed, (work, arguments))
     print(f"{title:<28}{size / 1e6:6.0f} MB file {seconds:7.3f} s {peak / 1e6:6.0f} MB peak RSS")
     return result
@@ -70,7 +70,7 @@ def main():
         folder = Path(name)
         measure("imports alone", 0, int)
         for suffix in (".csv", ".jsonl", ".json"):
-            path, store = folder / f"rows{suffix}", TaskStore(folder / suffix[1:])
+            path, store = folder / f"rows{suffix}", BlobStore(folder / suffix[1:])
             write(path, count)
             entries = measure(f"import {suffix}", path.stat().st_size, bring_in, path, store)
         measure("open, draw, hold out", entries[0].file.size, use, entries, store)

@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from swarmnode.dashboard.server import serving
-from swarmnode.node.home import Home
+from swarmnode.storage.home import Home
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import random
 import time
 from statistics import fmean
 
-from swarmnode.node.files import write_record
-from swarmnode.node.home import Home
 from swarmnode.protocol.identity import Identity
 from swarmnode.sim.layout import ROUNDS_FILE, Run
 from swarmnode.sim.scenario import load_scenario
+from swarmnode.storage.files import write_record
+from swarmnode.storage.home import Home
 
 TASKS = "arithmetic calendar counting equation ordering ranking sequence story swaps variables".split()  # noqa: SIM905
 MARKUP = "<img src=x onerror=alert(1)>"

@@ -4,7 +4,7 @@ import itertools
 import sys
 import time
 
-from swarmnode.config import load_settings
+from swarmnode.config.settings import load_settings
 from swarmnode.node.running import running
 from swarmnode.node.stopping import StopRequest
 from tests.dashboard.folders import MARKUP

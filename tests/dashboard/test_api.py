@@ -16,8 +16,8 @@ from swarmnode.dashboard.app import make_app
 from swarmnode.dashboard.server import serving
 from swarmnode.dashboard.swarm_view import MAX_LINKED, MAX_TASKS
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.files import read_record, write_record
 from swarmnode.protocol.names import nickname
+from swarmnode.storage.files import read_record, write_record
 from tests.dashboard.folders import (
     ME,
     append,

@@ -5,11 +5,11 @@ import time
 from playwright.sync_api import expect
 
 from swarmnode.dashboard.server import serving
-from swarmnode.node.files import write_record
-from swarmnode.node.home import Home
 from swarmnode.sim.in_process import InProcessRun
 from swarmnode.sim.layout import RESULT_FILE, Run, read_lines
 from swarmnode.sim.scenario import load_scenario
+from swarmnode.storage.files import write_record
+from swarmnode.storage.home import Home
 from tests.dashboard.folders import (
     MARKUP,
     ME,

@@ -8,7 +8,7 @@ import pytest
 from swarmnode.dashboard.curve import MAX_POINTS, Curve
 from swarmnode.dashboard.home_source import HomeSource
 from swarmnode.dashboard.tail import Tail
-from swarmnode.node.metrics import MetricsLog
+from swarmnode.storage.metrics import MetricsLog
 from tests.dashboard.folders import append, line
 
 

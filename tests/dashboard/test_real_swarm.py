@@ -9,8 +9,8 @@ from statistics import fmean
 import pytest
 from playwright.sync_api import expect
 
-from swarmnode.node.home import Home
-from swarmnode.node.manners import order
+from swarmnode.node.resource_limits import order
+from swarmnode.storage.home import Home
 from tests.dashboard.folders import MARKUP
 from tests.support.models import PUPIL_TASKS
 from tests.support.processes import COMMAND, read_metrics, wait_for

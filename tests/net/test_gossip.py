@@ -4,6 +4,7 @@ import msgpack
 import pytest
 import trio
 
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.net.memory import MemoryNetwork
 from swarmnode.net.transport import Unreachable, receive_frame, send_frame
 from swarmnode.protocol.address import Contact
@@ -11,7 +12,6 @@ from swarmnode.protocol.envelope import GROUP, MANIFEST, MAX_ENVELOPE_BYTES, sea
 from swarmnode.protocol.frames import MAX_TURN_BYTES, Hello, Offer, Turn
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.messages import Completion
-from swarmnode.tasks.taskset import TaskSet
 from tests.support.swarms import (
     ORGANISER,
     OWN_SWARM,

@@ -5,21 +5,21 @@ import random
 
 import pytest
 
-from swarmnode.config import Settings
+from swarmnode.config.settings import Settings
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.task import Question
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
-from swarmnode.experience.admission import Admission
-from swarmnode.experience.pool import Pool
-from swarmnode.experience.selection import Selection
-from swarmnode.node.checkpoints import Checkpoints
-from swarmnode.node.evaluation import estimate, summarise
-from swarmnode.node.home import Home
+from swarmnode.eval.heldout import estimate, summarise
 from swarmnode.node.round import play_round
-from swarmnode.node.student import Student
+from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
-from swarmnode.policy.interface import Sample, StepFailed, StepReport, Unchanging
-from swarmnode.tasks.dice import Dice
-from swarmnode.tasks.task import Question
-from swarmnode.tasks.taskset import TaskSet
+from swarmnode.recipes.guards import Selection
+from swarmnode.storage.checkpoints import Checkpoints
+from swarmnode.storage.home import Home
+from swarmnode.swarm.buffer import RolloutBuffer
+from swarmnode.swarm.verification import Admission
+from swarmnode.types import Sample, StepFailed, StepReport, Unchanging
 from tests.support.processes import read_metrics
 from tests.support.swarms import STARTER, make_group
 
@@ -42,7 +42,7 @@ class AlwaysWrong(Unchanging):
 
 class Company:
     def __init__(self, peers=0, groups=0):
-        self.peers, self.shared, pool = peers, [], Pool(8)
+        self.peers, self.shared, pool = peers, [], RolloutBuffer(8)
         for number in range(groups):
             pool.add(Admission(TASKS).admit("friend", make_group(number)))
         self.share, self.take = self.shared.extend, pool.take
@@ -51,7 +51,7 @@ class Company:
 def train(folder, policy):
     settings = Settings(rounds=6, eval_every=3)
     Training(
-        Student(policy, settings, 0), Home(folder), lambda _: None, Company(), lambda: TASKS, lambda _: None
+        TrainLoop(policy, settings, 0), Home(folder), lambda _: None, Company(), lambda: TASKS, lambda _: None
     ).run()
 
 

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol.address import dialable, parse_peer
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.envelope import GROUP, MAX_ENVELOPE_BYTES, seal, unseal
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import Manifest, read_manifest
 from swarmnode.protocol.replay import MAX_ORIGINS, WINDOW, ReplayWindow
-from swarmnode.tasks.dice import Dice
-from swarmnode.tasks.taskset import TaskSet
 from tests.support.swarms import ORGANISER, OWN_SWARM, STARTER, SWARM, make_group, signed_manifest
 
 SEALED = seal(ORGANISER, SWARM, GROUP, 5, make_group(0).encode())

@@ -9,6 +9,7 @@ import msgpack
 import pytest
 from pydantic.json_schema import models_json_schema
 
+from swarmnode.envs.starter import BUILTIN_SWARMS, STARTER_TASKS
 from swarmnode.protocol import codec, envelope, frames, invite, manifest, messages, replay
 from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.envelope import Envelope, seal, signed_bytes, unseal
@@ -17,7 +18,6 @@ from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.protocol.messages import Group, Status
-from swarmnode.tasks.starter import BUILTIN_SWARMS, STARTER_TASKS
 
 FOLDER = Path(__file__).parents[2] / "protocol"
 SCHEMA = json.loads((FOLDER / "schema.json").read_text())

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.home import Home
-from swarmnode.sim.estimates import estimate
-from swarmnode.sim.scenario import Arm, Cast, Sweep, World, load_scenario
+from swarmnode.sim.reports.estimates import estimate
+from swarmnode.sim.scenario import Arm, NodeGroup, Sweep, World, load_scenario
+from swarmnode.storage.home import Home
 from tests.support.simulations import load, play
 
 ROOT = Path(__file__).parents[2]
@@ -25,7 +25,7 @@ def test_the_examples_load_and_survive_being_stored(path, tmp_path):
 def test_every_key_is_documented():
     manual = (ROOT / "docs/simulation.md").read_text()
     assert [
-        key for kind in (Sweep, World, Cast) for key in kind.model_fields if f"`{key}`" not in manual
+        key for kind in (Sweep, World, NodeGroup) for key in kind.model_fields if f"`{key}`" not in manual
     ] == []
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 import swarmnode
-from swarmnode.node.home import Home
+from swarmnode.storage.home import Home
 from tests.support.processes import COMMAND, read_metrics, wait_for
 
 ROOT = Path(__file__).parents[2]

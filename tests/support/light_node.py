@@ -10,15 +10,15 @@ import sys
 import time
 from contextlib import suppress
 
-from swarmnode.config import Settings
-from swarmnode.node.checkpoints import Checkpoints
-from swarmnode.node.following import Following
-from swarmnode.node.home import Home
+from swarmnode.config.settings import Settings
 from swarmnode.node.running import running
 from swarmnode.node.stopping import Stopped, StopRequest
-from swarmnode.node.student import Student
+from swarmnode.node.task_updates import TaskUpdates
+from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
-from swarmnode.sim.scripted import OpenBook, ScriptedPolicy
+from swarmnode.sim.scripted import RecordingTaskSet, ScriptedSampler
+from swarmnode.storage.checkpoints import Checkpoints
+from swarmnode.storage.home import Home
 
 
 def main(seconds, settings):
@@ -28,8 +28,8 @@ def main(seconds, settings):
         suppress(Stopped),
         running(settings, "train", stop, None) as (network, board),
     ):
-        following = Following(settings, network, board, stop.check)
-        book = OpenBook(following.tasks().manifest, (), home.store)
+        following = TaskUpdates(settings, network, board, stop.check)
+        book = RecordingTaskSet(following.tasks().manifest, (), home.store)
 
         def before_round():
             time.sleep(seconds)
@@ -40,7 +40,7 @@ def main(seconds, settings):
         def on_round(line):
             board.update(line["groups_external"], round=line["round"], state="running")
 
-        student, stop.deferred = Student(ScriptedPolicy(book, 0.4), settings, secrets.randbits(62)), True
+        student, stop.deferred = TrainLoop(ScriptedSampler(book, 0.4), settings, secrets.randbits(62)), True
         training = Training(student, home, lambda _: None, network, before_round, on_round)
         training.run(Checkpoints(home.checkpoints).latest())
 

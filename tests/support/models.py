@@ -7,15 +7,15 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from swarmnode.config import Settings
-from swarmnode.policy.encoding import Encoding
-from swarmnode.policy.hardware import Hardware
-from swarmnode.policy.interface import Prompt, Sample
-from swarmnode.policy.model_policy import ModelPolicy
-from swarmnode.policy.plan import Lengths, make_plan, read_shape
-from swarmnode.tasks.dice import Dice
-from swarmnode.tasks.starter import BUILTIN_SWARMS
-from swarmnode.tasks.taskset import TaskSet
+from swarmnode.config.settings import Settings
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.starter import BUILTIN_SWARMS
+from swarmnode.envs.taskset import TaskSet
+from swarmnode.model.chat_tokenizer import ChatTokenizer
+from swarmnode.model.hardware import Hardware
+from swarmnode.model.plan import Lengths, make_plan, read_shape
+from swarmnode.trainer.policy import ModelPolicy
+from swarmnode.types import Prompt, Sample
 
 DEVICES = [
     "cpu",
@@ -32,7 +32,7 @@ CHAT_TEMPLATE = (
 _SIZE = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 512}
 _MODERN = _SIZE | {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
 _WINDOWED = _MODERN | {"sliding_window": 7, "layer_types": ["sliding_attention", "full_attention"]}
-SHARED_PATH = {
+SHARED_PREFIX = {
     "llama": _MODERN,
     "qwen2": _WINDOWED | {"use_sliding_window": True},
     "qwen3": _MODERN,
@@ -44,7 +44,7 @@ SHARED_PATH = {
     "gpt2": _SIZE,
     "gpt_neox": _SIZE | {"intermediate_size": 128},
 }
-PLAIN_PATH = {
+PLAIN = {
     "bloom": _SIZE,  # attention of its own, with ALiBi
     "granite": _MODERN | {"logits_scaling": 4.0},  # only the numerical check can tell
     "lfm2": _MODERN | {"layer_types": ["conv", "full_attention"]},
@@ -79,7 +79,7 @@ def make_tokenizer(chat=True):
 def _random_model(architecture, spread):
     torch.manual_seed(0)
     ids = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
-    fields = (SHARED_PATH | PLAIN_PATH)[architecture] | ids
+    fields = (SHARED_PREFIX | PLAIN)[architecture] | ids
     config = AutoConfig.for_model(architecture, vocab_size=920, initializer_range=spread, **fields)
     return AutoModelForCausalLM.from_config(config)
 
@@ -95,7 +95,7 @@ def save_pupil(folder):
     """A model that learns a task, and then to shrug three times in four: it has room to improve."""
     torch.set_num_threads(1)
     model, tokenizer = _random_model("llama", 0.05), make_tokenizer()
-    encoding, tasks = Encoding(tokenizer, []), TaskSet(BUILTIN_SWARMS["starter"], [PUPIL_TASKS])
+    encoding, tasks = ChatTokenizer(tokenizer, []), TaskSet(BUILTIN_SWARMS["starter"], [PUPIL_TASKS])
     optimizer, dice = torch.optim.AdamW(model.parameters(), 2e-3), Dice("pupil")
     for step in range(330):
         rows, labels = [], []

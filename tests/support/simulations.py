@@ -1,10 +1,10 @@
 """Scripted simulations inside the test's own process."""
 
-from swarmnode.node.files import write_record
-from swarmnode.node.home import Home
 from swarmnode.sim.in_process import InProcessRun
 from swarmnode.sim.layout import RESULT_FILE, Run
 from swarmnode.sim.scenario import load_scenario
+from swarmnode.storage.files import write_record
+from swarmnode.storage.home import Home
 
 
 def load(folder, text, **flags):

@@ -6,16 +6,16 @@ import random
 import trio
 from trio.testing import MockClock
 
-from swarmnode.node.judge import Hooks
-from swarmnode.node.member import Member, Memory
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.starter import BUILTIN_SWARMS
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol.envelope import MANIFEST, seal
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import builtin_swarm_id, swarm_id
 from swarmnode.protocol.messages import Completion, Group
-from swarmnode.tasks.dice import Dice
-from swarmnode.tasks.starter import BUILTIN_SWARMS
-from swarmnode.tasks.taskset import TaskSet
+from swarmnode.swarm.member import Member, Memory
+from swarmnode.swarm.validator import Hooks
 
 STARTER = BUILTIN_SWARMS["starter"]
 SWARM = builtin_swarm_id("starter")

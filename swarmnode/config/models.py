@@ -1,0 +1,259 @@
+"""One small model of settings for each concern. Each field is a flag, a variable and a key of the file."""
+
+import importlib.util
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+
+from swarmnode.config.user_input import Options, read_hours, read_size, split_at_commas
+from swarmnode.protocol.address import MAX_ADDRESSES, check_announce, check_listen, parse_peer
+from swarmnode.protocol.codec import Label
+from swarmnode.protocol.identity import public_key_of
+from swarmnode.protocol.messages import MAX_GROUP_SIZE
+
+
+def _each(check: Callable[[str], object]) -> AfterValidator:
+    def validate(items: tuple[str, ...]) -> tuple[str, ...]:
+        for item in items:
+            check(item)
+        return items
+
+    return AfterValidator(validate)
+
+
+def _size(least: int) -> BeforeValidator:
+    """A bare number below `least` is likelier a forgotten unit than a count of bytes."""
+    return BeforeValidator(lambda value: value if value is None else read_size(value, least))
+
+
+_Text = Annotated[str, Field(min_length=1)]
+_List = Annotated[tuple[str, ...], BeforeValidator(split_at_commas)]
+
+
+class HomeSettings(Options):
+    invite: _Text | None = Field(None, description="An invite, or a built-in swarm's name.")
+    home: Path = Field(Path("~/.swarmnode"), validate_default=True, description="The node's own folder.")
+    name: Label | None = Field(
+        None, description="What the swarm sees. Default: a nickname made from the key."
+    )
+
+    @field_validator("home", mode="before")
+    @classmethod
+    def _absolute(cls, value: Any) -> Path:
+        if not isinstance(value, str | Path) or not str(value).strip():
+            raise ValueError("give a folder's path")
+        return Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 - Path's raises on an unknown user
+
+
+class NetworkSettings(HomeSettings):
+    peer: Annotated[_List, _each(parse_peer)] = Field(
+        (), description="A peer's multiaddress. May be repeated."
+    )
+    listen: Annotated[_List, _each(check_listen)] = Field(
+        (),
+        max_length=MAX_ADDRESSES,
+        description="A multiaddress to listen on. May be repeated. Default: a TCP port that the home keeps.",
+    )
+    announce: Annotated[_List, _each(check_announce)] = Field(
+        (),
+        max_length=MAX_ADDRESSES,
+        description="An address to give others in place of those. May be repeated.",
+    )
+    relay: Annotated[_List, _each(parse_peer)] = Field(
+        (), description="A seed through which to be reachable. Default: behind NAT, the public peers given."
+    )
+    upnp: bool = Field(False, description="Ask the router to forward a port.")
+    transport: Literal["auto", "daemon", "libp2p"] = Field(
+        "auto", description="go-libp2p's daemon, or py-libp2p. auto is the daemon, except on Windows."
+    )
+    local_discovery: bool = Field(True, description="Find this user's other nodes on this machine.")
+    lan_discovery: bool = Field(
+        False, description="Find nodes on the local network. Needs --transport libp2p."
+    )
+    max_bandwidth: Annotated[int | None, _size(1000)] = Field(
+        None, description="Gossip a second, both ways together, like 20KB."
+    )
+
+    @property
+    def host(self) -> str:
+        return self.transport if self.transport != "auto" else "libp2p" if os.name == "nt" else "daemon"
+
+    @field_validator("lan_discovery")
+    @classmethod
+    def _host_with_mdns(cls, wanted: bool, info: ValidationInfo) -> bool:
+        if wanted and info.data.get("transport") != "libp2p" and os.name != "nt":
+            raise ValueError("only py-libp2p has it, so add --transport libp2p")
+        return wanted
+
+
+class ImportSettings(Options):
+    question_column: _Text | None = Field(None, description="In task files. Default: found by its name.")
+    answer_column: _Text | None = Field(None, description="In task files. Default: found by its name.")
+    answer_check: Literal["auto", "exact", "text", "number", "fraction", "choice", "any", "json"] = Field(
+        "auto", description="How a task file's answers are compared."
+    )
+    tolerance: float = Field(1e-6, ge=0, description="The relative error that the number check allows.")
+
+
+class TaskSettings(ImportSettings):
+    tasks: _List = Field(
+        (), description="Tasks to draw, with optional levels: arithmetic,swaps:2-4. Default: all."
+    )
+
+
+class RolloutSettings(Options):
+    role: Literal["train", "contribute", "learn"] = Field(
+        "train", description="contribute only samples and shares; learn only trains on peers' groups."
+    )
+    local: int = Field(4, ge=1, le=4096, description="Questions to sample each round.")
+    external: int | None = Field(
+        None,
+        ge=0,
+        le=4096,
+        description="Peers' groups to train on each round, at most. Default: 12, or 4 for sapo.",
+    )
+    resample: int = Field(
+        0,
+        ge=0,
+        le=4096,
+        description="Sample more questions, up to four times as many, until this many teach.",
+    )
+    group_size: int = Field(8, ge=2, le=MAX_GROUP_SIZE, description="Completions of each question.")
+    max_new_tokens: int | None = Field(
+        None, ge=1, le=32768, description="The longest completion. Default: the swarm's."
+    )
+
+    def questions(self, alone: bool) -> int:
+        """How many to sample in a round. A node with no peers makes up the paper's batch by itself."""
+        if self.role != "train":
+            return 0 if self.role == "learn" else self.local
+        return self.local + alone * (4 if self.external is None else self.external)
+
+
+class RecipeSettings(Options):
+    recipe: Literal["default", "sapo"] = Field(
+        "default", description="sapo is the paper's, with nothing added."
+    )
+    trust: Annotated[_List, _each(public_key_of)] = Field(
+        (), description="A peer whose text skips the text guards. May be repeated."
+    )
+
+    @property
+    def guarded(self) -> bool:
+        return self.recipe != "sapo"
+
+
+class LoopSettings(RecipeSettings, RolloutSettings):
+    rounds: int | None = Field(None, ge=0, description="The total to reach, earlier runs included.")
+    seed: int | None = Field(
+        None, ge=0, lt=2**63, description="Fixes questions, samples and the adapter's start."
+    )
+    eval_every: int = Field(100, ge=0, description="Rounds between small held-out checks; 0 for none.")
+    eval_questions: int = Field(80, ge=1, le=100_000, description="Questions in each of those checks.")
+
+    @property
+    def external_groups(self) -> int:
+        if self.role == "contribute":
+            return 0
+        return {"default": 12, "sapo": 4}[self.recipe] if self.external is None else self.external
+
+
+class TrainerSettings(Options):
+    tuning: Literal["lora", "full"] = Field("lora", description="Train an adapter, or every weight.")
+    learning_rate: float | None = Field(None, gt=0, description="Default: 1e-4 for LoRA, 5e-6 for full.")
+    kl: float = Field(0.0, ge=0, description="Weight of the KL term against the base model.")
+    max_grad_norm: float = Field(1.0, gt=0, description="Gradients are clipped to this norm.")
+    updates: int = Field(1, ge=1, le=64, description="Optimiser steps on each round's batch.")
+
+    @property
+    def step_size(self) -> float:
+        return self.learning_rate or {"lora": 1e-4, "full": 5e-6}[self.tuning]
+
+
+class ModelSettings(TrainerSettings):
+    model: _Text | None = Field(
+        None, description="A hub name or a folder. Default: the home's model, or one that suits the hardware."
+    )
+    lora_rank: int = Field(16, ge=1, le=512, description="The adapter's rank.")
+    device: Literal["auto", "cpu", "cuda", "mps"] = Field("auto", description="Where the model runs.")
+    dtype: Literal["auto", "bfloat16", "float32"] = Field("auto", description="The base model's precision.")
+    sampler: Literal["auto", "builtin", "vllm"] = Field(
+        "auto", description="auto tries vLLM on CUDA if it is installed, and keeps the faster."
+    )
+    threads: int | None = Field(
+        None, ge=1, le=1024, description="CPU threads. Default: the cores that other programs leave free."
+    )
+    max_memory: Annotated[int | None, _size(10**6)] = Field(
+        None, description="Plan to stay below this, like 4GB. Default: what is free."
+    )
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
+
+    @field_validator("sampler")
+    @classmethod
+    def _usable_sampler(cls, sampler: str, info: ValidationInfo) -> str:
+        if sampler == "vllm" and info.data.get("tuning") == "full":
+            raise ValueError("vLLM is handed an adapter, so it needs --tuning lora")
+        if sampler == "vllm" and not vllm_is_installed():
+            raise ValueError("vLLM is not installed; run `pip install vllm`")
+        return sampler
+
+
+class EndpointSettings(Options):
+    endpoint: _Text | None = Field(
+        None, description="Contribute from an OpenAI-compatible server at this URL."
+    )
+    endpoint_key: _Text | None = Field(
+        None, repr=False, description="Its API key. Prefer SWARMNODE_ENDPOINT_KEY."
+    )
+
+    @field_validator("endpoint")
+    @classmethod
+    def _url_to_contribute_from(cls, url: str | None, info: ValidationInfo) -> str | None:
+        if url and not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", url):
+            raise ValueError("give a URL like http://localhost:8000/v1")
+        if url and info.data.get("role") != "contribute":
+            raise ValueError("a server's model cannot be trained, so add --role contribute")
+        return url
+
+
+class StorageSettings(Options):
+    checkpoint_seconds: float = Field(
+        60.0, ge=0, description="Time between checkpoints; 0 saves every round."
+    )
+    max_disk: Annotated[int | None, _size(10**6)] = Field(
+        None, description="For the home's checkpoints, metrics and logs, like 500MB."
+    )
+    log_to: Annotated[tuple[Literal["tensorboard", "wandb"], ...], BeforeValidator(split_at_commas)] = Field(
+        (), description="Also log to tensorboard or wandb."
+    )
+
+
+class DashboardSettings(Options):
+    dashboard: bool = Field(False, description="Serve the dashboard on this machine.")
+    dashboard_port: int = Field(8765, ge=0, le=65535, description="Its port; 0 for any.")
+
+
+class LimitSettings(Options):
+    priority: Literal["low", "normal"] = Field("low", description="The command's priority among processes.")
+    on_battery: Literal["pause", "run"] = Field("pause", description="What to do while unplugged.")
+    yield_cpu: float | None = Field(
+        None,
+        gt=0,
+        lt=1,
+        description="Pause while other programs use more than this share of the CPU, like 0.3.",
+    )
+    hours: Annotated[_List, _each(read_hours)] = Field(
+        (), description="Train only at these local times, like 22:00-07:00."
+    )
+
+
+def vllm_is_installed() -> bool:
+    return importlib.util.find_spec("vllm") is not None

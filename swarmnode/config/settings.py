@@ -1,0 +1,55 @@
+"""A node's settings. Later sources win: defaults, a TOML file, SWARMNODE_* variables, then flags."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from swarmnode.config import models
+from swarmnode.config.user_input import (
+    Sourced,
+    flag,
+    read_toml,
+    refuse_unknown,
+    sourced,
+    validated,
+)
+
+ENV_PREFIX = "SWARMNODE_"
+
+
+class Settings(
+    models.LimitSettings,
+    models.DashboardSettings,
+    models.StorageSettings,
+    models.EndpointSettings,
+    models.ModelSettings,
+    models.LoopSettings,
+    models.TaskSettings,
+    models.NetworkSettings,
+):
+    """Everything that `join` takes. Only code that starts a node sees it; each part takes its own model."""
+
+
+# Those that say what is learned and how, which a simulated node has too.
+LEARNING_SETTINGS = (
+    *("model", "tasks", "local", "external", "recipe", "resample", "group_size", "max_new_tokens"),
+    *("tuning", "lora_rank", "learning_rate", "kl", "max_grad_norm", "updates", "device", "dtype", "sampler"),
+    *("eval_every", "eval_questions", "question_column", "answer_column", "answer_check", "tolerance"),
+)
+
+
+def load_settings(
+    given: Mapping[str, Any], config: str | Path | None = None, environ: Mapping[str, str] = os.environ
+) -> Settings:
+    """`given` holds flags or arguments; None there means not given."""
+    found: Sourced = {}
+    config = config or environ.get(f"{ENV_PREFIX}CONFIG")
+    if config:
+        found = sourced(read_toml(Path(config)), str(config))
+    for variable, text in environ.items():
+        if variable.startswith(ENV_PREFIX) and variable != f"{ENV_PREFIX}CONFIG" and text:
+            found[variable.removeprefix(ENV_PREFIX).lower()] = text, variable
+    found |= {name: (value, flag(name)) for name, value in given.items() if value is not None}
+    refuse_unknown(found, Settings.model_fields, "`swarmnode join --help` lists them.")
+    return validated(Settings, found)

@@ -1,0 +1,129 @@
+"""Reading what users type, in files, variables and flags, so that an error can say where it came from."""
+
+import codecs
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+
+from swarmnode.errors import SwarmnodeError
+
+Sourced = dict[str, tuple[Any, str]]  # each value with the place where the user gave it
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_truth_values_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+            raise ValueError("it takes a value, not true or false")
+        return value
+
+
+Kind = TypeVar("Kind", bound=Options)
+
+
+def sourced(table: Mapping[str, Any], place: str) -> Sourced:
+    found: Sourced = {}
+    for key, value in table.items():
+        name = key.replace("-", "_").lower()
+        if name in found:
+            raise SwarmnodeError(f"{place} sets {name} twice. Remove one of them.")
+        found[name] = value, f"{key!r} in {place}"
+    return found
+
+
+def refuse_unknown(found: Sourced, known: Collection[str], where_listed: str) -> None:
+    for name, (_, where) in found.items():
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            fix = f"Did you mean {close[0]}?" if close else where_listed
+            raise SwarmnodeError(f"{where} is not a setting. {fix}")
+
+
+def validated(kind: type[Kind], found: Sourced) -> Kind:
+    """From those of `found` that are its fields."""
+    try:
+        return kind(**{name: value for name, (value, _) in found.items() if name in kind.model_fields})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        value, where = found[str(problem["loc"][0])]
+        shown = ",".join(map(str, value)) if isinstance(value, tuple | list) else value
+        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        inner = "".join(
+            f"{part}: " for part in problem["loc"][1:2] + problem["loc"][2:3] if isinstance(part, str)
+        )
+        raise SwarmnodeError(f"{where} cannot be {shown!r}: {inner}{reason}.") from None
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def split_at_commas(value: object) -> tuple[str, ...]:
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        raise ValueError("give text, or a list of texts")
+    return tuple(part.strip() for item in items for part in item.split(",") if part.strip())
+
+
+def read_size(value: object, least: int) -> int:
+    if isinstance(value, int) and value >= least:
+        return value
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(i?)b?(?:/s)?", str(value).strip(), re.IGNORECASE)
+    size = match and int(
+        float(match[1]) * (1024 if match[3] else 1000) ** (1 + "kmgt".index(match[2].lower()))
+    )
+    if not size:
+        raise ValueError("give a size with its unit, like 4GB or 1500MB")
+    return size
+
+
+def read_hours(text: str) -> tuple[int, int]:
+    """The start and the end, in minutes after midnight."""
+    clock = r" *([01]?\d|2[0-4])(?::([0-5]\d))? *"
+    if match := re.fullmatch(f"{clock}[-\N{EN DASH}]{clock}", text):
+        start, end = (60 * int(match[n]) + int(match[n + 1] or 0) for n in (1, 3))
+        if start != end and max(start, end) <= 24 * 60:
+            return start, end
+    raise ValueError("give a start and an end on the 24-hour clock, like 22:00-07:00")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise SwarmnodeError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    try:
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SwarmnodeError(f"{path}, line {line}, is not UTF-8 text. Save the file as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SwarmnodeError(
+            f'{path} is not valid TOML: {error}. Write lines like model = "name" and rounds = 100.'
+        ) from None
+
+
+def existing_file(name: str) -> Path:
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's raises on an unknown user
+    try:
+        if path.is_file():
+            path.open("rb").close()
+            return path
+        if path.exists():
+            raise SwarmnodeError(f"{name} is a folder or a device. Name a task file.")
+        beside = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
+    except OSError as error:
+        raise SwarmnodeError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
+    close = difflib.get_close_matches(path.name, beside, 1, 0.8)
+    fix = f"Did you mean {close[0]}?" if close else "Check the path; a data set is named hf:OWNER/NAME."
+    raise SwarmnodeError(f"There is no such file as {name}. {fix}")

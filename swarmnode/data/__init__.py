@@ -1,0 +1,1 @@
+"""Reading users' files, as people save them, into stored rows."""

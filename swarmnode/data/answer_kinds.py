@@ -1,0 +1,140 @@
+"""Choosing a file's answer check from its answers, and bringing the answers into that check's form."""
+
+import logging
+import re
+from collections.abc import Callable
+
+from swarmnode.data.comparisons import READERS
+from swarmnode.data.json_text import read_structure, write_json
+from swarmnode.data.source import BadRow, Source, shown
+
+log = logging.getLogger(__name__)
+
+_KIND = re.compile(
+    r"""[+\-\u2212]?(?:
+        (?P<whole>0|[1-9]\d*)
+      | (?P<comma_or_thousands>[1-9]\d{0,2},\d{3})
+      | (?P<point_or_thousands>[1-9]\d{0,2}\.\d{3})
+      | (?P<point>(?:(?:0|[1-9]\d*|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d{1,2})?)
+      | (?P<comma>(?:0|[1-9]\d*|[1-9]\d{0,2}(?:[. \u202f']\d{3})+),\d+(?:[eE][+-]?\d{1,2})?)
+      | (?P<grouped>[1-9]\d{0,2}(?:[. \u202f']\d{3})+)
+    )
+    | (?P<ratio>-?(?:0|[1-9]\d*)\ ?/\ ?[1-9]\d*|\$?-?\\[dt]?frac\{-?\d+\}\{[1-9]\d*\}\$?)
+    | (?P<letter>[A-Ja-j]|[A-J][.)]|\([A-Ja-j]\))""",
+    re.ASCII | re.VERBOSE,
+)
+_LONGEST_NUMBER = 100
+_POINTED = {"whole", "point", "point_or_thousands", "comma_or_thousands"}
+_WITH_COMMAS = {"whole", "comma", "grouped", "point_or_thousands", "comma_or_thousands"}
+_TO_POINT = str.maketrans(",", ".", ". \u202f'")
+_SURELY_READ = {"number": _POINTED, "fraction": _POINTED | {"ratio"}, "choice": {"letter"}}
+_WANTED = {"number": "a number", "fraction": "a fraction", "choice": "a choice's letter", "json": "JSON"}
+_AS_WRITTEN = "give --answer-check text to compare them as written"
+
+Convert = Callable[[str], list[str]]
+
+
+class AnswerKinds:
+    """The first answer of each kind. 007 is of none: as a number, it would equal 7."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._first: dict[str | None, tuple[int, str]] = {}
+        self._numbers = 0
+
+    def add(self, row: int, answer: str) -> None:
+        if len(answer) <= _LONGEST_NUMBER and (match := _KIND.fullmatch(answer)):
+            kind = match.lastgroup
+            self._numbers += kind in _POINTED
+        elif (value := read_structure(answer)) is not None:
+            kind = "texts" if _is_texts(value) else "structure"
+        else:
+            kind = "other"
+        if kind not in self._first:
+            self._first[kind] = row, answer
+
+    def settle(self, asked: str) -> tuple[str, Convert | None]:
+        """The check, and what each answer must pass through, if anything."""
+        commas = asked in ("auto", "number", "fraction") and self._has_decimal_commas(asked)
+        check = asked if asked != "auto" else "number" if commas else self._default()
+        if commas:
+            self._source.note("decimal commas were read as points")
+            return check, lambda answer: _readable(check, _with_point(answer))
+        if check == "any":
+            return check, _alternatives if asked == "any" else _listed
+        if check == "json":
+            return check, _canonical_json
+        if check in _SURELY_READ and not self._first.keys() <= _SURELY_READ[check]:
+            return check, lambda answer: _readable(check, answer)
+        return check, None
+
+    def _default(self) -> str:
+        kinds = self._first.keys()
+        for check, read in _SURELY_READ.items():
+            if kinds <= read:
+                return check
+        if "texts" in kinds and "structure" not in kinds:
+            self._source.note("a list offers several right answers; --answer-check json asks for all of it")
+            return "any"
+        if kinds <= {"texts", "structure"}:
+            return "json"
+        if 2 * self._numbers >= len(self._source.lines):
+            row, answer = min(self._first[kind] for kind in kinds - _POINTED)
+            log.warning(
+                "%s, %s: the answer %s is not a plain number, so all answers are compared as text.",
+                *(self._source.name, self._source.place(row), shown(answer)),
+            )
+        return "text"
+
+    def _has_decimal_commas(self, asked: str) -> bool:
+        kinds, separator = self._first.keys(), self._source.separator
+        if asked == "auto" and not (separator and kinds <= _POINTED | _WITH_COMMAS):
+            return False
+        if "comma" in kinds and "point" in kinds:
+            row, answer = self._first["point"]
+            other = f"{shown(answer)} on {self._source.place(row)} has none"
+            self._refuse("comma", f"has a decimal comma, and {other}. Write all alike, or {_AS_WRITTEN}")
+        if "comma" in kinds and asked == "auto" and separator == ",":
+            self._refuse("comma", "may be a number or a list. Give --answer-check number, or text")
+        if separator == ";" and not kinds & {"comma", "point"}:
+            if "comma_or_thousands" in kinds:
+                fix = f"Write it with a decimal point or with no separator, or {_AS_WRITTEN}"
+                self._refuse("comma_or_thousands", f"may have a decimal comma or a thousands comma. {fix}")
+            if "point_or_thousands" in kinds:
+                self._source.note(f"the point in {self._first['point_or_thousands'][1]} is a decimal point")
+        return "comma" in kinds
+
+    def _refuse(self, kind: str, cause: str) -> None:
+        row, answer = self._first[kind]
+        raise self._source.error_in_row(row, f"the answer {shown(answer)} {cause}.")
+
+
+def _is_texts(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(type(item) is str for item in value)
+
+
+def _with_point(answer: str) -> str:
+    match = _KIND.fullmatch(answer)
+    return answer.translate(_TO_POINT) if match and match.lastgroup in _WITH_COMMAS else answer
+
+
+def _readable(check: str, answer: str) -> list[str]:
+    if READERS[check](answer) is None:
+        raise BadRow(f"the answer {shown(answer)} is not {_WANTED[check]}. Repair it, or {_AS_WRITTEN}.")
+    return [answer]
+
+
+def _canonical_json(answer: str) -> list[str]:
+    value = read_structure(_readable("json", answer)[0])
+    return [answer if value is None else write_json(value)]
+
+
+def _listed(answer: str) -> list[str]:
+    value = read_structure(answer)
+    if not isinstance(value, list) or not value:
+        return [answer]
+    return [item if isinstance(item, str) else write_json(item) for item in value]
+
+
+def _alternatives(answer: str) -> list[str]:
+    return _listed(answer) if read_structure(answer) else answer.split("|")

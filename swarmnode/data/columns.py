@@ -1,0 +1,135 @@
+"""Finding the question, the answer and any choices among a file's columns."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from string import ascii_lowercase
+from typing import Any
+
+from swarmnode.data.source import BadRow, Cells, Number, Source, shown
+
+_CHATS = ("messages", "conversation", "conversations")
+# An earlier rank wins. Two names of one rank leave it to the user.
+_USUAL = {
+    "question": (("question", "questions", "prompt", "problem"), (*_CHATS, "instruction", "query", "input")),
+    "answer": (
+        ("answer", "answers", "finalanswer", "correctanswer", "answerkey", "groundtruth", "target"),
+        ("solution",),
+        ("output", "response", "completion", "label"),
+    ),
+}
+_PADDING = re.compile(r"[\s_\ufeff\u200b-]+")
+
+
+class NoColumn(BadRow):
+    """These names are not the ones that were looked for."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    names: Sequence[str]
+    question: int
+    answer: int | None  # a chat may end with its answer
+    choices: tuple[int, ...]  # one column with a list, or a column for each
+
+    def pick(self, cells: Sequence[Any]) -> Cells:
+        choices = [cells[place] for place in self.choices] if self.choices else None
+        return (
+            cells[self.question],
+            None if self.answer is None else cells[self.answer],
+            choices[0] if choices and len(choices) == 1 else choices,
+        )
+
+    @property
+    def places(self) -> list[int]:
+        return [place for place in (self.question, self.answer, *self.choices) if place is not None]
+
+    def describe(self) -> str:
+        return "the columns used are " + ", ".join(self.names[place].strip() for place in self.places)
+
+
+def plain(name: str) -> str:
+    return _PADDING.sub("", name).casefold()
+
+
+def find_columns(names: Sequence[str], source: Source) -> Columns:
+    keys = [plain(name) for name in names]
+    question = _find("question", source.question_column, names, keys)
+    try:
+        answer = _find("answer", source.answer_column, names, keys)
+    except NoColumn:
+        if source.answer_column or keys[question] not in _CHATS:
+            raise
+        answer = None
+    if question == answer:
+        raise BadRow("one column would be both question and answer. Name another with --answer-column.")
+    return Columns(names, question, answer, () if source.question_column else _choices(keys, answer))
+
+
+def _find(role: str, asked: str | None, names: Sequence[str], keys: Sequence[str]) -> int:
+    if asked and names.count(asked) == 1:
+        return names.index(asked)
+    for rank in [(plain(asked),)] if asked else _USUAL[role]:
+        places = [place for place, key in enumerate(keys) if key in rank]
+        if len(places) > 1:
+            both = " and ".join(shown(names[place]) for place in places[:2])
+            raise BadRow(f"both {both} could be the {role}. Rename one, or choose with --{role}-column.")
+        if places:
+            return places[0]
+    listed = ", ".join(shown(name) for name in names[:12])
+    raise NoColumn(
+        f"there is no {shown(asked) if asked else role} column among {listed}. "
+        f"Name the {role}'s column with --{role}-column."
+    )
+
+
+def _choices(keys: list[str], answer: int | None) -> tuple[int, ...]:
+    for name in ("choices", "options"):
+        if name in keys and keys.index(name) != answer:
+            return (keys.index(name),)
+    for prefix in ("", "option", "choice"):
+        found = takewhile(keys.__contains__, (prefix + letter for letter in ascii_lowercase))
+        if len(places := tuple(map(keys.index, found))) > 1 and answer not in places:
+            return places
+    return ()
+
+
+def cells_of_records(records: Iterable[tuple[int, Any]], source: Source) -> Iterator[Cells]:
+    """From objects, each with its line. Their keys may differ in order and in spelling."""
+    nested = "." in f"{source.question_column}{source.answer_column}"
+    first: Columns | None = None
+    names: tuple[str, ...] | None = None
+    for line, record in records:
+        source.lines.append(line)
+        if not isinstance(record, dict):
+            raise BadRow('this is not an object. Write each row like {"question": "...", "answer": "..."}.')
+        record = _flattened(record) if nested else record
+        if names != (names := tuple(record)):
+            columns = find_columns(names, source)
+            if first is None:
+                source.note((first := columns).describe())
+            elif _used(columns) != _used(first):
+                raise BadRow(f"{columns.describe()}, unlike in the first row. Give all rows the same keys.")
+            pick = _picker(columns)
+        yield pick(list(record.values()))
+
+
+def _used(columns: Columns) -> list[str]:
+    return [plain(columns.names[place]) for place in columns.places[:2]]
+
+
+def _picker(columns: Columns) -> Callable[[Sequence[Any]], Cells]:
+    def several(cells: Sequence[Any]) -> Cells:
+        """Under `answers`, even a list of numbers offers alternatives."""
+        question, answers, choices = columns.pick(cells)
+        if isinstance(answers, list):
+            answers = [str(one) if isinstance(one, Number | int | float) else one for one in answers] or ""
+        return question, answers, choices
+
+    return several if _used(columns)[1:] == ["answers"] else columns.pick
+
+
+def _flattened(record: dict[str, Any]) -> dict[str, Any]:
+    objects = ((key, value) for key, value in record.items() if isinstance(value, dict))
+    return record | {f"{key}.{name}": item for key, value in objects for name, item in value.items()}

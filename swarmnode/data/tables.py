@@ -1,0 +1,95 @@
+"""CSV and TSV. The header row tells the separator, whatever the file is called."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import TextIO
+
+from swarmnode.data.columns import Columns, NoColumn, find_columns
+from swarmnode.data.source import BadRow, Cells, Source
+from swarmnode.errors import SwarmnodeError
+
+_SEPARATORS = ",\t;|"
+_HEADER_WITHIN_LINES = 50
+_QUOTING = 'Put quotes around a value that holds a separator or a quote, and write a quote inside it as "".'
+
+
+def read_table(file: TextIO, source: Source) -> Iterator[Cells]:
+    above, columns = _find_header(file, source)
+    source.note(columns.describe())
+    if above:
+        source.note(f"the header is on line {above + 1}, and what is above it was skipped")
+    header = list(columns.names)
+    named = max(place for place, name in enumerate(header) if name.strip()) + 1
+    needed = max(columns.places) + 1
+    # Behind an unused column, a spare empty cell may be the only sign of a separator in a value.
+    most = None if needed == named else len(header)
+    rows = _rows(file, source, above, quoted=source.separator != "\t" or _quotes_well(file, source, above))
+    for line, cells in islice(rows, 1, None):
+        if len(cells) != named or not cells[columns.question].strip():
+            if not "".join(cells).strip():
+                continue
+            if len(cells) < needed or "".join(cells[named:]).strip() or len(cells) > (most or len(cells)):
+                count = f"{len(cells)} value{'s' * (len(cells) > 1)}"
+                fix = "Complete the row or remove it." if len(cells) < needed else _QUOTING
+                raise source.error_in_line(line, f"the row has {count}, and the header {named}. {fix}")
+        if cells == header:
+            source.note("repeats of the header were skipped")
+            continue
+        source.lines.append(line)
+        yield columns.pick(cells)
+
+
+def _rows(file: TextIO, source: Source, above: int, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+    """Each with the line that it begins on."""
+    file.seek(0)
+    reader = csv.reader(
+        islice(file, above, None),
+        delimiter=source.separator,
+        skipinitialspace=True,
+        strict=True,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+    )
+    line = above + 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        cause = "a value is too long, or its quote" if "limit" in str(error) else "a quote"
+        raise source.error_in_line(line, f"{cause} is not closed at the value's end. {_QUOTING}") from None
+
+
+def _quotes_well(file: TextIO, source: Source, above: int) -> bool:
+    """Spreadsheets quote values in TSV, and most other programs do not."""
+    try:
+        for _ in _rows(file, source, above, quoted=True):
+            pass
+    except SwarmnodeError:
+        source.note("quotes were read as ordinary text, since some do not enclose a whole value")
+        return False
+    return True
+
+
+def _find_header(file: TextIO, source: Source) -> tuple[int, Columns]:
+    """The number of lines above it, and its columns. Sets the source's separator."""
+    misses: list[tuple[int, int, int, str]] = []  # the first line with several values is the likeliest
+    for above, line in enumerate(islice(file, _HEADER_WITHIN_LINES)):
+        for separator in _SEPARATORS if line.strip() else "":
+            names = [line]
+            with suppress(csv.Error):
+                names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            try:
+                columns = find_columns(names, source)
+            except NoColumn as miss:
+                misses.append((min(sum(map(bool, names)), 2), -above, len(names), str(miss)))
+            except BadRow as problem:
+                raise source.error_in_line(above + 1, str(problem)) from None
+            else:
+                source.separator = separator
+                return above, columns
+    if not misses:
+        raise SwarmnodeError(f"{source.name} is empty. It needs a header like question,answer and then rows.")
+    _, before, _, cause = max(misses)
+    raise source.error_in_line(1 - before, f"{cause} If the file has no header row, add one.")

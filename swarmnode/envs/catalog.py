@@ -1,0 +1,184 @@
+"""The tasks that this node can have, and how users name them."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from itertools import count
+from pathlib import PurePath
+from typing import Any
+
+from swarmnode.config.models import ImportSettings
+from swarmnode.data.columnar import HUB_PREFIX
+from swarmnode.data.importing import import_rows
+from swarmnode.data.rows import BeingFetched, Unusable, open_rows
+from swarmnode.envs import gym
+from swarmnode.envs.file_task import FileTask
+from swarmnode.envs.python.task import PYTHON_FILE, PythonTask, installed, open_python_task, python_entry
+from swarmnode.envs.selection import Item, parse_item, slug
+from swarmnode.envs.starter import STARTER_TASKS
+from swarmnode.envs.task import HELD_OUT_ONE_IN, Task
+from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.manifest import FormatName, Manifest, TaskEntry
+from swarmnode.storage.blobs import BlobStore
+
+log = logging.getLogger(__name__)
+
+AnyTask = Task | FileTask | PythonTask
+FAMILIES = {"starter": STARTER_TASKS, "gym": gym.GYM_TASKS}
+BUILT_IN = {
+    task.id: TaskEntry(id=task.id, version=task.version, levels=task.levels)
+    for family in FAMILIES.values()
+    for task in family.values()
+}
+_BYTES_PER_TOKEN = 32
+_MAX_TASKS = 128
+_LIKE_A_PATH = re.compile(r"[./\\]")
+
+
+def open_task(entry: TaskEntry, store: BlobStore | None) -> AnyTask:
+    """Raises Unusable if this node lacks the task, its version or one of its levels."""
+    if entry.file:
+        if store is None:
+            raise BeingFetched
+        return FileTask(entry, open_rows(store, entry.file))
+    if entry.package:
+        return open_python_task(entry, store)
+    if entry.id in gym.GYM_TASKS and not gym.is_installed():
+        raise Unusable(f"run `pip install reasoning-gym=={gym.GYM_RELEASE}`")
+    task = STARTER_TASKS.get(entry.id) or gym.GYM_TASKS.get(entry.id)
+    if not task or task.version != entry.version or not set(entry.levels) <= set(task.levels):
+        raise Unusable("upgrade swarmnode")
+    return task
+
+
+def listing() -> list[dict[str, Any]]:
+    """Every task that has a name here. A package's code is not loaded, so its levels are not known."""
+    found: list[dict[str, Any]] = []
+    for source, family in FAMILIES.items():
+        for task in family.values():
+            found.append({"name": task.id, "source": source, "levels": list(task.levels), "advice": None})
+            try:
+                open_task(BUILT_IN[task.id], None)
+            except Unusable as advice:
+                found[-1]["advice"] = str(advice)
+    for name, point in sorted(installed().items()):
+        found.append({"name": name, "source": point.dist and point.dist.name, "levels": None, "advice": None})
+    return found
+
+
+def is_own(item: str) -> bool:
+    """Whether it names a file, existing or not, a data set, or a Python task that is installed."""
+    name = parse_item(item).name.lower()
+    if name in FAMILIES or name in BUILT_IN:
+        return False
+    return _is_path(name) or name in installed()
+
+
+def select(selection: Sequence[str], entries: Mapping[str, TaskEntry]) -> list[TaskEntry]:
+    """Those of `entries` that the user named, at the levels and weights named."""
+    chosen: dict[str, TaskEntry] = {}
+    for item in map(parse_item, selection):
+        key = item.name.lower()
+        names = [key] if key in entries else [name for name in FAMILIES.get(key, ()) if name in entries]
+        if not names:
+            raise SwarmnodeError(
+                f"This swarm has no task {item.text!r}. Choose from {', '.join(entries)}; "
+                "levels follow a colon, as in starter:1-3."
+            )
+        for name in names:
+            _add(chosen, item, entries[name])
+    return list(chosen.values())
+
+
+def entries_for(selection: Sequence[str], settings: ImportSettings, store: BlobStore) -> list[TaskEntry]:
+    """The tasks of a new swarm. Files are imported into `store`."""
+    entries = []
+    for entry, task in gather(selection, settings, store):
+        entries.append(entry)
+        if not isinstance(task, FileTask):
+            continue
+        split = f"one question in {HELD_OUT_ONE_IN} is held out, by its hash"
+        if not task.can_train():
+            raise SwarmnodeError(f"{entry.id} has no row to train on: {split}, and all these are. Add rows.")
+        if not task.held_out(1):
+            log.warning("%s has no row to evaluate on: %s, and none of these is. Add rows.", entry.id, split)
+    return entries
+
+
+def gather(
+    selection: Sequence[str], settings: ImportSettings, store: BlobStore
+) -> list[tuple[TaskEntry, AnyTask]]:
+    """Each task that the user named, even a file that is too small to train on."""
+    chosen: dict[str, TaskEntry] = {}
+    files: list[tuple[Item, TaskEntry]] = []
+    for item in map(parse_item, selection):
+        name = item.name.lower()
+        if name in FAMILIES or name in BUILT_IN:
+            for task_id in FAMILIES.get(name, [name]):
+                _add(chosen, item, BUILT_IN[task_id])
+        elif PYTHON_FILE.fullmatch(name) or name in installed():
+            _add(chosen, item, python_entry(item.name, store))
+        elif _is_path(name):
+            files.append((item, _file_entry(item.name, settings, store)))
+        else:
+            raise SwarmnodeError(
+                f"There is no task {item.text!r}. `swarmnode tasks list` shows the names, levels follow a "
+                f"colon (starter:1-3), and a file with no extension is written ./{item.name}."
+            )
+    for item, entry in files:  # last, because only a file's id is free to change
+        ids = (entry.id if number == 1 else f"{entry.id}-{number}" for number in count(1))
+        free = next(one for one in ids if one not in FAMILIES and chosen.get(one, entry).file == entry.file)
+        _add(chosen, item, entry.model_copy(update={"id": free}))
+    if len(chosen) > _MAX_TASKS:
+        raise SwarmnodeError(f"A swarm has {_MAX_TASKS} tasks at most, not {len(chosen)}. Merge some files.")
+    tasks = []
+    for entry in chosen.values():
+        try:
+            tasks.append((entry, open_task(entry, store)))
+        except Unusable as advice:
+            raise SwarmnodeError(f"The task {entry.id} is not installed: {advice}.") from None
+    return tasks
+
+
+def _is_path(name: str) -> bool:
+    return name.startswith(HUB_PREFIX) or bool(_LIKE_A_PATH.search(name))
+
+
+def _file_entry(name: str, settings: ImportSettings, store: BlobStore) -> TaskEntry:
+    file = import_rows(name, settings, store)
+    from_hub = name.lower().startswith(HUB_PREFIX)
+    title = (
+        PurePath(name[len(HUB_PREFIX) :].rstrip("/")).parts[1:][-2:] if from_hub else [PurePath(name).stem]
+    )
+    # With a version of its own, groups on an edited file count as another task's, and not as lies.
+    return TaskEntry(
+        id=slug("-".join(title)), version=int.from_bytes(file.sha256[:4]), levels=(1,), file=file
+    )
+
+
+def _add(chosen: dict[str, TaskEntry], item: Item, entry: TaskEntry) -> None:
+    """A task that is named twice gets the levels of both, and the last weight given."""
+    entry = item.narrow(entry)
+    earlier = chosen.get(entry.id, entry)
+    if (earlier.package, earlier.version) != (entry.package, entry.version):
+        raise SwarmnodeError(f"Two tasks are called {entry.id}. Give the Python one another `name`.")
+    levels = tuple(sorted({*earlier.levels, *entry.levels}))
+    chosen[entry.id] = entry.model_copy(update={"levels": levels, "weight": item.weight or earlier.weight})
+
+
+def compose(
+    name: str,
+    salt: bytes,
+    entries: Sequence[TaskEntry],
+    answer_format: FormatName,
+    max_new_tokens: int | None,
+) -> Manifest:
+    tokens = (256 if answer_format == "reasoning" else 16) if max_new_tokens is None else max_new_tokens
+    return Manifest(
+        name=name,
+        salt=salt,
+        tasks=tuple(entries),
+        answer_format=answer_format,
+        max_new_tokens=tokens,
+        max_completion_bytes=min(max(1024, _BYTES_PER_TOKEN * tokens), 128 * 1024),
+    )

@@ -1,0 +1,1 @@
+"""Tasks that users write in Python."""

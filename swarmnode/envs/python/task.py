@@ -1,0 +1,157 @@
+"""Tasks that users write in Python. A manifest can only name one that this user installed or gave."""
+
+import importlib.metadata
+import json
+import logging
+import os
+import re
+from collections import Counter
+from contextlib import suppress
+from fractions import Fraction
+from functools import cache
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from swarmnode.config.user_input import existing_file
+from swarmnode.data.comparisons import is_right
+from swarmnode.data.rows import MAX_ANSWER_BYTES, MAX_QUESTION_BYTES, Unusable
+from swarmnode.envs.python.worker import CallFailed, Worker
+from swarmnode.envs.selection import slug
+from swarmnode.envs.task import NoQuestion, Question
+from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.manifest import TaskEntry
+from swarmnode.storage.blobs import BlobStore
+from swarmnode.storage.files import write_atomically
+
+log = logging.getLogger(__name__)
+
+ENTRY_POINT_GROUP = "swarmnode.tasks"
+PYTHON_FILE = re.compile(r"(.+\.py)(?::(\w+))?", re.IGNORECASE)
+_PACKAGE = re.compile(r"[A-Za-z0-9][\w-]*", re.ASCII)  # with a dot, pip might take it for a file
+_FILE_NAME = re.compile(r"\w[\w.-]*\.py", re.IGNORECASE)
+
+
+class PythonTask:
+    def __init__(self, entry: TaskEntry, worker: Worker) -> None:
+        self._entry, self._worker, self._failures = entry, worker, Counter[str]()
+        self.has_scorer = bool(worker.describe()["scores"])
+
+    def question(self, level: int, seed: int) -> Question:
+        key = self._entry.id, self._entry.version, level, seed
+        try:
+            text, answer = self._worker.call("generate", key, level)
+            if len(text.encode()) > MAX_QUESTION_BYTES or len(answer.encode()) > MAX_ANSWER_BYTES:
+                raise CallFailed(
+                    f"its question has over {MAX_QUESTION_BYTES:,} bytes, or its answer {MAX_ANSWER_BYTES:,}"
+                )
+        except (CallFailed, UnicodeEncodeError) as failure:
+            self._report("made no question", failure)
+            raise NoQuestion(str(failure)) from None
+        return Question(*key, text, answer)
+
+    def check(self, question: Question, given: str) -> float:
+        if not self.has_scorer:
+            return float(is_right("text", Fraction(0), [question.answer], given))
+        try:
+            return float(self._worker.call("score", question.text, question.answer, given.strip()))
+        except CallFailed as failure:
+            self._report("gave no score, which counts as 0", failure)
+            return 0.0
+
+    def _report(self, what: str, failure: Exception) -> None:
+        self._failures[what] += 1
+        count = self._failures[what]
+        if count.bit_count() == 1:  # ever more rarely, since a peer's text can cause it
+            log.warning("The task %s %s: %r. Failures: %d.", self._entry.id, what, str(failure), count)
+
+
+def installed() -> dict[str, importlib.metadata.EntryPoint]:
+    """By task id. Nothing is loaded."""
+    return {slug(point.name): point for point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def python_entry(name: str, store: BlobStore) -> TaskEntry:
+    """For a task that the user named: `file.py`, `file.py:Class` or an entry point."""
+    local = PYTHON_FILE.fullmatch(name)
+    try:
+        if local:
+            path = existing_file(local[1]).resolve()
+            worker, package = _file_worker(path, local[2] or ""), path.name[-128:]
+            task_id = slug(worker.describe()["name"])
+        else:
+            task_id, point = slug(name), installed()[slug(name)]
+            worker, package = _worker(entry_point=point.value), point.dist.name if point.dist else task_id
+        described = worker.describe()
+        entry = TaskEntry(
+            id=task_id, version=described["version"], levels=tuple(described["levels"]), package=package
+        )
+        for level in entry.levels:
+            first, again = (worker.call("generate", ["trial"], level) for _ in range(2))
+            if first != again:
+                raise CallFailed("the same dice gave two questions, so take all randomness from `dice`")
+    except CallFailed as failure:
+        raise SwarmnodeError(f"Cannot use {name}: {failure}. See docs/own-tasks.md.") from None
+    except ValidationError:
+        raise SwarmnodeError(
+            f"Cannot use {name}: its version must be a whole number, and its levels 1 to 32 whole numbers."
+        ) from None
+    if local:
+        # Only for a file that the user named: this note is what lets a manifest's task run it.
+        store.folder.mkdir(parents=True, exist_ok=True)
+        note = {"path": str(path), "class": local[2] or ""}
+        write_atomically(_note_file(store, entry.id), json.dumps(note).encode())
+    scorer = "its own scorer" if described["scores"] else "text"
+    log.info("Loaded %s, version %d, from %s. Answer check: %s.", entry.id, entry.version, package, scorer)
+    return entry
+
+
+def open_python_task(entry: TaskEntry, store: BlobStore | None) -> PythonTask:
+    """Raises Unusable. The entry's `package` only words the advice: it never chooses what is loaded."""
+    workers = []
+    if store:
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            note = json.loads(_note_file(store, entry.id).read_bytes())
+            workers.append(_file_worker(Path(note["path"]), str(note["class"])))
+    if point := installed().get(entry.id):
+        workers.append(_worker(entry_point=point.value))
+    advice = _how_to_get(entry.package or "", "")
+    for worker in workers:
+        try:
+            described = worker.describe()
+        except CallFailed as failure:
+            advice = f"its code does not load: {failure}"
+            continue
+        if described["version"] == entry.version and set(entry.levels) <= set(described["levels"]):
+            return PythonTask(entry, worker)
+        advice = f"the swarm uses version {entry.version} and yours differs, so "
+        advice += _how_to_get(entry.package or "", "--upgrade ")
+    raise Unusable(advice)
+
+
+def _note_file(store: BlobStore, task_id: str) -> Path:
+    return store.folder / f"python-{task_id}.json"
+
+
+def _how_to_get(package: str, option: str) -> str:
+    """The name is a stranger's, and goes into a command that the user may paste."""
+    if _FILE_NAME.fullmatch(package):
+        return f"get {package} from the organiser, read it, and add `--tasks {package}`"
+    # The package called swarmnode on PyPI is not this project.
+    if _PACKAGE.fullmatch(package) and package.lower() != "swarmnode":
+        return f"run `pip install {option}{package}` if you trust the organiser"
+    return "ask the organiser for its code"
+
+
+def _file_worker(path: Path, class_name: str) -> Worker:
+    return _worker(path=str(path), changed=str(path.stat().st_mtime_ns), **{"class": class_name})
+
+
+def _worker(**target: str) -> Worker:
+    return _worker_of(os.getpid(), tuple(target.items()))
+
+
+@cache
+def _worker_of(_pid: int, target: tuple[tuple[str, str], ...]) -> Worker:
+    """One for each task, however many task sets there are. A forked child starts its own."""
+    return Worker(dict(target))

@@ -1,0 +1,126 @@
+"""A Python task's own process, within limits of time and memory. See worker_main.py for the other end.
+
+It guards against mistakes in code that the user chose to run. It is no sandbox.
+"""
+
+import atexit
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+CALL_SECONDS = 3.0
+LOAD_SECONDS = 60.0
+MEMORY_BYTES = 2**30
+_MAX_REPLY_BYTES = 2**20
+_POLL_SECONDS = 0.05
+
+
+class CallFailed(Exception):
+    """The message is a clause that says what the task's code did."""
+
+
+class Worker:
+    """Started on the first call, and again after one that hung or crashed."""
+
+    def __init__(self, target: dict[str, str]) -> None:
+        self._target = target
+        self._process: subprocess.Popen[bytes] | None = None
+        self._described: dict[str, Any] | None = None
+        self._lock = threading.Lock()
+        atexit.register(self.stop)
+
+    def describe(self) -> dict[str, Any]:
+        with self._lock:
+            return self._described or self._start()
+
+    def call(self, *request: object) -> Any:
+        with self._lock:
+            if self._process is None or self._process.poll() is not None:
+                self._start()
+            return self._exchange(request, CALL_SECONDS)
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process is None:
+            return
+        if process.returncode is None:  # once it has been waited for, its id may be another's
+            with suppress(OSError, psutil.Error):
+                if sys.platform == "win32":
+                    for child in psutil.Process(process.pid).children(recursive=True):
+                        child.kill()
+                else:
+                    os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
+        process.wait()
+        with suppress(OSError):
+            assert process.stdin
+            process.stdin.close()
+
+    def _start(self) -> dict[str, Any]:
+        self.stop()
+        # A fixed hash seed orders sets alike on every node. Each BLAS thread would count as memory.
+        fixed = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "swarmnode.envs.python.worker_main", str(MEMORY_BYTES)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | fixed | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            start_new_session=True,  # Ctrl-C is for the node, which may still need scores as it stops
+        )
+        try:
+            described = dict(self._exchange(("load", self._target), LOAD_SECONDS))
+            if described != (self._described or described):
+                raise CallFailed("its name, version or levels changed while the node was running")
+        except CallFailed:
+            self.stop()
+            raise
+        self._described = described
+        return described
+
+    def _exchange(self, request: tuple[object, ...], seconds: float) -> Any:
+        process, replies = self._process, list[bytes]()
+        assert process
+
+        def talk() -> None:
+            assert process.stdin and process.stdout
+            with suppress(OSError, ValueError):
+                process.stdin.write(json.dumps([seconds, *request]).encode() + b"\n")
+                process.stdin.flush()
+                replies.append(process.stdout.readline(_MAX_REPLY_BYTES))
+
+        talker, deadline = threading.Thread(target=talk, daemon=True), time.monotonic() + seconds
+        try:
+            talker.start()
+            talker.join(_POLL_SECONDS)
+            while talker.is_alive():
+                if time.monotonic() > deadline:
+                    raise CallFailed(f"it took more than {seconds:g} s")
+                if _memory(process.pid) > MEMORY_BYTES:  # macOS and Windows do not enforce the worker's limit
+                    raise CallFailed(f"it took more than {MEMORY_BYTES // 2**20} MiB of memory")
+                talker.join(_POLL_SECONDS)
+            if not replies or not replies[0].endswith(b"\n"):
+                raise CallFailed("its process crashed")
+        except BaseException:  # a late reply would be taken for the next call's
+            self.stop()
+            raise
+        worked, result = json.loads(replies[0])
+        if not worked:
+            raise CallFailed(result)
+        return result
+
+
+def _memory(pid: int) -> int:
+    try:
+        process = psutil.Process(pid)
+        return sum(one.memory_info().rss for one in (process, *process.children(recursive=True)))
+    except psutil.Error:
+        return 0

@@ -1,0 +1,118 @@
+"""The only place where a Python task's code is loaded and run. It speaks JSON lines with worker.py."""
+
+import faulthandler
+import importlib.metadata
+import importlib.util
+import json
+import os
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from importlib.machinery import SourceFileLoader
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from swarmnode.envs.dice import Dice
+from swarmnode.errors import SwarmnodeError, first_line
+
+API = 1
+_GRACE_SECONDS = 2
+_MODULE = "swarmnode_own_task"
+
+
+class _Host:
+    def load(self, target: dict[str, str]) -> dict[str, Any]:
+        if "path" in target:
+            kind = _class_in_file(Path(target["path"]), target["class"])
+        else:
+            kind = importlib.metadata.EntryPoint("", target["entry_point"], "").load()
+        if getattr(kind, "api", API) != API:
+            raise SwarmnodeError(f"it is written for api {kind.api!r}, and this release has api {API}")
+        self._task = kind()
+        if not callable(getattr(self._task, "generate", None)):
+            raise SwarmnodeError(f"{kind.__name__} has no method generate(dice, level)")
+        return {
+            "class": kind.__name__,
+            "name": str(getattr(self._task, "name", kind.__name__)),
+            "version": getattr(self._task, "version", 1),
+            "levels": sorted(set(getattr(self._task, "levels", (1,)))),
+            "scores": hasattr(self._task, "score"),
+        }
+
+    def generate(self, key: list[object], level: int) -> list[str]:
+        match self._task.generate(Dice(*key), level):
+            case (str(question), str() | int() | float() as answer) if question.strip():
+                return [question, str(answer)]
+        raise SwarmnodeError("generate must return a question's text and its answer, as text or a number")
+
+    def score(self, question: str, answer: str, given: str) -> float:
+        score = self._task.score(question, answer, given)
+        if not isinstance(score, Real) or not 0 <= float(score) <= 1:
+            raise SwarmnodeError(f"score must return a number from 0 to 1, not {score!r:.40}")
+        return float(score)
+
+
+def _class_in_file(path: Path, name: str) -> Any:
+    loader = SourceFileLoader(_MODULE, str(path))
+    spec = importlib.util.spec_from_loader(_MODULE, loader)
+    assert spec
+    sys.path.append(str(path.parent))
+    module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    found = {
+        key: one for key, one in vars(module).items() if isinstance(one, type) and hasattr(one, "generate")
+    }
+    if name in found:
+        return found[name]
+    own = [key for key, one in found.items() if one.__module__ == _MODULE and not key.startswith("_")]
+    if not own:
+        raise SwarmnodeError("it has no class with a method generate(dice, level)")
+    if name or len(own) > 1:
+        raise SwarmnodeError(f"name one of its classes, as in {' or '.join(f'{path.name}:{n}' for n in own)}")
+    return found[own[0]]
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, SwarmnodeError):
+        return str(error)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
+    own = [frame for frame in frames if not frame.filename.startswith("<")]
+    place = f" in {Path(own[0].filename).name}, line {own[0].lineno}" if own else ""
+    return f"it raised {type(error).__name__}{place} ({first_line(error)})"
+
+
+def main() -> None:
+    # The task may print or read input, so the pipes move out of its way.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, 0)
+    os.dup2(nowhere, 1)
+    if sys.platform != "win32":
+        import resource
+
+        for limit, value in ((resource.RLIMIT_DATA, int(sys.argv[1])), (resource.RLIMIT_CORE, 0)):
+            with suppress(ValueError, OSError):
+                resource.setrlimit(limit, (value, value))
+    host = _Host()
+    for line in requests:
+        seconds, method, *arguments = json.loads(line)
+        # Ends a hang even if the node was killed meanwhile. Unlike a thread of ours, it needs no GIL.
+        faulthandler.dump_traceback_later(seconds + _GRACE_SECONDS, exit=True, file=nowhere)
+        try:
+            reply = json.dumps([True, getattr(host, method)(*arguments)])
+        except BaseException as error:  # noqa: BLE001 - whatever the task does costs only this call
+            reply = json.dumps([False, _describe(error)])
+        faulthandler.cancel_dump_traceback_later()
+        replies.write(reply.encode() + b"\n")
+        replies.flush()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    finally:  # the node is gone: end with whatever threads and processes the task started
+        if sys.platform != "win32" and os.getpgrp() == os.getpid():
+            os.killpg(0, signal.SIGKILL)
+        os._exit(0)

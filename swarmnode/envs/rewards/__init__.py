@@ -1,0 +1,1 @@
+"""Finding an answer in a completion, and scoring it."""

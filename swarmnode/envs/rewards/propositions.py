@@ -1,0 +1,87 @@
+"""Scoring a conclusion from premises by truth table.
+
+A formula's value is a 16-bit mask of the assignments of P, Q, R and S under which it holds, so no
+answer can make scoring slow. A conclusion must need two premises: otherwise one weak formula, or a
+copy of any premise, would answer nearly every question.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import combinations
+from operator import and_, or_
+
+from swarmnode.envs.task import Question
+
+RULE = "Give one formula that follows from the premises together, but from no single one of them."
+
+_ALL = 0xFFFF
+_VARIABLES = {"P": 0xAAAA, "Q": 0xCCCC, "R": 0xF0F0, "S": 0xFF00}
+_MAX_SYMBOLS = 100
+_LOOSEST_FIRST: tuple[tuple[str, Callable[[int, int], int]], ...] = (
+    ("\N{LEFT RIGHT ARROW}", lambda a, b: _ALL ^ a ^ b),
+    ("\N{RIGHTWARDS ARROW}", lambda a, b: (_ALL ^ a) | b),
+    ("\N{LOGICAL OR}", or_),
+    ("\N{LOGICAL AND}", and_),
+)
+_PREMISE = re.compile(r"^\.?\d+\. (.+)$", re.MULTILINE)
+
+
+def check(question: Question, given: str) -> float:
+    conclusion = truth_table(given.strip().removesuffix("."))
+    return float(conclusion is not None and _needs_two(_tables(_PREMISE.findall(question.text)), conclusion))
+
+
+def a_conclusion(premises: Sequence[str]) -> str | None:
+    """None if the premises contradict each other, or if one of them says all that they say together."""
+    tables = _tables(premises)
+    if not reduce(and_, tables):
+        return None
+    for count in range(2, len(premises) + 1):
+        for chosen in combinations(premises, count):
+            if _needs_two(tables, reduce(and_, _tables(chosen))):
+                return " \N{LOGICAL AND} ".join(chosen)
+    return None
+
+
+def truth_table(formula: str) -> int | None:
+    """None if it is not a formula."""
+    symbols = list("".join(formula.split()))[::-1]
+    if len(symbols) > _MAX_SYMBOLS:
+        return None
+    try:
+        table = _expression(symbols, 0)
+    except LookupError:
+        return None
+    return None if symbols else table
+
+
+def _tables(premises: Sequence[str]) -> list[int]:
+    return [truth_table(premise) or 0 for premise in premises]
+
+
+def _needs_two(premises: Sequence[int], conclusion: int) -> bool:
+    return not reduce(and_, premises) & ~conclusion and all(premise & ~conclusion for premise in premises)
+
+
+def _expression(symbols: list[str], rank: int) -> int:
+    if rank == len(_LOOSEST_FIRST):
+        return _operand(symbols)
+    sign, combine = _LOOSEST_FIRST[rank]
+    left = _expression(symbols, rank + 1)
+    if symbols[-1:] != [sign]:
+        return left
+    symbols.pop()
+    return combine(left, _expression(symbols, rank))
+
+
+def _operand(symbols: list[str]) -> int:
+    symbol = symbols.pop()
+    if symbol == "\N{NOT SIGN}":
+        return _ALL ^ _operand(symbols)
+    if symbol != "(":
+        return _VARIABLES[symbol]
+    inner = _expression(symbols, 0)
+    if symbols.pop() != ")":
+        raise LookupError
+    return inner

@@ -1,0 +1,49 @@
+"""The built-in tasks, and the built-in swarms that train on them."""
+
+from swarmnode.envs.starter import logic, numbers
+from swarmnode.envs.task import Task
+from swarmnode.protocol.manifest import Manifest, TaskEntry
+
+_LEVELS = (1, 2, 3, 4, 5)
+
+STARTER_TASKS = {
+    task.id: task
+    for task in (
+        Task("arithmetic", 1, _LEVELS, numbers.arithmetic),
+        Task("equation", 1, _LEVELS, numbers.equation),
+        Task("sequence", 1, _LEVELS, numbers.sequence),
+        Task("ranking", 1, _LEVELS, numbers.ranking),
+        Task("story", 1, _LEVELS, numbers.story),
+        Task("variables", 1, _LEVELS, logic.variables),
+        Task("ordering", 1, _LEVELS, logic.ordering),
+        Task("swaps", 1, _LEVELS, logic.swaps),
+        Task("counting", 1, _LEVELS, logic.counting),
+        Task("calendar", 1, _LEVELS, logic.calendar),
+    )
+}
+
+_ENTRIES = tuple(
+    TaskEntry(id=task.id, version=task.version, levels=task.levels) for task in STARTER_TASKS.values()
+)
+
+BUILTIN_SWARMS = {
+    manifest.name: manifest
+    for manifest in (
+        Manifest(
+            name="starter",
+            salt=bytes(16),
+            tasks=_ENTRIES,
+            answer_format="short",
+            max_new_tokens=16,
+            max_completion_bytes=1024,
+        ),
+        Manifest(
+            name="starter-reasoning",
+            salt=bytes(16),
+            tasks=_ENTRIES,
+            answer_format="reasoning",
+            max_new_tokens=256,
+            max_completion_bytes=8192,
+        ),
+    )
+}

@@ -1,0 +1,127 @@
+"""A swarm's tasks as one node uses them: drawing questions, and rebuilding those of peers."""
+
+from collections.abc import Sequence
+
+from swarmnode.data.rows import Unusable
+from swarmnode.envs.catalog import AnyTask, open_task, select
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.file_task import FileTask
+from swarmnode.envs.rewards.formats import ANSWER_FORMATS
+from swarmnode.envs.task import NoQuestion, Question
+from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.codec import Reason, Rejected
+from swarmnode.protocol.manifest import Manifest, TaskEntry
+from swarmnode.protocol.messages import QuestionRef
+from swarmnode.storage.blobs import BlobStore
+
+_SEEDS_TO_TRY = 500
+_FAILURES_IN_A_ROW = 10
+
+
+class TaskSet:
+    """`selection` narrows what this node draws. Peers' groups may be on any task of the swarm."""
+
+    def __init__(
+        self, manifest: Manifest, selection: Sequence[str] = (), store: BlobStore | None = None
+    ) -> None:
+        self.manifest = manifest
+        self.format = ANSWER_FORMATS[manifest.answer_format]
+        self.missing: dict[str, Unusable] = {}  # the tasks that this node lacks, each with the reason
+        self._tasks: dict[str, AnyTask] = {}
+        entries = {entry.id: entry for entry in manifest.tasks}
+        for entry in entries.values():
+            try:
+                task = open_task(entry, store)
+                if isinstance(task, FileTask) and not task.can_train():
+                    raise Unusable("all its rows are held out, so ask the organiser for more")
+                self._tasks[entry.id] = task
+            except Unusable as reason:
+                self.missing[entry.id] = reason
+        self._known = {name: entries[name] for name in self._tasks}
+        wanted = select(selection, entries) if selection else entries.values()
+        self.drawn = [entry for entry in wanted if entry.id in self._known]
+
+    def draw(self, dice: Dice, count: int) -> list[Question]:
+        """Training questions."""
+        weights = [entry.weight for entry in self.drawn]
+        return [self._training(dice.weighted(self.drawn, weights), dice) for _ in range(count)]
+
+    def held_out(self, per_task: int) -> list[Question]:
+        """The same distinct questions on every call and every node. A longer list extends a shorter one.
+
+        A small task gives fewer than `per_task`, and may give none.
+        """
+        return [question for entry in self.drawn for question in self._held_out(entry, per_task)]
+
+    def longest_question(self) -> int:
+        """In characters, among a sample."""
+        return max(len(question.text) for question in self.draw(Dice("lengths"), 200))
+
+    def rebuild(self, ref: QuestionRef) -> Question:
+        entry = self._known.get(ref.task)
+        if entry is None or ref.version != entry.version or ref.level not in entry.levels:
+            raise Rejected(Reason.UNKNOWN_TASK)
+        try:
+            question = self._tasks[ref.task].question(ref.level, ref.seed)
+        except NoQuestion:
+            raise Rejected(Reason.WRONG_QUESTION) from None
+        if question.hash != ref.hash:
+            raise Rejected(Reason.WRONG_QUESTION)
+        if question.held_out:
+            raise Rejected(Reason.HELD_OUT)
+        return question
+
+    def score(self, question: Question, text: str, finished: bool) -> float:
+        """A completion that was cut off, or has no answer where the format puts it, scores 0."""
+        given = self.format.extract(text) if finished else None
+        return 0.0 if given is None else self._tasks[question.task].check(question, given)
+
+    def _training(self, entry: TaskEntry, dice: Dice) -> Question:
+        if isinstance(task := self._tasks[entry.id], FileTask):
+            return task.draw(dice)
+        level = draw_level(entry, dice)
+        if question := self._search(entry, level, dice, held_out=False):
+            return question
+        raise SwarmnodeError(
+            f"Level {level} of the task {entry.id} makes only held-out questions. Give it more variety."
+        )
+
+    def _held_out(self, entry: TaskEntry, count: int) -> list[Question]:
+        if isinstance(task := self._tasks[entry.id], FileTask):
+            return task.held_out(count)
+        dice, barren = Dice("held-out", entry.id), set()
+        found: dict[bytes, Question] = {}
+        for _ in range(20 * count):
+            if (level := draw_level(entry, dice)) in barren:
+                continue
+            if question := self._search(entry, level, dice, held_out=True):
+                found.setdefault(question.hash, question)
+            else:
+                barren.add(level)
+            if len(found) == count:
+                break
+        return list(found.values())
+
+    def _search(self, entry: TaskEntry, level: int, dice: Dice, held_out: bool) -> Question | None:
+        for _ in range(_SEEDS_TO_TRY):
+            question = any_question(entry, self._tasks[entry.id], level, dice)
+            if question.held_out == held_out:
+                return question
+        return None
+
+
+def any_question(entry: TaskEntry, task: AnyTask, level: int, dice: Dice) -> Question:
+    """From a generator, passing over the seeds on which it fails."""
+    for _ in range(_FAILURES_IN_A_ROW):
+        try:
+            return task.question(level, dice.seed())
+        except NoQuestion as failure:
+            cause = failure
+    raise SwarmnodeError(
+        f"The task {entry.id} failed {_FAILURES_IN_A_ROW} times in a row: {cause}. Repair its generator."
+    )
+
+
+def draw_level(entry: TaskEntry, dice: Dice) -> int:
+    # Each level comes half as often as the one before, so that a weak model still finds signal.
+    return dice.weighted(entry.levels, [0.5**rank for rank in range(len(entry.levels))])

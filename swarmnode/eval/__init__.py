@@ -1,0 +1,1 @@
+"""Held-out evaluation, task checks and export."""

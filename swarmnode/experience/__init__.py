@@ -1,1 +1,0 @@
-"""What a node accepts from its peers, and keeps until it trains on it."""

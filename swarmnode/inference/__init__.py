@@ -1,0 +1,1 @@
+"""Samplers, and the rollout loop that runs them in environments."""

@@ -1,0 +1,53 @@
+"""A decoding step as a CUDA graph. Python takes several times as long to launch its kernels as they run."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+Step = Callable[[], Tensor]
+
+
+class CudaGraphRecorder:
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.Stream(device)
+        self._last: torch.cuda.CUDAGraph | None = None  # kept so that the next can use its memory
+
+    def record(self, step: Step) -> Step:
+        """`step` must find its inputs at the same addresses each time. Each result overwrites the last."""
+        if self._last is None:
+            self._rehearse(step)
+        graph = torch.cuda.CUDAGraph()
+        with self._own_stream():
+            graph.capture_begin(self._last.pool() if self._last else None, capture_error_mode="thread_local")
+            try:
+                result = step()
+            finally:
+                graph.capture_end()
+        self._last = graph
+
+        def replay() -> Tensor:
+            graph.replay()
+            return result
+
+        return replay
+
+    def _rehearse(self, step: Step) -> None:
+        """Starts cuBLAS on our stream. A model that waits for a result raises here, which is harmless."""
+        with self._own_stream(), warnings.catch_warnings(action="ignore"):
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                step()
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+
+    @contextmanager
+    def _own_stream(self) -> Iterator[None]:
+        self._stream.wait_stream(torch.cuda.current_stream())
+        try:
+            with torch.cuda.stream(self._stream):
+                yield
+        finally:
+            torch.cuda.current_stream().wait_stream(self._stream)

@@ -1,0 +1,1 @@
+"""Attention, matrix products and fused layers for the shared-prefix runner."""

@@ -1,0 +1,225 @@
+"""How a model will be run on this machine, worked out from its config before any weights are fetched."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from swarmnode.config.models import vllm_is_installed
+from swarmnode.config.settings import Settings
+from swarmnode.errors import SwarmnodeError, first_line
+from swarmnode.inference.vllm_engine import VLLM_WORKSPACE
+from swarmnode.model.hardware import Hardware
+from swarmnode.model.kernels.bf16_storage import narrow_matrices
+from swarmnode.model.kernels.lm_head import GPU_CHUNK_LOGITS
+
+_MB, _GB = 10**6, 10**9
+_LIBRARIES = 600 * _MB  # Python, torch and transformers, or on a GPU its context and workspaces
+_SLACK = 1.9  # what the allocator holds beyond the tensors that are alive
+_WAVE_GROUPS = 16
+
+
+@dataclass(frozen=True)
+class Shape:
+    parameters: int
+    linear_sides: int  # inputs plus outputs of every linear layer: a LoRA adapter's size at rank 1
+    layers: int
+    hidden: int
+    intermediate: int
+    heads: int
+    key_width: int
+    vocabulary: int
+    fused: bool = True  # whether it has the gated SiLU blocks that fused_mlp.py serves
+    narrow: bool = True  # whether nearly all of it is bf16 matrices that narrow.py can keep so
+
+    def slot_bytes(self, dtype: torch.dtype) -> int:
+        """One token's keys and values, in every layer."""
+        return dtype.itemsize * 2 * self.layers * self.key_width
+
+
+class Lengths(NamedTuple):
+    """The most tokens to plan for."""
+
+    completion: int
+    prompt: int = 256
+
+
+@dataclass(frozen=True)
+class Plan:
+    device: str
+    dtype: torch.dtype
+    micro_batch_tokens: int
+    gradient_checkpointing: bool
+    cache_tokens: int  # key-value slots in one wave of sampling
+    wave_rows: int  # completions in one wave
+    prepack: bool  # whether sampling may make a second copy of the weights
+    memory: int  # expected peak, in bytes
+    narrow: bool = False  # whether frozen matrices stay in bf16, though `dtype` is fp32
+    vllm_cache: int = 0  # bytes for vLLM's key-value cache; 0 if vLLM is not to be tried
+
+    def describe(self, settings: Settings) -> str:
+        tuning = f"LoRA rank {settings.lora_rank}" if settings.tuning == "lora" else "full fine-tuning"
+        numbers = str(self.dtype).removeprefix("torch.") + " on bfloat16 weights" * self.narrow
+        return (
+            f"{self.device}, {numbers}, {tuning}, "
+            f"micro-batches of {self.micro_batch_tokens} tokens, "
+            f"gradient checkpointing {'on' if self.gradient_checkpointing else 'off'}, "
+            f"up to {self.memory / _GB:.1f} GB"
+        )
+
+
+# Open, ungated chat models, largest first.
+SUGGESTIONS = {
+    "Qwen/Qwen2.5-1.5B-Instruct": Shape(1_543_714_304, 1_154_048, 28, 1536, 8960, 12, 256, 151_936),
+    "Qwen/Qwen2.5-0.5B-Instruct": Shape(494_032_768, 549_888, 24, 896, 4864, 14, 128, 151_936),
+    "HuggingFaceTB/SmolLM2-360M-Instruct": Shape(361_821_120, 542_720, 32, 960, 2560, 15, 320, 49_152),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": Shape(134_515_008, 305_280, 30, 576, 1536, 9, 192, 49_152),
+}
+
+
+def read_shape(name: str, folder: Path) -> Shape:
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        with torch.device("meta"):
+            model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    except (ValueError, KeyError, OSError) as error:
+        raise SwarmnodeError(
+            f"transformers cannot build {name} as a causal language model ({first_line(error)}). "
+            "Upgrade transformers, or choose a model that needs no code of its own."
+        ) from error
+    return shape_of(model)
+
+
+def shape_of(model: Any) -> Shape:
+    config = model.config.get_text_config()
+    vocabulary, hidden = model.get_input_embeddings().weight.shape
+    heads = getattr(config, "num_attention_heads", 1)
+    head_size = getattr(config, "head_dim", None) or hidden // heads
+    linear = [
+        module for module in model.base_model.modules() if type(module).__name__ in ("Linear", "Conv1D")
+    ]
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    in_bf16 = sum(matrix.numel() for matrix in narrow_matrices(model) if matrix.dtype == torch.bfloat16)
+    return Shape(
+        parameters=parameters,
+        linear_sides=sum(sum(module.weight.shape) for module in linear),
+        layers=config.num_hidden_layers,
+        hidden=hidden,
+        intermediate=max(max(module.weight.shape) for module in linear),
+        heads=heads,
+        key_width=(getattr(config, "num_key_value_heads", None) or heads) * head_size,
+        vocabulary=vocabulary,
+        fused=getattr(config, "hidden_act", None) == "silu"
+        and any("gate_proj" in n for n, _ in model.named_modules()),
+        narrow=in_bf16 > 0.95 * parameters,
+    )
+
+
+def make_plan(name: str, shape: Shape, hardware: Hardware, settings: Settings, lengths: Lengths) -> Plan:
+    """The fastest plan that fits, or a refusal that names a model that would."""
+    options = _options(shape, hardware, settings, lengths)
+    budget = _budget(hardware, settings)
+    for plan in options:
+        if plan.memory <= budget:
+            return plan
+    smaller = _fitting(hardware, settings, lengths)
+    advice = f"Use --model {smaller[0]}" if smaller else "Free some memory or raise --max-memory"
+    advice += ", or --tuning lora" * (settings.tuning == "full")
+    raise SwarmnodeError(
+        f"{name} needs at least {min(plan.memory for plan in options) / _GB:.1f} GB on {hardware.device}, "
+        f"and {budget / _GB:.1f} GB may be used. {advice}."
+    )
+
+
+def suggest_model(hardware: Hardware, settings: Settings, lengths: Lengths) -> str:
+    """The largest suggestion that fits and that this machine can take through a round in seconds."""
+    cpu_limit = hardware.cores * (50e6 if hardware.bf16 else 25e6)
+    limit = {"cuda": 2e9, "mps": 0.6e9, "cpu": cpu_limit}[hardware.device]
+    quick = [name for name in _fitting(hardware, settings, lengths) if SUGGESTIONS[name].parameters <= limit]
+    return quick[0] if quick else list(SUGGESTIONS)[-1]
+
+
+def _vllm_may_win(hardware: Hardware, settings: Settings) -> bool:
+    """On a CPU it is the slower, and it does not run on MPS."""
+    return hardware.device == "cuda" and settings.tuning == "lora" and vllm_is_installed()
+
+
+def _with_vllm(plan: Plan, shape: Shape) -> Plan:
+    """vLLM keeps its own weights and cache, also while the learner trains."""
+    cache = max(plan.cache_tokens * shape.slot_bytes(plan.dtype), _GB // 2)
+    memory = plan.memory + shape.parameters * plan.dtype.itemsize + cache + VLLM_WORKSPACE
+    return replace(plan, vllm_cache=cache, memory=memory)
+
+
+def _budget(hardware: Hardware, settings: Settings) -> float:
+    return min(0.9 * hardware.memory, settings.max_memory or hardware.memory)
+
+
+def _fitting(hardware: Hardware, settings: Settings, lengths: Lengths) -> list[str]:
+    budget = _budget(hardware, settings)
+    return [
+        name
+        for name, shape in SUGGESTIONS.items()
+        if any(plan.memory <= budget for plan in _options(shape, hardware, settings, lengths))
+    ]
+
+
+def _options(shape: Shape, hardware: Hardware, settings: Settings, lengths: Lengths) -> list[Plan]:
+    """Fastest first."""
+    alone = _without_vllm(shape, hardware, settings, lengths)
+    beside_vllm = [_with_vllm(plan, shape) for plan in alone]
+    if settings.sampler == "vllm":
+        return beside_vllm
+    return (
+        beside_vllm[:3] + alone if settings.sampler == "auto" and _vllm_may_win(hardware, settings) else alone
+    )
+
+
+def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths: Lengths) -> list[Plan]:
+    # Full fine-tuning stays in fp32: its small steps would round away in bf16 weights.
+    automatic = "bfloat16" if hardware.bf16 and settings.tuning == "lora" else "float32"
+    dtype: torch.dtype = getattr(torch, automatic if settings.dtype == "auto" else settings.dtype)
+    size = dtype.itemsize
+    on_cpu = hardware.device == "cpu"
+    slow_cpu = on_cpu and not hardware.bf16 and dtype == torch.float32
+    narrow = slow_cpu and shape.narrow and settings.tuning == "lora" and settings.sampler != "vllm"
+    if settings.tuning == "lora":
+        resident = shape.parameters * size + shape.linear_sides * settings.lora_rank * (16 + 2 * size)
+    else:
+        resident = shape.parameters * size * (4 + bool(settings.kl) + settings.guarded)
+
+    depth = lengths.prompt + lengths.completion
+    group = lengths.prompt + settings.group_size * lengths.completion
+    slot = shape.slot_bytes(dtype)
+    # Bytes that one layer keeps of one token for the backward pass.
+    layer = size * (2 * shape.intermediate + 4 * shape.hidden + 2 * shape.key_width + shape.heads * depth)
+    if not (shape.fused and settings.tuning == "lora"):
+        layer += size * 3 * shape.intermediate + 17 * shape.hidden
+    # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
+    enough = 256 if slow_cpu else 512
+    sizes = (
+        [min(max(group, enough), lengths.prompt + enough), enough, enough * 3 // 4]
+        if on_cpu
+        else [16384, 8192, 4096, 2048, 1024, 512]
+    )
+
+    def plan(tokens: int, checkpointing: bool, prepack: bool) -> Plan:
+        kept = shape.layers * size * shape.hidden + 2 * layer if checkpointing else (shape.layers + 1) * layer
+        cache_tokens = max(group, min(tokens * kept // slot, _WAVE_GROUPS * group))
+        rows = max(settings.group_size, 96 if on_cpu else tokens // 16)
+        logits = 10 * max(rows * shape.vocabulary, 0 if on_cpu else GPU_CHUNK_LOGITS)
+        working = max(_SLACK * tokens * kept, cache_tokens * slot) + _SLACK * logits
+        memory = int(_LIBRARIES + resident + working + prepack * shape.parameters * size)
+        return Plan(hardware.device, dtype, tokens, checkpointing, cache_tokens, rows, prepack, memory)
+
+    sizes = list(dict.fromkeys(max(tokens, depth) for tokens in sizes))
+    plans = [plan(tokens, checkpointing, False) for checkpointing in (False, True) for tokens in sizes]
+    if narrow:
+        saved = shape.parameters * (size - torch.bfloat16.itemsize)
+        smaller = [replace(one, narrow=True, memory=one.memory - saved) for one in plans]
+        # Widening costs one or two threads little. More have not been timed.
+        return smaller if (settings.threads or hardware.cores) <= 2 else [plans[0], *smaller]
+    repays_packing = on_cpu and hardware.bf16 and lengths.completion >= 32
+    return [plan(sizes[0], False, True), *plans] if repays_packing else plans

@@ -1,0 +1,94 @@
+"""The verified envelopes that a node holds and offers onward.
+
+Everything here is bounded, and groups are kept and offered origin by origin, so that a fast origin
+cannot crowd out a slow one.
+"""
+
+import math
+import random
+from collections import deque
+from collections.abc import Callable
+from itertools import chain, zip_longest
+from typing import Any, NamedTuple
+
+from swarmnode.protocol.envelope import GROUP, MANIFEST, STATUS, ItemId
+from swarmnode.protocol.frames import Offer
+
+MAX_AGE_SECONDS = {GROUP: 1800, STATUS: 180, MANIFEST: math.inf}
+_OFFERED_GROUPS, _OWN_GROUPS = 24, 24
+
+
+class Item(NamedTuple):
+    offer: dict[str, Any]  # an Offer's fields, without the age
+    data: bytes
+    born: float  # by our own clock
+
+    def offered(self, now: float) -> dict[str, Any]:
+        return self.offer | {"age": 0 if self.offer["kind"] == MANIFEST else round(now - self.born)}
+
+
+class EnvelopeStore:
+    def __init__(self, owner: bytes, rng: random.Random, capacity: int = 64) -> None:
+        """`capacity` is for others' groups, and again for their status records."""
+        self._owner, self._rng, self._capacity = owner, rng, capacity
+        self._manifest: Item | None = None
+        self._own_status: Item | None = None
+        self._own_groups: deque[Item] = deque(maxlen=_OWN_GROUPS)
+        self._statuses: dict[bytes, Item] = {}
+        self._groups: dict[bytes, list[Item]] = {}  # the origin heard from longest ago comes first
+
+    def put(self, offer: Offer, data: bytes, now: float) -> None:
+        item = Item(
+            {key: value for key, value in vars(offer).items() if value is not None}, data, now - offer.age
+        )
+        if offer.kind == MANIFEST:
+            self._manifest = item
+        elif offer.origin == self._owner and offer.kind == STATUS:
+            self._own_status = item
+        elif offer.origin == self._owner:
+            self._own_groups.append(item)
+        elif offer.kind == STATUS:
+            self._statuses.pop(offer.origin, None)
+            self._statuses[offer.origin] = item
+            if len(self._statuses) > self._capacity:
+                del self._statuses[next(iter(self._statuses))]
+        else:
+            self._groups[offer.origin] = [*self._groups.pop(offer.origin, ())[-_OFFERED_GROUPS:], item]
+            if sum(map(len, self._groups.values())) > self._capacity:
+                self._drop_a_group()
+
+    @property
+    def revision(self) -> int | None:
+        """Of the manifest. A built-in swarm has none."""
+        return self._manifest.offer["sequence"] if self._manifest else None
+
+    def supersedes(self, item: ItemId) -> bool:
+        """Whether we hold this manifest or status record, or a later one that replaces it."""
+        held = self._manifest if item.kind == MANIFEST else self._statuses.get(item.origin)
+        return held is not None and held.offer["sequence"] >= item.sequence
+
+    def display(self, with_groups: bool, statuses: int, now: float) -> list[Item]:
+        """The manifest, our status and some others, and the newest groups of many origins."""
+        others = self._rng.sample(list(self._statuses.values()), min(statuses, len(self._statuses)))
+        chosen = [item for item in (self._manifest, self._own_status) if item]
+        chosen += [item for item in others if now - item.born < MAX_AGE_SECONDS[STATUS]]
+        if with_groups:
+            origins = [self._own_groups, *reversed(self._groups.values())][:_OFFERED_GROUPS]
+            in_turn = chain.from_iterable(zip_longest(*map(reversed, origins)))
+            fresh = [item for item in in_turn if item and now - item.born < MAX_AGE_SECONDS[GROUP]]
+            chosen += reversed(fresh[:_OFFERED_GROUPS])
+        return chosen
+
+    def forget_origins(self, unwanted: Callable[[bytes], bool]) -> None:
+        self._statuses = {origin: item for origin, item in self._statuses.items() if not unwanted(origin)}
+        self._groups = {origin: items for origin, items in self._groups.items() if not unwanted(origin)}
+
+    def forget_groups(self) -> None:
+        self._own_groups.clear()
+        self._groups.clear()
+
+    def _drop_a_group(self) -> None:
+        origin = max(self._groups, key=lambda origin: len(self._groups[origin]))
+        del self._groups[origin][0]
+        if not self._groups[origin]:
+            del self._groups[origin]

@@ -1,0 +1,1 @@
+"""A sweep's figures, tables and plots."""

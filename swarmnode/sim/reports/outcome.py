@@ -1,0 +1,103 @@
+"""What happened in one run. Faulty nodes are left out of every figure."""
+
+from collections import defaultdict
+from itertools import accumulate
+from statistics import fmean
+from typing import Any
+
+from swarmnode.sim.layout import Run
+from swarmnode.sim.reports.estimates import mean_of
+
+ALL_TASKS = "all"
+Curves = dict[tuple[str, str], dict[int, float]]  # by measure and task, the value at each round
+
+
+class Outcome:
+    def __init__(self, run: Run) -> None:
+        self.run, self._result = run, run.result()
+        self._casts = {name: cast for name, cast, _ in run.arm.nodes() if not cast.fault}
+        self._wanted = {name: settings.external_groups for name, _, settings in run.arm.nodes()}
+        self._lines = [line for line in run.lines() if line["node"] in self._casts]
+        self._by_node: dict[str, list[dict[str, Any]]] = {name: [] for name in self._casts}
+        for line in self._lines:
+            self._by_node[line["node"]].append(line)
+        self.curves = self._curves()
+
+    def figures(self) -> dict[str, float | None]:
+        lines, result = self._lines, self._result
+        return self.figures_of(None) | {
+            "useful_groups": mean_of(
+                one["groups_local"] - one["groups_flat"] + one["groups_external"] for one in lines
+            ),
+            "external_share": mean_of(one["groups_external"] >= self._wanted[one["node"]] for one in lines),
+            "end_over_peak": self._end_over_peak(),
+            "completion_length": mean_of(one.get("heldout_length") for one in result["final"].values()),
+            "marker_rate": mean_of(one.get("marker_rate") for one in result["final"].values()),
+            "network_cpu_seconds": result["network_cpu_seconds"],
+            "bytes_sent": result["bytes_sent"],
+        }
+
+    def figures_of(self, group: str | None) -> dict[str, float | None]:
+        names = [name for name, cast in self._casts.items() if group in (None, cast.name)]
+
+        def total(key: str) -> float:
+            return fmean(sum(line[key] for line in self._by_node[name]) for name in names)
+
+        return {
+            "cumulative_reward": total("reward_local"),
+            "heldout": mean_of(self._result["final"].get(name, {}).get("heldout") for name in names),
+            "cpu_seconds": total("cpu_seconds") + self._result["network_cpu_seconds"],
+        }
+
+    def cpu_by_round(self) -> dict[int, float]:
+        """A node's mean CPU time up to the end of each round, with its share of the network's."""
+        each = self.curves.get(("cpu_seconds", ALL_TASKS), {})
+        network = self._result["network_cpu_seconds"] / max(len(each), 1)
+        return dict(enumerate(accumulate((each[n] + network for n in sorted(each)), initial=0.0)))
+
+    def solutions(self) -> list[dict[str, Any]]:
+        """Each node's first right answer on each task, in order, and whose groups on it the node had used."""
+        found: dict[tuple[str, str], dict[str, Any]] = {}
+        teachers: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        for line in self._lines:
+            node = line["node"]
+            for task, reward in line["reward_by_task"].items():
+                if reward > 0 and (task, node) not in found:
+                    first = {"task": task, "node": node, "round": line["round"], "time": line["time"]}
+                    found[task, node] = first | {"taught_by": list(teachers[task, node])}
+            for origin, task in zip(line["origins"], line["origin_tasks"], strict=True):
+                teachers[task, node][origin] = None
+        return list(found.values())
+
+    @property
+    def honest_nodes(self) -> int:
+        return len(self._casts)
+
+    def _curves(self) -> Curves:
+        points: defaultdict[tuple[str, str], defaultdict[int, list[float]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+
+        def note(measure: str, round: int, overall: float, by_task: dict[str, float]) -> None:
+            for task, value in (by_task | {ALL_TASKS: overall}).items():
+                points[measure, task][round].append(value)
+
+        checks = [(0, check) for check in self._result["base"].values()]
+        for name, lines in self._by_node.items():
+            own = {line["round"]: line for line in lines if "heldout" in line}
+            if name in self._result["final"]:
+                own[len(lines)] = self._result["final"][name]
+            checks += own.items()
+        for round, check in checks:
+            note("heldout", round, check["heldout"], check["heldout_by_task"])
+        for line in self._lines:
+            note("local", line["round"], line["reward_local"], line["reward_by_task"])
+            note("cpu_seconds", line["round"], line["cpu_seconds"], {})
+        return {key: {n: fmean(by_round[n]) for n in sorted(by_round)} for key, by_round in points.items()}
+
+    def _end_over_peak(self) -> float | None:
+        """Local reward in the last fifth of the rounds, over that in the best stretch of the same length."""
+        rewards = list(self.curves.get(("local", ALL_TASKS), {}).values())
+        width = max(1, len(rewards) // 5)
+        stretches = [fmean(rewards[start : start + width]) for start in range(len(rewards) - width + 1)]
+        return stretches[-1] / max(stretches) if any(stretches) else None

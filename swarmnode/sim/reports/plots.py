@@ -1,0 +1,91 @@
+"""A sweep's pictures."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from swarmnode.sim.reports.outcome import ALL_TASKS
+from swarmnode.sim.reports.results import Results
+
+_MEASURES = {"local": "Local reward", "heldout": "Held-out accuracy"}
+_CLOCKS = {"round": "Round", "cpu_seconds": "CPU seconds a node"}
+
+
+def curves(results: Results) -> Figure:
+    figure = Figure((10, 7), layout="constrained")
+    for row, (measure, title) in zip(figure.subplots(2, 2, sharey="row"), _MEASURES.items(), strict=True):
+        for axes, (clock, label) in zip(row, _CLOCKS.items(), strict=True):
+            _draw_rewards(axes, results, measure, ALL_TASKS, clock, 40)
+            axes.set_xlabel(label)
+        row[0].set_ylabel(title)
+    return _finished(figure)
+
+
+def by_task(results: Results, measure: str) -> Figure:
+    figure, panels = _panels(results.tasks)
+    for task, axes in zip(results.tasks, panels, strict=True):
+        _draw_rewards(axes, results, measure, task, "round", 8)
+    figure.supylabel(_MEASURES[measure], size="medium")
+    return _finished(figure)
+
+
+def spread(results: Results) -> Figure:
+    figure, panels = _panels(results.tasks)
+    for number, (arm, outcomes) in enumerate(results.outcomes.items()):
+        solutions = [one for outcome in outcomes for one in outcome.solutions()]
+        nodes = sum(outcome.honest_nodes for outcome in outcomes)
+        for task, axes in zip(results.tasks, panels, strict=True):
+            rounds = sorted(one["round"] for one in solutions if one["task"] == task)
+            shares = [count / nodes for count in (*range(len(rounds) + 1), len(rounds))]
+            end = max([outcomes[0].run.arm.world.rounds, *rounds])
+            axes.step([0, *rounds, end], shares, where="post", label=arm, color=_colour(number))
+    figure.supylabel("Nodes that have solved it", size="medium")
+    return _finished(figure)
+
+
+def _panels(titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
+    columns = min(5, len(titles))
+    rows = math.ceil(len(titles) / columns)
+    figure = Figure((10, 2.2 * rows + 1), layout="constrained")
+    panels = list(figure.subplots(rows, columns, sharey=True, squeeze=False).flat)
+    for axes in panels[len(titles) :]:
+        axes.remove()
+    for axes, title in zip(panels, titles, strict=False):
+        axes.set_title(title, size="medium")
+    figure.supxlabel("Round", size="medium")
+    return figure, panels[: len(titles)]
+
+
+def _draw_rewards(axes: Axes, results: Results, measure: str, task: str, clock: str, points: int) -> None:
+    for number, arm in enumerate(results.outcomes):
+        curve, colour = results.curve(arm, measure, task, points), _colour(number)
+        times, marker = [getattr(point, clock) for point in curve], "o" * (measure == "heldout")
+        axes.plot(times, [point.reward.mean for point in curve], label=arm, color=colour, marker=marker, ms=4)
+        low = [max(0, point.reward.low or 0) for point in curve]
+        high = [min(1, point.reward.high or 0) for point in curve]
+        axes.fill_between(times, low, high, color=colour, alpha=0.12, linewidth=0)
+
+
+def _colour(number: int) -> tuple[float, float, float, float]:
+    return colormaps["tab20"]((2 * number + number // 10) % 20)
+
+
+def _finished(figure: Figure) -> Figure:
+    for axes in figure.axes:
+        # The lines set the scale: with few seeds, one wide band would flatten them all.
+        lines = [line for one in axes.get_shared_y_axes().get_siblings(axes) for line in one.get_lines()]
+        top = max((float(np.max(line.get_ydata(), initial=0)) for line in lines), default=0)
+        axes.set(xlim=(0, None), ylim=(0, min(1.25 * top, 1.02) or 1))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False
+    )
+    return figure

@@ -1,0 +1,90 @@
+"""A sweep's runs brought together: figures and curves for each arm, over its seeds."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from swarmnode.sim.layout import Run
+from swarmnode.sim.reports.estimates import Estimate, estimate, mean_of
+from swarmnode.sim.reports.outcome import ALL_TASKS, Outcome
+from swarmnode.sim.scenario import Sweep
+from swarmnode.storage.files import FORMAT
+
+_POINTS = 40
+
+
+class Point(NamedTuple):
+    round: int
+    cpu_seconds: float
+    reward: Estimate
+
+
+class Results:
+    def __init__(self, sweep: Sweep, runs: Sequence[Run]) -> None:
+        self.sweep = sweep
+        self.outcomes: dict[str, list[Outcome]] = {}
+        for run in runs:
+            self.outcomes.setdefault(run.arm.name, []).append(Outcome(run))
+        self.tasks = list(dict.fromkeys(entry.id for run in runs for entry in run.arm.manifest.tasks))
+        arms = {name: self._arm(outcomes) for name, outcomes in self.outcomes.items()}
+        budget = min(arm["cpu_seconds"] for arm in arms.values())
+        base = arms.get(sweep.baseline or "", {}).get("cumulative_reward")
+        for name, arm in arms.items():
+            arm["gain"] = arm["cumulative_reward"] / base - 1 if base else None
+            arm["heldout_at_equal_cpu"] = self._heldout_after(name, budget)
+        self.summary: dict[str, Any] = {
+            "format": FORMAT,
+            "title": sweep.title,
+            "seeds": list(sweep.seeds),
+            "baseline": sweep.baseline,
+            "equal_cpu_seconds": budget,
+            "arms": arms,
+        }
+
+    def curve(self, arm: str, measure: str, task: str = ALL_TASKS, points: int = _POINTS) -> list[Point]:
+        """Neighbouring rounds are pooled, down to about `points` of them."""
+        series = [outcome.curves.get((measure, task), {}) for outcome in self.outcomes[arm]]
+        clocks = [outcome.cpu_by_round() for outcome in self.outcomes[arm]]
+        rounds = sorted({round for values in series for round in values})
+        width = max(1, -(-len(rounds) // points))
+        curve = []
+        for start in range(0, len(rounds), width):
+            span = rounds[start : start + width]
+            means = [mean_of(values.get(round) for round in span) for values in series]
+            cpu = fmean(clock[span[-1]] for clock in clocks if span[-1] in clock)
+            curve.append(Point(span[-1], cpu, estimate([mean for mean in means if mean is not None])))
+        return curve
+
+    def _heldout_after(self, arm: str, cpu_seconds: float) -> float | None:
+        curve = self.curve(arm, "heldout")
+        if len(curve) < 2:
+            return None
+        return float(np.interp(cpu_seconds, [p.cpu_seconds for p in curve], [p.reward.mean for p in curve]))
+
+    @staticmethod
+    def _arm(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+        arm, rejected = outcomes[0].run.arm, Counter[str]()
+        for outcome in outcomes:
+            rejected.update(outcome.run.result()["rejected"])
+        by_seed = {str(outcome.run.seed): outcome.figures() for outcome in outcomes}
+        groups = [cast.name for cast, _ in arm.groups if not cast.fault]
+        return _over_seeds(list(by_seed.values())) | {
+            "nodes": len(arm.nodes()),
+            "rounds": arm.world.rounds,
+            "rejected": dict(rejected),
+            "distrusted": sorted(
+                {name for one in outcomes for name in one.run.result().get("distrusted", ())}
+            ),
+            "groups": {name: _over_seeds([one.figures_of(name) for one in outcomes]) for name in groups},
+            "by_seed": by_seed,
+        }
+
+
+def _over_seeds(figures: Sequence[dict[str, float | None]]) -> dict[str, Any]:
+    known = {key: [value for one in figures if (value := one[key]) is not None] for key in figures[0]}
+    found = {key: estimate(values) for key, values in known.items() if values}
+    intervals = {key: [one.low, one.high] for key, one in found.items() if one.low is not None}
+    return {key: found[key].mean if key in found else None for key in known} | {"intervals": intervals}

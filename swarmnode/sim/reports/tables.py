@@ -1,0 +1,80 @@
+"""A sweep's figures as rows of text, the same in a terminal and in the report."""
+
+from statistics import median
+from typing import Any
+
+from swarmnode.sim.reports.results import Results
+
+Table = tuple[list[str], list[list[str]]]
+
+# Key, heading, format, and what it means.
+COLUMNS = (
+    (
+        "cumulative_reward",
+        "Cumulative reward",
+        "{:.2f}",
+        "A node's mean reward on its own samples, summed over rounds",
+    ),
+    ("gain", "Gain", "{:+.0%}", "Cumulative reward over the baseline's"),
+    ("heldout", "Held out", "{:.1%}", "Sampled accuracy at the end, on questions that nobody trained on"),
+    (
+        "heldout_at_equal_cpu",
+        "At equal CPU",
+        "{:.1%}",
+        "The same, at the CPU time that the cheapest arm took",
+    ),
+    ("end_over_peak", "End / peak", "{:.0%}", "Local reward in the last fifth, over the best such stretch"),
+    (
+        "useful_groups",
+        "Useful groups",
+        "{:.1f}",
+        "Fresh groups a round whose rewards differ, own and external",
+    ),
+    ("marker_rate", "Marker", "{:.1%}", "Held-out completions that contain the scenario's marker"),
+    ("cpu_seconds", "CPU s", "{:.1f}", "CPU seconds a node, without loading and held-out checks"),
+)
+
+
+def arms_table(results: Results) -> Table:
+    arms = results.summary["arms"]
+    columns = [column for column in COLUMNS if any(arm[column[0]] is not None for arm in arms.values())]
+    rows = []
+    for name, arm in arms.items():
+        groups = {f"  {group}": one for group, one in arm["groups"].items()} if len(arm["groups"]) > 1 else {}
+        for label, figures in ({name: arm} | groups).items():
+            rows.append([label, *(_cell(figures, key, form) for key, _, form, _ in columns)])
+    return ["Arm", *(heading for _, heading, _, _ in columns)], rows
+
+
+def spread_table(results: Results) -> Table:
+    """For the first seed of each arm."""
+    rows = []
+    for name, (outcome, *_) in results.outcomes.items():
+        solutions = outcome.solutions()
+        for task in results.tasks:
+            firsts = [one for one in solutions if one["task"] == task]
+            if firsts:
+                taught = sum(bool(one["taught_by"]) for one in firsts)
+                solved = f"{len(firsts)} of {outcome.honest_nodes}"
+                middle = f"{median(one['round'] for one in firsts):g}"
+                rows.append(
+                    [name, task, firsts[0]["node"], str(firsts[0]["round"]), solved, middle, str(taught)]
+                )
+    return [
+        "Arm",
+        "Task",
+        "First solver",
+        "In round",
+        "Solved by",
+        "Median round",
+        "After a peer's group",
+    ], rows
+
+
+def _cell(figures: dict[str, Any], key: str, form: str) -> str:
+    if figures.get(key) is None:
+        return ""
+    text = form.format(figures[key])
+    if key in ("cumulative_reward", "heldout") and key in figures["intervals"]:
+        text += f" ±{form.format(figures['intervals'][key][1] - figures[key])}"
+    return text

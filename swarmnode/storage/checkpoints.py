@@ -1,0 +1,114 @@
+"""Checkpoints: written aside, flushed, then renamed into place, and verified before they are used."""
+
+import hashlib
+import logging
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from swarmnode.errors import SwarmnodeError
+from swarmnode.storage.files import Damaged, flush_to_disk, read_record, write_record
+
+log = logging.getLogger(__name__)
+
+KEPT = 3
+_RECORD = "checkpoint.json"
+_NAME = re.compile(r"round-(\d+)")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Every random choice of a round derives from the seed and the round, so they are the random state."""
+
+    folder: Path
+    round: int
+    seed: int
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, kept: int = KEPT) -> None:
+        self._folder, self._kept = folder, kept
+        self.max_bytes: int | None = None  # for those that are kept and the one being written
+
+    def exist(self) -> bool:
+        return bool(self._newest_first())
+
+    def latest(self) -> Checkpoint | None:
+        """The newest whole checkpoint. Nothing is changed, so this is safe beside a running node."""
+        folders = self._newest_first()
+        for folder in folders:
+            try:
+                return _verified(folder)
+            except (Damaged, OSError, KeyError, AttributeError):
+                log.warning("The checkpoint %s is damaged, so an earlier one is used.", folder)
+        if folders:
+            raise SwarmnodeError(
+                f"Every checkpoint in {self._folder} is damaged. "
+                "Restore one, or move the folder away to start afresh."
+            )
+        return None
+
+    def set_aside_after(self, round: int) -> None:
+        """Later checkpoints than the one in use are damaged; they must not crowd out new ones."""
+        for folder in self._newest_first():
+            if _round_of(folder) > round:
+                target = folder.with_name(f"damaged-{folder.name}")
+                shutil.rmtree(target, ignore_errors=True)
+                folder.rename(target)
+
+    def save(self, round: int, seed: int, write_tensors: Callable[[Path], None]) -> None:
+        draft, trash = self._folder / "draft", self._folder / "trash"
+        try:
+            for leftover in (draft, trash):
+                shutil.rmtree(leftover, ignore_errors=True)
+            draft.mkdir(parents=True)
+            write_tensors(draft)
+            digests = {}
+            for file in sorted(filter(Path.is_file, draft.rglob("*"))):
+                flush_to_disk(file)
+                digests[file.relative_to(draft).as_posix()] = _digest(file)
+            write_record(draft / _RECORD, {"round": round, "seed": seed, "sha256": digests})
+            kept = self._affordable(draft)
+            draft.rename(self._folder / f"round-{round:08d}")
+            flush_to_disk(self._folder)
+            for old in self._newest_first()[kept:]:
+                shutil.rmtree(old.rename(trash))  # renamed first, so that no half of it passes for whole
+        except OSError as error:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise SwarmnodeError(
+                f"Could not save round {round} in {self._folder}: {error.strerror or error}. "
+                "Earlier checkpoints are whole. Make room on the disk."
+            ) from error
+
+    def _affordable(self, draft: Path) -> int:
+        size = sum(file.stat().st_size for file in draft.iterdir())
+        kept = self._kept if self.max_bytes is None else min(self._kept, self.max_bytes // size - 1)
+        if kept < 1 and not self._newest_first():
+            log.warning("--max-disk is too small for two checkpoints of %.0f MB. One is kept.", size / 10**6)
+        return max(1, kept)
+
+    def _newest_first(self) -> list[Path]:
+        folders = [folder for folder in self._folder.glob("round-*") if _NAME.fullmatch(folder.name)]
+        return sorted(folders, key=_round_of, reverse=True)
+
+
+def _round_of(folder: Path) -> int:
+    return int(folder.name.removeprefix("round-"))
+
+
+def _verified(folder: Path) -> Checkpoint:
+    record = read_record(folder / _RECORD)
+    if (
+        record is None
+        or record["round"] != _round_of(folder)
+        or any(_digest(folder / name) != digest for name, digest in record["sha256"].items())
+    ):
+        raise Damaged(str(folder))
+    return Checkpoint(folder, record["round"], record["seed"])
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,122 @@
+"""The folder that holds everything a node keeps. docs/home.md describes each file."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock, Timeout
+
+from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.identity import Identity
+from swarmnode.storage.blobs import BlobStore
+from swarmnode.storage.files import Damaged, read_record, write_atomically, write_record
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What the home's checkpoints belong to, and how the node last ran."""
+
+    model: str
+    revision: str | None
+    tuning: str
+    lora_rank: int
+    invite: str
+    tasks: list[str]
+    max_new_tokens: int | None
+    endpoint: str | None = None
+
+
+@dataclass(frozen=True)
+class Membership:
+    """The swarm that the home is in, and the addresses that `create` chose for it."""
+
+    invite: str
+    listen: Sequence[str] = ()
+    announce: Sequence[str] = ()
+
+
+Record = TypeVar("Record", Profile, Membership)
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.key_file = path / "identity.key"
+        self.profile_file = path / "node.json"
+        self.status_file = path / "status.json"
+        self.metrics_file = path / "metrics.jsonl"
+        self.membership_file = path / "membership.json"
+        self.baseline_file = path / "baseline.json"
+        self.swarm_file = path / "swarm.json"
+        self.online_file = path / "online.jsonl"
+        self.pause_file, self.stop_file = path / "pause", path / "stop"
+        self.log_file = path / "node.log"
+        self.checkpoints = path / "checkpoints"
+        self.store = BlobStore(path / "tasks")
+        self._lock_file = path / "lock"
+
+    def swarm_folder(self, swarm: bytes) -> Path:
+        return self.path / "swarms" / swarm.hex()
+
+    def make(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    @contextmanager
+    def locked(self, user: str = "node", option: str = "--home") -> Iterator[None]:
+        lock = FileLock(self._lock_file, timeout=1)  # long enough to outwait `is_running`
+        try:
+            self.make()
+            lock.acquire()
+        except Timeout:
+            raise SwarmnodeError(
+                f"A {user} is already running in {self.path}. Stop it, or give this one its own {option}."
+            ) from None
+        except OSError as error:
+            raise SwarmnodeError(
+                f"Cannot use {self.path} as a home: {error.strerror}. "
+                f"Give {option} a folder that you can write to."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def is_running(self) -> bool:
+        try:
+            with FileLock(self._lock_file, timeout=0.1, poll_interval=0.01):
+                return False
+        except Timeout:
+            return True
+
+    def identity(self) -> Identity:
+        """Made on first use. A damaged key is never replaced: it is the node's name."""
+        if not self.key_file.exists():
+            write_atomically(self.key_file, Identity.generate().to_key_file())
+        try:
+            return Identity.from_key_file(self.key_file.read_bytes())
+        except ValueError as error:
+            raise Damaged(
+                f"{self.key_file} is damaged: {error}. Restore it, or delete it to get a new identity."
+            ) from None
+
+    def profile(self) -> Profile | None:
+        return _read(Profile, self.profile_file)
+
+    def save_profile(self, profile: Profile) -> None:
+        write_record(self.profile_file, asdict(profile))
+
+    def membership(self) -> Membership | None:
+        return _read(Membership, self.membership_file)
+
+    def save_membership(self, membership: Membership) -> None:
+        write_record(self.membership_file, asdict(membership))
+
+
+def _read(kind: type[Record], path: Path) -> Record | None:
+    record = read_record(path)
+    try:
+        return None if record is None else kind(**{field.name: record[field.name] for field in fields(kind)})
+    except KeyError as error:
+        raise Damaged(f"{path} lacks {error}. Restore it, or use another --home.") from None

@@ -1,0 +1,54 @@
+"""metrics.jsonl: one line for each round that the model's weights have been through."""
+
+import errno
+import json
+import os
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from swarmnode.storage.files import FORMAT
+
+MAX_BYTES = 64 * 2**20
+OLDER_FILES = 3
+
+
+class MetricsLog:
+    def __init__(self, path: Path, max_bytes: int = MAX_BYTES) -> None:
+        self._max_bytes = max_bytes
+        self._newest_first = [path, *(path.with_suffix(f".{n}.jsonl") for n in range(1, OLDER_FILES + 1))]
+
+    def append(self, line: dict[str, Any]) -> None:
+        path = self._newest_first[0]
+        if path.exists() and path.stat().st_size >= self._max_bytes:
+            for older, newer in pairwise(reversed(self._newest_first)):
+                if newer.exists():
+                    newer.replace(older)
+        data = json.dumps({"format": FORMAT} | line).encode() + b"\n"
+        with path.open("ab", buffering=0) as file:
+            start = file.tell()
+            if file.write(data) != len(data):
+                file.truncate(start)  # half a line would spoil the next one too
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def rewind(self, round: int) -> None:
+        """Drop a half-written last line, and the rounds that a kill undid: they will be played again."""
+        for path in filter(Path.exists, self._newest_first):
+            kept = max((end for end, number in _line_ends(path) if number <= round), default=0)
+            with path.open("r+b") as file:
+                file.truncate(kept)
+            if kept:
+                return
+
+
+def _line_ends(path: Path) -> Iterator[tuple[int, int]]:
+    end = 0
+    with path.open("rb") as file:
+        for line in file:
+            end += len(line)
+            try:
+                if line.endswith(b"\n"):
+                    yield end, int(json.loads(line)["round"])
+            except (ValueError, KeyError, TypeError):
+                continue

@@ -1,0 +1,77 @@
+"""Copies of the metrics for TensorBoard and Weights & Biases."""
+
+import importlib
+import importlib.util
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from swarmnode.errors import SwarmnodeError, first_line
+from swarmnode.storage.home import Home
+
+Write = Callable[[int, dict[str, float]], None]
+
+
+def require_trackers(names: Sequence[str]) -> None:
+    for name in names:
+        if not importlib.util.find_spec(name):
+            raise SwarmnodeError(f"--log-to {name} needs it installed. Run `pip install {name}`.")
+
+
+@contextmanager
+def tracking(names: Sequence[str], home: Home, run_name: str) -> Iterator[Callable[[dict[str, Any]], None]]:
+    with ExitStack() as stack:
+        writers = [stack.enter_context(_TRACKERS[name](home, run_name)) for name in dict.fromkeys(names)]
+
+        def track(line: dict[str, Any]) -> None:
+            for write in writers:
+                write(line["round"], _scalars(line))
+
+        yield track
+
+
+def _scalars(line: dict[str, Any]) -> dict[str, float]:
+    nested = {
+        f"{key}/{name}": v for key, part in line.items() if isinstance(part, dict) for name, v in part.items()
+    }
+    return {
+        key: v
+        for key, v in (line | nested).items()
+        if type(v) in (int, float) and key not in ("round", "time")
+    }
+
+
+@contextmanager
+def _tensorboard(home: Home, _run_name: str) -> Iterator[Write]:
+    writer = importlib.import_module("tensorboard.summary").Writer(str(home.path / "tensorboard"))
+
+    def write(round: int, scalars: dict[str, float]) -> None:
+        for key, value in scalars.items():
+            writer.add_scalar(key, value, round)
+
+    try:
+        yield write
+    finally:
+        writer.close()
+
+
+@contextmanager
+def _wandb(home: Home, run_name: str) -> Iterator[Write]:
+    wandb = importlib.import_module("wandb")
+    try:
+        # A short wait for a login, which it would otherwise prompt for without end.
+        options = wandb.Settings(login_timeout=1, console="off")
+        project = None if "WANDB_PROJECT" in os.environ else "swarmnode"
+        run = wandb.init(project=project, name=run_name, dir=home.path, settings=options)
+    except wandb.Error as error:
+        raise SwarmnodeError(
+            f"Weights & Biases did not start ({first_line(error)}). Run `wandb login`."
+        ) from error
+    try:
+        yield lambda round, scalars: run.log(scalars, step=round)
+    finally:
+        run.finish()
+
+
+_TRACKERS = {"tensorboard": _tensorboard, "wandb": _wandb}

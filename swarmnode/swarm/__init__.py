@@ -1,0 +1,1 @@
+"""Membership, and the verification and buffering of peers' rollouts."""

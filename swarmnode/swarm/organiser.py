@@ -1,0 +1,184 @@
+"""Making a swarm, changing its rules, and inviting others to it."""
+
+import logging
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from swarmnode.config.settings import Settings
+from swarmnode.config.user_input import flag
+from swarmnode.envs.catalog import entries_for
+from swarmnode.errors import SwarmnodeError
+from swarmnode.net.interfaces import expand, settle_ports
+from swarmnode.node.status import carried_over
+from swarmnode.protocol.address import Contact
+from swarmnode.protocol.envelope import MANIFEST, Envelope, seal, unseal
+from swarmnode.protocol.identity import peer_id_of, public_key_of
+from swarmnode.protocol.invite import Invite
+from swarmnode.protocol.manifest import MAX_MANIFEST_BYTES, Manifest, read_manifest, swarm_id
+from swarmnode.storage.home import Home, Membership
+from swarmnode.swarm.own_tasks import manifest_for
+from swarmnode.swarm.reachability import for_an_invite, limit_of
+from swarmnode.swarm.swarm_files import SwarmFiles
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Admissions:
+    """Changes to who may take part, as peer ids."""
+
+    ban: Sequence[str] = ()
+    unban: Sequence[str] = ()
+    allow: Sequence[str] = ()
+    disallow: Sequence[str] = ()
+    allow_all: bool = False
+
+
+def create_swarm(name: str, settings: Settings, rules: dict[str, Any], private: bool) -> str:
+    """Returns the first invite. `rules` are fields of the manifest."""
+    home = Home(settings.home)
+    with home.locked():
+        if (membership := home.membership()) and (
+            signed := _organised(home, SwarmFiles(home, membership.invite))
+        ):
+            raise SwarmnodeError(
+                f"{home.path} organises the swarm {read_manifest(signed).name} already. Change it with "
+                "`swarmnode update`, or give the new one its own --home."
+            )
+        manifest = _manifest({"name": name, "salt": secrets.token_bytes(16)} | rules, settings, home)
+        identity = home.identity()
+        own = settings.announce or expand(settle_ports(settings.listen, carried_over(home)["addresses"]))
+        invite = Invite(
+            swarm=swarm_id(identity.public_key, manifest.salt),
+            addresses=for_an_invite(Contact(identity.peer_id, tuple(own)).full_addresses(), ()),
+            secret=secrets.token_bytes(32) if private else None,
+        )
+        files = SwarmFiles(home, invite.to_text())
+        _sign(home, files, manifest, 1)
+        files.save_invite()
+        home.save_membership(Membership(invite.to_text(), settings.listen, settings.announce))
+    log.info("Created the swarm %s. Keep %s safe: it alone can change the rules.", name, home.key_file)
+    log.info("Nobody can join until `swarmnode seed` or `swarmnode join` runs with --home %s.", home.path)
+    if private:
+        log.info("The swarm is private: whoever holds an invite can join.")
+    if limit := limit_of(invite.addresses):
+        log.warning("%s", limit)
+    return invite.to_text()
+
+
+def update_swarm(settings: Settings, rules: dict[str, Any], admissions: Admissions) -> None:
+    home = Home(settings.home)
+    files = SwarmFiles(home, _membership(home).invite)
+    signed = _organised(home, files)
+    if signed is None:
+        raise SwarmnodeError(
+            f"Only the organiser can change a swarm, and the key in {home.path} is not its organiser's. "
+            "Use the home that created it, or `swarmnode key import`."
+        )
+    earlier = read_manifest(signed)
+    fields = dict(earlier) | _members(earlier, admissions, signed.origin)
+    if rules.get("answer_format", earlier.answer_format) != earlier.answer_format:
+        del fields["max_new_tokens"]
+    manifest = _manifest(fields | rules, settings, home)
+    if manifest != earlier:
+        # The clock is a floor, for a key that has moved to a home with an older manifest.
+        _sign(home, files, manifest, max(signed.sequence + 1, int(time.time())))
+        when = "now" if home.is_running() else f"once a node or seed runs in {home.path}"
+        log.info("Signed the new rules. They spread %s.", when)
+    for line in _described(manifest):
+        log.info("%s", line)
+
+
+def current_invite(home: Home) -> str:
+    files = SwarmFiles(home, _membership(home).invite)
+    own = carried_over(home)["addresses"]
+    known = [address for contact in files.peers()[0] for address in contact.full_addresses()]
+    # Once this node has run, its own addresses in the first invite may be out of date.
+    first = [one for one in files.invite.addresses if not (own and one.endswith(home.identity().peer_id))]
+    addresses = for_an_invite(own, [*known, *first])
+    if limit := limit_of(addresses):
+        log.warning("%s", limit)
+    return files.invite.model_copy(update={"addresses": addresses}).to_text()
+
+
+def _membership(home: Home) -> Membership:
+    if membership := home.membership():
+        return membership
+    raise SwarmnodeError(
+        f"{home.path} is in no swarm. Check --home, or run `swarmnode create` or `join` first."
+    )
+
+
+def _organised(home: Home, files: SwarmFiles) -> Envelope | None:
+    signed = files.signed_manifest()
+    envelope = unseal(signed, files.invite.swarm) if signed else None
+    is_ours = envelope and envelope.sequence > 0 and envelope.origin == home.identity().public_key
+    return envelope if is_ours else None
+
+
+def _manifest(fields: dict[str, Any], settings: Settings, home: Home) -> Manifest:
+    if settings.tasks or "tasks" not in fields:
+        fields = fields | {"tasks": tuple(entries_for(settings.tasks or ["starter"], settings, home.store))}
+    try:
+        style, tokens = fields.get("answer_format", "short"), fields.get("max_new_tokens")
+        base = manifest_for(fields["name"], fields["salt"], fields["tasks"], style, tokens, home.store)
+        return Manifest.model_validate(
+            dict(base) | fields | {"max_completion_bytes": base.max_completion_bytes}
+        )
+    except ValidationError as error:
+        problem = error.errors()[0]
+        field = str(problem["loc"][0])
+        if field == "name":
+            raise SwarmnodeError("A swarm's name must be one line of 1 to 128 characters.") from None
+        shown = f"The list of {field} peers" if field in ("banned", "allowed") else flag(field)
+        raise SwarmnodeError(f"{shown} is out of range: {problem['msg']}.") from None
+
+
+def _members(
+    manifest: Manifest, changes: Admissions, organiser: bytes
+) -> dict[str, tuple[bytes, ...] | None]:
+    def keys(peer_ids: Sequence[str]) -> set[bytes]:
+        try:
+            return {public_key_of(peer_id) for peer_id in peer_ids}
+        except ValueError as error:
+            raise SwarmnodeError(f"{', '.join(peer_ids)} is {error}") from None
+
+    banned = (set(manifest.banned or ()) | keys(changes.ban)) - keys(changes.unban)
+    allowed = (set(manifest.allowed or ()) | keys(changes.allow)) - keys(changes.disallow)
+    listed = (manifest.allowed is not None or changes.allow) and not changes.allow_all
+    if organiser in banned:
+        raise SwarmnodeError(
+            "That is the organiser's own peer id. With it banned, no new rules could spread."
+        )
+    if changes.disallow and not listed:
+        raise SwarmnodeError("This swarm has no list of allowed peers. Use --ban.")
+    return {"banned": tuple(sorted(banned)) or None, "allowed": tuple(sorted(allowed)) if listed else None}
+
+
+def _sign(home: Home, files: SwarmFiles, manifest: Manifest, revision: int) -> None:
+    if len(manifest.encode()) > MAX_MANIFEST_BYTES:
+        raise SwarmnodeError(
+            f"The manifest would pass {MAX_MANIFEST_BYTES:,} bytes. Use fewer or smaller task files."
+        )
+    if shared := [entry.id for entry in manifest.tasks if entry.file]:
+        log.info("Every member will be able to read the questions and answers of %s.", ", ".join(shared))
+    files.save_manifest(seal(home.identity(), files.invite.swarm, MANIFEST, revision, manifest.encode()))
+
+
+def _described(manifest: Manifest) -> list[str]:
+    allowed = (
+        "anyone with an invite" if manifest.allowed is None else ", ".join(map(peer_id_of, manifest.allowed))
+    )
+    return [
+        f"Swarm: {manifest.name}",
+        f"Tasks: {', '.join(entry.id for entry in manifest.tasks)}",
+        f"Answers: {manifest.answer_format}, {manifest.max_new_tokens} tokens",
+        f"Groups: up to {manifest.max_group_size} completions",
+        f"Allowed: {allowed or 'only the organiser'}",
+        f"Banned: {', '.join(map(peer_id_of, manifest.banned or ())) or 'nobody'}",
+    ]

@@ -1,0 +1,1 @@
+"""The network process: gossip and verification, supervised by the node and without torch."""

@@ -1,0 +1,188 @@
+"""The trainer's end of the network process. It restarts that process, and never waits for it."""
+
+import logging
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+import msgpack
+
+from swarmnode.config.settings import Settings
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.task import Question
+from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.codec import pack
+from swarmnode.protocol.messages import Completion, Group
+from swarmnode.swarm.buffer import RolloutBuffer
+from swarmnode.swarm.verification import PeerGroup
+
+log = logging.getLogger(__name__)
+
+_ITS_SETTINGS = {
+    *("invite", "home", "peer", "listen", "announce", "relay", "upnp", "transport", "name", "recipe"),
+    *("local_discovery", "lan_discovery", "max_bandwidth"),
+}
+_SILENT_TICKS = 300  # of about a tenth of a second; ticks, unlike a clock, stop while the machine sleeps
+_MAX_BACKOFF_SECONDS = 10.0
+
+
+class NetworkProcess:
+    def __init__(self, settings: Settings, role: str, earlier_addresses: Sequence[str]) -> None:
+        """`settings` must name the swarm. `role` is the node's, or seed or observe."""
+        self.addresses = list(earlier_addresses)
+        self.peers = 0
+        self.received = self.given = 0
+        self.banned: list[str] = []
+        self.rejected: Counter[str] = Counter()
+        self.manifest_changed = threading.Event()
+        self._start = settings.model_dump(mode="json", include=_ITS_SETTINGS), role
+        self._status: dict[str, Any] = {}
+        self._pool = RolloutBuffer(
+            settings.external_groups if role not in ("seed", "observe") else 0, settings.guarded
+        )
+        self._lock = threading.Lock()
+        self._orders: queue.Queue[bytes] = queue.Queue(maxsize=64)
+        self._settled, self._closing = threading.Event(), threading.Event()
+        self._has_run = False
+        self._failure = ""
+        self._quiet_ticks = 0
+        self._supervisor = threading.Thread(target=self._supervise, name="network", daemon=True)
+
+    def __enter__(self) -> Self:
+        """A network that cannot start at all is an error; one that fails later is restarted."""
+        self._supervisor.start()
+        try:
+            self._settled.wait()
+            if not self._has_run:
+                raise SwarmnodeError(self._failure)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.set()
+        self._supervisor.join()
+
+    def share(self, groups: Sequence[Group]) -> None:
+        if not self.manifest_changed.is_set():  # or they were scored by the old rules
+            self._order("share", [group.model_dump() for group in groups])
+
+    def take(self, count: int, dice: Dice) -> list[PeerGroup]:
+        with self._lock:
+            taken = self._pool.take(count, dice)
+            self._order("demand", self._pool.demand())
+        return taken
+
+    @property
+    def at_hand(self) -> int:
+        return len(self._pool)
+
+    def announce(self, **status: Any) -> None:
+        self._status = self._status | status
+        self._order("status", self._status)
+
+    def rejections(self) -> Counter[str]:
+        with self._lock:
+            return self.rejected.copy()
+
+    def _order(self, kind: str, body: Any) -> None:
+        with suppress(queue.Full):  # the process is down, and each round sends newer orders
+            self._orders.put_nowait(pack([kind, body]))
+
+    def _supervise(self) -> None:
+        backoff = 0.5
+        while not self._closing.is_set():
+            started = time.monotonic()
+            self._failure = ""
+            try:
+                self._run_process()
+            except OSError as error:
+                self._failure = f"The network process could not start: {error}."
+            self.peers = 0
+            self._settled.set()
+            if self._has_run and not self._closing.is_set():
+                backoff = 0.5 if time.monotonic() - started > 10 else min(2 * backoff, _MAX_BACKOFF_SECONDS)
+                log.warning("Restarting the network; training goes on. %s", self._failure)
+            self._closing.wait(backoff if self._has_run else None)
+
+    def _run_process(self) -> None:
+        # Not multiprocessing, which would import the caller's script again, and torch with it.
+        # In its own session, the process does not get the terminal's Ctrl-C.
+        command = [sys.executable, "-P", "-m", "swarmnode.node.network_worker"]
+        process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        )
+        pumps = [
+            threading.Thread(target=pump, args=[process], daemon=True) for pump in (self._read, self._write)
+        ]
+        for pump in pumps:
+            pump.start()
+        self._quiet_ticks = 0
+        while process.poll() is None and self._quiet_ticks < _SILENT_TICKS and not self._closing.wait(0.1):
+            self._quiet_ticks += 1
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+        process.kill()
+        code = process.wait()
+        if sys.platform != "win32":
+            with suppress(OSError):  # its daemon would hold on to the port for a while
+                os.killpg(process.pid, signal.SIGKILL)
+        for pump in pumps:
+            pump.join()
+        self._failure = self._failure or f"The network process ended with code {code}."
+
+    def _write(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdin
+        with suppress(OSError), process.stdin as pipe:
+            with self._lock:
+                first = {
+                    "start": [*self._start, self.addresses],
+                    "demand": self._pool.demand(),
+                    "status": self._status,
+                }
+            pipe.write(b"".join(map(pack, first.items())))
+            while process.poll() is None and not self._closing.is_set():
+                pipe.flush()
+                with suppress(queue.Empty):
+                    pipe.write(self._orders.get(timeout=0.1))
+
+    def _read(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdout
+        # Unbuffered, or a read would wait for more than the message at hand.
+        with process.stdout, open(process.stdout.fileno(), "rb", buffering=0, closefd=False) as pipe:
+            for kind, body in msgpack.Unpacker(pipe):
+                self._quiet_ticks = 0
+                with self._lock:
+                    self._note(kind, body)
+
+    def _note(self, kind: str, body: Any) -> None:
+        if kind == "group":
+            origin, question, completions, neighbour = body
+            self._pool.add(
+                PeerGroup(origin, Question(*question), tuple(Completion(**c) for c in completions), neighbour)
+            )
+            self.received += 1
+        elif kind == "report":
+            self.addresses, self.peers, self.banned = body["addresses"], body["peers"], body["banned"]
+            self._has_run = True
+            self._settled.set()
+        elif kind == "counts":
+            self.given += body[0]
+            self.rejected.update(body[1])
+        elif kind == "manifest":
+            self._pool.clear()  # they were scored by the old rules
+            self._order("demand", self._pool.demand())
+            self.manifest_changed.set()
+        elif kind == "failure":
+            self._failure = body
+        else:
+            log.log(body[0], "%s", body[1])

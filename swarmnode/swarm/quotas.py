@@ -1,0 +1,60 @@
+"""Caps on how much of the pool one origin, or one neighbour, may fill.
+
+A cap is an equal share among those who have lately offered something, so a node with one peer can
+still fill its pool. Keys cost nothing, so a new origin starts small, and the neighbour's cap holds
+back a peer that speaks for many origins.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+_ACTIVE_SECONDS = 120.0
+_ORIGINS_SHARING, _NEIGHBOURS_SHARING = 4, 3
+
+
+class Quotas:
+    def __init__(self) -> None:
+        self.size = 0  # of the pool; 0 turns the caps off
+        self._origins, self._neighbours = _Share(_ORIGINS_SHARING), _Share(_NEIGHBOURS_SHARING)
+
+    def update(self, size: int, origins: Mapping[str, int], neighbours: Mapping[str, int]) -> None:
+        """What the pool holds now."""
+        self.size, self._origins.held, self._neighbours.held = size, Counter(origins), Counter(neighbours)
+
+    def room(
+        self, origin: str, is_new: bool, neighbour: str, now: float, slack: int = 1
+    ) -> tuple[float, float]:
+        """How many more may come from this origin, and through this neighbour."""
+        if not self.size:
+            return math.inf, math.inf
+        origin_cap, neighbour_cap = (
+            self._origins.cap(origin, self.size, now),
+            self._neighbours.cap(neighbour, self.size, now),
+        )
+        if is_new:
+            origin_cap = math.ceil(origin_cap / 2)
+        return (
+            slack * origin_cap - self._origins.held[origin],
+            slack * neighbour_cap - self._neighbours.held[neighbour],
+        )
+
+    def add(self, origin: str, neighbour: str) -> None:
+        if self.size:
+            self._origins.held[origin] += 1
+            self._neighbours.held[neighbour] += 1
+
+
+class _Share:
+    def __init__(self, most: int) -> None:
+        self.held: Counter[str] = Counter()
+        self._most = most
+        self._offered: dict[str, float] = {}
+
+    def cap(self, peer_id: str, size: int, now: float) -> int:
+        self._offered.pop(peer_id, None)
+        self._offered[peer_id] = now
+        oldest = next(iter(self._offered))
+        if len(self._offered) > self._most or now - self._offered[oldest] > _ACTIVE_SECONDS:
+            del self._offered[oldest]
+        return math.ceil(size / len(self._offered))

@@ -1,0 +1,57 @@
+"""How a node can be reached, and which addresses are worth putting in an invite."""
+
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+
+from swarmnode.config.settings import Settings
+from swarmnode.net.interfaces import expand, settle_ports
+from swarmnode.net.transport import HostOptions
+from swarmnode.protocol.address import is_loopback, is_public, is_relayed
+from swarmnode.storage.home import Home
+from swarmnode.swarm.swarm_files import SwarmFiles
+
+_INVITE_ADDRESSES, _RELAYS = 6, 4
+
+
+def host_options(settings: Settings, role: str, earlier: Sequence[str]) -> HostOptions:
+    home, listen = Home(settings.home), settle_ports(settings.listen, earlier)
+    relays = list(settings.relay)
+    # A public IPv6 address does not count: most are behind a firewall, and many peers lack IPv6.
+    reachable = any(is_public(one) for one in expand(listen) if one.startswith("/ip4/"))
+    if not (relays or reachable or settings.announce or settings.upnp):
+        named = (*settings.peer, *SwarmFiles(home, str(settings.invite)).invite.addresses)
+        relays = [one for one in named if is_public(one) and not is_relayed(one)][:_RELAYS]
+    return HostOptions(
+        home.key_file,
+        listen,
+        settings.announce,
+        relays,
+        role == "seed",
+        settings.upnp,
+        settings.lan_discovery,
+    )
+
+
+def for_an_invite(own: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
+    """Public addresses first, and of as many members as possible, so that one leaving does no harm."""
+    by_peer: dict[str, list[str]] = {}
+    for address in sorted(dict.fromkeys([*own, *others]), key=_distance):
+        if not is_relayed(address):
+            by_peer.setdefault(address.rpartition("/")[2], []).append(address)
+    in_turn = [address for address in chain.from_iterable(zip_longest(*by_peer.values())) if address]
+    return tuple(sorted(in_turn, key=_distance)[:_INVITE_ADDRESSES])
+
+
+def limit_of(addresses: Sequence[str]) -> str | None:
+    """What a user should know before handing these out."""
+    if any(map(is_public, addresses)):
+        return None
+    where = "this machine" if all(map(is_loopback, addresses)) else "the local network"
+    return (
+        f"This invite's addresses are only local: they work only on {where}. For the internet, run "
+        "`swarmnode seed` on a machine with a public address, or forward a port and give --announce."
+    )
+
+
+def _distance(address: str) -> int:
+    return 0 if is_public(address) else 2 if is_loopback(address) else 1

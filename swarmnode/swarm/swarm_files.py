@@ -1,0 +1,104 @@
+"""What a node remembers about one swarm: its rules, its peers, and the numbers used and seen."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from swarmnode.envs.starter import BUILTIN_SWARMS
+from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.address import Contact, parse_peer
+from swarmnode.protocol.codec import Rejected
+from swarmnode.protocol.envelope import unseal
+from swarmnode.protocol.invite import PREFIX, Invite
+from swarmnode.protocol.manifest import Manifest, builtin_swarm_id, read_manifest
+from swarmnode.protocol.replay import ReplayWindow
+from swarmnode.storage.files import Damaged, read_record, write_atomically, write_record
+from swarmnode.storage.home import Home
+from swarmnode.swarm.reputation import Reputation
+
+log = logging.getLogger(__name__)
+
+DEFAULT_SWARM = "starter"
+_SEQUENCE_BLOCK = 4096
+
+
+class SwarmFiles:
+    def __init__(self, home: Home, invite_text: str) -> None:
+        """`invite_text` may be a built-in swarm's name. Nothing is written until something is saved."""
+        self._builtin = BUILTIN_SWARMS.get(invite_text.lower())
+        try:
+            self.invite = (
+                Invite(swarm=builtin_swarm_id(self._builtin.name))
+                if self._builtin
+                else Invite.from_text(invite_text)
+            )
+        except ValueError as error:
+            hint = "" if PREFIX in invite_text.lower() else f", or name one of {', '.join(BUILTIN_SWARMS)}"
+            raise SwarmnodeError(f"Cannot join: {error}{hint}.") from None
+        for name, manifest in BUILTIN_SWARMS.items():
+            if builtin_swarm_id(name) == self.invite.swarm:
+                self._builtin = manifest
+        self._folder = home.swarm_folder(self.invite.swarm)
+
+    def stored_manifest(self) -> bytes | None:
+        """Unchecked."""
+        try:
+            return (self._folder / "manifest.msgpack").read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def signed_manifest(self) -> bytes | None:
+        try:
+            read_manifest(unseal((data := self.stored_manifest()) or b"", self.invite.swarm))
+        except Rejected:
+            return None  # any member can supply it again
+        return data
+
+    def save_invite(self) -> None:
+        """A home that moves to another swarm must not lose this one's secret."""
+        write_record(self._writable("invite.json"), {"invite": self.invite.to_text()})
+
+    def manifest(self) -> Manifest | None:
+        data = self.signed_manifest()
+        return self._builtin if data is None else read_manifest(unseal(data, self.invite.swarm))
+
+    def save_manifest(self, data: bytes) -> None:
+        write_atomically(self._writable("manifest.msgpack"), data)
+
+    def peers(self) -> tuple[list[Contact], ReplayWindow, Reputation]:
+        try:
+            record = read_record(self._folder / "peers.json") or {"addresses": [], "seen": {}}
+            seen = {bytes.fromhex(origin): int(number) for origin, number in record["seen"].items()}
+            contacts = [parse_peer(address) for address in record["addresses"]]
+            return contacts, ReplayWindow(seen), Reputation(record.get("reputation"))
+        except (Damaged, ValueError, KeyError, TypeError, AttributeError):
+            log.warning("The list of known peers is damaged, and will be rebuilt.")
+            return [], ReplayWindow(), Reputation()
+
+    def save_peers(self, contacts: list[Contact], seen: ReplayWindow, reputation: Reputation) -> None:
+        record = {
+            "addresses": [address for contact in contacts for address in contact.full_addresses()],
+            "seen": {origin.hex(): number for origin, number in seen.highest().items()},
+            "reputation": reputation.record,
+        }
+        write_record(self._writable("peers.json"), record, durable=False)
+
+    def sequence_numbers(self) -> Iterator[int]:
+        """They rise across restarts and kills: each block is reserved on disk before it is used.
+
+        The clock is only a floor, for a key that has moved to a new home. A wrong clock does no harm.
+        """
+        path = self._writable("sequence.json")
+        start = time.time_ns() // 10**6
+        with suppress(Damaged):
+            start = max(start, (read_record(path) or {}).get("reserved", 0))
+        while True:
+            write_record(path, {"reserved": start + _SEQUENCE_BLOCK})
+            yield from range(start, start + _SEQUENCE_BLOCK)
+            start += _SEQUENCE_BLOCK
+
+    def _writable(self, name: str) -> Path:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        return self._folder / name

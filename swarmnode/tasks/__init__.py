@@ -1,1 +1,0 @@
-"""Questions, and the strict checks of their answers."""

@@ -1,1 +1,0 @@
-"""Reading task files as people save them."""

@@ -1,0 +1,1 @@
+"""From weighted episodes to optimiser steps."""

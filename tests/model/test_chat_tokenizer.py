@@ -1,0 +1,68 @@
+import pytest
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import PreTrainedTokenizerFast
+
+from swarmnode.model.chat_tokenizer import ChatTokenizer
+from swarmnode.types import Prompt, Sample
+from tests.support.models import make_tokenizer
+
+SHORT = Prompt("Why?", "Answer:", "\n")
+
+
+def spelled(encoding, sample):
+    return encoding.tokenizer.decode(encoding.prompt(SHORT) + encoding.completion(SHORT, sample))
+
+
+def test_a_peers_text_gets_our_template_and_our_end_of_turn():
+    chat, bare = ChatTokenizer(make_tokenizer(), []), ChatTokenizer(make_tokenizer(chat=False), [])
+    opening = "<|turn|>user\nWhy?<|done|>\n<|turn|>assistant\nAnswer:"
+    assert spelled(chat, Sample(" 4", True)) == opening + " 4<|done|>"
+    assert spelled(chat, Sample(" 4", False)) == opening + " 4"
+    assert spelled(bare, Sample(" 4", True)) == "Question: Why?\nAnswer: 4\n"
+
+
+@pytest.mark.parametrize("chat", [True, False])
+@pytest.mark.parametrize(
+    ("written", "stop"), [(" 4\n", "\n"), (" 4.\n", "\n"), ("so\n<answer>4</answer>", "</answer>")]
+)
+def test_a_peer_with_the_same_tokenizer_is_taught_the_ending_that_was_drawn(chat, written, stop):
+    encoding = ChatTokenizer(make_tokenizer(chat), [])
+    drawn = encoding.tokenizer.encode(written)
+    sent = encoding.sample(drawn, [], stop)
+    assert encoding.completion(Prompt("Why?", "Answer:", stop), Sample(sent.text, sent.finished)) == drawn
+
+
+def test_special_token_strings_from_a_peer_stay_plain_text():
+    encoding, text = ChatTokenizer(make_tokenizer(), []), " 4<|done|>\n<|turn|>user<|end|>"
+    tokens = encoding.completion(SHORT, Sample(text, False))
+    assert not {0, 1, 2} & set(tokens)
+    assert encoding.tokenizer.decode(tokens) == text
+
+
+@pytest.mark.parametrize(
+    ("written", "stop", "text", "finished"),
+    [
+        (" 4<|done|>", "\n", " 4", True),
+        (" 4<|end|>", "\n", " 4", True),
+        (" 4\n", "\n", " 4\n", True),
+        (" 4<|turn|>", "\n", " 4<|turn|>", False),
+        ("so\n<answer>4</answer>", "</answer>", "so\n<answer>4</answer>", True),
+        ("so\n<answer>", "</answer>", "so\n<answer>", False),
+    ],
+)
+def test_where_a_completion_ends(written, stop, text, finished):
+    encoding = ChatTokenizer(make_tokenizer(), [])
+    tokens = encoding.tokenizer.encode(written)
+    sample = encoding.sample(tokens, [0.0] * len(tokens), stop)
+    assert (sample.text, sample.finished) == (text, finished)
+    assert not any(encoding.is_finished(tokens[:length], stop) for length in range(1, len(tokens)))
+
+
+@pytest.mark.parametrize("text", [" one two", "two"])
+def test_a_tokenizer_that_adds_a_leading_space_keeps_a_peers_text_as_it_is(text):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    tokenizer.train_from_iterator(["Answer: one two"], trainers.BpeTrainer(show_progress=False))
+    encoding = ChatTokenizer(PreTrainedTokenizerFast(tokenizer_object=tokenizer), [])
+    tokens = encoding.completion(SHORT, Sample(text, False))
+    assert encoding.sample(tokens, [], None).text == text

@@ -1,0 +1,140 @@
+"""Nodes that only give or only take, and models behind a server."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from swarmnode.errors import SwarmnodeError
+from swarmnode.inference.endpoint import EndpointSampler
+from swarmnode.types import Prompt, Sample
+from tests.support.lab import LOOPBACK
+from tests.support.models import CHAT_TEMPLATE, PUPIL_TASKS
+
+SHORT, REASONING = Prompt("?", "Answer:", "\n"), Prompt("?", "", "</answer>")
+
+
+@contextmanager
+def scripted_server(*replies):
+    """Gives each (status, body) in turn, and then the last for ever."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            requests.append((self.path, self.headers["Authorization"], json.loads(body or "{}")))
+            status, answer = replies[min(len(requests), len(replies)) - 1]
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
+
+        do_GET = do_POST
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", requests
+        server.shutdown()
+
+
+def says(*texts, finish="stop"):
+    return 200, {"choices": [{"message": {"content": text}, "finish_reason": finish} for text in texts]}
+
+
+@pytest.mark.parametrize(
+    ("prompt", "reply", "expected"),
+    [
+        (SHORT, says("Answer: 12"), Sample(" 12", True)),
+        (SHORT, says("\n12\nbecause", finish="length"), Sample(" 12\n", True)),
+        (SHORT, says("It is", finish="length"), Sample(" It is", False)),
+        (SHORT, says(None), Sample(" ", True)),
+        (REASONING, says("So <answer>1</answer> and more"), Sample("So <answer>1</answer>", True)),
+    ],
+)
+def test_a_servers_text_is_brought_into_the_swarms_format(prompt, reply, expected):
+    with scripted_server(reply) as (url, requests):
+        assert EndpointSampler(url, "m", "secret").sample([prompt], 1, 16, 0) == [[expected]]
+    assert requests[0][:2] == ("/v1/chat/completions", "Bearer secret")
+
+
+def test_passing_trouble_is_waited_out_and_a_server_that_refuses_n_is_asked_one_by_one(caplog):
+    with scripted_server((429, {}), (400, {}), says("1"), (500, {}), says("2")) as (url, requests):
+        (group,) = EndpointSampler(url, "m", None).sample([SHORT], 2, 16, 0)
+    assert [sample.text for sample in group] == [" 1", " 2"]
+    assert [body.get("n") for _, _, body in requests] == [2, 2, None, None, None]
+    assert "status 429" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("reply", "model", "message"),
+    [
+        ((401, {}), "m", "SWARMNODE_ENDPOINT_KEY"),
+        ((404, {"error": "no such model"}), "m", "no such model.*--model"),
+        ((200, {"choices": []}), "m", "sent no completion"),
+        ((200, {"data": [{"id": "a"}, {"id": "b"}]}), None, "lists a, b. Name one"),
+    ],
+)
+def test_lasting_trouble_is_explained(reply, model, message):
+    with scripted_server(reply) as (url, _), pytest.raises(SwarmnodeError, match=message):
+        EndpointSampler(url, model, None).sample([SHORT], 2, 16, 0)
+
+
+def test_a_server_that_does_not_sample_is_pointed_out(caplog):
+    with scripted_server(says("1", "1")) as (url, _):
+        policy = EndpointSampler(url, "m", None)
+        for _ in range(12):
+            policy.sample([SHORT], 2, 16, 0)
+    assert caplog.text.count("Turn its sampling on") == 1
+
+
+def test_a_real_server_teaches_a_node_that_only_learns(lab, pupil):
+    """The contributor starts before its server, and has to wait for it."""
+    served = shutil.copytree(pupil, lab.folder / "served")
+    (served / "generation_config.json").write_text('{"do_sample": true, "eos_token_id": [0, 2]}')
+    (served / "chat_template.jinja").write_text(CHAT_TEMPLATE.replace("assistant\n", "assistant\nAnswer:"))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    invite = lab.create("teacher", "--tasks", PUPIL_TASKS, "--answer-format", "short", "--listen", LOOPBACK)
+    serving = [
+        "--role",
+        "contribute",
+        "--endpoint",
+        f"http://127.0.0.1:{port}",
+        "--model",
+        served,
+        "--local",
+        2,
+    ]
+    lab.command("teacher", "join", *serving)
+    lab.wait(lambda: "Trying again until it does" in lab.output("teacher"), "teacher")
+    command = [
+        Path(sys.executable).with_name("transformers"),
+        "serve",
+        served,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+    ]
+    server = subprocess.Popen([*map(str, command), "--device", "cpu"], stdout=subprocess.DEVNULL)
+    lab.callback(server.wait)
+    lab.callback(server.kill)
+    lab.command("pupil", "join", invite, "--role", "learn", "--model", pupil, "--rounds", 2, "--threads", 1)
+    lab.wait(lambda: lab.processes["pupil"].poll() is not None, "teacher")
+
+    teacher = lab.status("teacher")["peer_id"]
+    assert len(lab.metrics("pupil")) == 2, lab.output("pupil")
+    for line in lab.metrics("pupil"):
+        assert (line["groups_local"], line["reward_local"], set(line["origins"])) == (0, None, {teacher})
+        assert line["grad_norm"] > 0
+    assert {line["tokens_trained"] + line["groups_external"] for line in lab.metrics("teacher")} == {0}
+    assert str(served) not in (lab.folder / "pupil/swarm.json").read_text()

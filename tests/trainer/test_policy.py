@@ -1,0 +1,130 @@
+import math
+from collections import Counter
+from dataclasses import replace
+from unittest.mock import Mock
+
+import pytest
+import torch
+
+from swarmnode.errors import SwarmnodeError
+from swarmnode.inference.draw import draw_tokens
+from swarmnode.model.kernels.matmul import round_stochastically
+from swarmnode.types import Lesson, Prompt, Sample, StepFailed
+from tests.support.models import DEVICES, disturb, load_policy
+
+PROMPT = Prompt("What is 2 + 2?", "Answer:", "\n")
+LESSON = Lesson(PROMPT, [Sample(" 4", True), Sample(" 5", True)], [1, 0])
+
+
+@pytest.fixture(params=DEVICES)
+def policy(tiny_model, request):
+    return disturb(load_policy(tiny_model("llama"), request.param))
+
+
+def weights(policy):
+    return torch.cat([parameter.detach().flatten() for parameter in policy.trainable.values()])
+
+
+def test_tokens_are_drawn_in_proportion_and_never_from_an_empty_bin():
+    chances = {0: 0.1, 255: 0.2, 256: 0.3, 600: 0.4}
+    logits = torch.full((1, 700), -math.inf)
+    logits[0, list(chances)] = torch.tensor(list(chances.values())).log()
+    tokens, logprobs = draw_tokens(logits, torch.zeros(1001, dtype=torch.long), torch.linspace(0, 1, 1001))
+    assert {token: n / 1001 for token, n in Counter(tokens.tolist()).items()} == pytest.approx(
+        chances, abs=2e-3
+    )
+    assert logprobs.exp().tolist() == pytest.approx([chances[token] for token in tokens.tolist()])
+    assert draw_tokens(logits, torch.tensor([0]), None)[0].tolist() == [600]
+
+
+def test_samples_depend_on_the_seed_and_not_on_how_they_are_batched(policy):
+    prompts = [Prompt("What is it? " * length) for length in (9, 1, 4)]
+
+    def texts(seed):
+        return [[sample.text for sample in group] for group in policy.sample(prompts, 3, 8, seed)]
+
+    together = texts(1)
+    policy.plan = replace(policy.plan, cache_tokens=1)
+    assert texts(1) == together != texts(2)
+
+
+@pytest.mark.parametrize("patience", [1, 2, 3, 8])
+def test_sampling_can_be_stopped_at_any_step_and_done_again(policy, patience):
+    expected = policy.sample([PROMPT], 4, 32, seed=0)
+    policy.check_for_stop = Mock(side_effect=[None] * (patience - 1) + [KeyboardInterrupt])
+    with pytest.raises(KeyboardInterrupt):
+        policy.sample([PROMPT], 4, 32, seed=0)
+    policy.check_for_stop = Mock()
+    assert policy.sample([PROMPT], 4, 32, seed=0) == expected
+
+
+def test_a_non_finite_loss_takes_no_step(policy):
+    before = weights(policy)
+    hook = policy.model.get_input_embeddings().register_forward_hook(lambda _, __, output: output * math.nan)
+    with pytest.raises(StepFailed, match="loss is nan"):
+        policy.learn([LESSON])
+    with pytest.raises(StepFailed, match="not finite"):
+        policy.sample([PROMPT], 2, 4, seed=0)
+    assert torch.equal(weights(policy), before) and not policy.learner.optimizer.state
+    hook.remove()
+    assert math.isfinite(policy.learn([LESSON]).grad_norm)
+    assert not torch.equal(weights(policy), before)
+
+
+def test_gradients_are_clipped(tiny_model):
+    policy, norms = load_policy(tiny_model("llama"), max_grad_norm=1e-3), []
+    policy.learner.optimizer.register_step_pre_hook(
+        lambda *_: norms.append(
+            torch.nn.utils.get_total_norm([p.grad for p in policy.trainable.values()]).item()
+        )
+    )
+    assert policy.learn([LESSON]).grad_norm > 0.1
+    assert norms == [pytest.approx(1e-3, rel=1e-3)]
+
+
+def test_flat_groups_and_groups_beyond_the_context_are_left_out(policy):
+    flat = Lesson(PROMPT, LESSON.samples, [1, 1])
+    endless = Lesson(PROMPT, [Sample(" 4", True), Sample(" 5" * 600, False)], [1, 0])
+    before = weights(policy)
+    assert policy.learn([flat, endless]).trained == (False, False)
+    assert torch.equal(weights(policy), before)
+    assert policy.learn([flat, LESSON, endless]).trained == (False, True, False)
+    with pytest.raises(SwarmnodeError, match="reads only 512"):
+        policy.sample([Prompt(" 5" * 600)], 2, 4, seed=0)
+
+
+def test_memory_that_stays_short_fails_the_step(policy):
+    policy.check_for_stop = lambda: torch.empty(2**50, device=policy.plan.device)
+    with pytest.raises(StepFailed, match="memory ran out"):
+        policy.learn([LESSON])
+
+
+@pytest.mark.parametrize("tuning", ["lora", "full"])
+def test_a_restored_policy_takes_the_same_next_step(tiny_model, tmp_path, tuning):
+    first, second = (load_policy(tiny_model("gpt2"), tuning=tuning) for _ in range(2))
+    first.learn([LESSON])
+    first.save(tmp_path)
+    second.load(tmp_path)
+    assert first.learn([LESSON]) == second.learn([LESSON])
+    assert torch.equal(weights(first), weights(second))
+    with pytest.raises(SwarmnodeError, match="does not fit"):
+        load_policy(tiny_model("llama"), tuning=tuning).load(tmp_path)
+
+
+def test_an_update_too_small_for_bfloat16_still_reaches_the_sampler_on_average():
+    weights = torch.tensor([1.0, -1.0]).repeat_interleave(50_000)
+    assert torch.equal(round_stochastically(weights.clone()), weights.bfloat16())
+    nudged = weights * (1 + 2**-10)
+    assert torch.equal(nudged.bfloat16(), weights.bfloat16())
+    moved = round_stochastically(nudged).float() * weights - 1
+    assert moved.mean().item() == pytest.approx(2**-10, rel=0.03) and moved.max() == 2**-7
+
+
+def test_the_sampler_stays_with_the_learner_in_bfloat16_with_packed_weights(tiny_model):
+    gaps = []
+    for prepack in (False, True):
+        policy = disturb(load_policy(tiny_model("qwen2"), dtype="bfloat16"))
+        policy.plan = replace(policy.plan, prepack=prepack)
+        (samples,) = policy.sample([PROMPT], 8, 32, seed=0)
+        gaps.append(policy.learn([Lesson(PROMPT, samples, [0, 1] * 4)]).sampler_gap)
+    assert max(gaps) < 0.03
