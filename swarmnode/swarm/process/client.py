@@ -117,7 +117,7 @@ class NetworkProcess:
     def _run_process(self) -> None:
         # Not multiprocessing, which would import the caller's script again, and torch with it.
         # In its own session, the process does not get the terminal's Ctrl-C.
-        command = [sys.executable, "-P", "-m", "swarmnode.node.network_worker"]
+        command = [sys.executable, "-P", "-m", "swarmnode.swarm.process.worker"]
         process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
         )
