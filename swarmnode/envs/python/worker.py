@@ -1,6 +1,6 @@
-"""A Python task's own process, within limits of time and memory. See worker_main.py for the other end.
+"""Runs a Python task in a subprocess (worker_main.py), with limits on time and memory.
 
-It guards against mistakes in code that the user chose to run. It is no sandbox.
+This guards against mistakes in code that the user chose to run. It is not a sandbox.
 """
 
 import atexit
@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.05
 
 
 class CallFailed(Exception):
-    """The message is a clause that says what the task's code did."""
+    """The message is a clause for use inside a sentence, such as "its process crashed"."""
 
 
 class Worker:
@@ -51,7 +51,7 @@ class Worker:
         process, self._process = self._process, None
         if process is None:
             return
-        if process.returncode is None:  # once it has been waited for, its id may be another's
+        if process.returncode is None:  # after wait(), the pid may belong to another process
             with suppress(OSError, psutil.Error):
                 if sys.platform == "win32":
                     for child in psutil.Process(process.pid).children(recursive=True):
@@ -66,15 +66,16 @@ class Worker:
 
     def _start(self) -> dict[str, Any]:
         self.stop()
-        # A fixed hash seed orders sets alike on every node. Each BLAS thread would count as memory.
-        fixed = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        # A fixed hash seed gives every node the same set order. BLAS threads would use up the memory limit.
+        overrides = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        # Not a pool: pebble reruns the caller's script, and loky's helper processes keep our stdout open.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "swarmnode.envs.python.worker_main", str(MEMORY_BYTES)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | fixed | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            start_new_session=True,  # Ctrl-C is for the node, which may still need scores as it stops
+            env=os.environ | overrides | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            start_new_session=True,  # out of Ctrl-C's reach: a stopping node may still need scores
         )
         try:
             described = dict(self._exchange(("load", self._target), LOAD_SECONDS))
@@ -90,35 +91,35 @@ class Worker:
         process, replies = self._process, list[bytes]()
         assert process
 
-        def talk() -> None:
+        def send_and_receive() -> None:
             assert process.stdin and process.stdout
             with suppress(OSError, ValueError):
                 process.stdin.write(json.dumps([seconds, *request]).encode() + b"\n")
                 process.stdin.flush()
                 replies.append(process.stdout.readline(_MAX_REPLY_BYTES))
 
-        talker, deadline = threading.Thread(target=talk, daemon=True), time.monotonic() + seconds
+        thread, deadline = threading.Thread(target=send_and_receive, daemon=True), time.monotonic() + seconds
         try:
-            talker.start()
-            talker.join(_POLL_SECONDS)
-            while talker.is_alive():
+            thread.start()
+            thread.join(_POLL_SECONDS)
+            while thread.is_alive():
                 if time.monotonic() > deadline:
                     raise CallFailed(f"it took more than {seconds:g} s")
-                if _memory(process.pid) > MEMORY_BYTES:  # macOS and Windows do not enforce the worker's limit
+                if _resident_bytes(process.pid) > MEMORY_BYTES:  # macOS and Windows enforce no rlimit
                     raise CallFailed(f"it took more than {MEMORY_BYTES // 2**20} MiB of memory")
-                talker.join(_POLL_SECONDS)
+                thread.join(_POLL_SECONDS)
             if not replies or not replies[0].endswith(b"\n"):
                 raise CallFailed("its process crashed")
-        except BaseException:  # a late reply would be taken for the next call's
+        except BaseException:  # otherwise the next call would read this call's late reply
             self.stop()
             raise
-        worked, result = json.loads(replies[0])
-        if not worked:
+        succeeded, result = json.loads(replies[0])
+        if not succeeded:
             raise CallFailed(result)
         return result
 
 
-def _memory(pid: int) -> int:
+def _resident_bytes(pid: int) -> int:
     try:
         process = psutil.Process(pid)
         return sum(one.memory_info().rss for one in (process, *process.children(recursive=True)))

@@ -1,4 +1,4 @@
-"""The only place where a Python task's code is loaded and run. It speaks JSON lines with worker.py."""
+"""The subprocess that loads and runs a Python task's code. It exchanges JSON lines with worker.py."""
 
 import faulthandler
 import importlib.metadata
@@ -22,20 +22,20 @@ _GRACE_SECONDS = 2
 _MODULE = "swarmnode_own_task"
 
 
-class _Host:
+class _TaskRunner:
     def load(self, target: dict[str, str]) -> dict[str, Any]:
         if "path" in target:
-            kind = _class_in_file(Path(target["path"]), target["class"])
+            task_class = _class_in_file(Path(target["path"]), target["class"])
         else:
-            kind = importlib.metadata.EntryPoint("", target["entry_point"], "").load()
-        if getattr(kind, "api", API) != API:
-            raise SwarmnodeError(f"it is written for api {kind.api!r}, and this release has api {API}")
-        self._task = kind()
+            task_class = importlib.metadata.EntryPoint("", target["entry_point"], "").load()
+        if getattr(task_class, "api", API) != API:
+            raise SwarmnodeError(f"it is written for api {task_class.api!r}, and this release has api {API}")
+        self._task = task_class()
         if not callable(getattr(self._task, "generate", None)):
-            raise SwarmnodeError(f"{kind.__name__} has no method generate(dice, level)")
+            raise SwarmnodeError(f"{task_class.__name__} has no method generate(dice, level)")
         return {
-            "class": kind.__name__,
-            "name": str(getattr(self._task, "name", kind.__name__)),
+            "class": task_class.__name__,
+            "name": str(getattr(self._task, "name", task_class.__name__)),
             "version": getattr(self._task, "version", 1),
             "levels": sorted(set(getattr(self._task, "levels", (1,)))),
             "scores": hasattr(self._task, "score"),
@@ -74,7 +74,7 @@ def _class_in_file(path: Path, name: str) -> Any:
     return found[own[0]]
 
 
-def _describe(error: BaseException) -> str:
+def _explain(error: BaseException) -> str:
     if isinstance(error, SwarmnodeError):
         return str(error)
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
@@ -84,26 +84,26 @@ def _describe(error: BaseException) -> str:
 
 
 def main() -> None:
-    # The task may print or read input, so the pipes move out of its way.
+    # Move the pipes off stdin and stdout, so that the task's print() and input() cannot touch them.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nowhere, 0)
-    os.dup2(nowhere, 1)
+    devnull = os.open(os.devnull, os.O_RDWR)
+    os.dup2(devnull, 0)
+    os.dup2(devnull, 1)
     if sys.platform != "win32":
         import resource
 
         for limit, value in ((resource.RLIMIT_DATA, int(sys.argv[1])), (resource.RLIMIT_CORE, 0)):
             with suppress(ValueError, OSError):
                 resource.setrlimit(limit, (value, value))
-    host = _Host()
+    runner = _TaskRunner()
     for line in requests:
         seconds, method, *arguments = json.loads(line)
-        # Ends a hang even if the node was killed meanwhile. Unlike a thread of ours, it needs no GIL.
-        faulthandler.dump_traceback_later(seconds + _GRACE_SECONDS, exit=True, file=nowhere)
+        # Exits on a hang even if the node has been killed. Unlike a Python thread, it needs no GIL.
+        faulthandler.dump_traceback_later(seconds + _GRACE_SECONDS, exit=True, file=devnull)
         try:
-            reply = json.dumps([True, getattr(host, method)(*arguments)])
-        except BaseException as error:  # noqa: BLE001 - whatever the task does costs only this call
-            reply = json.dumps([False, _describe(error)])
+            reply = json.dumps([True, getattr(runner, method)(*arguments)])
+        except BaseException as error:  # noqa: BLE001 - any error in the task fails only this call
+            reply = json.dumps([False, _explain(error)])
         faulthandler.cancel_dump_traceback_later()
         replies.write(reply.encode() + b"\n")
         replies.flush()
@@ -112,7 +112,7 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    finally:  # the node is gone: end with whatever threads and processes the task started
+    finally:  # the node is gone, so also end any threads and processes that the task started
         if sys.platform != "win32" and os.getpgrp() == os.getpid():
             os.killpg(0, signal.SIGKILL)
         os._exit(0)
