@@ -12,6 +12,7 @@ from typing import Any
 
 import base58
 import trio
+from cachetools import FIFOCache
 from multiaddr import Multiaddr
 from multiaddr.exceptions import Error as MultiaddrError
 from trio.abc import Stream
@@ -68,7 +69,8 @@ class DaemonTransport(Transport):
         self.peer_id = ""
         self._control, self._listener = control, listener
         self._pb = control_messages()
-        self._closed_for: dict[str, int] = {}  # for peers whose last dial failed, the tries with no open port
+        # For each peer whose last dial failed: how many probes since then found no open port.
+        self._closed_for = FIFOCache[str, int](_REMEMBERED_FAILURES)
 
     async def attach(self, inbound: Path) -> Stream:
         """Wait for the daemon and ask for its incoming streams. It lives while the result stays open."""
@@ -95,8 +97,6 @@ class DaemonTransport(Transport):
         # be told to stop. So after one failure it dials again only once the port is seen to be open.
         peer_id, closed_for = contact.peer_id, self._closed_for.pop(contact.peer_id, None)
         self._closed_for[peer_id] = 0
-        if len(self._closed_for) > _REMEMBERED_FAILURES:
-            del self._closed_for[next(iter(self._closed_for))]
         doubtful = closed_for is not None and base58.b58decode(peer_id) not in await self._connected()
         if doubtful and not await any_port_is_open(contact.addresses):
             self._closed_for[peer_id] = (closed_for or 0) + 1

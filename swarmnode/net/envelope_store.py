@@ -11,6 +11,8 @@ from collections.abc import Callable
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
+from cachetools import FIFOCache
+
 from swarmnode.protocol.envelope import GROUP, MANIFEST, STATUS, ItemId
 from swarmnode.protocol.frames import Offer
 
@@ -34,7 +36,7 @@ class EnvelopeStore:
         self._manifest: Item | None = None
         self._own_status: Item | None = None
         self._own_groups: deque[Item] = deque(maxlen=_OWN_GROUPS)
-        self._statuses: dict[bytes, Item] = {}
+        self._statuses = FIFOCache[bytes, Item](capacity)
         self._groups: dict[bytes, list[Item]] = {}  # the origin heard from longest ago comes first
 
     def put(self, offer: Offer, data: bytes, now: float) -> None:
@@ -48,10 +50,8 @@ class EnvelopeStore:
         elif offer.origin == self._owner:
             self._own_groups.append(item)
         elif offer.kind == STATUS:
-            self._statuses.pop(offer.origin, None)
+            self._statuses.pop(offer.origin, None)  # so that iteration goes from oldest to newest
             self._statuses[offer.origin] = item
-            if len(self._statuses) > self._capacity:
-                del self._statuses[next(iter(self._statuses))]
         else:
             self._groups[offer.origin] = [*self._groups.pop(offer.origin, ())[-_OFFERED_GROUPS:], item]
             if sum(map(len, self._groups.values())) > self._capacity:
@@ -80,7 +80,8 @@ class EnvelopeStore:
         return chosen
 
     def forget_origins(self, unwanted: Callable[[bytes], bool]) -> None:
-        self._statuses = {origin: item for origin, item in self._statuses.items() if not unwanted(origin)}
+        for origin in list(filter(unwanted, self._statuses)):
+            del self._statuses[origin]
         self._groups = {origin: items for origin, items in self._groups.items() if not unwanted(origin)}
 
     def forget_groups(self) -> None:

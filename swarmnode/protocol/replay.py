@@ -1,6 +1,6 @@
 """Which sequence numbers of which origins have been seen. No clock is involved."""
 
-from collections import OrderedDict
+from cachetools import FIFOCache
 
 WINDOW = 1024
 MAX_ORIGINS = 16384
@@ -14,9 +14,9 @@ class ReplayWindow:
     """
 
     def __init__(self, highest: dict[bytes, int] | None = None) -> None:
-        self._origins = OrderedDict(
-            (origin, (sequence, _WHOLE_WINDOW)) for origin, sequence in (highest or {}).items()
-        )
+        self._origins = FIFOCache[bytes, tuple[int, int]](MAX_ORIGINS)
+        for origin, sequence in (highest or {}).items():
+            self._origins[origin] = (sequence, _WHOLE_WINDOW)
 
     def has_seen(self, origin: bytes, sequence: int) -> bool:
         highest, bits = self._origins.get(origin, (-1, 0))
@@ -29,8 +29,6 @@ class ReplayWindow:
             highest, bits = sequence, bits << min(sequence - highest, WINDOW)
         bits |= 1 << min(highest - sequence, WINDOW)
         self._origins[origin] = (highest, bits & _WHOLE_WINDOW)
-        if len(self._origins) > MAX_ORIGINS:
-            self._origins.popitem(last=False)
 
     def highest(self) -> dict[bytes, int]:
         return {origin: sequence for origin, (sequence, _) in self._origins.items()}
