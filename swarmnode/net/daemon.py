@@ -20,7 +20,7 @@ from trio.abc import Stream
 from swarmnode.errors import SwarmnodeError
 from swarmnode.net.daemon_process import control_messages, run_daemon
 from swarmnode.net.interfaces import any_port_is_open
-from swarmnode.net.transport import HostOptions, Transport, Unreachable, receive_frame, send_frame
+from swarmnode.net.transport import HostOptions, Transport, Unreachable, WrongPeer, receive_frame, send_frame
 from swarmnode.protocol.address import Contact, dialable
 from swarmnode.protocol.frames import PROTOCOL_ID
 
@@ -168,7 +168,8 @@ class DaemonTransport(Transport):
             await send_frame(stream, self._pb.Request(type=kind, **body).SerializeToString())
             response = self._pb.Response.FromString(await receive_frame(stream, _MAX_CONTROL_BYTES))
             if response.type == response.ERROR:
-                raise Unreachable(response.error.msg)
+                message = response.error.msg  # the daemon has no error codes
+                raise WrongPeer(message) if "peer id mismatch" in message.lower() else Unreachable(message)
         except BaseException:
             await trio.aclose_forcefully(stream)
             raise

@@ -11,18 +11,20 @@ from libp2p.crypto import ed25519, x25519
 from libp2p.custom_types import TProtocol
 from libp2p.discovery.events.peerDiscovery import peerDiscovery
 from libp2p.discovery.mdns.mdns import create_mdns_discovery
+from libp2p.exceptions import MultiError
 from libp2p.kad_dht.kad_dht import DHTMode, KadDHT
 from libp2p.network.stream.exceptions import StreamEOF
 from libp2p.peer.id import ID
 from libp2p.peer.peerinfo import PeerInfo
 from libp2p.security.noise import transport as noise
+from libp2p.security.noise.exceptions import PeerIDMismatchesPubkey
 from libp2p.tools.anyio_service import background_trio_service
 from multiaddr import Multiaddr
 from trio.abc import Stream
 
 from swarmnode.errors import SwarmnodeError
 from swarmnode.net.interfaces import can_listen, expand
-from swarmnode.net.transport import HostOptions, Unreachable
+from swarmnode.net.transport import HostOptions, Unreachable, WrongPeer
 from swarmnode.protocol.address import Contact, dialable, is_relayed
 from swarmnode.protocol.frames import PROTOCOL_ID
 
@@ -159,7 +161,16 @@ def _as_unreachable() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise Unreachable(repr(error)) from error
+        raise (WrongPeer if _is_wrong_peer(error) else Unreachable)(repr(error)) from error
+
+
+def _is_wrong_peer(error: BaseException | None) -> bool:
+    """The library wraps the handshake's error several times, and collects one for each address."""
+    if isinstance(error, MultiError):
+        return any(map(_is_wrong_peer, error.errors))
+    return error is not None and (
+        isinstance(error, PeerIDMismatchesPubkey) or _is_wrong_peer(error.__cause__)
+    )
 
 
 def _contact(info: PeerInfo) -> Contact:

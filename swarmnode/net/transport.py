@@ -16,6 +16,10 @@ class Unreachable(Exception):
     """A peer could not be dialled, or went away. It is normal, and worth trying again later."""
 
 
+class WrongPeer(Unreachable):
+    """The host at the address has a different peer id from the one that was dialled."""
+
+
 @dataclass(frozen=True)
 class HostOptions:
     key_file: Path

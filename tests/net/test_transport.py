@@ -1,14 +1,15 @@
 """The contract that every transport keeps, run on the memory network and on real libp2p daemons."""
 
 import itertools
+import socket
 from contextlib import AsyncExitStack
 
 import pytest
 import trio
 
 from swarmnode.net.hosts import open_host
-from swarmnode.net.memory import MemoryNetwork
-from swarmnode.net.transport import HostOptions, Unreachable, receive_frame, send_frame
+from swarmnode.net.memory import MemoryNetwork, MemoryTransport
+from swarmnode.net.transport import HostOptions, Unreachable, WrongPeer, receive_frame, send_frame
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.identity import Identity
@@ -97,10 +98,22 @@ def test_a_connected_peer_can_be_called_back_without_an_address(with_hosts):
 
 def test_a_host_with_another_key_cannot_answer_for_a_peer(with_hosts):
     async def scenario(one, impostor):
-        with pytest.raises(Unreachable):
+        with pytest.raises(Unreachable if isinstance(one, MemoryTransport) else WrongPeer):
             await one.open(Contact(IDENTITIES[3].peer_id, await impostor.addresses()))
 
     with_hosts(2, scenario)
+
+
+def test_a_closed_port_is_not_taken_for_a_wrong_peer(with_hosts):
+    async def scenario(one):
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            address = f"/ip4/127.0.0.1/tcp/{closed.getsockname()[1]}"
+            with pytest.raises(Unreachable) as raised:
+                await one.open(Contact(IDENTITIES[3].peer_id, (address,)))
+        assert not isinstance(raised.value, WrongPeer)
+
+    with_hosts(1, scenario)
 
 
 def test_providers_are_found_through_one_known_peer(with_hosts):
