@@ -27,7 +27,8 @@ from swarmnode.protocol.frames import PROTOCOL_ID
 _FOLDER_PREFIX = "swarmnode-daemon-"
 _START_SECONDS = 60
 _TIMEOUT_SECONDS = 8
-_REMEMBERED_FAILURES, _LONG_ABSENCE = 1024, 5
+_MAX_FAILED_PEERS = 1024
+_PROBES_BEFORE_RESTART = 5
 _MAX_CONTROL_BYTES = 1024 * 1024
 _RAW_SHA256_CID = bytes.fromhex("01551220")
 
@@ -36,7 +37,7 @@ _RAW_SHA256_CID = bytes.fromhex("01551220")
 async def open_daemon(options: HostOptions) -> AsyncIterator["DaemonTransport"]:
     # Whoever can reach the control socket can act as this node, so it is in a private folder.
     with tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX, dir=_socket_folder()) as folder:
-        _sweep_beside(Path(folder))
+        _remove_stale_folders(Path(folder))
         control, inbound = Path(folder, "control"), Path(folder, "inbound")
         async with run_daemon(options, control):
             with trio.socket.socket(trio.socket.AF_UNIX) as server:
@@ -47,14 +48,14 @@ async def open_daemon(options: HostOptions) -> AsyncIterator["DaemonTransport"]:
                     yield transport
 
 
-def _sweep_beside(own: Path) -> None:
-    """A killed process leaves its folder behind. Nothing listens in it then."""
+def _remove_stale_folders(own: Path) -> None:
+    """A killed node leaves its folder behind. Remove old ones whose control socket has no listener."""
     for folder in own.parent.glob(f"{_FOLDER_PREFIX}*"):
         with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
             probe.setblocking(False)
             found = folder.lstat()
-            settled = found.st_uid == os.getuid() and own.stat().st_mtime - found.st_mtime > _START_SECONDS
-            if settled and probe.connect_ex(str(folder / "control")) in (errno.ECONNREFUSED, errno.ENOENT):
+            is_old = found.st_uid == os.getuid() and own.stat().st_mtime - found.st_mtime > _START_SECONDS
+            if is_old and probe.connect_ex(str(folder / "control")) in (errno.ECONNREFUSED, errno.ENOENT):
                 shutil.rmtree(folder)
 
 
@@ -70,10 +71,10 @@ class DaemonTransport(Transport):
         self._control, self._listener = control, listener
         self._pb = control_messages()
         # For each peer whose last dial failed: how many probes since then found no open port.
-        self._closed_for = FIFOCache[str, int](_REMEMBERED_FAILURES)
+        self._failed_probes = FIFOCache[str, int](_MAX_FAILED_PEERS)
 
     async def attach(self, inbound: Path) -> Stream:
-        """Wait for the daemon and ask for its incoming streams. It lives while the result stays open."""
+        """Wait for the daemon and register for incoming streams. It runs while the result stays open."""
         while True:
             with suppress(Unreachable):
                 identity = await self._ask("IDENTIFY")
@@ -85,34 +86,32 @@ class DaemonTransport(Transport):
         await self._ask(
             "STREAM_HANDLER", streamHandler={"addr": address, "proto": [PROTOCOL_ID], "balanced": False}
         )
-        lifeline = await self._dial_control()
-        await send_frame(lifeline, self._pb.Request(type="PERSISTENT_CONN_UPGRADE").SerializeToString())
-        return lifeline
+        keepalive = await self._dial_control()
+        await send_frame(keepalive, self._pb.Request(type="PERSISTENT_CONN_UPGRADE").SerializeToString())
+        return keepalive
 
     async def addresses(self) -> tuple[str, ...]:
         return _contact((await self._ask("IDENTIFY")).identify).addresses
 
     async def open(self, contact: Contact) -> Stream:
-        # Each failed dial makes the daemon shun an address for longer, up to five minutes, and it cannot
-        # be told to stop. So after one failure it dials again only once the port is seen to be open.
-        peer_id, closed_for = contact.peer_id, self._closed_for.pop(contact.peer_id, None)
-        self._closed_for[peer_id] = 0
-        doubtful = closed_for is not None and base58.b58decode(peer_id) not in await self._connected()
-        if doubtful and not await any_port_is_open(contact.addresses):
-            self._closed_for[peer_id] = (closed_for or 0) + 1
+        # Each failed dial lengthens the daemon's backoff for that address, up to five minutes, and the
+        # backoff cannot be cleared. So after one failure, dial only once a probe finds the port open.
+        peer_id, probes = contact.peer_id, self._failed_probes.pop(contact.peer_id, None)
+        self._failed_probes[peer_id] = 0
+        needs_probe = probes is not None and base58.b58decode(peer_id) not in await self._connected()
+        if needs_probe and not await any_port_is_open(contact.addresses):
+            self._failed_probes[peer_id] = (probes or 0) + 1
             raise Unreachable("no address answers")
         try:
             stream = await self._open(contact)
         except Unreachable as error:
-            # Its own search for relays dials too. With no connection to lose, a new daemon is the cure.
-            if (
-                (closed_for or 0) >= _LONG_ABSENCE
-                and "dial backoff" in str(error)
-                and not await self._connected()
-            ):
+            # The daemon's own dials to relays also cause backoff. Only a restart clears it, and that
+            # costs nothing while there are no connections.
+            was_long_absent = (probes or 0) >= _PROBES_BEFORE_RESTART
+            if was_long_absent and "dial backoff" in str(error) and not await self._connected():
                 raise SwarmnodeError("A peer is back, and the daemon would not dial it.") from None
             raise
-        self._closed_for.pop(peer_id, None)
+        self._failed_probes.pop(peer_id, None)
         return stream
 
     async def _connected(self) -> list[bytes]:

@@ -36,7 +36,7 @@ def _hivemind_file(relative: str) -> Path:
 
 @cache
 def control_messages() -> Any:
-    """The protobuf classes that were generated for this very daemon."""
+    """hivemind's protobuf classes for the control socket, which match the daemon's version."""
     spec = importlib.util.spec_from_file_location("p2pd_pb2", _hivemind_file("proto/p2pd_pb2.py"))
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
@@ -54,7 +54,7 @@ async def run_daemon(options: HostOptions, control: Path) -> AsyncIterator[None]
         f"-listen=/unix{control}",
         f"-hostAddrs={','.join(listen)}",
         f"-idleTimeout={_IDLE_SECONDS}s",
-        "-tls=0",  # Noise alone: a TLS certificate is refused if its maker's clock is an hour ahead
+        "-tls=0",  # Noise only: a TLS certificate is refused if the peer's clock is an hour ahead
         "-dhtServer",
         "-connManager",
         "-connLo=48",
@@ -66,11 +66,11 @@ async def run_daemon(options: HostOptions, control: Path) -> AsyncIterator[None]
     ]
     if options.announce:
         command.append(f"-announceAddrs={','.join(options.announce)}")
-    if options.is_relay:  # it relays only once it believes that it can be reached
+    if options.is_relay:  # the daemon relays only if it considers itself publicly reachable
         command += ["-forceReachabilityPublic", f"-relayBufferSize={_RELAY_BUFFER_BYTES}"]
     elif options.relays:
         command += ["-autoRelay", "-forceReachabilityPrivate", f"-trustedRelays={','.join(options.relays)}"]
-    # Its heap is small, so collecting it often costs little and keeps a seed light.
+    # The daemon's heap is small, so frequent garbage collection is cheap and saves a seed node memory.
     # With port reuse, two nodes would bind one port without error and each get half the dials.
     environment = {"GOGC": "25"} | dict(os.environ) | {"LIBP2P_TCP_REUSEPORT": "false"}
     process = await trio.lowlevel.open_process(
@@ -79,10 +79,10 @@ async def run_daemon(options: HostOptions, control: Path) -> AsyncIterator[None]
 
     async def watch() -> None:
         assert process.stdout
-        said = deque([b""], maxlen=2)
+        last_chunks = deque([b""], maxlen=2)
         async for chunk in process.stdout:
-            said.append(chunk)
-        code, output = await process.wait(), b"".join(said).decode(errors="replace").strip()
+            last_chunks.append(chunk)
+        code, output = await process.wait(), b"".join(last_chunks).decode(errors="replace").strip()
         if "failed to listen" in output:
             cause = output.rpartition(": ")[2].rstrip("]")
             raise SwarmnodeError(f"Cannot listen on {', '.join(listen)}: {cause}. Choose another --listen.")

@@ -1,7 +1,7 @@
-"""The verified envelopes that a node holds and offers onward.
+"""The verified envelopes that a node holds and offers to its peers.
 
-Everything here is bounded, and groups are kept and offered origin by origin, so that a fast origin
-cannot crowd out a slow one.
+The store is bounded. Groups are evicted from the origin that has most and offered round-robin, so
+that a fast origin cannot crowd out a slow one.
 """
 
 import math
@@ -23,15 +23,15 @@ _OFFERED_GROUPS, _OWN_GROUPS = 24, 24
 class Item(NamedTuple):
     offer: dict[str, Any]  # an Offer's fields, without the age
     data: bytes
-    born: float  # by our own clock
+    created: float  # on the local clock
 
     def offered(self, now: float) -> dict[str, Any]:
-        return self.offer | {"age": 0 if self.offer["kind"] == MANIFEST else round(now - self.born)}
+        return self.offer | {"age": 0 if self.offer["kind"] == MANIFEST else round(now - self.created)}
 
 
 class EnvelopeStore:
     def __init__(self, owner: bytes, rng: random.Random, capacity: int = 64) -> None:
-        """`capacity` is for others' groups, and again for their status records."""
+        """Holds up to `capacity` groups from other nodes, and as many of their status records."""
         self._owner, self._rng, self._capacity = owner, rng, capacity
         self._manifest: Item | None = None
         self._own_status: Item | None = None
@@ -55,11 +55,11 @@ class EnvelopeStore:
         else:
             self._groups[offer.origin] = [*self._groups.pop(offer.origin, ())[-_OFFERED_GROUPS:], item]
             if sum(map(len, self._groups.values())) > self._capacity:
-                self._drop_a_group()
+                self._evict_group()
 
     @property
     def revision(self) -> int | None:
-        """Of the manifest. A built-in swarm has none."""
+        """The manifest's revision, or None in a built-in swarm."""
         return self._manifest.offer["sequence"] if self._manifest else None
 
     def supersedes(self, item: ItemId) -> bool:
@@ -68,14 +68,14 @@ class EnvelopeStore:
         return held is not None and held.offer["sequence"] >= item.sequence
 
     def display(self, with_groups: bool, statuses: int, now: float) -> list[Item]:
-        """The manifest, our status and some others, and the newest groups of many origins."""
+        """What to offer a peer: the manifest, our status, some other statuses, and the newest groups."""
         others = self._rng.sample(list(self._statuses.values()), min(statuses, len(self._statuses)))
         chosen = [item for item in (self._manifest, self._own_status) if item]
-        chosen += [item for item in others if now - item.born < MAX_AGE_SECONDS[STATUS]]
+        chosen += [item for item in others if now - item.created < MAX_AGE_SECONDS[STATUS]]
         if with_groups:
             origins = [self._own_groups, *reversed(self._groups.values())][:_OFFERED_GROUPS]
-            in_turn = chain.from_iterable(zip_longest(*map(reversed, origins)))
-            fresh = [item for item in in_turn if item and now - item.born < MAX_AGE_SECONDS[GROUP]]
+            round_robin = chain.from_iterable(zip_longest(*map(reversed, origins)))
+            fresh = [item for item in round_robin if item and now - item.created < MAX_AGE_SECONDS[GROUP]]
             chosen += reversed(fresh[:_OFFERED_GROUPS])
         return chosen
 
@@ -88,7 +88,7 @@ class EnvelopeStore:
         self._own_groups.clear()
         self._groups.clear()
 
-    def _drop_a_group(self) -> None:
+    def _evict_group(self) -> None:
         origin = max(self._groups, key=lambda origin: len(self._groups[origin]))
         del self._groups[origin][0]
         if not self._groups[origin]:

@@ -1,4 +1,4 @@
-"""The choice of libp2p host. Their protobuf definitions clash, so a process loads only one."""
+"""Opens one of the two libp2p hosts. Their protobuf definitions clash, so only that one is imported."""
 
 import importlib.util
 from contextlib import AbstractAsyncContextManager

@@ -11,16 +11,15 @@ import trio
 
 from swarmnode.protocol.address import is_relayed
 
-_KNOCK_SECONDS = 3
-_ANY = {"0.0.0.0": socket.AF_INET, "::": socket.AF_INET6}
+_PROBE_SECONDS = 3
+_WILDCARDS = {"0.0.0.0": socket.AF_INET, "::": socket.AF_INET6}
 
 
 def settle_ports(listen: Sequence[str], earlier: Sequence[str]) -> list[str]:
-    """Where any TCP port will do, take the last one if it is free, so that printed addresses stay good."""
+    """Replace TCP port 0 with the previous run's port if it is free, so that shared addresses stay valid."""
     listen = listen or ["/ip4/0.0.0.0/tcp/0", *filter(can_listen, ["/ip6/::/tcp/0"])]
-    ports = [match[1] for one in earlier if not is_relayed(one) and (match := re.search(r"/tcp/(\d+)", one))][
-        :1
-    ]
+    direct = [address for address in earlier if not is_relayed(address)]
+    ports = [match[1] for address in direct if (match := re.search(r"/tcp/(\d+)", address))][:1]
     settled: list[str] = []
     for address in listen:
         if address.endswith("/tcp/0"):
@@ -35,27 +34,24 @@ def can_listen(address: str) -> bool:
 
 
 def expand(addresses: Iterable[str]) -> list[str]:
-    """An address for each interface, in place of one that stands for all of them."""
+    """Replace each wildcard address (0.0.0.0 or ::) with one address per network interface."""
     expanded = []
     for address in addresses:
         _, version, host, rest = address.split("/", 3)
-        if host in _ANY:
-            found = (
-                one for ones in psutil.net_if_addrs().values() for one in ones if one.family == _ANY[host]
-            )
-            expanded += [
-                f"/{version}/{one.address}/{rest}" for one in found if not one.address.startswith("fe80")
-            ]
+        if host in _WILDCARDS:
+            interfaces = psutil.net_if_addrs().values()
+            ips = [one.address for ones in interfaces for one in ones if one.family == _WILDCARDS[host]]
+            expanded += [f"/{version}/{ip}/{rest}" for ip in ips if not ip.startswith("fe80")]
         else:
             expanded.append(address)
     return expanded
 
 
 async def any_port_is_open(addresses: Sequence[str]) -> bool:
-    """A QUIC port cannot be tried this way, so it counts as open."""
+    """Tries a TCP connection to each address. A QUIC port cannot be probed, so it counts as open."""
     opened = any(address.split("/")[3] != "tcp" for address in addresses)
 
-    async def knock(address: str) -> None:
+    async def probe(address: str) -> None:
         nonlocal opened
         _, _, host, _, port = address.split("/")[:5]
         with suppress(OSError, UnicodeError):
@@ -63,15 +59,15 @@ async def any_port_is_open(addresses: Sequence[str]) -> bool:
                 opened = True
             nursery.cancel_scope.cancel()
 
-    with trio.move_on_after(_KNOCK_SECONDS):
+    with trio.move_on_after(_PROBE_SECONDS):
         async with trio.open_nursery() as nursery:
             for address in () if opened else addresses:
-                nursery.start_soon(knock, address)
+                nursery.start_soon(probe, address)
     return opened
 
 
 def _bind(address: str) -> str | None:
-    """The port that it got, or None."""
+    """Bind to the address briefly. Returns the port, or None if binding fails."""
     _, version, host, _, port = address.split("/")[:5]
     try:
         with socket.socket(socket.AF_INET6 if version == "ip6" else socket.AF_INET) as probe:

@@ -1,4 +1,4 @@
-"""How one user's nodes on one machine find each other: each leaves a note in a shared folder."""
+"""One user's nodes on one machine find each other through address files in a shared folder."""
 
 import logging
 import os
@@ -10,34 +10,34 @@ from swarmnode.protocol.address import Contact, is_loopback, parse_peer
 
 log = logging.getLogger(__name__)
 
-# A killed node leaves its note behind, and its port may go to another program.
+# A killed node leaves its file behind, and its port may go to another program.
 STALE_SECONDS = 20
 
 
 class LocalDiscovery:
     def __init__(self, rendezvous: bytes, peer_id: str) -> None:
         cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        self._note = Path(cache, "swarmnode", "nearby-1", rendezvous.hex()[:32], peer_id)
+        self._own_file = Path(cache, "swarmnode", "nearby-1", rendezvous.hex()[:32], peer_id)
 
     def meet(self, own: Contact) -> list[Contact]:
-        """Renew our note and read the others. Call it more often than STALE_SECONDS."""
+        """Rewrite our address file and read the others. Call it at least once every STALE_SECONDS."""
         addresses = own.full_addresses()
         try:
-            self._note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._note.write_text("\n".join([one for one in addresses if is_loopback(one)] or addresses))
-            notes = [note for note in self._note.parent.iterdir() if note != self._note]
+            self._own_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._own_file.write_text("\n".join([one for one in addresses if is_loopback(one)] or addresses))
+            files = [file for file in self._own_file.parent.iterdir() if file != self._own_file]
         except OSError as error:
             log.debug("Cannot look for this machine's other nodes: %s", error)
             return []
         found: list[Contact] = []
-        for note in notes:
+        for file in files:
             with suppress(OSError, ValueError):  # it is being written or removed just now
-                if time.time() - note.stat().st_mtime > STALE_SECONDS:
-                    note.unlink()
+                if time.time() - file.stat().st_mtime > STALE_SECONDS:
+                    file.unlink()
                 else:
-                    found += map(parse_peer, note.read_text().split())
+                    found += map(parse_peer, file.read_text().split())
         return found
 
     def leave(self) -> None:
         with suppress(OSError):
-            self._note.unlink()
+            self._own_file.unlink()

@@ -16,9 +16,7 @@ class MemoryNetwork:
     def __init__(self, latency: float = 0.0, loss: float = 0.0, seed: int = 0) -> None:
         self.hosts: dict[str, MemoryTransport] = {}
         self.links: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        self.sides: dict[
-            str, int
-        ] = {}  # hosts reach only those on their own side; unlisted ones are on side 0
+        self.sides: dict[str, int] = {}  # each host's network partition, 0 if unlisted
         self.bytes_sent = 0
         self.latency, self._loss, self._rng = latency, loss, random.Random(seed)
         self._addresses: dict[str, str] = {}
@@ -64,7 +62,7 @@ class MemoryTransport(Transport):
         if other.peer_id not in links[self.peer_id] and other._address not in contact.addresses:
             raise Unreachable("the peer is at none of those addresses")
         links[self.peer_id][other.peer_id] = links[other.peer_id][self.peer_id] = None
-        ours, theirs = _End(network, self.peer_id), _End(network, other.peer_id)
+        ours, theirs = _MemoryStream(network, self.peer_id), _MemoryStream(network, other.peer_id)
         ours.other, theirs.other = theirs, ours
         await other._arrivals.send((self.peer_id, theirs))
         return ours
@@ -100,14 +98,14 @@ class MemoryTransport(Transport):
         return found
 
 
-class _End(Stream):
-    """One end of a stream. It yields to other tasks only when it must wait, which large swarms feel."""
+class _MemoryStream(Stream):
+    """One end of a stream. To keep large simulations fast, it yields to trio only when it must wait."""
 
-    other: "_End"
+    other: "_MemoryStream"
 
     def __init__(self, network: MemoryNetwork, peer_id: str) -> None:
         self._network, self._peer_id = network, peer_id
-        self._coming: deque[tuple[float, memoryview]] = deque()  # an empty one marks the end
+        self._incoming: deque[tuple[float, memoryview]] = deque()  # arrival time and data; empty means EOF
         self._reader = trio.lowlevel.ParkingLot()
         self._closed = False
 
@@ -115,32 +113,32 @@ class _End(Stream):
         if self._closed:
             raise trio.ClosedResourceError
         if not self._network.delivers(self._peer_id, self.other._peer_id, len(data)):
-            self._hand_in(b"")
+            self._enqueue(b"")
             await self.aclose()
         elif data:
-            self.other._hand_in(bytes(data))
+            self.other._enqueue(bytes(data))
 
     async def wait_send_all_might_not_block(self) -> None:
         await trio.lowlevel.checkpoint()
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        while not self._coming:
+        while not self._incoming:
             await self._reader.park()
-        arrival, data = self._coming[0]
+        arrival, data = self._incoming[0]
         if self._network.latency and arrival > trio.current_time():
             await trio.sleep_until(arrival)
         part = data[:max_bytes]
         if len(part) == len(data) > 0:
-            self._coming.popleft()
+            self._incoming.popleft()
         else:
-            self._coming[0] = (arrival, data[len(part) :])
+            self._incoming[0] = (arrival, data[len(part) :])
         return bytes(part)
 
     async def aclose(self) -> None:
         if not self._closed:
             self._closed = True
-            self.other._hand_in(b"")
+            self.other._enqueue(b"")
 
-    def _hand_in(self, data: bytes) -> None:
-        self._coming.append((trio.current_time() + self._network.latency, memoryview(data)))
+    def _enqueue(self, data: bytes) -> None:
+        self._incoming.append((trio.current_time() + self._network.latency, memoryview(data)))
         self._reader.unpark()

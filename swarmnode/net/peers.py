@@ -11,13 +11,13 @@ NEIGHBOURS = 8
 ALIVE_SECONDS = 60.0
 _MAX_BACKOFF_SECONDS = 10.0
 _FORGET_AFTER_FAILURES = 30
-_EXPLORE = 0.1
+_EXPLORE_PROBABILITY = 0.1
 
 
 @dataclass
 class _Peer:
     addresses: tuple[str, ...] = ()
-    named: tuple[str, ...] = ()  # by the user or the invite: never forgotten or crowded out
+    named: tuple[str, ...] = ()  # addresses from the user or the invite; such a peer is evicted last
     heard: float = -math.inf
     failures: int = 0
     next_call: float = -math.inf
@@ -49,12 +49,12 @@ class PeerBook:
         peer = self._entry(peer_id)
         peer.failures += 1
         peer.next_call = now + min(2.0 ** min(peer.failures - 1, 16), _MAX_BACKOFF_SECONDS)
-        # While we ourselves are cut off everyone fails, and they are our only way back.
+        # While this node is offline every call fails, so keep the peers: it needs them to reconnect.
         if peer.failures >= _FORGET_AFTER_FAILURES and not peer.named and self.has_company(now):
             del self._peers[peer_id]
 
     def forget(self, peer_id: str) -> None:
-        """One that the user named is only put off, in case it is let back in."""
+        """A peer that the user named is only ranked last, because it may be admitted again."""
         if peer_id in self._peers and self._peers[peer_id].named:
             self._peers[peer_id].failures = _FORGET_AFTER_FAILURES
         else:
@@ -67,12 +67,12 @@ class PeerBook:
         return [peer_id for peer_id, peer in self._peers.items() if peer.is_alive(now)]
 
     def to_call(self, now: float, busy: set[str]) -> list[Contact]:
-        """One neighbour; and one other peer too while neighbours are few, or now and then."""
+        """One live neighbour, plus other peers: always while neighbours are few, otherwise at random."""
         due = {key: peer for key, peer in self._peers.items() if peer.next_call <= now and key not in busy}
         neighbours = [key for key, peer in due.items() if peer.is_alive(now)]
         others = [key for key, peer in due.items() if not peer.is_alive(now)]
         chosen = [self._rng.choice(neighbours)] if neighbours else []
-        if others and (len(neighbours) < NEIGHBOURS or self._rng.random() < _EXPLORE):
+        if others and (len(neighbours) < NEIGHBOURS or self._rng.random() < _EXPLORE_PROBABILITY):
             self._rng.shuffle(others)
             others.sort(key=lambda key: (due[key].failures, not due[key].named))
             chosen += others[: 1 if neighbours else NEIGHBOURS]

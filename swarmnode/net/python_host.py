@@ -35,7 +35,7 @@ _MAX_NEARBY = 64
 
 @asynccontextmanager
 async def open_python_host(options: HostOptions) -> AsyncIterator["PythonTransport"]:
-    # It would bind a port that another node holds, and each would get half the dials.
+    # py-libp2p would bind a port that another node holds, and each would get half the dials.
     for address in options.listen:
         if "/tcp/" not in address or not can_listen(address):
             raise SwarmnodeError(
@@ -43,7 +43,7 @@ async def open_python_host(options: HostOptions) -> AsyncIterator["PythonTranspo
             )
     logging.getLogger("libp2p").setLevel(logging.CRITICAL)  # it reports each failed dial as an error
     keys = ed25519.create_new_key_pair(options.key_file.read_bytes()[4:36])
-    # Noise alone: the default also offers plain text.
+    # Noise only: the default also offers plain text.
     security = {
         noise.PROTOCOL_ID: noise.Transport(keys, noise_privkey=x25519.create_new_key_pair().private_key)
     }
@@ -55,11 +55,11 @@ async def open_python_host(options: HostOptions) -> AsyncIterator["PythonTranspo
     )
     listen = options.listen
     if options.lan_discovery:
-        # Under a name of our own, or IPFS nodes would answer. It announces what it listens on, word for word.
+        # Use our own service name, or IPFS nodes would answer.
         host.mDNS = create_mdns_discovery(
             host.get_network(), private_network_fingerprint="swarmnode", host=host
         )
-        listen = expand(listen)
+        listen = expand(listen)  # mDNS announces these unchanged, so they must not be wildcards
     transport = PythonTransport(host, options)
     async with (
         host.run([Multiaddr(address) for address in listen]),
@@ -91,7 +91,7 @@ class PythonTransport:
                 direct = [
                     Multiaddr(one) for one in contact.addresses if "/tcp/" in one and not is_relayed(one)
                 ]
-                network.unblock_peer(peer)  # one failed dial would shut it out for a minute
+                network.unblock_peer(peer)  # the library blocks a peer for a minute after a failed dial
                 self._host.get_peerstore().clear_addrs(peer)
                 await self._host.connect(PeerInfo(peer, direct))
                 await self.dht.routing_table.add_peer(PeerInfo(peer, direct), skip_server_mode_check=True)
@@ -164,13 +164,12 @@ def _as_unreachable() -> Iterator[None]:
         raise (WrongPeer if _is_wrong_peer(error) else Unreachable)(repr(error)) from error
 
 
-def _is_wrong_peer(error: BaseException | None) -> bool:
+def _is_wrong_peer(error: BaseException) -> bool:
     """The library wraps the handshake's error several times, and collects one for each address."""
     if isinstance(error, MultiError):
         return any(map(_is_wrong_peer, error.errors))
-    return error is not None and (
-        isinstance(error, PeerIDMismatchesPubkey) or _is_wrong_peer(error.__cause__)
-    )
+    cause = error.__cause__
+    return isinstance(error, PeerIDMismatchesPubkey) or (cause is not None and _is_wrong_peer(cause))
 
 
 def _contact(info: PeerInfo) -> Contact:

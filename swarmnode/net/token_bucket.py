@@ -1,4 +1,4 @@
-"""A budget that refills at a steady rate."""
+"""A token-bucket rate limiter."""
 
 import math
 
@@ -15,7 +15,7 @@ class TokenBucket:
         return self._left
 
     def spend(self, amount: float, now: float) -> None:
-        """It may go into debt."""
+        """The balance may go negative."""
         self._left = self.left(now) - amount
 
     def take(self, now: float) -> bool:

@@ -1,4 +1,4 @@
-"""What gossip needs from a libp2p host, and how frames are marked off on its streams."""
+"""What gossip needs from a libp2p host, and length-prefixed frames on its streams."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,8 +24,8 @@ class WrongPeer(Unreachable):
 class HostOptions:
     key_file: Path
     listen: Sequence[str]
-    announce: Sequence[str] = ()  # given to others in place of the addresses that it listens on
-    relays: Sequence[str] = ()  # full addresses of peers through which to be reachable
+    announce: Sequence[str] = ()  # advertised in place of the listen addresses
+    relays: Sequence[str] = ()  # full addresses of the relays that others can reach this host through
     is_relay: bool = False
     upnp: bool = False
     lan_discovery: bool = False
@@ -46,11 +46,11 @@ class Transport(Protocol):
     async def disconnect(self, peer_id: str) -> None: ...
 
     def discovered(self) -> list[Contact]:
-        """Hosts that have turned up on the local network since the last call."""
+        """Hosts discovered on the local network since the last call."""
         return []
 
     async def provide(self, key: bytes) -> None:
-        """Be listed under a 32-byte key in the DHT."""
+        """Announce this host in the DHT as a provider of a 32-byte key."""
 
     async def find_providers(self, key: bytes, limit: int) -> list[Contact]: ...
 
@@ -87,7 +87,7 @@ async def send_frame(stream: Stream, data: bytes) -> None:
 
 
 async def receive_frame(stream: Stream, max_bytes: int) -> bytes:
-    """A frame is a varint length and that many bytes. One too long is refused before it is read."""
+    """A frame is a varint length and that many bytes. An oversized one is refused before it is read."""
     length = 0
     for shift in range(0, 35, 7):
         (byte,) = await _receive_exactly(stream, 1)

@@ -1,4 +1,4 @@
-"""Which sequence numbers of which origins have been seen. No clock is involved."""
+"""Replay protection: which sequence numbers have been seen from each origin. It needs no clock."""
 
 from cachetools import FIFOCache
 
