@@ -13,12 +13,12 @@ Step = Callable[[], Tensor]
 class CudaGraphRecorder:
     def __init__(self, device: torch.device) -> None:
         self._stream = torch.cuda.Stream(device)
-        self._last: torch.cuda.CUDAGraph | None = None  # kept so that the next can use its memory
+        self._last: torch.cuda.CUDAGraph | None = None  # kept so that the next graph reuses its memory pool
 
     def record(self, step: Step) -> Step:
         """`step` must find its inputs at the same addresses each time. Each result overwrites the last."""
         if self._last is None:
-            self._rehearse(step)
+            self._warm_up(step)
         graph = torch.cuda.CUDAGraph()
         with self._own_stream():
             graph.capture_begin(self._last.pool() if self._last else None, capture_error_mode="thread_local")
@@ -28,14 +28,14 @@ class CudaGraphRecorder:
                 graph.capture_end()
         self._last = graph
 
-        def replay() -> Tensor:
+        def run_graph() -> Tensor:
             graph.replay()
             return result
 
-        return replay
+        return run_graph
 
-    def _rehearse(self, step: Step) -> None:
-        """Starts cuBLAS on our stream. A model that waits for a result raises here, which is harmless."""
+    def _warm_up(self, step: Step) -> None:
+        """Initialise cuBLAS on our stream. A model that syncs with the CPU fails here, before capture."""
         with self._own_stream(), warnings.catch_warnings(action="ignore"):
             torch.cuda.set_sync_debug_mode("error")
             try:

@@ -1,7 +1,7 @@
-"""The key-value cache for sampling: one strip per prompt, shared by all of its completions.
+"""The key-value cache for sampling: one block per prompt, shared by all of its completions.
 
 A branch is one distinct unfinished completion. Each step appends every branch's newest token to
-its prompt's strip, and a mask records which slots belong to which branch. Splitting a branch copies
+its prompt's block, and a mask records which slots belong to which branch. Splitting a branch copies
 a row of that mask, and ending one drops the row.
 """
 
@@ -22,13 +22,13 @@ from swarmnode.model.kernels.attention import (
 from swarmnode.model.kernels.tiled_attention import TiledTree, round_up
 from swarmnode.model.kernels.token_tree import Indices, TokenTree
 
-# Matrix products want strips with no gaps between them. So strips grow by this many slots at a
-# time, within memory that is allocated once, and finished branches' slots are dropped as they do.
-_BLOCK = 64
+# Matrix products are fastest on contiguous blocks. So blocks grow by this many slots at a time, within
+# memory that is allocated once. Each growth also drops the slots of finished branches.
+_GROWTH = 64
 
 
 class KVCache:
-    """A layout. The first pass through the model runs the prompts; `extend` prepares each later one."""
+    """An attention `Layout`. The first forward pass is the prefill; `extend` prepares each decoding step."""
 
     def __init__(
         self, prompts: Sequence[Sequence[int]], count: int, steps: int, device: torch.device
@@ -38,24 +38,24 @@ class KVCache:
         self._prefill: TiledTree | None = TiledTree(tree, device)
         self.tokens, self.positions = self._prefill.tokens, self._prefill.positions
         self.outputs = self._tensor(np.array([path[-1] for path in tree.paths]))
-        self.rows: Indices = np.arange(len(prompts)).repeat(count)  # each unfinished completion's output
+        self.rows: Indices = np.arange(len(prompts)).repeat(count)  # unfinished completion -> output row
 
         lengths = np.array([len(prompt) for prompt in prompts])
         self._used = int(lengths.max())
-        length = round_up(self._used + 1, _BLOCK)
-        self._capacity = round_up(self._used + count * steps, _BLOCK) + _BLOCK
+        length = round_up(self._used + 1, _GROWTH)
+        self._capacity = round_up(self._used + count * steps, _GROWTH) + _GROWTH
         self._sources = self._tensor(np.stack([np.resize(path, length) for path in tree.paths]))
-        self._strips: dict[int, list[Tensor]] = {}  # per layer, keys and values as [strip, head, slot, size]
+        self._blocks: dict[int, list[Tensor]] = {}  # per layer, keys and values as [block, head, slot, size]
         self._memory: dict[int, list[Tensor]] = {}
         self._centres: dict[int, Tensor] = {}
         self._slot_position = np.tile(np.arange(length), (len(prompts), 1))
-        self._strip: Indices = np.arange(len(prompts))  # this and the next two have a row per branch
+        self._block: Indices = np.arange(len(prompts))  # this and the next two have a row per branch
         self._position: Indices = lengths - 1
         self._visible = self._slot_position < lengths[:, None]
         self._masks: dict[tuple[int | None, int], Tensor] = {}
 
     def extend(self, going: NDArray[np.bool_], tokens: Indices) -> None:
-        """Each unfinished completion has drawn a token. Those that agree so far stay one branch."""
+        """Append each completion's token, and keep those marked `going`. Equal ones share a branch."""
         base = int(tokens.max()) + 1
         forks, self.rows = np.unique((self.rows * base + tokens)[going], return_inverse=True)
         self._advance(*np.divmod(forks, base))
@@ -64,86 +64,87 @@ class KVCache:
         """Branch i now continues old branch `parents[i]` with `tokens[i]`. Parents must ascend."""
         self._prefill = None
         self._masks.clear()
-        self._strip, self._visible = self._strip[parents], self._visible[parents]
+        self._block, self._visible = self._block[parents], self._visible[parents]
         self._position = self._position[parents] + 1
         branches = np.arange(len(parents))
-        column = branches - np.searchsorted(self._strip, self._strip)
+        column = branches - np.searchsorted(self._block, self._block)
         width = int(column.max()) + 1
         if self._used + width > self._visible.shape[1]:
-            self._regrow(width)
+            self._compact_and_grow(width)
 
         self._grid = np.zeros((len(self._slot_position), width), np.int64)
-        self._grid[self._strip, column] = branches
+        self._grid[self._block, column] = branches
         self._visible[branches, self._used + column] = True
-        self._slot_position[self._strip, self._used + column] = self._position
+        self._slot_position[self._block, self._used + column] = self._position
         self._used += width
 
-        # Few distinct batch sizes mean few matrix kernels to compile and keep.
+        # Pad the batch, because a matrix kernel is compiled and cached for each distinct size.
         padded = np.resize(branches, round_up(len(branches), 4))
         self.tokens, self.positions = self._tensor(tokens[padded]), self._tensor(self._position[padded])
         self.outputs = self._tensor(branches)
         self._sources = self._tensor(self._grid)
-        self._cells = self._tensor(self._strip[padded]), self._tensor(column[padded])
+        self._cells = self._tensor(self._block[padded]), self._tensor(column[padded])
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: LayerRule) -> Tensor:
         if self._prefill is not None:
             self._store_prompts(key, value, rule)
             return self._prefill.attend(query, key, value, rule)
-        strips, width = self._sources.shape
-        keys, values = self._strips[rule.index]
+        blocks, width = self._sources.shape
+        keys, values = self._blocks[rule.index]
         newest = slice(self._used - width, self._used)
-        keys[:, :, newest] = self._by_strip(prepare_keys(key, self._centres[rule.index], rule))
-        values[:, :, newest] = self._by_strip(value)
-        sharing = query.shape[1] // key.shape[1]
-        rows = self._by_strip(query.view(len(query), key.shape[1], sharing, -1)).flatten(2, 3)
-        mixed = masked_attention(rows, keys, values, self._mask(rule.window, sharing, query.dtype), rule)
-        return mixed.view(strips, key.shape[1], width, sharing, -1).transpose(1, 2)[self._cells].flatten(1, 2)
+        keys[:, :, newest] = self._by_block(prepare_keys(key, self._centres[rule.index], rule))
+        values[:, :, newest] = self._by_block(value)
+        group_size = query.shape[1] // key.shape[1]
+        rows = self._by_block(query.view(len(query), key.shape[1], group_size, -1)).flatten(2, 3)
+        mixed = masked_attention(rows, keys, values, self._mask(rule.window, group_size, query.dtype), rule)
+        mixed = mixed.view(blocks, key.shape[1], width, group_size, -1).transpose(1, 2)
+        return mixed[self._cells].flatten(1, 2)
 
-    def _by_strip(self, states: Tensor) -> Tensor:
+    def _by_block(self, states: Tensor) -> Tensor:
         picked = states.index_select(0, self._sources.view(-1))
         return picked.view(*self._sources.shape, *states.shape[1:]).transpose(1, 2)
 
     def _store_prompts(self, key: Tensor, value: Tensor, rule: LayerRule) -> None:
         centre = self._centres[rule.index] = key.mean(0)
-        filled = [self._by_strip(prepare_keys(key, centre, rule)), self._by_strip(value)]
+        filled = [self._by_block(prepare_keys(key, centre, rule)), self._by_block(value)]
         self._memory[rule.index] = [part.new_empty(part[:, :, 0].numel() * self._capacity) for part in filled]
         self._place(rule.index, filled)
 
     def _place(self, layer: int, filled: Sequence[Tensor]) -> None:
-        self._strips[layer] = [
+        self._blocks[layer] = [
             memory[: part.numel()].view(part.shape).copy_(part)
             for memory, part in zip(self._memory[layer], filled, strict=True)
         ]
 
-    def _mask(self, window: int | None, sharing: int, dtype: torch.dtype) -> Tensor:
-        if (window, sharing) not in self._masks:
+    def _mask(self, window: int | None, group_size: int, dtype: torch.dtype) -> Tensor:
+        if (window, group_size) not in self._masks:
             visible = self._visible
             if window is not None:
-                visible = visible & (self._position[:, None] - self._slot_position[self._strip] < window)
-            mask = additive_mask(torch.as_tensor(visible[self._grid], device=self._device), dtype)
-            self._masks[window, sharing] = mask.repeat_interleave(sharing, 1)[:, None]
-        return self._masks[window, sharing]
+                visible = visible & (self._position[:, None] - self._slot_position[self._block] < window)
+            by_block = self._tensor(visible[self._grid])
+            self._masks[window, group_size] = additive_mask(by_block, group_size, dtype)
+        return self._masks[window, group_size]
 
-    def _regrow(self, width: int) -> None:
+    def _compact_and_grow(self, width: int) -> None:
         """Keep only the slots that some branch can see, and make room for `width` more."""
-        live, firsts, self._strip = np.unique(self._strip, return_index=True, return_inverse=True)
+        live, firsts, self._block = np.unique(self._block, return_index=True, return_inverse=True)
         needed = np.logical_or.reduceat(self._visible, firsts)
         self._used = int(needed.sum(1).max())
-        length = round_up(self._used + max(width, _BLOCK // 4), _BLOCK)
+        length = round_up(self._used + max(width, _GROWTH // 4), _GROWTH)
         slots = np.argsort(~needed, axis=1, kind="stable")[:, : self._used]
         slots = np.pad(slots, ((0, 0), (0, length - self._used)))
         self._slot_position = np.take_along_axis(self._slot_position[live], slots, 1)
-        self._visible = np.take_along_axis(self._visible, slots[self._strip], 1)
+        self._visible = np.take_along_axis(self._visible, slots[self._block], 1)
         self._visible[:, self._used :] = False
 
         old_length, rows = needed.shape[1], {}
-        for layer, strips in self._strips.items():
-            heads = strips[0].shape[1]
+        for layer, blocks in self._blocks.items():
+            heads = blocks[0].shape[1]
             if heads not in rows:
                 starts = head_rows(self._tensor(live[:, None]), heads) * old_length
                 rows[heads] = (starts + self._tensor(slots[:, None])).flatten()
-            moved = [strip.flatten(0, 2).index_select(0, rows[heads]) for strip in strips]
+            moved = [block.flatten(0, 2).index_select(0, rows[heads]) for block in blocks]
             self._place(layer, [part.view(len(live), heads, length, -1) for part in moved])
 
-    def _tensor(self, array: Indices) -> Tensor:
+    def _tensor(self, array: NDArray[np.generic]) -> Tensor:
         return torch.as_tensor(array, device=self._device)

@@ -1,6 +1,6 @@
-"""The key-value cache for sampling on CUDA, where a step can be replayed if no shape or address changes.
+"""The static key-value cache: no shape or address changes, so a decoding step can be a CUDA graph.
 
-As in branches.py, a prompt's completions share one strip. But each keeps its row to the end, finished or
+As in kv_cache.py, a prompt's completions share one block. But each keeps its row to the end, finished or
 not: a GPU takes hardly longer for a hundred rows than for one.
 """
 
@@ -15,11 +15,11 @@ from swarmnode.model.kernels.attention import LayerRule, additive_mask, plain_at
 from swarmnode.model.kernels.tiled_attention import TiledTree, round_up
 from swarmnode.model.kernels.token_tree import Indices, TokenTree
 
-_NEVER = 2**30
+_NEVER = 2**30  # a position that no token reaches, so a slot that has it is always masked
 
 
 class StaticKVCache:
-    """A layout. The first pass through the model runs the prompts; `extend` prepares each later one."""
+    """An attention `Layout`. The first forward pass is the prefill; `extend` prepares each decoding step."""
 
     def __init__(
         self, prompts: Sequence[Sequence[int]], count: int, steps: int, device: torch.device
@@ -36,10 +36,10 @@ class StaticKVCache:
         step, owner = np.divmod(slots - start, count)
         seen = np.where(slots < start, slots < lengths, owner == np.arange(count)[:, None])
         positions = np.where(seen, np.where(slots < start, slots, lengths + step), _NEVER)
-        self._slot_positions = torch.as_tensor(positions, device=device)  # [strip, completion, slot]
+        self._slot_positions = torch.as_tensor(positions, device=device)  # [block, completion, slot]
         self._sources = torch.as_tensor(np.stack([np.resize(p, start) for p in tree.paths]), device=device)
         self._newest = torch.arange(start - count, start, device=device)
-        self._strips: dict[int, tuple[Tensor, Tensor, Tensor]] = {}  # per layer: keys, values, keys' centre
+        self._blocks: dict[int, tuple[Tensor, Tensor, Tensor]] = {}  # per layer: keys, values, keys' centre
         self._masks: dict[tuple[int | None, int], Tensor] = {}
 
     def extend(self, going: NDArray[np.bool_], tokens: Indices) -> None:
@@ -49,42 +49,39 @@ class StaticKVCache:
             self.tokens = torch.zeros_like(self.positions)
             self.outputs = torch.arange(len(self.tokens), device=self.tokens.device)
             self.rows = np.arange(len(self.tokens))
-        everyone = np.zeros(len(self.tokens), np.int64)
-        everyone[self.rows] = tokens
+        all_tokens = np.zeros(len(self.tokens), np.int64)
+        all_tokens[self.rows] = tokens
         self.rows = self.rows[going]
-        self.tokens.copy_(torch.from_numpy(everyone))
+        self.tokens.copy_(torch.from_numpy(all_tokens))
         self.positions.add_(1)
         self._newest.add_(len(self._newest))
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: LayerRule) -> Tensor:
         if self._prefill is not None:
             centre = key.mean(0)
-            self._strips[rule.index] = (
-                self._strip(prepare_keys(key, centre, rule)),
-                self._strip(value),
-                centre,
-            )
+            keys, values = self._by_block(prepare_keys(key, centre, rule)), self._by_block(value)
+            self._blocks[rule.index] = keys, values, centre
             return self._prefill.attend(query, key, value, rule)
-        if rule.index == min(self._strips):
-            self._masks.clear()  # here, so that a recording of the step makes them too
-        keys, values, centre = self._strips[rule.index]
+        if rule.index == min(self._blocks):
+            self._masks.clear()  # inside the step, so that the CUDA graph recomputes them
+        keys, values, centre = self._blocks[rule.index]
         grid = len(keys), len(self._newest), key.shape[1]
         keys.index_copy_(2, self._newest, prepare_keys(key, centre, rule).view(*grid, -1).transpose(1, 2))
         values.index_copy_(2, self._newest, value.view(*grid, -1).transpose(1, 2))
-        sharing = query.shape[1] // key.shape[1]
-        rows = query.view(*grid, sharing, -1).transpose(1, 2).flatten(2, 3)
-        # The fused kernel would give each strip's few rows to one multiprocessor, and leave most idle.
-        mixed = plain_attention(rows, keys, values, self._mask(rule.window, sharing, query.dtype), rule)
-        return torch.unflatten(mixed, 2, (-1, sharing)).transpose(1, 2).reshape(*query.shape[:2], -1)
+        group_size = query.shape[1] // key.shape[1]
+        rows = query.view(*grid, group_size, -1).transpose(1, 2).flatten(2, 3)
+        # The fused kernel would give each block's few rows to one multiprocessor, and leave most idle.
+        mixed = plain_attention(rows, keys, values, self._mask(rule.window, group_size, query.dtype), rule)
+        return torch.unflatten(mixed, 2, (-1, group_size)).transpose(1, 2).reshape(*query.shape[:2], -1)
 
-    def _strip(self, states: Tensor) -> Tensor:
-        """The prompts' keys or values as [strip, head, slot, size], with zeros for the slots to come."""
+    def _by_block(self, states: Tensor) -> Tensor:
+        """The prompts' keys or values as [block, head, slot, size], with zeros for the slots to come."""
         spare = self._slot_positions.shape[2] - self._sources.shape[1]
         return torch.nn.functional.pad(states[self._sources].transpose(1, 2), (0, 0, 0, spare)).contiguous()
 
-    def _mask(self, window: int | None, sharing: int, dtype: torch.dtype) -> Tensor:
-        if (window, sharing) not in self._masks:
+    def _mask(self, window: int | None, group_size: int, dtype: torch.dtype) -> Tensor:
+        if (window, group_size) not in self._masks:
             distance = self.positions.view(-1, len(self._newest), 1) - self._slot_positions
-            mask = additive_mask((distance >= 0) & (distance < (window or _NEVER)), dtype)
-            self._masks[window, sharing] = mask.repeat_interleave(sharing, 1)[:, None]
-        return self._masks[window, sharing]
+            visible = (distance >= 0) & (distance < (window or _NEVER))
+            self._masks[window, group_size] = additive_mask(visible, group_size, dtype)
+        return self._masks[window, group_size]

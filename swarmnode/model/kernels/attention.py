@@ -1,6 +1,7 @@
 """Our hook into transformers' attention interface. The model's own code is not changed.
 
-The model sees one flat row of tokens. A layout, passed along with it, knows which attends to which.
+The model gets all tokens as one sequence. A `Layout`, passed with them, decides which tokens attend
+to which.
 """
 
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ _NAME = "swarmnode"
 
 
 class Unsupported(Exception):
-    """The shared-prefix path cannot compute this architecture exactly."""
+    """The shared-prefix runner cannot compute this architecture exactly."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def hidden_states(model: PreTrainedModel, layout: Layout) -> Tensor:
     output = model.base_model(
         input_ids=layout.tokens[None],
         position_ids=layout.positions[None],
-        # Without a mask, transformers would wait for the device, to look for packed sequences.
+        # Without a mask, transformers would synchronise with the GPU to look for packed sequences.
         attention_mask=torch.ones_like(layout.tokens[None], dtype=torch.bool),
         use_cache=False,
         layout=layout,
@@ -58,23 +59,27 @@ def using_layouts(model: PreTrainedModel) -> Iterator[None]:
         model.config._attn_implementation = stock
 
 
-def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
-    """Finite, so that a padding row which sees nothing gives no NaN."""
-    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min / 2)
+def additive_mask(visible: Tensor, group_size: int, dtype: torch.dtype) -> Tensor:
+    """The mask that `masked_attention` takes, from booleans of shape [batch, queries, keys].
+
+    `group_size` query heads share each key head. The mask is finite, so that padding rows give no NaN.
+    """
+    mask = torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min / 2)
+    return mask.repeat_interleave(group_size, 1)[:, None]
 
 
 def head_rows(indices: Tensor, heads: int) -> Tensor:
-    """Turns [a, b] indices into [a, heads, b] indices of rows, where each index stands for `heads` rows."""
+    """Turns [a, b] indices into [a, heads, b] row indices of a tensor flattened over (index, head)."""
     return indices[:, None] * heads + torch.arange(heads, device=indices.device)[:, None]
 
 
 def prepare_keys(key: Tensor, centre: Tensor, rule: LayerRule) -> Tensor:
-    """Scaled, and centred, which no softmax notices: Qwen's large key biases would swamp bf16 scores."""
+    """Scale and centre keys. Softmax is unchanged, and Qwen's large key biases cost no bf16 precision."""
     return key * rule.scale if rule.softcap is not None else (key - centre).mul_(rule.scale)
 
 
 def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rule: LayerRule) -> Tensor:
-    """[batch, key heads, rows, head size], with the query heads that share a key head among the rows."""
+    """Tensors are [batch, key heads, rows, head size]. Query heads that share a key head are rows."""
     # At these sizes a CPU's fused kernel takes two to three times as long as the plain products.
     if rule.softcap is None and not query.is_cpu:
         return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=1.0)
@@ -89,7 +94,7 @@ def plain_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rul
 
 
 def _window_instead_of_mask(*, local_size: int | None = None, **_: Any) -> int | None:
-    """transformers hands each layer the mask made for its kind, so this tells it its sliding window."""
+    """transformers gives each layer the mask for its layer type. We pass its sliding window instead."""
     return local_size
 
 

@@ -1,6 +1,6 @@
-"""A model that computes in fp32 and keeps its frozen matrices in the bf16 that they were published in.
+"""bf16 storage: the model computes in fp32, and its frozen matrices stay in their published bf16.
 
-That loses nothing and halves their memory. Each product widens the part that it needs.
+That is lossless and halves their memory. Each matrix product converts the part it needs to fp32.
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-_KINDS = (nn.Linear, nn.Embedding)  # exactly these: a subclass may use its weight in some other way
+_PLAIN_TYPES = (nn.Linear, nn.Embedding)  # exact types only: a subclass may use its weight in some other way
 
 
 def narrow_matrices(model: nn.Module) -> set[Tensor]:
@@ -17,7 +17,7 @@ def narrow_matrices(model: nn.Module) -> set[Tensor]:
     others = {
         parameter
         for module in model.modules()
-        if type(module) not in _KINDS
+        if type(module) not in _PLAIN_TYPES
         for parameter in module.parameters(recurse=False)
     }
     return {module.weight for module in _plain_layers(model)} - others
@@ -33,7 +33,11 @@ def widen_all_but_matrices(model: nn.Module) -> None:
 
 
 def _plain_layers(model: nn.Module) -> Iterator[nn.Linear | nn.Embedding]:
-    return (module for module in model.modules() if isinstance(module, _KINDS) and type(module) in _KINDS)
+    return (
+        module
+        for module in model.modules()
+        if isinstance(module, _PLAIN_TYPES) and type(module) in _PLAIN_TYPES
+    )
 
 
 def _forward(module: nn.Linear | nn.Embedding, inputs: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
-"""The gated feed-forward block, with its widest activations computed again rather than kept.
+"""The gated feed-forward block, with its largest activations recomputed in the backward pass.
 
-That halves what the block holds for the backward pass, and repeats no matrix product.
+That halves the memory that the block saves for that pass, and repeats no matrix product.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,49 +22,43 @@ def mlp_forwards(
         parts = dict(module.named_children())
         if parts.keys() != {"gate_proj", "up_proj", "down_proj", "act_fn"}:
             continue
-        widen, narrow = (
-            by_layers.get((parts["gate_proj"], parts["up_proj"])),
-            by_layers.get((parts["down_proj"],)),
-        )
-        # A block with numbers of its own beside its sizes may scale or clamp something.
+        gate_up = by_layers.get((parts["gate_proj"], parts["up_proj"]))
+        down = by_layers.get((parts["down_proj"],))
+        # A numeric attribute other than a size may be a scale or a clamp, which we would leave out.
         numbers = {name for name, value in vars(module).items() if type(value) in (int, float)}
-        if (
-            widen
-            and narrow
-            and "SiLU" in type(parts["act_fn"]).__name__
-            and all("size" in n for n in numbers)
-        ):
-            yield module, partial(_mlp, widen, narrow)
+        is_standard = "SiLU" in type(parts["act_fn"]).__name__ and all("size" in name for name in numbers)
+        if gate_up and down and is_standard:
+            yield module, partial(_mlp, gate_up, down)
 
 
-def _mlp(widen: Stack, narrow: Stack, inputs: Tensor) -> Tensor:
+def _mlp(gate_up: Stack, down: Stack, inputs: Tensor) -> Tensor:
     if torch.is_grad_enabled():
-        output: Tensor = _GatedMlp.apply(widen, narrow, inputs, *widen.factors, *narrow.factors)  # type: ignore[no-untyped-call]
+        output: Tensor = _GatedMlp.apply(gate_up, down, inputs, *gate_up.factors, *down.factors)  # type: ignore[no-untyped-call]
         return output
-    gate, up = widen.infer(inputs)
-    return narrow.infer(silu(gate).mul_(up))[0]
+    gate, up = gate_up.infer(inputs)
+    return down.infer(silu(gate).mul_(up))[0]
 
 
 class _GatedMlp(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, widen: Stack, narrow: Stack, inputs: Tensor, *_factors: Tensor) -> Tensor:
-        (gate, up), widen_codes = widen.project(inputs.flatten(0, -2))
-        (output,), narrow_codes = narrow.project(silu(gate).mul_(up))
-        ctx.stacks = widen, narrow
-        ctx.save_for_backward(inputs, gate, up, widen_codes, narrow_codes)
+    def forward(ctx: Any, gate_up: Stack, down: Stack, inputs: Tensor, *_factors: Tensor) -> Tensor:
+        (gate, up), gate_up_low_rank = gate_up.project(inputs.flatten(0, -2))
+        (output,), down_low_rank = down.project(silu(gate).mul_(up))
+        ctx.stacks = gate_up, down
+        ctx.save_for_backward(inputs, gate, up, gate_up_low_rank, down_low_rank)
         return output.view(*inputs.shape[:-1], -1).detach()
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        widen, narrow = ctx.stacks
-        inputs, gate, up, widen_codes, narrow_codes = ctx.saved_tensors
-        opened = silu(gate)
-        inner_grad, narrow_grads = narrow.gradients(narrow.side_by_side(grads), opened * up, narrow_codes)
+        gate_up, down = ctx.stacks
+        inputs, gate, up, gate_up_low_rank, down_low_rank = ctx.saved_tensors
+        activated = silu(gate)
+        inner_grad, down_grads = down.gradients(down.concat_grads(grads), activated * up, down_low_rank)
 
-        both = gate.new_empty(len(gate), len(widen.up))
-        gate_columns, up_columns = widen.outputs
-        torch.mul(inner_grad, opened, out=both[:, up_columns])
-        torch.ops.aten.silu_backward.grad_input(inner_grad.mul_(up), gate, grad_input=both[:, gate_columns])
-        both[:, widen.width :] = 0
-        input_grad, widen_grads = widen.gradients(both, inputs, widen_codes)
-        return None, None, input_grad, *widen_grads, *narrow_grads
+        stacked = gate.new_empty(len(gate), len(gate_up.up))
+        gate_part, up_part = gate_up.outputs
+        torch.mul(inner_grad, activated, out=stacked[:, up_part])
+        torch.ops.aten.silu_backward.grad_input(inner_grad.mul_(up), gate, grad_input=stacked[:, gate_part])
+        stacked[:, gate_up.width :] = 0
+        input_grad, gate_up_grads = gate_up.gradients(stacked, inputs, gate_up_low_rank)
+        return None, None, input_grad, *gate_up_grads, *down_grads

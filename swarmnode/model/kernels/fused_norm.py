@@ -14,7 +14,7 @@ _SMALLEST_WEIGHT = 1e-20  # the backward pass divides by it
 
 
 def norm_forwards(model: nn.Module) -> Iterator[tuple[nn.Module, Callable[[Tensor], Tensor]]]:
-    """Architectures differ in small ways, so a norm is replaced only if it is seen to be the usual one."""
+    """Architectures differ in small ways, so a norm is replaced only if ours matches it on a sample."""
     for module in model.modules():
         weight, epsilon = getattr(module, "weight", None), getattr(module, "variance_epsilon", None)
         if not type(module).__name__.endswith("RMSNorm") or weight is None or epsilon is None:
@@ -28,7 +28,7 @@ def norm_forwards(model: nn.Module) -> Iterator[tuple[nn.Module, Callable[[Tenso
 
 
 def _norm(weight: Tensor, epsilon: float, states: Tensor) -> Tensor:
-    if states.is_cuda:  # there torch has one kernel for it
+    if states.is_cuda:  # torch has a fused CUDA kernel
         return torch.rms_norm(states, weight.shape, weight, epsilon)
     if states.requires_grad:
         normed: Tensor = _Norm.apply(states, weight, epsilon)  # type: ignore[no-untyped-call]
@@ -37,15 +37,10 @@ def _norm(weight: Tensor, epsilon: float, states: Tensor) -> Tensor:
 
 
 def _normalise(states: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
-    wide = states.to(torch.float32, copy=True)
-    scale = (
-        torch.linalg.vector_norm(wide, dim=-1, keepdim=True)
-        .square_()
-        .div_(len(weight))
-        .add_(epsilon)
-        .rsqrt_()
-    )
-    return wide.mul_(scale).to(states.dtype).mul_(weight), scale
+    fp32 = states.to(torch.float32, copy=True)
+    mean_square = torch.linalg.vector_norm(fp32, dim=-1, keepdim=True).square_().div_(len(weight))
+    scale = mean_square.add_(epsilon).rsqrt_()
+    return fp32.mul_(scale).to(states.dtype).mul_(weight), scale
 
 
 class _Norm(torch.autograd.Function):

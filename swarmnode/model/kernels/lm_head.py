@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 
 from swarmnode.model.kernels.matmul import stacked_linear, stacked_transpose
 
-# A CPU wants a chunk that stays in its cache; a GPU wants few, large kernels.
+# On a CPU a chunk should fit in the cache. On a GPU, few large kernels are faster.
 CPU_CHUNK_LOGITS, GPU_CHUNK_LOGITS = 2**20, 2**25
 
 
@@ -17,7 +17,7 @@ class Head:
     def __init__(self, model: PreTrainedModel) -> None:
         layer: nn.Linear = model.get_output_embeddings()
         self.weight, self._bias = layer.weight, layer.bias
-        self.packed: Tensor | None = None  # a copy of `weight` in the library's own layout
+        self.packed: Tensor | None = None  # a copy of `weight` prepacked for oneDNN
         self._softcap: float | None = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
 
     def sampling_weight(self) -> Tensor:
@@ -34,31 +34,28 @@ class Head:
         """The log-probability of `targets[i]` after `hidden[rows[i]]`. Rows must ascend."""
         budget = CPU_CHUNK_LOGITS if hidden.is_cpu else GPU_CHUNK_LOGITS
         if not self.weight.requires_grad and self._softcap is None:
-            words = max(budget // len(hidden) // 512, 1) * 512
-            logprobs: Tensor = _FrozenHead.apply(hidden, rows, targets, self.weight, self._bias, words)  # type: ignore[no-untyped-call]
+            slice_size = max(budget // len(hidden) // 512, 1) * 512
+            logprobs: Tensor = _FrozenHead.apply(hidden, rows, targets, self.weight, self._bias, slice_size)  # type: ignore[no-untyped-call]
             return logprobs
         size = max(budget // len(self.weight), 64)
-        bounds = torch.searchsorted(
-            rows, torch.arange(0, len(hidden) + size, size, device=rows.device)
-        ).tolist()
+        starts = torch.arange(0, len(hidden) + size, size, device=rows.device)
+        bounds = torch.searchsorted(rows, starts).tolist()
         parts = []
         for number, chunk in enumerate(hidden.split(size)):
             picks = slice(bounds[number], bounds[number + 1])
-            parts.append(
-                checkpoint(
-                    self._picked, chunk, rows[picks] - number * size, targets[picks], use_reentrant=False
-                )
-            )
+            chunk_rows = rows[picks] - number * size
+            parts.append(checkpoint(self._logprobs, chunk, chunk_rows, targets[picks], use_reentrant=False))
         return torch.cat(parts)
 
-    def _picked(self, hidden: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
+    def _logprobs(self, hidden: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
         return torch.log_softmax(self.logits(hidden), -1, dtype=torch.float32)[rows, targets]
 
 
 class _FrozenHead(torch.autograd.Function):
-    """The gradient is the target's weight row less the expected row, so no logits are kept or recomputed.
+    """Log-probabilities by an online softmax over slices of the vocabulary.
 
-    Both are summed over slices of the vocabulary, rescaled whenever a larger logit turns up.
+    The gradient is the target's weight row minus the probability-weighted mean row. The forward pass
+    computes it too, so no logits are kept or recomputed.
     """
 
     @staticmethod
@@ -69,14 +66,14 @@ class _FrozenHead(torch.autograd.Function):
         targets: Tensor,
         weight: Tensor,
         bias: Tensor | None,
-        words: int,
+        slice_size: int,
     ) -> Tensor:
         picked = torch.zeros_like(targets, dtype=torch.float32)
         expected = torch.zeros_like(hidden, dtype=torch.float32)
         total = expected.new_zeros(len(hidden), 1)
         peak = torch.full_like(total, -torch.inf)
-        for start in range(0, len(weight), words):
-            part = slice(start, start + words)
+        for start in range(0, len(weight), slice_size):
+            part = slice(start, start + slice_size)
             logits = stacked_linear(hidden, [weight[part]], None if bias is None else bias[part]).float()
             here = logits[rows, (targets - start).clamp(0, logits.shape[1] - 1)]
             picked = torch.where(targets >= start, here, picked)

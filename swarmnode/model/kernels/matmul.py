@@ -10,7 +10,7 @@ _ONEDNN = torch.backends.mkldnn.is_available()
 _CAPABILITY = torch.backends.cpu.get_cpu_capability()
 # For fp32, torch's default library ignores AMD's AVX-512. Without AVX-512 it is the faster of the two.
 _ONEDNN_FOR_FP32 = _ONEDNN and _CAPABILITY == "AVX512"
-_WIDENED_AT_ONCE = 2**21  # weights: few enough to stay in the CPU's cache until they are used
+_WIDENED_AT_ONCE = 2**21  # bf16 weights converted to fp32 at a time: few enough to stay in the CPU's cache
 
 
 def can_prepack(weight: Tensor) -> bool:
@@ -20,13 +20,13 @@ def can_prepack(weight: Tensor) -> bool:
 
 
 def prepack(weight: Tensor) -> Tensor:
-    """A copy that `linear` need not rearrange on every call."""
+    """A copy in oneDNN's layout, so that `linear` need not reorder it on every call."""
     packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
     return packed
 
 
 def round_stochastically(values: Tensor) -> Tensor:
-    """fp32 to bf16, going up with the chance of the part cut off, so that small changes survive on average.
+    """Round fp32 to bf16 up or down at random, without bias, so that small updates survive on average.
 
     `values` is overwritten. The noise is fixed, so results repeat.
     """
@@ -51,53 +51,53 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 def stacked_linear(inputs: Tensor, weights: Sequence[Tensor], bias: Tensor | None = None) -> Tensor:
-    """`linear` with the weight whose rows are those of `weights`, one below another. They may be narrow."""
+    """`linear` with `torch.cat(weights)` as its weight. They may be in bf16 storage."""
     if len(weights) == 1 and weights[0].dtype == inputs.dtype:
         return linear(inputs, weights[0], bias)
     flat = inputs.flatten(0, -2)
     pieces = [
-        torch.bmm(flat.expand(len(shares), -1, -1), shares.mT).transpose(0, 1).flatten(1)[:, :rows]
-        for rows, shares in _widened(weights)
+        torch.bmm(flat.expand(len(chunk), -1, -1), chunk.mT).transpose(0, 1).flatten(1)[:, :rows]
+        for rows, chunk in _fp32_chunks(weights)
     ]
     product = torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
     return (product if bias is None else product.add_(bias)).view(*inputs.shape[:-1], -1)
 
 
 def stacked_transpose(outputs: Tensor, weights: Sequence[Tensor]) -> Tensor:
-    """The matrix `outputs` times that same weight: what the backward pass of `stacked_linear` needs."""
+    """`outputs @ torch.cat(weights)`, for the backward pass of `stacked_linear`."""
     if len(weights) == 1 and weights[0].dtype == outputs.dtype:
         return linear(outputs, weights[0].T)
     product = outputs.new_zeros(len(outputs), weights[0].shape[1])
-    for rows, shares in _widened(weights):
+    for rows, chunk in _fp32_chunks(weights):
         piece, outputs = outputs[:, :rows], outputs[:, rows:]
-        if spare := -rows % len(shares):
+        if spare := -rows % len(chunk):
             piece = torch.nn.functional.pad(piece, (0, spare))
-        product += torch.bmm(piece.unflatten(1, (len(shares), -1)).transpose(0, 1), shares).sum(0)
+        product += torch.bmm(piece.unflatten(1, (len(chunk), -1)).transpose(0, 1), chunk).sum(0)
     return product
 
 
-def _widened(weights: Sequence[Tensor]) -> Iterator[tuple[int, Tensor]]:
-    """Runs of rows in fp32: how many, and them as [thread, row, column]. Each is overwritten by the next.
+def _fp32_chunks(weights: Sequence[Tensor]) -> Iterator[tuple[int, Tensor]]:
+    """Yields chunks of rows in fp32, as (row count, [thread, row, column]). Each overwrites the last.
 
-    In a batched product each thread reads the share that it wrote. Reading another core's is far slower.
+    The split by thread lets each core read the rows that it converted, which are still in its own cache.
     """
     threads, columns = torch.get_num_threads(), weights[0].shape[1]
-    room = _scratch(max(_WIDENED_AT_ONCE, threads * columns))
-    room = room[: len(room) - len(room) % (threads * columns)].view(-1, columns)
+    buffer = _scratch(max(_WIDENED_AT_ONCE, threads * columns))
+    buffer = buffer[: len(buffer) - len(buffer) % (threads * columns)].view(-1, columns)
 
-    def shared_out(filled: int) -> tuple[int, Tensor]:
-        even = room[: filled + -filled % threads]
+    def split_by_thread(filled: int) -> tuple[int, Tensor]:
+        even = buffer[: filled + -filled % threads]
         even[filled:] = 0
         return filled, even.view(threads, -1, columns)
 
     filled = 0
-    for piece in (piece for weight in weights for piece in weight.split(len(room))):
-        if filled + len(piece) > len(room):
-            yield shared_out(filled)
+    for piece in (piece for weight in weights for piece in weight.split(len(buffer))):
+        if filled + len(piece) > len(buffer):
+            yield split_by_thread(filled)
             filled = 0
-        room[filled : filled + len(piece)] = piece
+        buffer[filled : filled + len(piece)] = piece
         filled += len(piece)
-    yield shared_out(filled)
+    yield split_by_thread(filled)
 
 
 @cache

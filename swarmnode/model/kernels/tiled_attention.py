@@ -1,4 +1,4 @@
-"""Attention over a token tree, at a cost that follows the tree's depth and not its size.
+"""Attention over a token tree, at a cost per token that depends on the tree's depth and not its size.
 
 In depth-first order, a run of nodes can only attend to itself and to the ancestors of its first
 node. So the tree is cut into equal tiles, and each tile gets just those keys.
@@ -50,28 +50,26 @@ class TiledTree:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: LayerRule) -> Tensor:
         tiles, key_heads = len(self._keys), key.shape[1]
-        sharing = query.shape[1] // key_heads
-        rows = query.reshape(tiles, self._tile, key_heads, sharing, -1).transpose(1, 2).flatten(2, 3)
-        mask = self._mask(rule.window, sharing, query.dtype)
+        group_size = query.shape[1] // key_heads
+        rows = query.reshape(tiles, self._tile, key_heads, group_size, -1).transpose(1, 2).flatten(2, 3)
+        mask = self._mask(rule.window, group_size, query.dtype)
         key = prepare_keys(key, key.detach().mean(0), rule)
         picks = head_rows(self._keys, key_heads)
         if rows.requires_grad and rows.is_cpu and rule.softcap is None:
             mixed: Tensor = _TileAttention.apply(rows, key, value.contiguous(), picks, mask)  # type: ignore[no-untyped-call]
         else:
             mixed = masked_attention(rows, _per_tile(key, picks), _per_tile(value, picks), mask, rule)
-        mixed = mixed.view(tiles, key_heads, self._tile, sharing, -1).transpose(1, 2)
+        mixed = mixed.view(tiles, key_heads, self._tile, group_size, -1).transpose(1, 2)
         return mixed.reshape(len(query), query.shape[1], -1)
 
-    def _mask(self, window: int | None, sharing: int, dtype: torch.dtype) -> Tensor:
-        if (window, sharing) not in self._masks:
+    def _mask(self, window: int | None, group_size: int, dtype: torch.dtype) -> Tensor:
+        if (window, group_size) not in self._masks:
             visible = self._visible
             if window is not None:
                 distance = self.positions.view(-1, self._tile, 1) - self.positions[self._keys][:, None]
                 visible = visible & (distance < window)
-            self._masks[window, sharing] = additive_mask(visible, dtype).repeat_interleave(sharing, 1)[
-                :, None
-            ]
-        return self._masks[window, sharing]
+            self._masks[window, group_size] = additive_mask(visible, group_size, dtype)
+        return self._masks[window, group_size]
 
 
 def _per_tile(states: Tensor, picks: Tensor) -> Tensor:
@@ -79,7 +77,7 @@ def _per_tile(states: Tensor, picks: Tensor) -> Tensor:
 
 
 class _TileAttention(torch.autograd.Function):
-    """The tiles' copies of the keys and values are made again in the backward pass rather than kept."""
+    """The tiles' copies of the keys and values are rebuilt in the backward pass, to save memory."""
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, key: Tensor, value: Tensor, picks: Tensor, mask: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Token sequences packed as a prefix tree, so that whatever they share is computed once.
 
-That covers the system prompt, a group's question, and completions that are alike or begin alike.
+That covers the system prompt, a group's question, and completions that begin with the same tokens.
 """
 
 from collections.abc import Sequence
