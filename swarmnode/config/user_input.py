@@ -1,7 +1,7 @@
 """Reading what users type, in files, variables and flags, so that an error can say where it came from."""
 
-import codecs
 import difflib
+import json
 import os
 import re
 import tomllib
@@ -9,7 +9,15 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    ByteSize,
+    ConfigDict,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from swarmnode.errors import SwarmnodeError
 
@@ -77,10 +85,9 @@ def split_at_commas(value: object) -> tuple[str, ...]:
 def read_size(value: object, least: int) -> int:
     if isinstance(value, int) and value >= least:
         return value
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(i?)b?(?:/s)?", str(value).strip(), re.IGNORECASE)
-    size = match and int(
-        float(match[1]) * (1024 if match[3] else 1000) ** (1 + "kmgt".index(match[2].lower()))
-    )
+    # ByteSize alone refuses 2Gi, and reads 1,5GB as one byte.
+    match = re.fullmatch(r"(\d+(?:\.\d+)? *[kmgt]i?)b?(?:/s)?", str(value).strip(), re.IGNORECASE)
+    size = match and int(TypeAdapter(ByteSize).validate_python(f"{match[1]}B"))
     if not size:
         raise ValueError("give a size with its unit, like 4GB or 1500MB")
     return size
@@ -102,8 +109,8 @@ def read_toml(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise SwarmnodeError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     try:
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+        # JSON's way to tell UTF-8, 16 and 32 apart fits TOML, which also starts with an ASCII character.
+        return tomllib.loads(data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SwarmnodeError(f"{path}, line {line}, is not UTF-8 text. Save the file as UTF-8.") from None

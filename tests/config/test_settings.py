@@ -24,8 +24,14 @@ def test_later_sources_win(tmp_path):
 
 @pytest.mark.parametrize(
     "data",
-    [TEXT.encode(), codecs.BOM_UTF8 + TEXT.replace("\n", "\r\n").encode(), TEXT.encode("utf-16")],
-    ids=["utf-8", "notepad", "powershell"],
+    [
+        TEXT.encode(),
+        codecs.BOM_UTF8 + TEXT.replace("\n", "\r\n").encode(),
+        TEXT.encode("utf-16"),
+        TEXT.encode("utf-16-le"),
+        TEXT.encode("utf-32"),
+    ],
+    ids=["utf-8", "notepad", "powershell", "unmarked-utf-16", "utf-32"],
 )
 def test_files_as_editors_save_them(tmp_path, data):
     (tmp_path / "node.toml").write_bytes(data)
@@ -43,6 +49,9 @@ def test_files_as_editors_save_them(tmp_path, data):
         (b"peer = [1]", "a list of texts"),
         (b"home = ''", "folder's path"),
         (b"max_memory = 4", "like 4GB"),
+        (b"max_memory = '4'", "like 4GB"),
+        (b"max_memory = '1,5GB'", "like 4GB"),
+        (b"max_memory = '1GB 500MB'", "like 4GB"),
         (b"group_size = 4\ngroup-size = 5", "twice"),
         (b"local = 1\nmodel: x", "not valid TOML.*line 2"),
         (b"\n\nmodel = '\xe8'", "line 3, is not UTF-8"),
@@ -59,7 +68,10 @@ def test_an_unknown_variable_fails():
         load_settings({}, environ={"SWARMNODE_MODLE": "x"})
 
 
-@pytest.mark.parametrize(("text", "size"), [("4GB", 4 * 10**9), ("1.5 g", 15 * 10**8), ("512MiB", 2**29)])
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("4GB", 4 * 10**9), ("1.5 g", 15 * 10**8), ("512MiB", 2**29), ("20KB/s", 20_000), ("2Gi", 2**31)],
+)
 def test_sizes(text, size):
     assert load_settings({"max_memory": text}).max_memory == size
 
