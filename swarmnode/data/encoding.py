@@ -27,6 +27,7 @@ _NOT_TEXT = {
 _NOT_WESTERN = re.compile(rb"[\x81\x8d\x8f\x90\x9d]|[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 
 
+# Not chardet or charset-normalizer: both misread short Windows-1252 files and damaged UTF-8 without an error.
 def open_text(path: Path, source: Source) -> TextIO:
     """Every kind of line end reads as a line feed."""
     with path.open("rb") as file:

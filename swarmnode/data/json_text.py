@@ -2,23 +2,21 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any, TextIO
 
 from swarmnode.data.columns import NoColumn, find_columns
 from swarmnode.data.source import BadRow, Number, Source, shown
 
 _BLOCK = 2**20
-_LONGEST_TOKEN = 16
+_LONGEST_TOKEN = 16  # an error this near the end of a block may only mean that the value continues
 _VISIBLE = re.compile(r"[^\s\ufeff]")
-_COMMA, _SPACE = re.compile(r"\s*,\s*(?=\{)"), re.compile(r"\s*(?=\{)")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
-        keys = sorted(key for key, _ in pairs)
-        twice = next(key for key, after in pairwise(keys) if key == after)
+        twice, _ = Counter(key for key, _ in pairs).most_common(1)[0]
         raise ValueError(f"the key {shown(twice)} comes twice")
     return found
 
@@ -30,7 +28,7 @@ DECODER = json.JSONDecoder(
 
 
 def write_json(value: Any) -> str:
-    """On one line and with sorted keys, so that every spelling gives the same text."""
+    """Writes one line with sorted keys, so that spacing and key order do not change the stored bytes."""
     if isinstance(value, Number):
         return str(value)
     if isinstance(value, dict):
@@ -44,35 +42,29 @@ def write_json(value: Any) -> str:
 
 
 def read_structure(text: str) -> Any:
-    """The list or object that `text` spells, or None."""
+    """Parses `text` if it is a JSON list or object, and returns None otherwise."""
     try:
         return DECODER.decode(text) if text.startswith(("[", "{")) else None
     except (ValueError, RecursionError):
         return None
 
 
-class _Scanner:
-    """The standard decoder over a sliding window, since a whole file of objects takes ten times its size."""
+# Not ijson: it refuses NaN, loses the spelling of 1e3 and -0, reads \ud800 as "?", and reports no lines.
+class _Reader:
+    """Feeds the standard decoder a block at a time. Decoding a whole file takes ten times its size."""
 
     def __init__(self, file: TextIO, source: Source) -> None:
         self._file, self._source = file, source
         self._text, self._at, self.line = "", 0, 1
-
-    def peek(self) -> str:
-        """The next character that is not white space, or nothing at the end."""
-        while not (found := _VISIBLE.search(self._text, self._at)):
-            self._move(len(self._text))
-            if not self._read_more():
-                return ""
-        self._move(found.start())
-        return found[0]
+        self._advance(0)
 
     def skip(self, character: str) -> bool:
-        found = self.peek() == character
-        self._at += found
+        if found := self.next_character == character:
+            self._advance(self._at + 1)
         return found
 
     def value(self) -> tuple[int, Any]:
+        """The next value, with the line that it starts on."""
         line = self.line
         while True:
             try:
@@ -87,26 +79,18 @@ class _Scanner:
             except (ValueError, RecursionError) as error:
                 cause = str(error) if isinstance(error, ValueError) else "nested too deeply"
             else:
-                self._move(end)
+                self._advance(end)
                 return line, value
             raise self._source.error_in_line(line, f"this is not valid JSON ({cause}). Repair or remove it.")
 
-    def straight_run(self, in_list: bool) -> Iterator[tuple[int, Any]]:
-        """The fast path: values as far as each is whole, valid and followed by another object."""
-        text, decode, gap = self._text, DECODER.raw_decode, (_COMMA if in_list else _SPACE).match
-        while True:
-            try:
-                value, end = decode(text, self._at)
-            except (ValueError, RecursionError):
-                return
-            if not (after := gap(text, end)):
-                return
-            yield self.line, value
-            self._move(after.end())
-
-    def _move(self, end: int) -> None:
+    def _advance(self, start: int) -> None:
+        """Moves to the first character from `start` that is not white space, or to the end of the file."""
+        found = _VISIBLE.search(self._text, start)
+        end = found.start() if found else len(self._text)
         self.line += self._text.count("\n", self._at, end)
-        self._at = end
+        self._at, self.next_character = end, self._text[end : end + 1]
+        if not found and self._read_more():
+            self._advance(0)
 
     def _read_more(self) -> bool:
         if more := self._file.read(max(_BLOCK, len(self._text) - self._at)):
@@ -115,29 +99,27 @@ class _Scanner:
 
 
 def read_records(file: TextIO, source: Source) -> Iterator[tuple[int, Any]]:
-    """Each with its line: from one list, from objects in a row, or from the only list of one object."""
-    scanner = _Scanner(file, source)
-    if scanner.skip("["):
+    """Yields (line, record) from a list, from consecutive objects, or from a list wrapped in one object."""
+    reader = _Reader(file, source)
+    if reader.skip("["):
         source.by_record = True
-        while scanner.peek() not in ("]", ""):
-            yield from scanner.straight_run(in_list=True)
-            yield scanner.value()
-            if not scanner.skip(","):
+        while reader.next_character not in ("]", ""):
+            yield reader.value()
+            if not reader.skip(","):
                 break
-        if not scanner.skip("]") or scanner.peek():
+        if not reader.skip("]") or reader.next_character:
             cause = "the list is cut off, lacks a comma, or has text after it. Write one list of objects."
-            raise source.error_in_line(scanner.line, cause)
-    while scanner.peek():
-        yield from scanner.straight_run(in_list=False)
-        line, value = scanner.value()
-        if not source.lines and not scanner.peek() and (key := _wrapped(value, source)):
+            raise source.error_in_line(reader.line, cause)
+    while reader.next_character:
+        line, value = reader.value()
+        if not source.lines and not reader.next_character and (key := _key_of_rows(value, source)):
             source.note(f"the rows are those under {shown(key)}")
             yield from ((0, record) for record in value[key])
         else:
             yield line, value
 
 
-def _wrapped(value: Any, source: Source) -> str | None:
+def _key_of_rows(value: Any, source: Source) -> str | None:
     if not isinstance(value, dict):
         return None
     lists = [key for key, item in value.items() if item and isinstance(item, list) and type(item[0]) is dict]
@@ -146,5 +128,5 @@ def _wrapped(value: Any, source: Source) -> str | None:
     except NoColumn:
         return str(lists[0]) if len(lists) == 1 else None
     except BadRow:
-        pass  # it is a row, and reading it as one says what is wrong
+        pass  # it is a row with a column error, which is reported when the row is read
     return None

@@ -27,6 +27,7 @@ SPELLINGS = {
     "mark.CSV": CSV.encode("utf-8-sig"),
     "utf16.csv": CSV.encode("utf-16"),
     "utf16-unmarked.csv": CSV.encode("utf-16-be"),
+    "utf16-unmarked-title.csv": f"Тест\n{CSV}".encode("utf-16-le"),
     "windows.csv": CSV.replace("\n", "\r\n").encode("cp1252"),
     "mac.csv": CSV.replace("\n", "\r").replace("é", "e\u0301"),
     "german.csv": "sep=;\n" + GERMAN,
@@ -36,6 +37,10 @@ SPELLINGS = {
     "lines.jsonl": lines(RECORDS).replace("\n", "\r\n\n"),
     "numbers.jsonl": lines(NUMBERS),
     "list.json": json.dumps(NUMBERS, indent=2),
+    "pandas.jsonl": lines(record | {"note": float("nan")} for record in RECORDS),
+    "joined.json": "".join(json.dumps(record, indent=2) for record in RECORDS),
+    "joined-marks.jsonl": b"".join(lines([record]).encode("utf-8-sig") for record in RECORDS),
+    "last-comma.json": json.dumps(RECORDS).removesuffix("]") + ",]",
     "list.jsonl": json.dumps(RECORDS),
     "wrapped.json": json.dumps({"title": "Quiz", "data": RECORDS}),
     "no-extension": lines(RECORDS),
@@ -69,6 +74,18 @@ def test_json_reads_alike_wherever_the_window_ends(block, read, monkeypatch):
         assert read("a.json", text)[1] == [(question, [answer]) for question, answer in ROWS]
     with pytest.raises(SwarmnodeError, match="line 7: the answer is empty"):
         read("a.json", lines([*RECORDS, *RECORDS, {"question": "?", "answer": None}, *RECORDS]))
+
+
+@pytest.mark.parametrize("number", ["2.50", "1e3", "1E+3", "-0", "0.0000001", "9" * 40])
+def test_a_json_number_is_stored_as_written(number, read):
+    assert read("a.json", f'[{{"question": "?", "answer": {number}}}]')[1] == [("?", [number])]
+
+
+@pytest.mark.parametrize(
+    "text", ["£5", "5 €", "½ of 8", "3 \N{MULTIPLICATION SIGN} 4", "Größe", "niño", "naïve"]
+)
+def test_a_short_windows_1252_file_keeps_its_characters(text, read):
+    assert read("a.csv", f"question,answer\n{text},1\n".encode("cp1252"))[1] == [(text, ["1"])]
 
 
 def test_parquet_and_a_data_set_give_those_bytes_too(save, store, tmp_path, monkeypatch):
@@ -178,6 +195,8 @@ GOOD = '{"question": "a", "answer": "b"}'
         ("question,answer\na,1\nЖивши,2\n".encode("cp1251"), "line 3: .* Save it as UTF-8"),
         ("question,answer\né,1\n".encode() + "é,2\n".encode("cp1252"), "line 3: .* Save it as UTF-8"),
         (b"PK\x03\x04", "a workbook"),
+        (b"\x1f\x8b\x08", "compressed"),
+        ("version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"),
         (f'{GOOD}\n{{"question": "c"\n{GOOD}\n', "line 2: this is not valid JSON"),
         (f'{GOOD}\n{{"question": "c"}}\n', "line 2: there is no answer column"),
         (f'{GOOD}\n{{"question": "c", "solution": "d"}}\n', "line 2: .* unlike in the first row"),
