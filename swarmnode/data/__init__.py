@@ -1,1 +1,1 @@
-"""Reading users' files, as people save them, into stored rows."""
+"""Imports task files (CSV, JSON, Parquet, Hugging Face data sets) into the stored row format."""

@@ -1,4 +1,4 @@
-"""Choosing a file's answer check from its answers, and bringing the answers into that check's form."""
+"""Chooses a file's answer check from its answers, and converts the answers to the form that it reads."""
 
 import logging
 import re
@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from swarmnode.data.comparisons import READERS
 from swarmnode.data.json_text import read_structure, write_json
+from swarmnode.data.numbers import MAX_NUMBER_CHARACTERS
 from swarmnode.data.source import BadRow, Source, shown
 
 log = logging.getLogger(__name__)
@@ -23,19 +24,18 @@ _KIND = re.compile(
     | (?P<letter>[A-Ja-j]|[A-J][.)]|\([A-Ja-j]\))""",
     re.ASCII | re.VERBOSE,
 )
-_LONGEST_NUMBER = 100
-_POINTED = {"whole", "point", "point_or_thousands", "comma_or_thousands"}
-_WITH_COMMAS = {"whole", "comma", "grouped", "point_or_thousands", "comma_or_thousands"}
+_POINT_KINDS = {"whole", "point", "point_or_thousands", "comma_or_thousands"}
+_COMMA_KINDS = {"whole", "comma", "grouped", "point_or_thousands", "comma_or_thousands"}
 _TO_POINT = str.maketrans(",", ".", ". \u202f'")
-_SURELY_READ = {"number": _POINTED, "fraction": _POINTED | {"ratio"}, "choice": {"letter"}}
-_WANTED = {"number": "a number", "fraction": "a fraction", "choice": "a choice's letter", "json": "JSON"}
+_KINDS_OF_CHECK = {"number": _POINT_KINDS, "fraction": _POINT_KINDS | {"ratio"}, "choice": {"letter"}}
+_EXPECTED = {"number": "a number", "fraction": "a fraction", "choice": "a choice's letter", "json": "JSON"}
 _AS_WRITTEN = "give --answer-check text to compare them as written"
 
 Convert = Callable[[str], list[str]]
 
 
 class AnswerKinds:
-    """The first answer of each kind. 007 is of none: as a number, it would equal 7."""
+    """Records the first answer of each kind. 007 counts as text, since as a number it would equal 7."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -43,34 +43,34 @@ class AnswerKinds:
         self._numbers = 0
 
     def add(self, row: int, answer: str) -> None:
-        if len(answer) <= _LONGEST_NUMBER and (match := _KIND.fullmatch(answer)):
+        if len(answer) <= MAX_NUMBER_CHARACTERS and (match := _KIND.fullmatch(answer)):
             kind = match.lastgroup
-            self._numbers += kind in _POINTED
+            self._numbers += kind in _POINT_KINDS
         elif (value := read_structure(answer)) is not None:
-            kind = "texts" if _is_texts(value) else "structure"
+            kind = "texts" if _is_string_list(value) else "structure"
         else:
             kind = "other"
         if kind not in self._first:
             self._first[kind] = row, answer
 
-    def settle(self, asked: str) -> tuple[str, Convert | None]:
-        """The check, and what each answer must pass through, if anything."""
+    def choose_check(self, asked: str) -> tuple[str, Convert | None]:
+        """Returns the check, and a function to convert each answer if one is needed."""
         commas = asked in ("auto", "number", "fraction") and self._has_decimal_commas(asked)
         check = asked if asked != "auto" else "number" if commas else self._default()
         if commas:
             self._source.note("decimal commas were read as points")
-            return check, lambda answer: _readable(check, _with_point(answer))
+            return check, lambda answer: _validated(check, _with_point(answer))
         if check == "any":
-            return check, _alternatives if asked == "any" else _listed
+            return check, _alternatives if asked == "any" else _list_items
         if check == "json":
             return check, _canonical_json
-        if check in _SURELY_READ and not self._first.keys() <= _SURELY_READ[check]:
-            return check, lambda answer: _readable(check, answer)
+        if check in _KINDS_OF_CHECK and not self._first.keys() <= _KINDS_OF_CHECK[check]:
+            return check, lambda answer: _validated(check, answer)
         return check, None
 
     def _default(self) -> str:
         kinds = self._first.keys()
-        for check, read in _SURELY_READ.items():
+        for check, read in _KINDS_OF_CHECK.items():
             if kinds <= read:
                 return check
         if "texts" in kinds and "structure" not in kinds:
@@ -79,7 +79,7 @@ class AnswerKinds:
         if kinds <= {"texts", "structure"}:
             return "json"
         if 2 * self._numbers >= len(self._source.lines):
-            row, answer = min(self._first[kind] for kind in kinds - _POINTED)
+            row, answer = min(self._first[kind] for kind in kinds - _POINT_KINDS)
             log.warning(
                 "%s, %s: the answer %s is not a plain number, so all answers are compared as text.",
                 *(self._source.name, self._source.place(row), shown(answer)),
@@ -88,7 +88,7 @@ class AnswerKinds:
 
     def _has_decimal_commas(self, asked: str) -> bool:
         kinds, separator = self._first.keys(), self._source.separator
-        if asked == "auto" and not (separator and kinds <= _POINTED | _WITH_COMMAS):
+        if asked == "auto" and not (separator and kinds <= _POINT_KINDS | _COMMA_KINDS):
             return False
         if "comma" in kinds and "point" in kinds:
             row, answer = self._first["point"]
@@ -109,27 +109,27 @@ class AnswerKinds:
         raise self._source.error_in_row(row, f"the answer {shown(answer)} {cause}.")
 
 
-def _is_texts(value: object) -> bool:
+def _is_string_list(value: object) -> bool:
     return isinstance(value, list) and bool(value) and all(type(item) is str for item in value)
 
 
 def _with_point(answer: str) -> str:
     match = _KIND.fullmatch(answer)
-    return answer.translate(_TO_POINT) if match and match.lastgroup in _WITH_COMMAS else answer
+    return answer.translate(_TO_POINT) if match and match.lastgroup in _COMMA_KINDS else answer
 
 
-def _readable(check: str, answer: str) -> list[str]:
+def _validated(check: str, answer: str) -> list[str]:
     if READERS[check](answer) is None:
-        raise BadRow(f"the answer {shown(answer)} is not {_WANTED[check]}. Repair it, or {_AS_WRITTEN}.")
+        raise BadRow(f"the answer {shown(answer)} is not {_EXPECTED[check]}. Repair it, or {_AS_WRITTEN}.")
     return [answer]
 
 
 def _canonical_json(answer: str) -> list[str]:
-    value = read_structure(_readable("json", answer)[0])
+    value = read_structure(_validated("json", answer)[0])
     return [answer if value is None else write_json(value)]
 
 
-def _listed(answer: str) -> list[str]:
+def _list_items(answer: str) -> list[str]:
     value = read_structure(answer)
     if not isinstance(value, list) or not value:
         return [answer]
@@ -137,4 +137,4 @@ def _listed(answer: str) -> list[str]:
 
 
 def _alternatives(answer: str) -> list[str]:
-    return _listed(answer) if read_structure(answer) else answer.split("|")
+    return _list_items(answer) if read_structure(answer) else answer.split("|")

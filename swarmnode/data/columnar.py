@@ -16,12 +16,12 @@ _HUB_FORM = "hf:OWNER/NAME[/CONFIG][:SPLIT]"
 
 
 def read_parquet(path: Path, source: Source) -> Iterator[tuple[int, Any]]:
-    parquet = _library("pyarrow.parquet", source)
+    parquet = _import_extra("pyarrow.parquet", source)
     try:
         with parquet.ParquetFile(path) as file:
             for batch in file.iter_batches(_BATCH_ROWS):
                 yield from _records(batch, source)
-    except (OSError, _library("pyarrow", source).ArrowException) as error:
+    except (OSError, _import_extra("pyarrow", source).ArrowException) as error:
         raise SwarmnodeError(
             f"{source.name} is not readable as Parquet ({first_line(error)}). Export it again."
         ) from error
@@ -29,8 +29,8 @@ def read_parquet(path: Path, source: Source) -> Iterator[tuple[int, Any]]:
 
 def read_data_set(source: Source) -> Iterator[tuple[int, Any]]:
     """Streamed, so that one past the size limit is refused without being downloaded whole."""
-    datasets = _library("datasets", source)
-    name, config, split = _parse(source.name)
+    datasets = _import_extra("datasets", source)
+    name, config, split = _parse_hub_name(source.name)
     try:
         splits = datasets.load_dataset(name, config, streaming=True)
         split = split or (next(iter(splits)) if len(splits) == 1 else "train")
@@ -47,14 +47,14 @@ def read_data_set(source: Source) -> Iterator[tuple[int, Any]]:
             yield from _records(batch, source)
     except SwarmnodeError:
         raise
-    except Exception as error:  # the library raises those of its HTTP, file and table libraries
+    except Exception as error:  # datasets passes on the errors of its HTTP, file and table libraries
         raise SwarmnodeError(
             f"Could not read {source.name} ({first_line(error)}). Check the name ({_HUB_FORM}) and the "
             "connection; a private data set needs `hf auth login`."
         ) from error
 
 
-def _parse(item: str) -> tuple[str, str | None, str | None]:
+def _parse_hub_name(item: str) -> tuple[str, str | None, str | None]:
     drive, rest = os.path.splitdrive(item[len(HUB_PREFIX) :])
     name, _, split = rest.partition(":")
     if name and Path(drive + name).is_dir():
@@ -67,7 +67,7 @@ def _parse(item: str) -> tuple[str, str | None, str | None]:
 
 def _records(batch: Any, source: Source) -> Iterator[tuple[int, Any]]:
     names = batch.schema.names
-    if "." not in f"{source.question_column}{source.answer_column}":
+    if not source.has_nested_columns:
         try:
             names = [names[place] for place in find_columns(names, source).places]
         except BadRow as problem:
@@ -77,7 +77,7 @@ def _records(batch: Any, source: Source) -> Iterator[tuple[int, Any]]:
 
 
 def _values(column: Any, source: Source) -> list[Any]:
-    types = _library("pyarrow", source).types
+    types = _import_extra("pyarrow", source).types
     numeric = types.is_integer(column.type) or types.is_floating(column.type) or types.is_decimal(column.type)
     if not numeric and not types.is_temporal(column.type):
         return list(column.to_pylist())
@@ -86,7 +86,7 @@ def _values(column: Any, source: Source) -> list[Any]:
     return [None if text in (None, "nan") else Number(text) if numeric else text for text in texts]
 
 
-def _library(module: str, source: Source) -> Any:
+def _import_extra(module: str, source: Source) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:

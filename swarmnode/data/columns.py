@@ -1,7 +1,7 @@
 """Finding the question, the answer and any choices among a file's columns."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from string import ascii_lowercase
@@ -10,8 +10,8 @@ from typing import Any
 from swarmnode.data.source import BadRow, Cells, Number, Source, shown
 
 _CHATS = ("messages", "conversation", "conversations")
-# An earlier rank wins. Two names of one rank leave it to the user.
-_USUAL = {
+# Groups of names, in order of preference. Two matches in one group are an error.
+_DEFAULT_NAMES = {
     "question": (("question", "questions", "prompt", "problem"), (*_CHATS, "instruction", "query", "input")),
     "answer": (
         ("answer", "answers", "finalanswer", "correctanswer", "answerkey", "groundtruth", "target"),
@@ -23,7 +23,7 @@ _PADDING = re.compile(r"[\s_\ufeff\u200b-]+")
 
 
 class NoColumn(BadRow):
-    """These names are not the ones that were looked for."""
+    """The question or answer column is missing, so these names may not be the header."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,12 @@ class Columns:
         return "the columns used are " + ", ".join(self.names[place].strip() for place in self.places)
 
 
-def plain(name: str) -> str:
+def _normalized(name: str) -> str:
     return _PADDING.sub("", name).casefold()
 
 
 def find_columns(names: Sequence[str], source: Source) -> Columns:
-    keys = [plain(name) for name in names]
+    keys = [_normalized(name) for name in names]
     question = _find("question", source.question_column, names, keys)
     try:
         answer = _find("answer", source.answer_column, names, keys)
@@ -70,7 +70,7 @@ def find_columns(names: Sequence[str], source: Source) -> Columns:
 def _find(role: str, asked: str | None, names: Sequence[str], keys: Sequence[str]) -> int:
     if asked and names.count(asked) == 1:
         return names.index(asked)
-    for rank in [(plain(asked),)] if asked else _USUAL[role]:
+    for rank in [(_normalized(asked),)] if asked else _DEFAULT_NAMES[role]:
         places = [place for place, key in enumerate(keys) if key in rank]
         if len(places) > 1:
             both = " and ".join(shown(names[place]) for place in places[:2])
@@ -96,8 +96,8 @@ def _choices(keys: list[str], answer: int | None) -> tuple[int, ...]:
 
 
 def cells_of_records(records: Iterable[tuple[int, Any]], source: Source) -> Iterator[Cells]:
-    """From objects, each with its line. Their keys may differ in order and in spelling."""
-    nested = "." in f"{source.question_column}{source.answer_column}"
+    """Picks the cells from (line, object) pairs. Keys may differ in order and spelling between objects."""
+    nested = source.has_nested_columns
     first: Columns | None = None
     names: tuple[str, ...] | None = None
     for line, record in records:
@@ -109,25 +109,17 @@ def cells_of_records(records: Iterable[tuple[int, Any]], source: Source) -> Iter
             columns = find_columns(names, source)
             if first is None:
                 source.note((first := columns).describe())
-            elif _used(columns) != _used(first):
+            elif _used_keys(columns) != _used_keys(first):
                 raise BadRow(f"{columns.describe()}, unlike in the first row. Give all rows the same keys.")
-            pick = _picker(columns)
-        yield pick(list(record.values()))
+            several = _used_keys(columns)[1:] == ["answers"]
+        question, answer, choices = columns.pick(list(record.values()))
+        if several and isinstance(answer, list):  # in this column, numbers in a list are alternatives too
+            answer = [str(one) if isinstance(one, Number | int | float) else one for one in answer] or ""
+        yield question, answer, choices
 
 
-def _used(columns: Columns) -> list[str]:
-    return [plain(columns.names[place]) for place in columns.places[:2]]
-
-
-def _picker(columns: Columns) -> Callable[[Sequence[Any]], Cells]:
-    def several(cells: Sequence[Any]) -> Cells:
-        """Under `answers`, even a list of numbers offers alternatives."""
-        question, answers, choices = columns.pick(cells)
-        if isinstance(answers, list):
-            answers = [str(one) if isinstance(one, Number | int | float) else one for one in answers] or ""
-        return question, answers, choices
-
-    return several if _used(columns)[1:] == ["answers"] else columns.pick
+def _used_keys(columns: Columns) -> list[str]:
+    return [_normalized(columns.names[place]) for place in columns.places[:2]]
 
 
 def _flattened(record: dict[str, Any]) -> dict[str, Any]:

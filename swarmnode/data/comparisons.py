@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from swarmnode.data.numbers import read_number, read_ratio
 
 MAX_JSON_DEPTH = 32
-# Up to here a tolerance is meant for rounding, which whole numbers do not have: 1234568 is not 1234567.
+# A tolerance this small only allows for rounding, so whole numbers must still be equal.
 _ROUNDING = Fraction(1, 10**6)
 _BLANKS = " \t\r\n"
 _GAP = re.compile(r"[ \t\r\n]+")
@@ -52,7 +52,7 @@ def _refuse(word: str) -> NoReturn:
 
 
 def _typed(value: Any, depth: int) -> object:
-    """Python holds that True equals 1, and JSON does not."""
+    """Pairs each scalar with its type, because True == 1 in Python but not in JSON."""
     if depth > MAX_JSON_DEPTH:
         _refuse("too deep")
     if isinstance(value, dict):
@@ -62,7 +62,7 @@ def _typed(value: Any, depth: int) -> object:
     return type(value), value
 
 
-# Each gives what a text means to that check, or None if it means nothing.
+# Each parses a text into the value that its check compares, or None if it cannot.
 READERS: dict[str, Callable[[str], Any]] = {
     "exact": _exact,
     "text": _text,

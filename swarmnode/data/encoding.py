@@ -1,4 +1,4 @@
-"""Opening a text file whose encoding nobody stated."""
+"""Opens a text file as UTF-8, UTF-16, UTF-32 or Windows-1252, and refuses anything else."""
 
 import codecs
 import re
@@ -11,7 +11,7 @@ from swarmnode.data.source import Source
 from swarmnode.errors import SwarmnodeError
 
 _BLOCK = 2**20
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -23,23 +23,23 @@ _NOT_TEXT = {
     (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"): "compressed. Unpack it first",
     (b"version https://git-lfs",): "a Git LFS pointer. Run `git lfs pull`",
 }
-# Bytes that Windows-1252 lacks, whole words of another script, or UTF-8 among other bytes.
-_NOT_WESTERN = re.compile(rb"[\x81\x8d\x8f\x90\x9d]|[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]")
+# Bytes undefined in Windows-1252, four non-ASCII bytes in a row (another script), or UTF-8 sequences.
+_NOT_CP1252 = re.compile(rb"[\x81\x8d\x8f\x90\x9d]|[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 
 
 # Not chardet or charset-normalizer: both misread short Windows-1252 files and damaged UTF-8 without an error.
 def open_text(path: Path, source: Source) -> TextIO:
-    """Every kind of line end reads as a line feed."""
+    """The whole file is checked first, so that reading it cannot fail halfway."""
     with path.open("rb") as file:
         head = file.read(256)
     for marks, kind in _NOT_TEXT.items():
         if head.startswith(marks):
             raise SwarmnodeError(f"{source.name} is {kind}.")
-    encoding = next((name for mark, name in _MARKS.items() if head.startswith(mark)), "utf-8")
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), "utf-8")
     if encoding == "utf-8" and head.count(0) > len(head) // 4:
         encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
     line = _first_bad_line(path, encoding)
-    if line and (encoding != "utf-8" or any(map(_NOT_WESTERN.search, _blocks(path)))):
+    if line and (encoding != "utf-8" or any(map(_NOT_CP1252.search, _blocks(path)))):
         raise source.error_in_line(line, "the text is damaged or in an unknown encoding. Save it as UTF-8.")
     if line:
         source.note(f"line {line} is not UTF-8, so the file was read as Windows-1252")

@@ -1,4 +1,4 @@
-"""From one row's cells to the text of its question and answer."""
+"""Turns one row's cells into the text of its question and answer."""
 
 import re
 import unicodedata
@@ -14,21 +14,21 @@ _AFTER_HASHES = re.compile(r"(?<!#)####(?!#)([^\n#]*)\Z")
 _BOX = re.compile(r"\\boxed *\{")
 _BRACES = re.compile(r"\\.|[{}]")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:VALUE|REF|DIV/0|NUM|NULL)!)")
-_IGNORE = "or give --question-column to ignore them"
+_OR_IGNORE = "or give --question-column to ignore them"
 _ASSISTANTS = ("assistant", "gpt", "model")
 
 
 def question_and_answer(cells: Cells, source: Source) -> tuple[str, str]:
-    asked, told, choices = cells
-    if type(asked) is not str or asked.startswith("["):
-        asked, reply = _question(asked)
-        told = reply if told is None else told
-    question = clean(asked, "question")
-    answer = clean(told if isinstance(told, str) else _answer(told), "answer")
+    question_cell, answer_cell, choices = cells
+    if type(question_cell) is not str or question_cell.startswith("["):
+        question_cell, reply = _question(question_cell)
+        answer_cell = reply if answer_cell is None else answer_cell
+    question = clean(question_cell, "question")
+    answer = clean(answer_cell if isinstance(answer_cell, str) else _as_text(answer_cell), "answer")
     if "#" in answer or "\\boxed" in answer:
         answer = _final_answer(answer, source)
     if choices:
-        return _with_choices(question, answer, isinstance(told, Number), choices, source)
+        return _with_choices(question, answer, isinstance(answer_cell, Number), choices, source)
     return question, answer
 
 
@@ -44,12 +44,12 @@ def clean(text: str, role: str) -> str:
 
 
 def _question(value: Any) -> tuple[str, str | None]:
-    """With the reply that ends a chat."""
+    """Returns the question, and the assistant's closing reply if the value is a chat that has one."""
     turns = _turns(read_structure(value) if isinstance(value, str) else value)
     if turns is None:
         if isinstance(value, list | dict):
             raise BadRow("the question is neither text nor a list of chat messages. Give one question a row.")
-        return _answer(value), None
+        return _as_text(value), None
     reply = turns.pop()[1] if turns[-1][0] in _ASSISTANTS else None
     if any(role in _ASSISTANTS for role, _ in turns):
         raise BadRow("the chat has several exchanges, and a task asks one question. Keep only one.")
@@ -72,7 +72,7 @@ def _turns(value: Any) -> list[tuple[str, str]] | None:
     return turns
 
 
-def _answer(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return str(value or "")
     turns = _turns(value)
@@ -101,11 +101,11 @@ def _final_answer(answer: str, source: Source) -> str:
 def _with_choices(question: str, answer: str, is_index: bool, value: Any, source: Source) -> tuple[str, str]:
     value = read_structure(value.strip()) if isinstance(value, str) else value
     labels, value = (value.get("label"), value.get("text")) if isinstance(value, dict) else (None, value)
-    texts = [_answer(choice) for choice in value] if isinstance(value, list) else []
+    texts = [_as_text(choice) for choice in value] if isinstance(value, list) else []
     while texts and not texts[-1].strip():
         texts.pop()
     if not 2 <= len(texts) <= len(ascii_uppercase):
-        raise BadRow(f"the choices are not a list of 2 to 26. Write them as a JSON list, {_IGNORE}.")
+        raise BadRow(f"the choices are not a list of 2 to 26. Write them as a JSON list, {_OR_IGNORE}.")
     texts, letters = [clean(text, "choice") for text in texts], list(ascii_uppercase[: len(texts)])
     source.note("the choices were added to each question, and the answer is their letter")
     letter = (READERS["choice"](answer) or "").upper()
@@ -119,6 +119,6 @@ def _with_choices(question: str, answer: str, is_index: bool, value: Any, source
     elif answer in texts and (not is_index or type(value[0]) is Number):
         place = texts.index(answer)
     else:
-        raise BadRow(f"the answer {shown(answer)} names none of the choices. Give its letter, {_IGNORE}.")
+        raise BadRow(f"the answer {shown(answer)} names none of the choices. Give its letter, {_OR_IGNORE}.")
     listed = (f"{letter}. {text}" for letter, text in zip(letters, texts, strict=True))
     return "\n".join([question, *listed]), letters[place]

@@ -1,4 +1,4 @@
-"""From a user's file or data set to its stored form, without holding it in memory."""
+"""Converts a user's file or data set to the stored format, without holding it in memory."""
 
 import logging
 import re
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"')
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
-_SHORT_ANSWER_BYTES = 48  # about what the default of 16 new tokens can spell
+_SHORT_ANSWER_BYTES = 48  # about what the default of 16 new tokens can hold
 _TOO_LARGE = (
     f"a task file holds at most {MAX_TASK_FILE_BYTES // 2**20} MiB and {rows.MAX_ROWS:,} rows. "
     "Split it, or keep fewer rows and columns."
@@ -39,38 +39,38 @@ _TOO_LARGE = (
 
 
 def import_rows(name: str, settings: ImportSettings, store: BlobStore) -> TaskFile:
-    """`name` is a path or a data set. The check depends on every answer, so rows wait in a spool."""
+    """`name` is a path or a data set. Rows go to a temporary file first, as the check depends on them all."""
     source = Source(name, settings.question_column, settings.answer_column)
     path = None if name.lower().startswith(HUB_PREFIX) else existing_file(name)
     if path and (size := path.stat().st_size) > MAX_TASK_FILE_BYTES:
         raise SwarmnodeError(f"{name} has {size / 2**20:,.0f} MiB, and {_TOO_LARGE}")
     store.folder.mkdir(parents=True, exist_ok=True)
-    tally, kinds = _Tally(), AnswerKinds(source)
+    stats, kinds = _RowStats(), AnswerKinds(source)
     with tempfile.TemporaryFile(dir=store.folder) as spool:
-        spool.writelines(_spooled(path, source, tally, kinds))
+        spool.writelines(_encoded_rows(path, source, stats, kinds))
         if not source.lines:
             raise SwarmnodeError(f"{name} has no rows. Add questions with their answers.")
-        check, convert = kinds.settle(settings.answer_check)
+        check, convert = kinds.choose_check(settings.answer_check)
         spool.seek(0)
-        file = store.put(_stored(rows.header(check, settings.tolerance), spool, convert, source))
+        file = store.put(_file_blocks(rows.header(check, settings.tolerance), spool, convert, source))
     how = f"{check}, with tolerance {settings.tolerance:g}" if check == "number" else check
     why = " (chosen from the answers; --answer-check sets another)" * (settings.answer_check == "auto")
     log.info("Read %s rows from %s: %s.", f"{len(source.lines):,}", name, "; ".join(source.notes))
     log.info("Answer check for %s: %s%s.", name, how, why)
-    tally.warn(source, several=check == "any")
+    stats.warn(source, several=check == "any")
     return file
 
 
 def count_repeats(hashes: "array[int]") -> int:
-    """How many equal an earlier one. A set of a million would take 70 MB."""
+    """Counts the hashes that equal an earlier one. It sorts, since a set of a million would take 70 MB."""
     import numpy
 
     ordered = numpy.sort(hashes)
     return int((ordered[1:] == ordered[:-1]).sum())
 
 
-class _Tally:
-    """What is allowed, but worth a warning."""
+class _RowStats:
+    """Collects what the warnings need: repeated questions, the longest answer, and a last row of totals."""
 
     def __init__(self) -> None:
         self.questions, self.rows = array("q"), array("q")
@@ -108,25 +108,26 @@ def _cells(path: Path | None, source: Source) -> Generator[Cells, None, None]:
             )
 
 
-def _spooled(path: Path | None, source: Source, tally: _Tally, kinds: AnswerKinds) -> Iterator[bytes]:
+def _encoded_rows(path: Path | None, source: Source, stats: _RowStats, kinds: AnswerKinds) -> Iterator[bytes]:
     size = 0
     try:
         with closing(_cells(path, source)) as table:
             for row, cells in enumerate(table):
                 question, answer = question_and_answer(cells, source)
                 kinds.add(row, answer)
-                asked, told = question.encode(), answer.encode()
-                if len(asked) > MAX_QUESTION_BYTES or len(told) > MAX_ANSWER_BYTES:
+                q_bytes, a_bytes = question.encode(), answer.encode()
+                if len(q_bytes) > MAX_QUESTION_BYTES or len(a_bytes) > MAX_ANSWER_BYTES:
                     raise BadRow(
-                        f"the question has {len(asked):,} bytes and the answer {len(told):,}, and the limits "
-                        f"are {MAX_QUESTION_BYTES:,} and {MAX_ANSWER_BYTES:,}. Shorten or remove the row."
+                        f"the question has {len(q_bytes):,} bytes and the answer {len(a_bytes):,}, and the "
+                        f"limits are {MAX_QUESTION_BYTES:,} and {MAX_ANSWER_BYTES:,}. "
+                        "Shorten or remove the row."
                     )
-                if len(told) > tally.longest_answer:
-                    tally.longest_answer, tally.longest_row = len(told), row
-                data = b"".join((asked, BEFORE_ANSWER, told, END_OF_ROW))
-                tally.questions.append(hash(asked))
-                tally.rows.append(hash(data))
-                tally.last_question = question
+                if len(a_bytes) > stats.longest_answer:
+                    stats.longest_answer, stats.longest_row = len(a_bytes), row
+                data = b"".join((q_bytes, BEFORE_ANSWER, a_bytes, END_OF_ROW))
+                stats.questions.append(hash(q_bytes))
+                stats.rows.append(hash(data))
+                stats.last_question = question
                 if (size := size + len(data)) > MAX_TASK_FILE_BYTES or row == rows.MAX_ROWS:
                     raise BadRow(_TOO_LARGE)
                 yield data
@@ -136,7 +137,7 @@ def _spooled(path: Path | None, source: Source, tally: _Tally, kinds: AnswerKind
         raise source.error_in_row(len(source.lines) - 1, "a value is nested too deeply. Remove it.") from None
 
 
-def _stored(header: bytes, spool: IO[bytes], convert: Convert | None, source: Source) -> Iterator[bytes]:
+def _file_blocks(header: bytes, spool: IO[bytes], convert: Convert | None, source: Source) -> Iterator[bytes]:
     yield header
     size, row, rest = len(header), 0, b""
     for block in iter(partial(spool.read, CHUNK_BYTES), b""):

@@ -1,9 +1,9 @@
-"""Ways to compare a given answer with the true one. None evaluates text, and each takes linear time."""
+"""Parses numbers and fractions in linear time and without eval, since answers come from other peers."""
 
 import re
 from fractions import Fraction
 
-_MAX_NUMBER_CHARACTERS = 100
+MAX_NUMBER_CHARACTERS = 100
 _NUMBER = re.compile(r"[+-]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)(?:e[+-]?\d{1,2})?", re.ASCII)
 _RATIO = re.compile(r"(-?\d+)/(\d+)|(-?)\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", re.ASCII)
 
@@ -15,7 +15,7 @@ def trimmed(answer: str) -> str:
 def read_number(text: str) -> Fraction | None:
     """A decimal number, with commas only between thousands."""
     text = trimmed(text).replace("\N{MINUS SIGN}", "-")
-    if len(text) > _MAX_NUMBER_CHARACTERS or not _NUMBER.fullmatch(text):
+    if len(text) > MAX_NUMBER_CHARACTERS or not _NUMBER.fullmatch(text):
         return None
     return Fraction(text.replace(",", ""))
 
@@ -23,7 +23,7 @@ def read_number(text: str) -> Fraction | None:
 def read_ratio(text: str) -> tuple[int, int] | None:
     """Numerator and denominator as written, from 3/4, \\frac{3}{4} or a whole number."""
     text = "".join(trimmed(text).strip("$").split())
-    if len(text) > _MAX_NUMBER_CHARACTERS:
+    if len(text) > MAX_NUMBER_CHARACTERS:
         return None
     match = _RATIO.fullmatch(text if "/" in text or "\\" in text else f"{text}/1")
     if not match:

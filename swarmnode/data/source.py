@@ -1,4 +1,4 @@
-"""A file that is being read: what the user asked for, and where each row came from."""
+"""The state of one import: the user's column options, notes for the user, and each row's line number."""
 
 from array import array
 from dataclasses import dataclass, field
@@ -25,12 +25,16 @@ class Source:
     question_column: str | None = None
     answer_column: str | None = None
     separator: str = ""  # of a table
-    by_record: bool = False  # lines alone do not tell its rows apart
+    by_record: bool = False  # errors also give the record number, since rows may share a line
     lines: "array[int]" = field(default_factory=lambda: array("I"))  # of each row; 0 where there is none
     notes: dict[str, None] = field(default_factory=dict)
 
+    @property
+    def has_nested_columns(self) -> bool:
+        return "." in f"{self.question_column}{self.answer_column}"
+
     def note(self, text: str) -> None:
-        """Something that was not taken as written. The user is told once."""
+        """Records how the file was interpreted. Each note is logged once."""
         self.notes[text] = None
 
     def place(self, row: int) -> str:

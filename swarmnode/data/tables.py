@@ -1,4 +1,4 @@
-"""CSV and TSV. The header row tells the separator, whatever the file is called."""
+"""CSV and TSV. The separator is detected from the header row, not from the file's extension."""
 
 import csv
 from collections.abc import Iterator
@@ -23,9 +23,11 @@ def read_table(file: TextIO, source: Source) -> Iterator[Cells]:
     header = list(columns.names)
     named = max(place for place, name in enumerate(header) if name.strip()) + 1
     needed = max(columns.places) + 1
-    # Behind an unused column, a spare empty cell may be the only sign of a separator in a value.
+    # If the last column is unused, an extra empty cell may be the only sign of an unquoted separator.
     most = None if needed == named else len(header)
-    rows = _rows(file, source, above, quoted=source.separator != "\t" or _quotes_well(file, source, above))
+    rows = _rows(
+        file, source, above, quoted=source.separator != "\t" or _has_valid_quotes(file, source, above)
+    )
     for line, cells in islice(rows, 1, None):
         if len(cells) != named or not cells[columns.question].strip():
             if not "".join(cells).strip():
@@ -42,7 +44,7 @@ def read_table(file: TextIO, source: Source) -> Iterator[Cells]:
 
 
 def _rows(file: TextIO, source: Source, above: int, quoted: bool) -> Iterator[tuple[int, list[str]]]:
-    """Each with the line that it begins on."""
+    """Yields each row with the line that it starts on."""
     file.seek(0)
     reader = csv.reader(
         islice(file, above, None),
@@ -61,7 +63,7 @@ def _rows(file: TextIO, source: Source, above: int, quoted: bool) -> Iterator[tu
         raise source.error_in_line(line, f"{cause} is not closed at the value's end. {_QUOTING}") from None
 
 
-def _quotes_well(file: TextIO, source: Source, above: int) -> bool:
+def _has_valid_quotes(file: TextIO, source: Source, above: int) -> bool:
     """Spreadsheets quote values in TSV, and most other programs do not."""
     try:
         for _ in _rows(file, source, above, quoted=True):
@@ -73,8 +75,8 @@ def _quotes_well(file: TextIO, source: Source, above: int) -> bool:
 
 
 def _find_header(file: TextIO, source: Source) -> tuple[int, Columns]:
-    """The number of lines above it, and its columns. Sets the source's separator."""
-    misses: list[tuple[int, int, int, str]] = []  # the first line with several values is the likeliest
+    """Returns the number of lines above the header, and its columns. Sets the source's separator."""
+    misses: list[tuple[int, int, int, str]] = []  # to report the first line that has several values
     for above, line in enumerate(islice(file, _HEADER_WITHIN_LINES)):
         for separator in _SEPARATORS if line.strip() else "":
             names = [line]

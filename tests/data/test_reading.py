@@ -68,7 +68,7 @@ def test_every_spelling_is_stored_as_the_same_bytes(name, save, store):
 
 
 @pytest.mark.parametrize("block", [1, 7, 60, 130])
-def test_json_reads_alike_wherever_the_window_ends(block, read, monkeypatch):
+def test_json_reads_alike_wherever_a_block_ends(block, read, monkeypatch):
     monkeypatch.setattr(json_text, "_BLOCK", block)
     for text in (lines(NUMBERS), json.dumps(NUMBERS), json.dumps(RECORDS, indent=1)):
         assert read("a.json", text)[1] == [(question, [answer]) for question, answer in ROWS]
