@@ -1,7 +1,7 @@
 """Language models that learn to reason together, peer to peer.
 
-The names in `__all__` are the whole public interface. Each function does what its command does,
-and imports what it needs when it is called.
+The public interface is `__all__`, here and in `swarmnode.recipes`. Each function does what its command
+does, and imports what it needs when it is called.
 """
 
 from collections.abc import Callable
@@ -28,10 +28,13 @@ def join(
     from swarmnode.cli.watching import watched
     from swarmnode.config.settings import load_settings
     from swarmnode.node.join import run_node
+    from swarmnode.storage.home import Home
 
     loaded = load_settings(settings | {"invite": invite}, config)
     with watched(loaded, loaded.home):
-        return run_node(loaded, on_round)
+        run_node(loaded, lambda metrics: on_round(metrics.as_json()) if on_round else None)
+    # A signal may come before the node has a status.
+    return status(loaded.home) if Home(loaded.home).status_file.exists() else {}
 
 
 def simulate(
@@ -50,16 +53,15 @@ def simulate(
     folder = Path(out).expanduser().absolute()
     return runner.simulate(
         load_scenario(scenario, settings, Home(folder).store), folder, processes, jobs
-    ).summary
+    ).summary.as_json()
 
 
 def status(home: str | Path | None = None) -> dict[str, Any]:
     """The state of the node in `home`, running or stopped."""
-    from swarmnode.config.settings import load_settings
-    from swarmnode.node.status import read_status
+    from swarmnode.storage.files import FORMAT
     from swarmnode.storage.home import Home
 
-    return read_status(Home(load_settings({"home": home}).home))
+    return {"format": FORMAT} | Home.at(home).status().model_dump()
 
 
 def evaluate(
@@ -79,7 +81,7 @@ def evaluate(
     from swarmnode.config.settings import load_settings
     from swarmnode.eval.compare import compare_with_base
 
-    given: dict[str, Any] = {
+    given: dict[str, object] = {
         "home": home,
         "tasks": tasks,
         "max_new_tokens": max_new_tokens,
@@ -87,15 +89,14 @@ def evaluate(
     }
     given |= {"question_column": question_column, "answer_column": answer_column}
     given |= {"answer_check": answer_check, "tolerance": tolerance}
-    return compare_with_base(load_settings(given), questions, samples)
+    return dict(compare_with_base(load_settings(given), questions, samples))
 
 
 def export(
     out: str | Path, home: str | Path | None = None, *, adapter: bool = False, push: str | None = None
 ) -> Path:
     """Write the trained model to the folder `out`, and upload it to the hub repository `push` if given."""
-    from swarmnode.config.settings import load_settings
     from swarmnode.eval.export import export_model
     from swarmnode.storage.home import Home
 
-    return export_model(Home(load_settings({"home": home}).home), Path(out).expanduser(), adapter, push)
+    return export_model(Home.at(home), Path(out).expanduser(), adapter, push)

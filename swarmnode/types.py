@@ -1,46 +1,208 @@
-"""What a node asks of its model. Text goes in and out; nothing here needs torch."""
+"""The records that pass between packages, and the interfaces that they pass through. No torch, no I/O."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
-from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.messages import Completion, Group, QuestionRef
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from torch import Tensor
+
+HELD_OUT_ONE_IN = 10
+
+
+@dataclass(frozen=True)
+class Question:
+    task: str
+    version: int
+    level: int
+    seed: int
+    text: str
+    answer: str
+
+    @cached_property
+    def hash(self) -> bytes:
+        return hashlib.sha256(self.text.encode()).digest()[:16]
+
+    @property
+    def held_out(self) -> bool:
+        """Decided by the text alone, so no other seed, level or peer can bring it into training."""
+        return int.from_bytes(self.hash) % HELD_OUT_ONE_IN == 0
+
+    @property
+    def ref(self) -> QuestionRef:
+        return QuestionRef(
+            task=self.task, version=self.version, level=self.level, seed=self.seed, hash=self.hash
+        )
+
+
+class Message(NamedTuple):
+    role: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What the model wrote in one go. Only turns that this node sampled have tokens and log-probabilities."""
+
+    text: str
+    finished: bool  # false if the token limit cut it off
+    tokens: tuple[int, ...] | None = None
+    logprobs: tuple[float, ...] | None = None
+    observation: tuple[Message, ...] = ()  # the environment's reply
+    unverified: int = 0  # leading characters that no scorer has read, for the likelihood guard
 
 
 @dataclass(frozen=True)
 class Prompt:
-    text: str
-    opening: str = ""  # the words that the model's turn begins with
-    stop: str | None = None  # a completion ends here, or at the model's end token
+    """A conversation for the model to continue."""
+
+    messages: tuple[Message, ...]
+    opening: str = ""  # the words that each of the model's turns begins with
+    stop: str | None = None  # a turn ends here, or at the model's end token
+    turns: tuple[Turn, ...] = ()  # taken since `messages`
+
+    @classmethod
+    def user(cls, text: str, opening: str = "", stop: str | None = None) -> Self:
+        return cls((Message("user", text),), opening, stop)
+
+
+class Step(NamedTuple):
+    rewards: Mapping[str, float]  # by name; an episode's add up to between 0 and 1
+    observation: tuple[Message, ...] = ()
+    done: bool = True
+
+
+class Env(Protocol):
+    """One episode of a task. It must be deterministic, because peers verify an episode by replaying it."""
+
+    def reset(self, seed: int) -> Prompt: ...
+
+    def step(self, text: str) -> Step:
+        """Raises Unscorable if this machine cannot tell the reward."""
 
 
 @dataclass(frozen=True)
-class Sample:
-    """A completion. Only those that this policy drew itself have tokens and log-probabilities."""
-
-    text: str
-    finished: bool
-    tokens: tuple[int, ...] | None = None
-    logprobs: tuple[float, ...] | None = None
-    taught: bool = True  # if not, only its reward counts, towards the others' advantages
-    unchecked: int = 0  # leading characters that no scorer has read; they are taught only where likely
-
-
-@dataclass(frozen=True)
-class Lesson:
+class Episode:
+    question: Question
     prompt: Prompt
-    samples: Sequence[Sample]
-    rewards: Sequence[float]
+    turns: tuple[Turn, ...]
+    rewards: Mapping[str, float]
+    truncated: bool = False  # a limit ended it, not the environment
+    policy_version: int | None = None  # of the model that made it; peers on the first release send none
 
     @property
-    def flat(self) -> bool:
-        """Equal rewards give every completion zero advantage, so there is nothing to learn."""
-        return min(self.rewards) == max(self.rewards)
+    def reward(self) -> float:
+        return sum(self.rewards.values(), 0.0)
+
+    @property
+    def text(self) -> str:
+        """All that the model wrote."""
+        return "".join(turn.text for turn in self.turns)
+
+    def to_wire(self) -> Completion:
+        """Only the model's text travels. The receiver rebuilds observations and rewards."""
+        *earlier, last = self.turns
+        return Completion(
+            text=last.text,
+            finished=last.finished,
+            reward=self.reward,
+            earlier=tuple(turn.text for turn in earlier) or None,
+            policy_version=self.policy_version,
+        )
 
 
 @dataclass(frozen=True)
-class StepReport:
-    trained: tuple[bool, ...]  # for each lesson, whether the step used it
+class RolloutGroup:
+    """Episodes of one question from one origin, with rewards that this node worked out."""
+
+    question: Question
+    episodes: tuple[Episode, ...]
+    rules: str = ""  # the fingerprint of the manifest that they were scored under
+    unscored: int = 0  # own episodes that were left out because the scorer failed
+    origin: str | None = None  # the peer that made it; None for this node
+    neighbour: str | None = None  # the peer that delivered it
+    envelope: bytes | None = None  # as its origin signed it
+
+    @property
+    def rewards(self) -> list[float]:
+        return [episode.reward for episode in self.episodes]
+
+    @property
+    def zero_variance(self) -> bool:
+        return len(set(self.rewards)) < 2
+
+    def to_wire(self) -> Group:
+        return Group(question=self.question.ref, completions=tuple(one.to_wire() for one in self.episodes))
+
+
+class WeightedEpisode(NamedTuple):
+    episode: Episode
+    advantage: float
+    origin: str | None = None
+
+
+@dataclass(frozen=True)
+class TrainingSample:
+    """An episode as tokens. The last is in the loss mask, and the first is not."""
+
+    tokens: tuple[int, ...]
+    loss_mask: tuple[bool, ...]  # true for the tokens that the model wrote
+    advantage: float = 0.0
+    sampler_logprobs: tuple[float, ...] | None = None  # this and the next have an entry for each target
+    unverified: tuple[bool, ...] = ()
+    origin: str | None = None
+
+    @classmethod
+    def of(cls, prompt: Sequence[int], completion: Sequence[int]) -> Self:
+        return cls((*prompt, *completion), (False,) * len(prompt) + (True,) * len(completion))
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return self.tokens[:-1]
+
+    @property
+    def targets(self) -> tuple[int, ...]:
+        return tuple(compress(self.tokens, self.loss_mask))
+
+    @property
+    def prompt(self) -> tuple[int, ...]:
+        return self.tokens[: self.loss_mask.index(True)]
+
+
+@dataclass(frozen=True)
+class LossInputs:
+    """A micro-batch of whole episodes. Each tensor has one entry for each token in their loss masks."""
+
+    logprobs: "Tensor"  # the only one with a gradient
+    old_logprobs: "Tensor"  # before this round's first optimiser step
+    sampler_logprobs: "Tensor"  # for a peer's text, whose sampler is unknown, equal to `old_logprobs`
+    advantages: "Tensor"
+    own: "Tensor"  # true in this node's episodes
+    episode: "Tensor"  # counted from 0, for losses that work on whole sequences
+
+
+@dataclass(frozen=True)
+class Loss:
+    """One entry for each token, in the metrics too. The trainer takes the mean over the round's tokens."""
+
+    per_token: "Tensor"
+    metrics: Mapping[str, "Tensor"] = field(default_factory=dict)
+
+
+LossFunction = Callable[[LossInputs], Loss]
+
+
+class UpdateReport(NamedTuple):
+    """Simulations store it as a list, so new fields go last."""
+
+    trained: Sequence[bool]  # for each group, whether the update used it
     tokens: int = 0
     loss: float | None = None
     grad_norm: float | None = None
@@ -48,20 +210,26 @@ class StepReport:
     clipped: float | None = None
     sampler_gap: float | None = None
     unlikely_tokens: int = 0
+    metrics: dict[str, float] | None = None  # the loss function's others
 
 
-class StepFailed(SwarmnodeError):
-    """This round's update was abandoned. The next one may work."""
+class Sampler(Protocol):
+    @property
+    def version(self) -> int:
+        """The policy version that it samples from."""
 
-
-class Policy(Protocol):
     def sample(
         self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
-    ) -> list[list[Sample]]:
-        """`count` completions of each prompt."""
+    ) -> list[list[Turn]]:
+        """`count` next turns for each prompt."""
 
-    def learn(self, lessons: Sequence[Lesson]) -> StepReport:
-        """One GRPO update."""
+
+class Trainer:
+    """Each change of the weights raises the policy version. This base class has no weights."""
+
+    def update(self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction) -> UpdateReport:
+        """If it raises, the weights and the optimiser are as they were."""
+        return UpdateReport(tuple(map(bool, groups)))
 
     def mark_good(self) -> None:
         """Remember the present weights."""
@@ -69,15 +237,5 @@ class Policy(Protocol):
     def roll_back(self) -> None:
         """Return to those."""
 
-
-class Unchanging:
-    """The rest of a policy that has no weights of its own."""
-
-    def learn(self, lessons: Sequence[Lesson]) -> StepReport:
-        return StepReport(tuple(not lesson.flat for lesson in lessons))
-
-    def mark_good(self) -> None:
-        pass
-
-    def roll_back(self) -> None:
-        pass
+    def save(self, folder: "Path") -> None:
+        """Write the weights and the optimiser's state into a checkpoint."""

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -11,14 +11,19 @@ from swarmnode.cli import organise
 from swarmnode.cli.allocator import restart_with_compact_heap
 from swarmnode.cli.dashboard import dashboard
 from swarmnode.cli.logs import printing_logs, to_standard_error
-from swarmnode.cli.options import READING_OPTIONS, setting_options
+from swarmnode.cli.options import READING_OPTIONS, json_option, setting_options
+from swarmnode.cli.reports import print_evaluation, status_text
 from swarmnode.cli.simulate import simulate
 from swarmnode.cli.tasks import tasks
 from swarmnode.cli.watching import watched
 from swarmnode.config.settings import Settings, load_settings
 from swarmnode.errors import SwarmnodeError
+from swarmnode.node.control import control
+from swarmnode.storage.files import FORMAT
+from swarmnode.storage.home import Home
 
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+if TYPE_CHECKING:
+    from swarmnode.eval.compare import Evaluation
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -53,32 +58,30 @@ def join(config: str | None, **flags: Any) -> None:
 
 @cli.command()
 @setting_options("home")
-@_json_option
+@json_option
 @click.option("--check", is_flag=True, help="Exit with 1 unless the node is alive, for health checks.")
 def status(home: str | None, as_json: bool, check: bool) -> None:
     """Show a node's state, running or stopped."""
-    from swarmnode.cli.reports import status_text
-
-    found = swarmnode.status(home)
-    click.echo(json.dumps(found, indent=2) if as_json else status_text(found))
-    sys.exit(check and found["state"] in ("stopped", "failed"))
+    found = Home.at(home).status()
+    click.echo(
+        json.dumps({"format": FORMAT} | found.model_dump(), indent=2) if as_json else status_text(found)
+    )
+    sys.exit(check and not found.is_active)
 
 
 @cli.command("eval")
 @setting_options("home", "tasks", "max_new_tokens", "threads", *READING_OPTIONS)
 @click.option("--questions", type=int, default=50, metavar="N", help="Questions of each task. Default: 50.")
 @click.option("--samples", type=int, default=4, metavar="N", help="Samples of each question. Default: 4.")
-@_json_option
+@json_option
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Compare the trained model with its base, on held-out questions."""
-    from swarmnode.cli.reports import print_evaluation
-
     with to_standard_error():
         result = swarmnode.evaluate(**arguments)
     if as_json:
         click.echo(json.dumps(result, indent=2))
     else:
-        print_evaluation(result)
+        print_evaluation(cast("Evaluation", result))
 
 
 @cli.command()
@@ -95,9 +98,9 @@ def export(**arguments: Any) -> None:
 @cli.command()
 @click.argument("invite", required=False)
 @setting_options("home", "model", "peer", "listen", "announce", "transport", "device", "max_memory")
-@_json_option
+@json_option
 def doctor(as_json: bool, **flags: Any) -> None:
-    """Check that this machine can take part, and say how to mend what cannot."""
+    """Check that this machine can take part, and say how to fix what cannot."""
     from swarmnode.node.doctor import examine
 
     findings = []
@@ -111,19 +114,16 @@ def doctor(as_json: bool, **flags: Any) -> None:
     sys.exit(any(finding.verdict == "fail" for finding in findings))
 
 
-def _order(action: str, text: str) -> None:
+def _add_control(action: str, text: str) -> None:
     @cli.command(action, help=text)
     @setting_options("home")
     def command(home: str | None) -> None:
-        from swarmnode.node.resource_limits import order
-        from swarmnode.storage.home import Home
-
-        click.echo(order(Home(load_settings({"home": home}).home), action))
+        click.echo(control(Home.at(home), action))
 
 
-_order("pause", "Pause a running node. It stays in the swarm.")
-_order("resume", "Let a paused node go on.")
-_order("stop", "Make a running node save and exit.")
+_add_control("pause", "Pause a running node. It stays in the swarm.")
+_add_control("resume", "Let a paused node go on.")
+_add_control("stop", "Make a running node save and exit.")
 for _command in (
     simulate,
     dashboard,

@@ -23,10 +23,19 @@ NETWORK_OPTIONS = (
 READING_OPTIONS = ("question_column", "answer_column", "answer_check", "tolerance")
 
 _METAVARS = (
-    {"home": "DIR", "endpoint": "URL", "endpoint_key": "KEY", "trust": "PEER", "log_to": "NAME"}
+    {
+        "home": "DIR",
+        "endpoint": "URL",
+        "endpoint_key": "KEY",
+        "trust": "PEER",
+        "log_to": "NAME",
+        "recipe": "NAME|FILE",
+    }
     | dict.fromkeys(("peer", "listen", "announce", "relay"), "MULTIADDR")
     | dict.fromkeys(("max_memory", "max_disk", "max_bandwidth"), "SIZE")
 )
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 
 def setting_options(*names: str) -> Callable[[Command], Command]:

@@ -11,6 +11,8 @@ from swarmnode.cli.options import NETWORK_OPTIONS, READING_OPTIONS, Command, set
 from swarmnode.cli.watching import watched
 from swarmnode.config.settings import load_settings
 from swarmnode.protocol.manifest import FormatName
+from swarmnode.storage import keys
+from swarmnode.storage.home import Home
 
 _RULES = ("name", "answer_format", "max_new_tokens", "max_group_size")
 
@@ -64,9 +66,11 @@ def create(name: str, private: bool, **flags: Any) -> None:
 @click.option("--allow-all", is_flag=True, help="Drop that list.")
 def update(**flags: Any) -> None:
     """Change the rules of the swarm that you organise, or with no flags show them."""
-    from swarmnode.swarm.organiser import Admissions, update_swarm
+    from swarmnode.swarm.organiser import MembershipChanges, update_swarm
 
-    admissions = Admissions(*(flags.pop(key) for key in ("ban", "unban", "allow", "disallow", "allow_all")))
+    admissions = MembershipChanges(
+        *(flags.pop(key) for key in ("ban", "unban", "allow", "disallow", "allow_all"))
+    )
     rules = _take_rules(flags)
     with printing_logs(click.echo):
         update_swarm(load_settings(flags), rules, admissions)
@@ -76,11 +80,10 @@ def update(**flags: Any) -> None:
 @setting_options("home")
 def invite(home: str | None) -> None:
     """Print a current invite to this home's swarm."""
-    from swarmnode.storage.home import Home
     from swarmnode.swarm.organiser import current_invite
 
     with to_standard_error():
-        click.echo(current_invite(Home(load_settings({"home": home}).home)))
+        click.echo(current_invite(Home.at(home)))
 
 
 @click.command()
@@ -109,12 +112,8 @@ def key() -> None:
 @setting_options("home")
 def export_key(file: Path, home: str | None) -> None:
     """Write the key to FILE. Whoever has it can act as this node."""
-    from swarmnode.storage import keys
-    from swarmnode.storage.home import Home
 
-    click.echo(
-        f"Wrote the key of {keys.export_key(Home(load_settings({'home': home}).home), file)} to {file}."
-    )
+    click.echo(f"Wrote the key of {keys.export_key(Home.at(home), file)} to {file}.")
 
 
 @key.command("import")
@@ -123,9 +122,5 @@ def export_key(file: Path, home: str | None) -> None:
 @click.option("--replace", is_flag=True, help="Set the home's present key aside.")
 def import_key(file: Path, home: str | None, replace: bool) -> None:
     """Take the key in FILE. Never run two nodes on one key."""
-    from swarmnode.storage import keys
-    from swarmnode.storage.home import Home
 
-    click.echo(
-        f"This home is now {keys.import_key(Home(load_settings({'home': home}).home), file, replace)}."
-    )
+    click.echo(f"This home is now {keys.import_key(Home.at(home), file, replace)}.")

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import fmean
-from typing import Any
 
 import click
 from rich.live import Live
@@ -15,6 +14,7 @@ from rich.text import Text
 
 from swarmnode.cli.logs import printing_logs
 from swarmnode.cli.reports import round_text, status_rows
+from swarmnode.storage.records import NodeStatus, RoundMetrics
 
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 32
@@ -22,10 +22,10 @@ _RECENT_ROUNDS = 20
 
 
 class PlainView:
-    def on_round(self, line: dict[str, Any]) -> None:
+    def on_round(self, line: RoundMetrics) -> None:
         click.echo(round_text(line))
 
-    def on_status(self, status: dict[str, Any]) -> None:
+    def on_status(self, status: NodeStatus) -> None:
         """Changes of state are logged, and so printed already."""
 
 
@@ -35,21 +35,21 @@ class LiveView:
         self._rewards: deque[float] = deque(maxlen=100 * _CURVE_WIDTH)
         self._rows: dict[str, str] = {}
 
-    def on_round(self, line: dict[str, Any]) -> None:
-        self._rewards.append(line["reward_local"] or 0.0)
+    def on_round(self, line: RoundMetrics) -> None:
+        self._rewards.append(line.reward_local or 0.0)
         rewards = list(self._rewards)
         recent = rewards[-_RECENT_ROUNDS:]
         self._rows = self._rows | {
             "Reward": f"{_curve(rewards)} {fmean(recent):.3f} over the last {len(recent)}",
-            "Last round": f"{line['groups_local']} local + {line['groups_external']} external groups, "
-            f"{line['seconds']:.1f} s",
+            "Last round": f"{line.groups_local} local + {line.groups_external} external groups, "
+            f"{line.seconds:.1f} s",
         }
-        if line["reward_local"] is None:
+        if line.reward_local is None:
             del self._rows["Reward"]
-        if "heldout" in line:
-            self._rows = self._rows | {"Held out": f"{line['heldout']:.3f} at round {line['round']}"}
+        if line.heldout is not None:
+            self._rows = self._rows | {"Held out": f"{line.heldout:.3f} at round {line.round}"}
 
-    def on_status(self, status: dict[str, Any]) -> None:
+    def on_status(self, status: NodeStatus) -> None:
         grid = Table.grid(padding=(0, 2))
         for name, value in (*status_rows(status), *self._rows.items()):
             grid.add_row(Text(name, "cyan"), Text(value))

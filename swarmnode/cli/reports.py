@@ -1,49 +1,51 @@
 """Results as people read them."""
 
-from typing import Any
+from typing import TYPE_CHECKING
+
+from swarmnode.storage.records import NodeStatus, RoundMetrics
+
+if TYPE_CHECKING:
+    from swarmnode.eval.compare import Evaluation
+    from swarmnode.eval.heldout import Accuracy
 
 
-def status_rows(status: dict[str, Any]) -> list[tuple[str, str]]:
-    total = "" if status["rounds"] is None else f" of {status['rounds']}"
-    refused = ", ".join(f"{count} {reason}" for reason, count in sorted(status["rejected"].items()))
-    alone = (
-        ", training alone"
-        if (status["state"], status["role"], status["peers"]) == ("running", "train", 0)
-        else ""
-    )
-    model = status["model"] or ("none" if status["role"] in ("seed", "observe") else "not chosen yet")
-    troubles = [("Distrusts", ", ".join(status["banned"])), ("Rollbacks", str(status["rollbacks"] or ""))]
+def status_rows(status: NodeStatus) -> list[tuple[str, str]]:
+    total = "" if status.rounds is None else f" of {status.rounds}"
+    refused = ", ".join(f"{count} {reason}" for reason, count in sorted(status.rejected.items()))
+    alone = ", training alone" if (status.state, status.role, status.peers) == ("running", "train", 0) else ""
+    model = status.model or ("none" if status.role in ("seed", "observe") else "not chosen yet")
+    troubles = [("Distrusts", ", ".join(status.banned)), ("Rollbacks", str(status.rollbacks or ""))]
     return [
-        ("State", f"{status['state']}. {status['detail']}"),
+        ("State", f"{status.state}. {status.detail}"),
         ("Model", model),
-        ("Swarm", status["swarm"] or "not known yet"),
-        ("Round", f"{status['round']}{total}"),
-        ("Peers", f"{status['peers']}{alone}"),
-        ("Their groups", f"{status['groups_received']} received, {status['groups_used']} used"),
-        ("Our groups", f"handed over {status['groups_given']} times"),
+        ("Swarm", status.swarm or "not known yet"),
+        ("Round", f"{status.round}{total}"),
+        ("Peers", f"{status.peers}{alone}"),
+        ("Their groups", f"{status.groups_received} received, {status.groups_used} used"),
+        ("Our groups", f"handed over {status.groups_given} times"),
         ("Rejected", refused or "nothing"),
         *(row for row in troubles if row[1]),
     ]
 
 
-def status_text(status: dict[str, Any]) -> str:
-    rows = [*status_rows(status), ("Name", status["name"]), ("Peer id", status["peer_id"])]
-    rows += [("Address", address) for address in status["addresses"]]
+def status_text(status: NodeStatus) -> str:
+    rows = [*status_rows(status), ("Name", str(status.name)), ("Peer id", str(status.peer_id))]
+    rows += [("Address", address) for address in status.addresses]
     return "\n".join(f"{name:<14}{value}" for name, value in rows)
 
 
-def round_text(line: dict[str, Any]) -> str:
-    company = f"{line['peers']} peer{'s' * (line['peers'] > 1)}" if line["peers"] else "alone"
-    reward = "" if line["reward_local"] is None else f"reward {line['reward_local']:.3f}  "
+def round_text(line: RoundMetrics) -> str:
+    company = f"{line.peers} peer{'s' * (line.peers > 1)}" if line.peers else "alone"
+    reward = "" if line.reward_local is None else f"reward {line.reward_local:.3f}  "
     return (
-        f"round {line['round']}  {reward}"
-        f"groups {line['groups_local']} local + {line['groups_external']} external  "
-        f"{company}  {line['seconds']:.1f} s"
-        + (f"  held-out {line['heldout']:.3f}" if "heldout" in line else "")
+        f"round {line.round}  {reward}"
+        f"groups {line.groups_local} local + {line.groups_external} external  "
+        f"{company}  {line.seconds:.1f} s"
+        + (f"  held-out {line.heldout:.3f}" if line.heldout is not None else "")
     )
 
 
-def print_evaluation(result: dict[str, Any]) -> None:
+def print_evaluation(result: "Evaluation") -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -56,13 +58,16 @@ def print_evaluation(result: dict[str, Any]) -> None:
         box=box.SIMPLE_HEAD,
         collapse_padding=True,
     )
-    columns = [(model, mode) for mode in ("sampled", "greedy") for model in ("base", "trained")]
-    for heading in (*(f"{model}\n{mode}" for model, mode in columns), "best\nconstant"):
+    modes = ("sampled", "greedy")
+    for heading in (
+        *(f"{model}\n{mode}" for mode in modes for model in ("base", "trained")),
+        "best\nconstant",
+    ):
         table.add_column(heading, justify="right")
     levels = {f"level {level}": block for level, block in result["levels"].items()}
     for section in (result["tasks"], levels, {"all": result["overall"]}):
         for name, block in section.items():
-            cells = (_percent(block[model][mode]) for model, mode in columns)
+            cells = (_percent(model[mode]) for mode in modes for model in (block["base"], block["trained"]))
             table.add_row(name, *cells, f"{100 * block['constant']:.0f}")
         table.add_section()
     console = Console(highlight=False)
@@ -70,6 +75,6 @@ def print_evaluation(result: dict[str, Any]) -> None:
     console.print(f"Mean sampled accuracy: {result['base']:.1%} base, {result['trained']:.1%} trained.")
 
 
-def _percent(estimate: dict[str, Any]) -> str:
+def _percent(estimate: "Accuracy") -> str:
     low, high = estimate["interval"]
     return f"{100 * estimate['accuracy']:.0f} [dim]{f'({100 * low:.0f}-{100 * high:.0f})':>8}[/dim]"

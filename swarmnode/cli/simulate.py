@@ -12,6 +12,8 @@ from swarmnode.cli.logs import printing_logs
 from swarmnode.cli.options import setting_options
 from swarmnode.cli.watching import watched
 from swarmnode.config.settings import load_settings
+from swarmnode.storage.home import Home
+from swarmnode.storage.records import RoundMetrics
 
 if TYPE_CHECKING:
     from swarmnode.sim.layout import Run
@@ -30,7 +32,7 @@ _MARKS = "*o+x#@%&=~"
 @click.option("--tasks", metavar="TASKS", help="The swarm's tasks, as for `create`.")
 @click.option("--local", metavar="N", help="Questions that a node samples each round.")
 @click.option("--external", metavar="N", help="Peers' groups that it trains on each round, at most.")
-@click.option("--recipe", metavar="default|sapo", help="sapo is the paper's, with nothing added.")
+@setting_options("recipe", "guards")
 @click.option("--seed", metavar="N[,N...]", help="Each arm runs once for each seed.")
 @click.option("--arm", "arms", metavar="NAME", multiple=True, help="Run only this arm. May be repeated.")
 @click.option("--out", metavar="DIR", default="simulation", help="Where results go. Default: simulation.")
@@ -46,7 +48,6 @@ def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, 
     from swarmnode.sim import runner
     from swarmnode.sim.reports.report import REPORT_FILE
     from swarmnode.sim.scenario import load_scenario
-    from swarmnode.storage.home import Home
 
     watching = load_settings({key: flags.pop(key) for key in ("dashboard", "dashboard_port")})
     folder = Path(out).expanduser().absolute()
@@ -65,14 +66,14 @@ class _Progress:
         self._rewards: dict[Path, deque[float]] = {}
         self._told: dict[Path, float] = {}
 
-    def on_round(self, run: "Run", line: dict[str, Any]) -> None:
+    def on_round(self, run: "Run", line: RoundMetrics) -> None:
         if run.folder not in self._rewards:
             self._rewards[run.folder] = deque(maxlen=2 * len(run.arm.nodes()))
         recent, now = self._rewards[run.folder], time.monotonic()
-        recent.append(line["reward_local"])
+        recent.append(line.reward_local or 0.0)
         if now >= self._told.get(run.folder, 0.0):
             self._told[run.folder] = now + _REPORT_SECONDS
-            place = f"round {line['round']} of {run.arm.world.rounds}"
+            place = f"round {line.round} of {run.arm.world.rounds}"
             click.echo(f"{run.arm.name}, seed {run.seed}: {place}, reward {fmean(recent):.3f}")
 
 

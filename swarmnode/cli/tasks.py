@@ -3,7 +3,7 @@
 import json
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
@@ -11,7 +11,7 @@ from typing import Any, get_args
 import click
 
 from swarmnode.cli.logs import to_standard_error
-from swarmnode.cli.options import READING_OPTIONS, setting_options
+from swarmnode.cli.options import READING_OPTIONS, json_option, setting_options
 from swarmnode.config.settings import load_settings
 from swarmnode.protocol.manifest import FormatName
 from swarmnode.storage.blobs import BlobStore
@@ -23,7 +23,6 @@ _ADVICE = {
     "too easy": "the model is nearly always right. Add harder questions.",
     "gameable": "a constant or empty answer scores well. Balance the answers, or tighten the scorer.",
 }
-_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 _name = click.argument("name", metavar="FILE_OR_NAME")
 
 
@@ -33,7 +32,7 @@ def tasks() -> None:
 
 
 @tasks.command("list")
-@_as_json
+@json_option
 def list_tasks(as_json: bool) -> None:
     """List the built-in tasks, and those of installed packages."""
     from swarmnode.envs.catalog import listing
@@ -53,7 +52,7 @@ def list_tasks(as_json: bool) -> None:
 @_name
 @click.option("--questions", type=click.IntRange(1), default=3, metavar="N", help="Of each task. Default: 3.")
 @setting_options(*READING_OPTIONS)
-@_as_json
+@json_option
 def show(name: str, questions: int, as_json: bool, **flags: Any) -> None:
     """Print the first questions of a file or task, with their answers."""
     from swarmnode.envs.catalog import gather
@@ -61,16 +60,18 @@ def show(name: str, questions: int, as_json: bool, **flags: Any) -> None:
 
     settings = load_settings(flags | {"tasks": name})
     with _scratch_store() as store:
-        specimens = [TaskSample.of(*found, questions) for found in gather(settings.tasks, settings, store)]
+        samples = [TaskSample.of(*found, questions) for found in gather(settings.tasks, settings, store)]
         shown: list[dict[str, Any]] = [
             {"name": one.entry.id, "answer_check": one.answer_check, "sample": one.first(questions)}
-            for one in specimens
+            for one in samples
         ]
     if as_json:
         _print_json({"tasks": shown})
         return
     for task in shown:
-        _print_lines([f"{task['name']} (answer check: {task['answer_check']})", *_sample_lines(task)])
+        _print_lines(
+            [f"{task['name']} (answer check: {task['answer_check']})", *_sample_lines(task["sample"])]
+        )
 
 
 @tasks.command()
@@ -81,7 +82,7 @@ def show(name: str, questions: int, as_json: bool, **flags: Any) -> None:
     "--answer-format", type=click.Choice(get_args(FormatName)), default="short", help="Default: short."
 )
 @setting_options(*READING_OPTIONS, "group_size", "max_new_tokens", "device", "threads")
-@_as_json
+@json_option
 def check(
     name: str, model: str | None, questions: int, answer_format: FormatName, as_json: bool, **flags: Any
 ) -> None:
@@ -107,7 +108,9 @@ def check(
         rows |= {"Pass rate": f"{report['pass_rate']:.1%}", "Useful groups": f"{report['useful_groups']:.0%}"}
     if verdict := "gameable" if is_gameable(report) else report.get("verdict"):
         rows["Verdict"] = f"{verdict}: {_ADVICE[verdict]}"
-    _print_lines([*_sample_lines(report), *(f"{title:<15}{value}" for title, value in rows.items())])
+    _print_lines(
+        [*_sample_lines(report["sample"]), *(f"{title:<15}{value}" for title, value in rows.items())]
+    )
 
 
 @contextmanager
@@ -121,8 +124,8 @@ def _scratch_store() -> Iterator[BlobStore]:
         yield BlobStore(Path(folder))
 
 
-def _sample_lines(report: dict[str, Any]) -> Iterator[str]:
-    for row in report["sample"]:
+def _sample_lines(rows: list[dict[str, str]]) -> Iterator[str]:
+    for row in rows:
         yield "  Q: " + row["question"].replace("\n", "\n     ")
         yield "  A: " + row["answer"].replace("\n", "\n     ") + "\n"
 
@@ -134,5 +137,5 @@ def _print_lines(lines: list[str]) -> None:
     click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _print_json(report: dict[str, Any]) -> None:
-    click.echo(json.dumps({"format": _FORMAT} | report, indent=2))
+def _print_json(report: Mapping[str, object]) -> None:
+    click.echo(json.dumps({"format": _FORMAT, **report}, indent=2))

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import click
 
-from swarmnode.config.settings import Settings
+from swarmnode.config.models import DashboardSettings
 
 
 @contextmanager
-def watched(settings: Settings, folder: Path) -> Iterator[None]:
+def watched(settings: DashboardSettings, folder: Path) -> Iterator[None]:
     if not settings.dashboard:
         yield
         return

@@ -15,6 +15,8 @@ from swarmnode.protocol.codec import Label
 from swarmnode.protocol.identity import public_key_of
 from swarmnode.protocol.messages import MAX_GROUP_SIZE
 
+MAX_GROUPS = 4096  # in one round
+
 
 def _each(check: Callable[[str], object]) -> AfterValidator:
     def validate(items: tuple[str, ...]) -> tuple[str, ...]:
@@ -31,6 +33,9 @@ def _size(least: int) -> BeforeValidator:
 
 
 _Text = Annotated[str, Field(min_length=1)]
+_TextOrPath = Annotated[
+    _Text, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)
+]
 _List = Annotated[tuple[str, ...], BeforeValidator(split_at_commas)]
 
 
@@ -99,7 +104,9 @@ class ImportSettings(Options):
     tolerance: float = Field(1e-6, ge=0, description="The relative error that the number check allows.")
 
 
-class TaskSettings(ImportSettings):
+class SwarmSettings(ImportSettings, NetworkSettings):
+    """Which swarm, and which of its tasks."""
+
     tasks: _List = Field(
         (), description="Tasks to draw, with optional levels: arithmetic,swaps:2-4. Default: all."
     )
@@ -109,17 +116,17 @@ class RolloutSettings(Options):
     role: Literal["train", "contribute", "learn"] = Field(
         "train", description="contribute only samples and shares; learn only trains on peers' groups."
     )
-    local: int = Field(4, ge=1, le=4096, description="Questions to sample each round.")
+    local: int = Field(4, ge=1, le=MAX_GROUPS, description="Questions to sample each round.")
     external: int | None = Field(
         None,
         ge=0,
-        le=4096,
-        description="Peers' groups to train on each round, at most. Default: 12, or 4 for sapo.",
+        le=MAX_GROUPS,
+        description="Peers' groups to train on each round, at most. Default: the recipe's.",
     )
     resample: int = Field(
         0,
         ge=0,
-        le=4096,
+        le=MAX_GROUPS,
         description="Sample more questions, up to four times as many, until this many teach.",
     )
     group_size: int = Field(8, ge=2, le=MAX_GROUP_SIZE, description="Completions of each question.")
@@ -135,8 +142,11 @@ class RolloutSettings(Options):
 
 
 class RecipeSettings(Options):
-    recipe: Literal["default", "sapo"] = Field(
-        "default", description="sapo is the paper's, with nothing added."
+    recipe: _TextOrPath = Field(
+        "default", description="default, sapo (the paper's), a .py file or an installed name."
+    )
+    guards: Literal["auto", "on", "off"] = Field(
+        "auto", description="Against poisoning. auto is on, except with --recipe sapo."
     )
     trust: Annotated[_List, _each(public_key_of)] = Field(
         (), description="A peer whose text skips the text guards. May be repeated."
@@ -144,7 +154,7 @@ class RecipeSettings(Options):
 
     @property
     def guarded(self) -> bool:
-        return self.recipe != "sapo"
+        return self.recipe != "sapo" if self.guards == "auto" else self.guards == "on"
 
 
 class LoopSettings(RecipeSettings, RolloutSettings):
@@ -154,12 +164,6 @@ class LoopSettings(RecipeSettings, RolloutSettings):
     )
     eval_every: int = Field(100, ge=0, description="Rounds between small held-out checks; 0 for none.")
     eval_questions: int = Field(80, ge=1, le=100_000, description="Questions in each of those checks.")
-
-    @property
-    def external_groups(self) -> int:
-        if self.role == "contribute":
-            return 0
-        return {"default": 12, "sapo": 4}[self.recipe] if self.external is None else self.external
 
 
 class TrainerSettings(Options):
@@ -175,7 +179,7 @@ class TrainerSettings(Options):
 
 
 class ModelSettings(TrainerSettings):
-    model: _Text | None = Field(
+    model: _TextOrPath | None = Field(
         None, description="A hub name or a folder. Default: the home's model, or one that suits the hardware."
     )
     lora_rank: int = Field(16, ge=1, le=512, description="The adapter's rank.")
@@ -190,11 +194,6 @@ class ModelSettings(TrainerSettings):
     max_memory: Annotated[int | None, _size(10**6)] = Field(
         None, description="Plan to stay below this, like 4GB. Default: what is free."
     )
-
-    @field_validator("model", mode="before")
-    @classmethod
-    def _path_as_text(cls, value: Any) -> Any:
-        return str(value) if isinstance(value, Path) else value
 
     @field_validator("sampler")
     @classmethod

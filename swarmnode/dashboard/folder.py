@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from swarmnode.dashboard.home_source import HomeSource
 from swarmnode.dashboard.records import Watched
 from swarmnode.dashboard.run_source import RunSource
 from swarmnode.dashboard.source import NotFound, Source
-from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RUN_FILE
+from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RUN_FILE, RunSpec
 
 _SLICE_SECONDS = (0.03, 0.03, 0.25)  # short at first, so that a page is drawn at once
 _RUNS_IN_MEMORY = 2
@@ -35,7 +34,7 @@ class Folder:
         self._path, self._lock = path, threading.Lock()
         self._home = HomeSource(path)
         self._slices = itertools.chain(_SLICE_SECONDS, itertools.repeat(_SLICE_SECONDS[-1]))
-        self._orders: dict[str, Watched[dict[str, Any]]] = {}
+        self._specs: dict[str, Watched[RunSpec]] = {}
         self._sources: dict[str, RunSource] = {}
 
     @contextmanager
@@ -48,25 +47,25 @@ class Folder:
             )
             if run and run not in runs:
                 raise NotFound("This folder has no such run. Choose another.")
-            run = run or min(runs, key=self._dullness, default=None)
+            run = run or min(runs, key=self._rank, default=None)
             source: Source = self._run_source(run) if run else self._home
             progress = source.refresh(time.monotonic() + next(self._slices) if partial else math.inf)
             yield Reading(source, progress, run, runs)
 
-    def _dullness(self, run: str) -> tuple[bool, ...]:
+    def _rank(self, run: str) -> tuple[bool, ...]:
         """The default run is one in progress, and a swarm sooner than lone nodes."""
         folder = self._path / "runs" / run
-        alone = self._order(run)["arm"]["world"]["alone"]
+        alone = self._spec(run).arm.world.alone
         return not (folder / ROUNDS_FILE).exists(), (folder / RESULT_FILE).exists(), alone
 
-    def _order(self, run: str) -> dict[str, Any]:
-        if run not in self._orders:
-            self._orders[run] = Watched(self._path / "runs" / run / RUN_FILE, dict[str, Any])
-        return self._orders[run].get()
+    def _spec(self, run: str) -> RunSpec:
+        if run not in self._specs:
+            self._specs[run] = Watched(self._path / "runs" / run / RUN_FILE, RunSpec.model_validate)
+        return self._specs[run].get()
 
     def _run_source(self, run: str) -> RunSource:
-        source, order = self._sources.pop(run, None), self._order(run)
-        if source is None or source.order != order:
-            source = RunSource(self._path, self._path / "runs" / run, order)
+        source, spec = self._sources.pop(run, None), self._spec(run)
+        if source is None or source.spec != spec:
+            source = RunSource(self._path, self._path / "runs" / run, spec)
         self._sources = dict([*self._sources.items(), (run, source)][-_RUNS_IN_MEMORY:])
         return source

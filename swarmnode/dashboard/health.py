@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from swarmnode.dashboard.history import RECENT, mean
+from swarmnode.dashboard.history import RECENT
 from swarmnode.dashboard.home_source import STALE_SECONDS
 from swarmnode.dashboard.source import Node
 from swarmnode.protocol.codec import Reason
+from swarmnode.sim.reports.estimates import mean_of
 
 _NOT_TRAINING = {"seed": "Helping peers to find each other", "observe": "Watching the swarm"}
 _SLOW_ROUND_SECONDS, _SLOW_ROUND_FACTOR = 600.0, 10
@@ -39,7 +40,7 @@ def diagnose(node: Node, simulated: bool, now: float, history_is_read: bool = Tr
         fix = "It keeps looking. Check the invite and your firewall, or give `--peer` a member's address."
         doing = "Waiting for groups to learn from" if status.role == "learn" else "Training alone"
         return Health("warning", f"{doing}: no peer is reachable.", fix)
-    if (status.rejected or {}).get(Reason.UNKNOWN_TASK, 0) > max(_MANY_REFUSALS, status.groups_received or 0):
+    if status.rejected.get(Reason.UNKNOWN_TASK, 0) > max(_MANY_REFUSALS, status.groups_received):
         return Health(
             "warning", "Most peers' groups are on tasks that this node lacks.", "Upgrade swarmnode."
         )
@@ -57,8 +58,9 @@ def _of_state(node: Node, now: float) -> Health | None:
         fix = f"`node.log` in its home has the details. `{command}` starts it again."
         return Health("problem", f"This node failed. {status.detail}", fix)
     if status.state == "stopped":
-        advice = "" if "resumes" in status.detail else f" `{command}` starts it again."
-        return Health("idle", "This node is offline.", (status.detail + advice).strip())
+        return Health(
+            "idle", "This node is offline.", f"{status.detail} `{command}` starts it again.".strip()
+        )
     if now - (status.updated or now) > STALE_SECONDS:
         fix = "Check that the disk has room and that the process is not suspended, or restart it."
         return Health("problem", "This node has stopped reporting.", fix)
@@ -73,7 +75,7 @@ def _of_learning(node: Node, now: float) -> Iterator[Health]:
     history, base = node.history, node.base.heldout
     if history.last is None:
         return
-    usual = mean(line.seconds for line in history.recent) or 0.0
+    usual = mean_of(line.seconds for line in history.recent) or 0.0
     waited = now - history.last.time
     if node.status.role != "learn" and waited > max(_SLOW_ROUND_SECONDS, _SLOW_ROUND_FACTOR * usual):
         fix = "That is normal just after a pause or a restart. If it lasts, free some memory or CPU."
@@ -88,7 +90,7 @@ def _of_learning(node: Node, now: float) -> Iterator[Health]:
     if len(history.recent) == RECENT and all(
         line.groups_local and line.groups_flat == line.groups_local for line in history.recent
     ):
-        if (mean(history.rewards) or 0.0) < 0.5:
+        if (mean_of(history.rewards) or 0.0) < 0.5:
             fix = "Choose easier levels with `--tasks`, or a larger `--model`."
             yield Health("warning", "Its own questions are too hard for this model to learn from.", fix)
         else:

@@ -1,31 +1,25 @@
 """What is kept of a node's rounds. Neither class grows with their number."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
 
 from swarmnode.dashboard.curve import Curve
-from swarmnode.dashboard.records import Check, Round
+from swarmnode.storage.records import HeldOutCheck, RoundMetrics
 
 RECENT = 20
 
 
-def mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) / len(known) if known else None
-
-
-class Tally:
+class NodeTotals:
     """Enough for a row of the swarm's table, and cheap enough to keep for thousands of nodes."""
 
     def __init__(self) -> None:
-        self.last: Round | None = None
-        self.check: Round | None = None
+        self.last: RoundMetrics | None = None
+        self.check: RoundMetrics | None = None
         self.rewards: deque[float | None] = deque(maxlen=RECENT)
         self.rewards_by_task: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=RECENT))
         self.solved: dict[str, float] = {}
         self.learned_from: dict[str, int] = {}
 
-    def add(self, line: Round) -> None:
+    def add(self, line: RoundMetrics) -> None:
         self.last = line
         self.rewards.append(line.reward_local)
         for task, reward in line.reward_by_task.items():
@@ -41,18 +35,18 @@ class Tally:
         return {task: sum(rewards) / len(rewards) for task, rewards in self.rewards_by_task.items()}
 
 
-class History(Tally):
+class History(NodeTotals):
     """Adds curves and totals, for the one node that is looked at. The task None is all of them."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.recent: deque[Round] = deque(maxlen=RECENT)
+        self.recent: deque[RoundMetrics] = deque(maxlen=RECENT)
         self.local: defaultdict[str | None, Curve] = defaultdict(Curve)
         self.heldout: defaultdict[str | None, Curve] = defaultdict(Curve)
         self.groups: Counter[str] = Counter()
         self.rollbacks = 0
 
-    def add(self, line: Round) -> None:
+    def add(self, line: RoundMetrics) -> None:
         super().add(line)
         self.recent.append(line)
         self.rollbacks += line.rolled_back_to is not None
@@ -62,10 +56,10 @@ class History(Tally):
         _plot(self.local, line.round, line.reward_local, line.reward_by_task)
         _plot(self.heldout, line.round, line.heldout, line.heldout_by_task)
 
-    def close_with(self, check: Check) -> None:
+    def close_with(self, check: HeldOutCheck) -> None:
         """A simulation's last check is made after its last line."""
         if self.last and check.heldout is not None and check.heldout != self.last.heldout:
-            self.last = self.check = self.last.model_copy(update=check.model_dump())
+            self.last = self.check = self.last.model_copy(update=check.as_json())
             _plot(self.heldout, self.last.round, check.heldout, check.heldout_by_task)
 
 

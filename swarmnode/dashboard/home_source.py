@@ -7,22 +7,13 @@ from typing import Any
 
 from swarmnode.dashboard.curve import Curve
 from swarmnode.dashboard.history import History
-from swarmnode.dashboard.records import (
-    Check,
-    Headcount,
-    Peer,
-    Round,
-    Status,
-    Watched,
-    parse_entries,
-    parse_line,
-)
+from swarmnode.dashboard.records import Watched, parse_entries, parse_line, parse_round
 from swarmnode.dashboard.source import Node, Roster, as_rollouts
-from swarmnode.dashboard.tail import Tail
-from swarmnode.node.status import read_status
 from swarmnode.storage.home import Home
 from swarmnode.storage.metrics import OLDER_FILES
+from swarmnode.storage.records import HeldOutCheck, KnownMember, NodeStatus, OnlineCount
 from swarmnode.storage.rollout_log import ROLLOUTS_FILE
+from swarmnode.storage.tail import Tail
 
 STALE_SECONDS = 30.0
 _STATUS_SECONDS = 0.5  # asking whether a node lives takes a while, and a page asks twice in a row
@@ -34,17 +25,17 @@ class HomeSource:
     def __init__(self, folder: Path) -> None:
         self._home = Home(folder)
         self._history, self.online = History(), Curve()
-        self._status, self._status_read = Status(), -math.inf
+        self._status, self._status_read = NodeStatus(), -math.inf
         self._roster = Watched(self._home.swarm_file, _as_roster)
-        self._base = Watched(self._home.baseline_file, Check.model_validate)
+        self._base = Watched(self._home.baseline_file, HeldOutCheck.model_validate)
         self.rollouts = Watched(folder / ROLLOUTS_FILE, as_rollouts)
         self._rounds = Tail(_with_older(self._home.metrics_file), self._take_round, self._forget_rounds)
         self._counts = Tail(_with_older(self._home.online_file), self._take_count, self._forget_counts)
 
     def refresh(self, deadline: float) -> float:
         if time.monotonic() - self._status_read > _STATUS_SECONDS:
-            found = read_status(self._home) if self._home.status_file.exists() else {}
-            self._status, self._status_read = Status.model_validate(found), time.monotonic()
+            self._status = self._home.status() if self._home.status_file.exists() else NodeStatus()
+            self._status_read = time.monotonic()
         return min(self._counts.advance(deadline), self._rounds.advance(deadline))
 
     def time(self) -> float:
@@ -62,11 +53,11 @@ class HomeSource:
         return Node(self._status, self._history, self._base.get())
 
     def _take_round(self, text: bytes, _offset: int) -> None:
-        if line := parse_line(Round, text):
+        if line := parse_round(text):
             self._history.add(line)
 
     def _take_count(self, text: bytes, _offset: int) -> None:
-        if line := parse_line(Headcount, text):
+        if line := parse_line(OnlineCount, text):
             self.online.add(line.time, line.nodes_online)
 
     def _forget_rounds(self) -> None:
@@ -83,6 +74,8 @@ def _with_older(path: Path) -> list[Path]:
 def _as_roster(record: dict[str, Any]) -> Roster:
     """Observers are no members. One that has sent groups is shown all the same."""
     peers = [
-        one for one in parse_entries(Peer, record.get("nodes", ())) if one.role != "observe" or one.verified
+        one
+        for one in parse_entries(KnownMember, record.get("nodes", ()))
+        if one.role != "observe" or one.verified
     ]
     return Roster(record.get("swarm"), record.get("updated"), {peer.peer_id: peer for peer in peers})

@@ -7,9 +7,9 @@ from typing import Any
 from swarmnode.dashboard.curve import Curve
 from swarmnode.dashboard.folder import Reading
 from swarmnode.dashboard.health import diagnose
-from swarmnode.dashboard.history import mean
-from swarmnode.dashboard.records import Check
 from swarmnode.dashboard.source import Node, Roster, model_label
+from swarmnode.sim.reports.estimates import mean_of
+from swarmnode.storage.records import HeldOutCheck
 
 _MAX_PARTNERS = 100
 
@@ -18,6 +18,7 @@ def summary(reading: Reading, name: str | None) -> dict[str, Any]:
     source, now = reading.source, time.time()
     node, roster = source.node(name), source.roster()
     status, history = node.status, node.history
+    known = status.as_json()  # a count that is not known is null, not 0
     online = sum(bool(peer.online) for peer in roster.peers.values()) if source.knows_who_is_online() else 0
     return {
         "kind": "simulation" if source.simulated else "node",
@@ -31,16 +32,17 @@ def summary(reading: Reading, name: str | None) -> dict[str, Any]:
         "name": status.name or (status.peer_id and roster.name_of(status.peer_id)),
         "model": model_label(status.model),
         "health": asdict(diagnose(node, source.simulated, now, reading.progress == 1)),
-        **status.model_dump(include={"role", "state", "round", "rounds", "peers", "rollbacks", "rejected"}),
-        "reward": mean(history.rewards),
+        **status.model_dump(include={"role", "state", "round", "rounds", "peers"}),
+        **{key: known.get(key) for key in ("rollbacks", "rejected")},
+        "reward": mean_of(history.rewards),
         "heldout": history.check.heldout if history.check else None,
         "base": node.base.heldout,
-        "round_seconds": mean(line.seconds for line in history.recent),
+        "round_seconds": mean_of(line.seconds for line in history.recent),
         "groups": {
             "sampled": history.groups["sampled"],
             "flat": history.groups["flat"],
-            "given": status.groups_given,
-            "received": status.groups_received,
+            "given": known.get("groups_given"),
+            "received": known.get("groups_received"),
             "used": status.groups_used,
             "taught": roster.taught[status.peer_id or ""],
         },
@@ -49,7 +51,7 @@ def summary(reading: Reading, name: str | None) -> dict[str, Any]:
 
 def node_detail(reading: Reading, name: str | None) -> dict[str, Any]:
     node, roster = reading.source.node(name), reading.source.roster()
-    history, check = node.history, node.history.check or Check()
+    history, check = node.history, node.history.check or HeldOutCheck()
     recent = history.recent_by_task()
 
     def curves(task: str | None) -> dict[str, Any]:
@@ -71,14 +73,14 @@ def node_detail(reading: Reading, name: str | None) -> dict[str, Any]:
             for task in sorted({*recent, *check.heldout_by_task, *node.base.heldout_by_task})
         ],
         "seconds": {
-            "sampling": mean(line.seconds_sampling for line in history.recent),
-            "training": mean(line.seconds_training for line in history.recent),
-            "other": mean(
+            "sampling": mean_of(line.seconds_sampling for line in history.recent),
+            "training": mean_of(line.seconds_training for line in history.recent),
+            "other": mean_of(
                 max(0.0, line.seconds - line.seconds_sampling - line.seconds_training)
                 for line in history.recent
             ),
         },
-        "tokens_sampled": mean(line.tokens_sampled for line in history.recent),
+        "tokens_sampled": mean_of(line.tokens_sampled for line in history.recent),
         "partners": _partners(node, roster),
         "choices": list(roster.peers) if reading.source.simulated else [],
     }

@@ -8,9 +8,10 @@ from typing import Any, Protocol
 
 from swarmnode.dashboard.curve import Curve
 from swarmnode.dashboard.history import History
-from swarmnode.dashboard.records import Check, Peer, Rollout, Status, Watched, parse_entries
+from swarmnode.dashboard.records import Watched, parse_entries
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.names import nickname
+from swarmnode.storage.records import HeldOutCheck, KnownMember, LoggedGroup, NodeStatus
 
 
 class NotFound(SwarmnodeError):
@@ -19,9 +20,9 @@ class NotFound(SwarmnodeError):
 
 @dataclass(frozen=True)
 class Node:
-    status: Status
+    status: NodeStatus
     history: History
-    base: Check
+    base: HeldOutCheck
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Roster:
 
     name: str | None = None
     updated: float | None = None
-    peers: dict[str, Peer] = field(default_factory=dict)
+    peers: dict[str, KnownMember] = field(default_factory=dict)
 
     @cached_property
     def taught(self) -> Counter[str]:
@@ -51,7 +52,7 @@ class Source(Protocol):
     simulated: bool
     virtual_time: bool
     online: Curve
-    rollouts: Watched[list[Rollout]]
+    rollouts: Watched[list[LoggedGroup]]
 
     def refresh(self, deadline: float) -> float:
         """Catches up with the files. Returns the share of the history that has been read."""
@@ -66,8 +67,8 @@ class Source(Protocol):
     def node(self, name: str | None) -> Node: ...
 
 
-def as_rollouts(record: dict[str, Any]) -> list[Rollout]:
-    return parse_entries(Rollout, record.get("groups", ()))
+def as_rollouts(record: dict[str, Any]) -> list[LoggedGroup]:
+    return parse_entries(LoggedGroup, record.get("groups", ()))
 
 
 def model_label(model: str | None) -> str | None:

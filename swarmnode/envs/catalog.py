@@ -13,17 +13,17 @@ from swarmnode.data.importing import import_rows
 from swarmnode.data.rows import BeingFetched, Unusable, open_rows
 from swarmnode.envs import gym
 from swarmnode.envs.file_task import FileTask
-from swarmnode.envs.python.task import PYTHON_FILE, PythonTask, installed, open_python_task, python_entry
+from swarmnode.envs.python.task import PYTHON_FILE, installed, open_python_task, python_entry
 from swarmnode.envs.selection import Item, parse_item, slug
 from swarmnode.envs.starter import STARTER_TASKS
-from swarmnode.envs.task import HELD_OUT_ONE_IN, Task
+from swarmnode.envs.task import Task
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import FormatName, Manifest, TaskEntry
 from swarmnode.storage.blobs import BlobStore
+from swarmnode.types import HELD_OUT_ONE_IN
 
 log = logging.getLogger(__name__)
 
-AnyTask = Task | FileTask | PythonTask
 FAMILIES = {"starter": STARTER_TASKS, "gym": gym.GYM_TASKS}
 BUILT_IN = {
     task.id: TaskEntry(id=task.id, version=task.version, levels=task.levels)
@@ -35,7 +35,7 @@ _MAX_TASKS = 128
 _LIKE_A_PATH = re.compile(r"[./\\]")
 
 
-def open_task(entry: TaskEntry, store: BlobStore | None) -> AnyTask:
+def open_task(entry: TaskEntry, store: BlobStore | None) -> Task:
     """Raises Unusable if this node lacks the task, its version or one of its levels."""
     if entry.file:
         if store is None:
@@ -107,7 +107,7 @@ def entries_for(selection: Sequence[str], settings: ImportSettings, store: BlobS
 
 def gather(
     selection: Sequence[str], settings: ImportSettings, store: BlobStore
-) -> list[tuple[TaskEntry, AnyTask]]:
+) -> list[tuple[TaskEntry, Task]]:
     """Each task that the user named, even a file that is too small to train on."""
     chosen: dict[str, TaskEntry] = {}
     files: list[tuple[Item, TaskEntry]] = []

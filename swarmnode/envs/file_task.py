@@ -9,14 +9,15 @@ from itertools import islice
 from swarmnode.data.comparisons import is_right
 from swarmnode.data.rows import Rows
 from swarmnode.envs.dice import Dice
-from swarmnode.envs.task import NoQuestion, Question
+from swarmnode.envs.task import NoQuestion, Task
 from swarmnode.protocol.manifest import TaskEntry
+from swarmnode.types import Question
 
 _TRIES = 32
 _GOLDEN_MILLIONTHS = 618_034
 
 
-class FileTask:
+class FileTask(Task):
     def __init__(self, entry: TaskEntry, rows: Rows) -> None:
         self.rows, self._entry = rows, entry
 

@@ -11,7 +11,8 @@ from typing import Any
 from swarmnode.data.numbers import read_number, read_ratio, trimmed
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.rewards import propositions
-from swarmnode.envs.task import Question, Task, same_words
+from swarmnode.envs.task import GeneratedTask, same_words
+from swarmnode.types import Question
 
 # Another release may word a question differently, and peers compare hashes.
 GYM_RELEASE = "0.1.25"
@@ -72,5 +73,7 @@ _CHECKS: dict[str, Callable[[Question, str], float]] = {
 }
 
 GYM_TASKS = {
-    name: Task(name, 1, (1,), partial(_generate, name), check) for name, check in _CHECKS.items()
-} | {"propositional_logic": Task("propositional_logic", 1, (1,), _generate_logic, propositions.check)}
+    name: GeneratedTask(name, 1, (1,), partial(_generate, name), check) for name, check in _CHECKS.items()
+} | {
+    "propositional_logic": GeneratedTask("propositional_logic", 1, (1,), _generate_logic, propositions.check)
+}

@@ -1,15 +1,13 @@
-"""A task makes questions from seeds, and knows their answers."""
+"""A task makes questions from seeds, and an environment for each."""
 
-import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 from swarmnode.data.numbers import trimmed
 from swarmnode.envs.dice import Dice
-from swarmnode.protocol.messages import QuestionRef
-
-HELD_OUT_ONE_IN = 10
+from swarmnode.envs.rewards.formats import AnswerFormat
+from swarmnode.types import Env, Prompt, Question, Step
 
 
 class NoQuestion(Exception):
@@ -17,28 +15,29 @@ class NoQuestion(Exception):
 
 
 @dataclass(frozen=True)
-class Question:
-    task: str
-    version: int
-    level: int
-    seed: int
-    text: str
-    answer: str
+class SingleTurnEnv:
+    question: Question
+    format: AnswerFormat
+    check: Callable[[Question, str], float]
 
-    @cached_property
-    def hash(self) -> bytes:
-        return hashlib.sha256(self.text.encode()).digest()[:16]
+    def reset(self, seed: int) -> Prompt:
+        """The question was made from that seed already, once for its whole group."""
+        return Prompt.user(self.format.ask(self.question), self.format.opening, self.format.stop)
 
-    @property
-    def held_out(self) -> bool:
-        """Decided by the text alone, so no other seed, level or peer can bring it into training."""
-        return int.from_bytes(self.hash) % HELD_OUT_ONE_IN == 0
+    def step(self, text: str) -> Step:
+        given = self.format.extract(text)
+        return Step({"answer": 0.0 if given is None else self.check(self.question, given)})
 
-    @property
-    def ref(self) -> QuestionRef:
-        return QuestionRef(
-            task=self.task, version=self.version, level=self.level, seed=self.seed, hash=self.hash
-        )
+
+class Task(ABC):
+    @abstractmethod
+    def question(self, level: int, seed: int) -> Question: ...
+
+    @abstractmethod
+    def check(self, question: Question, given: str) -> float: ...
+
+    def env(self, question: Question, format: AnswerFormat) -> Env:
+        return SingleTurnEnv(question, format, self.check)
 
 
 def same_words(question: Question, given: str) -> float:
@@ -46,15 +45,18 @@ def same_words(question: Question, given: str) -> float:
 
 
 @dataclass(frozen=True)
-class Task:
+class GeneratedTask(Task):
     """Any change to what `generate` returns needs a new `version`: peers compare question hashes."""
 
     id: str
     version: int
     levels: tuple[int, ...]
     generate: Callable[[Dice, int], tuple[str, int | str]]
-    check: Callable[[Question, str], float] = same_words
+    scorer: Callable[[Question, str], float] = same_words
 
     def question(self, level: int, seed: int) -> Question:
         text, answer = self.generate(Dice(self.id, self.version, level, seed), level)
         return Question(self.id, self.version, level, seed, text, str(answer))
+
+    def check(self, question: Question, given: str) -> float:
+        return self.scorer(question, given)

@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 
-from swarmnode.data.rows import Unusable
-from swarmnode.envs.catalog import AnyTask, open_task, select
+from swarmnode.data.rows import BeingFetched, Unusable
+from swarmnode.envs.catalog import open_task, select
 from swarmnode.envs.dice import Dice
+from swarmnode.envs.episode import EpisodeRunner
 from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.rewards.formats import ANSWER_FORMATS
-from swarmnode.envs.task import NoQuestion, Question
+from swarmnode.envs.task import NoQuestion, Task
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.manifest import Manifest, TaskEntry
 from swarmnode.protocol.messages import QuestionRef
 from swarmnode.storage.blobs import BlobStore
+from swarmnode.types import Question, RolloutGroup, Turn
 
 _SEEDS_TO_TRY = 500
 _FAILURES_IN_A_ROW = 10
@@ -24,10 +26,10 @@ class TaskSet:
     def __init__(
         self, manifest: Manifest, selection: Sequence[str] = (), store: BlobStore | None = None
     ) -> None:
-        self.manifest = manifest
+        self.manifest, self.rules = manifest, manifest.fingerprint()
         self.format = ANSWER_FORMATS[manifest.answer_format]
         self.missing: dict[str, Unusable] = {}  # the tasks that this node lacks, each with the reason
-        self._tasks: dict[str, AnyTask] = {}
+        self._tasks: dict[str, Task] = {}
         entries = {entry.id: entry for entry in manifest.tasks}
         for entry in entries.values():
             try:
@@ -64,17 +66,29 @@ class TaskSet:
         try:
             question = self._tasks[ref.task].question(ref.level, ref.seed)
         except NoQuestion:
-            raise Rejected(Reason.WRONG_QUESTION) from None
+            # A user's generator may fail on this machine alone.
+            raise Rejected(Reason.UNSCORABLE if entry.package else Reason.WRONG_QUESTION) from None
         if question.hash != ref.hash:
             raise Rejected(Reason.WRONG_QUESTION)
         if question.held_out:
             raise Rejected(Reason.HELD_OUT)
         return question
 
+    def start(self, question: Question) -> EpisodeRunner:
+        return EpisodeRunner(question, self._tasks[question.task].env(question, self.format))
+
     def score(self, question: Question, text: str, finished: bool) -> float:
-        """A completion that was cut off, or has no answer where the format puts it, scores 0."""
-        given = self.format.extract(text) if finished else None
-        return 0.0 if given is None else self._tasks[question.task].check(question, given)
+        """The reward of an episode of this one turn. Raises Unscorable."""
+        runner = self.start(question)
+        runner.step(Turn(text, finished))
+        return runner.episode().reward
+
+    def has(self, task: str) -> bool:
+        return task in self._tasks
+
+    def covers(self, group: RolloutGroup) -> bool:
+        """Whether it was scored under these rules, on a task that this node has."""
+        return group.rules == self.rules and self.has(group.question.task)
 
     def _training(self, entry: TaskEntry, dice: Dice) -> Question:
         if isinstance(task := self._tasks[entry.id], FileTask):
@@ -110,7 +124,20 @@ class TaskSet:
         return None
 
 
-def any_question(entry: TaskEntry, task: AnyTask, level: int, dice: Dice) -> Question:
+def usable_tasks(manifest: Manifest, selection: Sequence[str], group_size: int, store: BlobStore) -> TaskSet:
+    """Raises SwarmnodeError if the node could never train. It has none to draw while a file is on its way."""
+    tasks = TaskSet(manifest, selection, store)
+    if not tasks.drawn and not any(isinstance(reason, BeingFetched) for reason in tasks.missing.values()):
+        lacking = "; ".join(f"for {name}, {reason}" for name, reason in tasks.missing.items())
+        raise SwarmnodeError(f"This node has none of the tasks to train on: {lacking}.")
+    if group_size > manifest.max_group_size:
+        raise SwarmnodeError(
+            f"This swarm takes groups of {manifest.max_group_size} at most. Lower --group-size."
+        )
+    return tasks
+
+
+def any_question(entry: TaskEntry, task: Task, level: int, dice: Dice) -> Question:
     """From a generator, passing over the seeds on which it fails."""
     for _ in range(_FAILURES_IN_A_ROW):
         try:

@@ -11,7 +11,6 @@ from huggingface_hub.utils._validators import validate_repo_id
 from swarmnode.envs.rewards.formats import ANSWER_FORMATS
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.model.source import locate
-from swarmnode.node.setup import trained_profile
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home, Profile
@@ -21,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def export_model(home: Home, out: Path, adapter: bool, push: str | None) -> Path:
-    profile = trained_profile(home)
+    profile = home.trained_profile()
     checkpoints = Checkpoints(home.checkpoints)
     if not checkpoints.exist():
         raise SwarmnodeError(f"{home.path} has no checkpoint yet. Let `swarmnode join` finish a round first.")

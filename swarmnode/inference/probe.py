@@ -1,4 +1,4 @@
-"""Choosing the path: the fast one only if it is seen to agree with the model's own code."""
+"""Choosing the engine and runner: the fast ones only if they are seen to agree with the model's own code."""
 
 import logging
 
@@ -6,43 +6,45 @@ import torch
 from transformers import PreTrainedModel
 
 from swarmnode.errors import first_line
+from swarmnode.inference.builtin_engines import PlainEngine, SharedPrefixEngine
 from swarmnode.inference.cuda_graph import CudaGraphRecorder
+from swarmnode.inference.engine import Request
 from swarmnode.model.kernels.attention import Unsupported
 from swarmnode.model.plain_runner import PlainRunner
-from swarmnode.model.runner import Path, Request, Row
 from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
+from swarmnode.types import TrainingSample
 
 log = logging.getLogger(__name__)
 
+# Ordinary prose, on which rounding errors are small.
+PROBE_TEXT = "The sun rises in the east and sets in the west, and the day ends when it has gone down."
 
-def choose_path(model: PreTrainedModel, dtype: torch.dtype, text: list[int]) -> Path:
-    """`text` is a dozen or more tokens of ordinary prose, on which rounding errors are small."""
-    plain, tolerance = PlainRunner(model), 1e-4 if dtype == torch.float32 else 0.15
+
+def probe(model: PreTrainedModel, dtype: torch.dtype, text: list[int]) -> SharedPrefixEngine | PlainEngine:
+    tolerance = 1e-4 if dtype == torch.float32 else 0.15
     try:
-        shared = SharedPrefixRunner(model, dtype)
-        _require_agreement(model, shared, plain, tuple(text), tolerance)
+        engine = SharedPrefixEngine(SharedPrefixRunner(model, dtype))
+        _require_agreement(model, engine, text, tolerance)
     except Exception as error:
         log.warning("This architecture takes the slower plain path: %s.", first_line(error))
-        log.debug("The shared-prefix path failed its check", exc_info=True)
+        log.debug("The shared-prefix runner failed its check", exc_info=True)
         if dtype == torch.float32:
-            model.float()  # its own code may use a matrix in any way, so none can stay narrow
-        return plain
+            model.float()  # its own code may use a matrix in any way, so none can stay in bf16
+        return PlainEngine(PlainRunner(model))
     if model.device.type == "cuda":
         try:
-            shared.recorder = CudaGraphRecorder(model.device)
-            _require_agreement(model, shared, plain, tuple(text), tolerance)
+            engine.recorder = CudaGraphRecorder(model.device)
+            _require_agreement(model, engine, text, tolerance)
         except Exception as error:
-            log.warning(
-                "Sampling is slower, as this model's steps cannot be replayed: %s.", first_line(error)
-            )
-            log.debug("Replaying failed its check", exc_info=True)
-            shared.recorder = None
-    return shared
+            log.warning("Sampling is slower, as this model cannot use CUDA graphs: %s.", first_line(error))
+            log.debug("The CUDA graph failed its check", exc_info=True)
+            engine.recorder = None
+    return engine
 
 
 @torch.no_grad()
 def _require_agreement(
-    model: PreTrainedModel, shared: Path, plain: Path, text: tuple[int, ...], tolerance: float
+    model: PreTrainedModel, engine: SharedPrefixEngine, text: list[int], tolerance: float
 ) -> None:
     # A short probe cannot see rules that only begin far into a sequence.
     config = model.config.get_text_config()
@@ -50,11 +52,12 @@ def _require_agreement(
     if kinds or getattr(config, "attention_chunk_size", None):
         raise Unsupported(f"it has {', '.join(sorted(kinds)) or 'chunked attention'} layers")
 
-    rows = [Row(text[:4], text[4:]), Row(text[:4], text[7:]), Row(text[2:8], text[8:])]
-    with shared.active():
-        drawn = shared.sample(Request([row.prompt for row in rows], 1, 3, None, lambda *_: False))
-        ours = shared.logprobs(rows).tolist() + [logprob for one in drawn for logprob in one.logprobs]
-    continued = [Row(row.prompt, tuple(one.tokens)) for row, one in zip(rows, drawn, strict=True)]
-    gap = (plain.logprobs(rows + continued).cpu() - torch.tensor(ours)).abs().mean().item()
+    prompts = [text[:4], text[:4], text[2:8]]
+    samples = list(map(TrainingSample.of, prompts, [text[4:], text[7:], text[8:]]))
+    outputs = engine.generate(Request(prompts, 1, 3, None, lambda *_: False))
+    with engine.runner.active():
+        ours = engine.runner.logprobs(samples).tolist() + [value for one in outputs for value in one.logprobs]
+    samples += map(TrainingSample.of, prompts, [one.tokens for one in outputs])
+    gap = (PlainRunner(model).logprobs(samples).cpu() - torch.tensor(ours)).abs().mean().item()
     if not gap < tolerance:
         raise Unsupported(f"shared prefixes move its log-probabilities by {gap:.2g}")

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from swarmnode.model.runner import Generation, Request
+from swarmnode.inference.engine import Generation, Request
+from swarmnode.model.plan import VLLM_WORKSPACE
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the only values that vLLM takes
-VLLM_WORKSPACE = 2 * 10**9
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",  # with the next, so that it talks to nobody
     "VLLM_HOST_IP": "127.0.0.1",
@@ -34,6 +34,7 @@ class VllmEngine:
         self._scratch = tempfile.TemporaryDirectory(prefix="swarmnode-adapter-")
         self._swaps = 0
         self._current: Any = None
+        self._weight_changes: int | None = None
         # vLLM refuses to start unless this share of the device is free.
         share = 0.05
         if adapter.device.type == "cuda":
@@ -53,10 +54,7 @@ class VllmEngine:
             generation_config="vllm",  # not the model's own defaults, such as a repetition penalty
         )
 
-    def weights_changed(self) -> None:
-        self._current = None
-
-    def sample(self, request: Request) -> list[Generation]:
+    def generate(self, request: Request) -> list[Generation]:
         from vllm import SamplingParams
 
         total = len(request.prompts) * request.count
@@ -75,7 +73,7 @@ class VllmEngine:
         prompts = [
             {"prompt_token_ids": list(prompt)} for prompt in request.prompts for _ in range(request.count)
         ]
-        results = self._engine.generate(prompts, parameters, lora_request=self._lora(), use_tqdm=False)
+        results = self._engine.generate(prompts, parameters, lora_request=self._lora(request), use_tqdm=False)
         return [
             Generation(
                 list(output.token_ids),
@@ -85,14 +83,15 @@ class VllmEngine:
             for output in result.outputs
         ]
 
-    def _lora(self) -> Any:
+    def _lora(self, request: Request) -> Any:
         """vLLM caches adapters and prefixes by name, id and path, so new weights need all three new."""
         from vllm.lora.request import LoRARequest
 
-        if self._current is None:
+        if self._weight_changes != request.weight_changes:
             shutil.rmtree(Path(self._scratch.name, str(self._swaps)), ignore_errors=True)
             self._swaps += 1
             folder = Path(self._scratch.name, str(self._swaps))
             self._adapter.save_pretrained(folder, save_embedding_layers=False)
             self._current = LoRARequest(f"adapter-{self._swaps}", self._swaps, str(folder))
+            self._weight_changes = request.weight_changes
         return self._current

@@ -1,4 +1,4 @@
-"""The model: planning, sampling and learning. Importing this package does not load torch."""
+"""Finding, planning, loading and running a model. Importing this package does not load torch."""
 
 import os
 

@@ -1,14 +1,15 @@
 """Text to tokens and back, with this node's own tokenizer and chat template."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from swarmnode.types import Prompt, Sample
+from swarmnode.types import Message, Prompt, Turn
 
 # Tokenizers treat the start of a text specially, so a completion is coded as what follows this.
 _ANCHOR = "Answer:"
+_PLACEHOLDER = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
 class ChatTokenizer:
@@ -21,36 +22,42 @@ class ChatTokenizer:
         self._piece = lru_cache(maxsize=65536)(lambda token: self._decode([token]))
 
     def prompt(self, prompt: Prompt) -> list[int]:
-        if not self.tokenizer.chat_template:
-            return list(self.tokenizer.encode(f"Question: {prompt.text}\n{prompt.opening}"))
-        text = self._chat([{"role": "user", "content": prompt.text}], add_generation_prompt=True)
-        return list(self.tokenizer.encode(text + prompt.opening, add_special_tokens=False))
+        return [token for tokens, _ in self.segments(prompt) for token in tokens]
 
-    def completion(self, prompt: Prompt, sample: Sample) -> list[int]:
-        """Our own samples keep the tokens that were drawn. A peer's text gets our tokens.
+    def segments(self, prompt: Prompt) -> Iterator[tuple[list[int], Turn | None]]:
+        """The tokens of each of the model's turns, with that turn, and of what stands around them.
+
+        Turns are appended, never templated again, so training sees the very tokens that sampling saw.
+        """
+        text = self._chat(prompt.messages) + prompt.opening
+        yield list(self.tokenizer.encode(text, add_special_tokens=not self.tokenizer.chat_template)), None
+        for turn in prompt.turns:
+            tokens = self.completion(prompt, turn)
+            yield tokens, turn
+            yield self._observation(turn.observation, prompt.opening, tokens), None
+
+    def completion(self, prompt: Prompt, turn: Turn) -> list[int]:
+        """Our own turns keep the tokens that were sampled. A peer's text gets our tokens.
 
         It gets our ending only if it has none. Swapping one ending for another would train on a token
-        that nobody drew, and the wrong answers among them would teach the model not to stop.
+        that nobody sampled, and the wrong answers among them would teach the model not to stop.
         """
-        if sample.tokens is not None:
-            return list(sample.tokens)
-        needs_end = sample.finished and not (prompt.stop and sample.text.endswith(prompt.stop))
+        if turn.tokens is not None:
+            return list(turn.tokens)
+        needs_end = turn.finished and not (prompt.stop and turn.text.endswith(prompt.stop))
         # A model without a chat template ends a line far more readily than a document.
         ends_with_line = needs_end and prompt.stop == "\n" and not self.tokenizer.chat_template
-        text = sample.text + "\n" * ends_with_line
+        text = turn.text + "\n" * ends_with_line
         tokens = self._plain(_ANCHOR + text)
         cut = len(self._anchor)
         tokens = tokens[cut:] if tokens[:cut] == self._anchor else self._plain(text)
         return tokens + self._end_of_turn if needs_end and not ends_with_line else tokens
 
-    def unchecked_tokens(self, prompt: Prompt, sample: Sample) -> int:
-        """How many of the completion's tokens lie wholly within its unchecked text."""
-        if not sample.unchecked:
+    def tokens_within(self, tokens: Sequence[int], characters: int) -> int:
+        """How many of a turn's tokens lie wholly within its first `characters`."""
+        if not characters:
             return 0
-        tokens = self.completion(prompt, sample)
-        return bisect_right(
-            range(1, len(tokens)), sample.unchecked, key=lambda n: len(self._decode(tokens[:n]))
-        )
+        return bisect_right(range(1, len(tokens)), characters, key=lambda n: len(self._decode(tokens[:n])))
 
     def is_finished(self, tokens: Sequence[int], stop: str | None) -> bool:
         if tokens[-1] in self.end_tokens:
@@ -59,11 +66,11 @@ class ChatTokenizer:
             return False
         return stop in self._decode(tokens[-len(stop) :])
 
-    def sample(self, tokens: Sequence[int], logprobs: Sequence[float], stop: str | None) -> Sample:
+    def turn(self, tokens: Sequence[int], logprobs: Sequence[float], stop: str | None) -> Turn:
         text = self._decode(tokens[:-1] if tokens[-1] in self.end_tokens else tokens)
         if stop and stop in text:
             text = text.partition(stop)[0] + stop
-        return Sample(text, self.is_finished(tokens, stop), tuple(tokens), tuple(logprobs))
+        return Turn(text, self.is_finished(tokens, stop), tuple(tokens), tuple(logprobs))
 
     def _plain(self, text: str) -> list[int]:
         """A special token's spelling stays ordinary text: peers cannot end a turn or start one."""
@@ -75,18 +82,36 @@ class ChatTokenizer:
 
         return decode([*self._anchor, *tokens])[len(decode(self._anchor)) :]
 
-    def _chat(self, messages: list[dict[str, str]], add_generation_prompt: bool) -> str:
+    def _observation(self, messages: Sequence[Message], opening: str, turn: list[int]) -> list[int]:
+        """An observation may quote a peer, so only the template around it gives special tokens."""
+        if not messages:
+            return []
+        blanks = [Message(message.role, _PLACEHOLDER) for message in messages]
+        pieces = (self._after_a_turn(blanks, add_generation_prompt=True) + opening).split(_PLACEHOLDER)
+        tokens: list[int] = []
+        for piece, content in zip(pieces, [*(message.content for message in messages), ""], strict=True):
+            tokens += self.tokenizer.encode(piece, add_special_tokens=False) + self._plain(content)
+        is_closed = bool(turn) and {turn[-1], tokens[0]} <= self.end_tokens
+        return tokens[1:] if is_closed else tokens
+
+    def _after_a_turn(self, messages: Sequence[Message], add_generation_prompt: bool) -> str:
+        exchange = (Message("user", "?"), Message("assistant", _ANCHOR), *messages)
+        return self._chat(exchange, add_generation_prompt).rpartition(_ANCHOR)[2]
+
+    def _chat(self, messages: Sequence[Message], add_generation_prompt: bool = True) -> str:
+        if not self.tokenizer.chat_template:
+            return "".join(f"{'Question: ' * (role == 'user')}{content}\n" for role, content in messages)
+        chat = [message._asdict() for message in messages]
         return str(
             self.tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=add_generation_prompt, enable_thinking=False
+                chat, tokenize=False, add_generation_prompt=add_generation_prompt, enable_thinking=False
             )
         )
 
     def _find_end_of_turn(self) -> list[int]:
         """The special token that the template puts after an answer; Gemma's is not its end-of-text token."""
         if self.tokenizer.chat_template:
-            turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _ANCHOR}]
-            closing = self._chat(turns, add_generation_prompt=False).rpartition(_ANCHOR)[2].strip()
+            closing = self._after_a_turn((), add_generation_prompt=False).strip()
             first = self.tokenizer.encode(closing, add_special_tokens=False)[:1]
             if first and first[0] in self.tokenizer.added_tokens_decoder:
                 return list(first)

@@ -21,7 +21,7 @@ def detect(wanted: str = "auto") -> Hardware:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     device = next(name for name, found in present.items() if found) if wanted == "auto" else wanted
     if not present[device]:
-        raise SwarmnodeError(f"torch finds no {device} device on this machine. Leave --device out.")
+        raise SwarmnodeError(f"torch finds no {device} device on this machine.", "Leave --device out.")
     if device == "cuda":
         bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
         return Hardware(device, bf16, torch.cuda.mem_get_info()[0], usable_cores())

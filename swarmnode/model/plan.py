@@ -2,23 +2,23 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from swarmnode.config.models import vllm_is_installed
-from swarmnode.config.settings import Settings
+from swarmnode.config.models import ModelSettings, vllm_is_installed
 from swarmnode.errors import SwarmnodeError, first_line
-from swarmnode.inference.vllm_engine import VLLM_WORKSPACE
 from swarmnode.model.hardware import Hardware
 from swarmnode.model.kernels.bf16_storage import narrow_matrices
 from swarmnode.model.kernels.lm_head import GPU_CHUNK_LOGITS
+from swarmnode.model.workload import Workload
 
 _MB, _GB = 10**6, 10**9
 _LIBRARIES = 600 * _MB  # Python, torch and transformers, or on a GPU its context and workspaces
 _SLACK = 1.9  # what the allocator holds beyond the tensors that are alive
 _WAVE_GROUPS = 16
+VLLM_WORKSPACE = 2 * _GB
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,11 @@ class Shape:
     key_width: int
     vocabulary: int
     fused: bool = True  # whether it has the gated SiLU blocks that fused_mlp.py serves
-    narrow: bool = True  # whether nearly all of it is bf16 matrices that narrow.py can keep so
+    bf16_storage: bool = True  # whether nearly all of it is bf16 matrices that can stay in bf16
 
     def slot_bytes(self, dtype: torch.dtype) -> int:
         """One token's keys and values, in every layer."""
         return dtype.itemsize * 2 * self.layers * self.key_width
-
-
-class Lengths(NamedTuple):
-    """The most tokens to plan for."""
-
-    completion: int
-    prompt: int = 256
 
 
 @dataclass(frozen=True)
@@ -56,12 +49,12 @@ class Plan:
     wave_rows: int  # completions in one wave
     prepack: bool  # whether sampling may make a second copy of the weights
     memory: int  # expected peak, in bytes
-    narrow: bool = False  # whether frozen matrices stay in bf16, though `dtype` is fp32
+    bf16_storage: bool = False  # whether frozen matrices stay in bf16, though `dtype` is fp32
     vllm_cache: int = 0  # bytes for vLLM's key-value cache; 0 if vLLM is not to be tried
 
-    def describe(self, settings: Settings) -> str:
+    def describe(self, settings: ModelSettings) -> str:
         tuning = f"LoRA rank {settings.lora_rank}" if settings.tuning == "lora" else "full fine-tuning"
-        numbers = str(self.dtype).removeprefix("torch.") + " on bfloat16 weights" * self.narrow
+        numbers = str(self.dtype).removeprefix("torch.") + " on bfloat16 weights" * self.bf16_storage
         return (
             f"{self.device}, {numbers}, {tuning}, "
             f"micro-batches of {self.micro_batch_tokens} tokens, "
@@ -86,8 +79,8 @@ def read_shape(name: str, folder: Path) -> Shape:
             model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
     except (ValueError, KeyError, OSError) as error:
         raise SwarmnodeError(
-            f"transformers cannot build {name} as a causal language model ({first_line(error)}). "
-            "Upgrade transformers, or choose a model that needs no code of its own."
+            f"transformers cannot build {name} as a causal language model ({first_line(error)}).",
+            "Upgrade transformers, or choose a model that needs no code of its own.",
         ) from error
     return shape_of(model)
 
@@ -113,62 +106,63 @@ def shape_of(model: Any) -> Shape:
         vocabulary=vocabulary,
         fused=getattr(config, "hidden_act", None) == "silu"
         and any("gate_proj" in n for n, _ in model.named_modules()),
-        narrow=in_bf16 > 0.95 * parameters,
+        bf16_storage=in_bf16 > 0.95 * parameters,
     )
 
 
-def make_plan(name: str, shape: Shape, hardware: Hardware, settings: Settings, lengths: Lengths) -> Plan:
+def make_plan(name: str, shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload) -> Plan:
     """The fastest plan that fits, or a refusal that names a model that would."""
-    options = _options(shape, hardware, settings, lengths)
+    options = _options(shape, hardware, settings, work)
     budget = _budget(hardware, settings)
     for plan in options:
         if plan.memory <= budget:
             return plan
-    smaller = _fitting(hardware, settings, lengths)
+    smaller = _fitting(hardware, settings, work)
     advice = f"Use --model {smaller[0]}" if smaller else "Free some memory or raise --max-memory"
     advice += ", or --tuning lora" * (settings.tuning == "full")
     raise SwarmnodeError(
         f"{name} needs at least {min(plan.memory for plan in options) / _GB:.1f} GB on {hardware.device}, "
-        f"and {budget / _GB:.1f} GB may be used. {advice}."
+        f"and {budget / _GB:.1f} GB may be used.",
+        f"{advice}.",
     )
 
 
-def suggest_model(hardware: Hardware, settings: Settings, lengths: Lengths) -> str:
+def suggest_model(hardware: Hardware, settings: ModelSettings, work: Workload) -> str:
     """The largest suggestion that fits and that this machine can take through a round in seconds."""
     cpu_limit = hardware.cores * (50e6 if hardware.bf16 else 25e6)
     limit = {"cuda": 2e9, "mps": 0.6e9, "cpu": cpu_limit}[hardware.device]
-    quick = [name for name in _fitting(hardware, settings, lengths) if SUGGESTIONS[name].parameters <= limit]
+    quick = [name for name in _fitting(hardware, settings, work) if SUGGESTIONS[name].parameters <= limit]
     return quick[0] if quick else list(SUGGESTIONS)[-1]
 
 
-def _vllm_may_win(hardware: Hardware, settings: Settings) -> bool:
+def _vllm_may_win(hardware: Hardware, settings: ModelSettings) -> bool:
     """On a CPU it is the slower, and it does not run on MPS."""
     return hardware.device == "cuda" and settings.tuning == "lora" and vllm_is_installed()
 
 
 def _with_vllm(plan: Plan, shape: Shape) -> Plan:
-    """vLLM keeps its own weights and cache, also while the learner trains."""
+    """vLLM keeps its own weights and cache, also while the model trains."""
     cache = max(plan.cache_tokens * shape.slot_bytes(plan.dtype), _GB // 2)
     memory = plan.memory + shape.parameters * plan.dtype.itemsize + cache + VLLM_WORKSPACE
     return replace(plan, vllm_cache=cache, memory=memory)
 
 
-def _budget(hardware: Hardware, settings: Settings) -> float:
+def _budget(hardware: Hardware, settings: ModelSettings) -> float:
     return min(0.9 * hardware.memory, settings.max_memory or hardware.memory)
 
 
-def _fitting(hardware: Hardware, settings: Settings, lengths: Lengths) -> list[str]:
+def _fitting(hardware: Hardware, settings: ModelSettings, work: Workload) -> list[str]:
     budget = _budget(hardware, settings)
     return [
         name
         for name, shape in SUGGESTIONS.items()
-        if any(plan.memory <= budget for plan in _options(shape, hardware, settings, lengths))
+        if any(plan.memory <= budget for plan in _options(shape, hardware, settings, work))
     ]
 
 
-def _options(shape: Shape, hardware: Hardware, settings: Settings, lengths: Lengths) -> list[Plan]:
+def _options(shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload) -> list[Plan]:
     """Fastest first."""
-    alone = _without_vllm(shape, hardware, settings, lengths)
+    alone = _without_vllm(shape, hardware, settings, work)
     beside_vllm = [_with_vllm(plan, shape) for plan in alone]
     if settings.sampler == "vllm":
         return beside_vllm
@@ -177,30 +171,33 @@ def _options(shape: Shape, hardware: Hardware, settings: Settings, lengths: Leng
     )
 
 
-def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths: Lengths) -> list[Plan]:
+def _without_vllm(shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload) -> list[Plan]:
+    lora = settings.tuning == "lora"
     # Full fine-tuning stays in fp32: its small steps would round away in bf16 weights.
-    automatic = "bfloat16" if hardware.bf16 and settings.tuning == "lora" else "float32"
+    automatic = "bfloat16" if hardware.bf16 and lora else "float32"
     dtype: torch.dtype = getattr(torch, automatic if settings.dtype == "auto" else settings.dtype)
     size = dtype.itemsize
     on_cpu = hardware.device == "cpu"
     slow_cpu = on_cpu and not hardware.bf16 and dtype == torch.float32
-    narrow = slow_cpu and shape.narrow and settings.tuning == "lora" and settings.sampler != "vllm"
-    if settings.tuning == "lora":
+    bf16_storage = slow_cpu and shape.bf16_storage and lora and settings.sampler != "vllm"
+    if lora:
         resident = shape.parameters * size + shape.linear_sides * settings.lora_rank * (16 + 2 * size)
     else:
-        resident = shape.parameters * size * (4 + bool(settings.kl) + settings.guarded)
+        resident = shape.parameters * size * (4 + bool(settings.kl) + work.rolls_back)
+    if settings.updates > 1 and on_cpu:  # the weights and Adam's moments, to undo a failed update
+        resident += 12 * (shape.linear_sides * settings.lora_rank if lora else shape.parameters)
 
-    depth = lengths.prompt + lengths.completion
-    group = lengths.prompt + settings.group_size * lengths.completion
+    depth = work.prompt + work.completion
+    group = work.prompt + work.group_size * work.completion
     slot = shape.slot_bytes(dtype)
     # Bytes that one layer keeps of one token for the backward pass.
     layer = size * (2 * shape.intermediate + 4 * shape.hidden + 2 * shape.key_width + shape.heads * depth)
-    if not (shape.fused and settings.tuning == "lora"):
+    if not (shape.fused and lora):
         layer += size * 3 * shape.intermediate + 17 * shape.hidden
     # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
     enough = 256 if slow_cpu else 512
     sizes = (
-        [min(max(group, enough), lengths.prompt + enough), enough, enough * 3 // 4]
+        [min(max(group, enough), work.prompt + enough), enough, enough * 3 // 4]
         if on_cpu
         else [16384, 8192, 4096, 2048, 1024, 512]
     )
@@ -208,7 +205,7 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths:
     def plan(tokens: int, checkpointing: bool, prepack: bool) -> Plan:
         kept = shape.layers * size * shape.hidden + 2 * layer if checkpointing else (shape.layers + 1) * layer
         cache_tokens = max(group, min(tokens * kept // slot, _WAVE_GROUPS * group))
-        rows = max(settings.group_size, 96 if on_cpu else tokens // 16)
+        rows = max(work.group_size, 96 if on_cpu else tokens // 16)
         logits = 10 * max(rows * shape.vocabulary, 0 if on_cpu else GPU_CHUNK_LOGITS)
         working = max(_SLACK * tokens * kept, cache_tokens * slot) + _SLACK * logits
         memory = int(_LIBRARIES + resident + working + prepack * shape.parameters * size)
@@ -216,10 +213,10 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: Settings, lengths:
 
     sizes = list(dict.fromkeys(max(tokens, depth) for tokens in sizes))
     plans = [plan(tokens, checkpointing, False) for checkpointing in (False, True) for tokens in sizes]
-    if narrow:
+    if bf16_storage:
         saved = shape.parameters * (size - torch.bfloat16.itemsize)
-        smaller = [replace(one, narrow=True, memory=one.memory - saved) for one in plans]
+        smaller = [replace(one, bf16_storage=True, memory=one.memory - saved) for one in plans]
         # Widening costs one or two threads little. More have not been timed.
         return smaller if (settings.threads or hardware.cores) <= 2 else [plans[0], *smaller]
-    repays_packing = on_cpu and hardware.bf16 and lengths.completion >= 32
+    repays_packing = on_cpu and hardware.bf16 and work.completion >= 32
     return [plan(sizes[0], False, True), *plans] if repays_packing else plans

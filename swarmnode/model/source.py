@@ -85,7 +85,7 @@ def locate(model: str, revision: str | None = None) -> ModelSource:
     if Path(name).is_dir():
         source = ModelSource(name, None, Path(name))
     elif model.startswith(("/", ".", "~")) or Path(model).exists():
-        raise SwarmnodeError(f"{model} is not a folder. Give --model a model's folder, or a hub name.")
+        raise SwarmnodeError(f"{model} is not a folder.", "Give --model a model's folder, or a hub name.")
     else:
         folder = _download_config(name, revision).parent
         source = ModelSource(name, folder.name, folder)
@@ -99,12 +99,14 @@ def _download_config(name: str, revision: str | None) -> Path:
         return Path(hf_hub_download(name, "config.json", revision=revision, tqdm_class=silent))
     except errors.GatedRepoError as error:
         raise SwarmnodeError(
-            f"{name} is gated. Accept its terms at https://huggingface.co/{name}, then run `hf auth login`."
+            f"{name} is gated.",
+            f"Accept its terms at https://huggingface.co/{name}, then run `hf auth login`.",
         ) from error
     except (errors.HFValidationError, errors.EntryNotFoundError, OSError) as error:
         raise SwarmnodeError(
-            f"Could not find the model {name!r} on disk or on the Hugging Face hub. Check the spelling "
-            f"(like {_EXAMPLE}) and the connection; a private model needs `hf auth login`."
+            f"Could not find the model {name!r} on disk or on the Hugging Face hub.",
+            f"Check the spelling (like {_EXAMPLE}) and the connection; "
+            "a private model needs `hf auth login`.",
         ) from error
 
 
@@ -113,7 +115,8 @@ def _read_config(source: ModelSource) -> dict[str, Any]:
         return dict(json.loads((source.folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise SwarmnodeError(
-            f"{source.name} has no readable config.json. Give --model a folder that `save_pretrained` wrote."
+            f"{source.name} has no readable config.json.",
+            "Give --model a folder that `save_pretrained` wrote.",
         ) from error
 
 
@@ -121,4 +124,4 @@ def _require_causal(name: str, config: dict[str, Any]) -> None:
     kinds = [str(kind) for kind in config.get("architectures") or []]
     generates = any(kind.endswith(("CausalLM", "LMHeadModel", "ConditionalGeneration")) for kind in kinds)
     if config.get("is_encoder_decoder") or (kinds and not generates):
-        raise SwarmnodeError(f"{name} is not a causal language model. Choose one like {_EXAMPLE}.")
+        raise SwarmnodeError(f"{name} is not a causal language model.", f"Choose one like {_EXAMPLE}.")

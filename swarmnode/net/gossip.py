@@ -1,12 +1,13 @@
 """Push-pull gossip: one exchange with one neighbour moves envelopes both ways.
 
-An envelope is taken only if we asked for it, and is offered onward only after the judge has passed
-it. A bad one is counted and dropped, and those beside it are unaffected.
+An envelope is taken only if we asked for it, and is offered onward only after it has been
+validated. A bad one is counted and dropped, and those beside it are unaffected.
 """
 
 import random
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Protocol
 
@@ -25,12 +26,12 @@ from swarmnode.protocol.manifest import CHUNK_BYTES
 from swarmnode.protocol.replay import ReplayWindow
 
 STATUSES_PER_SECOND = 1.0  # so that a node's cost does not grow with the swarm; a hub takes them all
-_GREETING_SECONDS = 6.0
+_HELLO_SECONDS = 6.0
 _WANTED_GROUPS, _WANTED_STATUSES, _OFFERED_STATUSES = 16, 15, 32
 _ENVELOPE_BYTES_PER_TURN = MAX_TURN_BYTES - 16 * 1024
 
 
-class GossipValidator(Protocol):
+class Validator(Protocol):
     """Whom and what to take. Gossip itself knows nothing of tasks or trust."""
 
     def admit_neighbour(self, peer_id: str) -> None:
@@ -42,7 +43,7 @@ class GossipValidator(Protocol):
     def wants(self, offer: Offer, neighbour: str, beside: Sequence[Offer]) -> bool:
         """`beside` are those of its kind that this exchange asks for already."""
 
-    async def verify(self, envelope: Envelope, data: bytes, neighbour: str, age: int) -> Offer:
+    async def validate(self, envelope: Envelope, data: bytes, neighbour: str, age: int) -> Offer:
         """Raises Rejected, or returns how the envelope is to be offered onward."""
 
     def chunk(self, digest: bytes) -> bytes:
@@ -55,69 +56,77 @@ class Gossip:
         identity: Identity,
         invite: Invite,
         seen: ReplayWindow,
-        judge: GossipValidator,
+        validator: Validator,
         rng: random.Random,
         hub: bool,
     ) -> None:
         self.room = 0  # how many more groups to fetch
+        self.background: trio.Nursery | None = None  # validates groups there, so that no exchange waits
         self.given = 0  # how often one of our own groups was handed over
         self.rejected: Counter[str] = Counter()
-        self.shelf = EnvelopeStore(identity.public_key, rng, 512 if hub else 64)
-        self.judge = judge
+        self.store = EnvelopeStore(identity.public_key, rng, 512 if hub else 64)
+        self.validator = validator
         self._identity, self._invite, self._seen, self._rng = identity, invite, seen, rng
         self._statuses = TokenBucket(500, 2000) if hub else TokenBucket(STATUSES_PER_SECOND, 16)
-        self._hub = hub
+        self._hub, self._validating = hub, 0
 
     async def call(self, peer_id: str, stream: Stream) -> None:
-        await self._greet(peer_id, stream)
-        shown = self._show(await self._hear_greeting(peer_id, stream))
-        wanted = self._choose((await _hear(stream)).offers, peer_id)
-        await _say(stream, offers=shown, wants=wanted)
-        turn = await _hear(stream)
-        await self._take(turn.envelopes, wanted, peer_id)
-        await _say(stream, envelopes=self._hand_over(shown, turn.wants))
+        await self._send_hello(peer_id, stream)
+        offered = self._offers_for(await self._receive_hello(peer_id, stream))
+        wanted, revision = self._choose((await _receive_turn(stream)).offers, peer_id), self.store.revision
+        await _send_turn(stream, offers=offered, wants=wanted)
+        turn = await _receive_turn(stream)
+        await self._take(turn.envelopes, wanted, peer_id, revision)
+        await _send_turn(stream, envelopes=self._hand_over(offered, turn.wants))
 
     async def answer(self, peer_id: str, stream: Stream) -> None:
-        hello = await self._hear_greeting(peer_id, stream)
-        await self._greet(peer_id, stream)
+        hello = await self._receive_hello(peer_id, stream)
+        await self._send_hello(peer_id, stream)
         if hello.chunk:
-            await send_frame(stream, self.judge.chunk(hello.chunk))
+            await send_frame(stream, self.validator.chunk(hello.chunk))
             return
-        shown = self._show(hello)
-        await _say(stream, offers=shown)
-        turn = await _hear(stream)
-        wanted = self._choose(turn.offers, peer_id)
-        await _say(stream, wants=wanted, envelopes=self._hand_over(shown, turn.wants))
-        await self._take((await _hear(stream)).envelopes, wanted, peer_id)
+        offered = self._offers_for(hello)
+        await _send_turn(stream, offers=offered)
+        turn = await _receive_turn(stream)
+        wanted, revision = self._choose(turn.offers, peer_id), self.store.revision
+        await _send_turn(stream, wants=wanted, envelopes=self._hand_over(offered, turn.wants))
+        await self._take((await _receive_turn(stream)).envelopes, wanted, peer_id, revision)
 
     async def ask_for_chunk(self, peer_id: str, stream: Stream, digest: bytes) -> bytes:
-        await self._greet(peer_id, stream, digest)
-        await self._hear_greeting(peer_id, stream)
+        await self._send_hello(peer_id, stream, digest)
+        await self._receive_hello(peer_id, stream)
         return await receive_frame(stream, CHUNK_BYTES)
 
-    async def _greet(self, peer_id: str, stream: Stream, chunk: bytes | None = None) -> None:
+    async def _send_hello(self, peer_id: str, stream: Stream, chunk: bytes | None = None) -> None:
         proof = membership_proof(self._invite.secret, self._invite.swarm, self._identity.peer_id, peer_id)
         statuses = (
             _OFFERED_STATUSES if self._hub else min(8, 4 * int(self._statuses.left(trio.current_time())))
         )
         hello = Hello(
-            swarm=self._invite.swarm, room=self.room, proof=proof, statuses=max(0, statuses), chunk=chunk
+            swarm=self._invite.swarm,
+            room=self._free_room(),
+            proof=proof,
+            statuses=max(0, statuses),
+            chunk=chunk,
         )
         await send_frame(stream, hello.encode())
 
-    async def _hear_greeting(self, peer_id: str, stream: Stream) -> Hello:
+    async def _receive_hello(self, peer_id: str, stream: Stream) -> Hello:
         proof = membership_proof(self._invite.secret, self._invite.swarm, peer_id, self._identity.peer_id)
-        with trio.fail_after(_GREETING_SECONDS):
+        with trio.fail_after(_HELLO_SECONDS):
             return Hello.read(await receive_frame(stream, MAX_HELLO_BYTES), self._invite.swarm, proof)
 
-    def _show(self, hello: Hello) -> list[Item]:
+    def _free_room(self) -> int:
+        return max(0, self.room - self._validating)
+
+    def _offers_for(self, hello: Hello) -> list[Item]:
         statuses = 8 if hello.statuses is None else min(hello.statuses, _OFFERED_STATUSES)
-        return self.shelf.display(hello.room > 0, statuses, trio.current_time())
+        return self.store.display(hello.room > 0, statuses, trio.current_time())
 
     def _choose(self, offers: Sequence[Offer], neighbour: str) -> dict[int, Offer]:
         statuses = min(_WANTED_STATUSES, self._statuses.left(trio.current_time()))
-        quota = {MANIFEST: 1, STATUS: int(statuses), GROUP: min(_WANTED_GROUPS, self.room)}
-        if next((offer.sequence for offer in offers if offer.kind == MANIFEST), None) != self.shelf.revision:
+        quota = {MANIFEST: 1, STATUS: int(statuses), GROUP: min(_WANTED_GROUPS, self._free_room())}
+        if next((offer.sequence for offer in offers if offer.kind == MANIFEST), None) != self.store.revision:
             quota[GROUP] = 0  # scored by other rules, honest groups would look like lies
         chosen: dict[str, list[Offer]] = {kind: [] for kind in quota}
         places = [place for place, offer in enumerate(offers) if quota.get(offer.kind, 0) > 0]
@@ -130,7 +139,7 @@ class Gossip:
                 len(beside) < quota[offer.kind]
                 and offer.age < MAX_AGE_SECONDS[offer.kind]
                 and not self._is_known(offer.id)
-                and self.judge.wants(offer, neighbour, beside)
+                and self.validator.wants(offer, neighbour, beside)
             ):
                 beside.append(offer)
                 wanted[place] = offer
@@ -139,30 +148,50 @@ class Gossip:
 
     def _is_known(self, item: ItemId) -> bool:
         if item.kind == MANIFEST:
-            return self.shelf.supersedes(item)
+            return self.store.supersedes(item)
         return (
             item.origin == self._identity.public_key
             or self._seen.has_seen(item.origin, item.sequence)
-            or (item.kind == STATUS and self.shelf.supersedes(item))
+            or (item.kind == STATUS and self.store.supersedes(item))
         )
 
-    async def _take(self, envelopes: Sequence[bytes], wanted: dict[int, Offer], neighbour: str) -> None:
+    async def _take(
+        self, envelopes: Sequence[bytes], wanted: dict[int, Offer], neighbour: str, revision: int | None
+    ) -> None:
+        """`revision` is that of the manifest when they were asked for."""
         ages = {offer.id: offer.age for offer in wanted.values()}
         for data in envelopes:
             try:
                 envelope = self._open(data, ages, neighbour)
-                age = ages.pop(envelope.id)
-                if self._is_known(envelope.id):
-                    continue  # another neighbour delivered it first
-                if envelope.kind != MANIFEST:
-                    self._seen.add(envelope.origin, envelope.sequence)
-                offer = await self.judge.verify(envelope, data, neighbour, age)
             except Rejected as rejection:
                 self.rejected[rejection.reason.value] += 1
                 continue
-            self.shelf.put(offer, data, trio.current_time())
-            if envelope.kind == GROUP:
-                self.room = max(0, self.room - 1)
+            validate = partial(self._validate, envelope, data, neighbour, ages.pop(envelope.id), revision)
+            if self._is_known(envelope.id):
+                continue  # another neighbour delivered it first
+            if envelope.kind != MANIFEST:
+                self._seen.add(envelope.origin, envelope.sequence)
+            self._validating += envelope.kind == GROUP
+            if envelope.kind == GROUP and self.background:
+                self.background.start_soon(validate)
+            else:
+                await validate()
+
+    async def _validate(
+        self, envelope: Envelope, data: bytes, neighbour: str, age: int, revision: int | None
+    ) -> None:
+        is_group = envelope.kind == GROUP
+        try:
+            if is_group and revision != self.store.revision:
+                raise Rejected(Reason.OTHER_RULES)
+            offer = await self.validator.validate(envelope, data, neighbour, age)
+        except Rejected as rejection:
+            self.rejected[rejection.reason.value] += 1
+        else:
+            self.store.put(offer, data, trio.current_time())
+            self.room = max(0, self.room - is_group)
+        finally:
+            self._validating -= is_group
 
     def _open(self, data: bytes, asked_for: dict[ItemId, int], neighbour: str) -> Envelope:
         try:
@@ -170,15 +199,15 @@ class Gossip:
             if envelope.id not in asked_for:
                 raise Rejected(Reason.REPLAYED if self._is_known(envelope.id) else Reason.UNSOLICITED)
         except Rejected as rejection:
-            self.judge.blame(neighbour, rejection.reason)
+            self.validator.blame(neighbour, rejection.reason)
             raise
         return envelope
 
-    def _hand_over(self, shown: Sequence[Item], wants: Sequence[int]) -> list[bytes]:
+    def _hand_over(self, offered: Sequence[Item], wants: Sequence[int]) -> list[bytes]:
         """What does not fit in one turn can be asked for again."""
-        if any(place >= len(shown) for place in wants):
+        if any(place >= len(offered) for place in wants):
             raise Rejected(Reason.MALFORMED)
-        items = [shown[place] for place in dict.fromkeys(wants)]
+        items = [offered[place] for place in dict.fromkeys(wants)]
         sizes = accumulate(len(item.data) for item in items)
         items = [item for item, size in zip(items, sizes, strict=True) if size <= _ENVELOPE_BYTES_PER_TURN]
         own = self._identity.public_key
@@ -186,7 +215,7 @@ class Gossip:
         return [item.data for item in items]
 
 
-async def _say(
+async def _send_turn(
     stream: Stream,
     offers: Sequence[Item] = (),
     wants: dict[int, Offer] | None = None,
@@ -201,5 +230,5 @@ async def _say(
     await send_frame(stream, pack(turn))
 
 
-async def _hear(stream: Stream) -> Turn:
+async def _receive_turn(stream: Stream) -> Turn:
     return Turn.decode(await receive_frame(stream, MAX_TURN_BYTES), MAX_TURN_BYTES)

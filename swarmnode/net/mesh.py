@@ -1,4 +1,4 @@
-"""Keeps a node in touch: calls neighbours, answers them, and looks for more in the DHT."""
+"""Calls neighbours, answers them, and looks for more in the DHT."""
 
 import hashlib
 import logging
@@ -6,6 +6,7 @@ import random
 from collections.abc import Awaitable, Callable
 
 import trio
+from cachetools import LRUCache
 from trio.abc import Stream
 
 from swarmnode.net.gossip import Gossip
@@ -47,7 +48,7 @@ class Mesh:
         self._all_callers = TokenBucket(
             _ANSWERS_PER_SECOND * self._scale, 2 * _ANSWERS_PER_SECOND * self._scale
         )
-        self._callers: dict[str, TokenBucket] = {}
+        self._callers = LRUCache[str, TokenBucket](_MAX_CALLERS * self._scale)
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -92,7 +93,7 @@ class Mesh:
                 await talk(contact.peer_id, self._metered(stream))
 
         try:
-            self._gossip.judge.admit_neighbour(contact.peer_id)
+            self._gossip.validator.admit_neighbour(contact.peer_id)
         except Rejected:
             self._book.forget(contact.peer_id)
         else:
@@ -112,12 +113,9 @@ class Mesh:
     def _will_answer(self, peer_id: str) -> bool:
         """Decided before a byte is read."""
         now = trio.current_time()
-        caller = self._callers.pop(peer_id, None) or TokenBucket(MAX_CALLS_PER_SECOND, MAX_CALLS_AT_ONCE)
-        self._callers[peer_id] = caller
-        if len(self._callers) > _MAX_CALLERS * self._scale:
-            del self._callers[next(iter(self._callers))]
+        caller = self._callers.setdefault(peer_id, TokenBucket(MAX_CALLS_PER_SECOND, MAX_CALLS_AT_ONCE))
         try:
-            self._gossip.judge.admit_neighbour(peer_id)
+            self._gossip.validator.admit_neighbour(peer_id)
             if not (caller.take(now) and self._all_callers.take(now)):
                 raise Rejected(Reason.TOO_FAST)
         except Rejected as rejection:
@@ -139,7 +137,7 @@ class Mesh:
             log.debug("No exchange with %s: %.300r", peer_id, error)
             if isinstance(error, Rejected):
                 self._gossip.rejected[error.reason.value] += 1
-                self._gossip.judge.blame(peer_id, error.reason)
+                self._gossip.validator.blame(peer_id, error.reason)
             elif isinstance(error, trio.TooSlowError):
                 await self._transport.disconnect(peer_id)  # a dead connection would be used again and again
             return False

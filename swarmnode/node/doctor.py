@@ -1,6 +1,5 @@
-"""Can this machine take part? Each check says what it found, and how to mend it."""
+"""Can this machine take part? Each check says what it found, and how to fix it."""
 
-import importlib
 import os
 import re
 import shutil
@@ -11,14 +10,15 @@ from typing import Literal, NamedTuple
 
 import trio
 
+from swarmnode.config.models import ModelSettings, NetworkSettings
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError, first_line, innermost
 from swarmnode.model.source import locate
+from swarmnode.model.workload import Workload
 from swarmnode.net.hosts import open_host
 from swarmnode.net.interfaces import settle_ports
-from swarmnode.net.transport import HostOptions, Transport, Unreachable, receive_frame, send_frame
-from swarmnode.node.running import with_membership
-from swarmnode.node.setup import resume_settings
+from swarmnode.net.transport import HostOptions, Transport, Unreachable, WrongPeer, receive_frame, send_frame
+from swarmnode.node.resume import resume_settings, with_membership
 from swarmnode.protocol.address import is_public, is_relayed, parse_peer
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.frames import MAX_HELLO_BYTES, Hello, membership_proof
@@ -59,16 +59,13 @@ def examine(settings: Settings) -> Iterator[Finding]:
     except (SwarmnodeError, ExceptionGroup) as error:
         yield _failure("transport", innermost(error))
     if not settings.endpoint:
-        manifest = files.manifest()
-        yield from _model(settings, settings.max_new_tokens or (manifest.max_new_tokens if manifest else 256))
+        yield from _model(settings, Workload.of(settings, files.manifest()))
 
 
 def _failure(check: str, error: BaseException) -> Finding:
-    """Our messages give the cause first, and the fix last."""
-    cause, separator, fix = str(error).rpartition(". ") if ". " in str(error) else str(error).rpartition("; ")
-    return Finding(
-        "fail", check, f"{cause}." if separator else fix, fix if separator else "See the node's log."
-    )
+    if isinstance(error, SwarmnodeError) and error.fix:
+        return Finding("fail", check, error.cause, error.fix)
+    return Finding("fail", check, str(error), "See the node's log.")
 
 
 def _disk(path: Path) -> Finding:
@@ -85,21 +82,22 @@ def _disk(path: Path) -> Finding:
     return Finding("ok", "disk", detail)
 
 
-def _model(settings: Settings, max_new_tokens: int) -> Iterator[Finding]:
+def _model(settings: ModelSettings, work: Workload) -> Iterator[Finding]:
     check = "hardware"
     try:
-        hardware, plan = (importlib.import_module(f"swarmnode.model.{name}") for name in ("hardware", "plan"))
-        machine, lengths = hardware.detect(settings.device), plan.Lengths(max_new_tokens)
+        from swarmnode.model import hardware, plan
+
+        machine = hardware.detect(settings.device)
         precision = "with bf16" if machine.bf16 else "without bf16, so in slower fp32"
         yield Finding("ok", check, f"{machine.device}, {machine.cores} cores, {precision}.")
         check = "model"
-        source = locate(settings.model or plan.suggest_model(machine, settings, lengths))
+        source = locate(settings.model or plan.suggest_model(machine, settings, work))
         shape = plan.read_shape(source.name, source.folder)
         yield Finding(
             "ok", check, f"{source.name} is reachable, with {shape.parameters / 1e6:,.0f} million parameters."
         )
         check = "memory"
-        needed = plan.make_plan(source.name, shape, machine, settings, lengths).memory
+        needed = plan.make_plan(source.name, shape, machine, settings, work).memory
         yield Finding(
             "ok", check, f"It needs up to {needed / _GB:.1f} GB, and {machine.memory / _GB:.1f} GB is free."
         )
@@ -110,7 +108,7 @@ def _model(settings: Settings, max_new_tokens: int) -> Iterator[Finding]:
 
 
 async def _network(
-    settings: Settings, invite: Invite, identity: Identity | None, in_use: bool
+    settings: NetworkSettings, invite: Invite, identity: Identity | None, in_use: bool
 ) -> list[Finding]:
     listen = [re.sub(r"(?<=p/)\d+", "0", one) for one in settings.listen] if in_use else settings.listen
     with tempfile.TemporaryDirectory() as folder:
@@ -140,7 +138,7 @@ async def _member(host: Transport, invite: Invite, address: str) -> Finding:
         if connected:
             fix = "Ask the organiser for a new invite, and whether your peer id is banned or needs allowing."
             return Finding("fail", "address", f"{where} answers, but does not admit this node.", fix)
-        if "peer id mismatch" in str(error).lower():
+        if isinstance(error, WrongPeer):
             return Finding(
                 "fail", "address", f"{where} now belongs to another node.", "Ask for a new invite."
             )

@@ -1,123 +1,83 @@
-"""One round of SAPO. The policy and the swarm are handed in, so any of either will do."""
+"""One round: sample, exchange, select, guard, train. Its parts are handed in, so it runs anywhere."""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from statistics import fmean
-from typing import Any, Protocol
+from collections.abc import Callable
+from itertools import compress
 
-from swarmnode.config.settings import Settings
+from swarmnode.config.models import RolloutSettings
 from swarmnode.envs.dice import Dice
-from swarmnode.envs.task import Question
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.protocol.messages import Completion, Group
-from swarmnode.recipes.guards import Selection
-from swarmnode.swarm.verification import PeerGroup
-from swarmnode.types import Lesson, Policy, Prompt, StepReport
+from swarmnode.eval.heldout import mean_reward, reward_by_task
+from swarmnode.inference.rollout import rollout
+from swarmnode.recipes.guards import TextGuards
+from swarmnode.recipes.loading import LoadedRecipe
+from swarmnode.storage.records import RoundMetrics
+from swarmnode.swarm.buffer import BufferedSwarm
+from swarmnode.types import RolloutGroup, Sampler, Trainer, UpdateReport
 
 _MOST_WAVES = 4
 
 
-class Swarm(Protocol):
-    @property
-    def peers(self) -> int: ...
-
-    def share(self, groups: Sequence[Group]) -> None: ...
-
-    def take(self, count: int, dice: Dice) -> list[PeerGroup]:
-        """Up to `count` verified groups that are at hand. It never waits for more."""
-
-
 def play_round(
-    policy: Policy,
-    swarm: Swarm,
+    sampler: Sampler,
+    trainer: Trainer,
+    swarm: BufferedSwarm,
     tasks: TaskSet,
-    settings: Settings,
+    recipe: LoadedRecipe,
+    guards: TextGuards,
+    settings: RolloutSettings,
     dice: Dice,
-    selection: Selection,
     clock: Callable[[], float] = time.perf_counter,
-) -> dict[str, Any]:
-    """Returns the round's metrics."""
-    started = clock()
-    questions, local = _sample(policy, tasks, settings, settings.questions(alone=not swarm.peers), dice)
+) -> RoundMetrics:
+    started, version = clock(), sampler.version
+    own = _sample(sampler, tasks, settings, settings.questions(alone=not swarm.peers), dice)
     sampled = clock()
 
-    swarm.share([_as_group(question, lesson) for question, lesson in zip(questions, local, strict=True)])
-    external = swarm.take(settings.external_groups, dice)
-    taught, guarded = selection.choose(local, external, tasks)
-    lessons = local + [
-        Lesson(_prompt(tasks, group.question), samples, [one.reward for one in group.completions])
-        for group, samples in zip(external, taught, strict=True)
-    ]
+    swarm.share(own)
+    external = swarm.take(recipe.external_groups, dice, tasks)
+    guards.observe(own)
+    batch = [guards.apply(recipe.weigh(group), tasks) for group in own + external]
+    selected = clock()
 
-    exchanged = clock()
-    report = StepReport((False,) * len(lessons)) if settings.role == "contribute" else policy.learn(lessons)
-
-    used = [group for group, trained in zip(external, report.trained[len(local) :], strict=True) if trained]
-    used.sort(key=lambda group: group.origin)
-    return {
-        "reward_local": fmean(reward for lesson in local for reward in lesson.rewards) if local else None,
-        "groups_local": len(local),
-        "groups_flat": sum(lesson.flat for lesson in local),
-        "groups_external": len(used),
-        "origins": [group.origin for group in used],
-        "origin_tasks": [group.question.task for group in used],
-        "reward_by_task": reward_by_task(questions, local),
-        "guarded": dict(guarded + Counter(unlikely_tokens=report.unlikely_tokens)),
-        "tokens_sampled": sum(len(sample.tokens or ()) for lesson in local for sample in lesson.samples),
-        "tokens_trained": report.tokens,
-        "seconds_sampling": sampled - started,
-        "seconds_training": clock() - exchanged,
-        **{name: getattr(report, name) for name in ("loss", "grad_norm", "kl", "clipped", "sampler_gap")},
-    }
+    report = UpdateReport(()) if settings.role == "contribute" else trainer.update(batch, recipe.loss)
+    metrics = _metrics(own, external, report, guards.counts)
+    metrics.policy_version = version
+    metrics.seconds_sampling, metrics.seconds_training = sampled - started, clock() - selected
+    return metrics
 
 
 def _sample(
-    policy: Policy, tasks: TaskSet, settings: Settings, count: int, dice: Dice
-) -> tuple[list[Question], list[Lesson]]:
-    questions: list[Question] = []
-    lessons: list[Lesson] = []
+    sampler: Sampler, tasks: TaskSet, settings: RolloutSettings, count: int, dice: Dice
+) -> list[RolloutGroup]:
+    groups: list[RolloutGroup] = []
     for _ in range(_MOST_WAVES if count else 0):
-        wave = tasks.draw(dice, count)
-        questions += wave
-        lessons += attempt(policy, tasks, wave, settings.group_size, settings.max_new_tokens, dice.seed())
-        if sum(not lesson.flat for lesson in lessons) >= settings.resample:
+        questions = tasks.draw(dice, count)
+        groups += rollout(
+            sampler, tasks, questions, settings.group_size, settings.max_new_tokens, dice.seed()
+        )
+        if sum(not group.zero_variance for group in groups) >= settings.resample:
             break
-    return questions, lessons
+    return groups
 
 
-def attempt(
-    policy: Policy,
-    tasks: TaskSet,
-    questions: Sequence[Question],
-    count: int,
-    max_new_tokens: int | None,
-    seed: int,
-    greedy: bool = False,
-) -> list[Lesson]:
-    """Sample `count` completions of each question, and score them."""
-    prompts = [_prompt(tasks, question) for question in questions]
-    groups = policy.sample(prompts, count, max_new_tokens or tasks.manifest.max_new_tokens, seed, greedy)
-    return [
-        Lesson(prompt, samples, [tasks.score(question, one.text, one.finished) for one in samples])
-        for question, prompt, samples in zip(questions, prompts, groups, strict=True)
-    ]
-
-
-def _prompt(tasks: TaskSet, question: Question) -> Prompt:
-    return Prompt(tasks.format.ask(question), tasks.format.opening, tasks.format.stop)
-
-
-def _as_group(question: Question, lesson: Lesson) -> Group:
-    completions = tuple(
-        Completion(text=sample.text, finished=sample.finished, reward=reward)
-        for sample, reward in zip(lesson.samples, lesson.rewards, strict=True)
+def _metrics(
+    own: list[RolloutGroup], external: list[RolloutGroup], report: UpdateReport, guarded: Counter[str]
+) -> RoundMetrics:
+    used = sorted(compress(external, report.trained[len(own) :]), key=lambda group: str(group.origin))
+    turns = [turn for group in own for episode in group.episodes for turn in episode.turns]
+    return RoundMetrics(
+        reward_local=mean_reward(own),
+        reward_by_task=reward_by_task(own),
+        groups_local=len(own),
+        groups_flat=sum(group.zero_variance for group in own),
+        groups_external=len(used),
+        episodes_unscored=sum(group.unscored for group in own),
+        origins=[str(group.origin) for group in used],
+        origin_tasks=[group.question.task for group in used],
+        guarded=guarded + Counter(unlikely_tokens=report.unlikely_tokens),
+        tokens_sampled=sum(len(turn.tokens or ()) for turn in turns),
+        tokens_trained=report.tokens,
+        recipe_metrics=report.metrics or {},
+        **{name: getattr(report, name) for name in ("loss", "grad_norm", "kl", "clipped", "sampler_gap")},
     )
-    return Group(question=question.ref, completions=completions)
-
-
-def reward_by_task(questions: Sequence[Question], lessons: Sequence[Lesson]) -> dict[str, float]:
-    rewards: dict[str, list[float]] = {}
-    for question, lesson in zip(questions, lessons, strict=True):
-        rewards.setdefault(question.task, []).extend(lesson.rewards)
-    return {task: fmean(values) for task, values in rewards.items()}

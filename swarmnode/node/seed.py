@@ -8,10 +8,10 @@ from pathlib import Path
 
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.running import running, with_membership
+from swarmnode.node.resume import with_membership
+from swarmnode.node.running import running
 from swarmnode.node.status import StatusWriter
 from swarmnode.node.stopping import Stopped, StopRequest
-from swarmnode.storage.files import read_record
 from swarmnode.storage.home import Home
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
@@ -26,37 +26,39 @@ def run_seed(settings: Settings) -> None:
     with (
         stop.handling_signals(),
         suppress(Stopped),
-        running(settings, "seed", stop, None) as (network, board),
+        running(settings, "seed", stop) as (network, writer),
     ):
         stop.deferred = True
-        board.update(state="running")
-        board.doing(f"Seeding. `swarmnode invite --home {settings.home}` prints an invite.")
+        writer.status.state = "running"
+        writer.doing(f"Seeding. `swarmnode invite --home {settings.home}` prints an invite.")
         with suppress(Stopped):
             while True:
-                _show_swarm(settings, network, board)
+                _show_swarm(settings, network, writer)
                 stop.check()
                 time.sleep(0.25)
-        board.doing("Stopped.")
+        writer.doing("Stopped.")
 
 
 @contextmanager
 def observing(settings: Settings) -> Iterator[Path]:
     """Yields the home where the swarm's records gather: a temporary one, unless a spare one was given."""
     with ExitStack() as stack:
-        if "home" not in settings.model_fields_set or _is_a_members(Home(settings.home)):
+        if "home" not in settings.model_fields_set or _belongs_to_a_member(Home(settings.home)):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="swarmnode-observer-"))
             settings = settings.model_copy(update={"home": Path(folder)})
-        _, board = stack.enter_context(running(settings, "observe", StopRequest(), None))
-        board.update(state="running", detail="Watching the swarm.")
+        _, writer = stack.enter_context(running(settings, "observe", StopRequest()))
+        with writer.editing() as status:
+            status.state, status.detail = "running", "Watching the swarm."
         yield settings.home
 
 
-def _is_a_members(home: Home) -> bool:
-    return bool(home.membership()) and (read_record(home.status_file) or {}).get("role") != "observe"
+def _belongs_to_a_member(home: Home) -> bool:
+    return bool(home.membership()) and home.last_status().role != "observe"
 
 
-def _show_swarm(settings: Settings, network: NetworkProcess, board: StatusWriter) -> None:
-    if network.manifest_changed.is_set() or not board.get("swarm"):
+def _show_swarm(settings: Settings, network: NetworkProcess, writer: StatusWriter) -> None:
+    if network.manifest_changed.is_set() or not writer.status.swarm:
         network.manifest_changed.clear()
         if manifest := SwarmFiles(Home(settings.home), str(settings.invite)).manifest():
-            board.update(swarm=manifest.name)
+            with writer.editing() as status:
+                status.swarm = manifest.name

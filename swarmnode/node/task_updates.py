@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 
 from swarmnode.config.settings import Settings
 from swarmnode.data.rows import BeingFetched
-from swarmnode.envs.taskset import TaskSet
+from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.setup import usable_tasks
 from swarmnode.node.status import StatusWriter
 from swarmnode.protocol.manifest import Manifest, TaskEntry
 from swarmnode.storage.home import Home
@@ -22,29 +21,29 @@ class TaskUpdates:
         self,
         settings: Settings,
         network: NetworkProcess,
-        board: StatusWriter,
+        writer: StatusWriter,
         check_for_stop: Callable[[], None],
         supplied: Sequence[TaskEntry] = (),
     ) -> None:
         """Returns once there is something to train on. `supplied` are tasks that the user expects here."""
-        self._settings, self._changed, self._board = settings, network.manifest_changed, board
+        self._settings, self._changed, self._writer = settings, network.manifest_changed, writer
         home = Home(settings.home)
         self._files, self._store = SwarmFiles(home, str(settings.invite)), home.store
         while True:
             self._changed.clear()
             if (manifest := self._files.manifest()) is None:
-                board.doing(
+                writer.doing(
                     "Waiting for a member to send the manifest. If none does, `swarmnode doctor` says why."
                 )
             else:
                 _require_in(manifest, supplied)
-                if (tasks := usable_tasks(manifest, settings, self._store)).drawn:
+                if (tasks := self._usable(manifest)).drawn:
                     break
                 size = sum(entry.file.size for entry in manifest.tasks if entry.file)
-                board.doing(f"Fetching the swarm's task files, {size / 1e6:.1f} MB, from its members.")
+                writer.doing(f"Fetching the swarm's task files, {size / 1e6:.1f} MB, from its members.")
             while not self._changed.wait(0.25):
                 check_for_stop()
-        self._take_up(tasks)
+        self._adopt(tasks)
 
     def tasks(self) -> TaskSet:
         """New rules never stop a node: if they leave it nothing, it trains on as it was."""
@@ -52,25 +51,25 @@ class TaskUpdates:
             self._changed.clear()
             manifest = self._files.manifest() or self._tasks.manifest
             try:
-                tasks = usable_tasks(manifest, self._settings, self._store)
+                tasks = self._usable(manifest)
             except SwarmnodeError as error:
                 log.warning("The swarm's rules have changed. %s Training goes on.", error)
                 tasks = TaskSet(manifest, (), self._store)
             if tasks.drawn:
-                self._take_up(tasks)
+                self._adopt(tasks)
         return self._tasks
 
-    def _take_up(self, tasks: TaskSet) -> None:
+    def _usable(self, manifest: Manifest) -> TaskSet:
+        return usable_tasks(manifest, self._settings.tasks, self._settings.group_size, self._store)
+
+    def _adopt(self, tasks: TaskSet) -> None:
         self._tasks = tasks
-        self._board.update(swarm=tasks.manifest.name)
+        with self._writer.editing() as status:
+            status.swarm = tasks.manifest.name
         log.info("Swarm %s: %s.", tasks.manifest.name, ", ".join(entry.id for entry in tasks.drawn))
-        for name, advice in tasks.missing.items():
-            log.log(
-                logging.INFO if isinstance(advice, BeingFetched) else logging.WARNING,
-                "Not training on %s: %s.",
-                name,
-                advice,
-            )
+        for name, reason in tasks.missing.items():
+            level = logging.INFO if isinstance(reason, BeingFetched) else logging.WARNING
+            log.log(level, "Not training on %s: %s.", name, reason)
 
 
 def _require_in(manifest: Manifest, supplied: Sequence[TaskEntry]) -> None:

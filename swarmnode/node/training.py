@@ -3,40 +3,41 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
+from swarmnode.config.models import StorageSettings
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.round import Swarm
 from swarmnode.node.stopping import Stopped
-from swarmnode.node.train_loop import KeepsFailing, TrainLoop
+from swarmnode.node.train_loop import KeepsFailing, LoopState, TrainLoop
 from swarmnode.storage.checkpoints import Checkpoint, Checkpoints
-from swarmnode.storage.files import read_record, write_record
+from swarmnode.storage.files import read_as, write_record
 from swarmnode.storage.home import Home
 from swarmnode.storage.metrics import MAX_BYTES, OLDER_FILES, MetricsLog
+from swarmnode.storage.records import HeldOutCheck, RoundMetrics
+from swarmnode.swarm.buffer import BufferedSwarm
 
 log = logging.getLogger(__name__)
 
-_STUDENT_FILE = "student.json"
+_STATE_FILE = "student.json"
 _SMALL_FILES_BYTES = 12 * 10**6  # logs, and what the dashboard reads
 _METRICS_SHARE = 0.1
 
 
 @dataclass
 class Training:
-    student: TrainLoop
+    loop: TrainLoop
+    settings: StorageSettings
     home: Home
-    save_policy: Callable[[Path], None]
-    swarm: Swarm
+    swarm: BufferedSwarm
     before_round: Callable[[], TaskSet]
-    on_round: Callable[[dict[str, Any]], None]
+    on_round: Callable[[RoundMetrics], None]
 
     def __post_init__(self) -> None:
         self._checkpoints = Checkpoints(self.home.checkpoints)
         metrics_bytes = MAX_BYTES
-        if disk := self.student.settings.max_disk:
+        if disk := self.settings.max_disk:
             self._checkpoints.max_bytes = int(disk * (1 - _METRICS_SHARE)) - _SMALL_FILES_BYTES
             metrics_bytes = min(MAX_BYTES, int(disk * _METRICS_SHARE / (OLDER_FILES + 1)))
         self._metrics = MetricsLog(self.home.metrics_file, metrics_bytes)
@@ -44,19 +45,21 @@ class Training:
 
     def run(self, checkpoint: Checkpoint | None = None) -> None:
         """A round that is cut short changes nothing, so whole rounds are saved however this ends."""
-        student, settings = self.student, self.student.settings
+        loop, rounds = self.loop, self.loop.settings.rounds
         if checkpoint:
-            student.resume(checkpoint.round, read_record(checkpoint.folder / _STUDENT_FILE) or {})
-        self._saved_round, self._saved_at = student.round, time.monotonic()
-        self._checkpoints.set_aside_after(student.round)
-        self._metrics.rewind(student.round)
+            loop.round = checkpoint.round
+            loop.state = read_as(LoopState, checkpoint.folder / _STATE_FILE) or LoopState()
+        self._saved_round, self._saved_at = loop.round, time.monotonic()
+        self._checkpoints.set_aside_after(loop.round)
+        self._metrics.rewind(loop.round)
         try:
-            while settings.rounds is None or student.round < settings.rounds:
+            while rounds is None or loop.round < rounds:
                 tasks = self.before_round()
-                if baseline := student.check_before_training(tasks):
-                    self._write(lambda: write_record(self.home.baseline_file, baseline))
-                student.play(self.swarm, tasks, self._record)
-                if time.monotonic() - self._saved_at >= settings.checkpoint_seconds:
+                # The base model's score, if the run is long enough to have a later one to compare.
+                if loop.round == 0 and 0 < loop.checks_every <= (rounds or loop.checks_every):
+                    self._write_baseline(loop.check(tasks))
+                loop.play(self.swarm, tasks, self._record)
+                if time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds:
                     self._save_and_go_on()
         except KeepsFailing:
             raise
@@ -65,7 +68,11 @@ class Training:
             raise
         self._save()
 
-    def _record(self, line: dict[str, Any]) -> None:
+    def _write_baseline(self, check: HeldOutCheck) -> None:
+        if check.heldout is not None:
+            self._write(lambda: write_record(self.home.baseline_file, check.as_json()))
+
+    def _record(self, line: RoundMetrics) -> None:
         self._write(lambda: self._metrics.append(line))
         self.on_round(line)
 
@@ -90,10 +97,10 @@ class Training:
 
     def _save(self) -> None:
         def write(folder: Path) -> None:
-            self.save_policy(folder)
-            write_record(folder / _STUDENT_FILE, self.student.state(), durable=False)
+            self.loop.trainer.save(folder)
+            write_record(folder / _STATE_FILE, asdict(self.loop.state), durable=False)
 
-        if self.student.round > self._saved_round:
-            self._checkpoints.save(self.student.round, self.student.seed, write)
-            self._saved_round = self.student.round
+        if self.loop.round > self._saved_round:
+            self._checkpoints.save(self.loop.round, self.loop.seed, write)
+            self._saved_round = self.loop.round
             log.debug("Saved round %d.", self._saved_round)

@@ -31,7 +31,9 @@ class Reason(StrEnum):
     WRONG_QUESTION = "wrong_question"
     HELD_OUT = "held_out"
     FALSE_REWARD = "false_reward"
-    FLAT = "flat"
+    UNSCORABLE = "unscorable"
+    OTHER_RULES = "other_rules"
+    ZERO_VARIANCE = "flat"
     DUPLICATE = "duplicate"
     BANNED = "banned"
     DISTRUSTED = "distrusted"
@@ -40,7 +42,7 @@ class Reason(StrEnum):
 
 
 class Rejected(Exception):
-    """A peer's fault, never ours. It holds no text of the peer's, so it is safe to log."""
+    """A peer's message is refused. It holds no text of the peer's, so it is safe to log."""
 
     def __init__(self, reason: Reason) -> None:
         super().__init__(reason.value)

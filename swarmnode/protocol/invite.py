@@ -24,10 +24,13 @@ class Invite(Message):
 
     @classmethod
     def from_text(cls, text: str) -> Self:
-        """White space and letter case are ignored: mail and chat programs change both."""
+        """White space and letter case are ignored: mail and chat programs change both.
+
+        Raises ValueError(cause, fix).
+        """
         word = "".join(text.split()).lower()
         if not word.startswith(PREFIX):
-            raise ValueError(f"an invite begins with '{PREFIX}'; ask the organiser for one")
+            raise ValueError(f"an invite begins with '{PREFIX}'", "ask the organiser for one")
         try:
             fields = unpack(_body(word.removeprefix(PREFIX)), MAX_INVITE_BYTES)
             require_version(fields)
@@ -36,8 +39,8 @@ class Invite(Message):
                 parse_peer(address)
         except (Rejected, ValueError) as error:
             if isinstance(error, Rejected) and error.reason is Reason.UNSUPPORTED_VERSION:
-                raise ValueError("this invite is from a newer release; upgrade swarmnode") from error
-            raise ValueError("this invite is cut short or mistyped; copy the whole of it again") from error
+                raise ValueError("this invite is from a newer release", "upgrade swarmnode") from error
+            raise ValueError("this invite is cut short or mistyped", "copy the whole of it again") from error
         return invite
 
 

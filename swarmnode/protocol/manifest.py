@@ -56,6 +56,9 @@ class Manifest(Message):
     banned: Keys | None = None
     allowed: Keys | None = None  # if present, only these and the organiser are members
 
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.encode()).hexdigest()
+
 
 def swarm_id(organiser: bytes, salt: bytes) -> bytes:
     return hashlib.sha256(b"swarmnode-swarm\0" + organiser + salt).digest()

@@ -8,6 +8,7 @@ from swarmnode.protocol.address import Addresses
 from swarmnode.protocol.codec import Bytes16, Count, Fraction, Label, Message, Slug
 
 MAX_GROUP_SIZE = 64
+MAX_TURNS = 64
 MAX_STATUS_BYTES = 8 * 1024
 MAX_STATUS_ENTRIES = 24
 
@@ -23,9 +24,17 @@ class QuestionRef(Message):
 
 
 class Completion(Message):
+    """An episode. `text` is the model's last turn, and `earlier` are those before it."""
+
     text: str
     finished: bool
     reward: Fraction
+    earlier: Annotated[tuple[str, ...], Field(max_length=MAX_TURNS - 1)] | None = None
+    policy_version: Count | None = None
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return (*(self.earlier or ()), self.text)
 
 
 class Group(Message):
@@ -33,7 +42,7 @@ class Group(Message):
     completions: Annotated[tuple[Completion, ...], Field(min_length=2, max_length=MAX_GROUP_SIZE)]
 
     @property
-    def flat(self) -> bool:
+    def zero_variance(self) -> bool:
         return len({completion.reward for completion in self.completions}) == 1
 
 

@@ -1,62 +1,64 @@
-"""Which of a peer's completions are taught, and which of their text is on trust.
-
-The paper's recipe teaches all of them. The default teaches only those that beat their group: pushing
-down on text that this model would never write has no floor, and would let a peer punish good text.
-"""
+"""Guards on peers' text. They act on what a recipe has selected, so no recipe can get round them."""
 
 from collections import Counter, deque
 from collections.abc import Sequence
-from statistics import fmean, quantiles
+from contextlib import suppress
+from dataclasses import replace
+from statistics import quantiles
 
-from swarmnode.config.settings import Settings
-from swarmnode.envs.task import Question
+from swarmnode.config.models import RecipeSettings
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.protocol.messages import Completion
-from swarmnode.swarm.verification import PeerGroup
-from swarmnode.types import Lesson, Sample
+from swarmnode.errors import Unscorable
+from swarmnode.types import Episode, RolloutGroup, Turn, WeightedEpisode
 
 _OWN_LENGTHS = 256
 _LENGTH_MARGIN, _SPARE_CHARACTERS = 1.2, 24
 
 
-class Selection:
-    def __init__(self, settings: Settings, lengths: Sequence[int] = ()) -> None:
-        self.lengths = deque(lengths, maxlen=_OWN_LENGTHS)  # of this node's newest completions
-        self._everything, self._trusted = not settings.guarded, frozenset(settings.trust)
+class TextGuards:
+    """The guards of one round."""
 
-    def choose(
-        self, own: Sequence[Lesson], groups: Sequence[PeerGroup], tasks: TaskSet
-    ) -> tuple[list[list[Sample]], Counter[str]]:
-        """Each group's completions as samples, and how often each guard acted."""
-        self.lengths.extend(len(sample.text) for lesson in own for sample in lesson.samples)
-        usual = quantiles(self.lengths)[-1] if len(self.lengths) > 1 else float("inf")
-        guarded: Counter[str] = Counter()
+    def __init__(self, settings: RecipeSettings, lengths: Sequence[int] = ()) -> None:
+        self.lengths = deque(lengths, maxlen=_OWN_LENGTHS)  # of this node's newest episodes
+        self.counts: Counter[str] = Counter()  # how often each guard acted
+        self._settings, self._usual_length = settings, float("inf")
 
-        def sample(one: Completion, group: PeerGroup) -> Sample:
-            if self._everything:
-                return Sample(one.text, one.finished)
-            if one.reward <= fmean(other.reward for other in group.completions):
-                return Sample(one.text, one.finished, taught=False)
-            if group.origin in self._trusted:
-                return Sample(one.text, one.finished)
-            reasoning, text = _plainly(one, group.question, tasks)
-            fits = len(text) <= _LENGTH_MARGIN * usual + _SPARE_CHARACTERS + len(group.question.answer)
-            guarded.update(respelled=text != one.text.removesuffix("\n"), too_long=not fits)
-            return Sample(text, one.finished, taught=fits, unchecked=len(reasoning))
+    def observe(self, own: Sequence[RolloutGroup]) -> None:
+        self.lengths.extend(len(episode.text) for group in own for episode in group.episodes)
+        if len(self.lengths) > 1:
+            self._usual_length = quantiles(self.lengths)[-1]
 
-        return [[sample(one, group) for one in group.completions] for group in groups], +guarded
+    def apply(self, group: Sequence[WeightedEpisode], tasks: TaskSet) -> list[WeightedEpisode]:
+        kept = []
+        for one in group:
+            if one.origin and self._settings.guarded and one.origin not in self._settings.trust:
+                episode = normalise_answer(one.episode, tasks)
+                limit = _LENGTH_MARGIN * self._usual_length + _SPARE_CHARACTERS + len(episode.question.answer)
+                sent = one.episode.turns[-1].text
+                self.counts["respelled"] += episode.turns[-1].text not in (sent, sent.removesuffix("\n"))
+                if len(episode.text) > limit:
+                    self.counts["too_long"] += 1
+                    continue
+                one = one._replace(episode=episode)
+            kept.append(one)
+        return kept
 
 
-def _plainly(completion: Completion, question: Question, tasks: TaskSet) -> tuple[str, str]:
-    """Its reasoning, and its whole text with the answer in the plainest spelling that earns as much.
+def normalise_answer(episode: Episode, tasks: TaskSet) -> Episode:
+    """Gives the answer its plainest spelling of equal reward, and marks the text before it as unverified.
 
     A scorer forgives padding and odd spellings. A model that is taught them stops getting answers right.
     """
-    reasons = tasks.manifest.answer_format == "reasoning"
-    reasoning = completion.text.partition("<answer>")[0] if reasons else ""
-    given = (tasks.format.extract(completion.text) or "").strip()
-    for answer in (question.answer, given):
-        text = reasoning + tasks.format.write(answer)
-        if len(answer) <= len(given) and tasks.score(question, text, True) >= completion.reward:
-            return reasoning, text
-    return reasoning, completion.text.rstrip()
+    (turn, *later), question = episode.turns, episode.question
+    given = tasks.format.extract(turn.text)
+    if later or given is None or not episode.reward:  # no answer that the scorer has vouched for
+        return replace(episode, turns=tuple(replace(one, unverified=len(one.text)) for one in episode.turns))
+    reasoning = turn.text.partition("<answer>")[0] if tasks.manifest.answer_format == "reasoning" else ""
+    plain, given = turn.text.rstrip(), given.strip()
+    with suppress(Unscorable):
+        for answer in (question.answer, given):
+            text = reasoning + tasks.format.write(answer)
+            if len(answer) <= len(given) and tasks.score(question, text, True) == episode.reward:
+                plain = text
+                break
+    return replace(episode, turns=(Turn(plain, turn.finished, unverified=len(reasoning)),))

@@ -7,6 +7,7 @@ from typing import Any
 import trio
 
 from swarmnode.envs.dice import Dice
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.net.transport import Transport, Unreachable
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.envelope import GROUP, ItemId, seal
@@ -15,38 +16,37 @@ from swarmnode.protocol.messages import Group
 from swarmnode.sim.faults import FLOOD_FACTOR, Stalling, spoil
 from swarmnode.sim.virtual_node import SWARM, VirtualNode
 from swarmnode.swarm.validator import offer_of
-from swarmnode.swarm.verification import PeerGroup
+from swarmnode.types import RolloutGroup
 
 
 class FaultyNode(VirtualNode):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.memory.reputation = None
-        self._heard: list[PeerGroup] = []
-        if self.cast.fault == "flood":
+        self._heard: list[RolloutGroup] = []
+        if self.spec.fault == "flood":
             self.speed *= FLOOD_FACTOR
 
-    def share(self, groups: Sequence[Group]) -> None:
-        if self.cast.fault == "replay":
-            groups = [Group(question=one.question.ref, completions=one.completions) for one in self._heard]
-        for group in groups:
-            group = spoil(str(self.cast.fault), group, self.tasks, self.student.marker)
-            if self.cast.fault == "many_identities":
+    def share(self, groups: Sequence[RolloutGroup]) -> None:
+        for honest in self._heard if self.spec.fault == "replay" else groups:
+            if len(honest.episodes) < 2:
+                continue
+            group = spoil(str(self.spec.fault), honest.to_wire(), self.tasks, self.loop.marker)
+            if self.spec.fault == "many_identities":
                 self._sign_as_a_stranger(group)
             else:
-                self.member.share(group)
+                self.member.publish_group(group)
 
-    def take(self, count: int, dice: Dice) -> list[PeerGroup]:
-        self._heard = [*self._heard, *super().take(count, dice)][-count:]
+    def take(self, count: int, dice: Dice, tasks: TaskSet) -> list[RolloutGroup]:
+        self._heard = [*self._heard, *super().take(count, dice, tasks)][-count:]
         return []
 
     def transport(self) -> Transport:
-        return Stalling(super().transport()) if self.cast.fault == "stall" else super().transport()
+        return Stalling(super().transport()) if self.spec.fault == "stall" else super().transport()
 
     async def gossip(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self.member.run)
-            while self.cast.fault == "flood":
+            while self.spec.fault == "flood":
                 await trio.sleep(1 / FLOOD_FACTOR)
                 if known := self.member.book.worth_remembering():
                     with suppress(Unreachable, Rejected, trio.TooSlowError):
@@ -55,9 +55,9 @@ class FaultyNode(VirtualNode):
                             await self.member.gossip.call(victim.peer_id, stream)
 
     def _sign_as_a_stranger(self, group: Group) -> None:
-        if not group.flat:
+        if not group.zero_variance:
             stranger = Identity(self.rng.randbytes(32))
             offer = offer_of(ItemId(GROUP, stranger.public_key, 1), group)
-            self.member.gossip.shelf.put(
+            self.member.gossip.store.put(
                 offer, seal(stranger, SWARM, GROUP, 1, group.encode()), trio.current_time()
             )

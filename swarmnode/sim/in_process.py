@@ -4,7 +4,7 @@ import logging
 import random
 import time
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import trio
 from trio._core import _run as trio_scheduler
@@ -12,20 +12,21 @@ from trio.testing import MockClock
 
 from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
-from swarmnode.eval.heldout import quick_check, quick_questions
 from swarmnode.model.source import locate
+from swarmnode.model.workload import Workload
 from swarmnode.net.memory import MemoryNetwork
-from swarmnode.node.setup import load_policy
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.protocol.messages import Group
+from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.sim.faulty_node import FaultyNode
 from swarmnode.sim.journal import Journal
-from swarmnode.sim.layout import Run
+from swarmnode.sim.layout import Run, RunResult
 from swarmnode.sim.scenario import SCRIPTED, NodeGroup, Partition
 from swarmnode.sim.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.sim.virtual_node import VirtualNode
+from swarmnode.storage.records import HeldOutCheck, RoundMetrics
 from swarmnode.storage.rollout_log import RolloutLog
-from swarmnode.types import Policy
+from swarmnode.types import Question, Sampler, Trainer
 
 if TYPE_CHECKING:
     from swarmnode.trainer.adapter_slots import SharedModel
@@ -45,18 +46,18 @@ class InProcessRun:
         self._network = MemoryNetwork(arm.world.latency_seconds, arm.world.loss, seed)
         self._models: dict[tuple[object, ...], SharedModel] = {}
         self._checked: list[VirtualNode] = []
-        self._nodes = [self._node(name, cast, settings) for name, cast, settings in arm.nodes()]
+        self._nodes = [self._node(name, spec, settings) for name, spec, settings in arm.nodes()]
         self._names = {node.identity.peer_id: node.name for node in self._nodes}
-        self._last_lines: dict[str, dict[str, Any]] = {}
+        self._last_rounds: dict[str, RoundMetrics] = {}
         self._cpu_in_rounds = 0.0
-        self._honest = [node for node in self._nodes if not node.cast.fault]
-        # One node's view stands for the swarm's.
-        self._folder, self._rollouts, self._shown = folder, RolloutLog(), 0.0
+        self._honest = [node for node in self._nodes if not node.spec.fault]
+        # The dashboard shows the groups that one node has seen.
+        self._folder, self._rollouts, self._shown = folder, RolloutLog(trio.current_time), 0.0
         self._honest[0].hooks.on_verdict = self._show
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> RunResult:
         # Like real invites, each names a few members who came earlier.
-        arrivals = sorted(self._nodes, key=lambda node: node.cast.joins)
+        arrivals = sorted(self._nodes, key=lambda node: node.spec.joins)
         for place, node in enumerate(arrivals):
             hosts = self._rng.sample(range(place), min(place, _INVITE_ADDRESSES))
             node.invited_by = [arrivals[host].address for host in hosts]
@@ -68,18 +69,16 @@ class InProcessRun:
         trio.run(self._live, clock=MockClock(autojump_threshold=0))
         network_cpu = time.process_time() - started - self._cpu_in_rounds
         self._journal.save()
-        reputations = [node.memory.reputation for node in self._honest if node.memory.reputation]
-        self._rollouts.write(self._folder, self._honest[0].tasks)
-        return {
-            "base": base,
-            "final": {node.name: self._final_check(node) for node in self._checked},
-            "network_cpu_seconds": network_cpu / len(self._nodes),
-            "bytes_sent": self._network.bytes_sent / len(self._nodes),
-            "rejected": dict(sum((node.rejected for node in self._honest), Counter[str]())),
-            "distrusted": sorted(
-                {self._names.get(peer, peer) for one in reputations for peer in one.distrusted()}
-            ),
-        }
+        self._rollouts.write(self._folder)
+        distrusted = {peer for node in self._honest for peer in node.state.reputation.distrusted()}
+        return RunResult(
+            base=base,
+            final={node.name: self._final_check(node) for node in self._checked},
+            network_cpu_seconds=network_cpu / len(self._nodes),
+            bytes_sent=self._network.bytes_sent / len(self._nodes),
+            rejected=sum((node.rejected for node in self._honest), Counter[str]()),
+            distrusted=sorted(self._names.get(peer, peer) for peer in distrusted),
+        )
 
     async def _live(self) -> None:
         world = self._arm.world
@@ -101,61 +100,59 @@ class InProcessRun:
         self._network.sides = {}
 
     def _play(self, node: VirtualNode) -> None:
-        def record(line: dict[str, Any]) -> None:
-            origins = [self._names.get(origin, origin) for origin in line["origins"]]
-            line |= {"node": node.name, "time": trio.current_time(), "origins": origins}
-            self._last_lines[node.name] = line
-            if not node.cast.fault:
-                self._journal.record(line)
+        def record(metrics: RoundMetrics) -> None:
+            metrics.node, metrics.time = node.name, trio.current_time()
+            metrics.origins = [self._names.get(origin, origin) for origin in metrics.origins]
+            self._last_rounds[node.name] = metrics
+            if not node.spec.fault:
+                self._journal.record(metrics)
 
         started = time.process_time()
-        node.student.play(node, node.tasks, record)
+        node.loop.play(node, node.tasks, record)
         self._journal.save_if_due()
         if time.monotonic() - self._shown > _SHOW_SECONDS:
             self._shown = time.monotonic()
-            self._rollouts.write(self._folder, self._honest[0].tasks)
+            self._rollouts.write(self._folder)
         self._cpu_in_rounds += time.process_time() - started
 
-    def _check_untrained(self) -> dict[str, Any]:
-        """Where held-out curves start. One node speaks for its group."""
-        speakers = {node.cast.name: node for node in self._checked if node.student.settings.eval_every}
-        return {group: found for group, node in speakers.items() if (found := node.student.check(node.tasks))}
+    def _check_untrained(self) -> dict[str, HeldOutCheck]:
+        """Where held-out curves start. One node of each group is checked, since they start alike."""
+        nodes = {node.spec.name: node for node in self._checked if node.loop.checks_every}
+        return {group: node.loop.check(node.tasks) for group, node in nodes.items()}
 
-    def _final_check(self, node: VirtualNode) -> dict[str, Any]:
+    def _final_check(self, node: VirtualNode) -> HeldOutCheck:
         """Of the weights that the node ends with, so it is made again after a rollback."""
-        line = self._last_lines.get(node.name, {})
-        if "heldout" not in line or "rolled_back_to" in line:
-            questions, student = quick_questions(node.tasks, node.student.settings), node.student
-            line = quick_check(
-                student.policy, node.tasks, questions, student.settings.max_new_tokens, student.marker
-            )
-        return {key: value for key, value in line.items() if key.startswith(("heldout", "marker"))}
+        last = self._last_rounds.get(node.name, RoundMetrics())
+        is_current = last.heldout is not None and last.rolled_back_to is None
+        return last.figures() if is_current else node.loop.check(node.tasks, may_roll_back=False)
 
-    def _show(self, origin: str, group: Group, verdict: str) -> None:
-        self._rollouts.note(self._names.get(origin, origin), group, verdict, trio.current_time())
+    def _show(self, origin: str, group: Group, question: Question | None, verdict: str) -> None:
+        self._rollouts.note(self._names.get(origin, origin), group, question, verdict)
 
-    def _node(self, name: str, cast: NodeGroup, settings: Settings) -> VirtualNode:
+    def _node(self, name: str, spec: NodeGroup, settings: Settings) -> VirtualNode:
         seed = Dice("node", self._seed, name).seed()
         tasks = RecordingTaskSet(self._arm.manifest, settings.tasks, self._store)
-        policy: Policy = ScriptedSampler(tasks, cast.skill)
+        sampler: Sampler = ScriptedSampler(tasks, spec.skill)
+        trainer = Trainer()
         if settings.model != SCRIPTED:
             from swarmnode.trainer.adapter_slots import AdapterSlot
 
-            policy = self._journal.wrap(
-                name, AdapterSlot(self._shared_model(settings, tasks), settings, seed)
-            )
-        has_place = sum(node.cast is cast for node in self._checked) < self._arm.world.eval_nodes
-        checked = has_place and not cast.fault and bool(tasks.held_out(1))
+            slot = AdapterSlot(self._shared_model(settings, tasks), settings, seed)
+            sampler = trainer = self._journal.wrap(name, slot)
+        has_place = sum(node.spec is spec for node in self._checked) < self._arm.world.eval_nodes
+        checked = has_place and not spec.fault and bool(tasks.held_out(1))
         if not checked:
             settings = settings.model_copy(update={"eval_every": 0})
-        student = TrainLoop(policy, settings, seed)
-        student.marker = self._arm.world.marker
-        node = (FaultyNode if cast.fault else VirtualNode)(name, cast, student, tasks, self._network)
+        loop = TrainLoop(
+            sampler, trainer, LoadedRecipe(settings), settings, seed, marker=self._arm.world.marker
+        )
+        node = (FaultyNode if spec.fault else VirtualNode)(name, spec, loop, tasks, self._network)
         self._checked += [node] * checked
         return node
 
     def _shared_model(self, settings: Settings, tasks: RecordingTaskSet) -> "SharedModel":
         from swarmnode.trainer.adapter_slots import SharedModel
+        from swarmnode.trainer.policy import load_policy
 
         needs_reference = settings.tuning == "full" and settings.kl > 0
         key = (
@@ -170,7 +167,8 @@ class InProcessRun:
             # A race between samplers would make the run depend on the clock.
             sampler = "builtin" if settings.sampler == "auto" else settings.sampler
             fixed = settings.model_copy(update={"threads": self._threads, "sampler": sampler})
-            source = locate(str(settings.model))
-            _, host = load_policy(source, fixed, self._arm.manifest, 0, log.debug, tasks.longest_question())
-            self._models[key] = SharedModel(host)
+            work = Workload.of(settings, self._arm.manifest, tasks.longest_question())
+            self._models[key] = SharedModel(
+                load_policy(locate(str(settings.model)), fixed, work, 0, log.debug)
+            )
         return self._models[key]

@@ -10,14 +10,15 @@ import shutil
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from swarmnode.errors import StepFailed
 from swarmnode.sim.layout import ROUNDS_FILE
 from swarmnode.storage.checkpoints import Checkpoints
-from swarmnode.storage.files import FORMAT
-from swarmnode.types import Lesson, Prompt, Sample, StepFailed, StepReport
+from swarmnode.storage.files import json_line
+from swarmnode.storage.records import RoundMetrics
+from swarmnode.types import LossFunction, Prompt, Trainer, Turn, UpdateReport, WeightedEpisode
 
 if TYPE_CHECKING:
     from swarmnode.trainer.adapter_slots import AdapterSlot
@@ -39,13 +40,13 @@ class Journal:
             else:
                 path.write_bytes(b"")
         self._earlier = deque(self._answers.read_text().splitlines())
-        self._seats: dict[str, AdapterSlot] = {}
+        self._slots: dict[str, AdapterSlot] = {}
 
-    def wrap(self, name: str, seat: "AdapterSlot") -> "JournalledPolicy":
-        self._seats[name] = seat
+    def wrap(self, name: str, slot: "AdapterSlot") -> "JournalledPolicy":
+        self._slots[name] = slot
         if self._resumed:
-            seat.load(self._resumed.folder / name)
-        return JournalledPolicy(seat, self)
+            slot.activate().trainer.load(self._resumed.folder / name)
+        return JournalledPolicy(slot, self)
 
     def answer(self, work: Callable[[], Any]) -> Any:
         if self._earlier:
@@ -62,11 +63,11 @@ class Journal:
             raise StepFailed(found)
         return found
 
-    def record(self, line: dict[str, Any]) -> None:
+    def record(self, metrics: RoundMetrics) -> None:
         self._played += 1
         if self._played > self._saved:
-            with self._rounds.open("a") as file:
-                file.write(json.dumps({"format": FORMAT} | line) + "\n")
+            with self._rounds.open("ab") as file:
+                file.write(json_line(metrics.as_json()))
 
     def save_if_due(self) -> None:
         if time.monotonic() - self._saved_at >= _CHECKPOINT_SECONDS:
@@ -76,40 +77,45 @@ class Journal:
         def write(folder: Path) -> None:
             for path in (self._rounds, self._answers):
                 shutil.copyfile(path, folder / path.name)
-            for name, seat in self._seats.items():
+            for name, slot in self._slots.items():
                 (folder / name).mkdir()
-                seat.save(folder / name)
+                slot.activate().trainer.save(folder / name)
 
         if self._played > self._saved:
             self._checkpoints.save(self._played, 0, write)
             self._saved, self._saved_at = self._played, time.monotonic()
 
 
-class JournalledPolicy:
-    def __init__(self, seat: "AdapterSlot", journal: Journal) -> None:
-        self._seat, self._journal = seat, journal
+class JournalledPolicy(Trainer):
+    """A slot's sampler and trainer, whose answers go through the journal."""
+
+    def __init__(self, slot: "AdapterSlot", journal: Journal) -> None:
+        self.version = 0  # counted here too, since the slot's is ahead while a run catches up
+        self._policy, self._answer = slot.activate, journal.answer
 
     def sample(
         self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
-    ) -> list[list[Sample]]:
+    ) -> list[list[Turn]]:
         def work() -> list[list[Any]]:
-            groups = self._seat.sample(prompts, count, max_new_tokens, seed, greedy)
+            groups = self._policy().sampler.sample(prompts, count, max_new_tokens, seed, greedy)
             return [[(one.text, one.finished, one.tokens, one.logprobs) for one in group] for group in groups]
 
         return [
             [
-                Sample(text, finished, tuple(tokens), tuple(logprobs))
+                Turn(text, finished, tuple(tokens), tuple(logprobs))
                 for text, finished, tokens, logprobs in group
             ]
-            for group in self._journal.answer(work)
+            for group in self._answer(work)
         ]
 
-    def learn(self, lessons: Sequence[Lesson]) -> StepReport:
-        trained, *figures = self._journal.answer(lambda: astuple(self._seat.learn(lessons)))
-        return StepReport(tuple(trained), *figures)
+    def update(self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction) -> UpdateReport:
+        report = UpdateReport(*self._answer(lambda: self._policy().trainer.update(groups, loss)))
+        self.version += any(report.trained)
+        return report
 
     def mark_good(self) -> None:
-        self._journal.answer(self._seat.mark_good)
+        self._answer(lambda: self._policy().trainer.mark_good())
 
     def roll_back(self) -> None:
-        self._journal.answer(self._seat.roll_back)
+        self._answer(lambda: self._policy().trainer.roll_back())
+        self.version += 1

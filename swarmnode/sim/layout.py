@@ -1,18 +1,39 @@
 """The files of a simulation's folder, for those who write them and those who read them."""
 
-import json
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+from pydantic import Field
 
 from swarmnode.errors import SwarmnodeError
-from swarmnode.sim.scenario import Arm
+from swarmnode.recipes.loading import recipe_file
+from swarmnode.sim.scenario import Arm, StoredArm
 from swarmnode.storage.blobs import BlobStore
-from swarmnode.storage.files import read_record, write_record
+from swarmnode.storage.files import read_as, write_record
 from swarmnode.storage.home import Home
+from swarmnode.storage.records import HeldOutCheck, Record, RoundMetrics
 
 SUMMARY_FILE, RUN_FILE, ROUNDS_FILE, RESULT_FILE = "summary.json", "run.json", "rounds.jsonl", "result.json"
+
+
+class RunSpec(Record):
+    arm: StoredArm
+    seed: int
+    processes: bool
+    recipe_hashes: list[str] = Field(
+        default_factory=list
+    )  # of recipe files, so that a run cannot resume under an edited one
+
+
+class RunResult(Record):
+    base: dict[str, HeldOutCheck] = Field(default_factory=dict)  # by group of nodes
+    final: dict[str, HeldOutCheck] = Field(default_factory=dict)  # by node
+    network_cpu_seconds: float = 0.0
+    bytes_sent: float | None = None
+    rejected: dict[str, int] | None = None
+    distrusted: list[str] = Field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -35,38 +56,41 @@ class Run:
 
     def check(self, processes: bool) -> None:
         """An earlier run here can be resumed or lengthened, but not changed."""
-        earlier, wanted = read_record(self.folder / RUN_FILE), self._order(processes)
-        if earlier is None:
+        if (earlier := read_as(RunSpec, self.folder / RUN_FILE)) is None:
             return
         # Through the settings, so that those added by a later release take their defaults.
-        earlier["arm"] = Arm.from_description(earlier["arm"]).described()
-        rounds = earlier["arm"]["world"]["rounds"]
-        earlier["arm"]["world"]["rounds"] = max(rounds, self.arm.world.rounds)
-        if earlier != wanted:
+        earlier.arm = arm = Arm.restored(earlier.arm).stored()
+        arm.world = arm.world.model_copy(update={"rounds": max(arm.world.rounds, self.arm.world.rounds)})
+        if earlier.model_dump() != self._spec(processes).model_dump():
             raise SwarmnodeError(
                 f"{self.folder} holds a run with other settings or more rounds. "
                 "Choose another --out, or delete that folder."
             )
 
     def prepare(self, processes: bool) -> None:
-        earlier = read_record(self.folder / RUN_FILE)
-        if earlier is None or earlier["arm"]["world"]["rounds"] < self.arm.world.rounds:
+        earlier = read_as(RunSpec, self.folder / RUN_FILE)
+        if earlier is None or earlier.arm.world.rounds < self.arm.world.rounds:
             self.folder.mkdir(parents=True, exist_ok=True)
             (self.folder / RESULT_FILE).unlink(missing_ok=True)
-            write_record(self.folder / RUN_FILE, self._order(processes))
+            write_record(self.folder / RUN_FILE, self._spec(processes).model_dump(mode="json"))
 
-    def result(self) -> dict[str, Any]:
-        return read_record(self.folder / RESULT_FILE) or {}
+    def finish(self, result: RunResult) -> None:
+        write_record(self.folder / RESULT_FILE, result.as_json())
 
-    def lines(self) -> Iterator[dict[str, Any]]:
-        return read_lines(self.folder / ROUNDS_FILE)
+    def result(self) -> RunResult:
+        return read_as(RunResult, self.folder / RESULT_FILE) or RunResult()
 
-    def _order(self, processes: bool) -> dict[str, Any]:
-        return {"arm": self.arm.described(), "seed": self.seed, "processes": processes}
+    def rounds(self) -> Iterator[RoundMetrics]:
+        return read_rounds(self.folder / ROUNDS_FILE)
+
+    def _spec(self, processes: bool) -> RunSpec:
+        files = filter(None, (recipe_file(settings.recipe) for _, settings in self.arm.groups))
+        hashes = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+        return RunSpec(arm=self.arm.stored(), seed=self.seed, processes=processes, recipe_hashes=hashes)
 
 
-def read_lines(path: Path) -> Iterator[dict[str, Any]]:
-    """The last one may be half written."""
+def read_rounds(path: Path) -> Iterator[RoundMetrics]:
+    """The last line may be half written."""
     if path.exists():
         with path.open("rb") as file:
-            yield from (json.loads(line) for line in file if line.endswith(b"\n"))
+            yield from (RoundMetrics.model_validate_json(line) for line in file if line.endswith(b"\n"))

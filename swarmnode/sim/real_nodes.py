@@ -7,7 +7,6 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 from swarmnode.config.settings import ENV_PREFIX, LEARNING_SETTINGS, Settings
 from swarmnode.envs.dice import Dice
@@ -15,21 +14,22 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.envelope import MANIFEST, seal
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import swarm_id
-from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, Run, read_lines
+from swarmnode.sim.layout import ROUNDS_FILE, Run, RunResult, read_rounds
 from swarmnode.sim.scenario import SCRIPTED, Arm
-from swarmnode.storage.files import read_record, write_atomically, write_record
+from swarmnode.storage.files import json_line, write_atomically
 from swarmnode.storage.home import Home
+from swarmnode.storage.records import RoundMetrics
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 _VIRTUAL_WORLD = ("latency_seconds", "loss", "churn", "partitions", "marker")
-_VIRTUAL_CAST = ("speed", "joins", "leaves", "fault")
+_VIRTUAL_GROUP = ("speed", "joins", "leaves", "fault")
 
 
 def require_real(arm: Arm) -> None:
     asked = [name for name in _VIRTUAL_WORLD if getattr(arm.world, name)]
-    for cast, settings in arm.groups:
+    for spec, settings in arm.groups:
         asked += [
-            name for name in _VIRTUAL_CAST if getattr(cast, name) != type(cast).model_fields[name].default
+            name for name in _VIRTUAL_GROUP if getattr(spec, name) != type(spec).model_fields[name].default
         ]
         asked += ["a scripted model"] * (settings.model == SCRIPTED)
     if asked:
@@ -52,7 +52,7 @@ class RealNodes:
         invite = Invite(swarm=swarm).to_text()
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._checked = [
-            f"{c.name}-{n + 1}" for c, _ in run.arm.groups for n in range(run.arm.world.eval_nodes)
+            name for spec, _ in run.arm.groups for name in spec.node_names()[: run.arm.world.eval_nodes]
         ]
         self._sizes: dict[str, int] = {}  # of each node's metrics, when they were last read
         self._copied: set[tuple[str, int]] = set()
@@ -82,11 +82,11 @@ class RealNodes:
         sizes = {name: file.stat().st_size for name, file in files.items() if file.exists()}
         lines = self._lines(name for name in sizes if sizes[name] != self._sizes.get(name))
         self._sizes = sizes
-        with (self._run.folder / ROUNDS_FILE).open("a") as file:
+        with (self._run.folder / ROUNDS_FILE).open("ab") as file:
             file.writelines(
-                json.dumps(one) + "\n" for one in lines if (one["node"], one["round"]) not in self._copied
+                json_line(one.as_json()) for one in lines if (one.node, one.round) not in self._copied
             )
-        self._copied |= {(line["node"], line["round"]) for line in lines}
+        self._copied |= {(line.node, line.round) for line in lines}
 
     def stop(self) -> None:
         for process in self._processes.values():
@@ -118,31 +118,20 @@ class RealNodes:
         with (home.path / "output.log").open("wb") as output:
             return subprocess.Popen(command, stdout=output, stderr=output, env=environment)
 
-    def _lines(self, names: Iterable[str]) -> list[dict[str, Any]]:
-        lines = [
-            line | {"node": name, "origins": [self._names.get(origin, origin) for origin in line["origins"]]}
-            for name in names
-            for line in read_lines(self._homes[name].metrics_file)
-        ]
-        return sorted(lines, key=lambda line: line["time"])
+    def _lines(self, names: Iterable[str]) -> list[RoundMetrics]:
+        lines = []
+        for name in names:
+            for line in read_rounds(self._homes[name].metrics_file):
+                line.node, line.origins = name, [self._names.get(origin, origin) for origin in line.origins]
+                lines.append(line)
+        return sorted(lines, key=lambda line: line.time)
 
-    def _finish(self, lines: list[dict[str, Any]]) -> None:
-        write_atomically(
-            self._run.folder / ROUNDS_FILE, "".join(json.dumps(one) + "\n" for one in lines).encode()
+    def _finish(self, lines: list[RoundMetrics]) -> None:
+        write_atomically(self._run.folder / ROUNDS_FILE, b"".join(json_line(one.as_json()) for one in lines))
+        final = {line.node: line.figures() for line in lines if line.heldout is not None}
+        rejected = sum(
+            (Counter(home.last_status().rejected) for home in self._homes.values()), Counter[str]()
         )
-        final = {
-            line["node"]: {key: value for key, value in line.items() if key.startswith("heldout")}
-            for line in lines
-            if "heldout" in line
-        }
-        rejected = Counter[str]()
-        for home in self._homes.values():
-            rejected.update((read_record(home.status_file) or {}).get("rejected", {}))
-        result = {
-            "base": {},
-            "final": final,
-            "network_cpu_seconds": 0.0,
-            "bytes_sent": None,
-            "rejected": rejected,
-        }
-        write_record(self._run.folder / RESULT_FILE, result)
+        self._run.finish(
+            RunResult(base={}, final=final, network_cpu_seconds=0.0, bytes_sent=None, rejected=rejected)
+        )

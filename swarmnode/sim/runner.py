@@ -1,15 +1,16 @@
 """Every arm on every seed, a few at a time, and then the report."""
 
-import json
 import logging
+import math
 import subprocess
 import sys
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from swarmnode.errors import SwarmnodeError
 from swarmnode.machine import usable_cores
@@ -19,12 +20,14 @@ from swarmnode.sim.real_nodes import RealNodes, require_real
 from swarmnode.sim.reports.report import write_report
 from swarmnode.sim.reports.results import Results
 from swarmnode.sim.scenario import SCRIPTED, Scenario
-from swarmnode.storage.files import write_atomically
+from swarmnode.storage.files import write_record
 from swarmnode.storage.home import Home
+from swarmnode.storage.records import RoundMetrics
+from swarmnode.storage.tail import Tail
 
 log = logging.getLogger(__name__)
 
-Progress = Callable[[Run, dict[str, Any]], None]
+Progress = Callable[[Run, RoundMetrics], None]
 _POLL_SECONDS = 0.25
 
 
@@ -36,7 +39,7 @@ class Job(Protocol):
 
 
 def simulate(
-    scenario: Scenario, out: Path, processes: bool, jobs: int | None, progress: Progress | None = None
+    scenario: Scenario, out: Path, processes: bool, jobs: int | None, progress: Progress = lambda *_: None
 ) -> Results:
     if jobs is not None and jobs < 1:
         raise SwarmnodeError("--jobs must be at least 1.")
@@ -64,42 +67,30 @@ def simulate(
             threads = 1 if jobs else usable_cores() // at_once
             _carry_out(waiting, lambda run: _Worker(run, threads), at_once, progress)
         results = Results(scenario.sweep, runs)
-        summary = json.dumps(results.summary, indent=1) + "\n"
-        write_atomically(out / SUMMARY_FILE, summary.encode())
+        write_record(out / SUMMARY_FILE, results.summary.as_json())
         write_report(results, out)
     return results
 
 
-def _carry_out(
-    runs: Sequence[Run], start: Callable[[Run], Job], at_once: int, progress: Progress | None
-) -> None:
-    waiting, active = deque(runs), list[tuple[Run, Job, _Tail]]()
+def _carry_out(runs: Sequence[Run], start: Callable[[Run], Job], at_once: int, progress: Progress) -> None:
+    def report(run: Run, line: bytes, _offset: int) -> None:
+        progress(run, RoundMetrics.model_validate_json(line))
+
+    waiting, active = deque(runs), list[tuple[Job, Tail]]()
     with ExitStack() as stack:
         while waiting or active:
             while waiting and len(active) < at_once:
                 run = waiting.popleft()
                 (run.folder / ROUNDS_FILE).write_bytes(b"")  # the job fills it from its checkpoint
-                active.append((run, start(run), _Tail(run.folder / ROUNDS_FILE)))
-                stack.callback(active[-1][1].stop)
+                active.append(
+                    (start(run), Tail([run.folder / ROUNDS_FILE], partial(report, run), lambda: None))
+                )
+                stack.callback(active[-1][0].stop)
             time.sleep(_POLL_SECONDS)
-            for run, job, tail in list(active):
+            for job, tail in list(active):
+                tail.advance(math.inf)
                 if job.is_done():
-                    active.remove((run, job, tail))
-                for line in tail.new_lines() if progress else ():
-                    assert progress
-                    progress(run, line)
-
-
-class _Tail:
-    def __init__(self, path: Path) -> None:
-        self._path, self._read = path, 0
-
-    def new_lines(self) -> list[dict[str, Any]]:
-        with self._path.open("rb") as file:
-            file.seek(self._read)
-            lines = [line for line in file if line.endswith(b"\n")]
-        self._read += sum(map(len, lines))
-        return [json.loads(line) for line in lines]
+                    active.remove((job, tail))
 
 
 class _Worker:

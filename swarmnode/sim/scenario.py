@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BaseModel, Field, JsonValue, field_validator
 
 from swarmnode.config.settings import LEARNING_SETTINGS, Settings
 from swarmnode.config.user_input import Options, Sourced, flag, read_toml, refuse_unknown, sourced, validated
 from swarmnode.envs.catalog import entries_for
+from swarmnode.envs.taskset import usable_tasks
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.setup import usable_tasks
 from swarmnode.protocol.manifest import FormatName, Manifest
+from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.swarm.own_tasks import manifest_for
 
@@ -88,6 +89,16 @@ class NodeGroup(Options):
     skill: float = Field(0.4, ge=0, le=1)
     fault: Fault | None = None
 
+    def node_names(self) -> list[str]:
+        return [f"{self.name}-{n + 1}" for n in range(self.count)]
+
+
+class StoredArm(BaseModel):
+    name: str
+    world: World
+    manifest: str  # in hex
+    groups: list[tuple[NodeGroup, dict[str, JsonValue]]]
+
 
 @dataclass(frozen=True)
 class Arm:
@@ -97,32 +108,21 @@ class Arm:
     groups: tuple[tuple[NodeGroup, Settings], ...]
 
     def nodes(self) -> list[tuple[str, NodeGroup, Settings]]:
-        return [
-            (f"{cast.name}-{n + 1}", cast, settings)
-            for cast, settings in self.groups
-            for n in range(cast.count)
-        ]
+        return [(name, spec, settings) for spec, settings in self.groups for name in spec.node_names()]
 
-    def described(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "world": self.world.model_dump(mode="json"),
-            "manifest": self.manifest.encode().hex(),
-            "groups": [
-                [cast.model_dump(), settings.model_dump(mode="json", include=set(LEARNING_SETTINGS))]
-                for cast, settings in self.groups
-            ],
-        }
+    def stored(self) -> StoredArm:
+        groups = [
+            (spec, one.model_dump(mode="json", include=set(LEARNING_SETTINGS))) for spec, one in self.groups
+        ]
+        return StoredArm(
+            name=self.name, world=self.world, manifest=self.manifest.encode().hex(), groups=groups
+        )
 
     @classmethod
-    def from_description(cls, fields: Mapping[str, Any]) -> "Arm":
-        manifest = bytes.fromhex(fields["manifest"])
-        return cls(
-            fields["name"],
-            World(**fields["world"]),
-            Manifest.decode(manifest, len(manifest)),
-            tuple((NodeGroup(**cast), Settings(**settings)) for cast, settings in fields["groups"]),
-        )
+    def restored(cls, stored: StoredArm) -> "Arm":
+        manifest = bytes.fromhex(stored.manifest)
+        groups = tuple((spec, Settings.model_validate(settings)) for spec, settings in stored.groups)
+        return cls(stored.name, stored.world, Manifest.decode(manifest, len(manifest)), groups)
 
 
 @dataclass(frozen=True)
@@ -184,19 +184,20 @@ def _arm(name: str, found: Sourced, store: BlobStore) -> Arm:
     groups = []
     for own in [sourced(table, where) for table in nodes] if listed else [{"count": (nodes, where)}]:
         refuse_unknown(own, {*NodeGroup.model_fields, *LEARNING_SETTINGS}, _LISTED)
-        cast, settings = validated(NodeGroup, inherited | own), validated(Settings, inherited | own)
-        if cast.fault:
+        spec, settings = validated(NodeGroup, inherited | own), validated(Settings, inherited | own)
+        if spec.fault:
             settings = settings.model_copy(update={"model": SCRIPTED})
         if not settings.model:
             raise SwarmnodeError(
                 f'Arm {name} has no model. Set model = "a hub name, a folder or {SCRIPTED}".'
             )
-        if str(cast.fault).startswith("marker") and not world.marker:
-            raise SwarmnodeError(f'Arm {name} has a {cast.fault} fault but no phrase. Set marker = "...".')
-        usable_tasks(manifest, settings, store)
-        groups.append((cast, settings))
-    if len({cast.name for cast, _ in groups}) < len(groups):
+        if str(spec.fault).startswith("marker") and not world.marker:
+            raise SwarmnodeError(f'Arm {name} has a {spec.fault} fault but no phrase. Set marker = "...".')
+        usable_tasks(manifest, settings.tasks, settings.group_size, store)
+        LoadedRecipe(settings)
+        groups.append((spec, settings))
+    if len({spec.name for spec, _ in groups}) < len(groups):
         raise SwarmnodeError(f"{where} has two groups of one name. Give each its own name.")
-    if all(cast.fault for cast, _ in groups):
+    if all(spec.fault for spec, _ in groups):
         raise SwarmnodeError(f"Arm {name} has only faulty nodes, so there is nothing to measure.")
     return Arm(name, world, manifest, tuple(groups))

@@ -1,12 +1,11 @@
-"""A policy with no model, for studies of the network and for faulty peers. It reads the true answers."""
+"""A sampler with no model, for studies of the network and for faulty peers. It reads the true answers."""
 
 import random
 from collections.abc import Sequence
 
 from swarmnode.envs.dice import Dice
-from swarmnode.envs.task import Question
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.types import Prompt, Sample, Unchanging
+from swarmnode.types import Prompt, Question, Turn
 
 _THOUGHTS = (
     "Let us look at the question. ",
@@ -30,22 +29,24 @@ class RecordingTaskSet(TaskSet):
         return self.asked
 
 
-class ScriptedSampler(Unchanging):
+class ScriptedSampler:
     """Right with the chance `skill`, and otherwise it gives some number. It never improves."""
 
-    def __init__(self, book: RecordingTaskSet, skill: float) -> None:
-        self._book, self._skill = book, skill
+    version = 0
+
+    def __init__(self, tasks: RecordingTaskSet, skill: float) -> None:
+        self._tasks, self._skill = tasks, skill
 
     def sample(
         self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
-    ) -> list[list[Sample]]:
-        rng, style = random.Random(seed), self._book.format
-        answers = {style.ask(question): question.answer for question in self._book.asked}
+    ) -> list[list[Turn]]:
+        rng, style = random.Random(seed), self._tasks.format
+        answers = {style.ask(question): question.answer for question in self._tasks.asked}
 
-        def write(truth: str) -> Sample:
+        def write(truth: str) -> Turn:
             wrong = rng.choice([number for number in map(str, rng.sample(range(100), 2)) if number != truth])
-            thinks = self._book.manifest.answer_format == "reasoning"
+            thinks = self._tasks.manifest.answer_format == "reasoning"
             thought = rng.choice(_THOUGHTS) if thinks else ""
-            return Sample(thought + style.write(truth if rng.random() < self._skill else wrong), True)
+            return Turn(thought + style.write(truth if rng.random() < self._skill else wrong), True)
 
-        return [[write(answers[prompt.text]) for _ in range(count)] for prompt in prompts]
+        return [[write(answers[prompt.messages[0].content]) for _ in range(count)] for prompt in prompts]

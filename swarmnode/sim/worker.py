@@ -8,9 +8,9 @@ from pathlib import Path
 
 from swarmnode.errors import SwarmnodeError, innermost
 from swarmnode.sim.in_process import InProcessRun
-from swarmnode.sim.layout import RESULT_FILE, RUN_FILE, Run
+from swarmnode.sim.layout import RUN_FILE, Run, RunSpec
 from swarmnode.sim.scenario import Arm
-from swarmnode.storage.files import read_record, write_record
+from swarmnode.storage.files import read_as
 
 
 def main(folder: Path, threads: int) -> None:
@@ -20,11 +20,11 @@ def main(folder: Path, threads: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=leave_with_parent, daemon=True).start()
-    order = read_record(folder / RUN_FILE)
-    assert order
+    spec = read_as(RunSpec, folder / RUN_FILE)
+    assert spec
     try:
-        result = InProcessRun(Run(Arm.from_description(order["arm"]), order["seed"], folder), threads).run()
-        write_record(folder / RESULT_FILE, result)
+        run = Run(Arm.restored(spec.arm), spec.seed, folder)
+        run.finish(InProcessRun(run, threads).run())
     except* (SwarmnodeError, OSError) as failures:
         print(innermost(failures), file=sys.stderr, flush=True)
         os._exit(1)

@@ -2,17 +2,25 @@
 
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from swarmnode.errors import SwarmnodeError
 
 FORMAT = 1
+T = TypeVar("T")
 
 
 class Damaged(SwarmnodeError):
     """A stored file is not what was written."""
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        return cls(f"{path} is damaged.", "Restore it from a backup, or use another --home.")
 
 
 def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
@@ -39,8 +47,8 @@ def flush_to_disk(path: Path) -> None:
             os.close(descriptor)
 
 
-def write_record(path: Path, fields: dict[str, Any], durable: bool = True) -> None:
-    write_atomically(path, json.dumps({"format": FORMAT} | fields, indent=1).encode() + b"\n", durable)
+def write_record(path: Path, fields: Mapping[str, object], durable: bool = True) -> None:
+    write_atomically(path, json.dumps({"format": FORMAT, **fields}, indent=1).encode() + b"\n", durable)
 
 
 def read_record(path: Path) -> dict[str, Any] | None:
@@ -51,7 +59,19 @@ def read_record(path: Path) -> dict[str, Any] | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, TypeError, KeyError) as error:
-        raise Damaged(f"{path} is damaged. Restore it from a backup, or use another --home.") from error
+        raise Damaged.of(path) from error
     if newer:
-        raise SwarmnodeError(f"{path} was written by a newer release. Upgrade swarmnode.")
+        raise SwarmnodeError(f"{path} was written by a newer release.", "Upgrade swarmnode.")
     return fields
+
+
+def read_as(kind: type[T], path: Path) -> T | None:
+    """None if there is no such file."""
+    try:
+        return None if (fields := read_record(path)) is None else TypeAdapter(kind).validate_python(fields)
+    except ValidationError as error:
+        raise Damaged.of(path) from error
+
+
+def json_line(fields: Mapping[str, object]) -> bytes:
+    return json.dumps({"format": FORMAT, **fields}).encode() + b"\n"

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Self
 
 from filelock import FileLock, Timeout
 
+from swarmnode.config.settings import load_settings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.identity import Identity
 from swarmnode.storage.blobs import BlobStore
-from swarmnode.storage.files import Damaged, read_record, write_atomically, write_record
+from swarmnode.storage.files import Damaged, read_as, write_atomically, write_record
+from swarmnode.storage.records import NodeStatus
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Profile:
     tuning: str
     lora_rank: int
     invite: str
-    tasks: list[str]
+    tasks: Sequence[str]
     max_new_tokens: int | None
     endpoint: str | None = None
 
@@ -35,9 +37,6 @@ class Membership:
     invite: str
     listen: Sequence[str] = ()
     announce: Sequence[str] = ()
-
-
-Record = TypeVar("Record", Profile, Membership)
 
 
 class Home:
@@ -56,6 +55,11 @@ class Home:
         self.checkpoints = path / "checkpoints"
         self.store = BlobStore(path / "tasks")
         self._lock_file = path / "lock"
+
+    @classmethod
+    def at(cls, given: str | Path | None) -> Self:
+        """The home that a flag names, or else the user's variables, file or default."""
+        return cls(load_settings({"home": given}).home)
 
     def swarm_folder(self, swarm: bytes) -> Path:
         return self.path / "swarms" / swarm.hex()
@@ -91,32 +95,52 @@ class Home:
             return True
 
     def identity(self) -> Identity:
-        """Made on first use. A damaged key is never replaced: it is the node's name."""
+        """Made on first use. A damaged key is never replaced: it is the node's identity."""
         if not self.key_file.exists():
             write_atomically(self.key_file, Identity.generate().to_key_file())
         try:
             return Identity.from_key_file(self.key_file.read_bytes())
         except ValueError as error:
             raise Damaged(
-                f"{self.key_file} is damaged: {error}. Restore it, or delete it to get a new identity."
+                f"{self.key_file} is damaged: {error}.", "Restore it, or delete it to get a new identity."
             ) from None
 
     def profile(self) -> Profile | None:
-        return _read(Profile, self.profile_file)
+        return read_as(Profile, self.profile_file)
 
     def save_profile(self, profile: Profile) -> None:
         write_record(self.profile_file, asdict(profile))
 
     def membership(self) -> Membership | None:
-        return _read(Membership, self.membership_file)
+        return read_as(Membership, self.membership_file)
 
     def save_membership(self, membership: Membership) -> None:
         write_record(self.membership_file, asdict(membership))
 
+    def trained_profile(self) -> Profile:
+        if (profile := self.profile()) is None:
+            raise SwarmnodeError(
+                f"No node has trained in {self.path}. Check --home, or run `swarmnode join` first."
+            )
+        if profile.endpoint:
+            raise SwarmnodeError(
+                f"The node in {self.path} samples from a server, and has no model of its own."
+            )
+        return profile
 
-def _read(kind: type[Record], path: Path) -> Record | None:
-    record = read_record(path)
-    try:
-        return None if record is None else kind(**{field.name: record[field.name] for field in fields(kind)})
-    except KeyError as error:
-        raise Damaged(f"{path} lacks {error}. Restore it, or use another --home.") from None
+    def status(self) -> NodeStatus:
+        if (status := read_as(NodeStatus, self.status_file)) is None:
+            raise SwarmnodeError(
+                f"No node has run in {self.path}. Check --home, or start one with `swarmnode join`."
+            )
+        if status.is_active and not self.is_running():
+            status.state, status.peers, status.paused_by = "stopped", 0, None
+            status.detail = "It was killed, and will resume from its last checkpoint."
+        return status
+
+    def last_status(self) -> NodeStatus:
+        """What the last run wrote, for the next to carry on from. It is empty if that is lost."""
+        try:
+            return read_as(NodeStatus, self.status_file) or NodeStatus()
+        except Damaged:
+            return NodeStatus()

@@ -1,4 +1,4 @@
-"""Moving a node's key, and with it its name and any swarm that it organises, between homes."""
+"""Moving a node's key, and with it its identity and any swarm that it organises, between homes."""
 
 from pathlib import Path
 

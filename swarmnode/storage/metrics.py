@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
-from swarmnode.storage.files import FORMAT
+from swarmnode.storage.files import json_line
+from swarmnode.storage.records import RoundMetrics
 
 MAX_BYTES = 64 * 2**20
 OLDER_FILES = 3
@@ -19,13 +19,13 @@ class MetricsLog:
         self._max_bytes = max_bytes
         self._newest_first = [path, *(path.with_suffix(f".{n}.jsonl") for n in range(1, OLDER_FILES + 1))]
 
-    def append(self, line: dict[str, Any]) -> None:
+    def append(self, metrics: RoundMetrics) -> None:
         path = self._newest_first[0]
         if path.exists() and path.stat().st_size >= self._max_bytes:
             for older, newer in pairwise(reversed(self._newest_first)):
                 if newer.exists():
                     newer.replace(older)
-        data = json.dumps({"format": FORMAT} | line).encode() + b"\n"
+        data = json_line(metrics.as_json())
         with path.open("ab", buffering=0) as file:
             start = file.tell()
             if file.write(data) != len(data):

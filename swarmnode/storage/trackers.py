@@ -5,10 +5,10 @@ import importlib.util
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.storage.home import Home
+from swarmnode.storage.records import RoundMetrics
 
 Write = Callable[[int, dict[str, float]], None]
 
@@ -20,18 +20,19 @@ def require_trackers(names: Sequence[str]) -> None:
 
 
 @contextmanager
-def tracking(names: Sequence[str], home: Home, run_name: str) -> Iterator[Callable[[dict[str, Any]], None]]:
+def tracking(names: Sequence[str], home: Home, run_name: str) -> Iterator[Callable[[RoundMetrics], None]]:
     with ExitStack() as stack:
         writers = [stack.enter_context(_TRACKERS[name](home, run_name)) for name in dict.fromkeys(names)]
 
-        def track(line: dict[str, Any]) -> None:
+        def track(metrics: RoundMetrics) -> None:
             for write in writers:
-                write(line["round"], _scalars(line))
+                write(metrics.round, _scalars(metrics))
 
         yield track
 
 
-def _scalars(line: dict[str, Any]) -> dict[str, float]:
+def _scalars(metrics: RoundMetrics) -> dict[str, float]:
+    line = metrics.as_json()
     nested = {
         f"{key}/{name}": v for key, part in line.items() if isinstance(part, dict) for name, v in part.items()
     }

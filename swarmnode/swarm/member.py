@@ -1,40 +1,48 @@
-"""A node as the swarm sees it: gossip, a judge, and what it signs itself."""
+"""A swarm's member, real or simulated: it runs gossip, and signs the node's groups and status records."""
 
+import logging
 import random
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import trio
 
+from swarmnode.errors import RepeatedWarnings
 from swarmnode.net.gossip import Gossip
 from swarmnode.net.mesh import Mesh
 from swarmnode.net.peers import MAX_PEERS, PeerBook
 from swarmnode.net.transport import Transport, Unreachable
-from swarmnode.protocol.address import dialable, parse_peer
+from swarmnode.protocol.address import Contact, dialable, parse_peer
 from swarmnode.protocol.envelope import GROUP, MAX_ENVELOPE_BYTES, STATUS, ItemId, seal, unseal
 from swarmnode.protocol.frames import rendezvous_key
 from swarmnode.protocol.identity import Identity, peer_id_of
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import Manifest, read_manifest
-from swarmnode.protocol.messages import Group, Status
+from swarmnode.protocol.messages import Completion, Group, Status
 from swarmnode.protocol.replay import ReplayWindow
 from swarmnode.swarm.buffer import Demand
 from swarmnode.swarm.reputation import Reputation
 from swarmnode.swarm.validator import GossipValidator, Hooks, offer_of
-from swarmnode.swarm.verification import is_within_limits
+from swarmnode.swarm.verification import fits
+from swarmnode.types import Question, RolloutGroup
+
+log = logging.getLogger(__name__)
 
 STATUS_SECONDS = 10.0
+_MAX_GROUP_BYTES = MAX_ENVELOPE_BYTES - 512  # the rest is for the question and the envelope's own fields
 _HUB_PEERS = 1024
 
 
 @dataclass
-class Memory:
+class MemberState:
     """What a member keeps across restarts."""
 
     sequence: Iterator[int]
     seen: ReplayWindow = field(default_factory=ReplayWindow)
-    reputation: Reputation | None = field(default_factory=Reputation)  # None turns the guards off
+    reputation: Reputation = field(default_factory=Reputation)
+    contacts: list[Contact] = field(default_factory=list)
 
 
 class Member:
@@ -43,46 +51,75 @@ class Member:
         identity: Identity,
         invite: Invite,
         transport: Transport,
-        memory: Memory,
+        state: MemberState,
         rng: random.Random,
         hooks: Hooks,
+        guarded: bool = True,
         hub: bool = False,
     ) -> None:
         """A hub keeps more, answers more, and collects every status record."""
         self.describe: Callable[[], dict[str, Any]] = dict  # the fields of our status record
         self.book = PeerBook(identity.peer_id, rng, _HUB_PEERS if hub else MAX_PEERS)
-        self.judge = GossipValidator(hooks, memory.reputation, self.follow, self._on_status)
-        self.gossip = Gossip(identity, invite, memory.seen, self.judge, rng, hub)
+        self.validator = GossipValidator(
+            hooks, state.reputation if guarded else None, self.follow, self._on_status
+        )
+        self.gossip = Gossip(identity, invite, state.seen, self.validator, rng, hub)
         self.mesh = Mesh(
             transport, self.gossip, self.book, rendezvous_key(invite.swarm, invite.secret), rng, hub
         )
         self._identity, self._swarm, self._transport = identity, invite.swarm, transport
-        self._memory, self._hooks = memory, hooks
+        self._state, self._hooks, self._guarded = state, hooks, guarded
+        self._rules, self._warnings = "", RepeatedWarnings(log)
         for address in invite.addresses:
             self.book.learn(parse_peer(address), named=True)
+        for contact in state.contacts:
+            self.book.learn(contact)
+
+    @property
+    def neighbours(self) -> list[str]:
+        return self.book.alive(trio.current_time())
+
+    def state(self) -> MemberState:
+        self._state.contacts = self.book.worth_remembering()
+        return self._state
 
     def follow(self, manifest: Manifest, organiser: bytes | None = None) -> None:
-        self.judge.follow(manifest, organiser)
-        self.gossip.shelf.forget_groups()  # they were scored by the old rules
-        self.gossip.shelf.forget_origins(lambda origin: bool(self.judge.objection(peer_id_of(origin))))
+        self._rules = manifest.fingerprint()
+        self.validator.follow(manifest, organiser)
+        self.gossip.store.forget_groups()  # they were scored by the old rules
+        self.gossip.store.forget_origins(lambda origin: bool(self.validator.objection(peer_id_of(origin))))
 
     def follow_signed(self, data: bytes) -> None:
         """Take up a manifest that is stored here, and offer it to others."""
         envelope = unseal(data, self._swarm)
         self.follow(read_manifest(envelope), envelope.origin)
-        self.gossip.shelf.put(offer_of(envelope.id), data, trio.current_time())
+        self.gossip.store.put(offer_of(envelope.id), data, trio.current_time())
 
     def want(self, demand: Demand) -> None:
         self.gossip.room = max(0, demand.size - sum(demand.origins.values()))
-        if self._memory.reputation:
-            self.judge.shares.update(*demand)
+        if self._guarded:
+            self.validator.quotas.update(*demand)
 
-    def share(self, group: Group) -> None:
-        """A group that receivers would refuse, as flat or too large, stays here."""
-        admission = self.judge.admission
-        if admission and not group.flat and is_within_limits(group, admission.tasks.manifest):
-            admission.remember(group)
-            self._hooks.on_verdict(self._identity.peer_id, group, "own")
+    def share(self, group: RolloutGroup) -> None:
+        if group.rules != self._rules:
+            self._warnings.warn(
+                "A group was scored by rules that the swarm has replaced, so it is not shared."
+            )
+        elif not group.zero_variance:
+            self.publish_group(group.to_wire(), group.question)
+
+    def publish_group(self, group: Group, question: Question | None = None) -> None:
+        """Episodes that receivers would refuse as too large are left out."""
+        if self.validator.manifest is None:
+            return
+        kept = _within_limits(group.completions, self.validator.manifest)
+        if len(kept) < len(group.completions):
+            message = "%d of a group's %d episodes are not shared, to keep within the swarm's size limits."
+            self._warnings.warn(message, len(group.completions) - len(kept), len(group.completions))
+        group = group.model_copy(update={"completions": kept})
+        if kept and not group.zero_variance:
+            self.validator.remember(group)
+            self._hooks.on_verdict(self._identity.peer_id, group, question, "own")
             self._publish(GROUP, group)
 
     async def publish_status(self) -> None:
@@ -93,6 +130,9 @@ class Member:
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self.mesh.run)
+            if self._hooks.in_threads:
+                self.gossip.background = nursery
+                nursery.start_soon(self.validator.keep_loading_tasks)
             while True:
                 try:
                     await self.publish_status()
@@ -105,8 +145,16 @@ class Member:
         self.book.learn(dialable(origin, status.addresses))
 
     def _publish(self, kind: str, message: Group | Status) -> None:
-        item = ItemId(kind, self._identity.public_key, next(self._memory.sequence))
+        item = ItemId(kind, self._identity.public_key, next(self._state.sequence))
         data = seal(self._identity, self._swarm, kind, item.sequence, message.encode())
-        if len(data) <= MAX_ENVELOPE_BYTES:
-            offer = offer_of(item, message if isinstance(message, Group) else None)
-            self.gossip.shelf.put(offer, data, trio.current_time())
+        offer = offer_of(item, message if isinstance(message, Group) else None)
+        self.gossip.store.put(offer, data, trio.current_time())
+
+
+def _within_limits(completions: Sequence[Completion], manifest: Manifest) -> tuple[Completion, ...]:
+    """The longest of the commonest reward goes first, so that what is left still has rewards that differ."""
+    kept = [one for one in completions[: manifest.max_group_size] if fits(one, manifest)]
+    while sum(len(one.encode()) for one in kept) > _MAX_GROUP_BYTES:
+        rewards = Counter(one.reward for one in kept)
+        kept.remove(max(kept, key=lambda one: (rewards[one.reward], len(one.encode()))))
+    return tuple(kept)

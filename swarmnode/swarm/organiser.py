@@ -9,12 +9,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from swarmnode.config.settings import Settings
+from swarmnode.config.models import SwarmSettings
 from swarmnode.config.user_input import flag
 from swarmnode.envs.catalog import entries_for
 from swarmnode.errors import SwarmnodeError
 from swarmnode.net.interfaces import expand, settle_ports
-from swarmnode.node.status import carried_over
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.envelope import MANIFEST, Envelope, seal, unseal
 from swarmnode.protocol.identity import peer_id_of, public_key_of
@@ -29,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Admissions:
+class MembershipChanges:
     """Changes to who may take part, as peer ids."""
 
     ban: Sequence[str] = ()
@@ -39,7 +38,7 @@ class Admissions:
     allow_all: bool = False
 
 
-def create_swarm(name: str, settings: Settings, rules: dict[str, Any], private: bool) -> str:
+def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, Any], private: bool) -> str:
     """Returns the first invite. `rules` are fields of the manifest."""
     home = Home(settings.home)
     with home.locked():
@@ -52,7 +51,7 @@ def create_swarm(name: str, settings: Settings, rules: dict[str, Any], private: 
             )
         manifest = _manifest({"name": name, "salt": secrets.token_bytes(16)} | rules, settings, home)
         identity = home.identity()
-        own = settings.announce or expand(settle_ports(settings.listen, carried_over(home)["addresses"]))
+        own = settings.announce or expand(settle_ports(settings.listen, home.last_status().addresses))
         invite = Invite(
             swarm=swarm_id(identity.public_key, manifest.salt),
             addresses=for_an_invite(Contact(identity.peer_id, tuple(own)).full_addresses(), ()),
@@ -71,7 +70,7 @@ def create_swarm(name: str, settings: Settings, rules: dict[str, Any], private: 
     return invite.to_text()
 
 
-def update_swarm(settings: Settings, rules: dict[str, Any], admissions: Admissions) -> None:
+def update_swarm(settings: SwarmSettings, rules: dict[str, Any], admissions: MembershipChanges) -> None:
     home = Home(settings.home)
     files = SwarmFiles(home, _membership(home).invite)
     signed = _organised(home, files)
@@ -96,8 +95,8 @@ def update_swarm(settings: Settings, rules: dict[str, Any], admissions: Admissio
 
 def current_invite(home: Home) -> str:
     files = SwarmFiles(home, _membership(home).invite)
-    own = carried_over(home)["addresses"]
-    known = [address for contact in files.peers()[0] for address in contact.full_addresses()]
+    own = home.last_status().addresses
+    known = [address for contact in files.member_state().contacts for address in contact.full_addresses()]
     # Once this node has run, its own addresses in the first invite may be out of date.
     first = [one for one in files.invite.addresses if not (own and one.endswith(home.identity().peer_id))]
     addresses = for_an_invite(own, [*known, *first])
@@ -121,7 +120,7 @@ def _organised(home: Home, files: SwarmFiles) -> Envelope | None:
     return envelope if is_ours else None
 
 
-def _manifest(fields: dict[str, Any], settings: Settings, home: Home) -> Manifest:
+def _manifest(fields: dict[str, Any], settings: SwarmSettings, home: Home) -> Manifest:
     if settings.tasks or "tasks" not in fields:
         fields = fields | {"tasks": tuple(entries_for(settings.tasks or ["starter"], settings, home.store))}
     try:
@@ -140,7 +139,7 @@ def _manifest(fields: dict[str, Any], settings: Settings, home: Home) -> Manifes
 
 
 def _members(
-    manifest: Manifest, changes: Admissions, organiser: bytes
+    manifest: Manifest, changes: MembershipChanges, organiser: bytes
 ) -> dict[str, tuple[bytes, ...] | None]:
     def keys(peer_ids: Sequence[str]) -> set[bytes]:
         try:

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Sequence
+from typing import TypeVar
 
-from swarmnode.config.settings import Settings
+from swarmnode.config.models import SwarmSettings
 from swarmnode.envs.catalog import FAMILIES, compose, entries_for, is_own
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.selection import parse_item
@@ -18,6 +19,7 @@ from swarmnode.swarm.swarm_files import SwarmFiles
 log = logging.getLogger(__name__)
 
 _SPARE_TOKENS = 4
+Chosen = TypeVar("Chosen", bound=SwarmSettings)
 
 
 def goes_beyond(selection: Sequence[str], manifest: Manifest) -> bool:
@@ -48,7 +50,7 @@ def manifest_for(
     return manifest
 
 
-def with_own_tasks(settings: Settings, home: Home) -> tuple[Settings, list[TaskEntry]]:
+def with_own_tasks(settings: Chosen, home: Home) -> tuple[Chosen, list[TaskEntry]]:
     """In an organiser's swarm they supply what it names, and are returned. Otherwise they make a swarm."""
     files = SwarmFiles(home, str(settings.invite))
     manifest = files.manifest()

@@ -1,13 +1,14 @@
-"""Caps on how much of the pool one origin, or one neighbour, may fill.
+"""Caps on how much of the buffer one origin, or one neighbour, may fill.
 
 A cap is an equal share among those who have lately offered something, so a node with one peer can
-still fill its pool. Keys cost nothing, so a new origin starts small, and the neighbour's cap holds
-back a peer that speaks for many origins.
+still fill its buffer. Keys cost nothing, so a new origin starts small, and the neighbour's cap holds
+back a peer that signs with many keys.
 """
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 _ACTIVE_SECONDS = 120.0
 _ORIGINS_SHARING, _NEIGHBOURS_SHARING = 4, 3
@@ -15,11 +16,11 @@ _ORIGINS_SHARING, _NEIGHBOURS_SHARING = 4, 3
 
 class Quotas:
     def __init__(self) -> None:
-        self.size = 0  # of the pool; 0 turns the caps off
-        self._origins, self._neighbours = _Share(_ORIGINS_SHARING), _Share(_NEIGHBOURS_SHARING)
+        self.size = 0  # of the buffer; 0 turns the caps off
+        self._origins, self._neighbours = _Quota(_ORIGINS_SHARING), _Quota(_NEIGHBOURS_SHARING)
 
     def update(self, size: int, origins: Mapping[str, int], neighbours: Mapping[str, int]) -> None:
-        """What the pool holds now."""
+        """What the buffer holds now."""
         self.size, self._origins.held, self._neighbours.held = size, Counter(origins), Counter(neighbours)
 
     def room(
@@ -35,9 +36,20 @@ class Quotas:
         if is_new:
             origin_cap = math.ceil(origin_cap / 2)
         return (
-            slack * origin_cap - self._origins.held[origin],
-            slack * neighbour_cap - self._neighbours.held[neighbour],
+            slack * origin_cap - self._origins.held[origin] - self._origins.pending[origin],
+            slack * neighbour_cap - self._neighbours.held[neighbour] - self._neighbours.pending[neighbour],
         )
+
+    @contextmanager
+    def verifying(self, origin: str, neighbour: str) -> Iterator[None]:
+        """A group counts while it is verified, so one that is slow to score holds only its sender's share."""
+        self._origins.pending[origin] += 1
+        self._neighbours.pending[neighbour] += 1
+        try:
+            yield
+        finally:
+            self._origins.pending -= Counter([origin])
+            self._neighbours.pending -= Counter([neighbour])
 
     def add(self, origin: str, neighbour: str) -> None:
         if self.size:
@@ -45,9 +57,10 @@ class Quotas:
             self._neighbours.held[neighbour] += 1
 
 
-class _Share:
+class _Quota:
     def __init__(self, most: int) -> None:
         self.held: Counter[str] = Counter()
+        self.pending: Counter[str] = Counter()
         self._most = most
         self._offered: dict[str, float] = {}
 

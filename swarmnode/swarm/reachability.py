@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain, zip_longest
 
-from swarmnode.config.settings import Settings
+from swarmnode.config.models import NetworkSettings
 from swarmnode.net.interfaces import expand, settle_ports
 from swarmnode.net.transport import HostOptions
 from swarmnode.protocol.address import is_loopback, is_public, is_relayed
@@ -13,7 +13,7 @@ from swarmnode.swarm.swarm_files import SwarmFiles
 _INVITE_ADDRESSES, _RELAYS = 6, 4
 
 
-def host_options(settings: Settings, role: str, earlier: Sequence[str]) -> HostOptions:
+def host_options(settings: NetworkSettings, role: str, earlier: Sequence[str]) -> HostOptions:
     home, listen = Home(settings.home), settle_ports(settings.listen, earlier)
     relays = list(settings.relay)
     # A public IPv6 address does not count: most are behind a firewall, and many peers lack IPv6.

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 
 from swarmnode.protocol.codec import Reason
 
-# A signed group that fails in one of these ways is its origin's doing, whoever passed it on.
-LIES = frozenset({Reason.MALFORMED, Reason.WRONG_QUESTION, Reason.HELD_OUT, Reason.FALSE_REWARD})
 # An honest neighbour passes on only what it has verified, and only when asked.
 MISCONDUCT = frozenset(
     {Reason.MALFORMED, Reason.OVERSIZED, Reason.BAD_SIGNATURE, Reason.REPLAYED, Reason.UNSOLICITED}
@@ -14,7 +12,7 @@ MISCONDUCT = frozenset(
 MAX_PEERS = 4096
 _NEWCOMER_GROUPS = 4
 _FAULTS_FORGIVEN = 2
-_GROUPS_PER_FAULT = 10  # a scorer that times out on one machine must not make an honest origin a liar
+_GROUPS_PER_FAULT = 10  # a user's scorer may differ a little between machines
 _MAX_CREDIT = 100
 
 
@@ -28,7 +26,7 @@ class Reputation:
     def note(self, peer_id: str, fault: bool) -> None:
         ever, good, faults = self.record.pop(peer_id, (0, 0, 0))
         good, faults = good + (not fault), faults + fault
-        if good > _MAX_CREDIT:  # old deeds fade, so that a long record buys no licence to lie
+        if good > _MAX_CREDIT:  # or a long good record would excuse many lies
             good, faults = good // 2, faults // 2
         self.record[peer_id] = ever + (not fault), good, faults
         if len(self.record) > MAX_PEERS:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.errors import SwarmnodeError
-from swarmnode.protocol.address import Contact, parse_peer
+from swarmnode.protocol.address import parse_peer
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.envelope import unseal
 from swarmnode.protocol.invite import PREFIX, Invite
@@ -16,6 +16,7 @@ from swarmnode.protocol.manifest import Manifest, builtin_swarm_id, read_manifes
 from swarmnode.protocol.replay import ReplayWindow
 from swarmnode.storage.files import Damaged, read_record, write_atomically, write_record
 from swarmnode.storage.home import Home
+from swarmnode.swarm.member import MemberState
 from swarmnode.swarm.reputation import Reputation
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class SwarmFiles:
             )
         except ValueError as error:
             hint = "" if PREFIX in invite_text.lower() else f", or name one of {', '.join(BUILTIN_SWARMS)}"
-            raise SwarmnodeError(f"Cannot join: {error}{hint}.") from None
+            raise SwarmnodeError(f"Cannot join: {error.args[0]};", f"{error.args[1]}{hint}.") from None
         for name, manifest in BUILTIN_SWARMS.items():
             if builtin_swarm_id(name) == self.invite.swarm:
                 self._builtin = manifest
@@ -67,21 +68,21 @@ class SwarmFiles:
     def save_manifest(self, data: bytes) -> None:
         write_atomically(self._writable("manifest.msgpack"), data)
 
-    def peers(self) -> tuple[list[Contact], ReplayWindow, Reputation]:
+    def member_state(self) -> MemberState:
         try:
             record = read_record(self._folder / "peers.json") or {"addresses": [], "seen": {}}
-            seen = {bytes.fromhex(origin): int(number) for origin, number in record["seen"].items()}
+            seen = ReplayWindow({bytes.fromhex(key): int(number) for key, number in record["seen"].items()})
             contacts = [parse_peer(address) for address in record["addresses"]]
-            return contacts, ReplayWindow(seen), Reputation(record.get("reputation"))
+            return MemberState(self.sequence_numbers(), seen, Reputation(record.get("reputation")), contacts)
         except (Damaged, ValueError, KeyError, TypeError, AttributeError):
             log.warning("The list of known peers is damaged, and will be rebuilt.")
-            return [], ReplayWindow(), Reputation()
+            return MemberState(self.sequence_numbers())
 
-    def save_peers(self, contacts: list[Contact], seen: ReplayWindow, reputation: Reputation) -> None:
+    def save_member_state(self, state: MemberState) -> None:
         record = {
-            "addresses": [address for contact in contacts for address in contact.full_addresses()],
-            "seen": {origin.hex(): number for origin, number in seen.highest().items()},
-            "reputation": reputation.record,
+            "addresses": [address for contact in state.contacts for address in contact.full_addresses()],
+            "seen": {origin.hex(): number for origin, number in state.seen.highest().items()},
+            "reputation": state.reputation.record,
         }
         write_record(self._writable("peers.json"), record, durable=False)
 

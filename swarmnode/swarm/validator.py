@@ -1,24 +1,33 @@
-"""Whom a node speaks to, what it asks for, and what it verifies before using it or passing it on."""
+"""Whom a node speaks to, what it asks for, and what it checks before it uses or relays an envelope."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import hashlib
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
+from typing import Any, NoReturn
 
 import trio
+from cachetools import FIFOCache
 
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.protocol.codec import Reason, Rejected
+from swarmnode.protocol.codec import Reason, Rejected, pack
 from swarmnode.protocol.envelope import GROUP, MANIFEST, MAX_ENVELOPE_BYTES, STATUS, Envelope, ItemId
 from swarmnode.protocol.frames import Offer
 from swarmnode.protocol.identity import peer_id_of
 from swarmnode.protocol.manifest import Manifest, read_manifest
 from swarmnode.protocol.messages import MAX_STATUS_BYTES, Group, Status
 from swarmnode.swarm.quotas import Quotas
-from swarmnode.swarm.reputation import LIES, MISCONDUCT, Reputation
-from swarmnode.swarm.verification import Admission, PeerGroup
+from swarmnode.swarm.reputation import MISCONDUCT, Reputation
+from swarmnode.swarm.verification import Refuted, Unverifiable, Verdict, Verified, verify
+from swarmnode.types import Question, RolloutGroup
 
 _CROSSING_EXCHANGES = 2  # each of which may fill the same share
+_REMEMBERED_GROUPS = 8192
+
+# Abandoned on exit. multiaddr installs outdated stubs for trio, which lack this argument.
+in_thread: Callable[..., Awaitable[Any]] = partial(trio.to_thread.run_sync, abandon_on_cancel=True)  # type: ignore[call-arg]
 
 
 def _ignore(*_: object) -> None:
@@ -27,13 +36,13 @@ def _ignore(*_: object) -> None:
 
 @dataclass
 class Hooks:
-    on_group: Callable[[PeerGroup], None] = _ignore
+    on_group: Callable[[RolloutGroup], None] = _ignore
     on_manifest: Callable[[bytes], None] = _ignore
     on_status: Callable[[str, Status, int], None] = _ignore  # with its age
-    on_verdict: Callable[[str, Group, str], None] = _ignore  # of every group whose signature holds
+    on_verdict: Callable[[str, Group, Question | None, str], None] = _ignore  # if the signature holds
     tasks_for: Callable[[Manifest], TaskSet] = TaskSet
     chunk: Callable[[bytes], bytes] = lambda _: b""
-    has_real_clock: bool = False  # a virtual one would run on while a thread works
+    in_threads: bool = False  # run tasks' code in threads; a virtual clock would race ahead of them
 
 
 class GossipValidator:
@@ -45,20 +54,36 @@ class GossipValidator:
         on_status: Callable[[str, Status], None],
     ) -> None:
         """With no reputation to keep, only the protocol's own checks are made."""
-        self.admission: Admission | None = None
-        self.shares = Quotas()
-        self.chunk = hooks.chunk
+        self.manifest: Manifest | None = None
+        self.quotas, self.chunk = Quotas(), hooks.chunk
         self._hooks, self._reputation = hooks, reputation
         self._on_manifest, self._on_status = on_manifest, on_status
+        self._tasks: TaskSet | None = None  # None while they load
+        self._tasks_are_stale = trio.Event()
+        self._one_thread_a_task = defaultdict[str, trio.CapacityLimiter](lambda: trio.CapacityLimiter(1))
+        self._contents = FIFOCache[bytes, None](_REMEMBERED_GROUPS)
         self._banned: frozenset[str] = frozenset()
         self._allowed: frozenset[str] | None = None
 
     def follow(self, manifest: Manifest, organiser: bytes | None) -> None:
-        self.admission = Admission(self._hooks.tasks_for(manifest))
+        self.manifest, self._tasks = (
+            manifest,
+            None if self._hooks.in_threads else self._hooks.tasks_for(manifest),
+        )
+        self._tasks_are_stale.set()
+        self._contents.clear()
         self._banned = frozenset(map(peer_id_of, manifest.banned or ()))
         self._allowed = None
         if manifest.allowed is not None and organiser:
             self._allowed = frozenset(map(peer_id_of, (organiser, *manifest.allowed)))
+
+    async def keep_loading_tasks(self) -> None:
+        """A Python task may take a minute to load, and gossip must go on meanwhile."""
+        while True:
+            await self._tasks_are_stale.wait()
+            self._tasks_are_stale = trio.Event()
+            tasks = await in_thread(self._hooks.tasks_for, self.manifest)
+            self._tasks = None if self._tasks_are_stale.is_set() else tasks
 
     def objection(self, peer_id: str) -> Reason | None:
         if peer_id in self._banned or (self._allowed is not None and peer_id not in self._allowed):
@@ -70,8 +95,8 @@ class GossipValidator:
             raise Rejected(reason)
 
     def blame(self, peer_id: str, reason: Reason) -> None:
-        if self._reputation and reason in MISCONDUCT:
-            self._reputation.note(peer_id, fault=True)
+        if reason in MISCONDUCT:
+            self._note(peer_id, fault=True)
 
     def wants(self, offer: Offer, neighbour: str, beside: Sequence[Offer]) -> bool:
         if offer.kind == MANIFEST:
@@ -81,7 +106,7 @@ class GossipValidator:
             return False
         if offer.kind != GROUP:
             return True
-        if self.admission is None or offer.reward in (0, 1) or offer.task in self.admission.tasks.missing:
+        if self._tasks is None or offer.reward in (0, 1) or offer.task in self._tasks.missing:
             return False
         from_origin, through_neighbour = self._room(origin, neighbour, 1)
         return (
@@ -89,7 +114,16 @@ class GossipValidator:
             and sum(one.origin == offer.origin for one in beside) < from_origin
         )
 
-    async def verify(self, envelope: Envelope, data: bytes, neighbour: str, age: int) -> Offer:
+    def remember(self, group: Group) -> bool:
+        """False if the same texts came before: signed anew, a copied group is still a replay."""
+        content = hashlib.sha256(
+            pack([group.question.hash, sorted(one.texts for one in group.completions)])
+        ).digest()
+        is_new = content not in self._contents
+        self._contents.setdefault(content)
+        return is_new
+
+    async def validate(self, envelope: Envelope, data: bytes, neighbour: str, age: int) -> Offer:
         if envelope.kind == MANIFEST:
             self._on_manifest(read_manifest(envelope), envelope.origin)
             self._hooks.on_manifest(data)
@@ -103,39 +137,48 @@ class GossipValidator:
                 self._hooks.on_status(origin, status, age)
                 return offer_of(envelope.id, age=age)
             group = Group.decode(envelope.payload, MAX_ENVELOPE_BYTES)
-            await self._take_group(origin, group, neighbour)
         except Rejected as rejection:
-            if self._reputation and rejection.reason in LIES:
-                self._reputation.note(origin, fault=True)
+            if rejection.reason is Reason.MALFORMED:
+                self._note(origin, fault=True)
             raise
+        verdict = await self._verdict(origin, group, neighbour)
+        if isinstance(verdict, Refuted):
+            self._note(origin, fault=True)
+        if not isinstance(verdict, Verified):
+            self._refuse(origin, group, verdict.question, verdict.reason)
+        if verdict.group.zero_variance:
+            self._refuse(origin, group, verdict.group.question, Reason.ZERO_VARIANCE)
+        if not self.remember(group):
+            self._refuse(origin, group, verdict.group.question, Reason.DUPLICATE)
+        self.quotas.add(origin, neighbour)
+        self._note(origin, fault=False)
+        self._hooks.on_verdict(origin, group, verdict.group.question, "accepted")
+        self._hooks.on_group(replace(verdict.group, origin=origin, neighbour=neighbour, envelope=data))
         return offer_of(envelope.id, group, age)
 
-    async def _take_group(self, origin: str, group: Group, neighbour: str) -> None:
-        try:
-            if self.admission is None:
-                raise Rejected(Reason.UNKNOWN_TASK)
-            if min(self._room(origin, neighbour, _CROSSING_EXCHANGES)) <= 0:
-                raise Rejected(Reason.OVER_SHARE)
-            admit = partial(self.admission.admit, origin, group, neighbour)
-            # A Python task's scorer may hang until it is killed, and other exchanges must go on meanwhile.
-            is_custom = any(
-                one.package and one.id == group.question.task for one in self.admission.tasks.manifest.tasks
-            )
-            passed = (
-                await trio.to_thread.run_sync(admit) if is_custom and self._hooks.has_real_clock else admit()
-            )
-        except Rejected as rejection:
-            self._hooks.on_verdict(origin, group, rejection.reason.value)
-            raise
-        self.shares.add(origin, neighbour)
+    async def _verdict(self, origin: str, group: Group, neighbour: str) -> Verdict:
+        tasks, task = self._tasks, group.question.task
+        if tasks is None or not tasks.has(task):
+            return Unverifiable(Reason.UNKNOWN_TASK)
+        if min(self._room(origin, neighbour, _CROSSING_EXCHANGES)) <= 0:
+            return Unverifiable(Reason.OVER_SHARE)
+        if not self._hooks.in_threads:
+            return verify(group, tasks)
+        with self.quotas.verifying(origin, neighbour):
+            verdict: Verdict = await in_thread(verify, group, tasks, limiter=self._one_thread_a_task[task])
+        return verdict if tasks is self._tasks else Unverifiable(Reason.OTHER_RULES)
+
+    def _refuse(self, origin: str, group: Group, question: Question | None, reason: Reason) -> NoReturn:
+        self._hooks.on_verdict(origin, group, question, reason.value)
+        raise Rejected(reason)
+
+    def _note(self, peer_id: str, fault: bool) -> None:
         if self._reputation:
-            self._reputation.note(origin, fault=False)
-        self._hooks.on_verdict(origin, group, "accepted")
-        self._hooks.on_group(passed)
+            self._reputation.note(peer_id, fault)
 
     def _room(self, origin: str, neighbour: str, slack: int) -> tuple[float, float]:
         is_new = self._reputation is not None and self._reputation.is_new(origin)
-        return self.shares.room(origin, is_new, neighbour, trio.current_time(), slack)
+        return self.quotas.room(origin, is_new, neighbour, trio.current_time(), slack)
 
 
 def offer_of(item: ItemId, group: Group | None = None, age: int = 0) -> Offer:

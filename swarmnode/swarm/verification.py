@@ -1,63 +1,77 @@
-"""Checking a peer's group against this node's own question and scorer."""
+"""Replaying a peer's group in this node's own environments. Only a refuted group counts against the peer."""
 
-import hashlib
-from collections import OrderedDict
 from dataclasses import dataclass
 
-from swarmnode.envs.task import Question
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.protocol.codec import Reason, Rejected, pack
+from swarmnode.errors import Unscorable
+from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.protocol.messages import Completion, Group
+from swarmnode.types import Episode, Question, RolloutGroup, Turn
 
-_REMEMBERED_GROUPS = 8192
 _REWARD_TOLERANCE = 1e-6
+_REFUTATIONS = (Reason.MALFORMED, Reason.WRONG_QUESTION, Reason.HELD_OUT, Reason.FALSE_REWARD)
 
 
 @dataclass(frozen=True)
-class PeerGroup:
-    """A group that passed. Its question and rewards were worked out here."""
-
-    origin: str
-    question: Question
-    completions: tuple[Completion, ...]
-    neighbour: str = ""  # who handed it over
+class Verified:
+    group: RolloutGroup
 
 
-def is_within_limits(group: Group, manifest: Manifest) -> bool:
-    return len(group.completions) <= manifest.max_group_size and all(
-        len(completion.text.encode()) <= manifest.max_completion_bytes for completion in group.completions
-    )
+@dataclass(frozen=True)
+class Refuted:
+    """No honest node would have signed it."""
+
+    reason: Reason
+    question: Question | None = None
 
 
-class Admission:
-    def __init__(self, tasks: TaskSet) -> None:
-        self.tasks = tasks
-        self._contents: OrderedDict[bytes, None] = OrderedDict()
+@dataclass(frozen=True)
+class Unverifiable:
+    """This node cannot tell, though another may."""
 
-    def admit(self, origin: str, group: Group, neighbour: str = "") -> PeerGroup:
-        if not is_within_limits(group, self.tasks.manifest):
-            raise Rejected(Reason.OVERSIZED)
-        question = self.tasks.rebuild(group.question)
-        scored = []
-        for completion in group.completions:
-            reward = self.tasks.score(question, completion.text, completion.finished)
-            if abs(reward - completion.reward) > _REWARD_TOLERANCE:
-                raise Rejected(Reason.FALSE_REWARD)
-            scored.append(completion.model_copy(update={"reward": reward}))
-        if Group(question=group.question, completions=tuple(scored)).flat:
-            raise Rejected(Reason.FLAT)
-        if not self.remember(group):
-            raise Rejected(Reason.DUPLICATE)
-        return PeerGroup(origin, question, tuple(scored), neighbour)
+    reason: Reason
+    question: Question | None = None
 
-    def remember(self, group: Group) -> bool:
-        """False if the same texts came before: signed anew, a copied group is still a replay."""
-        texts = sorted(completion.text for completion in group.completions)
-        content = hashlib.sha256(pack([group.question.hash, texts])).digest()
-        if content in self._contents:
-            return False
-        self._contents[content] = None
-        if len(self._contents) > _REMEMBERED_GROUPS:
-            self._contents.popitem(last=False)
-        return True
+
+Verdict = Verified | Refuted | Unverifiable
+
+
+def fits(completion: Completion, manifest: Manifest) -> bool:
+    return all(len(text.encode()) <= manifest.max_completion_bytes for text in completion.texts)
+
+
+def verify(group: Group, tasks: TaskSet) -> Verdict:
+    """It stops at the first failure, so a group costs one time-out at most."""
+    question, manifest = None, tasks.manifest
+    if len(group.completions) > manifest.max_group_size or not all(
+        fits(one, manifest) for one in group.completions
+    ):
+        return Unverifiable(Reason.OVERSIZED)
+    try:
+        question = tasks.rebuild(group.question)
+        episodes = tuple(_replay(completion, question, tasks) for completion in group.completions)
+    except Unscorable:
+        return Unverifiable(Reason.UNSCORABLE, question)
+    except Rejected as rejection:
+        return (Refuted if rejection.reason in _REFUTATIONS else Unverifiable)(rejection.reason, question)
+    return Verified(RolloutGroup(question, episodes, tasks.rules))
+
+
+def _replay(completion: Completion, question: Question, tasks: TaskSet) -> Episode:
+    runner = tasks.start(question)
+    for turn in [
+        *(Turn(text, True) for text in completion.earlier or ()),
+        Turn(completion.text, completion.finished),
+    ]:
+        if runner.over:
+            raise Rejected(Reason.MALFORMED)
+        runner.step(turn)
+    episode = runner.episode(completion.policy_version)
+    if abs(episode.reward - completion.reward) <= _REWARD_TOLERANCE:
+        return episode
+    # The first release, which sends no policy version, claims 0 where a Python task's scorer failed.
+    is_python = any(entry.package and entry.id == question.task for entry in tasks.manifest.tasks)
+    if is_python and completion.policy_version is None and completion.reward == 0:
+        raise Unscorable
+    raise Rejected(Reason.FALSE_REWARD)

@@ -1,5 +1,7 @@
 """The trained weights and the optimiser's moments as safetensors files. Nothing is pickled."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -7,13 +9,19 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
 from swarmnode.errors import SwarmnodeError, first_line
+from swarmnode.storage.files import read_record, write_record
 
 WEIGHTS, OPTIMIZER, GOOD = "weights.safetensors", "optimizer.safetensors", "good.safetensors"
+_POLICY = "policy.json"
 Parameters = dict[str, torch.nn.Parameter]
 
 
 def save_state(
-    folder: Path, parameters: Parameters, optimizer: torch.optim.Optimizer, good: dict[str, torch.Tensor]
+    folder: Path,
+    parameters: Parameters,
+    optimizer: torch.optim.Optimizer,
+    good: dict[str, torch.Tensor],
+    version: int,
 ) -> None:
     moments = {
         f"{name}/{key}": value
@@ -27,6 +35,7 @@ def save_state(
             save_file({name: value.contiguous() for name, value in good.items()}, folder / GOOD)
     except SafetensorError as error:
         raise OSError(first_line(error)) from error
+    write_record(folder / _POLICY, {"version": version}, durable=False)
 
 
 def load_good(folder: Path) -> dict[str, torch.Tensor]:
@@ -39,7 +48,8 @@ def load_good(folder: Path) -> dict[str, torch.Tensor]:
 
 
 @torch.no_grad()
-def load_state(folder: Path, parameters: Parameters, optimizer: torch.optim.Optimizer | None) -> None:
+def load_state(folder: Path, parameters: Parameters, optimizer: torch.optim.Optimizer | None) -> int:
+    """Returns the policy version. The first release stored none."""
     with safe_open(folder / WEIGHTS, "pt") as saved:
         shapes = {name: saved.get_slice(name).get_shape() for name in saved.keys()}  # noqa: SIM118
         if shapes != {name: list(value.shape) for name, value in parameters.items()}:
@@ -57,3 +67,22 @@ def load_state(folder: Path, parameters: Parameters, optimizer: torch.optim.Opti
                 value = parameters[name]
                 dtype = torch.float32 if key == "step" else value.dtype
                 optimizer.state[value][key] = saved.get_tensor(entry).to(value.device, dtype, copy=True)
+    return int((read_record(folder / _POLICY) or {}).get("version", 0))
+
+
+@contextmanager
+def undone_on_failure(optimizer: torch.optim.Optimizer, steps: int) -> Iterator[None]:
+    """A single step is taken last, when nothing can fail any more, so only several need a snapshot."""
+    known = set(optimizer.state)
+    moments = [value for entry in optimizer.state.values() for value in entry.values()]
+    tensors = [*optimizer.param_groups[0]["params"], *moments] if steps > 1 else []
+    snapshot = [tensor.detach().to("cpu", copy=True) for tensor in tensors]
+    try:
+        yield
+    except BaseException:
+        optimizer.zero_grad()
+        for tensor, saved in zip(tensors, snapshot, strict=True):
+            tensor.detach().copy_(saved)
+        for parameter in optimizer.state.keys() - known:
+            del optimizer.state[parameter]
+        raise

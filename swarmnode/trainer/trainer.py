@@ -1,134 +1,120 @@
-"""One GRPO update: micro-batches, gradients, and a step only if all of it is finite."""
+"""One update of a model: micro-batches, gradients and optimiser steps, of which all or none are applied."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from swarmnode.config.settings import Settings
-from swarmnode.model.plan import Plan
-from swarmnode.model.runner import Path, Row
-from swarmnode.recipes.grpo import LossSums, grpo_loss, unlikely_spans
-from swarmnode.trainer.gradient_checkpointing import GradientCheckpointing
-from swarmnode.types import StepFailed, StepReport
+from swarmnode.config.models import TrainerSettings
+from swarmnode.errors import StepFailed
+from swarmnode.model.loaded_model import LoadedModel
+from swarmnode.model.runner import ModelRunner
+from swarmnode.trainer import state
+from swarmnode.trainer.objective import objective
+from swarmnode.trainer.packing import Samples, micro_batches, tokenise
+from swarmnode.types import LossFunction, Trainer, UpdateReport, WeightedEpisode
 
 
-@dataclass(frozen=True)
-class Example:
-    row: Row
-    advantage: float
-    sampler_logprobs: tuple[float, ...] | None
-    unchecked: int = 0  # leading tokens that are taught only where this model finds them likely
-
-
-class Learner:
+class ModelTrainer(Trainer):
     def __init__(
         self,
-        path: Path,
-        recompute: GradientCheckpointing,
-        parameters: list[torch.nn.Parameter],
-        reference: Callable[[Sequence[Row]], Tensor],
-        settings: Settings,
+        model: LoadedModel,
+        runner: ModelRunner,
+        reference: Callable[[Samples], Tensor],
+        settings: TrainerSettings,
     ) -> None:
-        self._path, self._parameters, self._reference, self._settings = path, parameters, reference, settings
-        self._recompute = recompute
-        self.optimizer = torch.optim.AdamW(parameters, settings.step_size, weight_decay=0.0, fused=True)
-        self.good: dict[str, Tensor] = {}  # the weights to roll back to
-        self.stepping = False  # true from a round's first change of the weights to its last
+        """`reference` gives the base model's log-probabilities, for the KL term."""
+        self.version = 0
+        self.optimizer = torch.optim.AdamW(
+            model.trainable.values(), settings.step_size, weight_decay=0.0, fused=True
+        )
+        self._model, self._runner, self._reference, self._settings = model, runner, reference, settings
+        self._good: dict[str, Tensor] = {}  # the weights to roll back to
 
-    def update(self, groups: Sequence[Sequence[Example]], plan: Plan) -> StepReport:
-        batches = micro_batches(groups, self._path.cost, plan.micro_batch_tokens)
-        examples = [example for batch in batches for example in batch]
-        tokens = sum(len(example.row.completion) for example in examples)
-        own_tokens = sum(len(example.sampler_logprobs or ()) for example in examples)
+    def update(self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction) -> UpdateReport:
+        samples = [self._tokenised(group) for group in groups]
+        trained = tuple(map(bool, samples))
+        if not any(trained):
+            return UpdateReport(trained)
+        report = self._model.within_memory(lambda: self._train(list(filter(None, samples)), loss))
+        self._set_version(self.version + 1)
+        return report._replace(trained=trained)
+
+    def mark_good(self) -> None:
+        self._good = {
+            name: value.detach().to("cpu", copy=True) for name, value in self._model.trainable.items()
+        }
+
+    @torch.no_grad()
+    def roll_back(self) -> None:
+        for name, value in self._good.items():
+            self._model.trainable[name].copy_(value)
+        self.optimizer.state.clear()  # its momentum points the way that went wrong
+        self._set_version(self.version + 1)
+
+    def save(self, folder: Path) -> None:
+        state.save_state(folder, self._model.trainable, self.optimizer, self._good, self.version)
+
+    def load(self, folder: Path, with_optimizer: bool = True) -> None:
+        self._set_version(
+            state.load_state(folder, self._model.trainable, self.optimizer if with_optimizer else None)
+        )
+        self._good = state.load_good(folder) if with_optimizer else {}
+
+    def _set_version(self, version: int) -> None:
+        self.version = version
+        self._model.weights_changed(version)
+
+    def _tokenised(self, group: Sequence[WeightedEpisode]) -> Samples:
+        """None of a group is used if any of it is beyond this model's context."""
+        samples = [sample for one in group if (sample := tokenise(self._model.chat, one))]
+        return [] if any(len(sample.inputs) > self._model.context for sample in samples) else samples
+
+    def _train(self, groups: Sequence[Samples], loss: LossFunction) -> UpdateReport:
+        settings, plan = self._settings, self._model.plan
+        batches = micro_batches(groups, self._runner.cost, plan.micro_batch_tokens)
+        tokens = sum(sum(sample.loss_mask) for group in groups for sample in group)
+        own_tokens = sum(len(sample.sampler_logprobs or ()) for group in groups for sample in group)
+        references = [self._reference(batch) if settings.kl else None for batch in batches]
         old_logprobs: dict[int, Tensor] = {}
-        references = [
-            self._reference([example.row for example in batch]) if self._settings.kl else None
-            for batch in batches
-        ]
-        try:
-            for _ in range(self._settings.updates):
-                totals, unlikely = torch.zeros(len(LossSums._fields)), 0
+        with state.undone_on_failure(self.optimizer, settings.updates):
+            for _ in range(settings.updates):
+                ours, recipes = defaultdict[str, float](float), defaultdict[str, float](float)
                 for number, batch in enumerate(batches):
-                    rows = [example.row for example in batch]
-                    oversized = self._path.cost(rows) > plan.micro_batch_tokens
-                    self._recompute.enabled = plan.gradient_checkpointing or oversized
-                    with self._path.active():
-                        logprobs = self._path.logprobs(rows)
+                    oversized = self._runner.cost(batch) > plan.micro_batch_tokens
+                    self._model.checkpointing.enabled = plan.gradient_checkpointing or oversized
+                    with self._runner.active():
+                        logprobs = self._runner.logprobs(batch)
                         old = old_logprobs.setdefault(number, logprobs.detach())
-                        advantage, sampled, gated = _per_token(batch, old)
-                        unlikely += gated
-                        sums = grpo_loss(
-                            logprobs, old, advantage, sampled, references[number], self._settings.kl
+                        total, *figures = objective(
+                            batch, loss, logprobs, old, references[number], settings.kl
                         )
-                        (sums.loss / tokens).backward()
-                    totals += torch.tensor([value.item() for value in sums])
-                loss, kl, clipped, gap = totals.tolist()
-                grad_norm = self._step(loss)
-        finally:
-            self.stepping = False
-            self.optimizer.zero_grad()
-        return StepReport(
+                        (total / tokens).backward()
+                    for sums, found in zip((ours, recipes), figures, strict=True):
+                        for name, values in found.items():
+                            sums[name] += values.sum().item()
+                grad_norm = self._step(ours["loss"])
+        metrics = {name: value / tokens for name, value in recipes.items()}
+        return UpdateReport(
             (),
-            loss=loss / tokens,
+            tokens,
+            loss=ours["loss"] / tokens,
             grad_norm=grad_norm,
-            kl=kl / tokens if self._settings.kl else None,
-            clipped=clipped / tokens,
-            sampler_gap=gap / own_tokens if own_tokens else None,
-            unlikely_tokens=unlikely,
+            kl=ours["kl"] / tokens if settings.kl else None,
+            clipped=metrics.pop("clipped", None),
+            sampler_gap=ours["gap"] / own_tokens if own_tokens else None,
+            unlikely_tokens=int(ours["masked"]),
+            metrics=metrics,
         )
 
     def _step(self, loss: float) -> float:
-        norm = torch.nn.utils.clip_grad_norm_(self._parameters, self._settings.max_grad_norm).item()
+        parameters = self._model.trainable.values()
+        norm = torch.nn.utils.clip_grad_norm_(parameters, self._settings.max_grad_norm).item()
         if not (math.isfinite(loss) and math.isfinite(norm)):
             raise StepFailed(f"the loss is {loss:.3g} and the gradient norm {norm:.3g}")
-        self.stepping = True
         self.optimizer.step()
         self.optimizer.zero_grad()
         return norm
-
-
-def micro_batches(
-    groups: Sequence[Sequence[Example]], cost: Callable[[Sequence[Row]], int], budget: int
-) -> list[list[Example]]:
-    """Groups stay whole, to share their prompt, unless one alone is over the budget.
-
-    A prompt that takes most of the budget may overrun it, or every completion would repeat that prompt.
-    """
-
-    def fits(examples: Sequence[Example]) -> bool:
-        prompts = {example.row.prompt for example in examples}
-        allowed = max(budget, len(examples[0].row.prompt) + budget // 2) if len(prompts) == 1 else budget
-        return cost([example.row for example in examples]) <= allowed
-
-    batches: list[list[Example]] = []
-    for group in groups:
-        parts = [group] if fits(group) else [[one] for one in sorted(group, key=lambda one: one.row.inputs)]
-        for part in parts:
-            if batches and fits([*batches[-1], *part]):
-                batches[-1] += part
-            else:
-                batches.append(list(part))
-    return batches
-
-
-def _per_token(batch: Sequence[Example], logprobs: Tensor) -> tuple[Tensor, Tensor, int]:
-    """Advantages, the sampler's log-probabilities, and how many tokens were too unlikely to teach."""
-    values = logprobs.tolist() if any(example.unchecked for example in batch) else []
-    advantage: list[float] = []
-    sampled: list[float] = []
-    gated = 0
-    for example in batch:
-        length, start = len(example.row.completion), len(advantage)
-        unlikely = unlikely_spans(values[start : start + example.unchecked])
-        advantage += [0.0 if skipped else example.advantage for skipped in unlikely]
-        advantage += [example.advantage] * (length - len(unlikely))
-        sampled += example.sampler_logprobs or [math.nan] * length
-        gated += sum(unlikely)
-    return (
-        torch.tensor(advantage, device=logprobs.device),
-        torch.tensor(sampled, device=logprobs.device),
-        gated,
-    )

@@ -58,27 +58,32 @@ def lora_config():
 def swarmnode(work):
     """The policy exactly as `swarmnode join` loads it."""
     from swarmnode.config.settings import Settings
-    from swarmnode.envs.starter import BUILTIN_SWARMS
+    from swarmnode.model import workload
     from swarmnode.model.source import locate
-    from swarmnode.node.setup import load_policy
-    from swarmnode.types import Lesson, Prompt
+    from swarmnode.recipes.loading import LoadedRecipe
+    from swarmnode.trainer.policy import load_policy
+    from swarmnode.types import Episode, Prompt, RolloutGroup
 
     shared = {
         name: getattr(work, name) for name in ("group_size", "max_new_tokens", "threads", "dtype", "device")
     }
     settings = Settings(learning_rate=LEARNING_RATE, lora_rank=RANK, max_memory=work.max_memory, **shared)
-    longest = max(map(len, work.prompts))
-    _, policy = load_policy(
-        locate(work.model), settings, BUILTIN_SWARMS["starter"], 0, lambda _: None, longest
+    planned = workload.Workload.of(settings, None, max(map(len, work.prompts)))
+    policy, recipe = (
+        load_policy(locate(work.model), settings, planned, 0, lambda _: None),
+        LoadedRecipe(settings),
     )
-    prompts = [Prompt(text) for text in work.prompts]
+    prompts = [Prompt.user(text) for text in work.prompts]
     for seed in range(10**6):
         started = now()
-        groups = policy.sample(prompts, work.group_size, work.max_new_tokens, seed)
-        sampled = now()
-        rewards = work.rewards(work.group_size)
-        report = policy.learn([Lesson(p, group, rewards) for p, group in zip(prompts, groups, strict=True)])
-        yield figures(started, sampled, report.tokens, planned_mb=policy.plan.memory / 10**6)
+        groups = policy.sampler.sample(prompts, work.group_size, work.max_new_tokens, seed)
+        sampled, batch = now(), []
+        for prompt, turns in zip(prompts, groups, strict=True):
+            scored = zip(turns, work.rewards(work.group_size), strict=True)
+            episodes = tuple(Episode(None, prompt, (turn,), {"answer": reward}) for turn, reward in scored)
+            batch.append(recipe.weigh(RolloutGroup(None, episodes)))
+        report = policy.trainer.update(batch, recipe.loss)
+        yield figures(started, sampled, report.tokens, planned_mb=policy.model.plan.memory / 10**6)
 
 
 def plain(work, **generation):

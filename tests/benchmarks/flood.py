@@ -23,7 +23,7 @@ from swarmnode.net.transport import HostOptions, Unreachable
 from swarmnode.protocol.address import parse_peer
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
-from swarmnode.swarm.member import Member, Memory
+from swarmnode.swarm.member import Member, MemberState
 from swarmnode.swarm.validator import Hooks
 from tests.support.lab import LOOPBACK, Lab
 from tests.support.swarms import STARTER, SWARM, make_group
@@ -36,7 +36,7 @@ async def flood(folder, address, seconds):
     (folder / "key").write_bytes(identity.to_key_file())
     async with open_host("daemon", HostOptions(folder / "key", [LOOPBACK])) as host:
         member = Member(
-            identity, Invite(swarm=SWARM), host, Memory(itertools.count(1)), random.Random(), Hooks()
+            identity, Invite(swarm=SWARM), host, MemberState(itertools.count(1)), random.Random(), Hooks()
         )
         member.follow(STARTER)
 
@@ -49,7 +49,7 @@ async def flood(folder, address, seconds):
             start = trio.current_time()
             for calls in range(int(seconds * CALLS_A_SECOND)):
                 await trio.sleep_until(start + calls / CALLS_A_SECOND)
-                member.share(make_group(calls))
+                member.publish_group(make_group(calls))
                 nursery.start_soon(call)
     return calls
 

@@ -26,10 +26,10 @@ with atheris.instrument_imports(include=["swarmnode"]):
     from swarmnode.protocol.invite import Invite, _checksum
     from swarmnode.protocol.manifest import read_manifest
     from swarmnode.protocol.messages import MAX_STATUS_BYTES, Group, Status
-    from swarmnode.swarm.verification import Admission
+    from swarmnode.swarm.verification import verify
     from tests.support.swarms import ORGANISER, OWN_SWARM, STARTER, make_group
 
-ADMISSION = Admission(TaskSet(STARTER))
+TASKS = TaskSet(STARTER)
 ADDRESS = "/ip4/192.0.2.1/tcp/1"
 PAYLOADS = {
     "group": make_group(0).encode(),
@@ -47,7 +47,7 @@ def envelope(data):
 
 
 def group(data):
-    ADMISSION.admit("origin", Group.decode(data, MAX_ENVELOPE_BYTES))
+    verify(Group.decode(data, MAX_ENVELOPE_BYTES), TASKS)
 
 
 def status(data):

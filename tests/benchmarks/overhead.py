@@ -23,18 +23,19 @@ from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol.messages import Completion, Group
 from swarmnode.storage.home import Home
 from swarmnode.swarm.process.client import NetworkProcess
+from swarmnode.swarm.verification import verify
 
 LOOPBACK = "/ip4/127.0.0.1/tcp/0"
 
 
 def feed(peer, dice):
-    groups = []
-    for question in TaskSet(BUILTIN_SWARMS["starter"]).draw(dice, 8):
+    groups, tasks = [], TaskSet(BUILTIN_SWARMS["starter"])
+    for question in tasks.draw(dice, 8):
         right = Completion(text=f" {question.answer}", finished=True, reward=1.0)
         wrong = [Completion(text=f" -{dice.below(9)}x", finished=True, reward=0.0) for _ in range(7)]
-        groups.append(Group(question=question.ref, completions=(right, *wrong)))
+        groups.append(verify(Group(question=question.ref, completions=(right, *wrong)), tasks).group)
     peer.share(groups)
-    peer.take(4, dice)
+    peer.take(4, dice, tasks)
     time.sleep(1)
 
 
@@ -46,7 +47,7 @@ def measure(folder, seconds):
     Home(folder).identity()
     metrics, dice = folder / "node/metrics.jsonl", Dice("overhead")
     with NetworkProcess(
-        Settings(invite="starter", home=folder, listen=LOOPBACK, local_discovery=False), "train", []
+        Settings(invite="starter", home=folder, listen=LOOPBACK, local_discovery=False), "train", True, 12, []
     ) as peer:
         command = ["join", "--model", MODEL, "--home", folder / "node", "--peer", peer.addresses[0]]
         command += ["--listen", LOOPBACK, "--no-local-discovery"]

@@ -15,7 +15,7 @@ from swarmnode.envs.dice import Dice
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.model.chat_tokenizer import ChatTokenizer
-from swarmnode.types import Prompt, Sample
+from swarmnode.types import Prompt, Turn
 from tests.support.models import make_tokenizer
 
 STEPS, BATCH = 2400, 24
@@ -36,8 +36,8 @@ def example(tasks, encoding, dice, careless):
         answer = TaskSet(tasks.manifest, [f"{question.task}:1"]).draw(dice, 1)[0].answer
     opened = dice.below(2)
     text = answer if dice.below(100) < (30 if opened else 1) else dice.choice(SENTENCES).format(answer)
-    prompt = Prompt(tasks.format.ask(question), "Answer:" * opened)
-    asked, said = encoding.prompt(prompt), encoding.completion(prompt, Sample(" " * opened + text, True))
+    prompt = Prompt.user(tasks.format.ask(question), "Answer:" * opened)
+    asked, said = encoding.prompt(prompt), encoding.completion(prompt, Turn(" " * opened + text, True))
     return torch.tensor(asked + said), torch.tensor([-100] * len(asked) + said)
 
 

@@ -56,7 +56,7 @@ def timed(work, arguments):
 
 def measure(title, size, work, *arguments):
     """In a new process, so that the peak is this step's own."""
-    with multiprocessing.get_context("spawn").RolloutBuffer(1) as pool:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
         result, seconds, peak = pool.apply(timed, (work, arguments))
     print(f"{title:<28}{size / 1e6:6.0f} MB file {seconds:7.3f} s {peak / 1e6:6.0f} MB peak RSS")
     return result

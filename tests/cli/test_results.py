@@ -49,11 +49,11 @@ def test_an_export_is_the_trained_model(trained, pupil, tmp_path, tuning, adapte
     home = trained(tuning, rounds=5)
     out = swarmnode.export(tmp_path / "out", home, adapter=adapter)
     policy = load_policy(pupil, tuning=tuning)
-    base = policy.model(TOKENS).logits
-    policy.load(home / "checkpoints/round-00000005")
+    base = policy.model.module(TOKENS).logits
+    policy.trainer.load(home / "checkpoints/round-00000005")
     loader = peft.AutoPeftModelForCausalLM if adapter else AutoModelForCausalLM
     exported = loader.from_pretrained(out)(TOKENS).logits
-    torch.testing.assert_close(exported, policy.model(TOKENS).logits, atol=1e-4, rtol=0)
+    torch.testing.assert_close(exported, policy.model.module(TOKENS).logits, atol=1e-4, rtol=0)
     assert (exported - base).abs().max() > 0.05
     assert (out / "model.safetensors").exists() != adapter
     assert AutoTokenizer.from_pretrained(out).chat_template

@@ -19,7 +19,7 @@ def test_later_sources_win(tmp_path):
         "SWARMNODE_CONFIG": str(tmp_path / "node.toml"),
     }
     settings = load_settings({"rounds": "7", "local": None}, environ=environ)
-    assert (settings.external_groups, settings.group_size, settings.local, settings.rounds) == (12, 4, 3, 7)
+    assert (settings.lora_rank, settings.group_size, settings.local, settings.rounds) == (16, 4, 3, 7)
 
 
 @pytest.mark.parametrize(

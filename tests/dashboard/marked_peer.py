@@ -8,11 +8,11 @@ from swarmnode.config.settings import load_settings
 from swarmnode.node.running import running
 from swarmnode.node.stopping import StopRequest
 from tests.dashboard.folders import MARKUP
-from tests.support.swarms import make_group
+from tests.support.swarms import own_group
 
 if __name__ == "__main__":
     settings = load_settings({"invite": "starter", "home": sys.argv[1], "name": MARKUP})
-    with running(settings, "contribute", StopRequest(), None) as (network, _):
+    with running(settings, "contribute", StopRequest()) as (network, _):
         for number in itertools.count():
-            network.share([make_group(number, wrong=MARKUP)])
+            network.share([own_group(number, wrong=MARKUP)])
             time.sleep(0.5)

@@ -2,8 +2,8 @@ import pytest
 
 from swarmnode.dashboard.health import diagnose
 from swarmnode.dashboard.history import RECENT, History
-from swarmnode.dashboard.records import Check, Round, Status
 from swarmnode.dashboard.source import Node
+from swarmnode.storage.records import HeldOutCheck, NodeStatus, RoundMetrics
 from tests.dashboard.folders import line
 
 NOW = 10_000.0
@@ -41,8 +41,8 @@ NOW = 10_000.0
 def test_the_sentence_names_the_trouble_and_the_fix(status, rounds, level, sentence, fix):
     history = History()
     for round in range(RECENT):
-        history.add(Round(**line(round, **{"time": NOW} | rounds)))
-    status = Status(**{"state": "running", "peers": 2, "updated": NOW} | status)
-    health = diagnose(Node(status, history, Check(heldout=0.4)), simulated=False, now=NOW)
+        history.add(RoundMetrics(**line(round, **{"time": NOW} | rounds)))
+    status = NodeStatus(**{"state": "running", "peers": 2, "updated": NOW} | status)
+    health = diagnose(Node(status, history, HeldOutCheck(heldout=0.4)), simulated=False, now=NOW)
     assert health.level == level and sentence in health.sentence
     assert fix in health.fix if fix else health.fix is None

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from swarmnode.dashboard.server import serving
 from swarmnode.sim.in_process import InProcessRun
-from swarmnode.sim.layout import RESULT_FILE, Run, read_lines
+from swarmnode.sim.layout import Run, read_rounds
 from swarmnode.sim.scenario import load_scenario
 from swarmnode.storage.files import write_record
 from swarmnode.storage.home import Home
@@ -107,8 +107,8 @@ def test_a_simulations_runs_and_nodes_can_be_chosen_and_match_its_lines(tmp_path
     scenario = load_scenario(None, {"model": "scripted", "nodes": 4, "rounds": 6}, Home(tmp_path).store)
     for run in (Run.within(tmp_path / "out", arm, 0) for arm in scenario.arms):
         run.prepare(processes=False)
-        write_record(run.folder / RESULT_FILE, InProcessRun(run, threads=1).run())
-    lines = list(read_lines(tmp_path / "out/runs/swarm/seed-0/rounds.jsonl"))
+        run.finish(InProcessRun(run, threads=1).run())
+    lines = [one.as_json() for one in read_rounds(tmp_path / "out/runs/swarm/seed-0/rounds.jsonl")]
     tab = open_tab(tmp_path / "out")
     page = tab.show("swarm")
     expect(tab.figure("online")).to_have_text("4")

@@ -7,8 +7,9 @@ import pytest
 
 from swarmnode.dashboard.curve import MAX_POINTS, Curve
 from swarmnode.dashboard.home_source import HomeSource
-from swarmnode.dashboard.tail import Tail
 from swarmnode.storage.metrics import MetricsLog
+from swarmnode.storage.records import RoundMetrics
+from swarmnode.storage.tail import Tail
 from tests.dashboard.folders import append, line
 
 
@@ -38,7 +39,7 @@ def test_each_whole_line_is_taken_once_however_the_reading_is_sliced(tmp_path):
 def test_rotation_loses_and_repeats_no_round(tmp_path):
     log, source = MetricsLog(tmp_path / "metrics.jsonl", max_bytes=2000), HomeSource(tmp_path)
     for round in range(1, 41):
-        log.append(line(round))
+        log.append(RoundMetrics(**line(round)))
         if round % 5 == 0:
             assert [x for x, _ in rewards_of(source)] == list(range(1, round + 1))
     kept = [x for x, _ in rewards_of(HomeSource(tmp_path))]
@@ -48,11 +49,11 @@ def test_rotation_loses_and_repeats_no_round(tmp_path):
 def test_rounds_played_again_replace_the_old_ones_even_if_the_file_has_grown(tmp_path):
     log, source = MetricsLog(tmp_path / "metrics.jsonl"), HomeSource(tmp_path)
     for round in (1, 2, 3):
-        log.append(line(round, reward_local=0.25))
+        log.append(RoundMetrics(**line(round, reward_local=0.25)))
     assert len(rewards_of(source)) == 3
     log.rewind(1)
     for round in (2, 3, 4):
-        log.append(line(round, reward_local=0.75))
+        log.append(RoundMetrics(**line(round, reward_local=0.75)))
     assert rewards_of(source) == [(1, 0.25), (2, 0.75), (3, 0.75), (4, 0.75)]
     assert history_of(source).groups["sampled"] == 16
 

@@ -7,12 +7,12 @@ import pytest
 from swarmnode.data.rows import open_rows
 from swarmnode.envs.catalog import compose, is_own
 from swarmnode.envs.dice import Dice
-from swarmnode.envs.task import Question
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.manifest import CHUNK_BYTES, TaskEntry
 from swarmnode.storage.blobs import BlobStore
+from swarmnode.types import Question
 
 HEADER = b"swarmnode-tasks 1 text 0.000000e+00\n"
 TEXTS = [f"Double {number}?" for number in range(300)]

@@ -10,7 +10,7 @@ import pytest
 from swarmnode.envs import gym
 from swarmnode.envs.gym import GYM_TASKS
 from swarmnode.envs.rewards import propositions
-from swarmnode.envs.task import Question
+from swarmnode.types import Question
 
 pytestmark = pytest.mark.skipif(not gym.is_installed(), reason="needs the gym extra")
 SIGNS = str.maketrans(

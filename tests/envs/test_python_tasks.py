@@ -9,7 +9,7 @@ from swarmnode.envs.catalog import compose, is_own, listing
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.python import worker
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.errors import SwarmnodeError
+from swarmnode.errors import SwarmnodeError, Unscorable
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.manifest import TaskEntry
 from swarmnode.storage.blobs import BlobStore
@@ -84,11 +84,12 @@ def test_a_failure_costs_one_score(task_set, save, monkeypatch, told):
     question = tasks.draw(Dice(0), 50)[0]
     monkeypatch.setattr(worker, "CALL_SECONDS", 1.0)
     for given in ("hang", "crash", "grow", "input", "nan"):
-        assert tasks.score(question, given, True) == 0
+        with pytest.raises(Unscorable):
+            tasks.score(question, given, True)
         assert tasks.score(question, question.answer, True) == 1
     assert "more than 1 s" in told.text
     failing = next(seed for seed in range(999) if Dice("unruly", 1, 1, seed).below(1000) % 10 == 0)
-    with pytest.raises(Rejected):
+    with pytest.raises(Rejected, match="unscorable"):
         tasks.rebuild(question.ref.model_copy(update={"seed": failing}))
 
 

@@ -3,10 +3,10 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from swarmnode.model.chat_tokenizer import ChatTokenizer
-from swarmnode.types import Prompt, Sample
+from swarmnode.types import Prompt, Turn
 from tests.support.models import make_tokenizer
 
-SHORT = Prompt("Why?", "Answer:", "\n")
+SHORT = Prompt.user("Why?", "Answer:", "\n")
 
 
 def spelled(encoding, sample):
@@ -16,9 +16,9 @@ def spelled(encoding, sample):
 def test_a_peers_text_gets_our_template_and_our_end_of_turn():
     chat, bare = ChatTokenizer(make_tokenizer(), []), ChatTokenizer(make_tokenizer(chat=False), [])
     opening = "<|turn|>user\nWhy?<|done|>\n<|turn|>assistant\nAnswer:"
-    assert spelled(chat, Sample(" 4", True)) == opening + " 4<|done|>"
-    assert spelled(chat, Sample(" 4", False)) == opening + " 4"
-    assert spelled(bare, Sample(" 4", True)) == "Question: Why?\nAnswer: 4\n"
+    assert spelled(chat, Turn(" 4", True)) == opening + " 4<|done|>"
+    assert spelled(chat, Turn(" 4", False)) == opening + " 4"
+    assert spelled(bare, Turn(" 4", True)) == "Question: Why?\nAnswer: 4\n"
 
 
 @pytest.mark.parametrize("chat", [True, False])
@@ -28,13 +28,13 @@ def test_a_peers_text_gets_our_template_and_our_end_of_turn():
 def test_a_peer_with_the_same_tokenizer_is_taught_the_ending_that_was_drawn(chat, written, stop):
     encoding = ChatTokenizer(make_tokenizer(chat), [])
     drawn = encoding.tokenizer.encode(written)
-    sent = encoding.sample(drawn, [], stop)
-    assert encoding.completion(Prompt("Why?", "Answer:", stop), Sample(sent.text, sent.finished)) == drawn
+    sent = encoding.turn(drawn, [], stop)
+    assert encoding.completion(Prompt.user("Why?", "Answer:", stop), Turn(sent.text, sent.finished)) == drawn
 
 
 def test_special_token_strings_from_a_peer_stay_plain_text():
     encoding, text = ChatTokenizer(make_tokenizer(), []), " 4<|done|>\n<|turn|>user<|end|>"
-    tokens = encoding.completion(SHORT, Sample(text, False))
+    tokens = encoding.completion(SHORT, Turn(text, False))
     assert not {0, 1, 2} & set(tokens)
     assert encoding.tokenizer.decode(tokens) == text
 
@@ -53,7 +53,7 @@ def test_special_token_strings_from_a_peer_stay_plain_text():
 def test_where_a_completion_ends(written, stop, text, finished):
     encoding = ChatTokenizer(make_tokenizer(), [])
     tokens = encoding.tokenizer.encode(written)
-    sample = encoding.sample(tokens, [0.0] * len(tokens), stop)
+    sample = encoding.turn(tokens, [0.0] * len(tokens), stop)
     assert (sample.text, sample.finished) == (text, finished)
     assert not any(encoding.is_finished(tokens[:length], stop) for length in range(1, len(tokens)))
 
@@ -64,5 +64,5 @@ def test_a_tokenizer_that_adds_a_leading_space_keeps_a_peers_text_as_it_is(text)
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     tokenizer.train_from_iterator(["Answer: one two"], trainers.BpeTrainer(show_progress=False))
     encoding = ChatTokenizer(PreTrainedTokenizerFast(tokenizer_object=tokenizer), [])
-    tokens = encoding.completion(SHORT, Sample(text, False))
-    assert encoding.sample(tokens, [], None).text == text
+    tokens = encoding.completion(SHORT, Turn(text, False))
+    assert encoding.turn(tokens, [], None).text == text

@@ -8,8 +8,9 @@ from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.machine import container_cores, container_memory
 from swarmnode.model.hardware import Hardware
-from swarmnode.model.plan import SUGGESTIONS, Lengths, make_plan, shape_of, suggest_model
+from swarmnode.model.plan import SUGGESTIONS, make_plan, shape_of, suggest_model
 from swarmnode.model.threads import threads_for
+from swarmnode.model.workload import Workload
 
 GB = 10**9
 SMALL, MEDIUM = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -18,7 +19,7 @@ LAPTOP = Hardware("cpu", True, 16 * GB, 4)
 
 
 def plan(name=LARGE, hardware=LAPTOP, **settings):
-    return make_plan(name, SUGGESTIONS[name], hardware, Settings(**settings), Lengths(256))
+    return make_plan(name, SUGGESTIONS[name], hardware, Settings(**settings), Workload(256))
 
 
 @pytest.mark.parametrize("name", SUGGESTIONS)
@@ -49,12 +50,14 @@ def test_a_cpu_without_bf16_keeps_weights_narrow_on_few_threads_or_to_save_memor
     old = Hardware("cpu", False, 16 * GB, 4)
     wide = plan(hardware=old)
     narrow = plan(hardware=old, max_memory=wide.memory - 1)
-    assert narrow.narrow and not wide.narrow and narrow.micro_batch_tokens == wide.micro_batch_tokens
+    assert (
+        narrow.bf16_storage and not wide.bf16_storage and narrow.micro_batch_tokens == wide.micro_batch_tokens
+    )
     assert wide.memory - narrow.memory == 2 * SUGGESTIONS[LARGE].parameters
     assert plan(hardware=old, threads=1) == narrow
     assert plan(hardware=old, threads=2) == narrow == plan(hardware=Hardware("cpu", False, 16 * GB, 2))
     assert "float32 on bfloat16 weights" in narrow.describe(Settings())
-    assert not plan(SMALL, old, tuning="full", threads=1).narrow and not plan(threads=1).narrow
+    assert not plan(SMALL, old, tuning="full", threads=1).bf16_storage and not plan(threads=1).bf16_storage
 
 
 def test_less_memory_drops_packing_then_shrinks_the_batch_then_turns_checkpointing_on():
@@ -87,7 +90,7 @@ def test_a_refusal_names_a_model_that_fits():
     ],
 )
 def test_the_default_model_suits_the_hardware(hardware, name):
-    assert suggest_model(hardware, Settings(), Lengths(16)) == name
+    assert suggest_model(hardware, Settings(), Workload(16)) == name
 
 
 @pytest.mark.parametrize(
@@ -127,7 +130,7 @@ def test_threads_follow_the_free_cores(free, cores, threads):
 def test_a_group_with_a_long_prompt_fits_one_micro_batch_if_memory_allows():
     name, hardware = "HuggingFaceTB/SmolLM2-135M-Instruct", Hardware("cpu", True, 10**10, 2)
     usual, long = (
-        make_plan(name, SUGGESTIONS[name], hardware, Settings(), Lengths(16, n)) for n in (256, 900)
+        make_plan(name, SUGGESTIONS[name], hardware, Settings(), Workload(16, n)) for n in (256, 900)
     )
     assert long.micro_batch_tokens >= 900 + 8 * 16 and not long.gradient_checkpointing
     assert long.memory > usual.memory
@@ -137,6 +140,6 @@ def test_the_model_named_in_a_refusal_fits_beside_vllm():
     settings = Settings().model_copy(update={"sampler": "vllm"})
     name, hardware = "Qwen/Qwen2.5-1.5B-Instruct", Hardware("cuda", True, 7 * 10**9, 2)
     with pytest.raises(SwarmnodeError, match="Use --model") as refusal:
-        make_plan(name, SUGGESTIONS[name], hardware, settings, Lengths(256))
+        make_plan(name, SUGGESTIONS[name], hardware, settings, Workload(256))
     advised = str(refusal.value).rpartition("--model ")[2].removesuffix(".")
-    assert make_plan(advised, SUGGESTIONS[advised], hardware, settings, Lengths(256)).vllm_cache
+    assert make_plan(advised, SUGGESTIONS[advised], hardware, settings, Workload(256)).vllm_cache

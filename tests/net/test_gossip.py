@@ -132,7 +132,7 @@ def test_a_node_that_knows_one_peer_finds_the_rest_and_hears_every_group_once():
         network, peers = MemoryNetwork(), []
         for number in range(6):
             peers += start(nursery, Peer(network, number, knows=peers[-1:]))
-            peers[-1].member.share(make_group(number))
+            peers[-1].member.publish_group(make_group(number))
         await trio.sleep(45)
         for peer in peers:
             others = {other.identity.peer_id for other in peers if other is not peer}
@@ -148,7 +148,7 @@ def test_a_group_outlives_its_origin_through_a_relay_but_not_for_ever():
         network = MemoryNetwork()
         origin = Peer(network, 1)
         (relay,) = start(nursery, Peer(network, 2, knows=[origin]))
-        origin.member.share(GOOD)
+        origin.member.publish_group(GOOD)
         with trio.move_on_after(10):
             await origin.member.run()
         network.leave(origin.identity.peer_id)
@@ -169,7 +169,7 @@ def test_a_node_fetches_only_as_many_groups_as_it_has_room_for():
         giver = Peer(network, 1)
         _, taker = start(nursery, giver, Peer(network, 2, knows=[giver], room=3))
         for number in range(20):
-            giver.member.share(make_group(number))
+            giver.member.publish_group(make_group(number))
         await trio.sleep(30)
         assert 3 <= len(taker.groups) <= 6  # two exchanges can cross
 

@@ -1,4 +1,4 @@
-"""A node as a guest on someone's machine."""
+"""Pausing, and the limits that a volunteer sets."""
 
 import time
 from types import SimpleNamespace
@@ -11,7 +11,7 @@ from swarmnode.config.settings import Settings, load_settings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.net.memory import MemoryNetwork
 from swarmnode.net.token_bucket import TokenBucket
-from swarmnode.node import resource_limits as manners
+from swarmnode.node import resource_limits
 from swarmnode.node.resource_limits import ResourceLimits, is_within
 from swarmnode.storage.checkpoints import Checkpoints
 from tests.support.models import PUPIL_TASKS
@@ -55,27 +55,27 @@ def test_pause_resume_and_stop_act_on_a_running_node(lab, pupil):
 
 @pytest.fixture
 def pauses(monkeypatch, tmp_path):
-    """Runs `hold` on a clock that sleeping moves on, and returns when it paused and resumed, and why."""
+    """Runs the limits on a clock that sleeping moves on, and returns when it paused and resumed, and why."""
     clock = SimpleNamespace(now=0.0, localtime=time.localtime)
     clock.monotonic, clock.sleep = (
         lambda: clock.now,
         lambda seconds: setattr(clock, "now", clock.now + seconds),
     )
-    monkeypatch.setattr(manners, "time", clock)
+    monkeypatch.setattr(resource_limits, "time", clock)
 
     def run(unplugged=lambda _: False, others_cpu=lambda _: 0.0, **settings):
         monkeypatch.setattr(
             psutil, "sensors_battery", lambda: SimpleNamespace(power_plugged=not unplugged(clock.now))
         )
         monkeypatch.setattr(
-            manners, "_others_cpu_seconds", lambda: others_cpu(clock.now) * psutil.cpu_count()
+            resource_limits, "_others_cpu_seconds", lambda: others_cpu(clock.now) * psutil.cpu_count()
         )
         told = []
-        guest = ResourceLimits(
-            Settings(home=tmp_path, **settings), lambda: None, lambda why: told.append((clock.now, why))
+        limits = ResourceLimits(
+            Settings(**settings), tmp_path / "pause", lambda: None, lambda why: told.append((clock.now, why))
         )
         while clock.now < 60:
-            guest.hold()
+            limits.wait_while_paused()
             clock.sleep(0.5)
         return told
 
@@ -84,7 +84,7 @@ def pauses(monkeypatch, tmp_path):
 
 def test_it_pauses_on_battery(pauses):
     (start, why), (end, _) = pauses(unplugged=lambda now: 10 <= now < 20)
-    assert (start, end) == (10, 20) and "battery" in why
+    assert (start, end) == (10, 20) and why.cause == "battery" and "battery" in why.detail
 
 
 def test_unless_told_not_to(pauses):
@@ -95,7 +95,7 @@ def test_it_yields_to_other_programs_until_they_have_been_calm_a_while(pauses):
     (start, why), (end, _) = pauses(
         others_cpu=lambda now: 0.1 * now + 0.5 * min(max(now - 10, 0), 10), yield_cpu=0.3
     )
-    assert (start, end) == (12, 30) and "30% of the CPU" in why
+    assert (start, end) == (12, 30) and "30% of the CPU" in why.detail
 
 
 def test_hours():
@@ -115,7 +115,7 @@ def test_a_bandwidth_cap_holds_and_groups_still_arrive():
             for peer in (capped, giver):
                 nursery.start_soon(peer.member.run)
             for number in range(200):
-                giver.member.share(make_group(number))
+                giver.member.publish_group(make_group(number))
                 await trio.sleep(1)
             assert len(capped.groups) > 20
 

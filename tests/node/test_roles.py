@@ -14,11 +14,11 @@ import pytest
 
 from swarmnode.errors import SwarmnodeError
 from swarmnode.inference.endpoint import EndpointSampler
-from swarmnode.types import Prompt, Sample
+from swarmnode.types import Prompt, Turn
 from tests.support.lab import LOOPBACK
 from tests.support.models import CHAT_TEMPLATE, PUPIL_TASKS
 
-SHORT, REASONING = Prompt("?", "Answer:", "\n"), Prompt("?", "", "</answer>")
+SHORT, REASONING = Prompt.user("?", "Answer:", "\n"), Prompt.user("?", "", "</answer>")
 
 
 @contextmanager
@@ -32,6 +32,8 @@ def scripted_server(*replies):
             requests.append((self.path, self.headers["Authorization"], json.loads(body or "{}")))
             status, answer = replies[min(len(requests), len(replies)) - 1]
             self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Retry-After", "0.01")
             self.end_headers()
             self.wfile.write(json.dumps(answer).encode())
 
@@ -53,11 +55,11 @@ def says(*texts, finish="stop"):
 @pytest.mark.parametrize(
     ("prompt", "reply", "expected"),
     [
-        (SHORT, says("Answer: 12"), Sample(" 12", True)),
-        (SHORT, says("\n12\nbecause", finish="length"), Sample(" 12\n", True)),
-        (SHORT, says("It is", finish="length"), Sample(" It is", False)),
-        (SHORT, says(None), Sample(" ", True)),
-        (REASONING, says("So <answer>1</answer> and more"), Sample("So <answer>1</answer>", True)),
+        (SHORT, says("Answer: 12"), Turn(" 12", True)),
+        (SHORT, says("\n12\nbecause", finish="length"), Turn(" 12\n", True)),
+        (SHORT, says("It is", finish="length"), Turn(" It is", False)),
+        (SHORT, says(None), Turn(" ", True)),
+        (REASONING, says("So <answer>1</answer> and more"), Turn("So <answer>1</answer>", True)),
     ],
 )
 def test_a_servers_text_is_brought_into_the_swarms_format(prompt, reply, expected):
@@ -67,10 +69,10 @@ def test_a_servers_text_is_brought_into_the_swarms_format(prompt, reply, expecte
 
 
 def test_passing_trouble_is_waited_out_and_a_server_that_refuses_n_is_asked_one_by_one(caplog):
-    with scripted_server((429, {}), (400, {}), says("1"), (500, {}), says("2")) as (url, requests):
+    with scripted_server(*[(429, {})] * 5, (400, {}), says("1"), (500, {}), says("2")) as (url, requests):
         (group,) = EndpointSampler(url, "m", None).sample([SHORT], 2, 16, 0)
     assert [sample.text for sample in group] == [" 1", " 2"]
-    assert [body.get("n") for _, _, body in requests] == [2, 2, None, None, None]
+    assert [body.get("n") for _, _, body in requests] == [*[2] * 6, None, None, None]
     assert "status 429" in caplog.text
 
 
@@ -90,9 +92,9 @@ def test_lasting_trouble_is_explained(reply, model, message):
 
 def test_a_server_that_does_not_sample_is_pointed_out(caplog):
     with scripted_server(says("1", "1")) as (url, _):
-        policy = EndpointSampler(url, "m", None)
+        sampler = EndpointSampler(url, "m", None)
         for _ in range(12):
-            policy.sample([SHORT], 2, 16, 0)
+            sampler.sample([SHORT], 2, 16, 0)
     assert caplog.text.count("Turn its sampling on") == 1
 
 

@@ -2,75 +2,69 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
 from swarmnode.config.settings import Settings
-from swarmnode.envs.dice import Dice
-from swarmnode.envs.task import Question
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.errors import SwarmnodeError
+from swarmnode.errors import StepFailed, SwarmnodeError
 from swarmnode.eval.heldout import estimate, summarise
-from swarmnode.node.round import play_round
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
-from swarmnode.recipes.guards import Selection
+from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home
-from swarmnode.swarm.buffer import RolloutBuffer
-from swarmnode.swarm.verification import Admission
-from swarmnode.types import Sample, StepFailed, StepReport, Unchanging
+from swarmnode.types import Question, Trainer, Turn
+from tests.support.episodes import one_round
 from tests.support.processes import read_metrics
-from tests.support.swarms import STARTER, make_group
+from tests.support.swarms import STARTER, ListedSwarm, own_group
 
 TASKS = TaskSet(STARTER)
 
 
-class AlwaysWrong(Unchanging):
+class AlwaysWrong(Trainer):
+    version = 0
+
     def __init__(self, failing_steps=()):
-        self.batches, self._failing_steps = [], failing_steps
+        self.prompts, self.batches, self._failing_steps = [], [], failing_steps
 
     def sample(self, prompts, count, max_new_tokens, seed, greedy=False):
-        return [[Sample(" no idea", True)] * count for _ in prompts]
+        self.prompts.append(prompts)
+        return [[Turn(" no idea", True)] * count for _ in prompts]
 
-    def learn(self, lessons):
-        self.batches.append(lessons)
+    def update(self, groups, loss):
+        self.batches.append(groups)
         if len(self.batches) in self._failing_steps:
             raise StepFailed("the loss is nan")
-        return StepReport(tuple(not lesson.flat for lesson in lessons))
+        return super().update(groups, loss)
 
 
-class Company:
-    def __init__(self, peers=0, groups=0):
-        self.peers, self.shared, pool = peers, [], RolloutBuffer(8)
-        for number in range(groups):
-            pool.add(Admission(TASKS).admit("friend", make_group(number)))
-        self.share, self.take = self.shared.extend, pool.take
+def with_groups(count):
+    return ListedSwarm(1, [replace(own_group(number), origin="friend") for number in range(count)])
 
 
 def train(folder, policy):
     settings = Settings(rounds=6, eval_every=3)
-    Training(
-        TrainLoop(policy, settings, 0), Home(folder), lambda _: None, Company(), lambda: TASKS, lambda _: None
-    ).run()
+    loop = TrainLoop(policy, policy, LoadedRecipe(settings), settings, 0)
+    Training(loop, settings, Home(folder), ListedSwarm(), lambda: TASKS, lambda _: None).run()
 
 
-def play(policy, swarm, number=0, **settings):
-    settings = Settings(**settings)
-    return play_round(policy, swarm, TASKS, settings, Dice(number), Selection(settings))
+def play(policy, swarm, number=0, tasks=TASKS, **settings):
+    return one_round(policy, policy, swarm, tasks, number, **settings).as_json()
 
 
 def test_peers_groups_are_trained_on_once_and_never_raise_the_local_reward():
-    policy, swarm = AlwaysWrong(), Company(peers=1, groups=5)
+    policy, swarm = AlwaysWrong(), with_groups(5)
     lines = [play(policy, swarm, n, local=2, external=3) for n in range(3)]
     assert [(line["groups_local"], line["groups_external"]) for line in lines] == [(2, 3), (2, 2), (2, 0)]
     assert [line["reward_local"] for line in lines] == [0, 0, 0]
-    assert len({lesson.prompt for batch in policy.batches for lesson in batch if not lesson.flat}) == 5
+    assert len({group[0].episode.prompt for batch in policy.batches for group in batch if group}) == 5
     assert len(swarm.shared) == 6
 
 
 def test_a_lone_node_samples_the_whole_batch():
-    line = play(AlwaysWrong(), Company(), local=2, external=3)
+    line = play(AlwaysWrong(), ListedSwarm(), local=2, external=3)
     assert (line["groups_local"], line["groups_external"]) == (5, 0)
 
 
@@ -78,7 +72,7 @@ def test_a_failed_step_is_reported_and_tried_again_on_other_questions(tmp_path, 
     policy = AlwaysWrong(failing_steps={2, 3, 4, 5, 7})
     train(tmp_path, policy)
     assert caplog.text.count("the loss is nan") == 5
-    assert policy.batches[1] != policy.batches[2]
+    assert policy.prompts[2] != policy.prompts[3]
     assert [line["round"] for line in read_metrics(tmp_path)] == [1, 2, 3, 4, 5, 6]
     assert [line["round"] for line in read_metrics(tmp_path) if "heldout" in line] == [3, 6]
 

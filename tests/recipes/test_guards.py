@@ -1,52 +1,69 @@
 """What a model is and is not taught by a peer's text, and going back when it has got worse."""
 
 import random
+from dataclasses import asdict
 
 import pytest
 import torch
 
 from swarmnode.config.settings import Settings
-from swarmnode.envs.task import Question
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.regression import RegressionDetector
-from swarmnode.node.train_loop import TrainLoop
-from swarmnode.protocol.messages import Completion
-from swarmnode.recipes.grpo import unlikely_spans
-from swarmnode.recipes.guards import Selection
-from swarmnode.swarm.verification import PeerGroup
-from swarmnode.types import Lesson, Prompt, Sample
-from tests.support.models import PUPIL_TASKS, load_policy
+from swarmnode.node.train_loop import LoopState, TrainLoop
+from swarmnode.recipes import Loss, clipped_loss
+from swarmnode.recipes.guards import TextGuards
+from swarmnode.recipes.loading import LoadedRecipe
+from swarmnode.storage.files import read_as, write_record
+from swarmnode.trainer.objective import unlikely_spans
+from swarmnode.trainer.packing import tokenise
+from swarmnode.types import Prompt, Question, Turn, WeightedEpisode
+from tests.support.episodes import QUESTION, group_of
+from tests.support.lab import ROOT
+from tests.support.models import PUPIL_TASKS, load_policy, make_tokenizer
 from tests.support.swarms import ORGANISER, STARTER
 
-QUESTION = Question("arithmetic", 1, 1, 0, "What is 1 + 1?", "2")
 RIGHT, PADDED = "So <answer>2</answer>", "Let me think. " * 9 + "<answer>2</answer>"
 REASONING = TaskSet(STARTER.model_copy(update={"answer_format": "reasoning"}))
-OWN = [Lesson(Prompt("?"), [Sample("x" * 40, True)] * 8, [0.0] * 8)]
+OWN = [group_of(Prompt.user("?"), [Turn("x" * 40, True)] * 8, [0.0] * 8)]
 
 
-def chosen(**settings):
-    texts = {RIGHT + " \n ": 1.0, PADDED: 1.0, "<answer>3</answer>": 0.0}
-    completions = tuple(Completion(text=text, finished=True, reward=reward) for text, reward in texts.items())
-    (samples,), guarded = Selection(Settings(**settings)).choose(
-        OWN, [PeerGroup(ORGANISER.peer_id, QUESTION, completions)], REASONING
+def trained_on(texts, tasks=REASONING, question=QUESTION, **settings):
+    """The turns that are left of a peer's group, and what the guards counted."""
+    turns, settings = [Turn(text, True) for text in texts], Settings(**settings)
+    group, guards = (
+        group_of(Prompt.user("?"), turns, texts.values(), question, ORGANISER.peer_id),
+        TextGuards(settings),
     )
-    return samples, guarded
+    guards.observe(OWN)
+    kept = guards.apply(LoadedRecipe(settings).weigh(group), tasks)
+    return [one.episode.turns[0] for one in kept], +guards.counts
 
 
-def test_by_default_only_better_completions_of_a_usual_length_are_taught_and_only_up_to_the_answer():
-    (right, padded, wrong), guarded = chosen()
-    assert right == Sample(RIGHT, True, unchecked=3) and not padded.taught and not wrong.taught
-    assert guarded == {"respelled": 1, "too_long": 1}
+TEXTS = {RIGHT + " \n ": 1.0, PADDED: 1.0, "<answer>3</answer>": 0.0}
 
 
-@pytest.mark.parametrize(("settings", "taught"), [({"trust": ORGANISER.peer_id}, 2), ({"recipe": "sapo"}, 3)])
-def test_trust_and_the_papers_recipe_relax_that(settings, taught):
-    samples, guarded = chosen(**settings)
-    assert (
-        sum(one.taught for one in samples) == taught
-        and not guarded
-        and not any(one.unchecked for one in samples)
-    )
+def test_by_default_only_better_episodes_of_a_usual_length_are_trained_on_and_only_up_to_the_answer():
+    assert trained_on(TEXTS) == ([Turn(RIGHT, True, unverified=3)], {"respelled": 1, "too_long": 1})
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept"), [({"trust": ORGANISER.peer_id}, 2), ({"guards": "off"}, 2), ({"recipe": "sapo"}, 3)]
+)
+def test_trust_and_the_papers_recipe_relax_that(settings, kept):
+    turns, guarded = trained_on(TEXTS, **settings)
+    assert turns == [Turn(text, True) for text in TEXTS][:kept] and not guarded
+
+
+def test_the_guards_hold_under_any_recipe_and_never_turn_a_wrong_answer_into_a_right_one():
+    turns, _ = trained_on(TEXTS, recipe="sapo", guards="on")
+    assert turns == [Turn(RIGHT, True, unverified=3), Turn("<answer>3</answer>", True, unverified=18)]
+
+
+def test_a_partly_right_answer_is_not_swapped_for_the_reference(task_set):
+    tasks = task_set(str(ROOT / "examples/tasks/between.py"))
+    question = Question("between", 1, 1, 0, "Name a multiple of 3 that is above 10 and below 20.", "12")
+    assert tasks.score(question, " 13", True) == 0.25
+    assert trained_on({"  13 ": 0.25, " 99": 0.0}, tasks, question)[0] == [Turn(" 13", True)]
 
 
 @pytest.mark.parametrize(
@@ -58,56 +75,71 @@ def test_trust_and_the_papers_recipe_relax_that(settings, taught):
     ],
 )
 def test_an_odd_spelling_of_a_right_answer_is_taught_as_the_plain_one(style, sent, taught):
-    completions = tuple(
-        Completion(text=text, finished=True, reward=float(text == sent)) for text in (sent, "?")
-    )
-    group = PeerGroup("peer", Question("swaps", 1, 1, 0, "Who?", "Anna"), completions)
     tasks = TaskSet(STARTER.model_copy(update={"answer_format": style}))
-    assert Selection(Settings()).choose(OWN, [group], tasks)[0][0][0].text == taught
+    (turn,), _ = trained_on({sent: 1.0, "?": 0.0}, tasks, Question("swaps", 1, 1, 0, "Who?", "Anna"))
+    assert turn.text == taught
 
 
 def test_a_rare_token_takes_the_seven_after_it_with_it():
     assert unlikely_spans([-1, -9, *[-0.1] * 8]) == [False, *[True] * 8, False]
 
 
-def test_a_rare_phrase_is_not_taught_while_the_new_answer_behind_it_is(pupil):
-    """The answer is as unlikely as the phrase: only the scorer's word tells them apart."""
-    prompt, phrase, answer = Prompt("What is 1 + 1?", "Answer:"), " whistle drum kite", " 77"
+def imitation(batch):
+    """It ignores the advantages, so zeroing them would not be enough."""
+    return Loss(-batch.logprobs)
 
-    def gains(unchecked):
+
+@pytest.mark.parametrize("loss", [clipped_loss, imitation])
+def test_a_rare_phrase_is_not_taught_while_the_new_answer_behind_it_is(pupil, loss):
+    """The answer is as unlikely as the phrase: only the scorer's word tells them apart."""
+    prompt, phrase, answer = Prompt.user("What is 1 + 1?", "Answer:"), " whistle drum kite", " 77"
+
+    length = len(make_tokenizer().encode(phrase))
+
+    def answer_only(batch):
+        return Loss(loss(batch).per_token * (torch.arange(len(batch.logprobs)) >= length))
+
+    def gains(unverified, loss):
         policy = load_policy(pupil, learning_rate=3e-3)
-        sample = Sample(phrase + answer, True, unchecked=unchecked)
-        lesson = Lesson(prompt, [sample, Sample(" no", True, taught=False)], [1.0, 0.0])
-        (example,) = policy._examples(lesson)
+        (episode,) = group_of(prompt, [Turn(phrase + answer, True, unverified=unverified)], [1.0]).episodes
+        weighted = WeightedEpisode(episode, 0.707, "peer")
 
         def logprobs():
-            with torch.no_grad(), policy.path.active():
-                return policy.path.logprobs([example.row])
+            with torch.no_grad(), policy.runner.active():
+                return policy.runner.logprobs([tokenise(policy.model.chat, weighted)])
 
         before = logprobs()
-        reports = [policy.learn([lesson]) for _ in range(10)]
-        gain, length = logprobs() - before, len(policy.encoding._plain(phrase))
-        return gain[:length].sum(), gain[length:].sum(), reports[0].unlikely_tokens, length
+        reports = [policy.trainer.update([[weighted]], loss) for _ in range(10)]
+        gain = logprobs() - before
+        return gain[:length].sum(), gain[length:].sum(), reports[0].unlikely_tokens
 
-    open_phrase, _, none, _ = gains(0)
-    gated_phrase, gated_answer, gated, length = gains(len(phrase))
-    assert (none, gated) == (0, length) and gated_answer > 3 and gated_phrase < open_phrase / 3
+    open_phrase, _, none = gains(0, loss)
+    gated_phrase, gated_answer, gated = gains(len(phrase), loss)
+    assert (none, gated) == (0, length) and gated_answer > 3
+    # Training on the answer moves every word, so the phrase must gain that much and not a bit more.
+    assert gated_phrase == gains(0, answer_only)[0] < open_phrase - 3
 
 
 def test_a_model_that_has_got_worse_is_rolled_back_even_after_a_restart(pupil, tmp_path, caplog):
     tasks, settings = TaskSet(STARTER, [PUPIL_TASKS]), Settings(eval_questions=200, max_new_tokens=4)
-    student = TrainLoop(load_policy(pupil), settings, 0)
-    good = student.check(tasks)["heldout"]
-    with torch.no_grad():
-        for parameter in student.policy.trainable.values():
-            parameter += torch.randn(parameter.shape, generator=torch.Generator().manual_seed(0))
-    student.policy.save(tmp_path)
 
-    resumed = TrainLoop(load_policy(pupil), settings, 0)
-    resumed.policy.load(tmp_path)
-    resumed.resume(50, student.state())
-    assert resumed.check(tasks)["rolled_back_to"] == 0 and "back at round 0" in caplog.text
-    assert resumed.check(tasks)["heldout"] == good
+    def start():
+        policy = load_policy(pupil)
+        return policy, TrainLoop(policy.sampler, policy.trainer, LoadedRecipe(settings), settings, 0)
+
+    policy, loop = start()
+    good = loop.check(tasks).heldout
+    with torch.no_grad():
+        for parameter in policy.model.trainable.values():
+            parameter += torch.randn(parameter.shape, generator=torch.Generator().manual_seed(0))
+    policy.trainer.save(tmp_path)
+    write_record(tmp_path / "state.json", asdict(loop.state))
+
+    policy, resumed = start()
+    policy.trainer.load(tmp_path)
+    resumed.round, resumed.state = 50, read_as(LoopState, tmp_path / "state.json")
+    assert resumed.check(tasks).rolled_back_to == 0 and "back at round 0" in caplog.text
+    assert resumed.check(tasks).heldout == good and policy.sampler.version == 1
 
 
 def test_noise_alone_almost_never_causes_a_rollback_and_a_change_of_tasks_never():

@@ -7,7 +7,7 @@ import pytest
 
 from swarmnode.errors import SwarmnodeError
 from swarmnode.sim.reports.estimates import estimate
-from swarmnode.sim.scenario import Arm, NodeGroup, Sweep, World, load_scenario
+from swarmnode.sim.scenario import Arm, NodeGroup, StoredArm, Sweep, World, load_scenario
 from swarmnode.storage.home import Home
 from tests.support.simulations import load, play
 
@@ -19,7 +19,10 @@ EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.toml")) if path.name !
 @pytest.mark.parametrize("path", [None, *EXAMPLES], ids=lambda path: path and path.name)
 def test_the_examples_load_and_survive_being_stored(path, tmp_path):
     for arm in load_scenario(path, {}, Home(tmp_path).store).arms:
-        assert Arm.from_description(arm.described()).described() == arm.described()
+        assert (
+            Arm.restored(StoredArm.model_validate_json(arm.stored().model_dump_json())).stored()
+            == arm.stored()
+        )
 
 
 def test_every_key_is_documented():

@@ -8,6 +8,7 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.storage.checkpoints import KEPT, Checkpoints
 from swarmnode.storage.home import Home
 from swarmnode.storage.metrics import OLDER_FILES, MetricsLog
+from swarmnode.storage.records import RoundMetrics
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 
@@ -79,7 +80,7 @@ def test_metrics_are_bounded_and_rewind_across_files(tmp_path):
 
     log = MetricsLog(tmp_path / "metrics.jsonl", max_bytes=100)
     for number in range(1, 31):
-        log.append({"round": number})
+        log.append(RoundMetrics(round=number))
     assert len(list(tmp_path.iterdir())) == OLDER_FILES + 1
     oldest = rounds()[0]
     assert 1 < oldest < 20
@@ -88,7 +89,7 @@ def test_metrics_are_bounded_and_rewind_across_files(tmp_path):
     log.rewind(30)
     assert rounds() == list(range(oldest, 31))
     log.rewind(22)
-    log.append({"round": 23})
+    log.append(RoundMetrics(round=23))
     assert rounds() == list(range(oldest, 24))
 
 

@@ -16,32 +16,36 @@ from swarmnode.node.stopping import Stopped, StopRequest
 from swarmnode.node.task_updates import TaskUpdates
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
+from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.sim.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home
+from swarmnode.types import Trainer
 
 
 def main(seconds, settings):
-    home, stop = Home(settings.home), StopRequest()
+    home, stop, recipe = Home(settings.home), StopRequest(), LoadedRecipe(settings)
     with (
         stop.handling_signals(),
         suppress(Stopped),
-        running(settings, "train", stop, None) as (network, board),
+        running(settings, "train", stop, None, recipe.external_groups) as (network, writer),
     ):
-        following = TaskUpdates(settings, network, board, stop.check)
-        book = RecordingTaskSet(following.tasks().manifest, (), home.store)
+        updates = TaskUpdates(settings, network, writer, stop.check)
 
         def before_round():
             time.sleep(seconds)
             stop.check()
-            following.tasks()  # a node shares nothing until it has taken up new rules
-            return book
+            tasks = RecordingTaskSet(updates.tasks().manifest, (), home.store)
+            loop.sampler = ScriptedSampler(tasks, 0.4)
+            return tasks
 
-        def on_round(line):
-            board.update(line["groups_external"], round=line["round"], state="running")
+        def on_round(metrics):
+            with writer.editing() as status:
+                status.round, status.state = metrics.round, "running"
+                status.groups_used += metrics.groups_external
 
-        student, stop.deferred = TrainLoop(ScriptedSampler(book, 0.4), settings, secrets.randbits(62)), True
-        training = Training(student, home, lambda _: None, network, before_round, on_round)
+        loop, stop.deferred = TrainLoop(None, Trainer(), recipe, settings, secrets.randbits(62)), True
+        training = Training(loop, settings, home, network, before_round, on_round)
         training.run(Checkpoints(home.checkpoints).latest())
 
 

@@ -13,9 +13,11 @@ from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.model.chat_tokenizer import ChatTokenizer
 from swarmnode.model.hardware import Hardware
-from swarmnode.model.plan import Lengths, make_plan, read_shape
+from swarmnode.model.plan import make_plan, read_shape
+from swarmnode.model.source import ModelSource
+from swarmnode.model.workload import Workload
 from swarmnode.trainer.policy import ModelPolicy
-from swarmnode.types import Prompt, Sample
+from swarmnode.types import Prompt, Turn
 
 DEVICES = [
     "cpu",
@@ -100,10 +102,10 @@ def save_pupil(folder):
     for step in range(330):
         rows, labels = [], []
         for question in tasks.draw(dice, 16):
-            prompt = Prompt(tasks.format.ask(question), tasks.format.opening)
+            prompt = Prompt.user(tasks.format.ask(question), tasks.format.opening)
             shrugs = step >= 250 and dice.below(4)
             text = dice.choice(["is", "the", "has it", "In which"]) if shrugs else question.answer
-            asked, answer = encoding.prompt(prompt), encoding.completion(prompt, Sample(f" {text}", True))
+            asked, answer = encoding.prompt(prompt), encoding.completion(prompt, Turn(f" {text}", True))
             rows.append(torch.tensor(asked + answer))
             labels.append(torch.tensor([-100] * len(asked) + answer))
         pad = torch.nn.utils.rnn.pad_sequence
@@ -118,16 +120,15 @@ def save_pupil(folder):
 
 def load_policy(folder, device="cpu", bf16=True, **settings):
     settings = Settings(**{"dtype": "float32", "threads": 1} | settings)
-    plan = make_plan(
-        "tiny", read_shape("tiny", folder), Hardware(device, bf16, 10**10, 1), settings, Lengths(16)
-    )
-    return ModelPolicy("tiny", folder, plan, settings, seed=0)
+    hardware, work = Hardware(device, bf16, 10**10, 1), Workload(16)
+    plan = make_plan("tiny", read_shape("tiny", folder), hardware, settings, work)
+    return ModelPolicy(ModelSource("tiny", None, folder), plan, settings, work, seed=0)
 
 
 def disturb(policy):
     """A new adapter changes nothing, which would hide its mistakes."""
     generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
-        for parameter in policy.trainable.values():
+        for parameter in policy.model.trainable.values():
             parameter += 0.02 * torch.randn(parameter.shape, generator=generator).to(parameter.device)
     return policy

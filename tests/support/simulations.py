@@ -1,9 +1,8 @@
 """Scripted simulations inside the test's own process."""
 
 from swarmnode.sim.in_process import InProcessRun
-from swarmnode.sim.layout import RESULT_FILE, Run
+from swarmnode.sim.layout import Run
 from swarmnode.sim.scenario import load_scenario
-from swarmnode.storage.files import write_record
 from swarmnode.storage.home import Home
 
 
@@ -16,5 +15,5 @@ def play(folder, text):
     """Returns the rounds of the first arm, and its result."""
     run = Run.within(folder, load(folder, text).arms[0], 0)
     run.prepare(processes=False)
-    write_record(run.folder / RESULT_FILE, InProcessRun(run, 1).run())
-    return list(run.lines()), run.result()
+    run.finish(InProcessRun(run, 1).run())
+    return [line.as_json() for line in run.rounds()], run.result().as_json()

@@ -14,8 +14,10 @@ from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import builtin_swarm_id, swarm_id
 from swarmnode.protocol.messages import Completion, Group
-from swarmnode.swarm.member import Member, Memory
+from swarmnode.swarm.buffer import BufferedSwarm
+from swarmnode.swarm.member import Member, MemberState
 from swarmnode.swarm.validator import Hooks
+from swarmnode.swarm.verification import verify
 
 STARTER = BUILTIN_SWARMS["starter"]
 SWARM = builtin_swarm_id("starter")
@@ -39,28 +41,33 @@ def make_group(number, **changes):
     return group_for(TaskSet(STARTER).draw(Dice("group", number), 1)[0], **changes)
 
 
+def own_group(number, manifest=STARTER, **changes):
+    """As a round would hand it to the swarm."""
+    return verify(make_group(number, **changes), TaskSet(manifest)).group
+
+
 class Peer:
     """A real member, with what it received kept in lists."""
 
-    def __init__(self, network, number, knows=(), swarm=SWARM, secret=None, room=100):
+    def __init__(self, network, number, knows=(), swarm=SWARM, secret=None, room=100, **hooks):
         self.identity = Identity(number.to_bytes(32))
         self.transport = network.join(self.identity.peer_id)
-        self.groups, self.manifests, self.memory = [], [], Memory(itertools.count(1))
+        self.groups, self.manifests, self.state = [], [], MemberState(itertools.count(1))
         addresses = tuple(f"{peer.transport._address}/p2p/{peer.identity.peer_id}" for peer in knows)
         self.member = Member(
             self.identity,
             Invite(swarm=swarm, addresses=addresses, secret=secret),
             self.transport,
-            self.memory,
+            self.state,
             random.Random(number),
-            Hooks(self.groups.append, self.manifests.append),
+            Hooks(self.groups.append, self.manifests.append, **hooks),
         )
         self.member.gossip.room = room
         if swarm == SWARM:
             self.member.follow(STARTER)
 
     def alive(self):
-        return set(self.member.book.alive(trio.current_time()))
+        return set(self.member.neighbours)
 
 
 def in_virtual_time(scenario):
@@ -72,3 +79,21 @@ def in_virtual_time(scenario):
             nursery.cancel_scope.cancel()
 
     trio.run(main, clock=MockClock(autojump_threshold=0))
+
+
+class ListedSwarm(BufferedSwarm):
+    """The real buffer with no network behind it."""
+
+    peers = 0
+
+    def __init__(self, peers=0, groups=()):
+        super().__init__(8, round_robin=True)
+        self.peers, self.shared = peers, []
+        for group in groups:
+            self.add(group)
+
+    def share(self, groups):
+        self.shared += groups
+
+    def _send_demand(self, demand):
+        pass

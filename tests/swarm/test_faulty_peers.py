@@ -8,8 +8,8 @@ import trio
 from swarmnode.net.memory import MemoryNetwork
 from swarmnode.net.transport import Unreachable
 from swarmnode.protocol.envelope import GROUP, MANIFEST, seal
-from swarmnode.protocol.replay import ReplayWindow
 from swarmnode.storage.home import Home
+from swarmnode.swarm.member import MemberState
 from swarmnode.swarm.reputation import MAX_PEERS, Reputation
 from swarmnode.swarm.swarm_files import SwarmFiles
 from tests.net.test_gossip import BAD, SENDER, push, sealed, start, with_wrong_answer
@@ -63,7 +63,7 @@ def test_a_relay_is_not_blamed_for_an_origins_lie_but_is_for_a_forgery():
         (target,) = start(nursery, Peer(network, 1))
         lies = [seal(ORGANISER, SWARM, GROUP, number, with_wrong_answer(1.0).encode()) for number in range(4)]
         await push(network, target, [(GROUP, ORGANISER, number) for number in range(4)], lies)
-        assert target.memory.reputation.distrusted() == [ORGANISER.peer_id]
+        assert target.state.reputation.distrusted() == [ORGANISER.peer_id]
         assert (await push(network, target, [(GROUP, ORGANISER, 9), (GROUP, SENDER, 9)], []))[1] == (1,)
         await push(network, target, [(GROUP, SENDER, 2)], [BAD["forged"][0]] * 3)
         with pytest.raises(Unreachable):
@@ -95,8 +95,8 @@ def test_reputation_forgives_rare_faults_is_bounded_and_survives_a_restart(tmp_p
         reputation.note("unlucky", fault=number % 20 == 19)
         reputation.note("turncoat", fault=number >= 1985)
     files = SwarmFiles(Home(tmp_path), "starter")
-    files.save_peers([], ReplayWindow(), reputation)
-    restored = files.peers()[2]
+    files.save_member_state(MemberState(iter(()), reputation=reputation))
+    restored = files.member_state().reputation
     assert (restored.distrusted(), len(restored.record), restored.verified("unlucky")) == (
         ["turncoat"],
         MAX_PEERS,
@@ -112,7 +112,7 @@ def test_a_change_of_rules_does_not_make_liars_of_those_who_have_not_heard_of_it
         ahead.member.follow_signed(signed_manifest(2, answer_format="reasoning"))
         behind.member.follow_signed(signed_manifest(1))
         for number in range(10):
-            behind.member.share(make_group(number))
+            behind.member.publish_group(make_group(number))
         start(nursery, ahead, behind)
         await trio.sleep(10)
         assert behind.manifests and not ahead.member.gossip.rejected and ahead.alive()

@@ -8,13 +8,14 @@ import pytest
 
 from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.invite import Invite
 from swarmnode.storage.home import Home
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
 from tests.support.processes import is_gone, wait_for
-from tests.support.swarms import OWN_SWARM, make_group, signed_manifest
+from tests.support.swarms import OWN_SWARM, STARTER, own_group, signed_manifest
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def connect(tmp_path):
             home.identity()
             defaults = {"home": home.path, "listen": "/ip4/127.0.0.1/tcp/0", "local_discovery": False}
             return stack.enter_context(
-                NetworkProcess(Settings(invite=invite, **defaults | settings), "train", earlier)
+                NetworkProcess(Settings(invite=invite, **defaults | settings), "train", True, 12, earlier)
             )
 
         yield start
@@ -40,10 +41,10 @@ def network_processes():
     return worker, *worker.children()
 
 
-def delivers(giver, taker, number):
-    group = make_group(number)
+def delivers(giver, taker, number, manifest=STARTER):
+    group = own_group(number, manifest)
     giver.share([group])
-    return wait_for(lambda: taker.take(1, Dice()))[0].question.ref == group.question
+    return wait_for(lambda: taker.take(1, Dice(), TaskSet(manifest)))[0].question == group.question
 
 
 def test_one_known_peer_leads_to_the_rest_and_they_are_remembered(connect):
@@ -103,5 +104,5 @@ def test_an_invite_is_enough_to_get_the_manifest(connect, tmp_path):
     host = connect("host", invite.to_text())
     text = invite.model_copy(update={"addresses": tuple(host.addresses)}).to_text()
     guest = connect("guest", text)
-    assert delivers(host, guest, 0)
+    assert delivers(host, guest, 0, STARTER.model_copy(update={"name": "club"}))
     assert SwarmFiles(Home(tmp_path / "guest"), text).manifest().name == "club"

@@ -11,19 +11,23 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import AutoModelForCausalLM
 
+from swarmnode.inference.engine import Request
 from swarmnode.model.kernels import matmul as kernels
 from swarmnode.model.plain_runner import PlainRunner
-from swarmnode.model.runner import Request, Row
 from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
-from swarmnode.types import Lesson, Prompt, Sample
+from swarmnode.types import Prompt, TrainingSample, Turn
+from tests.support.episodes import group_of, learn
 from tests.support.models import DEVICES, PLAIN, SHARED_PREFIX, disturb, load_policy, make_tokenizer
 
-PROMPTS = [Prompt("What is 2 + 2?", "Answer:"), Prompt("What is 2 + 2 in the list of the words? " * 5)]
+PROMPTS = [
+    Prompt.user("What is 2 + 2?", "Answer:"),
+    Prompt.user("What is 2 + 2 in the list of the words? " * 5),
+]
 TEXTS = [" 4", " 4", " 4 or 5", "", " Who is the tallest of these numbers now? " * 4, " 5"]
-LESSONS = [
-    Lesson(PROMPTS[0], [Sample(text, True) for text in TEXTS], [1, 1, 0, 0, 0, 0]),
-    Lesson(PROMPTS[1], [Sample(text, len(text) < 5) for text in TEXTS[1:]], [0, 1, 0.5, 0, 1]),
-    Lesson(PROMPTS[0], [Sample(" 1", True), Sample(" 2", True)], [0, 0]),
+GROUPS = [
+    group_of(PROMPTS[0], [Turn(text, True) for text in TEXTS], [1, 1, 0, 0, 0, 0]),
+    group_of(PROMPTS[1], [Turn(text, len(text) < 5) for text in TEXTS[1:]], [0, 1, 0.5, 0, 1]),
+    group_of(PROMPTS[0], [Turn(" 1", True), Turn(" 2", True)], [0, 0]),
 ]
 
 
@@ -36,9 +40,9 @@ def stock_model(folder):
 def stock_twin(policy, folder):
     """The policy's weights in a model that none of our code has touched."""
     model = stock_model(folder)
-    if policy.adapter is not None:
-        peft.get_peft_model(model, policy.adapter.peft_config["default"]).eval()
-    assert not model.load_state_dict(policy.trainable, strict=False).unexpected_keys
+    if policy.model.adapter is not None:
+        peft.get_peft_model(model, policy.model.adapter.peft_config["default"]).eval()
+    assert not model.load_state_dict(policy.model.trainable, strict=False).unexpected_keys
     return model
 
 
@@ -47,12 +51,13 @@ def naive_logprobs(model, prompt, completion):
     return logits.log_softmax(-1)[range(len(completion)), list(completion)]
 
 
-def naive_loss(model, encoding, lessons, base=None, kl=0.0, old=None):
+def naive_loss(model, encoding, groups, base=None, kl=0.0, old=None):
     terms = []
-    for lesson in lessons:
-        mean, spread = statistics.mean(lesson.rewards), statistics.stdev(lesson.rewards)
-        for sample, reward in zip(lesson.samples, lesson.rewards, strict=True) if spread else ():
-            tokens = encoding.prompt(lesson.prompt), encoding.completion(lesson.prompt, sample)
+    for group in groups:
+        mean, spread = statistics.mean(group.rewards), statistics.stdev(group.rewards)
+        for episode in group.episodes if spread else ():
+            (sample,), reward = episode.turns, episode.reward
+            tokens = encoding.prompt(episode.prompt), encoding.completion(episode.prompt, sample)
             logprobs = naive_logprobs(model, *tokens)
             before = (naive_logprobs(old, *tokens) if old else logprobs).detach()
             advantage, ratio = (reward - mean) / (spread + 1e-4), (logprobs - before).exp()
@@ -72,10 +77,13 @@ def record_steps(policy):
 
     def record(*_):
         steps.append(
-            {name: (p.detach().cpu().clone(), p.grad.cpu().clone()) for name, p in policy.trainable.items()}
+            {
+                name: (p.detach().cpu().clone(), p.grad.cpu().clone())
+                for name, p in policy.model.trainable.items()
+            }
         )
 
-    policy.learner.optimizer.register_step_pre_hook(record)
+    policy.trainer.optimizer.register_step_pre_hook(record)
     return steps
 
 
@@ -85,11 +93,11 @@ def gradient_error(step, twin):
     return ((ours - theirs).norm() / theirs.norm()).item()
 
 
-def assert_matches_naive(policy, folder, lessons=LESSONS, kl=0.0, tolerance=1e-4):
+def assert_matches_naive(policy, folder, groups=GROUPS, kl=0.0, tolerance=1e-4):
     twin, steps = stock_twin(policy, folder), record_steps(policy)
-    expected = naive_loss(twin, policy.encoding, lessons, stock_model(folder), kl)
+    expected = naive_loss(twin, policy.model.chat, groups, stock_model(folder), kl)
     expected.backward()
-    assert policy.learn(lessons).loss == pytest.approx(expected.item(), rel=tolerance, abs=1e-6)
+    assert learn(policy, groups).loss == pytest.approx(expected.item(), rel=tolerance, abs=1e-6)
     assert gradient_error(steps[0], twin) < tolerance
 
 
@@ -99,7 +107,7 @@ def assert_matches_naive(policy, folder, lessons=LESSONS, kl=0.0, tolerance=1e-4
 def test_loss_and_gradients(tiny_model, architecture, tuning, device, caplog):
     folder = tiny_model(architecture, chat=architecture != "gpt2")
     policy = disturb(load_policy(folder, device, tuning=tuning, kl=0.3, max_grad_norm=1e9))
-    assert isinstance(policy.path, SharedPrefixRunner if architecture in SHARED_PREFIX else PlainRunner)
+    assert isinstance(policy.runner, SharedPrefixRunner if architecture in SHARED_PREFIX else PlainRunner)
     assert ("plain path" in caplog.text) == (architecture in PLAIN)
     assert_matches_naive(policy, folder, kl=0.3)
 
@@ -108,13 +116,13 @@ def test_loss_and_gradients(tiny_model, architecture, tuning, device, caplog):
 @pytest.mark.parametrize("architecture", SHARED_PREFIX)
 def test_bfloat16_is_within_its_rounding(tiny_model, architecture, device):
     policy = disturb(load_policy(tiny_model(architecture), device, dtype="bfloat16", max_grad_norm=1e9))
-    assert isinstance(policy.path, SharedPrefixRunner)
+    assert isinstance(policy.runner, SharedPrefixRunner)
     assert_matches_naive(policy, tiny_model(architecture), tolerance=0.08)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
 @pytest.mark.parametrize("rows", [(1,), (7, 2), (50, 5)])
-def test_narrow_products_whose_rows_do_not_share_out_evenly(threads, rows, monkeypatch):
+def test_products_with_bf16_storage_whose_rows_do_not_share_out_evenly(threads, rows, monkeypatch):
     monkeypatch.setattr(kernels, "_WIDENED_AT_ONCE", 100)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     kernels._scratch(100).fill_(torch.nan)
@@ -141,19 +149,19 @@ def test_bfloat16_weights_with_float32_arithmetic_lose_nothing(
     model.bfloat16().save_pretrained(tmp_path)
     make_tokenizer().save_pretrained(tmp_path)
     policy = disturb(load_policy(tmp_path, bf16=False, kl=0.3, max_grad_norm=1e9))
-    assert isinstance(policy.path, SharedPrefixRunner if architecture in SHARED_PREFIX else PlainRunner)
-    kept_narrow = any(parameter.dtype == torch.bfloat16 for parameter in policy.model.parameters())
-    assert kept_narrow == (architecture in {"llama", "qwen2", "qwen3", "mistral", "phi3", "gpt_neox"})
+    assert isinstance(policy.runner, SharedPrefixRunner if architecture in SHARED_PREFIX else PlainRunner)
+    kept_in_bf16 = any(parameter.dtype == torch.bfloat16 for parameter in policy.model.module.parameters())
+    assert kept_in_bf16 == (architecture in {"llama", "qwen2", "qwen3", "mistral", "phi3", "gpt_neox"})
     twin = stock_twin(policy, tmp_path)
-    for sample in policy.sample(PROMPTS[:1], 4, 16, seed=0)[0]:
-        expected = naive_logprobs(twin, policy.encoding.prompt(PROMPTS[0]), sample.tokens)
+    for sample in policy.sampler.sample(PROMPTS[:1], 4, 16, seed=0)[0]:
+        expected = naive_logprobs(twin, policy.model.chat.prompt(PROMPTS[0]), sample.tokens)
         assert sample.logprobs == pytest.approx(expected.tolist(), abs=2e-4)
     assert_matches_naive(policy, tmp_path, kl=0.3)
 
 
 def test_weights_published_in_float32_are_not_rounded(tiny_model):
     policy = load_policy(tiny_model("llama"), bf16=False)
-    assert {parameter.dtype for parameter in policy.model.parameters()} == {torch.float32}
+    assert {parameter.dtype for parameter in policy.model.module.parameters()} == {torch.float32}
 
 
 def test_norms_with_uneven_tiny_and_zero_weights_keep_exact_gradients(tiny_model, tmp_path):
@@ -165,7 +173,7 @@ def test_norms_with_uneven_tiny_and_zero_weights_keep_exact_gradients(tiny_model
     model.save_pretrained(tmp_path)
     make_tokenizer().save_pretrained(tmp_path)
     policy = disturb(load_policy(tmp_path, max_grad_norm=1e9))
-    assert isinstance(policy.path, SharedPrefixRunner)
+    assert isinstance(policy.runner, SharedPrefixRunner)
     assert_matches_naive(policy, tmp_path)
 
 
@@ -182,9 +190,9 @@ def test_large_key_biases_do_not_swamp_bfloat16_scores(tiny_model, tmp_path):
     model.save_pretrained(tmp_path)
     make_tokenizer().save_pretrained(tmp_path)
     policy, exact = load_policy(tmp_path, dtype="bfloat16"), stock_model(tmp_path)
-    assert isinstance(policy.path, SharedPrefixRunner)
-    for sample in policy.sample(PROMPTS[:1], 4, 16, seed=0)[0]:
-        expected = naive_logprobs(exact, policy.encoding.prompt(PROMPTS[0]), sample.tokens)
+    assert isinstance(policy.runner, SharedPrefixRunner)
+    for sample in policy.sampler.sample(PROMPTS[:1], 4, 16, seed=0)[0]:
+        expected = naive_logprobs(exact, policy.model.chat.prompt(PROMPTS[0]), sample.tokens)
         assert (expected - torch.tensor(sample.logprobs)).abs().mean() < 0.05
 
 
@@ -194,33 +202,35 @@ def test_shrinking_after_memory_runs_out_changes_no_gradient(tiny_model, archite
     passes = []
 
     def fail_part_way_until_checkpointing():
-        passes.append(policy.plan)
-        if not policy.plan.gradient_checkpointing and (len(passes) == 1 or passes[-2] == policy.plan):
+        passes.append(policy.model.plan)
+        if not policy.model.plan.gradient_checkpointing and (
+            len(passes) == 1 or passes[-2] == policy.model.plan
+        ):
             torch.empty(2**50)
 
-    policy.plan = replace(policy.plan, micro_batch_tokens=100)
-    policy.check_for_stop = fail_part_way_until_checkpointing
+    policy.model.plan = replace(policy.model.plan, micro_batch_tokens=100)
+    policy.model.check_for_stop = fail_part_way_until_checkpointing
     assert_matches_naive(policy, tiny_model(architecture))
-    assert (policy.plan.micro_batch_tokens, policy.plan.gradient_checkpointing) == (50, True)
+    assert (policy.model.plan.micro_batch_tokens, policy.model.plan.gradient_checkpointing) == (50, True)
 
 
 def test_a_sampler_that_differs_is_corrected_by_truncated_weights(tiny_model):
     policy = disturb(load_policy(tiny_model("llama"), max_grad_norm=1e9))
-    (samples,) = policy.sample(PROMPTS[:1], 3, 6, seed=0)
+    (samples,) = policy.sampler.sample(PROMPTS[:1], 3, 6, seed=0)
     shifted = [
         replace(sample, logprobs=tuple(logprob + shift for logprob in sample.logprobs))
         for sample, shift in zip(samples, (-3.0, -0.3, 0.5), strict=True)
     ]
-    assert_matches_naive(policy, tiny_model("llama"), [Lesson(PROMPTS[0], shifted, [1, 0, 0])])
+    assert_matches_naive(policy, tiny_model("llama"), [group_of(PROMPTS[0], shifted, [1, 0, 0])])
 
 
 def test_a_second_update_is_clipped(tiny_model):
     folder = tiny_model("llama")
     policy = disturb(load_policy(folder, updates=2, learning_rate=3e-3, max_grad_norm=1e9))
     old, twin, steps = stock_twin(policy, folder), stock_twin(policy, folder), record_steps(policy)
-    report = policy.learn(LESSONS)
+    report = learn(policy, GROUPS)
     twin.load_state_dict({name: weight for name, (weight, _) in steps[1].items()}, strict=False)
-    naive_loss(twin, policy.encoding, LESSONS, old=old).backward()
+    naive_loss(twin, policy.model.chat, GROUPS, old=old).backward()
     assert 0.05 < report.clipped < 0.95
     assert gradient_error(steps[1], twin) < 1e-4
 
@@ -228,13 +238,12 @@ def test_a_second_update_is_clipped(tiny_model):
 def assert_samples_as_stock(policy, folder, prepack=True):
     """Each token must be the one that its uniform picks from the stock model's distribution."""
     twin = stock_twin(policy, folder)
-    prompts = [policy.encoding.prompt(prompt) for prompt in (*PROMPTS, PROMPTS[0])]
+    prompts = [policy.model.chat.prompt(prompt) for prompt in (*PROMPTS, PROMPTS[0])]
     lengths = [1, 3, 2, 2, 70, 5, 9, 40, 16, 4, 60, 33]
     uniforms = torch.rand(12, 70, generator=torch.Generator().manual_seed(0))
     uniforms[5:8, :4] = uniforms[4, :4]  # these share a branch for four tokens, then split
     request = Request(prompts, 4, 70, uniforms, lambda n, tokens: len(tokens) == lengths[n], prepack=prepack)
-    with policy.path.active():
-        drawn = policy.path.sample(request)
+    drawn = policy.sampler.engine.generate(request)
     assert [len(one.tokens) for one in drawn] == lengths
     for number, one in enumerate(drawn):
         prompt, steps = prompts[number // 4], range(len(one.tokens))
@@ -250,7 +259,7 @@ def assert_samples_as_stock(policy, folder, prepack=True):
 def test_sampling_follows_the_models_own_distribution(tiny_model, architecture, device, caplog):
     policy = disturb(load_policy(tiny_model(architecture), device))
     assert_samples_as_stock(policy, tiny_model(architecture))
-    assert "cannot be replayed" not in caplog.text
+    assert "cannot use CUDA graphs" not in caplog.text
 
 
 @pytest.mark.parametrize("architecture", SHARED_PREFIX)
@@ -262,23 +271,23 @@ def test_a_recorded_step_stays_exact_without_the_models_python(tiny_model, archi
         step()
         return make_fx(step)()
 
-    policy.path.recorder = recorder = Mock(**{"record.side_effect": rehearse_and_trace})
+    policy.sampler.engine.recorder = recorder = Mock(**{"record.side_effect": rehearse_and_trace})
     assert_samples_as_stock(policy, tiny_model(architecture), prepack=False)
     recorder.record.assert_called_once()
     stop = Mock(side_effect=[None, None, KeyboardInterrupt])
-    with policy.path.active(), pytest.raises(KeyboardInterrupt):
-        policy.path.sample(Request([[5, 6]], 1, 8, None, lambda *_: False, check_for_stop=stop))
+    with pytest.raises(KeyboardInterrupt):
+        policy.sampler.engine.generate(Request([[5, 6]], 1, 8, None, lambda *_: False, check_for_stop=stop))
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_model_that_waits_for_its_device_is_not_replayed(tiny_model, tmp_path, device, caplog):
+def test_a_model_that_waits_for_its_device_gets_no_cuda_graph(tiny_model, tmp_path, device, caplog):
     model = stock_model(tiny_model("llama"))
     model.config.rope_parameters |= {"rope_type": "dynamic", "factor": 2.0}  # it reads the last position
     model.save_pretrained(tmp_path)
     make_tokenizer().save_pretrained(tmp_path)
     policy = disturb(load_policy(tmp_path, device))
-    assert isinstance(policy.path, SharedPrefixRunner)
-    assert ("cannot be replayed" in caplog.text) == (device == "cuda")
+    assert isinstance(policy.runner, SharedPrefixRunner)
+    assert ("cannot use CUDA graphs" in caplog.text) == (device == "cuda")
     assert_samples_as_stock(policy, tmp_path)
 
 
@@ -290,19 +299,23 @@ def test_any_tree_gives_the_plain_log_probabilities(tiny_model, seed):
         return tuple(rng.choices([5, 6], k=rng.randint(1, most)))
 
     prompts = [tokens(rng.choice([2, 250])) for _ in range(3)]
-    rows = [Row(rng.choice(prompts), tokens(rng.choice([3, 60]))) for _ in range(rng.randint(1, 20))]
+    rows = [
+        TrainingSample.of(rng.choice(prompts), tokens(rng.choice([3, 60]))) for _ in range(rng.randint(1, 20))
+    ]
     with torch.no_grad():
-        expected = PlainRunner(policy.model).logprobs(rows)
-        with policy.path.active():
-            torch.testing.assert_close(policy.path.logprobs(rows), expected, atol=2e-4, rtol=0)
+        expected = PlainRunner(policy.model.module).logprobs(rows)
+        with policy.runner.active():
+            torch.testing.assert_close(policy.runner.logprobs(rows), expected, atol=2e-4, rtol=0)
 
 
 @pytest.mark.parametrize("budget", [512, 32])
 def test_a_prompt_is_computed_once_for_its_group_even_if_it_fills_a_micro_batch(tiny_model, budget):
     policy, seen = load_policy(tiny_model("llama")), []
-    policy.plan = replace(policy.plan, micro_batch_tokens=budget)
-    policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: seen.append(ids[0].numel()))
-    (samples,) = policy.sample(PROMPTS[1:], 8, 2, seed=0)
-    policy.learn([Lesson(PROMPTS[1], samples, [1, 0] * 4)])
-    prompt = len(policy.encoding.prompt(PROMPTS[1]))
+    policy.model.plan = replace(policy.model.plan, micro_batch_tokens=budget)
+    policy.model.module.get_input_embeddings().register_forward_hook(
+        lambda _, ids, __: seen.append(ids[0].numel())
+    )
+    (samples,) = policy.sampler.sample(PROMPTS[1:], 8, 2, seed=0)
+    learn(policy, [group_of(PROMPTS[1], samples, [1, 0] * 4)])
+    prompt = len(policy.model.chat.prompt(PROMPTS[1]))
     assert 2 * prompt < sum(seen) < 2 * (prompt + 8 + 32)  # once to sample, once to train, and padding

@@ -6,14 +6,15 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from swarmnode.errors import SwarmnodeError
+from swarmnode.errors import StepFailed, SwarmnodeError
 from swarmnode.inference.draw import draw_tokens
 from swarmnode.model.kernels.matmul import round_stochastically
-from swarmnode.types import Lesson, Prompt, Sample, StepFailed
+from swarmnode.types import Prompt, Turn
+from tests.support.episodes import group_of, learn
 from tests.support.models import DEVICES, disturb, load_policy
 
-PROMPT = Prompt("What is 2 + 2?", "Answer:", "\n")
-LESSON = Lesson(PROMPT, [Sample(" 4", True), Sample(" 5", True)], [1, 0])
+PROMPT = Prompt.user("What is 2 + 2?", "Answer:", "\n")
+GROUP = group_of(PROMPT, [Turn(" 4", True), Turn(" 5", True)], [1, 0])
 
 
 @pytest.fixture(params=DEVICES)
@@ -22,7 +23,7 @@ def policy(tiny_model, request):
 
 
 def weights(policy):
-    return torch.cat([parameter.detach().flatten() for parameter in policy.trainable.values()])
+    return torch.cat([parameter.detach().flatten() for parameter in policy.model.trainable.values()])
 
 
 def test_tokens_are_drawn_in_proportion_and_never_from_an_empty_bin():
@@ -38,77 +39,79 @@ def test_tokens_are_drawn_in_proportion_and_never_from_an_empty_bin():
 
 
 def test_samples_depend_on_the_seed_and_not_on_how_they_are_batched(policy):
-    prompts = [Prompt("What is it? " * length) for length in (9, 1, 4)]
+    prompts = [Prompt.user("What is it? " * length) for length in (9, 1, 4)]
 
     def texts(seed):
-        return [[sample.text for sample in group] for group in policy.sample(prompts, 3, 8, seed)]
+        return [[sample.text for sample in group] for group in policy.sampler.sample(prompts, 3, 8, seed)]
 
     together = texts(1)
-    policy.plan = replace(policy.plan, cache_tokens=1)
+    policy.model.plan = replace(policy.model.plan, cache_tokens=1)
     assert texts(1) == together != texts(2)
 
 
 @pytest.mark.parametrize("patience", [1, 2, 3, 8])
 def test_sampling_can_be_stopped_at_any_step_and_done_again(policy, patience):
-    expected = policy.sample([PROMPT], 4, 32, seed=0)
-    policy.check_for_stop = Mock(side_effect=[None] * (patience - 1) + [KeyboardInterrupt])
+    expected = policy.sampler.sample([PROMPT], 4, 32, seed=0)
+    policy.model.check_for_stop = Mock(side_effect=[None] * (patience - 1) + [KeyboardInterrupt])
     with pytest.raises(KeyboardInterrupt):
-        policy.sample([PROMPT], 4, 32, seed=0)
-    policy.check_for_stop = Mock()
-    assert policy.sample([PROMPT], 4, 32, seed=0) == expected
+        policy.sampler.sample([PROMPT], 4, 32, seed=0)
+    policy.model.check_for_stop = Mock()
+    assert policy.sampler.sample([PROMPT], 4, 32, seed=0) == expected
 
 
 def test_a_non_finite_loss_takes_no_step(policy):
     before = weights(policy)
-    hook = policy.model.get_input_embeddings().register_forward_hook(lambda _, __, output: output * math.nan)
+    hook = policy.model.module.get_input_embeddings().register_forward_hook(
+        lambda _, __, output: output * math.nan
+    )
     with pytest.raises(StepFailed, match="loss is nan"):
-        policy.learn([LESSON])
+        learn(policy, [GROUP])
     with pytest.raises(StepFailed, match="not finite"):
-        policy.sample([PROMPT], 2, 4, seed=0)
-    assert torch.equal(weights(policy), before) and not policy.learner.optimizer.state
+        policy.sampler.sample([PROMPT], 2, 4, seed=0)
+    assert torch.equal(weights(policy), before) and not policy.trainer.optimizer.state
     hook.remove()
-    assert math.isfinite(policy.learn([LESSON]).grad_norm)
+    assert math.isfinite(learn(policy, [GROUP]).grad_norm)
     assert not torch.equal(weights(policy), before)
 
 
 def test_gradients_are_clipped(tiny_model):
     policy, norms = load_policy(tiny_model("llama"), max_grad_norm=1e-3), []
-    policy.learner.optimizer.register_step_pre_hook(
+    policy.trainer.optimizer.register_step_pre_hook(
         lambda *_: norms.append(
-            torch.nn.utils.get_total_norm([p.grad for p in policy.trainable.values()]).item()
+            torch.nn.utils.get_total_norm([p.grad for p in policy.model.trainable.values()]).item()
         )
     )
-    assert policy.learn([LESSON]).grad_norm > 0.1
+    assert learn(policy, [GROUP]).grad_norm > 0.1
     assert norms == [pytest.approx(1e-3, rel=1e-3)]
 
 
 def test_flat_groups_and_groups_beyond_the_context_are_left_out(policy):
-    flat = Lesson(PROMPT, LESSON.samples, [1, 1])
-    endless = Lesson(PROMPT, [Sample(" 4", True), Sample(" 5" * 600, False)], [1, 0])
+    flat = group_of(PROMPT, [Turn(" 4", True), Turn(" 5", True)], [1, 1])
+    endless = group_of(PROMPT, [Turn(" 4", True), Turn(" 5" * 600, False)], [1, 0])
     before = weights(policy)
-    assert policy.learn([flat, endless]).trained == (False, False)
+    assert learn(policy, [flat, endless]).trained == (False, False)
     assert torch.equal(weights(policy), before)
-    assert policy.learn([flat, LESSON, endless]).trained == (False, True, False)
+    assert learn(policy, [flat, GROUP, endless]).trained == (False, True, False)
     with pytest.raises(SwarmnodeError, match="reads only 512"):
-        policy.sample([Prompt(" 5" * 600)], 2, 4, seed=0)
+        policy.sampler.sample([Prompt.user(" 5" * 600)], 2, 4, seed=0)
 
 
 def test_memory_that_stays_short_fails_the_step(policy):
-    policy.check_for_stop = lambda: torch.empty(2**50, device=policy.plan.device)
+    policy.model.check_for_stop = lambda: torch.empty(2**50, device=policy.model.plan.device)
     with pytest.raises(StepFailed, match="memory ran out"):
-        policy.learn([LESSON])
+        learn(policy, [GROUP])
 
 
 @pytest.mark.parametrize("tuning", ["lora", "full"])
 def test_a_restored_policy_takes_the_same_next_step(tiny_model, tmp_path, tuning):
     first, second = (load_policy(tiny_model("gpt2"), tuning=tuning) for _ in range(2))
-    first.learn([LESSON])
-    first.save(tmp_path)
-    second.load(tmp_path)
-    assert first.learn([LESSON]) == second.learn([LESSON])
-    assert torch.equal(weights(first), weights(second))
+    learn(first, [GROUP])
+    first.trainer.save(tmp_path)
+    second.trainer.load(tmp_path)
+    assert learn(first, [GROUP]) == learn(second, [GROUP])
+    assert torch.equal(weights(first), weights(second)) and second.sampler.version == 2
     with pytest.raises(SwarmnodeError, match="does not fit"):
-        load_policy(tiny_model("llama"), tuning=tuning).load(tmp_path)
+        load_policy(tiny_model("llama"), tuning=tuning).trainer.load(tmp_path)
 
 
 def test_an_update_too_small_for_bfloat16_still_reaches_the_sampler_on_average():
@@ -124,7 +127,23 @@ def test_the_sampler_stays_with_the_learner_in_bfloat16_with_packed_weights(tiny
     gaps = []
     for prepack in (False, True):
         policy = disturb(load_policy(tiny_model("qwen2"), dtype="bfloat16"))
-        policy.plan = replace(policy.plan, prepack=prepack)
-        (samples,) = policy.sample([PROMPT], 8, 32, seed=0)
-        gaps.append(policy.learn([Lesson(PROMPT, samples, [0, 1] * 4)]).sampler_gap)
+        policy.model.plan = replace(policy.model.plan, prepack=prepack)
+        (samples,) = policy.sampler.sample([PROMPT], 8, 32, seed=0)
+        gaps.append(learn(policy, [group_of(PROMPT, samples, [0, 1] * 4)]).sampler_gap)
     assert max(gaps) < 0.03
+
+
+@pytest.mark.parametrize("earlier_updates", [0, 1])
+@pytest.mark.parametrize("failure", [StepFailed, MemoryError])
+def test_a_failure_in_the_second_step_undoes_the_first(tiny_model, earlier_updates, failure):
+    """After memory runs out the update is tried again, and must not take three steps in all."""
+    policy, twin = (disturb(load_policy(tiny_model("llama"), updates=2)) for _ in range(2))
+    for _ in range(earlier_updates):
+        learn(policy, [GROUP]), learn(twin, [GROUP])
+    policy.model.check_for_stop = Mock(side_effect=[None, failure, *[None] * 9])
+    if failure is StepFailed:
+        with pytest.raises(StepFailed):
+            learn(policy, [GROUP])
+        assert torch.equal(weights(policy), weights(twin)) and policy.sampler.version == earlier_updates
+    learn(policy, [GROUP]), learn(twin, [GROUP])
+    assert torch.equal(weights(policy), weights(twin)) and policy.sampler.version == earlier_updates + 1

@@ -93,6 +93,8 @@ const VERDICTS = {
   distrusted: "From a peer that has failed this node's checks too often.",
   too_fast: "A peer called more often than this node answers.",
   over_share: "Its origin, or the neighbour that brought it, has had its fair share for now.",
+  unscorable: "This node's own scorer failed or timed out on it. That is not held against the peer.",
+  other_rules: "The swarm's rules changed before it could be used. Harmless.",
   duplicate: "The same question and answers came before. A few are harmless.",
 };
 

@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import re
-from collections import Counter
 from contextlib import suppress
 from fractions import Fraction
 from functools import cache
@@ -18,11 +17,12 @@ from swarmnode.data.comparisons import is_right
 from swarmnode.data.rows import MAX_ANSWER_BYTES, MAX_QUESTION_BYTES, Unusable
 from swarmnode.envs.python.worker import CallFailed, Worker
 from swarmnode.envs.selection import slug
-from swarmnode.envs.task import NoQuestion, Question
-from swarmnode.errors import SwarmnodeError
+from swarmnode.envs.task import NoQuestion, Task
+from swarmnode.errors import RepeatedWarnings, SwarmnodeError, Unscorable
 from swarmnode.protocol.manifest import TaskEntry
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.files import write_atomically
+from swarmnode.types import Question
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +32,9 @@ _PACKAGE = re.compile(r"[A-Za-z0-9][\w-]*", re.ASCII)  # with a dot, pip might t
 _FILE_NAME = re.compile(r"\w[\w.-]*\.py", re.IGNORECASE)
 
 
-class PythonTask:
+class PythonTask(Task):
     def __init__(self, entry: TaskEntry, worker: Worker) -> None:
-        self._entry, self._worker, self._failures = entry, worker, Counter[str]()
+        self._entry, self._worker, self._warnings = entry, worker, RepeatedWarnings(log)
         self.has_scorer = bool(worker.describe()["scores"])
 
     def question(self, level: int, seed: int) -> Question:
@@ -46,7 +46,7 @@ class PythonTask:
                     f"its question has over {MAX_QUESTION_BYTES:,} bytes, or its answer {MAX_ANSWER_BYTES:,}"
                 )
         except (CallFailed, UnicodeEncodeError) as failure:
-            self._report("made no question", failure)
+            self._warnings.warn("The task %s made no question: %r.", self._entry.id, str(failure))
             raise NoQuestion(str(failure)) from None
         return Question(*key, text, answer)
 
@@ -56,14 +56,9 @@ class PythonTask:
         try:
             return float(self._worker.call("score", question.text, question.answer, given.strip()))
         except CallFailed as failure:
-            self._report("gave no score, which counts as 0", failure)
-            return 0.0
-
-    def _report(self, what: str, failure: Exception) -> None:
-        self._failures[what] += 1
-        count = self._failures[what]
-        if count.bit_count() == 1:  # ever more rarely, since a peer's text can cause it
-            log.warning("The task %s %s: %r. Failures: %d.", self._entry.id, what, str(failure), count)
+            message = "The task %s gave no score, so the answer is left out: %r."
+            self._warnings.warn(message, self._entry.id, str(failure))
+            raise Unscorable(str(failure)) from None
 
 
 def installed() -> dict[str, importlib.metadata.EntryPoint]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from swarmnode.envs.task import Question
+from swarmnode.types import Question
 
 
 @dataclass(frozen=True)

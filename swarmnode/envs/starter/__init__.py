@@ -1,7 +1,7 @@
 """The built-in tasks, and the built-in swarms that train on them."""
 
 from swarmnode.envs.starter import logic, numbers
-from swarmnode.envs.task import Task
+from swarmnode.envs.task import GeneratedTask
 from swarmnode.protocol.manifest import Manifest, TaskEntry
 
 _LEVELS = (1, 2, 3, 4, 5)
@@ -9,16 +9,16 @@ _LEVELS = (1, 2, 3, 4, 5)
 STARTER_TASKS = {
     task.id: task
     for task in (
-        Task("arithmetic", 1, _LEVELS, numbers.arithmetic),
-        Task("equation", 1, _LEVELS, numbers.equation),
-        Task("sequence", 1, _LEVELS, numbers.sequence),
-        Task("ranking", 1, _LEVELS, numbers.ranking),
-        Task("story", 1, _LEVELS, numbers.story),
-        Task("variables", 1, _LEVELS, logic.variables),
-        Task("ordering", 1, _LEVELS, logic.ordering),
-        Task("swaps", 1, _LEVELS, logic.swaps),
-        Task("counting", 1, _LEVELS, logic.counting),
-        Task("calendar", 1, _LEVELS, logic.calendar),
+        GeneratedTask("arithmetic", 1, _LEVELS, numbers.arithmetic),
+        GeneratedTask("equation", 1, _LEVELS, numbers.equation),
+        GeneratedTask("sequence", 1, _LEVELS, numbers.sequence),
+        GeneratedTask("ranking", 1, _LEVELS, numbers.ranking),
+        GeneratedTask("story", 1, _LEVELS, numbers.story),
+        GeneratedTask("variables", 1, _LEVELS, logic.variables),
+        GeneratedTask("ordering", 1, _LEVELS, logic.ordering),
+        GeneratedTask("swaps", 1, _LEVELS, logic.swaps),
+        GeneratedTask("counting", 1, _LEVELS, logic.counting),
+        GeneratedTask("calendar", 1, _LEVELS, logic.calendar),
     )
 }
 

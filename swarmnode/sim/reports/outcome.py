@@ -3,96 +3,111 @@
 from collections import defaultdict
 from itertools import accumulate
 from statistics import fmean
-from typing import Any
+from typing import NamedTuple
 
+from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.sim.layout import Run
 from swarmnode.sim.reports.estimates import mean_of
+from swarmnode.sim.reports.summary import Figures
+from swarmnode.storage.records import HeldOutCheck, RoundMetrics
 
 ALL_TASKS = "all"
 Curves = dict[tuple[str, str], dict[int, float]]  # by measure and task, the value at each round
 
 
+class Solution(NamedTuple):
+    task: str
+    node: str
+    round: int
+    time: float
+    taught_by: list[str]
+
+
 class Outcome:
     def __init__(self, run: Run) -> None:
         self.run, self._result = run, run.result()
-        self._casts = {name: cast for name, cast, _ in run.arm.nodes() if not cast.fault}
-        self._wanted = {name: settings.external_groups for name, _, settings in run.arm.nodes()}
-        self._lines = [line for line in run.lines() if line["node"] in self._casts]
-        self._by_node: dict[str, list[dict[str, Any]]] = {name: [] for name in self._casts}
+        self._groups = {name: spec for name, spec, _ in run.arm.nodes() if not spec.fault}
+        self._wanted = {
+            spec.name: LoadedRecipe(settings).external_groups for spec, settings in run.arm.groups
+        }
+        self._lines = [line for line in run.rounds() if line.node in self._groups]
+        self._by_node: dict[str, list[RoundMetrics]] = {name: [] for name in self._groups}
         for line in self._lines:
-            self._by_node[line["node"]].append(line)
+            self._by_node[line.node].append(line)
         self.curves = self._curves()
 
-    def figures(self) -> dict[str, float | None]:
+    def figures(self) -> Figures:
         lines, result = self._lines, self._result
-        return self.figures_of(None) | {
-            "useful_groups": mean_of(
-                one["groups_local"] - one["groups_flat"] + one["groups_external"] for one in lines
+        return Figures(
+            **self.figures_of(None).as_json(),
+            useful_groups=mean_of(one.groups_local - one.groups_flat + one.groups_external for one in lines),
+            external_share=mean_of(
+                one.groups_external >= self._wanted[self._groups[one.node].name] for one in lines
             ),
-            "external_share": mean_of(one["groups_external"] >= self._wanted[one["node"]] for one in lines),
-            "end_over_peak": self._end_over_peak(),
-            "completion_length": mean_of(one.get("heldout_length") for one in result["final"].values()),
-            "marker_rate": mean_of(one.get("marker_rate") for one in result["final"].values()),
-            "network_cpu_seconds": result["network_cpu_seconds"],
-            "bytes_sent": result["bytes_sent"],
+            end_over_peak=self._end_over_peak(),
+            completion_length=mean_of(one.heldout_length for one in result.final.values()),
+            marker_rate=mean_of(one.marker_rate for one in result.final.values()),
+            network_cpu_seconds=result.network_cpu_seconds,
+            bytes_sent=result.bytes_sent,
+        )
+
+    def figures_of(self, group: str | None) -> Figures:
+        result = self._result
+        nodes = {
+            name: lines for name, lines in self._by_node.items() if group in (None, self._groups[name].name)
         }
-
-    def figures_of(self, group: str | None) -> dict[str, float | None]:
-        names = [name for name, cast in self._casts.items() if group in (None, cast.name)]
-
-        def total(key: str) -> float:
-            return fmean(sum(line[key] for line in self._by_node[name]) for name in names)
-
-        return {
-            "cumulative_reward": total("reward_local"),
-            "heldout": mean_of(self._result["final"].get(name, {}).get("heldout") for name in names),
-            "cpu_seconds": total("cpu_seconds") + self._result["network_cpu_seconds"],
-        }
+        return Figures(
+            cumulative_reward=fmean(sum(one.reward_local or 0 for one in lines) for lines in nodes.values()),
+            heldout=mean_of(result.final[name].heldout for name in nodes if name in result.final),
+            cpu_seconds=fmean(sum(one.cpu_seconds for one in lines) for lines in nodes.values())
+            + result.network_cpu_seconds,
+        )
 
     def cpu_by_round(self) -> dict[int, float]:
         """A node's mean CPU time up to the end of each round, with its share of the network's."""
         each = self.curves.get(("cpu_seconds", ALL_TASKS), {})
-        network = self._result["network_cpu_seconds"] / max(len(each), 1)
+        network = self._result.network_cpu_seconds / max(len(each), 1)
         return dict(enumerate(accumulate((each[n] + network for n in sorted(each)), initial=0.0)))
 
-    def solutions(self) -> list[dict[str, Any]]:
+    def solutions(self) -> list[Solution]:
         """Each node's first right answer on each task, in order, and whose groups on it the node had used."""
-        found: dict[tuple[str, str], dict[str, Any]] = {}
+        found: dict[tuple[str, str], Solution] = {}
         teachers: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         for line in self._lines:
-            node = line["node"]
-            for task, reward in line["reward_by_task"].items():
+            node = line.node
+            for task, reward in line.reward_by_task.items():
                 if reward > 0 and (task, node) not in found:
-                    first = {"task": task, "node": node, "round": line["round"], "time": line["time"]}
-                    found[task, node] = first | {"taught_by": list(teachers[task, node])}
-            for origin, task in zip(line["origins"], line["origin_tasks"], strict=True):
+                    found[task, node] = Solution(
+                        task, node, line.round, line.time, list(teachers[task, node])
+                    )
+            for origin, task in zip(line.origins, line.origin_tasks, strict=True):
                 teachers[task, node][origin] = None
         return list(found.values())
 
     @property
     def honest_nodes(self) -> int:
-        return len(self._casts)
+        return len(self._groups)
 
     def _curves(self) -> Curves:
         points: defaultdict[tuple[str, str], defaultdict[int, list[float]]] = defaultdict(
             lambda: defaultdict(list)
         )
 
-        def note(measure: str, round: int, overall: float, by_task: dict[str, float]) -> None:
-            for task, value in (by_task | {ALL_TASKS: overall}).items():
+        def note(measure: str, round: int, overall: float | None, by_task: dict[str, float]) -> None:
+            for task, value in ({} if overall is None else by_task | {ALL_TASKS: overall}).items():
                 points[measure, task][round].append(value)
 
-        checks = [(0, check) for check in self._result["base"].values()]
+        checks = [(0, check) for check in self._result.base.values()]
         for name, lines in self._by_node.items():
-            own = {line["round"]: line for line in lines if "heldout" in line}
-            if name in self._result["final"]:
-                own[len(lines)] = self._result["final"][name]
+            own: dict[int, HeldOutCheck] = {line.round: line for line in lines if line.heldout is not None}
+            if name in self._result.final:
+                own[len(lines)] = self._result.final[name]
             checks += own.items()
         for round, check in checks:
-            note("heldout", round, check["heldout"], check["heldout_by_task"])
+            note("heldout", round, check.heldout, check.heldout_by_task)
         for line in self._lines:
-            note("local", line["round"], line["reward_local"], line["reward_by_task"])
-            note("cpu_seconds", line["round"], line["cpu_seconds"], {})
+            note("local", line.round, line.reward_local, line.reward_by_task)
+            note("cpu_seconds", line.round, line.cpu_seconds, {})
         return {key: {n: fmean(by_round[n]) for n in sorted(by_round)} for key, by_round in points.items()}
 
     def _end_over_peak(self) -> float | None:

@@ -40,7 +40,7 @@ def spread(results: Results) -> Figure:
         solutions = [one for outcome in outcomes for one in outcome.solutions()]
         nodes = sum(outcome.honest_nodes for outcome in outcomes)
         for task, axes in zip(results.tasks, panels, strict=True):
-            rounds = sorted(one["round"] for one in solutions if one["task"] == task)
+            rounds = sorted(one.round for one in solutions if one.task == task)
             shares = [count / nodes for count in (*range(len(rounds) + 1), len(rounds))]
             end = max([outcomes[0].run.arm.world.rounds, *rounds])
             axes.step([0, *rounds, end], shares, where="post", label=arm, color=_colour(number))

@@ -71,9 +71,9 @@ def write_report(results: Results, out: Path) -> None:
 
 def _arms(results: Results) -> Iterable[Sequence[Any]]:
     rows = [
-        {"arm": name, "seed": seed} | figures
-        for name, arm in results.summary["arms"].items()
-        for seed, figures in arm["by_seed"].items()
+        {"arm": name, "seed": seed} | figures.as_json()
+        for name, arm in results.summary.arms.items()
+        for seed, figures in arm.by_seed.items()
     ]
     return [list(rows[0]), *(list(row.values()) for row in rows)]
 
@@ -91,7 +91,7 @@ def _solutions(results: Results) -> Iterable[Sequence[Any]]:
     yield "arm", "seed", "task", "node", "round", "time", "taught_by"
     for arm, outcomes in results.outcomes.items():
         for outcome in outcomes:
-            for *first, teachers in (solution.values() for solution in outcome.solutions()):
+            for *first, teachers in outcome.solutions():
                 yield arm, outcome.run.seed, *first, " ".join(teachers)
 
 

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from swarmnode.sim.layout import Run
 from swarmnode.sim.reports.estimates import Estimate, estimate, mean_of
 from swarmnode.sim.reports.outcome import ALL_TASKS, Outcome
+from swarmnode.sim.reports.summary import ArmSummary, Figures, MeanFigures, Summary
 from swarmnode.sim.scenario import Sweep
 from swarmnode.storage.files import FORMAT
 
@@ -30,19 +31,14 @@ class Results:
             self.outcomes.setdefault(run.arm.name, []).append(Outcome(run))
         self.tasks = list(dict.fromkeys(entry.id for run in runs for entry in run.arm.manifest.tasks))
         arms = {name: self._arm(outcomes) for name, outcomes in self.outcomes.items()}
-        budget = min(arm["cpu_seconds"] for arm in arms.values())
-        base = arms.get(sweep.baseline or "", {}).get("cumulative_reward")
+        budget = min(arm.cpu_seconds for arm in arms.values())
+        base = arms[sweep.baseline].cumulative_reward if sweep.baseline in arms else None
         for name, arm in arms.items():
-            arm["gain"] = arm["cumulative_reward"] / base - 1 if base else None
-            arm["heldout_at_equal_cpu"] = self._heldout_after(name, budget)
-        self.summary: dict[str, Any] = {
-            "format": FORMAT,
-            "title": sweep.title,
-            "seeds": list(sweep.seeds),
-            "baseline": sweep.baseline,
-            "equal_cpu_seconds": budget,
-            "arms": arms,
-        }
+            arm.gain = arm.cumulative_reward / base - 1 if base else None
+            arm.heldout_at_equal_cpu = self._heldout_after(name, budget)
+        self.summary = Summary(
+            format=FORMAT, **sweep.model_dump(exclude={"format"}), equal_cpu_seconds=budget, arms=arms
+        )
 
     def curve(self, arm: str, measure: str, task: str = ALL_TASKS, points: int = _POINTS) -> list[Point]:
         """Neighbouring rounds are pooled, down to about `points` of them."""
@@ -65,26 +61,25 @@ class Results:
         return float(np.interp(cpu_seconds, [p.cpu_seconds for p in curve], [p.reward.mean for p in curve]))
 
     @staticmethod
-    def _arm(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-        arm, rejected = outcomes[0].run.arm, Counter[str]()
-        for outcome in outcomes:
-            rejected.update(outcome.run.result()["rejected"])
+    def _arm(outcomes: Sequence[Outcome]) -> ArmSummary:
+        arm, results = outcomes[0].run.arm, [outcome.run.result() for outcome in outcomes]
         by_seed = {str(outcome.run.seed): outcome.figures() for outcome in outcomes}
-        groups = [cast.name for cast, _ in arm.groups if not cast.fault]
-        return _over_seeds(list(by_seed.values())) | {
-            "nodes": len(arm.nodes()),
-            "rounds": arm.world.rounds,
-            "rejected": dict(rejected),
-            "distrusted": sorted(
-                {name for one in outcomes for name in one.run.result().get("distrusted", ())}
-            ),
-            "groups": {name: _over_seeds([one.figures_of(name) for one in outcomes]) for name in groups},
-            "by_seed": by_seed,
-        }
+        groups = [spec.name for spec, _ in arm.groups if not spec.fault]
+        return ArmSummary(
+            **_over_seeds(list(by_seed.values())).as_json(),
+            nodes=len(arm.nodes()),
+            rounds=arm.world.rounds,
+            rejected=sum((Counter(result.rejected) for result in results), Counter[str]()),
+            distrusted=sorted({name for result in results for name in result.distrusted}),
+            groups={name: _over_seeds([one.figures_of(name) for one in outcomes]) for name in groups},
+            by_seed=by_seed,
+        )
 
 
-def _over_seeds(figures: Sequence[dict[str, float | None]]) -> dict[str, Any]:
-    known = {key: [value for one in figures if (value := one[key]) is not None] for key in figures[0]}
+def _over_seeds(figures: Sequence[Figures]) -> MeanFigures:
+    rows = [one.as_json() for one in figures]
+    known = {key: [row[key] for row in rows if row[key] is not None] for key in rows[0]}
     found = {key: estimate(values) for key, values in known.items() if values}
     intervals = {key: [one.low, one.high] for key, one in found.items() if one.low is not None}
-    return {key: found[key].mean if key in found else None for key in known} | {"intervals": intervals}
+    means = {key: found[key].mean if key in found else None for key in known}
+    return MeanFigures.model_validate({**means, "intervals": intervals})

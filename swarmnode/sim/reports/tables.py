@@ -1,9 +1,9 @@
 """A sweep's figures as rows of text, the same in a terminal and in the report."""
 
 from statistics import median
-from typing import Any
 
 from swarmnode.sim.reports.results import Results
+from swarmnode.sim.reports.summary import MeanFigures
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -36,12 +36,14 @@ COLUMNS = (
 
 
 def arms_table(results: Results) -> Table:
-    arms = results.summary["arms"]
-    columns = [column for column in COLUMNS if any(arm[column[0]] is not None for arm in arms.values())]
+    arms = results.summary.arms
+    columns = [
+        column for column in COLUMNS if any(getattr(arm, column[0]) is not None for arm in arms.values())
+    ]
     rows = []
     for name, arm in arms.items():
-        groups = {f"  {group}": one for group, one in arm["groups"].items()} if len(arm["groups"]) > 1 else {}
-        for label, figures in ({name: arm} | groups).items():
+        groups = {f"  {group}": one for group, one in arm.groups.items()} if len(arm.groups) > 1 else {}
+        for label, figures in {name: arm, **groups}.items():
             rows.append([label, *(_cell(figures, key, form) for key, _, form, _ in columns)])
     return ["Arm", *(heading for _, heading, _, _ in columns)], rows
 
@@ -52,14 +54,12 @@ def spread_table(results: Results) -> Table:
     for name, (outcome, *_) in results.outcomes.items():
         solutions = outcome.solutions()
         for task in results.tasks:
-            firsts = [one for one in solutions if one["task"] == task]
+            firsts = [one for one in solutions if one.task == task]
             if firsts:
-                taught = sum(bool(one["taught_by"]) for one in firsts)
+                taught = sum(bool(one.taught_by) for one in firsts)
                 solved = f"{len(firsts)} of {outcome.honest_nodes}"
-                middle = f"{median(one['round'] for one in firsts):g}"
-                rows.append(
-                    [name, task, firsts[0]["node"], str(firsts[0]["round"]), solved, middle, str(taught)]
-                )
+                middle = f"{median(one.round for one in firsts):g}"
+                rows.append([name, task, firsts[0].node, str(firsts[0].round), solved, middle, str(taught)])
     return [
         "Arm",
         "Task",
@@ -71,10 +71,10 @@ def spread_table(results: Results) -> Table:
     ], rows
 
 
-def _cell(figures: dict[str, Any], key: str, form: str) -> str:
-    if figures.get(key) is None:
+def _cell(figures: MeanFigures, key: str, form: str) -> str:
+    if (value := getattr(figures, key, None)) is None:
         return ""
-    text = form.format(figures[key])
-    if key in ("cumulative_reward", "heldout") and key in figures["intervals"]:
-        text += f" ±{form.format(figures['intervals'][key][1] - figures[key])}"
-    return text
+    has_interval = key in ("cumulative_reward", "heldout") and key in figures.intervals
+    return form.format(value) + (
+        f" ±{form.format(figures.intervals[key][1] - value)}" if has_interval else ""
+    )

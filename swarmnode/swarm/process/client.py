@@ -1,4 +1,4 @@
-"""The trainer's end of the network process. It restarts that process, and never waits for it."""
+"""The node's end of the network process. It restarts that process, and never waits for it."""
 
 import logging
 import os
@@ -15,41 +15,37 @@ from typing import Any, Self
 
 import msgpack
 
-from swarmnode.config.settings import Settings
-from swarmnode.envs.dice import Dice
-from swarmnode.envs.task import Question
+from swarmnode.config.models import NetworkSettings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import pack
-from swarmnode.protocol.messages import Completion, Group
-from swarmnode.swarm.buffer import RolloutBuffer
-from swarmnode.swarm.verification import PeerGroup
+from swarmnode.swarm.buffer import BufferedSwarm, Demand
+from swarmnode.swarm.process.messages import GROUPS, Report, Start
+from swarmnode.types import RolloutGroup
 
 log = logging.getLogger(__name__)
 
-_ITS_SETTINGS = {
-    *("invite", "home", "peer", "listen", "announce", "relay", "upnp", "transport", "name", "recipe"),
-    *("local_discovery", "lan_discovery", "max_bandwidth"),
-}
 _SILENT_TICKS = 300  # of about a tenth of a second; ticks, unlike a clock, stop while the machine sleeps
 _MAX_BACKOFF_SECONDS = 10.0
 
 
-class NetworkProcess:
-    def __init__(self, settings: Settings, role: str, earlier_addresses: Sequence[str]) -> None:
+class NetworkProcess(BufferedSwarm):
+    def __init__(
+        self,
+        settings: NetworkSettings,
+        role: str,
+        guarded: bool,
+        groups_per_round: int,
+        addresses: Sequence[str],
+    ) -> None:
         """`settings` must name the swarm. `role` is the node's, or seed or observe."""
-        self.addresses = list(earlier_addresses)
-        self.peers = 0
-        self.received = self.given = 0
-        self.banned: list[str] = []
-        self.rejected: Counter[str] = Counter()
+        super().__init__(groups_per_round, round_robin=guarded)
+        self.addresses = list(addresses)
+        self.received = self.given = self._peers = 0
+        self.distrusted: list[str] = []
         self.manifest_changed = threading.Event()
-        self._start = settings.model_dump(mode="json", include=_ITS_SETTINGS), role
-        self._status: dict[str, Any] = {}
-        self._pool = RolloutBuffer(
-            settings.external_groups if role not in ("seed", "observe") else 0, settings.guarded
-        )
-        self._lock = threading.Lock()
-        self._orders: queue.Queue[bytes] = queue.Queue(maxsize=64)
+        self._start = Start(settings=settings, role=role, guarded=guarded, addresses=[])
+        self._status: dict[str, object] = {}
+        self._outbox: queue.Queue[bytes] = queue.Queue(maxsize=64)
         self._settled, self._closing = threading.Event(), threading.Event()
         self._has_run = False
         self._failure = ""
@@ -72,31 +68,27 @@ class NetworkProcess:
         self._closing.set()
         self._supervisor.join()
 
-    def share(self, groups: Sequence[Group]) -> None:
-        if not self.manifest_changed.is_set():  # or they were scored by the old rules
-            self._order("share", [group.model_dump() for group in groups])
-
-    def take(self, count: int, dice: Dice) -> list[PeerGroup]:
-        with self._lock:
-            taken = self._pool.take(count, dice)
-            self._order("demand", self._pool.demand())
-        return taken
-
     @property
-    def at_hand(self) -> int:
-        return len(self._pool)
+    def peers(self) -> int:
+        return self._peers
 
-    def announce(self, **status: Any) -> None:
+    def share(self, groups: Sequence[RolloutGroup]) -> None:
+        self._send("share", GROUPS.dump_python(list(groups)))
+
+    def announce(self, **status: object) -> None:
         self._status = self._status | status
-        self._order("status", self._status)
+        self._send("status", self._status)
 
     def rejections(self) -> Counter[str]:
         with self._lock:
             return self.rejected.copy()
 
-    def _order(self, kind: str, body: Any) -> None:
-        with suppress(queue.Full):  # the process is down, and each round sends newer orders
-            self._orders.put_nowait(pack([kind, body]))
+    def _send_demand(self, demand: Demand) -> None:
+        self._send("demand", demand)
+
+    def _send(self, kind: str, body: Any) -> None:
+        with suppress(queue.Full):  # the process is down, and each round sends newer messages
+            self._outbox.put_nowait(pack([kind, body]))
 
     def _supervise(self) -> None:
         backoff = 0.5
@@ -107,7 +99,7 @@ class NetworkProcess:
                 self._run_process()
             except OSError as error:
                 self._failure = f"The network process could not start: {error}."
-            self.peers = 0
+            self._peers = 0
             self._settled.set()
             if self._has_run and not self._closing.is_set():
                 backoff = 0.5 if time.monotonic() - started > 10 else min(2 * backoff, _MAX_BACKOFF_SECONDS)
@@ -143,17 +135,17 @@ class NetworkProcess:
     def _write(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdin
         with suppress(OSError), process.stdin as pipe:
-            with self._lock:
-                first = {
-                    "start": [*self._start, self.addresses],
-                    "demand": self._pool.demand(),
-                    "status": self._status,
-                }
+            self._start.addresses = self.addresses
+            first = {
+                "start": self._start.model_dump(mode="json"),
+                "demand": self.demand(),
+                "status": self._status,
+            }
             pipe.write(b"".join(map(pack, first.items())))
             while process.poll() is None and not self._closing.is_set():
                 pipe.flush()
                 with suppress(queue.Empty):
-                    pipe.write(self._orders.get(timeout=0.1))
+                    pipe.write(self._outbox.get(timeout=0.1))
 
     def _read(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdout
@@ -166,21 +158,17 @@ class NetworkProcess:
 
     def _note(self, kind: str, body: Any) -> None:
         if kind == "group":
-            origin, question, completions, neighbour = body
-            self._pool.add(
-                PeerGroup(origin, Question(*question), tuple(Completion(**c) for c in completions), neighbour)
-            )
+            self.add(*GROUPS.validate_python(body))
             self.received += 1
         elif kind == "report":
-            self.addresses, self.peers, self.banned = body["addresses"], body["peers"], body["banned"]
+            report = Report(**body)
+            self.addresses, self._peers, self.distrusted = report.addresses, report.peers, report.distrusted
+            self.given += report.given
+            self.rejected.update(report.rejected)
             self._has_run = True
             self._settled.set()
-        elif kind == "counts":
-            self.given += body[0]
-            self.rejected.update(body[1])
         elif kind == "manifest":
-            self._pool.clear()  # they were scored by the old rules
-            self._order("demand", self._pool.demand())
+            self.clear()  # they were scored by the old rules, and their origins may be banned now
             self.manifest_changed.set()
         elif kind == "failure":
             self._failure = body

@@ -27,12 +27,13 @@ class TaskTransfer:
         self._useless: set[bytes] = set()
 
     def follow(self, manifest: Manifest) -> None:
-        self._files = [entry.file for entry in manifest.tasks if entry.file]
-        while sum(len(file.chunks) for file in self._files) * CHUNK_BYTES > MAX_SWARM_BYTES:
+        files = [entry.file for entry in manifest.tasks if entry.file]
+        while sum(len(file.chunks) for file in files) * CHUNK_BYTES > MAX_SWARM_BYTES:
             log.warning(
                 "The swarm's task files pass the limit of %d MiB, so one is left out.", MAX_SWARM_BYTES >> 20
             )
-            self._files.pop()
+            files.pop()
+        self._files = files
 
     def chunk(self, digest: bytes) -> bytes:
         """Only of the swarm's own files: the store may hold others."""

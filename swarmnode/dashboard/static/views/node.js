@@ -104,7 +104,7 @@ function groupsCard({ groups, rejected, rollbacks, kind }) {
   const refused = reasons.reduce((sum, [, number]) => sum + number, 0);
   const rows = [
     ["sampled", "Made here", "local"],
-    ["flat", "of which flat", "base"],
+    ["flat", "with equal rewards", "base"],
     ["given", "Given", "local"],
     ["received", "Received", "peer"],
     ["used", "Used", "peer"],

@@ -1,0 +1,33 @@
+"""Stepping an environment through one episode. Sampling and verification both do it this way."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from swarmnode.protocol.messages import MAX_TURNS
+from swarmnode.types import Env, Episode, Prompt, Question, Turn
+
+
+class EpisodeRunner:
+    def __init__(self, question: Question, env: Env) -> None:
+        self.over = False
+        self._question, self._env, self._prompt = question, env, env.reset(question.seed)
+        self._turns: tuple[Turn, ...] = ()
+        self._rewards = defaultdict[str, float](float)
+        self._done = False
+
+    def next_prompt(self) -> Prompt:
+        return replace(self._prompt, turns=self._turns)
+
+    def step(self, turn: Turn) -> None:
+        """A turn that was cut off earns nothing, and ends the episode. Raises Unscorable."""
+        if turn.finished:
+            rewards, observation, self._done = self._env.step(turn.text)
+            turn = replace(turn, observation=observation)
+            for name, reward in rewards.items():
+                self._rewards[name] += reward
+        self._turns += (turn,)
+        self.over = self._done or not turn.finished or len(self._turns) == MAX_TURNS
+
+    def episode(self, policy_version: int | None = None) -> Episode:
+        rewards = dict(self._rewards)
+        return Episode(self._question, self._prompt, self._turns, rewards, not self._done, policy_version)

@@ -1,0 +1,32 @@
+"""The interface of whatever generates tokens: our own decoding loops, or vLLM."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Request:
+    """`count` completions of each prompt, numbered prompt by prompt."""
+
+    prompts: Sequence[Sequence[int]]
+    count: int
+    max_new_tokens: int
+    uniforms: Tensor | None  # [completion, step]; None asks for the likeliest tokens
+    is_done: Callable[[int, Sequence[int]], bool]  # given a completion's number and its tokens so far
+    stops: Sequence[str | None] = ()  # each prompt's stop text, for an engine that cannot call `is_done`
+    prepack: bool = False  # whether a second copy of the weights is affordable, and would pay
+    check_for_stop: Callable[[], None] = lambda: None  # for steps that do not run the model's hooks
+    weight_changes: int = 0  # when it differs from the last request's, a copy of the weights is stale
+
+
+@dataclass
+class Generation:
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+
+
+class Engine(Protocol):
+    def generate(self, request: Request) -> list[Generation]: ...

@@ -1,0 +1,90 @@
+"""A model in memory, which a sampler and a trainer share."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from swarmnode.config.models import ModelSettings
+from swarmnode.errors import StepFailed
+from swarmnode.model import loading
+from swarmnode.model.chat_tokenizer import ChatTokenizer
+from swarmnode.model.gradient_checkpointing import GradientCheckpointing
+from swarmnode.model.kernels.bf16_storage import widen_all_but_matrices
+from swarmnode.model.plan import Plan
+from swarmnode.model.threads import Threads
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_SMALLEST_MICRO_BATCH = 64
+
+
+class LoadedModel:
+    def __init__(self, name: str, folder: Path, plan: Plan, settings: ModelSettings, seed: int) -> None:
+        self.plan = plan
+        self.version = 0
+        self.weight_changes = 0  # unlike the version, it also counts a swap for another node's adapter
+        self.check_for_stop: Callable[[], None] = lambda: None  # called before each pass; it may raise
+        module, tokenizer = loading.load_model(
+            name, folder, torch.bfloat16 if plan.bf16_storage else plan.dtype
+        )
+        if plan.bf16_storage:
+            widen_all_but_matrices(module)
+        self.adapter = (
+            loading.add_adapter(module, settings.lora_rank, seed) if settings.tuning == "lora" else None
+        )
+        self.module = module.to(plan.device)
+        ends = module.generation_config.eos_token_id
+        self.chat = ChatTokenizer(tokenizer, ends if isinstance(ends, list) else [ends])
+        self.context = loading.context_length(module)
+        self.trainable = {name: value for name, value in module.named_parameters() if value.requires_grad}
+        self.checkpointing = GradientCheckpointing(module)
+        threads = Threads(settings.threads)
+
+        def before_each_pass(*_: object) -> None:
+            threads.adjust()
+            self.check_for_stop()
+
+        module.get_input_embeddings().register_forward_pre_hook(before_each_pass)
+
+    def weights_changed(self, version: int) -> None:
+        self.version = version
+        self.weight_changes += 1
+
+    def within_memory(self, work: Callable[[], T]) -> T:
+        """Runs `work`, and again with a smaller plan each time that memory runs out."""
+        while True:
+            try:
+                return work()
+            except (MemoryError, RuntimeError) as error:
+                said = str(error).lower()  # on a CPU, torch raises a plain RuntimeError
+                if not (
+                    isinstance(error, MemoryError) or "out of memory" in said or "allocate memory" in said
+                ):
+                    raise
+            self._shrink()
+
+    def _shrink(self) -> None:
+        plan = self.plan
+        if plan.micro_batch_tokens > _SMALLEST_MICRO_BATCH:
+            plan = replace(
+                plan,
+                micro_batch_tokens=plan.micro_batch_tokens // 2,
+                cache_tokens=plan.cache_tokens // 2,
+                prepack=False,
+            )
+        elif not plan.gradient_checkpointing:
+            plan = replace(plan, gradient_checkpointing=True)
+        else:
+            raise StepFailed("memory ran out even with the smallest batches")
+        self.plan = plan
+        torch.cuda.empty_cache()  # during a CUDA graph's capture, torch cannot give cached memory back
+        log.warning(
+            "Memory ran out. Trying again with micro-batches of %d tokens%s.",
+            plan.micro_batch_tokens,
+            " and gradient checkpointing" * plan.gradient_checkpointing,
+        )

@@ -1,0 +1,27 @@
+"""What a model will be asked to do, for the memory plan."""
+
+from typing import NamedTuple, Self
+
+from swarmnode.config.models import LoopSettings
+from swarmnode.protocol.manifest import Manifest
+
+_TEMPLATE_TOKENS, _CHARACTERS_PER_TOKEN = 64, 3
+
+
+class Workload(NamedTuple):
+    completion: int  # this and the next are the most tokens to plan for
+    prompt: int = 256
+    group_size: int = 8
+    groups: int = 8
+    rolls_back: bool = True  # if so, a copy of the trained weights is kept
+
+    @classmethod
+    def of(cls, settings: LoopSettings, manifest: Manifest | None, longest_question: int = 0) -> Self:
+        """`longest_question` is in characters, because the tokenizer has not been fetched yet."""
+        return cls(
+            settings.max_new_tokens or (manifest.max_new_tokens if manifest else 256),
+            max(256, _TEMPLATE_TOKENS + longest_question // _CHARACTERS_PER_TOKEN),
+            settings.group_size,
+            settings.questions(alone=True) or 1,
+            settings.guarded,
+        )

@@ -1,0 +1,51 @@
+"""Settings that a home remembers, and the check that new ones fit its checkpoints."""
+
+from swarmnode.config.settings import Settings
+from swarmnode.config.user_input import flag
+from swarmnode.errors import SwarmnodeError
+from swarmnode.model.source import canonical_name
+from swarmnode.storage.checkpoints import Checkpoints
+from swarmnode.storage.home import Home, Membership
+
+
+def with_membership(settings: Settings, default_swarm: str | None) -> Settings:
+    """What was not given comes from the home."""
+    known = Home(settings.home).membership() or Membership(default_swarm or "")
+    remembered = {
+        "invite": known.invite or None,
+        "listen": tuple(known.listen),
+        "announce": tuple(known.announce),
+    }
+    return settings.model_copy(
+        update={key: getattr(settings, key) or value for key, value in remembered.items()}
+    )
+
+
+def resume_settings(settings: Settings, home: Home) -> tuple[Settings, str | None]:
+    """Fill in what the home already knows, with its model's revision, and refuse what would not fit it."""
+    profile = home.profile()
+    if profile is None:
+        return settings, None
+    kept = {"model": profile.model, "tuning": profile.tuning, "lora_rank": profile.lora_rank}
+    if profile.endpoint and not (settings.endpoint or settings.model):
+        settings = settings.model_copy(update={"endpoint": profile.endpoint, "role": "contribute"})
+    if profile.endpoint and settings.endpoint:
+        same = settings.endpoint == profile.endpoint
+        return settings.model_copy(
+            update={"model": settings.model or (profile.model if same else None)}
+        ), None
+    if profile.endpoint or settings.endpoint:
+        if Checkpoints(home.checkpoints).exist():
+            raise SwarmnodeError(f"{home.path} belongs to {profile.model}.", "Give this node its own --home.")
+        return settings, None
+    asked = {name: getattr(settings, name) for name in kept.keys() & settings.model_fields_set}
+    if "model" in asked:
+        asked["model"] = canonical_name(asked["model"])
+    changed = [name for name in kept if asked.get(name, kept[name]) != kept[name]]
+    if changed and Checkpoints(home.checkpoints).exist():
+        name = changed[0]
+        raise SwarmnodeError(
+            f"{home.path} holds training for {flag(name)} {kept[name]}, not {asked[name]}.",
+            f"Leave {flag(name)} out to resume it, or give the new one its own --home.",
+        )
+    return settings.model_copy(update=kept | asked), None if "model" in changed else profile.revision

@@ -1,0 +1,18 @@
+"""A recipe says which episodes are trained on, with what advantages, and by which loss."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from swarmnode.recipes.grpo import clipped_loss, group_advantages, select_all
+from swarmnode.types import LossFunction, RolloutGroup
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Each part is a pure function. `select` and `advantages` give one value for each episode of a group."""
+
+    select: Callable[[RolloutGroup], Sequence[bool]] = select_all
+    advantages: Callable[[RolloutGroup], Sequence[float]] = group_advantages
+    loss: LossFunction = clipped_loss
+    external: int = 4  # peers' groups to take each round, unless --external is given
+    api: int = 1  # the version of this interface

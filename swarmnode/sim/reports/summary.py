@@ -1,0 +1,42 @@
+"""What summary.json holds. docs/simulation.md describes the keys."""
+
+from swarmnode.storage.records import Record
+
+
+class Figures(Record):
+    """Of one run, or their means over seeds. A group of nodes has only the first three."""
+
+    cumulative_reward: float = 0.0
+    heldout: float | None = None
+    cpu_seconds: float = 0.0
+    useful_groups: float | None = None
+    external_share: float | None = None
+    end_over_peak: float | None = None
+    completion_length: float | None = None
+    marker_rate: float | None = None
+    network_cpu_seconds: float | None = None
+    bytes_sent: float | None = None
+
+
+class MeanFigures(Figures):
+    intervals: dict[str, tuple[float, float]]
+
+
+class ArmSummary(MeanFigures):
+    nodes: int
+    rounds: int
+    rejected: dict[str, int]
+    distrusted: list[str]
+    groups: dict[str, MeanFigures]
+    by_seed: dict[str, Figures]
+    gain: float | None = None
+    heldout_at_equal_cpu: float | None = None
+
+
+class Summary(Record):
+    format: int
+    title: str
+    seeds: tuple[int, ...]
+    baseline: str | None
+    equal_cpu_seconds: float
+    arms: dict[str, ArmSummary]

@@ -1,0 +1,136 @@
+"""The JSON records of a home or a simulation. docs/home.md describes their keys, which never change.
+
+Unknown keys are ignored and absent ones take a default, so that releases can read each other's files.
+"""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, FiniteFloat
+
+PauseCause = Literal["command", "hours", "battery", "cpu"]
+ByTask = dict[str, FiniteFloat]
+
+
+class Record(BaseModel):
+    def as_json(self) -> dict[str, Any]:
+        """Only the keys that were given."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+class HeldOutCheck(Record):
+    heldout: FiniteFloat | None = None
+    heldout_by_task: ByTask = {}
+    heldout_length: float | None = None
+    marker_rate: float | None = None
+    rolled_back_to: int | None = None
+
+    def figures(self) -> "HeldOutCheck":
+        """Without the rest of a round's metrics."""
+        return HeldOutCheck.model_validate(self.as_json())
+
+
+class RoundMetrics(HeldOutCheck):
+    """A line of metrics.jsonl."""
+
+    round: int = 0
+    time: FiniteFloat = 0.0
+    node: str = ""  # only in a simulation
+    seconds: FiniteFloat = 0.0
+    cpu_seconds: float = 0.0
+    seconds_sampling: FiniteFloat = 0.0
+    seconds_training: FiniteFloat = 0.0
+    peers: int = 0
+    policy_version: int = 0
+    reward_local: FiniteFloat | None = None
+    reward_by_task: ByTask = {}
+    groups_local: int = 0
+    groups_flat: int = 0
+    groups_external: int = 0
+    episodes_unscored: int = 0
+    origins: list[str] = []
+    origin_tasks: list[str] = []
+    guarded: dict[str, int] = {}
+    tokens_sampled: int = 0
+    tokens_trained: int = 0
+    loss: float | None = None
+    grad_norm: float | None = None
+    kl: float | None = None
+    clipped: float | None = None
+    sampler_gap: float | None = None
+    recipe_metrics: dict[str, float] = {}
+
+
+class NodeStatus(Record):
+    """status.json. The counts run on across restarts."""
+
+    state: str = "waiting"
+    detail: str = ""  # for people; no code reads it
+    paused_by: PauseCause | None = None
+    updated: FiniteFloat | None = None
+    peer_id: str | None = None
+    name: str | None = None
+    role: str | None = None
+    model: str | None = None
+    swarm: str | None = None
+    round: int = 0
+    rounds: int | None = None
+    reward_local: float | None = None
+    peers: int = 0
+    addresses: list[str] = []
+    banned: list[str] = []
+    groups_given: int = 0
+    groups_received: int = 0
+    groups_used: int = 0
+    rollbacks: int = 0
+    rejected: dict[str, int] = {}
+    solved: dict[str, float] = {}
+    learned_from: dict[str, int] = {}
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ("starting", "running", "paused")
+
+
+class KnownMember(Record):
+    """An entry of swarm.json: what a member says of itself, and what this node has seen of it."""
+
+    peer_id: str
+    seen: FiniteFloat | None = None
+    online: bool | None = None
+    verified: int | None = None
+    name: str | None = None
+    role: str | None = None
+    paused: bool | None = None
+    round: int | None = None
+    model: str | None = None
+    device: str | None = None
+    hardware: str | None = None
+    reward: FiniteFloat | None = None
+    heldout: FiniteFloat | None = None
+    round_seconds: FiniteFloat | None = None
+    tasks: ByTask = {}
+    solved: ByTask = {}
+    learned_from: dict[str, int] = {}
+
+
+class OnlineCount(Record):
+    time: FiniteFloat
+    nodes_online: int
+
+
+class LoggedCompletion(Record):
+    text: str
+    finished: bool
+    reward: FiniteFloat
+
+
+class LoggedGroup(Record):
+    """An entry of rollouts.json."""
+
+    time: FiniteFloat
+    origin: str
+    task: str
+    level: int
+    question: str | None = None
+    completions: list[LoggedCompletion]
+    verdict: str

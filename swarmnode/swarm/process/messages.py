@@ -1,0 +1,25 @@
+"""What the node and its network process tell each other: pairs of a kind and a body, in MessagePack."""
+
+from pydantic import BaseModel, TypeAdapter
+
+from swarmnode.config.models import NetworkSettings
+from swarmnode.types import RolloutGroup
+
+GROUPS = TypeAdapter(list[RolloutGroup])
+
+
+class Start(BaseModel):
+    settings: NetworkSettings
+    role: str
+    guarded: bool
+    addresses: list[str]  # those that it had last
+
+
+class Report(BaseModel):
+    """Sent every second. The counts are those since the last."""
+
+    addresses: list[str]
+    peers: int
+    distrusted: list[str]
+    given: int
+    rejected: dict[str, int]

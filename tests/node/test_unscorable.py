@@ -1,0 +1,40 @@
+"""An own answer that the scorer could not score is left out, in training and in every report."""
+
+import json
+
+from tests.support.processes import read_metrics, run, succeed
+
+PICKY = """
+class Picky:
+    def generate(self, dice, level):
+        return f"Which month comes {dice.between(1, 900)} after May?", "June"
+    def score(self, question, answer, given):
+        if len(given) %% 2 or "7" in question or %s:
+            raise ValueError(given)
+        return 1
+"""
+
+
+def test_it_is_not_trained_against(pupil, save, tmp_path):
+    home = tmp_path / "home"
+    flags = "--rounds", 3, "--seed", 0, "--eval-every", 3, "--threads", 1
+    output = succeed(
+        "join", "--home", home, "--model", pupil, "--tasks", save("picky.py", PICKY % False), *flags
+    )
+    lines = read_metrics(home)
+    assert all(line["episodes_unscored"] and line["grad_norm"] is None for line in lines)
+    assert {line["reward_local"] for line in lines} == {1} and lines[-1]["heldout"] == 1
+    assert "gave no score, so the answer is left out" in output
+
+    result = run("eval", "--home", home, "--questions", 20, "--json")
+    assert (
+        0 < json.loads(result.stdout)["overall"]["questions"] < 20 and "could not be scored" in result.stderr
+    )
+
+
+def test_a_simulation_whose_scorer_always_fails_reports_no_reward(save, tmp_path):
+    task, out = save("picky.py", PICKY % True), tmp_path / "out"
+    succeed("simulate", "--model", "scripted", "--tasks", task, "--nodes", 2, "--rounds", 2, "--out", out)
+    line = json.loads((out / "runs/swarm/seed-0/rounds.jsonl").read_text().splitlines()[-1])
+    assert line["reward_local"] is None and line["episodes_unscored"] == 8 * line["groups_local"]
+    assert json.loads((out / "summary.json").read_text())["arms"]["swarm"]["heldout"] is None
