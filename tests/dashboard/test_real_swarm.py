@@ -9,7 +9,7 @@ from statistics import fmean
 import pytest
 from playwright.sync_api import expect
 
-from swarmnode.node.resource_limits import order
+from swarmnode.node.control import control
 from swarmnode.storage.home import Home
 from tests.dashboard.folders import MARKUP
 from tests.support.models import PUPIL_TASKS
@@ -54,7 +54,7 @@ def test_totals_markup_and_killed_nodes(pupil, start_node, spawn, open_tab, tmp_
             lambda node=node, other=other: len(read_metrics(node.home)) > 10 and used(node, other), 0.5
         )
     for node in (ann, bob):
-        order(Home(node.home), "pause")
+        control(Home(node.home), "pause")
     lines = read_metrics(ann.home)
     mine = open_tab(url_of(ann.output()))
     expect(mine.show("node").locator("h1")).to_contain_text("Paused")

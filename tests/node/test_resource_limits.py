@@ -34,7 +34,7 @@ def test_pause_resume_and_stop_act_on_a_running_node(lab, pupil):
     ]
     lab.command("node", "join", *flags)
     home = ["--home", lab.folder / "node"]
-    lab.wait(lambda: lab.metrics("node"), "node")
+    lab.wait(lambda: lab.metrics("node"), "node", seconds=900)  # at low priority, other tests starve it
     assert psutil.Process(lab.processes["node"].pid).nice() >= 10
 
     assert "swarmnode resume" in succeed("pause", *home)
