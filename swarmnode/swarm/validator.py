@@ -158,7 +158,9 @@ class GossipValidator:
 
     async def _verdict(self, origin: str, group: Group, neighbour: str) -> Verdict:
         tasks, task = self._tasks, group.question.task
-        if tasks is None or not tasks.has(task):
+        if tasks is None:  # they have begun to load anew since this group was asked for
+            return Unverifiable(Reason.OTHER_RULES)
+        if not tasks.has(task):
             return Unverifiable(Reason.UNKNOWN_TASK)
         if min(self._room(origin, neighbour, _CROSSING_EXCHANGES)) <= 0:
             return Unverifiable(Reason.OVER_SHARE)

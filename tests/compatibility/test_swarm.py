@@ -14,8 +14,8 @@ from tests.support.models import PUPIL_TASKS
 from tests.support.processes import read_metrics
 
 TASKS = {"months", "between"}
-# Honest peers meet these: two nodes may write the same group, and a pool may be full.
-HARMLESS = {"duplicate", "over_share"}
+# Honest peers meet these: two nodes may write the same group, a buffer may be full, or rules may change.
+HARMLESS = {"duplicate", "over_share", "other_rules"}
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ class Member:
             used = [
                 pair for line in lines for pair in zip(line["origins"], line["origin_tasks"], strict=True)
             ]
-            # A pool holds up to 16 groups, which may be from before.
+            # A buffer holds up to 16 groups, which may be from before.
             return {task for who, task in used[16:] if who == origin} == TASKS
 
         self.running.wait_for(has_learned)
