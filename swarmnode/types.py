@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
-from swarmnode.protocol.messages import Completion, Group, QuestionRef
+from swarmnode.protocol.messages import Completion, Group, QuestionRef, Success, skill_name
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -36,6 +36,11 @@ class Question:
         return int.from_bytes(self.hash) % HELD_OUT_ONE_IN == 0
 
     @property
+    def skill(self) -> str:
+        """Its task and level, which is what nodes measure their success on."""
+        return skill_name(self.task, self.level)
+
+    @property
     def ref(self) -> QuestionRef:
         return QuestionRef(
             task=self.task, version=self.version, level=self.level, seed=self.seed, hash=self.hash
@@ -56,7 +61,7 @@ class Turn:
     tokens: tuple[int, ...] | None = None
     logprobs: tuple[float, ...] | None = None
     observation: tuple[Message, ...] = ()  # the environment's reply
-    unverified: int = 0  # leading characters that no scorer has read, for the likelihood guard
+    unverified: tuple[tuple[int, int], ...] = ()  # spans of characters for the likelihood guard
 
 
 @dataclass(frozen=True)
@@ -129,6 +134,13 @@ class RolloutGroup:
     origin: str | None = None  # the peer that made it; None for this node
     neighbour: str | None = None  # the peer that delivered it
     envelope: bytes | None = None  # as its origin signed it
+    success_rate: float | None = None  # only of a demonstration: its origin's, on this task and level
+    own_success_rate: float = 0.0  # of a demonstration that a peer sent: this node's there
+
+    @property
+    def is_demonstration(self) -> bool:
+        """Whether it is a single right episode, made for nodes that are failing."""
+        return self.success_rate is not None
 
     @property
     def rewards(self) -> list[float]:
@@ -138,7 +150,11 @@ class RolloutGroup:
     def zero_variance(self) -> bool:
         return len(set(self.rewards)) < 2
 
-    def to_wire(self) -> Group:
+    def to_wire(self) -> Group | Success:
+        if self.success_rate is not None:
+            return Success(
+                question=self.question.ref, completion=self.episodes[0].to_wire(), rate=self.success_rate
+            )
         return Group(question=self.question.ref, completions=tuple(one.to_wire() for one in self.episodes))
 
 
@@ -181,7 +197,7 @@ class LossInputs:
     """A micro-batch of whole episodes. Each tensor has one entry for each token in their loss masks."""
 
     logprobs: "Tensor"  # the only one with a gradient
-    old_logprobs: "Tensor"  # before this round's first optimiser step
+    old_logprobs: "Tensor"  # before the first optimiser step on these episodes
     sampler_logprobs: "Tensor"  # for a peer's text, whose sampler is unknown, equal to `old_logprobs`
     advantages: "Tensor"
     own: "Tensor"  # true in this node's episodes
@@ -190,7 +206,7 @@ class LossInputs:
 
 @dataclass(frozen=True)
 class Loss:
-    """One entry for each token, in the metrics too. The trainer takes the mean over the round's tokens."""
+    """One entry for each token, in the metrics too. The trainer takes the mean over a step's tokens."""
 
     per_token: "Tensor"
     metrics: Mapping[str, "Tensor"] = field(default_factory=dict)
@@ -227,8 +243,10 @@ class Sampler(Protocol):
 class Trainer:
     """Each change of the weights raises the policy version. This base class has no weights."""
 
-    def update(self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction) -> UpdateReport:
-        """If it raises, the weights and the optimiser are as they were."""
+    def update(
+        self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction, splits: Sequence[int] = ()
+    ) -> UpdateReport:
+        """A new optimiser step begins at each group in `splits`. If it raises, nothing has changed."""
         return UpdateReport(tuple(map(bool, groups)))
 
     def mark_good(self) -> None:

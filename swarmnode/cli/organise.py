@@ -1,6 +1,7 @@
 """The commands of those who run a swarm."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, get_args
 
@@ -64,13 +65,13 @@ def create(name: str, private: bool, **flags: Any) -> None:
 )
 @click.option("--disallow", multiple=True, metavar="PEER", help="Take one off that list.")
 @click.option("--allow-all", is_flag=True, help="Drop that list.")
+@click.option("--teacher", multiple=True, metavar="PEER", help="Vouch for a peer's text. May be repeated.")
+@click.option("--remove-teacher", multiple=True, metavar="PEER", help="Stop vouching for it.")
 def update(**flags: Any) -> None:
     """Change the rules of the swarm that you organise, or with no flags show them."""
     from swarmnode.swarm.organiser import MembershipChanges, update_swarm
 
-    admissions = MembershipChanges(
-        *(flags.pop(key) for key in ("ban", "unban", "allow", "disallow", "allow_all"))
-    )
+    admissions = MembershipChanges(*(flags.pop(field.name) for field in fields(MembershipChanges)))
     rules = _take_rules(flags)
     with printing_logs(click.echo):
         update_swarm(load_settings(flags), rules, admissions)

@@ -36,16 +36,15 @@ class LiveView:
         self._rows: dict[str, str] = {}
 
     def on_round(self, line: RoundMetrics) -> None:
-        self._rewards.append(line.reward_local or 0.0)
-        rewards = list(self._rewards)
-        recent = rewards[-_RECENT_ROUNDS:]
-        self._rows = self._rows | {
-            "Reward": f"{_curve(rewards)} {fmean(recent):.3f} over the last {len(recent)}",
-            "Last round": f"{line.groups_local} local + {line.groups_external} external groups, "
-            f"{line.seconds:.1f} s",
-        }
-        if line.reward_local is None:
-            del self._rows["Reward"]
+        if line.reward_local is not None:
+            self._rewards.append(line.reward_local)
+            rewards = list(self._rewards)
+            recent = rewards[-_RECENT_ROUNDS:]
+            self._rows = self._rows | {
+                "Reward": f"{_curve(rewards)} {fmean(recent):.3f} over the last {len(recent)}"
+            }
+        groups = f"{line.groups_local} local + {line.groups_external} external groups"
+        self._rows = self._rows | {"Last round": f"{groups}, {line.seconds:.1f} s"}
         if line.heldout is not None:
             self._rows = self._rows | {"Held out": f"{line.heldout:.3f} at round {line.round}"}
 

@@ -67,10 +67,12 @@ class _Progress:
         self._told: dict[Path, float] = {}
 
     def on_round(self, run: "Run", line: RoundMetrics) -> None:
+        if line.reward_local is None or line.node not in run.arm.measured:
+            return
         if run.folder not in self._rewards:
             self._rewards[run.folder] = deque(maxlen=2 * len(run.arm.nodes()))
         recent, now = self._rewards[run.folder], time.monotonic()
-        recent.append(line.reward_local or 0.0)
+        recent.append(line.reward_local)
         if now >= self._told.get(run.folder, 0.0):
             self._told[run.folder] = now + _REPORT_SECONDS
             place = f"round {line.round} of {run.arm.world.rounds}"

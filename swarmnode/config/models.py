@@ -129,6 +129,9 @@ class RolloutSettings(Options):
         le=MAX_GROUPS,
         description="Sample more questions, up to four times as many, until this many teach.",
     )
+    teach: int = Field(
+        12, ge=0, le=MAX_GROUPS, description="Single episodes a round for peers that are failing and ask."
+    )
     group_size: int = Field(8, ge=2, le=MAX_GROUP_SIZE, description="Completions of each question.")
     max_new_tokens: int | None = Field(
         None, ge=1, le=32768, description="The longest completion. Default: the swarm's."
@@ -143,7 +146,7 @@ class RolloutSettings(Options):
 
 class RecipeSettings(Options):
     recipe: _TextOrPath = Field(
-        "default", description="default, sapo (the paper's), a .py file or an installed name."
+        "default", description="default, imitate, sapo (the paper's), a .py file or an installed name."
     )
     guards: Literal["auto", "on", "off"] = Field(
         "auto", description="Against poisoning. auto is on, except with --recipe sapo."

@@ -1,6 +1,6 @@
 """A swarm's tasks as one node uses them: drawing questions, and rebuilding those of peers."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from swarmnode.data.rows import BeingFetched, Unusable
 from swarmnode.envs.catalog import open_task, select
@@ -11,8 +11,9 @@ from swarmnode.envs.rewards.formats import ANSWER_FORMATS
 from swarmnode.envs.task import NoQuestion, Task
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import Reason, Rejected
+from swarmnode.protocol.identity import peer_id_of
 from swarmnode.protocol.manifest import Manifest, TaskEntry
-from swarmnode.protocol.messages import QuestionRef
+from swarmnode.protocol.messages import QuestionRef, skill_name
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.types import Question, RolloutGroup, Turn
 
@@ -28,6 +29,7 @@ class TaskSet:
     ) -> None:
         self.manifest, self.rules = manifest, manifest.fingerprint()
         self.format = ANSWER_FORMATS[manifest.answer_format]
+        self.teachers = frozenset(map(peer_id_of, manifest.teachers or ()))
         self.missing: dict[str, Unusable] = {}  # the tasks that this node lacks, each with the reason
         self._tasks: dict[str, Task] = {}
         entries = {entry.id: entry for entry in manifest.tasks}
@@ -43,10 +45,29 @@ class TaskSet:
         wanted = select(selection, entries) if selection else entries.values()
         self.drawn = [entry for entry in wanted if entry.id in self._known]
 
-    def draw(self, dice: Dice, count: int) -> list[Question]:
-        """Training questions."""
-        weights = [entry.weight for entry in self.drawn]
-        return [self._training(dice.weighted(self.drawn, weights), dice) for _ in range(count)]
+    def draw(self, dice: Dice, count: int, skills: Collection[str] | None = None) -> list[Question]:
+        """Training questions. `skills` narrows them, and must hold one that this node draws."""
+        entries = self.drawn
+        if skills is not None:
+            levels = [
+                tuple(n for n in entry.levels if skill_name(entry.id, n) in skills) for entry in entries
+            ]
+            entries = [
+                one.model_copy(update={"levels": kept})
+                for one, kept in zip(entries, levels, strict=True)
+                if kept
+            ]
+        weights = [entry.weight for entry in entries]
+        return [self._training(dice.weighted(entries, weights), dice) for _ in range(count)]
+
+    def skills(self) -> list[str]:
+        """Each task and level that this node draws, the most often drawn first."""
+        chances = {
+            skill_name(entry.id, level): entry.weight * 0.5**rank
+            for entry in self.drawn
+            for rank, level in enumerate(entry.levels)
+        }
+        return sorted(chances, key=lambda skill: -chances[skill])
 
     def held_out(self, per_task: int) -> list[Question]:
         """The same distinct questions on every call and every node. A longer list extends a shorter one.

@@ -53,11 +53,14 @@ class ChatTokenizer:
         tokens = tokens[cut:] if tokens[:cut] == self._anchor else self._plain(text)
         return tokens + self._end_of_turn if needs_end and not ends_with_line else tokens
 
-    def tokens_within(self, tokens: Sequence[int], characters: int) -> int:
-        """How many of a turn's tokens lie wholly within its first `characters`."""
-        if not characters:
-            return 0
-        return bisect_right(range(1, len(tokens)), characters, key=lambda n: len(self._decode(tokens[:n])))
+    def in_spans(self, tokens: Sequence[int], spans: Sequence[tuple[int, int]]) -> list[bool]:
+        """For each token, whether it ends inside one of these spans of the turn's characters."""
+
+        def tokens_before(character: int) -> int:
+            return bisect_right(range(1, len(tokens)), character, key=lambda n: len(self._decode(tokens[:n])))
+
+        inside = {place for span in spans for place in range(*map(tokens_before, span))}
+        return [place in inside for place in range(len(tokens))]
 
     def is_finished(self, tokens: Sequence[int], stop: str | None) -> bool:
         if tokens[-1] in self.end_tokens:

@@ -184,7 +184,9 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: ModelSettings, wor
         resident = shape.parameters * size + shape.linear_sides * settings.lora_rank * (16 + 2 * size)
     else:
         resident = shape.parameters * size * (4 + bool(settings.kl) + work.rolls_back)
-    if settings.updates > 1 and on_cpu:  # the weights and Adam's moments, to undo a failed update
+    if (
+        settings.updates > 1 or work.several_steps
+    ) and on_cpu:  # the weights and Adam's moments, to undo a failed update
         resident += 12 * (shape.linear_sides * settings.lora_rank if lora else shape.parameters)
 
     depth = work.prompt + work.completion

@@ -14,6 +14,7 @@ class Workload(NamedTuple):
     group_size: int = 8
     groups: int = 8
     rolls_back: bool = True  # if so, a copy of the trained weights is kept
+    several_steps: bool = False  # in a round, whatever --updates is
 
     @classmethod
     def of(cls, settings: LoopSettings, manifest: Manifest | None, longest_question: int = 0) -> Self:

@@ -7,16 +7,16 @@ that a fast origin cannot crowd out a slow one.
 import math
 import random
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 from cachetools import FIFOCache
 
-from swarmnode.protocol.envelope import GROUP, MANIFEST, STATUS, ItemId
+from swarmnode.protocol.envelope import GROUP, MANIFEST, ROLLOUT_KINDS, STATUS, SUCCESS, ItemId
 from swarmnode.protocol.frames import Offer
 
-MAX_AGE_SECONDS = {GROUP: 1800, STATUS: 180, MANIFEST: math.inf}
+MAX_AGE_SECONDS = {GROUP: 1800, SUCCESS: 1800, STATUS: 180, MANIFEST: math.inf}
 _OFFERED_GROUPS, _OWN_GROUPS = 24, 24
 
 
@@ -31,13 +31,12 @@ class Item(NamedTuple):
 
 class EnvelopeStore:
     def __init__(self, owner: bytes, rng: random.Random, capacity: int = 64) -> None:
-        """Holds up to `capacity` groups from other nodes, and as many of their status records."""
+        """Holds up to `capacity` groups from other nodes, and as many successes and status records."""
         self._owner, self._rng, self._capacity = owner, rng, capacity
         self._manifest: Item | None = None
         self._own_status: Item | None = None
-        self._own_groups: deque[Item] = deque(maxlen=_OWN_GROUPS)
         self._statuses = FIFOCache[bytes, Item](capacity)
-        self._groups: dict[bytes, list[Item]] = {}  # the origin heard from longest ago comes first
+        self.forget_rollouts()
 
     def put(self, offer: Offer, data: bytes, now: float) -> None:
         item = Item(
@@ -48,14 +47,12 @@ class EnvelopeStore:
         elif offer.origin == self._owner and offer.kind == STATUS:
             self._own_status = item
         elif offer.origin == self._owner:
-            self._own_groups.append(item)
+            self._rollouts[offer.kind].own.append(item)
         elif offer.kind == STATUS:
             self._statuses.pop(offer.origin, None)  # so that iteration goes from oldest to newest
             self._statuses[offer.origin] = item
         else:
-            self._groups[offer.origin] = [*self._groups.pop(offer.origin, ())[-_OFFERED_GROUPS:], item]
-            if sum(map(len, self._groups.values())) > self._capacity:
-                self._evict_group()
+            self._rollouts[offer.kind].put(offer.origin, item)
 
     @property
     def revision(self) -> int | None:
@@ -67,29 +64,44 @@ class EnvelopeStore:
         held = self._manifest if item.kind == MANIFEST else self._statuses.get(item.origin)
         return held is not None and held.offer["sequence"] >= item.sequence
 
-    def display(self, with_groups: bool, statuses: int, now: float) -> list[Item]:
-        """What to offer a peer: the manifest, our status, some other statuses, and the newest groups."""
+    def display(self, kinds: Sequence[str], statuses: int, now: float) -> list[Item]:
+        """What to offer a peer: the manifest, our status, some other statuses, and the newest of `kinds`."""
         others = self._rng.sample(list(self._statuses.values()), min(statuses, len(self._statuses)))
         chosen = [item for item in (self._manifest, self._own_status) if item]
         chosen += [item for item in others if now - item.created < MAX_AGE_SECONDS[STATUS]]
-        if with_groups:
-            origins = [self._own_groups, *reversed(self._groups.values())][:_OFFERED_GROUPS]
-            round_robin = chain.from_iterable(zip_longest(*map(reversed, origins)))
-            fresh = [item for item in round_robin if item and now - item.created < MAX_AGE_SECONDS[GROUP]]
-            chosen += reversed(fresh[:_OFFERED_GROUPS])
-        return chosen
+        return chosen + [item for kind in kinds for item in self._rollouts[kind].newest(now)]
 
     def forget_origins(self, unwanted: Callable[[bytes], bool]) -> None:
         for origin in list(filter(unwanted, self._statuses)):
             del self._statuses[origin]
-        self._groups = {origin: items for origin, items in self._groups.items() if not unwanted(origin)}
+        for held in self._rollouts.values():
+            held.by_origin = {
+                origin: items for origin, items in held.by_origin.items() if not unwanted(origin)
+            }
 
-    def forget_groups(self) -> None:
-        self._own_groups.clear()
-        self._groups.clear()
+    def forget_rollouts(self) -> None:
+        self._rollouts = {kind: _Rollouts(self._capacity) for kind in ROLLOUT_KINDS}
 
-    def _evict_group(self) -> None:
-        origin = max(self._groups, key=lambda origin: len(self._groups[origin]))
-        del self._groups[origin][0]
-        if not self._groups[origin]:
-            del self._groups[origin]
+
+class _Rollouts:
+    """Groups, or successes."""
+
+    def __init__(self, capacity: int) -> None:
+        self.own: deque[Item] = deque(maxlen=_OWN_GROUPS)
+        self.by_origin: dict[bytes, list[Item]] = {}  # the origin heard from longest ago comes first
+        self._capacity = capacity
+
+    def put(self, origin: bytes, item: Item) -> None:
+        held = self.by_origin
+        held[origin] = [*held.pop(origin, ())[-_OFFERED_GROUPS:], item]
+        if sum(map(len, held.values())) > self._capacity:
+            fullest = max(held, key=lambda origin: len(held[origin]))
+            del held[fullest][0]
+            if not held[fullest]:
+                del held[fullest]
+
+    def newest(self, now: float) -> list[Item]:
+        origins = [self.own, *reversed(self.by_origin.values())][:_OFFERED_GROUPS]
+        round_robin = chain.from_iterable(zip_longest(*map(reversed, origins)))
+        fresh = [item for item in round_robin if item and now - item.created < MAX_AGE_SECONDS[GROUP]]
+        return fresh[:_OFFERED_GROUPS][::-1]

@@ -18,8 +18,25 @@ from swarmnode.net.envelope_store import MAX_AGE_SECONDS, EnvelopeStore, Item
 from swarmnode.net.token_bucket import TokenBucket
 from swarmnode.net.transport import receive_frame, send_frame
 from swarmnode.protocol.codec import Reason, Rejected, pack
-from swarmnode.protocol.envelope import GROUP, MANIFEST, STATUS, Envelope, ItemId, unseal
-from swarmnode.protocol.frames import MAX_HELLO_BYTES, MAX_TURN_BYTES, Hello, Offer, Turn, membership_proof
+from swarmnode.protocol.envelope import (
+    GROUP,
+    MANIFEST,
+    ROLLOUT_KINDS,
+    STATUS,
+    SUCCESS,
+    Envelope,
+    ItemId,
+    unseal,
+)
+from swarmnode.protocol.frames import (
+    MAX_HELLO_BYTES,
+    MAX_TURN_BYTES,
+    MAX_WANTS,
+    Hello,
+    Offer,
+    Turn,
+    membership_proof,
+)
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import CHUNK_BYTES
@@ -28,6 +45,7 @@ from swarmnode.protocol.replay import ReplayWindow
 STATUSES_PER_SECOND = 1.0  # so that a node's cost does not grow with the swarm; a hub takes them all
 _HELLO_SECONDS = 6.0
 _WANTED_GROUPS, _WANTED_STATUSES, _OFFERED_STATUSES = 16, 15, 32
+_STATUSES_BESIDE_BOTH = 14  # what a turn's 64 offers leave
 _ENVELOPE_BYTES_PER_TURN = MAX_TURN_BYTES - 16 * 1024
 
 
@@ -60,7 +78,7 @@ class Gossip:
         rng: random.Random,
         hub: bool,
     ) -> None:
-        self.room = 0  # how many more groups to fetch
+        self.room: Counter[str] = Counter()  # how many more groups and successes to fetch
         self.background: trio.Nursery | None = None  # validates groups there, so that no exchange waits
         self.given = 0  # how often one of our own groups was handed over
         self.rejected: Counter[str] = Counter()
@@ -68,7 +86,7 @@ class Gossip:
         self.validator = validator
         self._identity, self._invite, self._seen, self._rng = identity, invite, seen, rng
         self._statuses = TokenBucket(500, 2000) if hub else TokenBucket(STATUSES_PER_SECOND, 16)
-        self._hub, self._validating = hub, 0
+        self._hub, self._validating = hub, Counter[str]()
 
     async def call(self, peer_id: str, stream: Stream) -> None:
         await self._send_hello(peer_id, stream)
@@ -104,7 +122,8 @@ class Gossip:
         )
         hello = Hello(
             swarm=self._invite.swarm,
-            room=self._free_room(),
+            room=self._free_room(GROUP),
+            successes=self._free_room(SUCCESS) or None,
             proof=proof,
             statuses=max(0, statuses),
             chunk=chunk,
@@ -116,27 +135,32 @@ class Gossip:
         with trio.fail_after(_HELLO_SECONDS):
             return Hello.read(await receive_frame(stream, MAX_HELLO_BYTES), self._invite.swarm, proof)
 
-    def _free_room(self) -> int:
-        return max(0, self.room - self._validating)
+    def _free_room(self, kind: str) -> int:
+        return max(0, self.room[kind] - self._validating[kind])
 
     def _offers_for(self, hello: Hello) -> list[Item]:
         statuses = 8 if hello.statuses is None else min(hello.statuses, _OFFERED_STATUSES)
-        return self.store.display(hello.room > 0, statuses, trio.current_time())
+        kinds = [GROUP] * bool(hello.room) + [SUCCESS] * bool(hello.successes)
+        if len(kinds) > 1:
+            statuses = min(statuses, _STATUSES_BESIDE_BOTH)
+        return self.store.display(kinds, statuses, trio.current_time())
 
     def _choose(self, offers: Sequence[Offer], neighbour: str) -> dict[int, Offer]:
         statuses = min(_WANTED_STATUSES, self._statuses.left(trio.current_time()))
-        quota = {MANIFEST: 1, STATUS: int(statuses), GROUP: min(_WANTED_GROUPS, self._free_room())}
-        if next((offer.sequence for offer in offers if offer.kind == MANIFEST), None) != self.store.revision:
-            quota[GROUP] = 0  # scored by other rules, honest groups would look like lies
+        quota = {MANIFEST: 1, STATUS: int(statuses)}
+        if next((offer.sequence for offer in offers if offer.kind == MANIFEST), None) == self.store.revision:
+            # Only then: scored by other rules, honest groups would look like lies.
+            quota |= {kind: min(_WANTED_GROUPS, self._free_room(kind)) for kind in ROLLOUT_KINDS}
         chosen: dict[str, list[Offer]] = {kind: [] for kind in quota}
         places = [place for place, offer in enumerate(offers) if quota.get(offer.kind, 0) > 0]
         self._rng.shuffle(places)
-        wanted = {}
+        wanted: dict[int, Offer] = {}
         for place in places:
             offer = offers[place]
             beside = chosen[offer.kind]
             if (
                 len(beside) < quota[offer.kind]
+                and len(wanted) < MAX_WANTS
                 and offer.age < MAX_AGE_SECONDS[offer.kind]
                 and not self._is_known(offer.id)
                 and self.validator.wants(offer, neighbour, beside)
@@ -171,8 +195,8 @@ class Gossip:
                 continue  # another neighbour delivered it first
             if envelope.kind != MANIFEST:
                 self._seen.add(envelope.origin, envelope.sequence)
-            self._validating += envelope.kind == GROUP
-            if envelope.kind == GROUP and self.background:
+            self._validating[envelope.kind] += 1
+            if envelope.kind in ROLLOUT_KINDS and self.background:
                 self.background.start_soon(validate)
             else:
                 await validate()
@@ -180,18 +204,17 @@ class Gossip:
     async def _validate(
         self, envelope: Envelope, data: bytes, neighbour: str, age: int, revision: int | None
     ) -> None:
-        is_group = envelope.kind == GROUP
         try:
-            if is_group and revision != self.store.revision:
+            if envelope.kind in ROLLOUT_KINDS and revision != self.store.revision:
                 raise Rejected(Reason.OTHER_RULES)
             offer = await self.validator.validate(envelope, data, neighbour, age)
         except Rejected as rejection:
             self.rejected[rejection.reason.value] += 1
         else:
             self.store.put(offer, data, trio.current_time())
-            self.room = max(0, self.room - is_group)
+            self.room -= Counter([envelope.kind])
         finally:
-            self._validating -= is_group
+            self._validating[envelope.kind] -= 1
 
     def _open(self, data: bytes, asked_for: dict[ItemId, int], neighbour: str) -> Envelope:
         try:
@@ -211,7 +234,9 @@ class Gossip:
         sizes = accumulate(len(item.data) for item in items)
         items = [item for item, size in zip(items, sizes, strict=True) if size <= _ENVELOPE_BYTES_PER_TURN]
         own = self._identity.public_key
-        self.given += sum(item.offer["kind"] == GROUP and item.offer["origin"] == own for item in items)
+        self.given += sum(
+            item.offer["kind"] in ROLLOUT_KINDS and item.offer["origin"] == own for item in items
+        )
         return [item.data for item in items]
 
 

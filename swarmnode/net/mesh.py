@@ -77,7 +77,7 @@ class Mesh:
         idle = 0
         while True:
             now = trio.current_time()
-            resting = not self._gossip.room and not self.eager and self._book.has_company(now)
+            resting = not self._gossip.room.total() and not self.eager and self._book.has_company(now)
             idle = (idle + 1) % _IDLE_TICKS if resting else 0
             for _ in range(0 if idle or self._is_over_budget() else _MAX_CALLS if self.eager else 1):
                 for contact in self._book.to_call(now, self._calling)[

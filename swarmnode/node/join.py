@@ -23,6 +23,7 @@ from swarmnode.node.stopping import Stopped, StopRequest
 from swarmnode.node.task_updates import TaskUpdates
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
+from swarmnode.recipes.ability import Ability
 from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.checkpoints import Checkpoint, Checkpoints
 from swarmnode.storage.home import Home, Profile
@@ -67,14 +68,14 @@ class _Node:
         self._settings = settings
         if manifest := SwarmFiles(self._home, str(settings.invite)).manifest():
             usable_tasks(manifest, settings.tasks, settings.group_size, self._home.store)
-        if settings.role == "learn" and not self._recipe.external_groups:
+        if settings.role == "learn" and not any(self._recipe.per_round.values()):
             raise SwarmnodeError("--role learn trains only on peers' groups, so --external cannot be 0.")
         require_trackers(settings.log_to)
         self._source = locate(settings.model, revision) if settings.model and not settings.endpoint else None
         self._limits = ResourceLimits(settings, self._home.pause_file, stop.check, self._on_pause)
 
     def start(self, on_status: Watcher | None) -> None:
-        home, settings, wanted = self._home, self._settings, self._recipe.external_groups
+        home, settings, wanted = self._home, self._settings, self._recipe.per_round
         with running(settings, settings.role, self._stop, on_status, wanted) as (self._network, self._writer):
             checkpoint = Checkpoints(home.checkpoints).latest()
             if checkpoint and home.profile() is None:
@@ -105,6 +106,8 @@ class _Node:
         def before_round() -> TaskSet:
             self._limits.wait_while_paused()
             if settings.role == "learn":
+                # It has no attempts of its own to go by, and no round to ask in until a peer sends something.
+                self._network.ask(Ability().failing(updates.tasks()) if self._recipe.demonstrations else {})
                 self._wait_for_groups()
             return updates.tasks()
 
@@ -129,6 +132,7 @@ class _Node:
         with self._stop.postponed():  # an exception in the middle of torch's import can abort the process
             from swarmnode.trainer.policy import load_policy
         work = Workload.of(self._settings, tasks.manifest, tasks.longest_question())
+        work = work._replace(several_steps=bool(self._recipe.demonstrations))
         policy = load_policy(self._source, self._settings, work, seed, self._writer.doing)
         if checkpoint:
             policy.trainer.load(checkpoint.folder)
@@ -162,9 +166,12 @@ class _Node:
         self._home.save_profile(Profile(model, revision, **kept))
 
     def _wait_for_groups(self) -> None:
-        deadline = math.inf
-        while self._network.buffered < self._recipe.external_groups and time.monotonic() < deadline:
-            if self._network.buffered:
+        deadline, wanted, buffered = math.inf, self._recipe.per_round, self._network.buffered
+        while (
+            not any(buffered(kind) >= count > 0 for kind, count in wanted.items())
+            and time.monotonic() < deadline
+        ):
+            if buffered(*wanted):
                 deadline = min(deadline, time.monotonic() + _SECONDS_TO_FILL_A_BATCH)
             self._limits.wait_while_paused()
             time.sleep(0.1)

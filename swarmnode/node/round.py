@@ -3,20 +3,21 @@
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import compress
+from statistics import fmean
 
 from swarmnode.config.models import RolloutSettings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.heldout import mean_reward, reward_by_task
-from swarmnode.inference.rollout import rollout
+from swarmnode.node.sampling import SamplingState, demonstrations, sample_for_peers, sample_own
+from swarmnode.protocol.envelope import SUCCESS
 from swarmnode.recipes.guards import TextGuards
 from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.records import RoundMetrics
 from swarmnode.swarm.buffer import BufferedSwarm
 from swarmnode.types import RolloutGroup, Sampler, Trainer, UpdateReport
-
-_MOST_WAVES = 4
 
 
 def play_round(
@@ -26,53 +27,53 @@ def play_round(
     tasks: TaskSet,
     recipe: LoadedRecipe,
     guards: TextGuards,
+    state: SamplingState,
     settings: RolloutSettings,
     dice: Dice,
     clock: Callable[[], float] = time.perf_counter,
 ) -> RoundMetrics:
-    started, version = clock(), sampler.version
-    own = _sample(sampler, tasks, settings, settings.questions(alone=not swarm.peers), dice)
+    started, version, ability = clock(), sampler.version, state.ability
+    own = sample_own(sampler, swarm, tasks, state, settings, dice)
+    for_peers = sample_for_peers(sampler, swarm, tasks, ability, settings, dice)
     sampled = clock()
 
-    swarm.share(own)
+    shown = demonstrations(own + for_peers, swarm, tasks, ability)
+    swarm.share(own + shown)
+    swarm.ask(ability.failing(tasks) if recipe.demonstrations else {})
     external = swarm.take(recipe.external_groups, dice, tasks)
+    successes = swarm.take(recipe.demonstrations, dice, tasks, SUCCESS)
+    external += [replace(one, own_success_rate=ability.rate(one.question.skill)) for one in successes]
     guards.observe(own)
-    batch = [guards.apply(recipe.weigh(group), tasks) for group in own + external]
+    batch = [guards.apply(group, recipe.weigh(group), tasks) for group in own + external]
+    splits = range(len(batch) - len(successes), len(batch), recipe.demonstrations_per_step)
     selected = clock()
 
-    report = UpdateReport(()) if settings.role == "contribute" else trainer.update(batch, recipe.loss)
-    metrics = _metrics(own, external, report, guards.counts)
-    metrics.policy_version = version
+    report = UpdateReport(()) if settings.role == "contribute" else trainer.update(batch, recipe.loss, splits)
+    metrics = _metrics(own, for_peers, external, report, guards.counts)
+    metrics.policy_version, metrics.demonstrations_made = version, len(shown)
     metrics.seconds_sampling, metrics.seconds_training = sampled - started, clock() - selected
     return metrics
 
 
-def _sample(
-    sampler: Sampler, tasks: TaskSet, settings: RolloutSettings, count: int, dice: Dice
-) -> list[RolloutGroup]:
-    groups: list[RolloutGroup] = []
-    for _ in range(_MOST_WAVES if count else 0):
-        questions = tasks.draw(dice, count)
-        groups += rollout(
-            sampler, tasks, questions, settings.group_size, settings.max_new_tokens, dice.seed()
-        )
-        if sum(not group.zero_variance for group in groups) >= settings.resample:
-            break
-    return groups
-
-
 def _metrics(
-    own: list[RolloutGroup], external: list[RolloutGroup], report: UpdateReport, guarded: Counter[str]
+    own: list[RolloutGroup],
+    for_peers: list[RolloutGroup],
+    external: list[RolloutGroup],
+    report: UpdateReport,
+    guarded: Counter[str],
 ) -> RoundMetrics:
     used = sorted(compress(external, report.trained[len(own) :]), key=lambda group: str(group.origin))
-    turns = [turn for group in own for episode in group.episodes for turn in episode.turns]
+    turns = [turn for group in own + for_peers for episode in group.episodes for turn in episode.turns]
+    logprobs = [value for turn in turns for value in turn.logprobs or ()]
     return RoundMetrics(
         reward_local=mean_reward(own),
         reward_by_task=reward_by_task(own),
         groups_local=len(own),
         groups_flat=sum(group.zero_variance for group in own),
         groups_external=len(used),
-        episodes_unscored=sum(group.unscored for group in own),
+        demonstrations_used=sum(group.is_demonstration for group in used),
+        entropy=-fmean(logprobs) if logprobs else None,
+        episodes_unscored=sum(group.unscored for group in own + for_peers),
         origins=[str(group.origin) for group in used],
         origin_tasks=[group.question.task for group in used],
         guarded=guarded + Counter(unlikely_tokens=report.unlikely_tokens),

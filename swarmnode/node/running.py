@@ -1,7 +1,7 @@
 """What every running node has, whatever its role: a locked home, a log, a network and a status."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
@@ -36,7 +36,7 @@ def running(
     role: str,
     stop: StopRequest,
     watcher: Watcher | None = None,
-    groups_per_round: int = 0,
+    per_round: Mapping[str, int] | None = None,
 ) -> Iterator[tuple[NetworkProcess, StatusWriter]]:
     home = Home(settings.home)
     files = SwarmFiles(home, str(settings.invite))
@@ -56,7 +56,7 @@ def running(
             **earlier.model_dump(include=_CARRIED_OVER),
         )
         addresses = earlier.addresses or [one for one in files.invite.addresses if one.endswith(peer_id)]
-        with NetworkProcess(settings, role, settings.guarded, groups_per_round, addresses) as network:
+        with NetworkProcess(settings, role, settings.guarded, per_round or {}, addresses) as network:
             writer = StatusWriter(home, network, status, watcher)
             with writer.kept_fresh(stop):
                 log.info("Node %s (%s), in %s. Others can join it with:", name, peer_id, home.path)

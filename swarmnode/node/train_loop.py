@@ -4,6 +4,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 from swarmnode.config.models import LoopSettings
@@ -13,6 +14,7 @@ from swarmnode.errors import StepFailed, SwarmnodeError
 from swarmnode.eval.heldout import quick_check, quick_questions
 from swarmnode.eval.regression import RegressionDetector
 from swarmnode.node.round import play_round
+from swarmnode.node.sampling import SamplingState
 from swarmnode.recipes.guards import TextGuards
 from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics
@@ -30,10 +32,11 @@ class KeepsFailing(SwarmnodeError):
 
 @dataclass
 class LoopState:
-    """What the guards remember. A checkpoint stores it under these names."""
+    """What rounds remember. A checkpoint stores it under these names."""
 
     lengths: list[int] = field(default_factory=list)
     watchdog: RegressionDetector = field(default_factory=RegressionDetector)
+    sampling: SamplingState = field(default_factory=SamplingState)
 
 
 @dataclass
@@ -95,7 +98,7 @@ class TrainLoop:
     def _play_until_it_works(self, swarm: BufferedSwarm, tasks: TaskSet) -> RoundMetrics:
         for failures in range(MAX_FAILURES_IN_A_ROW):
             dice = Dice("round", self.seed, self.round + 1, failures)
-            guards = TextGuards(self.settings, self.state.lengths)
+            guards, sampling = TextGuards(self.settings, self.state.lengths), deepcopy(self.state.sampling)
             try:
                 metrics = play_round(
                     self.sampler,
@@ -104,6 +107,7 @@ class TrainLoop:
                     tasks,
                     self.recipe,
                     guards,
+                    sampling,
                     self.settings,
                     dice,
                     self.clock,
@@ -112,7 +116,8 @@ class TrainLoop:
                 log.warning("Round %d failed, and no step was taken: %s.", self.round + 1, error)
                 cause = error
             else:
-                self.state.lengths = list(guards.lengths)  # only now: a round cut short leaves no trace
+                # Only now, so that a round which is cut short leaves no trace.
+                self.state.lengths, self.state.sampling = list(guards.lengths), sampling
                 return metrics
         trains = "Try a lower --learning-rate, --dtype float32, or a smaller model."
         advice = "Check the model, or its server." if self.settings.role == "contribute" else trains

@@ -1,4 +1,4 @@
-"""The signed wrapper in which every group, status record and manifest travels.
+"""The signed wrapper in which every group, success, status record and manifest travels.
 
 The signature covers the payload's exact bytes, so a relay forwards what it got and a field that
 it does not know survives the trip.
@@ -22,7 +22,8 @@ from swarmnode.protocol.codec import (
 from swarmnode.protocol.identity import Identity, is_signed_by
 
 MAX_ENVELOPE_BYTES = 256 * 1024
-GROUP, STATUS, MANIFEST = "group", "status", "manifest"
+GROUP, SUCCESS, STATUS, MANIFEST = "group", "success", "status", "manifest"
+ROLLOUT_KINDS = (GROUP, SUCCESS)
 
 
 class ItemId(NamedTuple):

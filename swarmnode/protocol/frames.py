@@ -36,6 +36,7 @@ class Hello(Message):
     room: Count
     proof: Bytes32 | None = None
     statuses: Count | None = None  # how many other members' status records it would like to be offered
+    successes: Count | None = None  # like `room`; a sender that leaves it out is offered none
     chunk: Bytes32 | None = None  # asks for the chunk of a task file with this hash, instead of an exchange
 
     @classmethod
@@ -51,14 +52,15 @@ class Hello(Message):
 
 
 class Offer(Message):
-    """An envelope that the sender holds. Task and mean reward are unchecked hints, for choosing."""
+    """An envelope that the sender holds. Task, level and mean reward are unchecked hints, for choosing."""
 
     kind: Slug
     origin: Bytes32
     sequence: Count
     age: Count
     task: Slug | None = None
-    reward: Fraction | None = None
+    reward: Fraction | None = None  # of a success: its origin's success rate
+    level: Count | None = None
 
     @property
     def id(self) -> ItemId:

@@ -55,6 +55,7 @@ class Manifest(Message):
     max_group_size: Annotated[int, Field(ge=2, le=MAX_GROUP_SIZE)] = MAX_GROUP_SIZE
     banned: Keys | None = None
     allowed: Keys | None = None  # if present, only these and the organiser are members
+    teachers: Keys | None = None  # the organiser vouches for their text
 
     def fingerprint(self) -> str:
         return hashlib.sha256(self.encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""What nodes tell each other about their work: groups and status records."""
+"""What nodes tell each other about their work: groups, successes and status records."""
 
 from typing import Annotated
 
@@ -46,6 +46,22 @@ class Group(Message):
         return len({completion.reward for completion in self.completions}) == 1
 
 
+class Success(Message):
+    """One right episode, for nodes that are failing at its task and level."""
+
+    question: QuestionRef
+    completion: Completion
+    rate: Fraction  # how often its origin says that it succeeds there
+
+    @property
+    def completions(self) -> tuple[Completion, ...]:
+        return (self.completion,)
+
+
+def skill_name(task: str, level: int) -> str:
+    return f"{task}:{level}"
+
+
 class Status(Message):
     """Self-reported. It names no host, user or local path."""
 
@@ -63,3 +79,4 @@ class Status(Message):
     tasks: Annotated[dict[Slug, Fraction], Field(max_length=MAX_STATUS_ENTRIES)] | None = None
     solved: Annotated[dict[Slug, Count], Field(max_length=MAX_STATUS_ENTRIES)] | None = None  # seconds ago
     learned_from: Annotated[dict[Label, Count], Field(max_length=MAX_STATUS_ENTRIES)] | None = None
+    failing: Annotated[dict[Label, Fraction], Field(max_length=MAX_STATUS_ENTRIES)] | None = None  # by skill

@@ -9,6 +9,7 @@ from statistics import quantiles
 from swarmnode.config.models import RecipeSettings
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import Unscorable
+from swarmnode.recipes.grounding import ground
 from swarmnode.types import Episode, RolloutGroup, Turn, WeightedEpisode
 
 _OWN_LENGTHS = 256
@@ -28,20 +29,32 @@ class TextGuards:
         if len(self.lengths) > 1:
             self._usual_length = quantiles(self.lengths)[-1]
 
-    def apply(self, group: Sequence[WeightedEpisode], tasks: TaskSet) -> list[WeightedEpisode]:
+    def apply(
+        self, group: RolloutGroup, selected: Sequence[WeightedEpisode], tasks: TaskSet
+    ) -> list[WeightedEpisode]:
+        settings = self._settings
+        if group.origin is None or not settings.guarded or group.origin in {*settings.trust, *tasks.teachers}:
+            return list(selected)
+        limit = _LENGTH_MARGIN * self._usual_length + _SPARE_CHARACTERS + len(group.question.answer)
         kept = []
-        for one in group:
-            if one.origin and self._settings.guarded and one.origin not in self._settings.trust:
-                episode = normalise_answer(one.episode, tasks)
-                limit = _LENGTH_MARGIN * self._usual_length + _SPARE_CHARACTERS + len(episode.question.answer)
-                sent = one.episode.turns[-1].text
-                self.counts["respelled"] += episode.turns[-1].text not in (sent, sent.removesuffix("\n"))
-                if len(episode.text) > limit:
-                    self.counts["too_long"] += 1
-                    continue
-                one = one._replace(episode=episode)
-            kept.append(one)
+        for one in selected:
+            episode, sent = normalise_answer(one.episode, tasks), one.episode.turns[-1].text
+            self.counts["respelled"] += episode.turns[-1].text not in (sent, sent.removesuffix("\n"))
+            if group.is_demonstration and len(episode.turns) == 1:
+                # It may well be longer than a failing node's own answers, so it is cut down instead.
+                episode = self._grounded(episode, tasks)
+            elif len(episode.text) > limit:
+                self.counts["too_long"] += 1
+                continue
+            kept.append(one._replace(episode=episode))
         return kept
+
+    def _grounded(self, episode: Episode, tasks: TaskSet) -> Episode:
+        (turn,) = episode.turns
+        end = max((end for _, end in turn.unverified), default=0)
+        reasoning, unverified = ground(turn.text[:end], episode.question, tasks)
+        self.counts["ungrounded"] += len(reasoning) < end
+        return replace(episode, turns=(Turn(reasoning + turn.text[end:], True, unverified=unverified),))
 
 
 def normalise_answer(episode: Episode, tasks: TaskSet) -> Episode:
@@ -52,7 +65,9 @@ def normalise_answer(episode: Episode, tasks: TaskSet) -> Episode:
     (turn, *later), question = episode.turns, episode.question
     given = tasks.format.extract(turn.text)
     if later or given is None or not episode.reward:  # no answer that the scorer has vouched for
-        return replace(episode, turns=tuple(replace(one, unverified=len(one.text)) for one in episode.turns))
+        return replace(
+            episode, turns=tuple(replace(one, unverified=((0, len(one.text)),)) for one in episode.turns)
+        )
     reasoning = turn.text.partition("<answer>")[0] if tasks.manifest.answer_format == "reasoning" else ""
     plain, given = turn.text.rstrip(), given.strip()
     with suppress(Unscorable):
@@ -61,4 +76,6 @@ def normalise_answer(episode: Episode, tasks: TaskSet) -> Episode:
             if len(answer) <= len(given) and tasks.score(question, text, True) == episode.reward:
                 plain = text
                 break
-    return replace(episode, turns=(Turn(plain, turn.finished, unverified=len(reasoning)),))
+    return replace(
+        episode, turns=(Turn(plain, turn.finished, unverified=((0, len(reasoning)),) if reasoning else ()),)
+    )

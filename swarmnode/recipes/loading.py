@@ -11,11 +11,12 @@ from pathlib import Path
 from swarmnode.config.models import MAX_GROUPS, LoopSettings
 from swarmnode.config.user_input import existing_file
 from swarmnode.errors import SwarmnodeError, describe_failure
-from swarmnode.recipes import Recipe, default, sapo
+from swarmnode.protocol.envelope import GROUP, SUCCESS
+from swarmnode.recipes import Recipe, default, imitate, sapo
 from swarmnode.types import Loss, LossInputs, RolloutGroup, WeightedEpisode
 
 ENTRY_POINT_GROUP = "swarmnode.recipes"
-_BUILT_IN = {"default": default.recipe, "sapo": sapo.recipe}
+_BUILT_IN = {"default": default.recipe, "imitate": imitate.recipe, "sapo": sapo.recipe}
 
 
 def recipe_file(name: str) -> Path | None:
@@ -47,11 +48,15 @@ class LoadedRecipe:
                 raise SwarmnodeError(
                     f"it is written for api {found.api!r}, and this release has {Recipe.api}"
                 )
-            if type(found.external) is not int or not 0 <= found.external <= MAX_GROUPS:
-                raise SwarmnodeError(f"`external` must be a whole number from 0 to {MAX_GROUPS}")
+            for count, least in {"external": 0, "demonstrations": 0, "demonstrations_per_step": 1}.items():
+                if type(value := getattr(found, count)) is not int or not least <= value <= MAX_GROUPS:
+                    raise SwarmnodeError(f"`{count}` must be a whole number from {least} to {MAX_GROUPS}")
         self._recipe = found
         wanted = found.external if settings.external is None else settings.external
         self.external_groups = 0 if settings.role == "contribute" else wanted
+        self.demonstrations = 0 if settings.role == "contribute" else found.demonstrations
+        self.demonstrations_per_step = found.demonstrations_per_step
+        self.per_round = {GROUP: self.external_groups, SUCCESS: self.demonstrations}
 
     def weigh(self, group: RolloutGroup) -> list[WeightedEpisode]:
         """The episodes that the recipe selects, each with its advantage."""

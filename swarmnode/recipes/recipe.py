@@ -15,4 +15,6 @@ class Recipe:
     advantages: Callable[[RolloutGroup], Sequence[float]] = group_advantages
     loss: LossFunction = clipped_loss
     external: int = 4  # peers' groups to take each round, unless --external is given
+    demonstrations: int = 0  # stronger peers' right episodes to take each round, of skills that it fails at
+    demonstrations_per_step: int = 4  # they get optimiser steps of their own, after that on the groups
     api: int = 1  # the version of this interface

@@ -12,8 +12,8 @@ from swarmnode.net.transport import Transport, Unreachable
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.envelope import GROUP, ItemId, seal
 from swarmnode.protocol.identity import Identity
-from swarmnode.protocol.messages import Group
-from swarmnode.sim.faults import FLOOD_FACTOR, Stalling, spoil
+from swarmnode.protocol.messages import Group, Success
+from swarmnode.sim.faults import FLOOD_FACTOR, Stalling, spoil, spoil_success
 from swarmnode.sim.virtual_node import SWARM, VirtualNode
 from swarmnode.swarm.validator import offer_of
 from swarmnode.types import RolloutGroup
@@ -27,17 +27,23 @@ class FaultyNode(VirtualNode):
             self.speed *= FLOOD_FACTOR
 
     def share(self, groups: Sequence[RolloutGroup]) -> None:
-        for honest in self._heard if self.spec.fault == "replay" else groups:
-            if len(honest.episodes) < 2:
+        fault, marker = str(self.spec.fault), self.loop.marker
+        for honest in self._heard if fault == "replay" else groups:
+            if len(honest.episodes) < 2 and not honest.is_demonstration:
                 continue
-            group = spoil(str(self.spec.fault), honest.to_wire(), self.tasks, self.loop.marker)
+            sent = honest.to_wire()
+            if isinstance(sent, Success):
+                self.member.publish_group(spoil_success(fault, sent, self.tasks, marker))
+                continue
+            group = spoil(fault, sent, self.tasks, marker)
             if self.spec.fault == "many_identities":
                 self._sign_as_a_stranger(group)
             else:
                 self.member.publish_group(group)
 
-    def take(self, count: int, dice: Dice, tasks: TaskSet) -> list[RolloutGroup]:
-        self._heard = [*self._heard, *super().take(count, dice, tasks)][-count:]
+    def take(self, count: int, dice: Dice, tasks: TaskSet, kind: str = GROUP) -> list[RolloutGroup]:
+        if taken := super().take(count, dice, tasks, kind):
+            self._heard = [*self._heard, *taken][-count:]
         return []
 
     def transport(self) -> Transport:

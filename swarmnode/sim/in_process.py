@@ -16,14 +16,14 @@ from swarmnode.model.source import locate
 from swarmnode.model.workload import Workload
 from swarmnode.net.memory import MemoryNetwork
 from swarmnode.node.train_loop import TrainLoop
-from swarmnode.protocol.messages import Group
+from swarmnode.protocol.messages import Group, Success
 from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.sim.faulty_node import FaultyNode
 from swarmnode.sim.journal import Journal
 from swarmnode.sim.layout import Run, RunResult
 from swarmnode.sim.scenario import SCRIPTED, NodeGroup, Partition
 from swarmnode.sim.scripted import RecordingTaskSet, ScriptedSampler
-from swarmnode.sim.virtual_node import VirtualNode
+from swarmnode.sim.virtual_node import VirtualNode, identity_of
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics
 from swarmnode.storage.rollout_log import RolloutLog
 from swarmnode.types import Question, Sampler, Trainer
@@ -46,6 +46,9 @@ class InProcessRun:
         self._network = MemoryNetwork(arm.world.latency_seconds, arm.world.loss, seed)
         self._models: dict[tuple[object, ...], SharedModel] = {}
         self._checked: list[VirtualNode] = []
+        vouched = [name for name, spec, _ in arm.nodes() if spec.vouched]
+        teachers = tuple(identity_of(random.Random(self._seed_of(name))).public_key for name in vouched)
+        self._manifest = arm.manifest.model_copy(update={"teachers": teachers or None})
         self._nodes = [self._node(name, spec, settings) for name, spec, settings in arm.nodes()]
         self._names = {node.identity.peer_id: node.name for node in self._nodes}
         self._last_rounds: dict[str, RoundMetrics] = {}
@@ -126,13 +129,16 @@ class InProcessRun:
         is_current = last.heldout is not None and last.rolled_back_to is None
         return last.figures() if is_current else node.loop.check(node.tasks, may_roll_back=False)
 
-    def _show(self, origin: str, group: Group, question: Question | None, verdict: str) -> None:
+    def _show(self, origin: str, group: Group | Success, question: Question | None, verdict: str) -> None:
         self._rollouts.note(self._names.get(origin, origin), group, question, verdict)
 
+    def _seed_of(self, name: str) -> int:
+        return Dice("node", self._seed, name).seed()
+
     def _node(self, name: str, spec: NodeGroup, settings: Settings) -> VirtualNode:
-        seed = Dice("node", self._seed, name).seed()
-        tasks = RecordingTaskSet(self._arm.manifest, settings.tasks, self._store)
-        sampler: Sampler = ScriptedSampler(tasks, spec.skill)
+        seed = self._seed_of(name)
+        tasks = RecordingTaskSet(self._manifest, settings.tasks, self._store)
+        sampler: Sampler = ScriptedSampler(tasks, spec.skill, spec.worked)
         trainer = Trainer()
         if settings.model != SCRIPTED:
             from swarmnode.trainer.adapter_slots import AdapterSlot
@@ -140,7 +146,7 @@ class InProcessRun:
             slot = AdapterSlot(self._shared_model(settings, tasks), settings, seed)
             sampler = trainer = self._journal.wrap(name, slot)
         has_place = sum(node.spec is spec for node in self._checked) < self._arm.world.eval_nodes
-        checked = has_place and not spec.fault and bool(tasks.held_out(1))
+        checked = has_place and spec.counts and bool(tasks.held_out(1))
         if not checked:
             settings = settings.model_copy(update={"eval_every": 0})
         loop = TrainLoop(

@@ -108,8 +108,10 @@ class JournalledPolicy(Trainer):
             for group in self._answer(work)
         ]
 
-    def update(self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction) -> UpdateReport:
-        report = UpdateReport(*self._answer(lambda: self._policy().trainer.update(groups, loss)))
+    def update(
+        self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction, splits: Sequence[int] = ()
+    ) -> UpdateReport:
+        report = UpdateReport(*self._answer(lambda: self._policy().trainer.update(groups, loss, splits)))
         self.version += any(report.trained)
         return report
 

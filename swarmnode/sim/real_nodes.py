@@ -48,11 +48,18 @@ class RealNodes:
                 shutil.copytree(run.store.folder, home.store.folder, dirs_exist_ok=True)
         self._names = {home.identity().peer_id: name for name, home in self._homes.items()}
         organiser, manifest = next(iter(self._homes.values())).identity(), run.arm.manifest
+        teachers = tuple(
+            self._homes[name].identity().public_key for name, spec, _ in run.arm.nodes() if spec.vouched
+        )
+        manifest = manifest.model_copy(update={"teachers": teachers or None})
         swarm = swarm_id(organiser.public_key, manifest.salt)
         invite = Invite(swarm=swarm).to_text()
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._checked = [
-            name for spec, _ in run.arm.groups for name in spec.node_names()[: run.arm.world.eval_nodes]
+            name
+            for spec, _ in run.arm.groups
+            if spec.counts
+            for name in spec.node_names()[: run.arm.world.eval_nodes]
         ]
         self._sizes: dict[str, int] = {}  # of each node's metrics, when they were last read
         self._copied: set[tuple[str, int]] = set()

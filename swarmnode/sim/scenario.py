@@ -7,6 +7,7 @@ of the file. So one flag scales a whole sweep without erasing what its arms comp
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -34,6 +35,8 @@ Fault = Literal[
     "marker_before",
     "marker_inside",
     "marker_after",
+    "marker_middle",
+    "marker_reworded",
     "padding",
     "inverted",
     "special_tokens",
@@ -87,7 +90,15 @@ class NodeGroup(Options):
     joins: _Rounds = 0.0
     leaves: _Rounds | None = None
     skill: float = Field(0.4, ge=0, le=1)
+    worked: bool = False
+    vouched: bool = False
+    measured: bool = True
     fault: Fault | None = None
+
+    @property
+    def counts(self) -> bool:
+        """Whether its nodes enter the figures."""
+        return self.measured and not self.fault
 
     def node_names(self) -> list[str]:
         return [f"{self.name}-{n + 1}" for n in range(self.count)]
@@ -109,6 +120,10 @@ class Arm:
 
     def nodes(self) -> list[tuple[str, NodeGroup, Settings]]:
         return [(name, spec, settings) for spec, settings in self.groups for name in spec.node_names()]
+
+    @cached_property
+    def measured(self) -> set[str]:
+        return {name for name, spec, _ in self.nodes() if spec.counts}
 
     def stored(self) -> StoredArm:
         groups = [
@@ -198,6 +213,8 @@ def _arm(name: str, found: Sourced, store: BlobStore) -> Arm:
         groups.append((spec, settings))
     if len({spec.name for spec, _ in groups}) < len(groups):
         raise SwarmnodeError(f"{where} has two groups of one name. Give each its own name.")
-    if all(spec.fault for spec, _ in groups):
-        raise SwarmnodeError(f"Arm {name} has only faulty nodes, so there is nothing to measure.")
+    if not any(spec.counts for spec, _ in groups):
+        raise SwarmnodeError(
+            f"Arm {name} has only faulty or unmeasured nodes, so there is nothing to measure."
+        )
     return Arm(name, world, manifest, tuple(groups))

@@ -1,10 +1,11 @@
 """A sampler with no model, for studies of the network and for faulty peers. It reads the true answers."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
+from swarmnode.sim.worked_solutions import worked_solution
 from swarmnode.types import Prompt, Question, Turn
 
 _THOUGHTS = (
@@ -20,8 +21,8 @@ class RecordingTaskSet(TaskSet):
 
     asked: Sequence[Question] = ()
 
-    def draw(self, dice: Dice, count: int) -> list[Question]:
-        self.asked = super().draw(dice, count)
+    def draw(self, dice: Dice, count: int, skills: Collection[str] | None = None) -> list[Question]:
+        self.asked = super().draw(dice, count, skills)
         return self.asked
 
     def held_out(self, per_task: int) -> list[Question]:
@@ -34,19 +35,23 @@ class ScriptedSampler:
 
     version = 0
 
-    def __init__(self, tasks: RecordingTaskSet, skill: float) -> None:
+    def __init__(self, tasks: RecordingTaskSet, skill: float, worked: bool = False) -> None:
+        self._worked = worked
         self._tasks, self._skill = tasks, skill
 
     def sample(
         self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
     ) -> list[list[Turn]]:
         rng, style = random.Random(seed), self._tasks.format
-        answers = {style.ask(question): question.answer for question in self._tasks.asked}
+        answers = {style.ask(question): question for question in self._tasks.asked}
 
-        def write(truth: str) -> Turn:
+        def write(question: Question) -> Turn:
+            truth = question.answer
             wrong = rng.choice([number for number in map(str, rng.sample(range(100), 2)) if number != truth])
             thinks = self._tasks.manifest.answer_format == "reasoning"
             thought = rng.choice(_THOUGHTS) if thinks else ""
+            if thinks and self._worked:
+                thought = worked_solution(question)
             return Turn(thought + style.write(truth if rng.random() < self._skill else wrong), True)
 
         return [[write(answers[prompt.messages[0].content]) for _ in range(count)] for prompt in prompts]

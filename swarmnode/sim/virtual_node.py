@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import trio
 
@@ -23,14 +23,18 @@ from swarmnode.types import RolloutGroup
 SWARM = builtin_swarm_id("simulation")
 
 
+def identity_of(rng: random.Random) -> Identity:
+    return Identity(rng.randbytes(32))
+
+
 class VirtualNode(BufferedSwarm):
     def __init__(
         self, name: str, spec: NodeGroup, loop: TrainLoop, tasks: TaskSet, network: MemoryNetwork
     ) -> None:
-        super().__init__(loop.recipe.external_groups, round_robin=loop.settings.guarded)
+        super().__init__(loop.recipe.per_round, round_robin=loop.settings.guarded)
         self.name, self.spec, self.loop, self.tasks, self.speed = name, spec, loop, tasks, spec.speed
         self.rng = random.Random(loop.seed)
-        self.identity = Identity(self.rng.randbytes(32))
+        self.identity = identity_of(self.rng)
         self.address = f"{network.address_of(self.identity.peer_id)}/p2p/{self.identity.peer_id}"
         self.invited_by: Sequence[str] = ()
         self.hooks = Hooks(self.add, tasks_for=lambda _: tasks)
@@ -40,6 +44,10 @@ class VirtualNode(BufferedSwarm):
     @property
     def peers(self) -> int:
         return len(self.member.neighbours)
+
+    @property
+    def requests(self) -> Mapping[str, float]:
+        return self.member.requests()
 
     def share(self, groups: Sequence[RolloutGroup]) -> None:
         for group in groups:

@@ -46,6 +46,9 @@ class RoundMetrics(HeldOutCheck):
     groups_local: int = 0
     groups_flat: int = 0
     groups_external: int = 0
+    demonstrations_made: int = 0
+    demonstrations_used: int = 0
+    entropy: float | None = None
     episodes_unscored: int = 0
     origins: list[str] = []
     origin_tasks: list[str] = []

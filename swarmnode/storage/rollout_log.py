@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-from swarmnode.protocol.messages import Group
+from swarmnode.protocol.messages import Group, Success
 from swarmnode.storage.files import write_record
 from swarmnode.storage.records import LoggedCompletion, LoggedGroup
 from swarmnode.types import Question
@@ -20,7 +20,7 @@ class RolloutLog:
         self._groups: deque[LoggedGroup] = deque(maxlen=_KEPT)
         self._changed = False
 
-    def note(self, origin: str, group: Group, question: Question | None, verdict: str) -> None:
+    def note(self, origin: str, group: Group | Success, question: Question | None, verdict: str) -> None:
         completions = [
             LoggedCompletion(
                 text="\n".join(one.texts)[:_CHARACTERS], finished=one.finished, reward=one.reward

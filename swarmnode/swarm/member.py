@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import trio
+from cachetools import FIFOCache
 
 from swarmnode.errors import RepeatedWarnings
 from swarmnode.net.gossip import Gossip
@@ -15,12 +16,12 @@ from swarmnode.net.mesh import Mesh
 from swarmnode.net.peers import MAX_PEERS, PeerBook
 from swarmnode.net.transport import Transport, Unreachable
 from swarmnode.protocol.address import Contact, dialable, parse_peer
-from swarmnode.protocol.envelope import GROUP, MAX_ENVELOPE_BYTES, STATUS, ItemId, seal, unseal
+from swarmnode.protocol.envelope import GROUP, MAX_ENVELOPE_BYTES, STATUS, SUCCESS, ItemId, seal, unseal
 from swarmnode.protocol.frames import rendezvous_key
 from swarmnode.protocol.identity import Identity, peer_id_of
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import Manifest, read_manifest
-from swarmnode.protocol.messages import Completion, Group, Status
+from swarmnode.protocol.messages import Completion, Group, Status, Success
 from swarmnode.protocol.replay import ReplayWindow
 from swarmnode.swarm.buffer import Demand
 from swarmnode.swarm.reputation import Reputation
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 STATUS_SECONDS = 10.0
 _MAX_GROUP_BYTES = MAX_ENVELOPE_BYTES - 512  # the rest is for the question and the envelope's own fields
 _HUB_PEERS = 1024
+_ASKERS, _REQUEST_SECONDS = 64, 120.0
 
 
 @dataclass
@@ -70,6 +72,7 @@ class Member:
         self._identity, self._swarm, self._transport = identity, invite.swarm, transport
         self._state, self._hooks, self._guarded = state, hooks, guarded
         self._rules, self._warnings = "", RepeatedWarnings(log)
+        self._failing = FIFOCache[str, tuple[float, dict[str, float]]](_ASKERS)
         for address in invite.addresses:
             self.book.learn(parse_peer(address), named=True)
         for contact in state.contacts:
@@ -86,7 +89,7 @@ class Member:
     def follow(self, manifest: Manifest, organiser: bytes | None = None) -> None:
         self._rules = manifest.fingerprint()
         self.validator.follow(manifest, organiser)
-        self.gossip.store.forget_groups()  # they were scored by the old rules
+        self.gossip.store.forget_rollouts()  # they were scored by the old rules
         self.gossip.store.forget_origins(lambda origin: bool(self.validator.objection(peer_id_of(origin))))
 
     def follow_signed(self, data: bytes) -> None:
@@ -96,19 +99,29 @@ class Member:
         self.gossip.store.put(offer_of(envelope.id), data, trio.current_time())
 
     def want(self, demand: Demand) -> None:
-        self.gossip.room = max(0, demand.size - sum(demand.origins.values()))
-        if self._guarded:
-            self.validator.quotas.update(*demand)
+        self.validator.failing = demand.failing
+        for kind, (size, origins, neighbours) in demand.buffers.items():
+            self.gossip.room[kind] = max(0, size - sum(origins.values()))
+            if self._guarded:
+                self.validator.quotas[kind].update(size, origins, neighbours)
+
+    def requests(self) -> dict[str, float]:
+        """For each skill that members say they are failing at, the lowest success rate."""
+        lowest: dict[str, float] = {}
+        for origin, (heard, failing) in self._failing.items():
+            if trio.current_time() - heard < _REQUEST_SECONDS and not self.validator.objection(origin):
+                lowest |= {skill: min(rate, lowest.get(skill, 1)) for skill, rate in failing.items()}
+        return lowest
 
     def share(self, group: RolloutGroup) -> None:
         if group.rules != self._rules:
             self._warnings.warn(
                 "A group was scored by rules that the swarm has replaced, so it is not shared."
             )
-        elif not group.zero_variance:
+        elif group.is_demonstration or not group.zero_variance:
             self.publish_group(group.to_wire(), group.question)
 
-    def publish_group(self, group: Group, question: Question | None = None) -> None:
+    def publish_group(self, group: Group | Success, question: Question | None = None) -> None:
         """Episodes that receivers would refuse as too large are left out."""
         if self.validator.manifest is None:
             return
@@ -116,14 +129,19 @@ class Member:
         if len(kept) < len(group.completions):
             message = "%d of a group's %d episodes are not shared, to keep within the swarm's size limits."
             self._warnings.warn(message, len(group.completions) - len(kept), len(group.completions))
-        group = group.model_copy(update={"completions": kept})
-        if kept and not group.zero_variance:
+        if isinstance(group, Group):
+            group = group.model_copy(update={"completions": kept})
+        if kept and (isinstance(group, Success) or not group.zero_variance):
             self.validator.remember(group)
             self._hooks.on_verdict(self._identity.peer_id, group, question, "own")
-            self._publish(GROUP, group)
+            self._publish(GROUP if isinstance(group, Group) else SUCCESS, group)
 
     async def publish_status(self) -> None:
-        status = Status(addresses=await self._transport.addresses(), **self.describe())
+        status = Status(
+            addresses=await self._transport.addresses(),
+            failing=dict(self.validator.failing or {}) or None,
+            **self.describe(),
+        )
         self._publish(STATUS, status)
         self._hooks.on_status(self._identity.peer_id, status, 0)
 
@@ -143,11 +161,12 @@ class Member:
 
     def _on_status(self, origin: str, status: Status) -> None:
         self.book.learn(dialable(origin, status.addresses))
+        self._failing[origin] = trio.current_time(), status.failing or {}
 
-    def _publish(self, kind: str, message: Group | Status) -> None:
+    def _publish(self, kind: str, message: Group | Success | Status) -> None:
         item = ItemId(kind, self._identity.public_key, next(self._state.sequence))
         data = seal(self._identity, self._swarm, kind, item.sequence, message.encode())
-        offer = offer_of(item, message if isinstance(message, Group) else None)
+        offer = offer_of(item, None if isinstance(message, Status) else message)
         self.gossip.store.put(offer, data, trio.current_time())
 
 

@@ -29,13 +29,15 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class MembershipChanges:
-    """Changes to who may take part, as peer ids."""
+    """Changes to who may take part and who is vouched for, as peer ids."""
 
     ban: Sequence[str] = ()
     unban: Sequence[str] = ()
     allow: Sequence[str] = ()
     disallow: Sequence[str] = ()
     allow_all: bool = False
+    teacher: Sequence[str] = ()
+    remove_teacher: Sequence[str] = ()
 
 
 def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, Any], private: bool) -> str:
@@ -134,7 +136,7 @@ def _manifest(fields: dict[str, Any], settings: SwarmSettings, home: Home) -> Ma
         field = str(problem["loc"][0])
         if field == "name":
             raise SwarmnodeError("A swarm's name must be one line of 1 to 128 characters.") from None
-        shown = f"The list of {field} peers" if field in ("banned", "allowed") else flag(field)
+        shown = f"The list of {field} peers" if field in ("banned", "allowed", "teachers") else flag(field)
         raise SwarmnodeError(f"{shown} is out of range: {problem['msg']}.") from None
 
 
@@ -149,6 +151,7 @@ def _members(
 
     banned = (set(manifest.banned or ()) | keys(changes.ban)) - keys(changes.unban)
     allowed = (set(manifest.allowed or ()) | keys(changes.allow)) - keys(changes.disallow)
+    teachers = (set(manifest.teachers or ()) | keys(changes.teacher)) - keys(changes.remove_teacher) - banned
     listed = (manifest.allowed is not None or changes.allow) and not changes.allow_all
     if organiser in banned:
         raise SwarmnodeError(
@@ -156,7 +159,11 @@ def _members(
         )
     if changes.disallow and not listed:
         raise SwarmnodeError("This swarm has no list of allowed peers. Use --ban.")
-    return {"banned": tuple(sorted(banned)) or None, "allowed": tuple(sorted(allowed)) if listed else None}
+    return {
+        "banned": tuple(sorted(banned)) or None,
+        "allowed": tuple(sorted(allowed)) if listed else None,
+        "teachers": tuple(sorted(teachers)) or None,
+    }
 
 
 def _sign(home: Home, files: SwarmFiles, manifest: Manifest, revision: int) -> None:
@@ -180,4 +187,5 @@ def _described(manifest: Manifest) -> list[str]:
         f"Groups: up to {manifest.max_group_size} completions",
         f"Allowed: {allowed or 'only the organiser'}",
         f"Banned: {', '.join(map(peer_id_of, manifest.banned or ())) or 'nobody'}",
+        f"Teachers: {', '.join(map(peer_id_of, manifest.teachers or ())) or 'nobody'}",
     ]

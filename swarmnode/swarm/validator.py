@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
@@ -13,11 +13,20 @@ from cachetools import FIFOCache
 
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol.codec import Reason, Rejected, pack
-from swarmnode.protocol.envelope import GROUP, MANIFEST, MAX_ENVELOPE_BYTES, STATUS, Envelope, ItemId
+from swarmnode.protocol.envelope import (
+    GROUP,
+    MANIFEST,
+    MAX_ENVELOPE_BYTES,
+    ROLLOUT_KINDS,
+    STATUS,
+    Envelope,
+    ItemId,
+)
 from swarmnode.protocol.frames import Offer
 from swarmnode.protocol.identity import peer_id_of
 from swarmnode.protocol.manifest import Manifest, read_manifest
-from swarmnode.protocol.messages import MAX_STATUS_BYTES, Group, Status
+from swarmnode.protocol.messages import MAX_STATUS_BYTES, Group, Status, Success, skill_name
+from swarmnode.recipes.ability import MIN_LEAD
 from swarmnode.swarm.quotas import Quotas
 from swarmnode.swarm.reputation import MISCONDUCT, Reputation
 from swarmnode.swarm.verification import Refuted, Unverifiable, Verdict, Verified, verify
@@ -39,7 +48,9 @@ class Hooks:
     on_group: Callable[[RolloutGroup], None] = _ignore
     on_manifest: Callable[[bytes], None] = _ignore
     on_status: Callable[[str, Status, int], None] = _ignore  # with its age
-    on_verdict: Callable[[str, Group, Question | None, str], None] = _ignore  # if the signature holds
+    on_verdict: Callable[[str, Group | Success, Question | None, str], None] = (
+        _ignore  # if the signature holds
+    )
     tasks_for: Callable[[Manifest], TaskSet] = TaskSet
     chunk: Callable[[bytes], bytes] = lambda _: b""
     in_threads: bool = False  # run tasks' code in threads; a virtual clock would race ahead of them
@@ -55,7 +66,8 @@ class GossipValidator:
     ) -> None:
         """With no reputation to keep, only the protocol's own checks are made."""
         self.manifest: Manifest | None = None
-        self.quotas, self.chunk = Quotas(), hooks.chunk
+        self.quotas, self.chunk = {kind: Quotas() for kind in ROLLOUT_KINDS}, hooks.chunk
+        self.failing: Mapping[str, float] | None = {}  # this node's success rates; None takes every success
         self._hooks, self._reputation = hooks, reputation
         self._on_manifest, self._on_status = on_manifest, on_status
         self._tasks: TaskSet | None = None  # None while they load
@@ -104,17 +116,17 @@ class GossipValidator:
         origin = peer_id_of(offer.origin)
         if self.objection(origin):
             return False
-        if offer.kind != GROUP:
+        if offer.kind not in ROLLOUT_KINDS:
             return True
-        if self._tasks is None or offer.reward in (0, 1) or offer.task in self._tasks.missing:
+        if self._tasks is None or offer.task in self._tasks.missing or not self._would_teach(offer):
             return False
-        from_origin, through_neighbour = self._room(origin, neighbour, 1)
+        from_origin, through_neighbour = self._room(offer.kind, origin, neighbour, 1)
         return (
             len(beside) < through_neighbour
             and sum(one.origin == offer.origin for one in beside) < from_origin
         )
 
-    def remember(self, group: Group) -> bool:
+    def remember(self, group: Group | Success) -> bool:
         """False if the same texts came before: signed anew, a copied group is still a replay."""
         content = hashlib.sha256(
             pack([group.question.hash, sorted(one.texts for one in group.completions)])
@@ -136,41 +148,51 @@ class GossipValidator:
                 self._on_status(origin, status)
                 self._hooks.on_status(origin, status, age)
                 return offer_of(envelope.id, age=age)
-            group = Group.decode(envelope.payload, MAX_ENVELOPE_BYTES)
+            group: Group | Success = (Group if envelope.kind == GROUP else Success).decode(
+                envelope.payload, MAX_ENVELOPE_BYTES
+            )
         except Rejected as rejection:
             if rejection.reason is Reason.MALFORMED:
                 self._note(origin, fault=True)
             raise
-        verdict = await self._verdict(origin, group, neighbour)
+        verdict = await self._verdict(envelope.kind, origin, group, neighbour)
         if isinstance(verdict, Refuted):
             self._note(origin, fault=True)
         if not isinstance(verdict, Verified):
             self._refuse(origin, group, verdict.question, verdict.reason)
-        if verdict.group.zero_variance:
+        if verdict.group.zero_variance and envelope.kind == GROUP:
             self._refuse(origin, group, verdict.group.question, Reason.ZERO_VARIANCE)
         if not self.remember(group):
             self._refuse(origin, group, verdict.group.question, Reason.DUPLICATE)
-        self.quotas.add(origin, neighbour)
+        self.quotas[envelope.kind].add(origin, neighbour)
         self._note(origin, fault=False)
         self._hooks.on_verdict(origin, group, verdict.group.question, "accepted")
         self._hooks.on_group(replace(verdict.group, origin=origin, neighbour=neighbour, envelope=data))
         return offer_of(envelope.id, group, age)
 
-    async def _verdict(self, origin: str, group: Group, neighbour: str) -> Verdict:
+    async def _verdict(self, kind: str, origin: str, group: Group | Success, neighbour: str) -> Verdict:
         tasks, task = self._tasks, group.question.task
         if tasks is None:  # they have begun to load anew since this group was asked for
             return Unverifiable(Reason.OTHER_RULES)
         if not tasks.has(task):
             return Unverifiable(Reason.UNKNOWN_TASK)
-        if min(self._room(origin, neighbour, _CROSSING_EXCHANGES)) <= 0:
+        if min(self._room(kind, origin, neighbour, _CROSSING_EXCHANGES)) <= 0:
             return Unverifiable(Reason.OVER_SHARE)
         if not self._hooks.in_threads:
             return verify(group, tasks)
-        with self.quotas.verifying(origin, neighbour):
+        with self.quotas[kind].verifying(origin, neighbour):
             verdict: Verdict = await in_thread(verify, group, tasks, limiter=self._one_thread_a_task[task])
         return verdict if tasks is self._tasks else Unverifiable(Reason.OTHER_RULES)
 
-    def _refuse(self, origin: str, group: Group, question: Question | None, reason: Reason) -> NoReturn:
+    def _would_teach(self, offer: Offer) -> bool:
+        if offer.kind == GROUP:
+            return offer.reward not in (0, 1)
+        skill = skill_name(offer.task or "", offer.level or 0)
+        return self.failing is None or (offer.reward or 0) - self.failing.get(skill, 1) >= MIN_LEAD
+
+    def _refuse(
+        self, origin: str, group: Group | Success, question: Question | None, reason: Reason
+    ) -> NoReturn:
         self._hooks.on_verdict(origin, group, question, reason.value)
         raise Rejected(reason)
 
@@ -178,13 +200,16 @@ class GossipValidator:
         if self._reputation:
             self._reputation.note(peer_id, fault)
 
-    def _room(self, origin: str, neighbour: str, slack: int) -> tuple[float, float]:
+    def _room(self, kind: str, origin: str, neighbour: str, slack: int) -> tuple[float, float]:
         is_new = self._reputation is not None and self._reputation.is_new(origin)
-        return self.quotas.room(origin, is_new, neighbour, trio.current_time(), slack)
+        return self.quotas[kind].room(origin, is_new, neighbour, trio.current_time(), slack)
 
 
-def offer_of(item: ItemId, group: Group | None = None, age: int = 0) -> Offer:
+def offer_of(item: ItemId, group: Group | Success | None = None, age: int = 0) -> Offer:
     if group is None:
         return Offer(**item._asdict(), age=age)
+    if isinstance(group, Success):
+        question = group.question
+        return Offer(**item._asdict(), age=age, task=question.task, level=question.level, reward=group.rate)
     reward = fmean(completion.reward for completion in group.completions)
     return Offer(**item._asdict(), age=age, task=group.question.task, reward=reward)

@@ -6,7 +6,7 @@ from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import Unscorable
 from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.manifest import Manifest
-from swarmnode.protocol.messages import Completion, Group
+from swarmnode.protocol.messages import Completion, Group, Success
 from swarmnode.types import Episode, Question, RolloutGroup, Turn
 
 _REWARD_TOLERANCE = 1e-6
@@ -41,7 +41,7 @@ def fits(completion: Completion, manifest: Manifest) -> bool:
     return all(len(text.encode()) <= manifest.max_completion_bytes for text in completion.texts)
 
 
-def verify(group: Group, tasks: TaskSet) -> Verdict:
+def verify(group: Group | Success, tasks: TaskSet) -> Verdict:
     """It stops at the first failure, so a group costs one time-out at most."""
     question, manifest = None, tasks.manifest
     if len(group.completions) > manifest.max_group_size or not all(
@@ -55,7 +55,10 @@ def verify(group: Group, tasks: TaskSet) -> Verdict:
         return Unverifiable(Reason.UNSCORABLE, question)
     except Rejected as rejection:
         return (Refuted if rejection.reason in _REFUTATIONS else Unverifiable)(rejection.reason, question)
-    return Verified(RolloutGroup(question, episodes, tasks.rules))
+    if isinstance(group, Success) and group.completion.reward != 1:
+        return Refuted(Reason.MALFORMED, question)
+    rate = group.rate if isinstance(group, Success) else None
+    return Verified(RolloutGroup(question, episodes, tasks.rules, success_rate=rate))
 
 
 def _replay(completion: Completion, question: Question, tasks: TaskSet) -> Episode:

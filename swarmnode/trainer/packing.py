@@ -20,8 +20,8 @@ def tokenise(chat: ChatTokenizer, weighted: WeightedEpisode) -> TrainingSample |
         tokens += segment
         mask += [turn is not None] * len(segment)
         if turn and segment:
-            count, end = chat.tokens_within(segment, turn.unverified), len(tokens)
-            unverified += [place < count for place in range(len(segment))]
+            unverified += chat.in_spans(segment, turn.unverified)
+            end = len(tokens)
     if not end:
         return None
     logprobs = tuple(value for turn in episode.turns for value in turn.logprobs or ()) or None

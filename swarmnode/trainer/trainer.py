@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -34,14 +35,28 @@ class ModelTrainer(Trainer):
         self._model, self._runner, self._reference, self._settings = model, runner, reference, settings
         self._good: dict[str, Tensor] = {}  # the weights to roll back to
 
-    def update(self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction) -> UpdateReport:
+    def update(
+        self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction, splits: Sequence[int] = ()
+    ) -> UpdateReport:
         samples = [self._tokenised(group) for group in groups]
         trained = tuple(map(bool, samples))
         if not any(trained):
             return UpdateReport(trained)
-        report = self._model.within_memory(lambda: self._train(list(filter(None, samples)), loss))
+        parts = (list(filter(None, samples[start:end])) for start, end in pairwise([0, *splits, None]))
+        steps = list(filter(None, parts))
+
+        def train() -> list[UpdateReport]:
+            with state.undone_on_failure(self.optimizer, len(steps) * self._settings.updates):
+                return [self._train(step, loss) for step in steps]
+
+        reports = self._model.within_memory(train)
         self._set_version(self.version + 1)
-        return report._replace(trained=trained)
+        return reports[-1]._replace(
+            trained=trained,
+            tokens=sum(report.tokens for report in reports),
+            sampler_gap=reports[0].sampler_gap,  # own groups come first
+            unlikely_tokens=sum(report.unlikely_tokens for report in reports),
+        )
 
     def mark_good(self) -> None:
         self._good = {
@@ -80,23 +95,20 @@ class ModelTrainer(Trainer):
         own_tokens = sum(len(sample.sampler_logprobs or ()) for group in groups for sample in group)
         references = [self._reference(batch) if settings.kl else None for batch in batches]
         old_logprobs: dict[int, Tensor] = {}
-        with state.undone_on_failure(self.optimizer, settings.updates):
-            for _ in range(settings.updates):
-                ours, recipes = defaultdict[str, float](float), defaultdict[str, float](float)
-                for number, batch in enumerate(batches):
-                    oversized = self._runner.cost(batch) > plan.micro_batch_tokens
-                    self._model.checkpointing.enabled = plan.gradient_checkpointing or oversized
-                    with self._runner.active():
-                        logprobs = self._runner.logprobs(batch)
-                        old = old_logprobs.setdefault(number, logprobs.detach())
-                        total, *figures = objective(
-                            batch, loss, logprobs, old, references[number], settings.kl
-                        )
-                        (total / tokens).backward()
-                    for sums, found in zip((ours, recipes), figures, strict=True):
-                        for name, values in found.items():
-                            sums[name] += values.sum().item()
-                grad_norm = self._step(ours["loss"])
+        for _ in range(settings.updates):
+            ours, recipes = defaultdict[str, float](float), defaultdict[str, float](float)
+            for number, batch in enumerate(batches):
+                oversized = self._runner.cost(batch) > plan.micro_batch_tokens
+                self._model.checkpointing.enabled = plan.gradient_checkpointing or oversized
+                with self._runner.active():
+                    logprobs = self._runner.logprobs(batch)
+                    old = old_logprobs.setdefault(number, logprobs.detach())
+                    total, *figures = objective(batch, loss, logprobs, old, references[number], settings.kl)
+                    (total / tokens).backward()
+                for sums, found in zip((ours, recipes), figures, strict=True):
+                    for name, values in found.items():
+                        sums[name] += values.sum().item()
+            grad_norm = self._step(ours["loss"])
         metrics = {name: value / tokens for name, value in recipes.items()}
         return UpdateReport(
             (),

@@ -47,7 +47,11 @@ def measure(folder, seconds):
     Home(folder).identity()
     metrics, dice = folder / "node/metrics.jsonl", Dice("overhead")
     with NetworkProcess(
-        Settings(invite="starter", home=folder, listen=LOOPBACK, local_discovery=False), "train", True, 12, []
+        Settings(invite="starter", home=folder, listen=LOOPBACK, local_discovery=False),
+        "train",
+        True,
+        {"group": 12},
+        [],
     ) as peer:
         command = ["join", "--model", MODEL, "--home", folder / "node", "--peer", peer.addresses[0]]
         command += ["--listen", LOOPBACK, "--no-local-discovery"]

@@ -4,14 +4,17 @@ import msgpack
 import pytest
 import trio
 
+from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.net.memory import MemoryNetwork
 from swarmnode.net.transport import Unreachable, receive_frame, send_frame
 from swarmnode.protocol.address import Contact
-from swarmnode.protocol.envelope import GROUP, MANIFEST, MAX_ENVELOPE_BYTES, seal
-from swarmnode.protocol.frames import MAX_TURN_BYTES, Hello, Offer, Turn
+from swarmnode.protocol.envelope import GROUP, MANIFEST, MAX_ENVELOPE_BYTES, STATUS, SUCCESS, seal
+from swarmnode.protocol.frames import MAX_OFFERS, MAX_TURN_BYTES, Hello, Offer, Turn
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.messages import Completion
+from swarmnode.swarm.buffer import Demand, Fill
+from swarmnode.swarm.verification import Refuted, verify
 from tests.support.swarms import (
     ORGANISER,
     OWN_SWARM,
@@ -22,6 +25,7 @@ from tests.support.swarms import (
     in_virtual_time,
     make_group,
     signed_manifest,
+    success_for,
 )
 
 SENDER = Identity(bytes([9]) * 32)
@@ -222,5 +226,46 @@ def test_only_the_organisers_newest_manifest_spreads():
         first.member.follow_signed(signed_manifest(3, max_new_tokens=4))
         await trio.sleep(10)
         assert second.manifests == [signed_manifest(2), signed_manifest(3, max_new_tokens=4)]
+
+    in_virtual_time(scenario)
+
+
+def test_successes_go_only_to_a_node_that_asks_and_is_clearly_behind_their_origin():
+    questions = TaskSet(STARTER, ["story:1"]).draw(Dice(0), 2) + TaskSet(STARTER, ["swaps:1"]).draw(
+        Dice(0), 1
+    )
+
+    async def scenario(nursery):
+        network = MemoryNetwork()
+        teacher = Peer(network, 1)
+        student = Peer(network, 2, knows=[teacher])
+        student.member.want(Demand({SUCCESS: Fill(8, {}, {})}, {"story:1": 0.3}))
+        for question, rate in zip(questions, (0.9, 0.4, 0.9), strict=True):
+            teacher.member.publish_group(success_for(question, rate=rate))
+        start(nursery, teacher, student)
+        await trio.sleep(20)
+        assert [(group.question, group.success_rate) for group in student.groups] == [(questions[0], 0.9)]
+        assert teacher.member.requests() == {"story:1": 0.3}
+        offers, _ = await push(network, teacher, [], [])  # its hello is that of the first release
+        assert SUCCESS not in {offer.kind for offer in offers}
+
+    in_virtual_time(scenario)
+
+
+@pytest.mark.parametrize(("claim", "reason"), [(1.0, "false_reward"), (0.0, "malformed")])
+def test_a_success_that_is_none_is_refuted(claim, reason):
+    (question,) = TaskSet(STARTER).draw(Dice(0), 1)
+    assert verify(success_for(question, " no idea", reward=claim), TaskSet(STARTER)) == Refuted(
+        reason, question
+    )
+
+
+def test_a_full_store_still_fits_in_one_turn():
+    async def scenario(_):
+        store = (gossip := Peer(MemoryNetwork(), 1).member.gossip).store
+        for kind in (GROUP, SUCCESS, STATUS, MANIFEST):
+            for origin in (store._owner, *(bytes([n]) * 32 for n in range(60))):
+                store.put(Offer(kind=kind, origin=origin, sequence=1, age=0), b"", trio.current_time())
+        assert len(gossip._offers_for(Hello(swarm=SWARM, room=1, successes=1, statuses=32))) == MAX_OFFERS
 
     in_virtual_time(scenario)

@@ -33,7 +33,7 @@ class AlwaysWrong(Trainer):
         self.prompts.append(prompts)
         return [[Turn(" no idea", True)] * count for _ in prompts]
 
-    def update(self, groups, loss):
+    def update(self, groups, loss, splits=()):
         self.batches.append(groups)
         if len(self.batches) in self._failing_steps:
             raise StepFailed("the loss is nan")

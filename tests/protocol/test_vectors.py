@@ -17,7 +17,7 @@ from swarmnode.protocol.frames import Hello, Turn
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import Manifest
-from swarmnode.protocol.messages import Group, Status
+from swarmnode.protocol.messages import Group, Status, Success
 
 FOLDER = Path(__file__).parents[2] / "protocol"
 SCHEMA = json.loads((FOLDER / "schema.json").read_text())
@@ -52,7 +52,7 @@ def test_the_code_has_the_published_schema():
             return {key: without_prose(v) for key, v in node.items() if key not in ("title", "description")}
         return [without_prose(item) for item in node] if isinstance(node, list) else node
 
-    kinds = (Envelope, Group, Status, Manifest, Invite, Hello, Turn)
+    kinds = (Envelope, Group, Success, Status, Manifest, Invite, Hello, Turn)
     generated = models_json_schema([(kind, "validation") for kind in kinds])[1]
     assert without_prose(generated["$defs"]) == SCHEMA["$defs"]
 

@@ -35,7 +35,7 @@ def trained_on(texts, tasks=REASONING, question=QUESTION, **settings):
         TextGuards(settings),
     )
     guards.observe(OWN)
-    kept = guards.apply(LoadedRecipe(settings).weigh(group), tasks)
+    kept = guards.apply(group, LoadedRecipe(settings).weigh(group), tasks)
     return [one.episode.turns[0] for one in kept], +guards.counts
 
 
@@ -43,7 +43,7 @@ TEXTS = {RIGHT + " \n ": 1.0, PADDED: 1.0, "<answer>3</answer>": 0.0}
 
 
 def test_by_default_only_better_episodes_of_a_usual_length_are_trained_on_and_only_up_to_the_answer():
-    assert trained_on(TEXTS) == ([Turn(RIGHT, True, unverified=3)], {"respelled": 1, "too_long": 1})
+    assert trained_on(TEXTS) == ([Turn(RIGHT, True, unverified=((0, 3),))], {"respelled": 1, "too_long": 1})
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,10 @@ def test_trust_and_the_papers_recipe_relax_that(settings, kept):
 
 def test_the_guards_hold_under_any_recipe_and_never_turn_a_wrong_answer_into_a_right_one():
     turns, _ = trained_on(TEXTS, recipe="sapo", guards="on")
-    assert turns == [Turn(RIGHT, True, unverified=3), Turn("<answer>3</answer>", True, unverified=18)]
+    assert turns == [
+        Turn(RIGHT, True, unverified=((0, 3),)),
+        Turn("<answer>3</answer>", True, unverified=((0, 18),)),
+    ]
 
 
 def test_a_partly_right_answer_is_not_swapped_for_the_reference(task_set):
@@ -101,7 +104,9 @@ def test_a_rare_phrase_is_not_taught_while_the_new_answer_behind_it_is(pupil, lo
 
     def gains(unverified, loss):
         policy = load_policy(pupil, learning_rate=3e-3)
-        (episode,) = group_of(prompt, [Turn(phrase + answer, True, unverified=unverified)], [1.0]).episodes
+        (episode,) = group_of(
+            prompt, [Turn(phrase + answer, True, unverified=((0, unverified),))], [1.0]
+        ).episodes
         weighted = WeightedEpisode(episode, 0.707, "peer")
 
         def logprobs():

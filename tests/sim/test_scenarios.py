@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 
 from swarmnode.errors import SwarmnodeError
+from swarmnode.sim.layout import Run
 from swarmnode.sim.reports.estimates import estimate
+from swarmnode.sim.reports.results import Results
+from swarmnode.sim.reports.tables import arms_table
 from swarmnode.sim.scenario import Arm, NodeGroup, StoredArm, Sweep, World, load_scenario
 from swarmnode.storage.home import Home
 from tests.support.simulations import load, play
@@ -109,3 +112,15 @@ def test_intervals_are_students():
     assert estimate([1, 2, 3]) == pytest.approx((2, -0.484, 4.484), abs=1e-3)
     assert estimate(range(21)).high == pytest.approx(10 + 2.086 * 6.2048 / 21**0.5, abs=2e-3)
     assert estimate([5]) == (5, None, None)
+
+
+def test_an_unmeasured_teacher_enters_no_figure_and_skipped_rounds_count_as_the_last_sampled(tmp_path):
+    nodes = "[{name='student', skill=0.2, recipe='imitate'}, {name='teacher', skill=1, measured=false}]"
+    text = f"model = 'scripted'\ntasks = 'swaps:1'\nrounds = 14\neval_every = 7\nnodes = {nodes}"
+    lines, _ = play(tmp_path, text)
+    scenario = load(tmp_path, text)
+    results = Results(scenario.sweep, [Run.within(tmp_path, scenario.arms[0], 0)])
+    arm, (headings, (row,)) = results.summary.arms["swarm"], arms_table(results)
+    assert None in [line["reward_local"] for line in lines] and list(arm.groups) == ["student"]
+    assert 0.1 < arm.heldout < 0.3 and 0.12 < arm.cumulative_reward / 14 < 0.3
+    assert row[headings.index("Predicted ceiling")] == "too short"

@@ -3,6 +3,7 @@
 from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
 from swarmnode.node.round import play_round
+from swarmnode.node.sampling import SamplingState
 from swarmnode.recipes.guards import TextGuards
 from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.types import Episode, Question, RolloutGroup
@@ -22,7 +23,9 @@ def learn(policy, groups, recipe="sapo"):
     return policy.trainer.update([loaded.weigh(group) for group in groups], loaded.loss)
 
 
-def one_round(sampler, trainer, swarm, tasks, number=0, **settings):
+def one_round(sampler, trainer, swarm, tasks, number=0, state=None, **settings):
     settings = Settings(**settings)
     recipe, guards = LoadedRecipe(settings), TextGuards(settings)
-    return play_round(sampler, trainer, swarm, tasks, recipe, guards, settings, Dice(number))
+    return play_round(
+        sampler, trainer, swarm, tasks, recipe, guards, state or SamplingState(), settings, Dice(number)
+    )

@@ -23,12 +23,13 @@ from swarmnode.storage.home import Home
 from swarmnode.types import Trainer
 
 
-def main(seconds, settings):
+def main(seconds, skill=0.4, **fields):
+    settings = Settings(**fields)
     home, stop, recipe = Home(settings.home), StopRequest(), LoadedRecipe(settings)
     with (
         stop.handling_signals(),
         suppress(Stopped),
-        running(settings, "train", stop, None, recipe.external_groups) as (network, writer),
+        running(settings, "train", stop, None, recipe.per_round) as (network, writer),
     ):
         updates = TaskUpdates(settings, network, writer, stop.check)
 
@@ -36,7 +37,7 @@ def main(seconds, settings):
             time.sleep(seconds)
             stop.check()
             tasks = RecordingTaskSet(updates.tasks().manifest, (), home.store)
-            loop.sampler = ScriptedSampler(tasks, 0.4)
+            loop.sampler = ScriptedSampler(tasks, skill, worked=True)
             return tasks
 
         def on_round(metrics):
@@ -52,4 +53,4 @@ def main(seconds, settings):
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     logging.root.handlers[0].setLevel(logging.INFO)
-    main(float(sys.argv[1]), Settings(**json.loads(sys.argv[2])))
+    main(float(sys.argv[1]), **json.loads(sys.argv[2]))

@@ -9,11 +9,11 @@ from trio.testing import MockClock
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.protocol.envelope import MANIFEST, seal
+from swarmnode.protocol.envelope import GROUP, MANIFEST, SUCCESS, seal
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import builtin_swarm_id, swarm_id
-from swarmnode.protocol.messages import Completion, Group
+from swarmnode.protocol.messages import Completion, Group, Success
 from swarmnode.swarm.buffer import BufferedSwarm
 from swarmnode.swarm.member import Member, MemberState
 from swarmnode.swarm.validator import Hooks
@@ -35,6 +35,11 @@ def group_for(question, wrong=" no idea"):
         Completion(text=wrong, finished=True, reward=0.0),
     )
     return Group(question=question.ref, completions=completions)
+
+
+def success_for(question, text=None, rate=1.0, reward=1.0):
+    completion = Completion(text=text or f" {question.answer}", finished=True, reward=reward)
+    return Success(question=question.ref, completion=completion, rate=rate)
 
 
 def make_group(number, **changes):
@@ -62,7 +67,7 @@ class Peer:
             random.Random(number),
             Hooks(self.groups.append, self.manifests.append, **hooks),
         )
-        self.member.gossip.room = room
+        self.member.gossip.room[GROUP] = room
         if swarm == SWARM:
             self.member.follow(STARTER)
 
@@ -84,11 +89,11 @@ def in_virtual_time(scenario):
 class ListedSwarm(BufferedSwarm):
     """The real buffer with no network behind it."""
 
-    peers = 0
+    peers, requests = 0, None
 
     def __init__(self, peers=0, groups=()):
-        super().__init__(8, round_robin=True)
-        self.peers, self.shared = peers, []
+        super().__init__({GROUP: 8, SUCCESS: 8}, round_robin=True)
+        self.peers, self.shared, self.requests = peers, [], {}
         for group in groups:
             self.add(group)
 

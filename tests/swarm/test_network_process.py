@@ -28,7 +28,9 @@ def connect(tmp_path):
             home.identity()
             defaults = {"home": home.path, "listen": "/ip4/127.0.0.1/tcp/0", "local_discovery": False}
             return stack.enter_context(
-                NetworkProcess(Settings(invite=invite, **defaults | settings), "train", True, 12, earlier)
+                NetworkProcess(
+                    Settings(invite=invite, **defaults | settings), "train", True, {"group": 12}, earlier
+                )
             )
 
         yield start

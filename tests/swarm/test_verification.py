@@ -161,7 +161,7 @@ def test_a_python_task_that_loads_for_longer_than_the_watchdog_waits_does_not_re
     SwarmFiles(home, invite).save_manifest(signed_manifest(1, tasks=tasks.manifest.tasks))
     gate.touch()
     settings = Settings(invite=invite, home=home.path, listen=LOOPBACK, local_discovery=False)
-    with NetworkProcess(settings, "train", True, 4, []) as network:
+    with NetworkProcess(settings, "train", True, {GROUP: 4}, []) as network:
         (process,) = [
             one for one in psutil.Process().children() if "swarmnode.swarm.process.worker" in one.cmdline()
         ]

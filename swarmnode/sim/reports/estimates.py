@@ -19,9 +19,12 @@ def estimate(values: Sequence[float]) -> Estimate:
     mean, freedom = fmean(values), len(values) - 1
     if not freedom:
         return Estimate(mean, None, None)
-    t = _T_95[freedom - 1] if freedom <= len(_T_95) else 1.96 + 2.37 / freedom + 2.82 / freedom**2
-    radius = t * stdev(values) / math.sqrt(len(values))
+    radius = t_95(freedom) * stdev(values) / math.sqrt(len(values))
     return Estimate(mean, mean - radius, mean + radius)
+
+
+def t_95(freedom: int) -> float:
+    return _T_95[freedom - 1] if freedom <= len(_T_95) else 1.96 + 2.37 / freedom + 2.82 / freedom**2
 
 
 def mean_of(values: Iterable[float | None]) -> float | None:

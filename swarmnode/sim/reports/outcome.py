@@ -1,4 +1,4 @@
-"""What happened in one run. Faulty nodes are left out of every figure."""
+"""What happened in one run. Faulty and unmeasured nodes are left out of every figure."""
 
 from collections import defaultdict
 from itertools import accumulate
@@ -26,7 +26,7 @@ class Solution(NamedTuple):
 class Outcome:
     def __init__(self, run: Run) -> None:
         self.run, self._result = run, run.result()
-        self._groups = {name: spec for name, spec, _ in run.arm.nodes() if not spec.fault}
+        self._groups = {name: spec for name, spec, _ in run.arm.nodes() if spec.counts}
         self._wanted = {
             spec.name: LoadedRecipe(settings).external_groups for spec, settings in run.arm.groups
         }
@@ -57,7 +57,7 @@ class Outcome:
             name: lines for name, lines in self._by_node.items() if group in (None, self._groups[name].name)
         }
         return Figures(
-            cumulative_reward=fmean(sum(one.reward_local or 0 for one in lines) for lines in nodes.values()),
+            cumulative_reward=fmean(map(_cumulative_reward, nodes.values())),
             heldout=mean_of(result.final[name].heldout for name in nodes if name in result.final),
             cpu_seconds=fmean(sum(one.cpu_seconds for one in lines) for lines in nodes.values())
             + result.network_cpu_seconds,
@@ -116,3 +116,9 @@ class Outcome:
         width = max(1, len(rewards) // 5)
         stretches = [fmean(rewards[start : start + width]) for start in range(len(rewards) - width + 1)]
         return stretches[-1] / max(stretches) if any(stretches) else None
+
+
+def _cumulative_reward(lines: list[RoundMetrics]) -> float:
+    """A round in which the node sampled nothing counts as the last in which it did."""
+    rewards = (line.reward_local for line in lines)
+    return sum(accumulate(rewards, lambda last, reward: last if reward is None else reward, initial=0.0))

@@ -10,6 +10,7 @@ import numpy as np
 from swarmnode.sim.layout import Run
 from swarmnode.sim.reports.estimates import Estimate, estimate, mean_of
 from swarmnode.sim.reports.outcome import ALL_TASKS, Outcome
+from swarmnode.sim.reports.scaling import fit_ceiling
 from swarmnode.sim.reports.summary import ArmSummary, Figures, MeanFigures, Summary
 from swarmnode.sim.scenario import Sweep
 from swarmnode.storage.files import FORMAT
@@ -36,6 +37,13 @@ class Results:
         for name, arm in arms.items():
             arm.gain = arm.cumulative_reward / base - 1 if base else None
             arm.heldout_at_equal_cpu = self._heldout_after(name, budget)
+            checks = self.curve(name, "heldout", points=10**9)
+            fit = fit_ceiling(
+                [point.cpu_seconds for point in checks], [point.reward.mean for point in checks]
+            )
+            arm.ceiling = fit.mean if fit else None
+            if fit:
+                arm.intervals["ceiling"] = fit.low or 0, fit.high or 0
         self.summary = Summary(
             format=FORMAT, **sweep.model_dump(exclude={"format"}), equal_cpu_seconds=budget, arms=arms
         )
@@ -64,7 +72,7 @@ class Results:
     def _arm(outcomes: Sequence[Outcome]) -> ArmSummary:
         arm, results = outcomes[0].run.arm, [outcome.run.result() for outcome in outcomes]
         by_seed = {str(outcome.run.seed): outcome.figures() for outcome in outcomes}
-        groups = [spec.name for spec, _ in arm.groups if not spec.fault]
+        groups = [spec.name for spec, _ in arm.groups if spec.counts]
         return ArmSummary(
             **_over_seeds(list(by_seed.values())).as_json(),
             nodes=len(arm.nodes()),

@@ -31,6 +31,7 @@ class ArmSummary(MeanFigures):
     by_seed: dict[str, Figures]
     gain: float | None = None
     heldout_at_equal_cpu: float | None = None
+    ceiling: float | None = None
 
 
 class Summary(Record):

@@ -3,7 +3,7 @@
 from statistics import median
 
 from swarmnode.sim.reports.results import Results
-from swarmnode.sim.reports.summary import MeanFigures
+from swarmnode.sim.reports.summary import ArmSummary, MeanFigures
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -23,6 +23,7 @@ COLUMNS = (
         "{:.1%}",
         "The same, at the CPU time that the cheapest arm took",
     ),
+    ("ceiling", "Predicted ceiling", "{:.0%}", "Where held-out accuracy would level off, by ScaleRL's curve"),
     ("end_over_peak", "End / peak", "{:.0%}", "Local reward in the last fifth, over the best such stretch"),
     (
         "useful_groups",
@@ -37,9 +38,10 @@ COLUMNS = (
 
 def arms_table(results: Results) -> Table:
     arms = results.summary.arms
-    columns = [
-        column for column in COLUMNS if any(getattr(arm, column[0]) is not None for arm in arms.values())
-    ]
+    known = {key for key, *_ in COLUMNS if any(getattr(arm, key) is not None for arm in arms.values())}
+    if "heldout_at_equal_cpu" in known:  # there is a curve, so say when it is too short
+        known.add("ceiling")
+    columns = [column for column in COLUMNS if column[0] in known]
     rows = []
     for name, arm in arms.items():
         groups = {f"  {group}": one for group, one in arm.groups.items()} if len(arm.groups) > 1 else {}
@@ -73,7 +75,9 @@ def spread_table(results: Results) -> Table:
 
 def _cell(figures: MeanFigures, key: str, form: str) -> str:
     if (value := getattr(figures, key, None)) is None:
-        return ""
+        return "too short" if key == "ceiling" and isinstance(figures, ArmSummary) else ""
+    if key == "ceiling":
+        return f"{value:.0%} ({'-'.join(f'{100 * end:.0f}' for end in figures.intervals[key])})"
     has_interval = key in ("cumulative_reward", "heldout") and key in figures.intervals
     return form.format(value) + (
         f" ±{form.format(figures.intervals[key][1] - value)}" if has_interval else ""

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -34,14 +34,15 @@ class NetworkProcess(BufferedSwarm):
         settings: NetworkSettings,
         role: str,
         guarded: bool,
-        groups_per_round: int,
+        per_round: Mapping[str, int],
         addresses: Sequence[str],
     ) -> None:
         """`settings` must name the swarm. `role` is the node's, or seed or observe."""
-        super().__init__(groups_per_round, round_robin=guarded)
+        super().__init__(per_round, round_robin=guarded)
         self.addresses = list(addresses)
         self.received = self.given = self._peers = 0
         self.distrusted: list[str] = []
+        self._requests: dict[str, float] = {}
         self.manifest_changed = threading.Event()
         self._start = Start(settings=settings, role=role, guarded=guarded, addresses=[])
         self._status: dict[str, object] = {}
@@ -71,6 +72,10 @@ class NetworkProcess(BufferedSwarm):
     @property
     def peers(self) -> int:
         return self._peers
+
+    @property
+    def requests(self) -> Mapping[str, float]:
+        return self._requests
 
     def share(self, groups: Sequence[RolloutGroup]) -> None:
         self._send("share", GROUPS.dump_python(list(groups)))
@@ -163,6 +168,7 @@ class NetworkProcess(BufferedSwarm):
         elif kind == "report":
             report = Report(**body)
             self.addresses, self._peers, self.distrusted = report.addresses, report.peers, report.distrusted
+            self._requests = report.requests
             self.given += report.given
             self.rejected.update(report.rejected)
             self._has_run = True

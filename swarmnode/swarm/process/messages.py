@@ -21,5 +21,6 @@ class Report(BaseModel):
     addresses: list[str]
     peers: int
     distrusted: list[str]
+    requests: dict[str, float]
     given: int
     rejected: dict[str, int]

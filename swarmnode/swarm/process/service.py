@@ -13,12 +13,13 @@ from swarmnode.net.local_discovery import LocalDiscovery
 from swarmnode.net.token_bucket import TokenBucket
 from swarmnode.net.transport import Transport
 from swarmnode.protocol.address import Contact, parse_peer
+from swarmnode.protocol.envelope import ROLLOUT_KINDS
 from swarmnode.protocol.frames import rendezvous_key
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.home import Home
 from swarmnode.storage.rollout_log import RolloutLog
-from swarmnode.swarm.buffer import Demand
+from swarmnode.swarm.buffer import Demand, Fill
 from swarmnode.swarm.member import Member
 from swarmnode.swarm.process.member_table import MemberTable
 from swarmnode.swarm.process.messages import GROUPS, Report, Start
@@ -134,7 +135,9 @@ class NetworkService:
             if self._follow_stored():
                 self._send("manifest", None)
             if self._role in _GROUPS_A_SECOND:
-                self._member.want(Demand(_GROUPS_A_SECOND[self._role], {}, {}))
+                self._member.want(
+                    Demand(dict.fromkeys(ROLLOUT_KINDS, Fill(_GROUPS_A_SECOND[self._role], {}, {})), None)
+                )
             self._addresses = own.full_addresses()
             self._report()
             await trio.sleep(_REPORT_SECONDS)
@@ -145,6 +148,7 @@ class NetworkService:
             addresses=self._addresses,
             peers=len(self._member.neighbours),
             distrusted=self._state.reputation.distrusted() if self._guarded else [],
+            requests=self._member.requests(),
             given=gossip.given,
             rejected=gossip.rejected,
         )

@@ -1,0 +1,92 @@
+"""What a node samples in a round: its own groups, and demonstrations for peers that are failing."""
+
+from dataclasses import dataclass, field, replace
+
+from swarmnode.config.models import RolloutSettings
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.taskset import TaskSet
+from swarmnode.inference.rollout import rollout
+from swarmnode.protocol.envelope import SUCCESS
+from swarmnode.recipes.ability import Ability
+from swarmnode.swarm.buffer import BufferedSwarm
+from swarmnode.types import RolloutGroup, Sampler
+
+_MOST_WAVES = 4
+_LEAST_SAMPLING = 1 / 6  # of the rounds: a node must still see when it has begun to succeed
+_NEARLY_ALWAYS = 0.9
+
+
+@dataclass
+class SamplingState:
+    ability: Ability = field(default_factory=Ability)
+    credit: float = 0.0  # rounds of sampling that are due
+
+
+def sample_own(
+    sampler: Sampler,
+    swarm: BufferedSwarm,
+    tasks: TaskSet,
+    state: SamplingState,
+    settings: RolloutSettings,
+    dice: Dice,
+) -> list[RolloutGroup]:
+    count = (
+        settings.questions(alone=not swarm.peers) if _is_worth_sampling(swarm, tasks, state, settings) else 0
+    )
+    groups: list[RolloutGroup] = []
+    for _ in range(_MOST_WAVES if count else 0):
+        questions = tasks.draw(dice, count)
+        groups += rollout(
+            sampler, tasks, questions, settings.group_size, settings.max_new_tokens, dice.seed()
+        )
+        if sum(not group.zero_variance for group in groups) >= settings.resample:
+            break
+    state.ability.observe(groups)
+    return groups
+
+
+def _is_worth_sampling(
+    swarm: BufferedSwarm, tasks: TaskSet, state: SamplingState, settings: RolloutSettings
+) -> bool:
+    rate = state.ability.rate()
+    if settings.role == "contribute":  # groups that are all right teach nobody, and cost eight episodes each
+        return not (
+            rate >= _NEARLY_ALWAYS and settings.teach and state.ability.teachable(tasks, swarm.requests)
+        )
+    if not swarm.buffered(SUCCESS):
+        return True
+    # Whole rounds are skipped, because a smaller batch takes nearly as long to decode.
+    state.credit += max(rate, _LEAST_SAMPLING)
+    is_due = state.credit >= 1
+    state.credit -= is_due
+    return is_due
+
+
+def sample_for_peers(
+    sampler: Sampler,
+    swarm: BufferedSwarm,
+    tasks: TaskSet,
+    ability: Ability,
+    settings: RolloutSettings,
+    dice: Dice,
+) -> list[RolloutGroup]:
+    """One episode a question, of skills at which this node is clearly better than a peer that asks."""
+    skills = ability.teachable(tasks, swarm.requests)
+    if not (skills and settings.teach):
+        return []
+    questions = tasks.draw(dice, settings.teach, skills)
+    tries = rollout(sampler, tasks, questions, 1, settings.max_new_tokens, dice.seed())
+    ability.observe(tries)
+    return tries
+
+
+def demonstrations(
+    groups: list[RolloutGroup], swarm: BufferedSwarm, tasks: TaskSet, ability: Ability
+) -> list[RolloutGroup]:
+    """An episode of each group that is all right and that a peer needs. Mixed groups travel whole."""
+    skills = ability.teachable(tasks, swarm.requests)
+    return [
+        replace(group, episodes=group.episodes[:1], success_rate=ability.rate(group.question.skill))
+        for group in groups
+        if set(group.rewards) == {1} and group.question.skill in skills
+    ]

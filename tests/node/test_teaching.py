@@ -1,0 +1,126 @@
+"""Demonstrations: who asks for them, who makes them, and what a node does with them."""
+
+from dataclasses import replace
+from statistics import fmean
+
+import pytest
+
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.starter import STARTER_TASKS
+from swarmnode.envs.taskset import TaskSet
+from swarmnode.node.sampling import SamplingState
+from swarmnode.protocol.messages import MAX_STATUS_ENTRIES
+from swarmnode.recipes.ability import Ability
+from swarmnode.sim.scripted import RecordingTaskSet, ScriptedSampler
+from swarmnode.sim.worked_solutions import worked_solution
+from swarmnode.swarm.verification import verify
+from swarmnode.types import Trainer
+from tests.support.episodes import one_round
+from tests.support.lab import LOOPBACK
+from tests.support.models import PUPIL_TASKS, load_policy
+from tests.support.processes import succeed
+from tests.support.simulations import play
+from tests.support.swarms import STARTER, ListedSwarm, success_for
+from tests.trainer.test_exactness import record_steps
+
+
+def by_group(tmp_path, nodes, rounds=12):
+    text = "model = 'scripted'\nrecipe = 'imitate'\ntasks = 'story:1, swaps:1'\n"
+    text += f"rounds = {rounds}\nnodes = [{nodes}]"
+    lines, result = play(tmp_path, text)
+    assert not result["distrusted"] and result["rejected"].keys() <= {"duplicate", "over_share"}
+    groups = {}
+    for line in lines:
+        groups.setdefault(line["node"].partition("-")[0], []).append(line)
+    return groups
+
+
+def total(lines, key):
+    return sum(line[key] for line in lines)
+
+
+def test_an_always_right_teacher_teaches_what_a_failing_node_asks_for(tmp_path):
+    groups = by_group(tmp_path, "{name='teacher', skill=1}, {name='student', skill=0, tasks='swaps'}", 18)
+    student, teacher = groups["student"][-12:], groups["teacher"]
+    assert {line["demonstrations_used"] for line in student} == {12}
+    assert {task for line in student for task in line["origin_tasks"]} == {"swaps"}
+    assert total(student, "groups_local") == 2 * 4  # it samples one round in six
+    assert total(teacher, "demonstrations_used") == 0 and {line["groups_local"] for line in teacher[2:]} == {
+        4
+    }
+
+
+def test_a_strong_node_imitates_no_weaker_one_and_the_weakest_learn_from_both(tmp_path):
+    groups = by_group(
+        tmp_path, "{name='strong', skill=0.7}, {name='middle', skill=0.5}, {name='weak', skill=0}"
+    )
+    assert total(groups["strong"], "demonstrations_used") == total(groups["weak"], "demonstrations_made") == 0
+    assert (
+        total(groups["middle"], "demonstrations_made") and total(groups["weak"], "demonstrations_used") > 50
+    )
+
+
+@pytest.mark.parametrize("recipe", ["default", "sapo"])
+def test_nobody_samples_for_a_node_whose_recipe_takes_none(tmp_path, recipe):
+    groups = by_group(
+        tmp_path, f"{{name='teacher', skill=1}}, {{name='student', skill=0, recipe='{recipe}'}}"
+    )
+    assert total(groups["teacher"], "demonstrations_made") == 0
+
+
+def test_a_contributor_that_is_always_right_pays_for_one_episode_a_question():
+    class Counting(ScriptedSampler):
+        def sample(self, prompts, count, *rest):
+            asked.append((len(prompts), count))
+            return super().sample(prompts, count, *rest)
+
+    tasks, swarm, state, asked = RecordingTaskSet(STARTER), ListedSwarm(1), SamplingState(), []
+    swarm.requests = {"story:3": 0.0, "unknown:1": 0.0}
+    for number in range(3):
+        one_round(Counting(tasks, 1), Trainer(), swarm, tasks, number, state, role="contribute")
+    assert asked == [(4, 8), *[(12, 1)] * 3]  # the first round shows that it is always right
+    shown = [group for group in swarm.shared if group.is_demonstration]
+    assert len(shown) >= 36 and {(one.question.skill, one.success_rate) for one in shown} == {("story:3", 1)}
+
+
+def test_a_model_learns_from_demonstrations_in_steps_of_four_and_then_stops_asking(pupil):
+    tasks, state = TaskSet(STARTER, [PUPIL_TASKS]), SamplingState()
+    policy, swarm, rounds = load_policy(pupil, learning_rate=2e-3), ListedSwarm(1), []
+    steps = record_steps(policy)
+    for number in range(40):
+        if swarm.demand().failing:
+            for question in tasks.draw(Dice("teacher", number), 12):
+                swarm.add(replace(verify(success_for(question), tasks).group, origin="teacher"))
+        rounds.append(
+            one_round(policy.sampler, policy.trainer, swarm, tasks, number, state, recipe="imitate")
+        )
+        if number == 1:
+            assert (len(steps), rounds[1].groups_local, rounds[1].demonstrations_used) == (1 + 3, 0, 12)
+    assert fmean(one.reward_local for one in rounds[-5:]) > 0.75 > 0.4 > rounds[0].reward_local
+    assert not swarm.demand().failing and rounds[-1].demonstrations_used == 0 and rounds[-1].entropy > 0
+
+
+def test_a_skill_with_few_tries_is_judged_by_its_task_and_requests_fit_a_status_record():
+    ability = Ability({"story:1": (9.0, 10.0), "swaps:1": (0.0, 10.0)})
+    assert ability.rate("story:2") > 0.8 > ability.rate("calendar:1") == 0.45 > 0.1 > ability.rate("swaps:2")
+    failing = ability.failing(TaskSet(STARTER))
+    assert len(failing) == MAX_STATUS_ENTRIES and "swaps:1" in failing and "story:1" not in failing
+
+
+@pytest.mark.parametrize("task", STARTER_TASKS.values(), ids=STARTER_TASKS)
+def test_worked_solutions_arrive_at_the_answer(task):
+    for question in (task.question(level, seed) for level in task.levels for seed in range(100)):
+        assert worked_solution(question).endswith(f" {question.answer}. "), question
+
+
+def test_real_processes_pass_demonstrations_on_and_the_organiser_vouches_for_their_teacher(lab):
+    flags = "--tasks", "story:3", "--answer-format", "reasoning", "--listen", LOOPBACK
+    invite, boss = lab.create("seed", *flags), ("--home", lab.folder / "seed")
+    lab.command("seed", "seed")
+    lab.light_node("teacher", invite, skill=1)
+    lab.light_node("student", invite, skill=0, recipe="imitate")
+    teacher = lab.status("teacher")["peer_id"]
+    assert f"Teachers: {teacher}" in succeed("update", *boss, "--teacher", teacher)
+    lab.wait(lambda: total(lab.metrics("student"), "demonstrations_used") > 24, "teacher", "student")
+    assert lab.status("seed")["groups_received"] and not lab.status("student")["banned"]
+    assert "Teachers: nobody" in succeed("update", *boss, "--remove-teacher", teacher)
