@@ -63,9 +63,9 @@ class TaskSet:
     def skills(self) -> list[str]:
         """Each task and level that this node draws, the most often drawn first."""
         chances = {
-            skill_name(entry.id, level): entry.weight * 0.5**rank
+            skill_name(entry.id, level): entry.weight * weight
             for entry in self.drawn
-            for rank, level in enumerate(entry.levels)
+            for level, weight in zip(entry.levels, _level_weights(entry), strict=True)
         }
         return sorted(chances, key=lambda skill: -chances[skill])
 
@@ -171,5 +171,9 @@ def any_question(entry: TaskEntry, task: Task, level: int, dice: Dice) -> Questi
 
 
 def draw_level(entry: TaskEntry, dice: Dice) -> int:
+    return dice.weighted(entry.levels, _level_weights(entry))
+
+
+def _level_weights(entry: TaskEntry) -> list[float]:
     # Each level comes half as often as the one before, so that a weak model still finds signal.
-    return dice.weighted(entry.levels, [0.5**rank for rank in range(len(entry.levels))])
+    return [0.5**rank for rank in range(len(entry.levels))]
