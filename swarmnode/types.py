@@ -246,7 +246,7 @@ class Trainer:
     def update(
         self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction, splits: Sequence[int] = ()
     ) -> UpdateReport:
-        """A new optimiser step begins at each group in `splits`. If it raises, nothing has changed."""
+        """A step of imitation begins at each group in `splits`. If it raises, nothing has changed."""
         return UpdateReport(tuple(map(bool, groups)))
 
     def mark_good(self) -> None:

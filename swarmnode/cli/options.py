@@ -29,7 +29,7 @@ _METAVARS = (
         "endpoint_key": "KEY",
         "trust": "PEER",
         "log_to": "NAME",
-        "recipe": "default|imitate|sapo|FILE",
+        "recipe": "default|groups|sapo|FILE",
     }
     | dict.fromkeys(("peer", "listen", "announce", "relay"), "MULTIADDR")
     | dict.fromkeys(("max_memory", "max_disk", "max_bandwidth"), "SIZE")

@@ -146,7 +146,7 @@ class RolloutSettings(Options):
 
 class RecipeSettings(Options):
     recipe: _TextOrPath = Field(
-        "default", description="default, imitate, sapo (the paper's), a .py file or an installed name."
+        "default", description="default, groups, sapo (the paper's), a .py file or an installed name."
     )
     guards: Literal["auto", "on", "off"] = Field(
         "auto", description="Against poisoning. auto is on, except with --recipe sapo."
@@ -172,6 +172,9 @@ class LoopSettings(RecipeSettings, RolloutSettings):
 class TrainerSettings(Options):
     tuning: Literal["lora", "full"] = Field("lora", description="Train an adapter, or every weight.")
     learning_rate: float | None = Field(None, gt=0, description="Default: 1e-4 for LoRA, 5e-6 for full.")
+    imitation_rate: float | None = Field(
+        None, gt=0, description="The learning rate on demonstrations. Default: three times --learning-rate."
+    )
     kl: float = Field(0.0, ge=0, description="Weight of the KL term against the base model.")
     max_grad_norm: float = Field(1.0, gt=0, description="Gradients are clipped to this norm.")
     updates: int = Field(1, ge=1, le=64, description="Optimiser steps on each round's batch.")
@@ -179,6 +182,11 @@ class TrainerSettings(Options):
     @property
     def step_size(self) -> float:
         return self.learning_rate or {"lora": 1e-4, "full": 5e-6}[self.tuning]
+
+    @property
+    def imitation_step_size(self) -> float:
+        """A demonstration's gradient is far less noisy than a group's, so it bears a longer step."""
+        return self.imitation_rate or 3 * self.step_size
 
 
 class ModelSettings(TrainerSettings):

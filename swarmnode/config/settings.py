@@ -32,19 +32,9 @@ class Settings(
 
 # Those that say what is learned and how, which a simulated node has too.
 LEARNING_SETTINGS = (
-    *(
-        "model",
-        "tasks",
-        "local",
-        "external",
-        "recipe",
-        "guards",
-        "resample",
-        "teach",
-        "group_size",
-        "max_new_tokens",
-    ),
-    *("tuning", "lora_rank", "learning_rate", "kl", "max_grad_norm", "updates", "device", "dtype", "sampler"),
+    *("model", "tasks", "role", "local", "external", "recipe", "guards", "resample", "teach", "group_size"),
+    *("max_new_tokens", "tuning", "lora_rank", "learning_rate", "imitation_rate", "kl", "max_grad_norm"),
+    *("updates", "device", "dtype", "sampler"),
     *("eval_every", "eval_questions", "question_column", "answer_column", "answer_check", "tolerance"),
 )
 

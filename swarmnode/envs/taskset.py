@@ -1,6 +1,6 @@
 """A swarm's tasks as one node uses them: drawing questions, and rebuilding those of peers."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 from swarmnode.data.rows import BeingFetched, Unusable
 from swarmnode.envs.catalog import open_task, select
@@ -45,20 +45,11 @@ class TaskSet:
         wanted = select(selection, entries) if selection else entries.values()
         self.drawn = [entry for entry in wanted if entry.id in self._known]
 
-    def draw(self, dice: Dice, count: int, skills: Collection[str] | None = None) -> list[Question]:
-        """Training questions. `skills` narrows them, and must hold one that this node draws."""
-        entries = self.drawn
-        if skills is not None:
-            levels = [
-                tuple(n for n in entry.levels if skill_name(entry.id, n) in skills) for entry in entries
-            ]
-            entries = [
-                one.model_copy(update={"levels": kept})
-                for one, kept in zip(entries, levels, strict=True)
-                if kept
-            ]
+    def draw(self, dice: Dice, count: int, skills: Mapping[str, float] | None = None) -> list[Question]:
+        """Training questions. `skills` narrows them, and scales each level's chance within its task."""
+        entries = [entry for entry in self.drawn if any(_level_weights(entry, skills))]
         weights = [entry.weight for entry in entries]
-        return [self._training(dice.weighted(entries, weights), dice) for _ in range(count)]
+        return [self._training(dice.weighted(entries, weights), dice, skills) for _ in range(count)]
 
     def skills(self) -> list[str]:
         """Each task and level that this node draws, the most often drawn first."""
@@ -111,10 +102,10 @@ class TaskSet:
         """Whether it was scored under these rules, on a task that this node has."""
         return group.rules == self.rules and self.has(group.question.task)
 
-    def _training(self, entry: TaskEntry, dice: Dice) -> Question:
+    def _training(self, entry: TaskEntry, dice: Dice, skills: Mapping[str, float] | None) -> Question:
         if isinstance(task := self._tasks[entry.id], FileTask):
             return task.draw(dice)
-        level = draw_level(entry, dice)
+        level = draw_level(entry, dice, skills)
         if question := self._search(entry, level, dice, held_out=False):
             return question
         raise SwarmnodeError(
@@ -170,10 +161,13 @@ def any_question(entry: TaskEntry, task: Task, level: int, dice: Dice) -> Questi
     )
 
 
-def draw_level(entry: TaskEntry, dice: Dice) -> int:
-    return dice.weighted(entry.levels, _level_weights(entry))
+def draw_level(entry: TaskEntry, dice: Dice, skills: Mapping[str, float] | None = None) -> int:
+    return dice.weighted(entry.levels, _level_weights(entry, skills))
 
 
-def _level_weights(entry: TaskEntry) -> list[float]:
+def _level_weights(entry: TaskEntry, skills: Mapping[str, float] | None = None) -> list[float]:
     # Each level comes half as often as the one before, so that a weak model still finds signal.
-    return [0.5**rank for rank in range(len(entry.levels))]
+    return [
+        0.5**rank * (1 if skills is None else skills.get(skill_name(entry.id, level), 0))
+        for rank, level in enumerate(entry.levels)
+    ]

@@ -11,7 +11,14 @@ from swarmnode.config.models import RolloutSettings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.heldout import mean_reward, reward_by_task
-from swarmnode.node.sampling import SamplingState, demonstrations, sample_for_peers, sample_own
+from swarmnode.node.sampling import (
+    SamplingState,
+    demonstrations,
+    retry_failures,
+    sample_for_peers,
+    sample_own,
+    with_successes,
+)
 from swarmnode.protocol.envelope import SUCCESS
 from swarmnode.recipes.guards import TextGuards
 from swarmnode.recipes.loading import LoadedRecipe
@@ -33,7 +40,12 @@ def play_round(
     clock: Callable[[], float] = time.perf_counter,
 ) -> RoundMetrics:
     started, version, ability = clock(), sampler.version, state.ability
-    own = sample_own(sampler, swarm, tasks, state, settings, dice)
+    first = sample_own(sampler, swarm, tasks, state, settings, dice, recipe.curriculum)
+    # A demonstration is a cheaper way to a success.
+    retries = retry_failures(
+        sampler, tasks, first, recipe.retries * (not swarm.buffered(SUCCESS)), settings, dice
+    )
+    own = [with_successes(group, retries) for group in first]
     for_peers = sample_for_peers(sampler, swarm, tasks, ability, settings, dice)
     sampled = clock()
 
@@ -49,7 +61,8 @@ def play_round(
     selected = clock()
 
     report = UpdateReport(()) if settings.role == "contribute" else trainer.update(batch, recipe.loss, splits)
-    metrics = _metrics(own, for_peers, external, report, guards.counts)
+    metrics = _metrics(first, retries + for_peers, external, report, guards.counts)
+    metrics.groups_flat = sum(group.zero_variance for group in own)
     metrics.policy_version, metrics.demonstrations_made = version, len(shown)
     metrics.seconds_sampling, metrics.seconds_training = sampled - started, clock() - selected
     return metrics
@@ -57,23 +70,23 @@ def play_round(
 
 def _metrics(
     own: list[RolloutGroup],
-    for_peers: list[RolloutGroup],
+    extra: list[RolloutGroup],
     external: list[RolloutGroup],
     report: UpdateReport,
     guarded: Counter[str],
 ) -> RoundMetrics:
+    """`own` holds first attempts only, since retries would flatter the reward."""
     used = sorted(compress(external, report.trained[len(own) :]), key=lambda group: str(group.origin))
-    turns = [turn for group in own + for_peers for episode in group.episodes for turn in episode.turns]
+    turns = [turn for group in own + extra for episode in group.episodes for turn in episode.turns]
     logprobs = [value for turn in turns for value in turn.logprobs or ()]
     return RoundMetrics(
         reward_local=mean_reward(own),
         reward_by_task=reward_by_task(own),
         groups_local=len(own),
-        groups_flat=sum(group.zero_variance for group in own),
         groups_external=len(used),
         demonstrations_used=sum(group.is_demonstration for group in used),
         entropy=-fmean(logprobs) if logprobs else None,
-        episodes_unscored=sum(group.unscored for group in own + for_peers),
+        episodes_unscored=sum(group.unscored for group in own + extra),
         origins=[str(group.origin) for group in used],
         origin_tasks=[group.question.task for group in used],
         guarded=guarded + Counter(unlikely_tokens=report.unlikely_tokens),

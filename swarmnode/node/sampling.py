@@ -29,13 +29,14 @@ def sample_own(
     state: SamplingState,
     settings: RolloutSettings,
     dice: Dice,
+    curriculum: bool,
 ) -> list[RolloutGroup]:
     count = (
         settings.questions(alone=not swarm.peers) if _is_worth_sampling(swarm, tasks, state, settings) else 0
     )
     groups: list[RolloutGroup] = []
     for _ in range(_MOST_WAVES if count else 0):
-        questions = tasks.draw(dice, count)
+        questions = tasks.draw(dice, count, state.ability.curriculum(tasks) if curriculum else None)
         groups += rollout(
             sampler, tasks, questions, settings.group_size, settings.max_new_tokens, dice.seed()
         )
@@ -43,6 +44,28 @@ def sample_own(
             break
     state.ability.observe(groups)
     return groups
+
+
+def retry_failures(
+    sampler: Sampler,
+    tasks: TaskSet,
+    groups: list[RolloutGroup],
+    attempts: int,
+    settings: RolloutSettings,
+    dice: Dice,
+) -> list[RolloutGroup]:
+    """More episodes of each question at which all failed alike."""
+    failed = [group.question for group in groups if group.zero_variance and max(group.rewards, default=1) < 1]
+    if not (failed and attempts):
+        return []
+    return rollout(sampler, tasks, failed, attempts, settings.max_new_tokens, dice.seed())
+
+
+def with_successes(group: RolloutGroup, retries: list[RolloutGroup]) -> RolloutGroup:
+    """Better retries replace up to half of the group, which keeps the size that the swarm accepts."""
+    found = (one for retry in retries if retry.question is group.question for one in retry.episodes)
+    better = [one for one in found if one.reward > max(group.rewards)][: len(group.episodes) // 2]
+    return replace(group, episodes=(*better, *group.episodes[len(better) :]))
 
 
 def _is_worth_sampling(
@@ -74,7 +97,7 @@ def sample_for_peers(
     skills = ability.teachable(tasks, swarm.requests)
     if not (skills and settings.teach):
         return []
-    questions = tasks.draw(dice, settings.teach, skills)
+    questions = tasks.draw(dice, settings.teach, dict.fromkeys(skills, 1))
     tries = rollout(sampler, tasks, questions, 1, settings.max_new_tokens, dice.seed())
     ability.observe(tries)
     return tries

@@ -9,7 +9,8 @@ from swarmnode.protocol.messages import MAX_STATUS_ENTRIES
 from swarmnode.types import RolloutGroup
 
 MIN_LEAD = 0.25  # in success rate; a smaller lead of one node over another may be luck
-_DECAY = 0.8  # of older questions' weight, at each round that brings new ones
+_DECAY = 0.8  # of older questions' weight, at each round that brings new ones of their task
+_UNMASTERED = 1.1
 _FAILING_BYTES = 768  # of names in a status record, which has a limit
 
 
@@ -18,24 +19,28 @@ class Ability:
     totals: dict[str, tuple[float, float]] = field(default_factory=dict)  # by skill: reward, and questions
 
     def observe(self, groups: Sequence[RolloutGroup]) -> None:
-        if scored := [group for group in groups if group.episodes]:
-            totals = {
-                skill: (_DECAY * reward, _DECAY * count) for skill, (reward, count) in self.totals.items()
-            }
-            for group in scored:
-                reward, count = totals.get(group.question.skill, (0.0, 0.0))
-                totals[group.question.skill] = reward + fmean(group.rewards), count + 1
-            self.totals = totals
+        """Only these groups' tasks age, so that teaching one task keeps what is known of the rest."""
+        scored = [group for group in groups if group.episodes]
+        tasks = {_task(group.question.skill) for group in scored}
+        for skill, (reward, count) in self.totals.items():
+            if _task(skill) in tasks:
+                self.totals[skill] = _DECAY * reward, _DECAY * count
+        for group in scored:
+            reward, count = self.totals.get(group.question.skill, (0.0, 0.0))
+            self.totals[group.question.skill] = reward + fmean(group.rewards), count + 1
 
     def rate(self, skill: str = "") -> float:
-        """With no skill, over all. Few questions reach each skill, so its task's rate counts as one more."""
-        rate = 0.0
-        scopes = [list(self.totals), [one for one in self.totals if _task(one) == _task(skill)], [skill]]
-        for prior, scope in zip((1e-9, 1, 1), scopes, strict=True):
-            found = [self.totals[one] for one in scope if one in self.totals]
-            rate = (sum(reward for reward, _ in found) + prior * rate) / (
-                sum(count for _, count in found) + prior
-            )
+        """With no skill, the mean over tasks.
+
+        Few questions reach each skill, so its task's rate counts as one more, as that mean does for the task.
+        """
+        by_task: dict[str, tuple[float, float]] = {}
+        for one, (reward, count) in self.totals.items():
+            rewards, counts = by_task.get(_task(one), (0.0, 0.0))
+            by_task[_task(one)] = rewards + reward, counts + count
+        rate = fmean([reward / count for reward, count in by_task.values()] or [0])
+        for reward, count in (by_task.get(_task(skill), (0, 0)), self.totals.get(skill, (0, 0))):
+            rate = (reward + rate) / (count + 1)
         return round(rate, 3)
 
     def failing(self, tasks: TaskSet) -> dict[str, float]:
@@ -47,6 +52,10 @@ class Ability:
             if (rate := self.rate(skill)) <= 1 - MIN_LEAD:
                 failing[skill] = rate
         return failing
+
+    def curriculum(self, tasks: TaskSet) -> dict[str, float]:
+        """A level is drawn less as it is mastered, but never dropped, lest it be forgotten."""
+        return {skill: _UNMASTERED - self.rate(skill) for skill in tasks.skills()}
 
     def teachable(self, tasks: TaskSet, requests: Mapping[str, float]) -> list[str]:
         return [

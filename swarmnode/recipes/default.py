@@ -1,17 +1,27 @@
-"""GRPO on the node's own episodes, and on those of its peers' that beat their group.
+"""The `groups` recipe, and imitation of stronger peers' right episodes where this node is failing.
 
-Pushing down on text that this model would never write has no floor, and would let a peer punish good text.
+A demonstration's advantage is its origin's lead in success rate, so imitation fades as the node catches up.
 """
 
-from statistics import fmean
+from swarmnode.recipes import Loss, LossInputs, Recipe, RolloutGroup, clipped_loss, group_advantages, groups
 
-from swarmnode.recipes import Recipe, RolloutGroup, select_all
+
+def lead(group: RolloutGroup) -> float:
+    return (group.success_rate or 0) - group.own_success_rate
 
 
 def select(group: RolloutGroup) -> list[bool]:
-    if group.origin is None:
-        return select_all(group)
-    return [reward > fmean(group.rewards) for reward in group.rewards]
+    return [lead(group) > 0] if group.is_demonstration else groups.select(group)
 
 
-recipe = Recipe(select=select, external=12)
+def advantages(group: RolloutGroup) -> list[float]:
+    return [lead(group)] if group.is_demonstration else group_advantages(group)
+
+
+def loss(batch: LossInputs) -> Loss:
+    """GRPO's. On a demonstration its gradient is that of imitation, and `nll` shows how that is going."""
+    grpo = clipped_loss(batch)
+    return Loss(grpo.per_token, {**grpo.metrics, "nll": -batch.old_logprobs})
+
+
+recipe = Recipe(select=select, advantages=advantages, loss=loss, external=12, demonstrations=12)

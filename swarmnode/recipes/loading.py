@@ -12,11 +12,12 @@ from swarmnode.config.models import MAX_GROUPS, LoopSettings
 from swarmnode.config.user_input import existing_file
 from swarmnode.errors import SwarmnodeError, describe_failure
 from swarmnode.protocol.envelope import GROUP, SUCCESS
-from swarmnode.recipes import Recipe, default, imitate, sapo
+from swarmnode.recipes import Recipe, default, groups, sapo
 from swarmnode.types import Loss, LossInputs, RolloutGroup, WeightedEpisode
 
 ENTRY_POINT_GROUP = "swarmnode.recipes"
-_BUILT_IN = {"default": default.recipe, "imitate": imitate.recipe, "sapo": sapo.recipe}
+_BUILT_IN = {"default": default.recipe, "groups": groups.recipe, "sapo": sapo.recipe}
+_LEAST_COUNTS = {"external": 0, "demonstrations": 0, "demonstrations_per_step": 1, "retries": 0}
 
 
 def recipe_file(name: str) -> Path | None:
@@ -48,7 +49,7 @@ class LoadedRecipe:
                 raise SwarmnodeError(
                     f"it is written for api {found.api!r}, and this release has {Recipe.api}"
                 )
-            for count, least in {"external": 0, "demonstrations": 0, "demonstrations_per_step": 1}.items():
+            for count, least in _LEAST_COUNTS.items():
                 if type(value := getattr(found, count)) is not int or not least <= value <= MAX_GROUPS:
                     raise SwarmnodeError(f"`{count}` must be a whole number from {least} to {MAX_GROUPS}")
         self._recipe = found
@@ -56,6 +57,8 @@ class LoadedRecipe:
         self.external_groups = 0 if settings.role == "contribute" else wanted
         self.demonstrations = 0 if settings.role == "contribute" else found.demonstrations
         self.demonstrations_per_step = found.demonstrations_per_step
+        self.retries = 0 if settings.role == "contribute" else found.retries
+        self.curriculum = found.curriculum
         self.per_round = {GROUP: self.external_groups, SUCCESS: self.demonstrations}
 
     def weigh(self, group: RolloutGroup) -> list[WeightedEpisode]:

@@ -17,4 +17,6 @@ class Recipe:
     external: int = 4  # peers' groups to take each round, unless --external is given
     demonstrations: int = 0  # stronger peers' right episodes to take each round, of skills that it fails at
     demonstrations_per_step: int = 4  # they get optimiser steps of their own, after that on the groups
+    retries: int = 0  # more attempts at a question whose whole group failed
+    curriculum: bool = False  # whether levels are drawn by this node's success rates
     api: int = 1  # the version of this interface

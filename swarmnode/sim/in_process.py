@@ -24,6 +24,7 @@ from swarmnode.sim.layout import Run, RunResult
 from swarmnode.sim.scenario import SCRIPTED, NodeGroup, Partition
 from swarmnode.sim.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.sim.virtual_node import VirtualNode, identity_of
+from swarmnode.sim.warm_start import warm_start
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics
 from swarmnode.storage.rollout_log import RolloutLog
 from swarmnode.types import Question, Sampler, Trainer
@@ -67,6 +68,10 @@ class InProcessRun:
         # trio shuffles its tasks on purpose. This is the switch that its own test tools use.
         trio_scheduler._ALLOW_DETERMINISTIC_SCHEDULING = True  # type: ignore[misc]
         trio_scheduler._r.seed(self._seed)
+        for node in self._nodes:
+            if node.spec.knows:
+                known = RecordingTaskSet(self._manifest, node.spec.knows, self._store)
+                warm_start(node.loop.trainer, known, node.spec.warm_start_steps, node.loop.seed)
         base = self._check_untrained()
         started = time.process_time()
         trio.run(self._live, clock=MockClock(autojump_threshold=0))

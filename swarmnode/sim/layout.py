@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import Field
@@ -16,15 +16,26 @@ from swarmnode.storage.home import Home
 from swarmnode.storage.records import HeldOutCheck, Record, RoundMetrics
 
 SUMMARY_FILE, RUN_FILE, ROUNDS_FILE, RESULT_FILE = "summary.json", "run.json", "rounds.jsonl", "result.json"
+_RUN_VERSION = 2
 
 
 class RunSpec(Record):
     arm: StoredArm
     seed: int
     processes: bool
-    recipe_hashes: list[str] = Field(
-        default_factory=list
-    )  # of recipe files, so that a run cannot resume under an edited one
+    # Of recipe files, so that a run cannot resume under an edited one.
+    recipe_hashes: list[str] = Field(default_factory=list)
+    version: int = 1
+
+    def arm_as_begun(self) -> Arm:
+        """Version 1's default recipe is today's `groups`. A run must end on the recipe that it began with."""
+        arm = Arm.restored(self.arm)
+        renamed = {"default": "groups"} if self.version == 1 else {}
+        groups = tuple(
+            (spec, one.model_copy(update={"recipe": renamed.get(one.recipe, one.recipe)}))
+            for spec, one in arm.groups
+        )
+        return replace(arm, groups=groups)
 
 
 class RunResult(Record):
@@ -61,7 +72,7 @@ class Run:
         # Through the settings, so that those added by a later release take their defaults.
         earlier.arm = arm = Arm.restored(earlier.arm).stored()
         arm.world = arm.world.model_copy(update={"rounds": max(arm.world.rounds, self.arm.world.rounds)})
-        if earlier.model_dump() != self._spec(processes).model_dump():
+        if earlier.model_dump() != self._spec(processes, earlier).model_dump():
             raise SwarmnodeError(
                 f"{self.folder} holds a run with other settings or more rounds. "
                 "Choose another --out, or delete that folder."
@@ -72,7 +83,7 @@ class Run:
         if earlier is None or earlier.arm.world.rounds < self.arm.world.rounds:
             self.folder.mkdir(parents=True, exist_ok=True)
             (self.folder / RESULT_FILE).unlink(missing_ok=True)
-            write_record(self.folder / RUN_FILE, self._spec(processes).model_dump(mode="json"))
+            write_record(self.folder / RUN_FILE, self._spec(processes, earlier).model_dump(mode="json"))
 
     def finish(self, result: RunResult) -> None:
         write_record(self.folder / RESULT_FILE, result.as_json())
@@ -83,10 +94,16 @@ class Run:
     def rounds(self) -> Iterator[RoundMetrics]:
         return read_rounds(self.folder / ROUNDS_FILE)
 
-    def _spec(self, processes: bool) -> RunSpec:
+    def _spec(self, processes: bool, earlier: RunSpec | None) -> RunSpec:
         files = filter(None, (recipe_file(settings.recipe) for _, settings in self.arm.groups))
         hashes = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
-        return RunSpec(arm=self.arm.stored(), seed=self.seed, processes=processes, recipe_hashes=hashes)
+        return RunSpec(
+            arm=self.arm.stored(),
+            seed=self.seed,
+            processes=processes,
+            recipe_hashes=hashes,
+            version=earlier.version if earlier else _RUN_VERSION,
+        )
 
 
 def read_rounds(path: Path) -> Iterator[RoundMetrics]:

@@ -22,7 +22,7 @@ from swarmnode.storage.records import RoundMetrics
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 _VIRTUAL_WORLD = ("latency_seconds", "loss", "churn", "partitions", "marker")
-_VIRTUAL_GROUP = ("speed", "joins", "leaves", "fault")
+_VIRTUAL_GROUP = ("speed", "joins", "leaves", "fault", "knows")
 
 
 def require_real(arm: Arm) -> None:

@@ -11,10 +11,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, JsonValue, field_validator
+from pydantic import BaseModel, BeforeValidator, Field, JsonValue, field_validator
 
 from swarmnode.config.settings import LEARNING_SETTINGS, Settings
-from swarmnode.config.user_input import Options, Sourced, flag, read_toml, refuse_unknown, sourced, validated
+from swarmnode.config.user_input import (
+    Options,
+    Sourced,
+    flag,
+    read_toml,
+    refuse_unknown,
+    sourced,
+    split_at_commas,
+    validated,
+)
 from swarmnode.envs.catalog import entries_for
 from swarmnode.envs.taskset import usable_tasks
 from swarmnode.errors import SwarmnodeError
@@ -90,6 +99,8 @@ class NodeGroup(Options):
     joins: _Rounds = 0.0
     leaves: _Rounds | None = None
     skill: float = Field(0.4, ge=0, le=1)
+    knows: Annotated[tuple[str, ...], BeforeValidator(split_at_commas)] = ()
+    warm_start_steps: int = Field(60, ge=1)
     worked: bool = False
     vouched: bool = False
     measured: bool = True
@@ -167,7 +178,7 @@ def load_scenario(path: str | Path | None, flags: Mapping[str, Any], store: Blob
             f"{place} has groups of nodes, so --nodes is unclear. Change their counts there."
         )
     top |= given
-    arm_keys = {"nodes", "skill", *World.model_fields, *LEARNING_SETTINGS}
+    arm_keys = {"nodes", "skill", "warm_start_steps", *World.model_fields, *LEARNING_SETTINGS}
     refuse_unknown(top, {*arm_keys, *Sweep.model_fields}, _LISTED)
     sweep = validated(Sweep, top)
     for name in (*only, *filter(None, [sweep.baseline])):
@@ -209,6 +220,11 @@ def _arm(name: str, found: Sourced, store: BlobStore) -> Arm:
         if str(spec.fault).startswith("marker") and not world.marker:
             raise SwarmnodeError(f'Arm {name} has a {spec.fault} fault but no phrase. Set marker = "...".')
         usable_tasks(manifest, settings.tasks, settings.group_size, store)
+        if spec.knows and settings.model == SCRIPTED:
+            raise SwarmnodeError(
+                f"A scripted node of arm {name} cannot learn what `knows` names. Set `skill`."
+            )
+        usable_tasks(manifest, spec.knows, settings.group_size, store)
         LoadedRecipe(settings)
         groups.append((spec, settings))
     if len({spec.name for spec, _ in groups}) < len(groups):

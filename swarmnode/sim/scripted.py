@@ -1,7 +1,7 @@
 """A sampler with no model, for studies of the network and for faulty peers. It reads the true answers."""
 
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
@@ -21,7 +21,7 @@ class RecordingTaskSet(TaskSet):
 
     asked: Sequence[Question] = ()
 
-    def draw(self, dice: Dice, count: int, skills: Collection[str] | None = None) -> list[Question]:
+    def draw(self, dice: Dice, count: int, skills: Mapping[str, float] | None = None) -> list[Question]:
         self.asked = super().draw(dice, count, skills)
         return self.asked
 

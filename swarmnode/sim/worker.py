@@ -9,7 +9,6 @@ from pathlib import Path
 from swarmnode.errors import SwarmnodeError, innermost
 from swarmnode.sim.in_process import InProcessRun
 from swarmnode.sim.layout import RUN_FILE, Run, RunSpec
-from swarmnode.sim.scenario import Arm
 from swarmnode.storage.files import read_as
 
 
@@ -23,7 +22,7 @@ def main(folder: Path, threads: int) -> None:
     spec = read_as(RunSpec, folder / RUN_FILE)
     assert spec
     try:
-        run = Run(Arm.restored(spec.arm), spec.seed, folder)
+        run = Run(spec.arm_as_begun(), spec.seed, folder)
         run.finish(InProcessRun(run, threads).run())
     except* (SwarmnodeError, OSError) as failures:
         print(innermost(failures), file=sys.stderr, flush=True)

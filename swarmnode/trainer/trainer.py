@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 from pathlib import Path
 
 import torch
@@ -43,11 +43,12 @@ class ModelTrainer(Trainer):
         if not any(trained):
             return UpdateReport(trained)
         parts = (list(filter(None, samples[start:end])) for start, end in pairwise([0, *splits, None]))
-        steps = list(filter(None, parts))
+        rates = chain([self._settings.step_size], repeat(self._settings.imitation_step_size))
+        steps = [(part, rate) for part, rate in zip(parts, rates, strict=False) if part]
 
         def train() -> list[UpdateReport]:
             with state.undone_on_failure(self.optimizer, len(steps) * self._settings.updates):
-                return [self._train(step, loss) for step in steps]
+                return [self._train(part, loss, rate) for part, rate in steps]
 
         reports = self._model.within_memory(train)
         self._set_version(self.version + 1)
@@ -88,7 +89,8 @@ class ModelTrainer(Trainer):
         samples = [sample for one in group if (sample := tokenise(self._model.chat, one))]
         return [] if any(len(sample.inputs) > self._model.context for sample in samples) else samples
 
-    def _train(self, groups: Sequence[Samples], loss: LossFunction) -> UpdateReport:
+    def _train(self, groups: Sequence[Samples], loss: LossFunction, rate: float) -> UpdateReport:
+        self.optimizer.param_groups[0]["lr"] = rate
         settings, plan = self._settings, self._model.plan
         batches = micro_batches(groups, self._runner.cost, plan.micro_batch_tokens)
         tokens = sum(sum(sample.loss_mask) for group in groups for sample in group)

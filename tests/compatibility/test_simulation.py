@@ -17,10 +17,9 @@ eval_questions = 8
 baseline = "sapo"
 arms = { default = {}, sapo = { recipe = "sapo", loss = 0.1, latency_seconds = 0.2 } }
 """
-# The node with the default recipe leaves early: its answers are replayed, but it plays no new round.
 TRAINED = f"""
 tasks = "{PUPIL_TASKS}"
-nodes = [{{ count = 2, recipe = "sapo" }}, {{ name = "default", leaves = 2.5 }}]
+nodes = [{{ count = 2, recipe = "sapo" }}, {{ name = "default" }}]
 seed = 5
 learning_rate = 0.002
 eval_every = 2
@@ -51,7 +50,8 @@ def summary(out):
 def scripted(release, today, tmp_path_factory):
     before, now = (tmp_path_factory.mktemp("scripted") / "out" for _ in range(2))
     simulate(release, SCRIPTED, before)
-    scenario = before.with_suffix(".toml")
+    scenario = now.with_suffix(".toml")
+    scenario.write_text(f'recipe = "groups"{SCRIPTED}')  # the release's default
     returned = today.call("function", "simulate", {"scenario": scenario, "out": now, "jobs": 1})
     assert returned == summary(now)
     return before, now
@@ -105,5 +105,5 @@ def test_a_stored_run_is_lengthened_as_the_release_would(release, today, stored,
         simulate(version, TRAINED, out, "--model", pupil, "--rounds", ROUNDS + 3)
     earlier = lines(stored)
     assert lines(now)[: len(earlier)] == earlier
-    assert len(lines(now)) == len(earlier) + 2 * 3
+    assert len(lines(now)) == len(earlier) + 3 * 3
     assert played(now) == played(before)

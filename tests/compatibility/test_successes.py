@@ -14,7 +14,7 @@ def test_a_released_seed_hosts_a_teacher_and_its_student(release, lab):
 
         addresses = seed.wait_for(lambda: status().get("addresses"))
         lab.light_node("teacher", invite, skill=1, peer=addresses)
-        lab.light_node("student", invite, skill=0.1, recipe="imitate", peer=addresses)
+        lab.light_node("student", invite, skill=0.1, peer=addresses)
         teacher = lab.status("teacher")["peer_id"]
         succeed("update", "--home", lab.folder / "boss", "--teacher", teacher, "--name", "taught")
         seed.wait_for(lambda: status()["swarm"] == "taught")

@@ -25,7 +25,7 @@ from tests.trainer.test_exactness import record_steps
 
 
 def by_group(tmp_path, nodes, rounds=12):
-    text = "model = 'scripted'\nrecipe = 'imitate'\ntasks = 'story:1, swaps:1'\n"
+    text = "model = 'scripted'\ntasks = 'story:1, swaps:1'\n"
     text += f"rounds = {rounds}\nnodes = [{nodes}]"
     lines, result = play(tmp_path, text)
     assert not result["distrusted"] and result["rejected"].keys() <= {"duplicate", "over_share"}
@@ -60,7 +60,7 @@ def test_a_strong_node_imitates_no_weaker_one_and_the_weakest_learn_from_both(tm
     )
 
 
-@pytest.mark.parametrize("recipe", ["default", "sapo"])
+@pytest.mark.parametrize("recipe", ["groups", "sapo"])
 def test_nobody_samples_for_a_node_whose_recipe_takes_none(tmp_path, recipe):
     groups = by_group(
         tmp_path, f"{{name='teacher', skill=1}}, {{name='student', skill=0, recipe='{recipe}'}}"
@@ -91,9 +91,7 @@ def test_a_model_learns_from_demonstrations_in_steps_of_four_and_then_stops_aski
         if swarm.demand().failing:
             for question in tasks.draw(Dice("teacher", number), 12):
                 swarm.add(replace(verify(success_for(question), tasks).group, origin="teacher"))
-        rounds.append(
-            one_round(policy.sampler, policy.trainer, swarm, tasks, number, state, recipe="imitate")
-        )
+        rounds.append(one_round(policy.sampler, policy.trainer, swarm, tasks, number, state))
         if number == 1:
             assert (len(steps), rounds[1].groups_local, rounds[1].demonstrations_used) == (1 + 3, 0, 12)
     assert fmean(one.reward_local for one in rounds[-5:]) > 0.75 > 0.4 > rounds[0].reward_local
@@ -118,7 +116,7 @@ def test_real_processes_pass_demonstrations_on_and_the_organiser_vouches_for_the
     invite, boss = lab.create("seed", *flags), ("--home", lab.folder / "seed")
     lab.command("seed", "seed")
     lab.light_node("teacher", invite, skill=1)
-    lab.light_node("student", invite, skill=0, recipe="imitate")
+    lab.light_node("student", invite, skill=0)
     teacher = lab.status("teacher")["peer_id"]
     assert f"Teachers: {teacher}" in succeed("update", *boss, "--teacher", teacher)
     lab.wait(lambda: total(lab.metrics("student"), "demonstrations_used") > 24, "teacher", "student")

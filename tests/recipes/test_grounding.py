@@ -24,7 +24,7 @@ def honest(question, before=""):
 
 
 def trained_on(success, tasks=TASKS):
-    settings = Settings(recipe="imitate")
+    settings = Settings()
     group = replace(verify(success, tasks).group, origin=ORGANISER.peer_id)
     (kept,) = TextGuards(settings).apply(group, LoadedRecipe(settings).weigh(group), tasks)
     (turn,) = kept.episode.turns

@@ -61,7 +61,7 @@ def test_an_entry_point(save, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     recipe = LoadedRecipe(Settings(recipe="flip"))
     assert ([one.advantage for one in recipe.weigh(GROUP)], recipe.external_groups) == ([-1, 0], 7)
-    with pytest.raises(SwarmnodeError, match="Choose from default, imitate, sapo, flip"):
+    with pytest.raises(SwarmnodeError, match="Choose from default, groups, sapo, flip"):
         LoadedRecipe(Settings(recipe="flop"))
 
 

@@ -115,7 +115,7 @@ def test_intervals_are_students():
 
 
 def test_an_unmeasured_teacher_enters_no_figure_and_skipped_rounds_count_as_the_last_sampled(tmp_path):
-    nodes = "[{name='student', skill=0.2, recipe='imitate'}, {name='teacher', skill=1, measured=false}]"
+    nodes = "[{name='student', skill=0.2}, {name='teacher', skill=1, measured=false}]"
     text = f"model = 'scripted'\ntasks = 'swaps:1'\nrounds = 14\neval_every = 7\nnodes = {nodes}"
     lines, _ = play(tmp_path, text)
     scenario = load(tmp_path, text)
