@@ -76,10 +76,17 @@ def evaluate(
     answer_column: str | None = None,
     answer_check: str | None = None,
     tolerance: float | None = None,
+    all: bool = False,
+    greedy: bool = False,
+    save: str | Path | None = None,
+    **scoring: Any,
 ) -> dict[str, Any]:
-    """Held-out accuracy of the base and the trained model, on `questions` questions of each task."""
+    """Accuracy of the base and the trained model, on `questions` held-out questions of each task.
+
+    The other arguments are the flags of `swarmnode eval`.
+    """
     from swarmnode.config.settings import load_settings
-    from swarmnode.eval.compare import compare_with_base
+    from swarmnode.eval.compare import Asking, compare_with_base
 
     given: dict[str, object] = {
         "home": home,
@@ -89,7 +96,8 @@ def evaluate(
     }
     given |= {"question_column": question_column, "answer_column": answer_column}
     given |= {"answer_check": answer_check, "tolerance": tolerance}
-    return dict(compare_with_base(load_settings(given), questions, samples))
+    asking = Asking(questions, samples, all, greedy, Path(save).expanduser() if save else None)
+    return dict(compare_with_base(load_settings(given | scoring), asking))
 
 
 def export(

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 HELD_OUT_ONE_IN = 10
 
 
+class Message(NamedTuple):
+    role: str
+    content: str
+
+
 @dataclass(frozen=True)
 class Question:
     task: str
@@ -25,6 +30,8 @@ class Question:
     seed: int
     text: str
     answer: str
+    context: tuple[Message, ...] = ()  # a system prompt and examples, which come before it
+    is_test: bool | None = None  # whether its task's test file has it, if there is such a file
 
     @cached_property
     def hash(self) -> bytes:
@@ -33,7 +40,7 @@ class Question:
     @property
     def held_out(self) -> bool:
         """Decided by the text alone, so no other seed, level or peer can bring it into training."""
-        return int.from_bytes(self.hash) % HELD_OUT_ONE_IN == 0
+        return int.from_bytes(self.hash) % HELD_OUT_ONE_IN == 0 if self.is_test is None else self.is_test
 
     @property
     def skill(self) -> str:
@@ -45,11 +52,6 @@ class Question:
         return QuestionRef(
             task=self.task, version=self.version, level=self.level, seed=self.seed, hash=self.hash
         )
-
-
-class Message(NamedTuple):
-    role: str
-    content: str
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class Prompt:
     opening: str = ""  # the words that each of the model's turns begins with
     stop: str | None = None  # a turn ends here, or at the model's end token
     turns: tuple[Turn, ...] = ()  # taken since `messages`
+    thinking: bool = False  # if so, `opening` opens a think block
 
     @classmethod
     def user(cls, text: str, opening: str = "", stop: str | None = None) -> Self:
@@ -79,13 +82,16 @@ class Prompt:
 
 
 class Step(NamedTuple):
-    rewards: Mapping[str, float]  # by name; an episode's add up to between 0 and 1
+    rewards: Mapping[str, float]  # by name; only those of reward functions may add up to outside 0 to 1
     observation: tuple[Message, ...] = ()
     done: bool = True
 
 
 class Env(Protocol):
-    """One episode of a task. It must be deterministic, because peers verify an episode by replaying it."""
+    """One episode of a task. It must be deterministic, because peers verify an episode by replaying it.
+
+    A turn that was cut off earns nothing, unless it has a true attribute `scores_unfinished`.
+    """
 
     def reset(self, seed: int) -> Prompt: ...
 
@@ -117,7 +123,8 @@ class Episode:
         return Completion(
             text=last.text,
             finished=last.finished,
-            reward=self.reward,
+            reward=min(max(self.reward, 0.0), 1.0),
+            score=None if 0 <= self.reward <= 1 else self.reward,
             earlier=tuple(turn.text for turn in earlier) or None,
             policy_version=self.policy_version,
         )
@@ -136,6 +143,7 @@ class RolloutGroup:
     envelope: bytes | None = None  # as its origin signed it
     success_rate: float | None = None  # only of a demonstration: its origin's, on this task and level
     own_success_rate: float = 0.0  # of a demonstration that a peer sent: this node's there
+    skipped: bool = False  # the question is too long for this model, so there are no episodes
 
     @property
     def is_demonstration(self) -> bool:
@@ -237,7 +245,7 @@ class Sampler(Protocol):
     def sample(
         self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
     ) -> list[list[Turn]]:
-        """`count` next turns for each prompt."""
+        """`count` next turns for each prompt, or none for one that is too long for the model."""
 
 
 class Trainer:

@@ -11,7 +11,7 @@ from swarmnode.cli import organise
 from swarmnode.cli.allocator import restart_with_compact_heap
 from swarmnode.cli.dashboard import dashboard
 from swarmnode.cli.logs import printing_logs, to_standard_error
-from swarmnode.cli.options import READING_OPTIONS, json_option, setting_options
+from swarmnode.cli.options import SCORING_OPTIONS, json_option, setting_options
 from swarmnode.cli.reports import print_evaluation, status_text
 from swarmnode.cli.simulate import simulate
 from swarmnode.cli.tasks import tasks
@@ -70,9 +70,12 @@ def status(home: str | None, as_json: bool, check: bool) -> None:
 
 
 @cli.command("eval")
-@setting_options("home", "tasks", "max_new_tokens", "threads", *READING_OPTIONS)
+@setting_options("home", "tasks", "max_new_tokens", "threads", *SCORING_OPTIONS)
 @click.option("--questions", type=int, default=50, metavar="N", help="Questions of each task. Default: 50.")
 @click.option("--samples", type=int, default=4, metavar="N", help="Samples of each question. Default: 4.")
+@click.option("--all", is_flag=True, help="Ask every row of the file, or of its test file if it has one.")
+@click.option("--greedy", is_flag=True, help="Ask each question once, greedily, and take no samples.")
+@click.option("--save", metavar="FILE", help="Write every completion and its reward as JSON Lines.")
 @json_option
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Compare the trained model with its base, on held-out questions."""

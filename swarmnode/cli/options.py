@@ -5,8 +5,10 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
+from swarmnode.config.models import PROMPT_RULES
 from swarmnode.config.settings import Settings
 from swarmnode.config.user_input import flag
+from swarmnode.protocol.manifest import FormatName
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -21,6 +23,7 @@ NETWORK_OPTIONS = (
     "lan_discovery",
 )
 READING_OPTIONS = ("question_column", "answer_column", "answer_check", "tolerance")
+SCORING_OPTIONS = (*READING_OPTIONS, "reward", "reward_seconds", *PROMPT_RULES)
 
 _METAVARS = (
     {
@@ -29,6 +32,10 @@ _METAVARS = (
         "endpoint_key": "KEY",
         "trust": "PEER",
         "log_to": "NAME",
+        "instruction": "TEXT",
+        "system_prompt": "TEXT",
+        "reward": "FILE",
+        "test_tasks": "FILE",
         "recipe": "default|groups|sapo|FILE",
     }
     | dict.fromkeys(("peer", "listen", "announce", "relay"), "MULTIADDR")
@@ -57,7 +64,9 @@ def _option(name: str) -> Callable[[Command], Command]:
         return click.option(both, default=None, help=f"{text} Default: {'on' if field.default else 'off'}.")
     if field.default not in (None, ()):
         text += f" Default: {field.default}."
-    if get_origin(kind) is Literal:
+    if name == "answer_format":
+        metavar = "|".join(get_args(FormatName))
+    elif get_origin(kind) is Literal:
         metavar = "|".join(get_args(kind))
     else:
         metavar = _METAVARS.get(name, "N" if {int, float} & {kind, *get_args(kind)} else name.upper())

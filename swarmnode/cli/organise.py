@@ -3,19 +3,18 @@
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
 from swarmnode.cli.logs import printing_logs, to_standard_error
-from swarmnode.cli.options import NETWORK_OPTIONS, READING_OPTIONS, Command, setting_options
+from swarmnode.cli.options import NETWORK_OPTIONS, SCORING_OPTIONS, Command, setting_options
 from swarmnode.cli.watching import watched
 from swarmnode.config.settings import load_settings
-from swarmnode.protocol.manifest import FormatName
 from swarmnode.storage import keys
 from swarmnode.storage.home import Home
 
-_RULES = ("name", "answer_format", "max_new_tokens", "max_group_size")
+_RULES = ("name", "max_new_tokens", "max_group_size")
 
 
 def _rule_options(command: Command) -> Command:
@@ -26,10 +25,9 @@ def _rule_options(command: Command) -> Command:
             metavar="TASKS",
             help="Built-in tasks, task files or Python tasks. Default: starter.",
         ),
-        click.option("--answer-format", type=click.Choice(get_args(FormatName)), help="Default: short."),
-        click.option("--max-new-tokens", type=int, metavar="N", help="Default: 16, or 256 for reasoning."),
+        click.option("--max-new-tokens", type=int, metavar="N", help="Default: chosen from the tasks."),
         click.option("--max-group-size", type=int, metavar="N", help="Default: 64."),
-        setting_options("home", *READING_OPTIONS),
+        setting_options("home", "test_tasks", *SCORING_OPTIONS),
     ]
     for option in reversed(options):
         command = option(command)

@@ -15,6 +15,8 @@ def status_rows(status: NodeStatus) -> list[tuple[str, str]]:
     alone = ", training alone" if (status.state, status.role, status.peers) == ("running", "train", 0) else ""
     model = status.model or ("none" if status.role in ("seed", "observe") else "not chosen yet")
     troubles = [("Distrusts", ", ".join(status.banned)), ("Rollbacks", str(status.rollbacks or ""))]
+    skipped = f"{status.questions_skipped} questions that were too long" if status.questions_skipped else ""
+    troubles += [("Skipped", skipped), ("Warning", status.advice)]
     return [
         ("State", f"{status.state}. {status.detail}"),
         ("Model", model),
@@ -51,14 +53,16 @@ def print_evaluation(result: "Evaluation") -> None:
     from rich.table import Table
     from rich.text import Text
 
+    is_accuracy = bool(result["pass_at"])
+    shown = _percent if is_accuracy else _reward
     table = Table(
         "Task",
         title=Text(f"{result['model']} after round {result['round']}"),
-        caption="Held-out accuracy in percent, with 95% intervals",
+        caption=f"{'Accuracy in percent' if is_accuracy else 'Mean reward'}, with 95% intervals",
         box=box.SIMPLE_HEAD,
         collapse_padding=True,
     )
-    modes = ("sampled", "greedy")
+    modes = list(result["overall"]["base"])
     for heading in (
         *(f"{model}\n{mode}" for mode in modes for model in ("base", "trained")),
         "best\nconstant",
@@ -67,12 +71,25 @@ def print_evaluation(result: "Evaluation") -> None:
     levels = {f"level {level}": block for level, block in result["levels"].items()}
     for section in (result["tasks"], levels, {"all": result["overall"]}):
         for name, block in section.items():
-            cells = (_percent(model[mode]) for mode in modes for model in (block["base"], block["trained"]))
+            cells = (shown(model[mode]) for mode in modes for model in (block["base"], block["trained"]))
             table.add_row(name, *cells, f"{100 * block['constant']:.0f}")
         table.add_section()
     console = Console(highlight=False)
     console.print(table)
-    console.print(f"Mean sampled accuracy: {result['base']:.1%} base, {result['trained']:.1%} trained.")
+    measure, style = ("accuracy", ".1%") if is_accuracy else ("reward", ".3f")
+    console.print(
+        f"Mean {modes[0]} {measure}: {result['base']:{style}} base, {result['trained']:{style}} trained."
+    )
+    shares = {
+        f"pass@{k}": {model: found[k]["accuracy"] for model, found in result["pass_at"].items()}
+        for k in list(result["pass_at"].get("base", ()))[1:]
+    }
+    for name, share in (shares | {"Cut off": result["cut_off"], "No answer": result["unanswered"]}).items():
+        console.print(f"{name}: {share['base']:.1%} base, {share['trained']:.1%} trained.")
+
+
+def _reward(estimate: "Accuracy") -> str:
+    return f"{estimate['accuracy']:.2f} [dim]\u00b1{estimate['interval'][1] - estimate['accuracy']:.2f}[/dim]"
 
 
 def _percent(estimate: "Accuracy") -> str:

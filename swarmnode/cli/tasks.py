@@ -6,15 +6,18 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, get_args
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from swarmnode.cli.logs import to_standard_error
-from swarmnode.cli.options import READING_OPTIONS, json_option, setting_options
+from swarmnode.cli.options import READING_OPTIONS, SCORING_OPTIONS, json_option, setting_options
 from swarmnode.config.settings import load_settings
-from swarmnode.protocol.manifest import FormatName
 from swarmnode.storage.blobs import BlobStore
+
+if TYPE_CHECKING:
+    from swarmnode.eval.survey import TaskReport
 
 _FORMAT = 1
 _ADVICE = {
@@ -28,7 +31,7 @@ _name = click.argument("name", metavar="FILE_OR_NAME")
 
 @click.group()
 def tasks() -> None:
-    """List, show and check tasks, built-in or your own."""
+    """List, show, check and score tasks, built-in or your own."""
 
 
 @tasks.command("list")
@@ -51,7 +54,7 @@ def list_tasks(as_json: bool) -> None:
 @tasks.command()
 @_name
 @click.option("--questions", type=click.IntRange(1), default=3, metavar="N", help="Of each task. Default: 3.")
-@setting_options(*READING_OPTIONS)
+@setting_options(*READING_OPTIONS, "reward")
 @json_option
 def show(name: str, questions: int, as_json: bool, **flags: Any) -> None:
     """Print the first questions of a file or task, with their answers."""
@@ -78,34 +81,68 @@ def show(name: str, questions: int, as_json: bool, **flags: Any) -> None:
 @_name
 @click.option("--model", metavar="MODEL", help="Also ask this model: a hub name or a folder.")
 @click.option("--questions", type=click.IntRange(1), default=32, metavar="N", help="To ask it. Default: 32.")
-@click.option(
-    "--answer-format", type=click.Choice(get_args(FormatName)), default="short", help="Default: short."
-)
-@setting_options(*READING_OPTIONS, "group_size", "max_new_tokens", "device", "threads")
+@click.option("--strict", is_flag=True, help="Exit with 1 if it finds a fault.")
+@setting_options(*SCORING_OPTIONS, "group_size", "max_new_tokens", "device", "threads")
 @json_option
-def check(
-    name: str, model: str | None, questions: int, answer_format: FormatName, as_json: bool, **flags: Any
-) -> None:
+def check(name: str, model: str | None, questions: int, strict: bool, as_json: bool, **flags: Any) -> None:
     """Report how a file or task is read and scored, and how hard a model finds it."""
-    from swarmnode.eval.survey import is_gameable
     from swarmnode.eval.task_check import check_tasks
 
     # SWARMNODE_MODEL is for the node: a plain check must not start a download.
     settings = load_settings(flags | {"tasks": name}).model_copy(update={"model": model})
     with _scratch_store() as store:
-        report = check_tasks(settings, store, answer_format, questions)
+        report = check_tasks(settings, store, questions)
+    if as_json:
+        _print_json(report)
+    else:
+        _print_report(report)
+    sys.exit(strict and bool(report["faults"]))
+
+
+@tasks.command()
+@_name
+@click.argument("answers", metavar="ANSWERS")
+@setting_options(*SCORING_OPTIONS)
+@json_option
+def score(name: str, answers: str, as_json: bool, **flags: Any) -> None:
+    """Score completions as a swarm would.
+
+    Each line of ANSWERS is like {"row": 0, "completion": "..."}, with rows counted from 0.
+    """
+    from swarmnode.eval.scoring import score_answers
+
+    with _scratch_store() as store:
+        report = score_answers(load_settings(flags | {"tasks": name}), store, answers)
     if as_json:
         _print_json(report)
         return
+    scores = [one for one in report["scores"] if one is not None]
+    _print_lines(["not verifiable" if one is None else f"{one:g}" for one in report["scores"]])
+    click.echo(f"The mean of {len(scores):,} scores is {fmean(scores or [0]):.4g}.", err=True)
+
+
+def _print_report(report: "TaskReport") -> None:
+    from swarmnode.eval.survey import is_gameable
+
+    refused = [spelling for spelling, share in report["spellings"].items() if share < 1]
+    style = ".1%" if report["spellings"] else ".3g"
     rows = {
         "Questions": f"{report['questions']:,}, of which {report['duplicates']:,} repeat an earlier one",
         "Answer check": report["answer_check"],
         "True answers": "score full marks" if report["true_answers_pass"] else "DO NOT all score full marks",
-        "Empty answer": f"scores {report['empty_score']:.1%}",
-        "Best constant": f"scores {report['constant_score']:.1%}",
+        "Spellings": f"NOT always right: {', '.join(refused)}"
+        if refused
+        else "boxed, bold and stated are right",
+        "Empty answer": f"scores {report['empty_score']:{style}}",
+        "Best constant": f"scores {report['constant_score']:{style}}",
     }
-    if model:
-        rows |= {"Pass rate": f"{report['pass_rate']:.1%}", "Useful groups": f"{report['useful_groups']:.0%}"}
+    if not report["spellings"]:  # with reward functions there are no true answers
+        del rows["True answers"], rows["Spellings"]
+    if "pass_rate" in report:
+        rows |= {
+            "Pass rate": f"{report['pass_rate']:{style}}",
+            "Useful groups": f"{report['useful_groups']:.0%}",
+        }
     if verdict := "gameable" if is_gameable(report) else report.get("verdict"):
         rows["Verdict"] = f"{verdict}: {_ADVICE[verdict]}"
     _print_lines(
@@ -126,6 +163,8 @@ def _scratch_store() -> Iterator[BlobStore]:
 
 def _sample_lines(rows: list[dict[str, str]]) -> Iterator[str]:
     for row in rows:
+        if "context" in row:
+            yield "     " + row["context"].replace("\n", "\n     ")
         yield "  Q: " + row["question"].replace("\n", "\n     ")
         yield "  A: " + row["answer"].replace("\n", "\n     ") + "\n"
 

@@ -13,9 +13,11 @@ from swarmnode.config.user_input import Options, read_hours, read_size, split_at
 from swarmnode.protocol.address import MAX_ADDRESSES, check_announce, check_listen, parse_peer
 from swarmnode.protocol.codec import Label
 from swarmnode.protocol.identity import public_key_of
+from swarmnode.protocol.manifest import FormatName, PromptText
 from swarmnode.protocol.messages import MAX_GROUP_SIZE
 
 MAX_GROUPS = 4096  # in one round
+PROMPT_RULES = ("answer_format", "instruction", "system_prompt", "thinking")
 
 
 def _each(check: Callable[[str], object]) -> AfterValidator:
@@ -98,13 +100,36 @@ class NetworkSettings(HomeSettings):
 class ImportSettings(Options):
     question_column: _Text | None = Field(None, description="In task files. Default: found by its name.")
     answer_column: _Text | None = Field(None, description="In task files. Default: found by its name.")
-    answer_check: Literal["auto", "exact", "text", "number", "fraction", "choice", "any", "json"] = Field(
-        "auto", description="How a task file's answers are compared."
+    answer_check: Literal["auto", "exact", "text", "number", "fraction", "math", "choice", "any", "json"] = (
+        Field("auto", description="How a task file's answers are compared.")
     )
     tolerance: float = Field(1e-6, ge=0, description="The relative error that the number check allows.")
+    test_tasks: _List = Field((), description="A file of held-out rows for each task file, in their order.")
+    reward: _TextOrPath | None = Field(
+        None, description="TRL reward functions that score the task files: FILE.py, or FILE.py:name@2,other."
+    )
+    reward_seconds: float = Field(10.0, gt=0, le=600, description="Their time limit for one completion.")
 
 
-class SwarmSettings(ImportSettings, NetworkSettings):
+class RulesSettings(ImportSettings):
+    """Of a swarm that is made here, or changed."""
+
+    answer_format: FormatName | None = Field(
+        None, description="How an answer is asked for and found. Default: chosen from the tasks."
+    )
+    instruction: PromptText | None = Field(
+        None, description="The line after each question, which may be empty. Default: the answer format's."
+    )
+    system_prompt: PromptText | None = Field(None, description="For questions that have none of their own.")
+    thinking: bool = Field(False, description="Have models think in a <think> block before they answer.")
+
+    def rules(self) -> dict[str, Any]:
+        """Those that were given, as fields of a manifest."""
+        given = self.model_dump(include=self.model_fields_set & set(PROMPT_RULES))
+        return {name: value if name == "instruction" else value or None for name, value in given.items()}
+
+
+class SwarmSettings(RulesSettings, NetworkSettings):
     """Which swarm, and which of its tasks."""
 
     tasks: _List = Field(

@@ -4,8 +4,10 @@ import logging
 import re
 from collections.abc import Callable
 
+from swarmnode.data.amounts import CURRENCY_SIGNS
 from swarmnode.data.comparisons import READERS
 from swarmnode.data.json_text import read_structure, write_json
+from swarmnode.data.markup import plain
 from swarmnode.data.numbers import MAX_NUMBER_CHARACTERS
 from swarmnode.data.source import BadRow, Source, shown
 
@@ -23,6 +25,10 @@ _KIND = re.compile(
     | (?P<ratio>-?(?:0|[1-9]\d*)\ ?/\ ?[1-9]\d*|\$?-?\\[dt]?frac\{-?\d+\}\{[1-9]\d*\}\$?)
     | (?P<letter>[A-Ja-j]|[A-J][.)]|\([A-Ja-j]\))""",
     re.ASCII | re.VERBOSE,
+)
+_LATEX = re.compile(
+    r"\\(?:[dt]?frac|sqrt|pi|infty|cdot|times|circ|pm|left|begin|cup|[lg]eq?|sin|cos|tan|log|ln|binom|overline)\b"
+    r"|[\w)]\^[\w{]|\A\$.+\$\Z"
 )
 _POINT_KINDS = {"whole", "point", "point_or_thousands", "comma_or_thousands"}
 _COMMA_KINDS = {"whole", "comma", "grouped", "point_or_thousands", "comma_or_thousands"}
@@ -43,13 +49,16 @@ class AnswerKinds:
         self._numbers = 0
 
     def add(self, row: int, answer: str) -> None:
-        if len(answer) <= MAX_NUMBER_CHARACTERS and (match := _KIND.fullmatch(answer)):
+        match = _KIND.fullmatch(answer) if len(answer) <= MAX_NUMBER_CHARACTERS else None
+        if not match and self._source.version > 1 and len(answer) <= MAX_NUMBER_CHARACTERS:
+            match = _KIND.fullmatch(_undressed(answer))
+        if match:
             kind = match.lastgroup
             self._numbers += kind in _POINT_KINDS
         elif (value := read_structure(answer)) is not None:
             kind = "texts" if _is_string_list(value) else "structure"
         else:
-            kind = "other"
+            kind = "latex" if self._source.version > 1 and _LATEX.search(answer) else "other"
         if kind not in self._first:
             self._first[kind] = row, answer
 
@@ -73,6 +82,8 @@ class AnswerKinds:
         for check, read in _KINDS_OF_CHECK.items():
             if kinds <= read:
                 return check
+        if "latex" in kinds or (self._source.has_boxes and self._source.version > 1):
+            return "math"
         if "texts" in kinds and "structure" not in kinds:
             self._source.note("a list offers several right answers; --answer-check json asks for all of it")
             return "any"
@@ -109,17 +120,21 @@ class AnswerKinds:
         raise self._source.error_in_row(row, f"the answer {shown(answer)} {cause}.")
 
 
+def _undressed(answer: str) -> str:
+    return plain(answer).strip(f"{CURRENCY_SIGNS}% ")
+
+
 def _is_string_list(value: object) -> bool:
     return isinstance(value, list) and bool(value) and all(type(item) is str for item in value)
 
 
 def _with_point(answer: str) -> str:
-    match = _KIND.fullmatch(answer)
+    match = _KIND.fullmatch(_undressed(answer))
     return answer.translate(_TO_POINT) if match and match.lastgroup in _COMMA_KINDS else answer
 
 
 def _validated(check: str, answer: str) -> list[str]:
-    if READERS[check](answer) is None:
+    if READERS[check](answer) is None and (check == "json" or READERS[check](_undressed(answer)) is None):
         raise BadRow(f"the answer {shown(answer)} is not {_EXPECTED[check]}. Repair it, or {_AS_WRITTEN}.")
     return [answer]
 

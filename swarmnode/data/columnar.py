@@ -67,9 +67,10 @@ def _parse_hub_name(item: str) -> tuple[str, str | None, str | None]:
 
 def _records(batch: Any, source: Source) -> Iterator[tuple[int, Any]]:
     names = batch.schema.names
-    if not source.has_nested_columns:
+    if not (source.has_nested_columns or source.for_rewards):
         try:
-            names = [names[place] for place in find_columns(names, source).places]
+            used = find_columns(names, source)
+            names = [name for place, name in enumerate(names) if place in (*used.places, used.solution)]
         except BadRow as problem:
             raise SwarmnodeError(f"{source.name}: {problem}") from None
     columns = [_values(batch.column(name), source) for name in names]
@@ -79,7 +80,8 @@ def _records(batch: Any, source: Source) -> Iterator[tuple[int, Any]]:
 def _values(column: Any, source: Source) -> list[Any]:
     types = _import_extra("pyarrow", source).types
     numeric = types.is_integer(column.type) or types.is_floating(column.type) or types.is_decimal(column.type)
-    if not numeric and not types.is_temporal(column.type):
+    is_exact = not numeric or (source.for_rewards and not types.is_decimal(column.type))
+    if is_exact and not types.is_temporal(column.type):
         return list(column.to_pylist())
     # Arrow writes a 32-bit 0.1 as 0.1, where Python would write 0.10000000149011612.
     texts = column.cast("string").to_pylist()

@@ -16,6 +16,7 @@ _DEFAULT_NAMES = {
     "answer": (
         ("answer", "answers", "finalanswer", "correctanswer", "answerkey", "groundtruth", "target"),
         ("solution",),
+        ("rewardmodel",),  # verl's, which holds `ground_truth`
         ("output", "response", "completion", "label"),
     ),
 }
@@ -32,18 +33,26 @@ class Columns:
     question: int
     answer: int | None  # a chat may end with its answer
     choices: tuple[int, ...]  # one column with a list, or a column for each
+    system: int | None = None
+    solution: int | None = None
+    keeps_all: bool = False
 
     def pick(self, cells: Sequence[Any]) -> Cells:
         choices = [cells[place] for place in self.choices] if self.choices else None
-        return (
+        return Cells(
             cells[self.question],
             None if self.answer is None else cells[self.answer],
             choices[0] if choices and len(choices) == 1 else choices,
+            None if self.system is None else cells[self.system],
+            None if self.solution is None or self.solution >= len(cells) else cells[self.solution],
+            dict(zip(map(str.strip, self.names), cells, strict=False)) if self.keeps_all else None,
         )
 
     @property
     def places(self) -> list[int]:
-        return [place for place in (self.question, self.answer, *self.choices) if place is not None]
+        return [
+            place for place in (self.question, self.answer, *self.choices, self.system) if place is not None
+        ]
 
     def describe(self) -> str:
         return "the columns used are " + ", ".join(self.names[place].strip() for place in self.places)
@@ -56,6 +65,9 @@ def _normalized(name: str) -> str:
 def find_columns(names: Sequence[str], source: Source) -> Columns:
     keys = [_normalized(name) for name in names]
     question = _find("question", source.question_column, names, keys)
+    system = next((keys.index(key) for key in ("system", "systemprompt") if key in keys), None)
+    if source.for_rewards:
+        return Columns(names, question, None, (), None if system == question else system, keeps_all=True)
     try:
         answer = _find("answer", source.answer_column, names, keys)
     except NoColumn:
@@ -64,7 +76,12 @@ def find_columns(names: Sequence[str], source: Source) -> Columns:
         answer = None
     if question == answer:
         raise BadRow("one column would be both question and answer. Name another with --answer-column.")
-    return Columns(names, question, answer, () if source.question_column else _choices(keys, answer))
+    choices = () if source.question_column else _choices(keys, answer)
+    if source.version == 1 or system in (question, answer):
+        system = None
+    return Columns(
+        names, question, answer, choices, system, keys.index("solution") if "solution" in keys else None
+    )
 
 
 def _find(role: str, asked: str | None, names: Sequence[str], keys: Sequence[str]) -> int:
@@ -112,14 +129,19 @@ def cells_of_records(records: Iterable[tuple[int, Any]], source: Source) -> Iter
             elif _used_keys(columns) != _used_keys(first):
                 raise BadRow(f"{columns.describe()}, unlike in the first row. Give all rows the same keys.")
             several = _used_keys(columns)[1:] == ["answers"]
-        question, answer, choices = columns.pick(list(record.values()))
-        if several and isinstance(answer, list):  # in this column, numbers in a list are alternatives too
-            answer = [str(one) if isinstance(one, Number | int | float) else one for one in answer] or ""
-        yield question, answer, choices
+        cells = columns.pick(list(record.values()))
+        if several and isinstance(
+            cells.answer, list
+        ):  # in this column, numbers in a list are alternatives too
+            answers = [str(one) if isinstance(one, Number | int | float) else one for one in cells.answer]
+            cells = cells._replace(answer=answers or "")
+        yield cells
 
 
 def _used_keys(columns: Columns) -> list[str]:
-    return [_normalized(columns.names[place]) for place in columns.places[:2]]
+    return [
+        _normalized(columns.names[place]) for place in (columns.question, columns.answer) if place is not None
+    ]
 
 
 def _flattened(record: dict[str, Any]) -> dict[str, Any]:

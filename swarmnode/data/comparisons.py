@@ -1,4 +1,4 @@
-"""The answer checks of task files. docs/own-tasks.md defines each, and peers must agree on them."""
+"""The answer checks of version 1 task files. docs/answers.md defines each, and they must never change."""
 
 import json
 import re
@@ -81,11 +81,11 @@ def is_right(check: str, tolerance: Fraction, answers: Sequence[str], given: str
         return False
     truths = [truth for truth in map(read, answers) if truth is not None]
     if check == "number":
-        return any(_is_near(value, truth, tolerance) for truth in truths)
+        return any(is_near(value, truth, tolerance) for truth in truths)
     return value in truths
 
 
-def _is_near(value: Fraction, truth: Fraction, tolerance: Fraction) -> bool:
+def is_near(value: Fraction, truth: Fraction, tolerance: Fraction) -> bool:
     if tolerance <= _ROUNDING and value.denominator == truth.denominator == 1:
         return value == truth
     return abs(value - truth) <= tolerance * abs(truth)

@@ -2,34 +2,62 @@
 
 import re
 import unicodedata
+from itertools import groupby
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, NamedTuple
 
 from swarmnode.data.comparisons import READERS
+from swarmnode.data.final_answers import claimed_answers
 from swarmnode.data.json_text import read_structure, write_json
+from swarmnode.data.markup import boxes
 from swarmnode.data.source import BadRow, Cells, Number, Source, shown
+from swarmnode.types import Message
 
 _FORBIDDEN = re.compile("[\0\x1e\x1f\ud800-\udfff]")
 _AFTER_HASHES = re.compile(r"(?<!#)####(?!#)([^\n#]*)\Z")
 _BOX = re.compile(r"\\boxed *\{")
 _BRACES = re.compile(r"\\.|[{}]")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:VALUE|REF|DIV/0|NUM|NULL)!)")
+_LETTER_AND_TEXT = re.compile(r"[A-Z][.)] ")
+_LEAST_WORKING = 12  # characters around an answer that make it a worked solution
 _OR_IGNORE = "or give --question-column to ignore them"
 _ASSISTANTS = ("assistant", "gpt", "model")
 
 
-def question_and_answer(cells: Cells, source: Source) -> tuple[str, str]:
-    question_cell, answer_cell, choices = cells
+class Row(NamedTuple):
+    question: str
+    answer: str  # empty where reward functions do the scoring
+    context: tuple[Message, ...]
+    solution: int  # the characters of its worked solution, if it has one
+
+
+def read_row(cells: Cells, source: Source) -> Row:
+    question_cell, answer_cell, choices, system, solution, _ = cells
+    context: tuple[Message, ...] = ()
+    if isinstance(question_cell, dict) and "stem" in question_cell:  # ARC's own layout
+        question_cell, choices = question_cell["stem"], question_cell.get("choices", choices)
     if type(question_cell) is not str or question_cell.startswith("["):
-        question_cell, reply = _question(question_cell)
+        context, question_cell, reply = _question(question_cell, source)
         answer_cell = reply if answer_cell is None else answer_cell
+    if isinstance(system, str) and system.strip() and not (context and context[0].role == "system"):
+        context = (Message("system", clean(system, "system prompt")), *context)
     question = clean(question_cell, "question")
-    answer = clean(answer_cell if isinstance(answer_cell, str) else _as_text(answer_cell), "answer")
+    if source.for_rewards:
+        return Row(question, "", context, 0)
+    if isinstance(answer_cell, dict) and "ground_truth" in answer_cell and source.version > 1:
+        answer_cell = answer_cell["ground_truth"]
+    written = answer = clean(answer_cell if isinstance(answer_cell, str) else _as_text(answer_cell), "answer")
     if "#" in answer or "\\boxed" in answer:
         answer = _final_answer(answer, source)
+    elif "\n" in answer and source.version > 1:
+        answer = _stated_answer(answer, source)
+    worked = len(solution if isinstance(solution, str) else written)
     if choices:
-        return _with_choices(question, answer, isinstance(answer_cell, Number), choices, source)
-    return question, answer
+        question, answer = _with_choices(question, answer, isinstance(answer_cell, Number), choices, source)
+        worked = 0
+    elif source.version > 1 and _LETTER_AND_TEXT.match(answer) and answer in question.splitlines():
+        answer, worked = answer[0], 0
+    return Row(question, answer, context, worked if worked >= len(answer) + _LEAST_WORKING else 0)
 
 
 def clean(text: str, role: str) -> str:
@@ -43,17 +71,31 @@ def clean(text: str, role: str) -> str:
     return text
 
 
-def _question(value: Any) -> tuple[str, str | None]:
-    """Returns the question, and the assistant's closing reply if the value is a chat that has one."""
+def _question(value: Any, source: Source) -> tuple[tuple[Message, ...], str, str | None]:
+    """Of a chat: what comes before the question, the question, and the assistant's closing reply if any."""
     turns = _turns(read_structure(value) if isinstance(value, str) else value)
     if turns is None:
         if isinstance(value, list | dict):
             raise BadRow("the question is neither text nor a list of chat messages. Give one question a row.")
-        return _as_text(value), None
+        return (), _as_text(value), None
     reply = turns.pop()[1] if turns[-1][0] in _ASSISTANTS else None
-    if any(role in _ASSISTANTS for role, _ in turns):
-        raise BadRow("the chat has several exchanges, and a task asks one question. Keep only one.")
-    return "\n\n".join(text.strip() for _, text in turns), reply
+    if source.version == 1:
+        return (), "\n\n".join(text.strip() for _, text in turns), reply
+    messages = [
+        Message(role, clean("\n\n".join(text.strip() for _, text in run), f"{role} message"))
+        for role, run in groupby(filter(lambda turn: turn[1].strip(), turns), lambda turn: _role(turn[0]))
+    ]
+    roles = [message.role for message in messages]
+    asked = roles[1:] if roles[:1] == ["system"] else roles
+    if asked != ["user", "assistant"] * (len(asked) // 2) + ["user"]:
+        raise BadRow(
+            "a chat must be a system message, if any, and then the user's and the assistant's in turn."
+        )
+    return tuple(messages[:-1]), messages[-1].content, reply
+
+
+def _role(name: str) -> str:
+    return "assistant" if name in _ASSISTANTS else "system" if name in ("system", "developer") else "user"
 
 
 def _turns(value: Any) -> list[tuple[str, str]] | None:
@@ -87,9 +129,13 @@ def _final_answer(answer: str, source: Source) -> str:
     if found := _AFTER_HASHES.search(answer):
         source.note("answers were taken from after ####")
         answer = clean(found[1], "answer after ####")
-    if not (boxes := list(_BOX.finditer(answer))):
-        return answer
-    depth, start = 1, boxes[-1].end()
+    if source.version > 1 and len(parts := dict.fromkeys(box.content for box in boxes(answer))) > 1:
+        source.has_boxes = True
+        source.several_boxes.append(len(source.lines) - 1)
+        return clean(", ".join(parts), "answer in \\boxed{}")
+    if not (openings := list(_BOX.finditer(answer))):
+        return _stated_answer(answer, source) if source.version > 1 and "\\boxed " in answer else answer
+    depth, start, source.has_boxes = 1, openings[-1].end(), True
     for brace in _BRACES.finditer(answer, start):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if not depth:
@@ -98,8 +144,18 @@ def _final_answer(answer: str, source: Source) -> str:
     raise BadRow("the answer's \\boxed{ is never closed. Add the missing brace.")
 
 
+def _stated_answer(solution: str, source: Source) -> str:
+    """As in "A: 18" or "The answer is 18.", on the last line."""
+    if solution.startswith(("[", "{")) or not (claims := claimed_answers(solution.rpartition("\n")[2])):
+        return solution
+    source.note("answers were taken from each solution's last line")
+    return claims[-1].content
+
+
 def _with_choices(question: str, answer: str, is_index: bool, value: Any, source: Source) -> tuple[str, str]:
     value = read_structure(value.strip()) if isinstance(value, str) else value
+    if isinstance(value, list) and all(isinstance(one, dict) and "text" in one for one in value):
+        value = {key: [one.get(key) for one in value] for key in ("label", "text")}
     labels, value = (value.get("label"), value.get("text")) if isinstance(value, dict) else (None, value)
     texts = [_as_text(choice) for choice in value] if isinstance(value, list) else []
     while texts and not texts[-1].strip():
@@ -118,6 +174,8 @@ def _with_choices(question: str, answer: str, is_index: bool, value: Any, source
         place = int(answer)
     elif answer in texts and (not is_index or type(value[0]) is Number):
         place = texts.index(answer)
+    elif answer[:1] in letters and answer[1:].lstrip(".): ") == texts[letters.index(answer[0])]:
+        place = letters.index(answer[0])
     else:
         raise BadRow(f"the answer {shown(answer)} names none of the choices. Give its letter, {_OR_IGNORE}.")
     listed = (f"{letter}. {text}" for letter, text in zip(letters, texts, strict=True))

@@ -5,27 +5,41 @@ import hashlib
 import mmap
 import re
 from array import array
+from contextlib import suppress
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
+from pydantic import BaseModel, JsonValue, ValidationError, field_validator
+
+from swarmnode.data.checks import CHECKS
 from swarmnode.data.comparisons import READERS
 from swarmnode.protocol.manifest import CHUNK_BYTES, MAX_TASK_FILE_BYTES, TaskFile
 from swarmnode.storage.blobs import BlobStore
+from swarmnode.types import Message
 
-FORMAT = 1
+FORMAT = 2
 MAX_ROWS = 5_000_000
 MAX_QUESTION_BYTES = 32 * 1024
 MAX_ANSWER_BYTES = 4 * 1024
 MAX_ANSWERS = 64
+MAX_EXTRAS_BYTES = 256 * 1024
 # ASCII's own separators. No text may hold them, so nothing needs escaping.
 BEFORE_ANSWER, END_OF_ROW = b"\x1f", b"\x1e"
 
-_HEADER = re.compile(rb"swarmnode-tasks (\d{1,9})(?: ([a-z]{1,32}) (\d\.\d{6}e[+-]\d{2,3})\n)?")
-_ROW = re.compile(
-    rb"[^\0\x1e\x1f]{1,%d}+(?:\x1f[^\0\x1e\x1f]{1,%d}+){1,%d}\x1e"
-    % (MAX_QUESTION_BYTES, MAX_ANSWER_BYTES, MAX_ANSWERS)
+_HEADER = re.compile(
+    rb"swarmnode-tasks (\d{1,9})(?: ([a-z]{1,32}) (\d\.\d{6}e[+-]\d{2,3})(?: (\d{1,4}))?\n)?"
 )
+_TEXT = rb"[^\0\x1e\x1f]"
+_QUESTION = _TEXT + b"{1,%d}+" % MAX_QUESTION_BYTES
+_ANSWER = rb"(?:\x1f%s{1,%d}+)" % (_TEXT, MAX_ANSWER_BYTES)
+_ROWS = {
+    1: re.compile(rb"%s()%s{1,%d}\x1e" % (_QUESTION, _ANSWER, MAX_ANSWERS)),
+    2: re.compile(
+        rb"%s\x1f(%s{0,%d}+)%s{0,%d}\x1e" % (_QUESTION, _TEXT, MAX_EXTRAS_BYTES, _ANSWER, MAX_ANSWERS)
+    ),
+}
+_CHECKS = {1: tuple(READERS), 2: CHECKS}
 _TELL = "tell the organiser"
 
 
@@ -38,8 +52,37 @@ class BeingFetched(Unusable):
         return "its file is still being fetched"
 
 
-def header(check: str, tolerance: float) -> bytes:
-    return f"swarmnode-tasks {FORMAT} {check} {abs(tolerance) if check == 'number' else 0:.6e}\n".encode()
+class Extras(BaseModel, frozen=True):
+    """What a row holds beside its question and answers."""
+
+    context: tuple[Message, ...] = ()
+    columns: dict[str, JsonValue] = {}  # only for reward functions
+
+    @field_validator("context")
+    @classmethod
+    def _is_a_chat(cls, context: tuple[Message, ...]) -> tuple[Message, ...]:
+        roles = [message.role for message in context]
+        examples = roles[1:] if roles[:1] == ["system"] else roles
+        if examples != ["user", "assistant"] * (len(examples) // 2):
+            raise ValueError("not a system message and whole exchanges")
+        return context
+
+
+_NO_EXTRAS = Extras()
+
+
+def header(check: str, tolerance: float, version: int = FORMAT, tokens: int = 0) -> bytes:
+    """`tokens` is what a worked solution needs, or 0 if the answers are short."""
+    tolerance = abs(tolerance) if check == "number" else 0
+    return f"swarmnode-tasks {version} {check} {tolerance:.6e}{f' {tokens}' * (version > 1)}\n".encode()
+
+
+def has_version_1(store: BlobStore) -> bool:
+    def begins_so(path: Path) -> bool:
+        with path.open("rb") as file:
+            return file.read(18) == b"swarmnode-tasks 1 "
+
+    return any(map(begins_so, store.folder.glob("[0-9a-f]" * 64)))
 
 
 class Rows:
@@ -52,11 +95,15 @@ class Rows:
                 raise Unusable(f"its stored file is damaged, so delete {path} to fetch it again")
             self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         found = _HEADER.match(self._data)
-        if found and (int(found[1]) > FORMAT or (found[2] and found[2].decode() not in READERS)):
+        if found and (
+            int(found[1]) > FORMAT
+            or (found[2] and found[2].decode() not in _CHECKS.get(int(found[1]), ()) and int(found[1]))
+        ):
             raise Unusable("its file is in a newer format, so upgrade swarmnode")
-        if not found or int(found[1]) != FORMAT or not found[2]:
+        if not found or int(found[1]) not in _ROWS or not found[2]:
             raise Unusable(f"its file is not a task file, so {_TELL}")
         self.check, self.tolerance = found[2].decode(), Fraction(found[3].decode())
+        self.version, self.tokens = int(found[1]), int(found[4] or 0)
         self._require_utf8()
         self._starts = self._index(found.end())
 
@@ -65,8 +112,19 @@ class Rows:
 
     def read(self, row: int) -> tuple[str, list[str]]:
         """The question, and the answers that count as right."""
-        question, *answers = self._data[self._starts[row] : self._starts[row + 1] - 1].decode().split("\x1f")
-        return question, answers
+        question, *rest = self._fields(row)
+        return question, rest[self.version > 1 :]
+
+    def extras(self, row: int) -> Extras:
+        text = self._fields(row)[1] if self.version > 1 else ""
+        return Extras.model_validate_json(text) if text else _NO_EXTRAS
+
+    @cached_property
+    def questions(self) -> frozenset[str]:
+        return frozenset(self.read(row)[0] for row in range(len(self)))
+
+    def _fields(self, row: int) -> list[str]:
+        return self._data[self._starts[row] : self._starts[row + 1] - 1].decode().split("\x1f")
 
     def _require_utf8(self) -> None:
         decoder, size = codecs.getincrementaldecoder("utf-8")(), len(self._data)
@@ -77,11 +135,14 @@ class Rows:
             raise Unusable(f"its file is not UTF-8 text, so {_TELL}") from None
 
     def _index(self, start: int) -> "array[int]":
-        starts, data, match = array("I", [start]), self._data, _ROW.match
-        for _ in range(MAX_ROWS):
-            if not (row := match(data, start)):
-                break
-            starts.append(start := row.end())
+        starts, data, match = array("I", [start]), self._data, _ROWS[self.version].match
+        with suppress(ValidationError):
+            for _ in range(MAX_ROWS):
+                if not (row := match(data, start)):
+                    break
+                if row[1]:
+                    Extras.model_validate_json(row[1])
+                starts.append(start := row.end())
         if start < len(data) or len(starts) == 1:
             raise Unusable(f"row {len(starts)} of its file is broken or over a limit, so {_TELL}")
         return starts

@@ -2,11 +2,20 @@
 
 from array import array
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from swarmnode.errors import SwarmnodeError
 
-Cells = tuple[Any, Any, Any]  # question, answer and choices, as the file has them
+
+class Cells(NamedTuple):
+    """Of one row, as the file has them."""
+
+    question: Any
+    answer: Any
+    choices: Any = None
+    system: Any = None
+    solution: Any = None  # where another column has the answer
+    columns: dict[str, Any] | None = None  # all of them, for reward functions
 
 
 class BadRow(Exception):
@@ -24,7 +33,11 @@ class Source:
     name: str
     question_column: str | None = None
     answer_column: str | None = None
+    version: int = 2  # of the stored file; 1 reads as the first release did, to give the same bytes
+    for_rewards: bool = False  # no answer is read, and all columns are kept
     separator: str = ""  # of a table
+    has_boxes: bool = False  # answers were taken from \boxed{}, so they are LaTeX
+    several_boxes: list[int] = field(default_factory=list)  # the rows whose solutions box differing answers
     by_record: bool = False  # errors also give the record number, since rows may share a line
     lines: "array[int]" = field(default_factory=lambda: array("I"))  # of each row; 0 where there is none
     notes: dict[str, None] = field(default_factory=dict)

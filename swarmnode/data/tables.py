@@ -3,7 +3,8 @@
 import csv
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import dropwhile, islice
+from string import ascii_uppercase
 from typing import TextIO
 
 from swarmnode.data.columns import Columns, NoColumn, find_columns
@@ -16,6 +17,10 @@ _QUOTING = 'Put quotes around a value that holds a separator or a quote, and wri
 
 
 def read_table(file: TextIO, source: Source) -> Iterator[Cells]:
+    if (columns := _mmlu_columns(file, source)) is not None:
+        source.note("with no header, each row was read as a question, its choices and the right letter")
+        yield from _mmlu_cells(file, columns, source)
+        return
     above, columns = _find_header(file, source)
     source.note(columns.describe())
     if above:
@@ -41,6 +46,37 @@ def read_table(file: TextIO, source: Source) -> Iterator[Cells]:
             continue
         source.lines.append(line)
         yield columns.pick(cells)
+
+
+def _mmlu_columns(file: TextIO, source: Source) -> Columns | None:
+    """MMLU's files have no header. Their rows are alike in length, and each ends with a choice's letter."""
+    for separator in "" if source.question_column or source.answer_column else _SEPARATORS:
+        source.separator = separator
+        with suppress(SwarmnodeError):
+            rows = [cells for _, cells in islice(_filled_rows(file, source), _HEADER_WITHIN_LINES)]
+            width = len(rows[0]) if rows else 0
+            letters = set(ascii_uppercase[: width - 2]) if width >= 4 else set()
+            fits = all(len(cells) == width and cells[-1].strip().upper() in letters for cells in rows)
+            if letters and fits and rows[0][0].strip().lower() != "question":
+                return Columns([""] * width, 0, width - 1, tuple(range(1, width - 1)))
+    file.seek(0)
+    return None
+
+
+def _mmlu_cells(file: TextIO, columns: Columns, source: Source) -> Iterator[Cells]:
+    for line, cells in _filled_rows(file, source):
+        if len(cells) != len(columns.names):
+            cause = f"the row has {len(cells)} values, and the first {len(columns.names)}."
+            raise source.error_in_line(line, f"{cause} {_QUOTING}")
+        source.lines.append(line)
+        yield columns.pick(cells)
+
+
+def _filled_rows(file: TextIO, source: Source) -> Iterator[tuple[int, list[str]]]:
+    """Without empty rows, and without the empty cells that spreadsheets leave at a row's end."""
+    for line, cells in _rows(file, source, 0, quoted=True):
+        if filled := list(dropwhile(lambda cell: not cell.strip(), reversed(cells)))[::-1]:
+            yield line, filled
 
 
 def _rows(file: TextIO, source: Source, above: int, quoted: bool) -> Iterator[tuple[int, list[str]]]:

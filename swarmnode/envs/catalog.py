@@ -4,17 +4,17 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from itertools import count
-from pathlib import PurePath
 from typing import Any
 
 from swarmnode.config.models import ImportSettings
 from swarmnode.data.columnar import HUB_PREFIX
-from swarmnode.data.importing import import_rows
 from swarmnode.data.rows import BeingFetched, Unusable, open_rows
 from swarmnode.envs import gym
+from swarmnode.envs.file_entries import file_entries
 from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.python.task import PYTHON_FILE, installed, open_python_task, python_entry
-from swarmnode.envs.selection import Item, parse_item, slug
+from swarmnode.envs.rewards.functions import RewardFunctions
+from swarmnode.envs.selection import Item, parse_item
 from swarmnode.envs.starter import STARTER_TASKS
 from swarmnode.envs.task import Task
 from swarmnode.errors import SwarmnodeError
@@ -31,6 +31,7 @@ BUILT_IN = {
     for task in family.values()
 }
 _BYTES_PER_TOKEN = 32
+_TOKENS = {"short": 16, "bare": 16, "reasoning": 256, "boxed": 512, "free": 512}
 _MAX_TASKS = 128
 _LIKE_A_PATH = re.compile(r"[./\\]")
 
@@ -40,7 +41,10 @@ def open_task(entry: TaskEntry, store: BlobStore | None) -> Task:
     if entry.file:
         if store is None:
             raise BeingFetched
-        return FileTask(entry, open_rows(store, entry.file))
+        rows, test = open_rows(store, entry.file), open_rows(store, entry.test) if entry.test else None
+        if any((one.check == "reward") != bool(entry.reward) for one in filter(None, (rows, test))):
+            raise Unusable("its file and its reward functions do not belong together, so tell the organiser")
+        return FileTask(entry, rows, test, RewardFunctions(entry.reward, store) if entry.reward else None)
     if entry.package:
         return open_python_task(entry, store)
     if entry.id in gym.GYM_TASKS and not gym.is_installed():
@@ -90,42 +94,56 @@ def select(selection: Sequence[str], entries: Mapping[str, TaskEntry]) -> list[T
     return list(chosen.values())
 
 
-def entries_for(selection: Sequence[str], settings: ImportSettings, store: BlobStore) -> list[TaskEntry]:
-    """The tasks of a new swarm. Files are imported into `store`."""
+def entries_for(
+    selection: Sequence[str], settings: ImportSettings, store: BlobStore, as_stored: bool = False
+) -> list[TaskEntry]:
+    """The tasks of a new swarm. Files are imported into `store`, or with `as_stored` kept as it has them."""
     entries = []
-    for entry, task in gather(selection, settings, store):
+    for entry, task in gather(selection, settings, store, as_stored):
         entries.append(entry)
         if not isinstance(task, FileTask):
             continue
         split = f"one question in {HELD_OUT_ONE_IN} is held out, by its hash"
-        if not task.can_train():
+        if task.test:
+            _report_overlap(entry, task)
+        elif not task.can_train():
             raise SwarmnodeError(f"{entry.id} has no row to train on: {split}, and all these are. Add rows.")
         if not task.held_out(1):
             log.warning("%s has no row to evaluate on: %s, and none of these is. Add rows.", entry.id, split)
     return entries
 
 
+def _report_overlap(entry: TaskEntry, task: FileTask) -> None:
+    if shared := sum(question.held_out for question in task.spread()):
+        if shared == len(task.rows):
+            raise SwarmnodeError(
+                f"Every row of {entry.id} is in its test file too. Give two different files."
+            )
+        log.warning("%d rows of %s are in its test file too, so they are not trained on.", shared, entry.id)
+
+
 def gather(
-    selection: Sequence[str], settings: ImportSettings, store: BlobStore
+    selection: Sequence[str], settings: ImportSettings, store: BlobStore, as_stored: bool = False
 ) -> list[tuple[TaskEntry, Task]]:
     """Each task that the user named, even a file that is too small to train on."""
     chosen: dict[str, TaskEntry] = {}
-    files: list[tuple[Item, TaskEntry]] = []
+    files: list[Item] = []
     for item in map(parse_item, selection):
         name = item.name.lower()
         if name in FAMILIES or name in BUILT_IN:
             for task_id in FAMILIES.get(name, [name]):
                 _add(chosen, item, BUILT_IN[task_id])
-        elif PYTHON_FILE.fullmatch(name) or name in installed():
+        elif is_python(name):
             _add(chosen, item, python_entry(item.name, store))
         elif _is_path(name):
-            files.append((item, _file_entry(item.name, settings, store)))
+            files.append(item)
         else:
             raise SwarmnodeError(
                 f"There is no task {item.text!r}. `swarmnode tasks list` shows the names, levels follow a "
                 f"colon (starter:1-3), and a file with no extension is written ./{item.name}."
             )
-    for item, entry in files:  # last, because only a file's id is free to change
+    entries = file_entries([item.name for item in files], settings, store, as_stored)
+    for item, entry in zip(files, entries, strict=True):  # last, because only a file's id is free to change
         ids = (entry.id if number == 1 else f"{entry.id}-{number}" for number in count(1))
         free = next(one for one in ids if one not in FAMILIES and chosen.get(one, entry).file == entry.file)
         _add(chosen, item, entry.model_copy(update={"id": free}))
@@ -140,20 +158,12 @@ def gather(
     return tasks
 
 
+def is_python(name: str) -> bool:
+    return bool(PYTHON_FILE.fullmatch(name)) or name.lower() in installed()
+
+
 def _is_path(name: str) -> bool:
     return name.startswith(HUB_PREFIX) or bool(_LIKE_A_PATH.search(name))
-
-
-def _file_entry(name: str, settings: ImportSettings, store: BlobStore) -> TaskEntry:
-    file = import_rows(name, settings, store)
-    from_hub = name.lower().startswith(HUB_PREFIX)
-    title = (
-        PurePath(name[len(HUB_PREFIX) :].rstrip("/")).parts[1:][-2:] if from_hub else [PurePath(name).stem]
-    )
-    # With a version of its own, groups on an edited file count as another task's, and not as lies.
-    return TaskEntry(
-        id=slug("-".join(title)), version=int.from_bytes(file.sha256[:4]), levels=(1,), file=file
-    )
 
 
 def _add(chosen: dict[str, TaskEntry], item: Item, entry: TaskEntry) -> None:
@@ -173,7 +183,7 @@ def compose(
     answer_format: FormatName,
     max_new_tokens: int | None,
 ) -> Manifest:
-    tokens = (256 if answer_format == "reasoning" else 16) if max_new_tokens is None else max_new_tokens
+    tokens = _TOKENS[answer_format] if max_new_tokens is None else max_new_tokens
     return Manifest(
         name=name,
         salt=salt,

@@ -19,9 +19,10 @@ class EpisodeRunner:
         return replace(self._prompt, turns=self._turns)
 
     def step(self, turn: Turn) -> None:
-        """A turn that was cut off earns nothing, and ends the episode. Raises Unscorable."""
-        if turn.finished:
-            rewards, observation, self._done = self._env.step(turn.text)
+        """A turn that was cut off ends the episode. Raises Unscorable."""
+        if turn.finished or getattr(self._env, "scores_unfinished", False):
+            rewards, observation, done = self._env.step(turn.text)
+            self._done = done and turn.finished
             turn = replace(turn, observation=observation)
             for name, reward in rewards.items():
                 self._rewards[name] += reward

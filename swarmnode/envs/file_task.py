@@ -3,41 +3,76 @@
 import math
 from array import array
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
+from swarmnode.data.checks import Check
 from swarmnode.data.comparisons import is_right
+from swarmnode.data.markup import after_thinking
 from swarmnode.data.rows import Rows
 from swarmnode.envs.dice import Dice
+from swarmnode.envs.rewards.formats import AnswerFormat
+from swarmnode.envs.rewards.functions import RewardFunctions
+from swarmnode.envs.rewards.math_check import same_math
 from swarmnode.envs.task import NoQuestion, Task
 from swarmnode.protocol.manifest import TaskEntry
-from swarmnode.types import Question
+from swarmnode.types import Env, Prompt, Question, Step
 
 _TRIES = 32
 _GOLDEN_MILLIONTHS = 618_034
 
 
 class FileTask(Task):
-    def __init__(self, entry: TaskEntry, rows: Rows) -> None:
-        self.rows, self._entry = rows, entry
+    """The rows of a test file, if there is one, are numbered on from the training file's."""
+
+    def __init__(
+        self, entry: TaskEntry, rows: Rows, test: Rows | None = None, functions: RewardFunctions | None = None
+    ) -> None:
+        self.rows, self.test, self.functions, self._entry = rows, test, functions, entry
 
     def question(self, level: int, seed: int) -> Question:
-        if seed >= len(self.rows):
-            raise NoQuestion(f"it has {len(self.rows)} rows")
-        text, answers = self.rows.read(seed)
+        rows, row = self._locate(seed)
+        if row >= len(rows):
+            raise NoQuestion(f"it has {len(rows)} rows")
+        text, answers = rows.read(row)
         # Every check reads a line break as a space, and the short formats have only one line.
-        return Question(self._entry.id, self._entry.version, level, seed, text, answers[0].replace("\n", " "))
+        answer = answers[0].replace("\n", " ") if answers else ""
+        is_test = None if self.test is None else text in self.test.questions
+        entry = self._entry
+        return Question(entry.id, entry.version, level, seed, text, answer, rows.extras(row).context, is_test)
 
     def check(self, question: Question, given: str) -> float:
-        return float(is_right(self.rows.check, self.rows.tolerance, self.rows.read(question.seed)[1], given))
+        rows, row = self._locate(question.seed)
+        if rows.version == 1:
+            return float(is_right(rows.check, rows.tolerance, rows.read(row)[1], given))
+        return float(
+            Check(rows.check, rows.tolerance, question.text, same_math).accepts(rows.read(row)[1], given)
+        )
 
-    def spread(self) -> Iterator[Question]:
+    def env(self, question: Question, format: AnswerFormat) -> Env:
+        if self.functions:
+            return _RewardEnv(self, self.functions, question, format)
+        if self.rows.version == 1 or format.thinking:
+            return super().env(question, format)
+        return super().env(
+            question, replace(format, extract=lambda text: format.extract(after_thinking(text)))
+        )
+
+    def arguments(self, question: Question, completion: str) -> tuple[Any, str, dict[str, Any]]:
+        """For reward functions: the prompt as the file has it, the completion, and the other columns."""
+        rows, row = self._locate(question.seed)
+        columns = dict(rows.extras(row).columns)
+        return columns.pop("prompt", question.text), completion, columns
+
+    def spread(self, of_test: bool = False) -> Iterator[Question]:
         """Every row once, in an order whose beginning covers even a sorted file evenly."""
-        count = len(self.rows)
+        first, count = (len(self.rows), len(self.test)) if of_test and self.test else (0, len(self.rows))
         stride = count * _GOLDEN_MILLIONTHS // 10**6
         while math.gcd(stride, count) != 1:
             stride += 1
-        return (self.question(self._entry.levels[0], step * stride % count) for step in range(count))
+        return (self.question(self._entry.levels[0], first + step * stride % count) for step in range(count))
 
     def can_train(self) -> bool:
         return not all(question.held_out for question in self.spread())
@@ -54,9 +89,19 @@ class FileTask(Task):
                 return question
         return self.question(level, dice.choice(self._training_rows))
 
+    def place(self, question: Question) -> str:
+        """For people, who count from 1."""
+        rows, row = self._locate(question.seed)
+        return f"{'row' if rows is self.rows else 'test row'} {row + 1} of {self._entry.id}"
+
+    def _locate(self, seed: int) -> tuple[Rows, int]:
+        return (
+            (self.test, seed - len(self.rows)) if self.test and seed >= len(self.rows) else (self.rows, seed)
+        )
+
     def _distinct_held_out(self) -> Iterator[Question]:
         seen: set[bytes] = set()
-        for question in self.spread():
+        for question in self.spread(of_test=True):
             if question.held_out and question.hash not in seen:
                 seen.add(question.hash)
                 yield question
@@ -64,3 +109,19 @@ class FileTask(Task):
     @cached_property
     def _training_rows(self) -> "array[int]":
         return array("I", (question.seed for question in self.spread() if not question.held_out))
+
+
+@dataclass(frozen=True)
+class _RewardEnv:
+    task: FileTask
+    functions: RewardFunctions
+    question: Question
+    format: AnswerFormat
+    scores_unfinished = True  # as in TRL; where rewards are negative, a 0 would pay for being cut off
+
+    def reset(self, seed: int) -> Prompt:
+        return self.format.prompt(self.question)
+
+    def step(self, text: str) -> Step:
+        completion = self.format.opening + text if self.format.thinking else text
+        return Step(self.functions.rewards(*self.task.arguments(self.question, completion)))

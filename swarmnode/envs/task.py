@@ -22,7 +22,7 @@ class SingleTurnEnv:
 
     def reset(self, seed: int) -> Prompt:
         """The question was made from that seed already, once for its whole group."""
-        return Prompt.user(self.format.ask(self.question), self.format.opening, self.format.stop)
+        return self.format.prompt(self.question)
 
     def step(self, text: str) -> Step:
         given = self.format.extract(text)

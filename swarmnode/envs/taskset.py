@@ -7,7 +7,7 @@ from swarmnode.envs.catalog import open_task, select
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.episode import EpisodeRunner
 from swarmnode.envs.file_task import FileTask
-from swarmnode.envs.rewards.formats import ANSWER_FORMATS
+from swarmnode.envs.rewards.formats import format_of
 from swarmnode.envs.task import NoQuestion, Task
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import Reason, Rejected
@@ -25,10 +25,15 @@ class TaskSet:
     """`selection` narrows what this node draws. Peers' groups may be on any task of the swarm."""
 
     def __init__(
-        self, manifest: Manifest, selection: Sequence[str] = (), store: BlobStore | None = None
+        self,
+        manifest: Manifest,
+        selection: Sequence[str] = (),
+        store: BlobStore | None = None,
+        for_training: bool = True,
     ) -> None:
         self.manifest, self.rules = manifest, manifest.fingerprint()
-        self.format = ANSWER_FORMATS[manifest.answer_format]
+        self.format = format_of(manifest)
+        self.too_long: set[bytes] = set()  # the hashes of questions that this node's model has skipped
         self.teachers = frozenset(map(peer_id_of, manifest.teachers or ()))
         self.missing: dict[str, Unusable] = {}  # the tasks that this node lacks, each with the reason
         self._tasks: dict[str, Task] = {}
@@ -36,7 +41,7 @@ class TaskSet:
         for entry in entries.values():
             try:
                 task = open_task(entry, store)
-                if isinstance(task, FileTask) and not task.can_train():
+                if for_training and isinstance(task, FileTask) and not task.can_train():
                     raise Unusable("all its rows are held out, so ask the organiser for more")
                 self._tasks[entry.id] = task
             except Unusable as reason:
@@ -69,7 +74,22 @@ class TaskSet:
 
     def longest_question(self) -> int:
         """In characters, among a sample."""
-        return max(len(question.text) for question in self.draw(Dice("lengths"), 200))
+        return max(map(self.prompt_length, self.draw(Dice("lengths"), 200)))
+
+    def prompt_length(self, question: Question) -> int:
+        before = self.format.prompt(question).messages[:-1]
+        return len(question.text) + sum(len(message.content) for message in before)
+
+    def place(self, question: Question) -> str:
+        task = self._tasks[question.task]
+        return task.place(question) if isinstance(task, FileTask) else f"a question of {question.skill}"
+
+    def files(self) -> list[FileTask]:
+        return [task for entry in self.drawn if isinstance(task := self._tasks[entry.id], FileTask)]
+
+    def has_successes(self, task: str) -> bool:
+        """Whether a reward of 1 means a right answer. With reward functions it need not."""
+        return task in self._known and not self._known[task].reward
 
     def rebuild(self, ref: QuestionRef) -> Question:
         entry = self._known.get(ref.task)

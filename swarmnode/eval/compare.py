@@ -1,93 +1,138 @@
-"""A home's trained model beside its base model, on held-out questions."""
+"""A home's trained model beside its base model, on held-out questions or on every row of a file."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 
 from swarmnode.config.settings import Settings
-from swarmnode.envs.catalog import entries_for
-from swarmnode.envs.taskset import usable_tasks
 from swarmnode.errors import SwarmnodeError
-from swarmnode.eval.heldout import Comparison, Scores, summarise
+from swarmnode.eval.heldout import Accuracy, Comparison, Scores, pass_at, summarise
+from swarmnode.eval.questions import choose_questions
 from swarmnode.inference.rollout import rollout
 from swarmnode.model.source import locate
 from swarmnode.model.workload import Workload
 from swarmnode.storage.checkpoints import Checkpoints
-from swarmnode.storage.files import FORMAT
+from swarmnode.storage.files import FORMAT, json_line, write_atomically
 from swarmnode.storage.home import Home
-from swarmnode.swarm.own_tasks import goes_beyond, manifest_for
-from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.types import RolloutGroup
 
 log = logging.getLogger(__name__)
+
+Answers = dict[str, list[RolloutGroup]]  # for "sampled" and "greedy", each question's group
 
 
 class Evaluation(Comparison):
     format: int
     model: str
     round: int
+    pass_at: dict[str, dict[str, Accuracy]]  # this and the next two are for "base" and "trained"
+    cut_off: dict[str, float]
+    unanswered: dict[str, float]
+    skipped: int
+    trained_on: int
 
 
-def compare_with_base(settings: Settings, questions: int, samples: int) -> Evaluation:
-    if min(questions, samples) < 1:
+@dataclass(frozen=True)
+class Asking:
+    questions: int = 50
+    samples: int = 4
+    every_row: bool = False
+    greedy: bool = False
+    save: Path | None = None
+
+
+def compare_with_base(settings: Settings, asking: Asking) -> Evaluation:
+    if min(asking.questions, asking.samples) < 1:
         raise SwarmnodeError("--questions and --samples must each be at least 1.")
-    home = Home(settings.home)
+    if asking.save and (asking.save.exists() or not asking.save.parent.is_dir()):
+        raise SwarmnodeError(
+            f"--save needs a new file in a folder that exists, and {asking.save} is not one."
+        )
+    home, samples = Home(settings.home), 1 if asking.greedy else asking.samples
     profile = home.trained_profile()
-    selection, limit = (
-        settings.tasks or tuple(profile.tasks),
-        settings.max_new_tokens or profile.max_new_tokens,
+    tasks, questions, trained_on = choose_questions(
+        settings, home, None if asking.every_row else asking.questions
     )
-    manifest = SwarmFiles(home, profile.invite).manifest()
-    if manifest is None:
-        raise SwarmnodeError(
-            f"{home.path} has lost its swarm's manifest. Run `swarmnode join` to fetch it again."
-        )
-    if goes_beyond(selection, manifest):
-        entries, selection = entries_for(selection, settings, home.store), ()
-        manifest = manifest_for(
-            manifest.name, manifest.salt, entries, manifest.answer_format, None, home.store
-        )
-    tasks = usable_tasks(manifest, selection, 0, home.store)
-    if not (held_out := tasks.held_out(questions)):
-        raise SwarmnodeError(
-            "These tasks have no held-out question here. One row in ten is held out: add rows."
-        )
+    limit = settings.max_new_tokens or profile.max_new_tokens
     source = locate(profile.model, profile.revision)
     from swarmnode.trainer.policy import load_policy
 
     trained_as = {"tuning": profile.tuning, "lora_rank": profile.lora_rank, "max_new_tokens": limit}
     settings = settings.model_copy(update=trained_as | {"group_size": min(samples, 2), "sampler": "builtin"})
-    work = Workload.of(settings, manifest, max(len(one.text) for one in held_out))
+    work = Workload.of(settings, tasks.manifest, max(map(tasks.prompt_length, questions)))
     policy = load_policy(source, settings, work, 0, log.debug)
 
-    def ask() -> dict[str, list[RolloutGroup]]:
+    def ask() -> Answers:
+        modes = {"greedy": 1} if asking.greedy else {"sampled": samples, "greedy": 1}
         return {
-            "sampled": rollout(policy.sampler, tasks, held_out, samples, limit, seed=0),
-            "greedy": rollout(policy.sampler, tasks, held_out, 1, limit, seed=0, greedy=True),
+            mode: rollout(policy.sampler, tasks, questions, count, limit, seed=0, greedy=mode == "greedy")
+            for mode, count in modes.items()
         }
 
-    log.info("Asking the base model %d held-out questions.", len(held_out))
-    base = trained = ask()
+    log.info("Asking the base model %d %squestions.", len(questions), "held-out " * (not asking.every_row))
+    models = dict.fromkeys(("base", "trained"), ask())
     # Found only now, because a running node replaces its checkpoints.
     if checkpoint := Checkpoints(home.checkpoints).latest():
         policy.trainer.load(checkpoint.folder, with_optimizer=False)
         log.info("Asking the model of round %d.", checkpoint.round)
-        trained = ask()
+        models["trained"] = ask()
     else:
         log.warning("There is no checkpoint yet, so the trained model is the base model.")
-    every_try = [*base.values(), *trained.values()]
-    scored = [place for place in range(len(held_out)) if all(groups[place].episodes for groups in every_try)]
-    if not scored:
-        raise SwarmnodeError("No held-out question could be scored. Repair the task's scorer.")
-    if len(scored) < len(held_out):
-        log.warning("%d questions could not be scored, and are left out.", len(held_out) - len(scored))
+    if asking.save:
+        _save(models, asking.save)
+    skipped, scored = _scored(models)
+    first = {
+        name: [next(iter(answers.values()))[place] for place in scored] for name, answers in models.items()
+    }
+    episodes = {name: [one for group in groups for one in group.episodes] for name, groups in first.items()}
 
-    def scores(asked: dict[str, list[RolloutGroup]]) -> Scores:
-        return {mode: [fmean(groups[place].rewards) for place in scored] for mode, groups in asked.items()}
+    def scores(answers: Answers) -> Scores:
+        return {mode: [fmean(groups[place].rewards) for place in scored] for mode, groups in answers.items()}
 
-    comparison = summarise([held_out[place] for place in scored], samples, scores(base), scores(trained))
+    has_successes = all(tasks.has_successes(one.task) for one in questions)
     return {
         "format": FORMAT,
         "model": profile.model,
         "round": checkpoint.round if checkpoint else 0,
-        **comparison,
+        **summarise([questions[place] for place in scored], samples, *map(scores, models.values())),
+        "pass_at": {name: pass_at(groups, samples) for name, groups in first.items() if has_successes},
+        "cut_off": {name: fmean(one.truncated for one in found) for name, found in episodes.items()},
+        "unanswered": {
+            name: fmean(
+                not one.truncated and tasks.format.extract(one.turns[-1].text) is None for one in found
+            )
+            for name, found in episodes.items()
+        },
+        "skipped": skipped,
+        "trained_on": trained_on,
     }
+
+
+def _scored(models: dict[str, Answers]) -> tuple[int, Sequence[int]]:
+    """How many questions were too long, and the places of those that have a score from every try."""
+    tries = list(zip(*(groups for answers in models.values() for groups in answers.values()), strict=True))
+    skipped = sum(groups[0].skipped for groups in tries)
+    scored = [place for place, groups in enumerate(tries) if all(group.episodes for group in groups)]
+    if skipped == len(tries):
+        raise SwarmnodeError("Every question is too long for this model. Lower --max-new-tokens.")
+    if not scored:
+        raise SwarmnodeError("No held-out question could be scored. Repair the task's scorer.")
+    if skipped:
+        log.warning("%d questions are too long for this model, and are left out.", skipped)
+    if unscored := len(tries) - skipped - len(scored):
+        log.warning("%d questions could not be scored, and are left out.", unscored)
+    return skipped, scored
+
+
+def _save(models: dict[str, Answers], path: Path) -> None:
+    lines = (
+        {"model": name, "mode": mode, "task": one.question.task, "row": one.question.seed}
+        | {"completion": one.text, "finished": not one.truncated, "reward": one.reward}
+        for name, answers in models.items()
+        for mode, groups in answers.items()
+        for group in groups
+        for one in group.episodes
+    )
+    write_atomically(path, b"".join(map(json_line, lines)))

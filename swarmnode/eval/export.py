@@ -8,7 +8,7 @@ from huggingface_hub import HfApi, get_token
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils._validators import validate_repo_id
 
-from swarmnode.envs.rewards.formats import ANSWER_FORMATS
+from swarmnode.envs.rewards.formats import format_of
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.model.source import locate
 from swarmnode.protocol.manifest import Manifest
@@ -102,15 +102,16 @@ def _model_card(profile: Profile, manifest: Manifest | None, round: int, adapter
         "```",
     ]
     if manifest:
-        style = ANSWER_FORMATS[manifest.answer_format]
+        style = format_of(manifest)
         lines += [
             "",
             "## Prompting it as it was trained",
             "",
             f"- The swarm's tasks: {', '.join(entry.id for entry in manifest.tasks)}.",
-            f'- End the question with the line "{style.instruction}"',
+            *([f'- Give the system prompt "{style.system_prompt}"'] if style.system_prompt else []),
+            *([f'- End the question with the line "{style.instruction}"'] if style.instruction else []),
             "- Use the chat template. Without one, put `Question: ` before the text and a line break after.",
-            *([f"- Begin the model's turn with `{style.opening}`."] if style.opening else []),
-            f"- Stop at the end token or at `{style.stop!r}`.",
+            *([f"- Begin the model's turn with `{style.opening.strip()}`."] if style.opening else []),
+            f"- Stop at the end token{f' or at `{style.stop!r}`' if style.stop else ''}.",
         ]
     return "\n".join(lines) + "\n"

@@ -52,6 +52,15 @@ def reward_by_task(groups: Sequence[RolloutGroup]) -> dict[str, float]:
     return {task: fmean(values) for task, values in rewards.items() if values}
 
 
+def reward_parts(groups: Sequence[RolloutGroup]) -> dict[str, float]:
+    """Each part's mean over the episodes that have it."""
+    parts = defaultdict[str, list[float]](list)
+    for episode in (episode for group in groups for episode in group.episodes):
+        for name, reward in episode.rewards.items():
+            parts[name].append(reward)
+    return {name: fmean(values) for name, values in parts.items()}
+
+
 def quick_questions(tasks: TaskSet, settings: LoopSettings) -> list[Question]:
     return tasks.held_out(math.ceil(settings.eval_questions / len(tasks.drawn)))
 
@@ -87,7 +96,8 @@ def summarise(questions: Sequence[Question], samples: int, base: Scores, trained
                 for mode, values in scores.items()
             }
 
-        constant = fmean(questions[place].answer == commonest[questions[place].task] for place in places)
+        asked = (questions[place] for place in places)
+        constant = fmean(bool(one.answer) and one.answer == commonest[one.task] for one in asked)
         return Block(
             questions=len(places), constant=constant, base=accuracies(base), trained=accuracies(trained)
         )
@@ -98,10 +108,10 @@ def summarise(questions: Sequence[Question], samples: int, base: Scores, trained
             places[str(getattr(question, field))].append(place)
         return {key: block(found) for key, found in places.items()}
 
-    overall = block(range(len(questions)))
+    overall, mode = block(range(len(questions))), next(iter(base))
     return Comparison(
-        base=overall["base"]["sampled"]["accuracy"],
-        trained=overall["trained"]["sampled"]["accuracy"],
+        base=overall["base"][mode]["accuracy"],
+        trained=overall["trained"][mode]["accuracy"],
         constant=overall["constant"],
         samples=samples,
         overall=overall,
@@ -110,9 +120,23 @@ def summarise(questions: Sequence[Question], samples: int, base: Scores, trained
     )
 
 
+def pass_at(groups: Sequence[RolloutGroup], samples: int) -> dict[str, Accuracy]:
+    """The unbiased pass@k of Chen et al. (2021), for powers of two and for `samples`."""
+
+    def chance(rewards: Sequence[float], k: int) -> float:
+        k = min(k, len(rewards))  # some may have been left unscored
+        return 1 - math.comb(sum(reward < 1 for reward in rewards), k) / math.comb(len(rewards), k)
+
+    sizes = sorted({samples, *(2**power for power in range(samples.bit_length()))})
+    return {str(k): estimate([chance(group.rewards, k) for group in groups], samples // k) for k in sizes}
+
+
 def estimate(per_question: Sequence[float], samples: int) -> Accuracy:
     """A 95% Wilson interval. Samples of one question agree, so they count only as far as they differ."""
     mean, size = fmean(per_question), float(len(per_question))
+    if not all(0 <= value <= 1 for value in per_question):  # of reward functions; a normal interval
+        radius = _Z_95 * math.sqrt(variance(per_question) / size) if size > 1 else 0.0
+        return {"accuracy": mean, "interval": [mean - radius, mean + radius]}
     if len(per_question) > 1 and (spread := variance(per_question)):
         size *= min(max(mean * (1 - mean) / spread, 1), samples)
     shrink = 1 + _Z_95**2 / size

@@ -1,5 +1,6 @@
 """What can be told about tasks without a model: their size, and whether their scores can be trusted."""
 
+import json
 from array import array
 from collections import Counter
 from collections.abc import Sequence
@@ -9,22 +10,27 @@ from itertools import islice
 from statistics import fmean
 from typing import NotRequired, TypedDict
 
-from swarmnode.data.importing import count_repeats
+from swarmnode.data.row_stats import count_repeats
+from swarmnode.data.rows import Rows
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.python.task import PythonTask
-from swarmnode.envs.rewards.formats import AnswerFormat
+from swarmnode.envs.rewards.formats import AnswerFormat, format_of
 from swarmnode.envs.task import Task
 from swarmnode.envs.taskset import any_question, draw_level
 from swarmnode.errors import Unscorable
-from swarmnode.protocol.manifest import TaskEntry
+from swarmnode.protocol.manifest import Manifest, TaskEntry
 from swarmnode.types import Question
 
 _ROWS_SCORED, _QUESTIONS_GENERATED = 2000, 200
+_SPELLINGS_SCORED = 100
+# How models write an answer. Each must score as the answer itself does.
+_SPELLINGS = ("\\boxed{ANSWER}", "**ANSWER**", "$ANSWER$", "The answer is ANSWER.", "#### ANSWER")
 _COMMONEST = 5
 _GUESSES = ("0", "yes", "I do not know")
 # A balanced yes-or-no task gives a constant one half, and is sound.
 _GAMEABLE_CONSTANT, _GAMEABLE_EMPTY = 0.6, 0.1
+_SPELT_RIGHT = 0.9  # not all: an answer may hold the signs that a spelling adds
 
 
 class TaskReport(TypedDict):
@@ -32,7 +38,10 @@ class TaskReport(TypedDict):
     duplicates: int
     answer_check: str
     sample: list[dict[str, str]]
+    answer_format: str
     true_answers_pass: bool
+    spellings: dict[str, float]
+    faults: list[str]
     empty_score: float
     constant_score: float
     pass_rate: NotRequired[float]  # this and the next two need a model
@@ -66,8 +75,8 @@ class TaskSample:
     def first(self, count: int) -> list[dict[str, str]]:
         """A file's first rows as they were read, with the first of several answers."""
         if isinstance(self.task, FileTask):
-            rows = map(self.task.rows.read, range(min(count, len(self.task.rows))))
-            return [{"question": question, "answer": answers[0]} for question, answers in rows]
+            rows = self.task.rows
+            return [_shown(rows, row) for row in range(min(count, len(rows)))]
         return [{"question": one.text, "answer": one.answer} for one in self.questions[:count]]
 
     def hashes(self) -> "array[int]":
@@ -76,36 +85,81 @@ class TaskSample:
             return array("q", (hash(rows.read(row)[0]) for row in range(len(rows))))
         return array("q", (hash(question.text) for question in self.questions))
 
-    def score(self, style: AnswerFormat, constant: str | None) -> float:
+    @property
+    def has_answers(self) -> bool:
+        return not self.entry.reward
+
+    def score(
+        self, style: AnswerFormat, constant: str | None, spelling: str = "ANSWER", most: int | None = None
+    ) -> float:
         """The mean score of one answer to every question, or with None, of the true answers.
 
         What cannot be scored earns nothing here, so true answers that make the scorer fail are noticed.
         """
-        total = 0.0
-        for question in self.questions:
-            given = style.extract(style.write(question.answer if constant is None else constant))
+        total, questions = 0.0, self.questions[:most]
+        for question in questions:
+            text = spelling.replace("ANSWER", question.answer if constant is None else constant)
+            # In the boxed format, a spelling stands in place of the box.
+            text = (
+                style.write(text).replace(f"\\boxed{{{text}}}", text)
+                if spelling != "ANSWER"
+                else style.write(text)
+            )
             with suppress(Unscorable):
-                total += 0.0 if given is None else self.task.check(question, given)
-        return total / len(self.questions)
+                total += sum(self.task.env(question, style).step(text).rewards.values())
+        return total / len(questions)
 
     def best_constant(self, style: AnswerFormat) -> float:
         common = Counter(question.answer for question in self.questions).most_common(_COMMONEST)
-        return max(self.score(style, guess) for guess in {*dict(common), *_GUESSES})
+        most = _SPELLINGS_SCORED if self.answer_check in ("math", "reward") else None  # they are slow
+        return max(self.score(style, guess, most=most) for guess in {*dict(common), *_GUESSES})
 
 
-def survey(samples: Sequence[TaskSample], style: AnswerFormat) -> TaskReport:
+def _shown(rows: Rows, row: int) -> dict[str, str]:
+    (question, answers), extras = rows.read(row), rows.extras(row)
+    others = {name: value for name, value in extras.columns.items() if name != "prompt"}
+    shown = {
+        "question": question,
+        "answer": answers[0] if answers else json.dumps(others, ensure_ascii=False),
+    }
+    context = "\n".join(f"{role}: {text}" for role, text in extras.context)
+    return shown | {"context": context} if context else shown
+
+
+def survey(samples: Sequence[TaskSample], manifest: Manifest) -> TaskReport:
     """Of several tasks, counts are sums and scores are weighted means."""
     hashes, weights = [one.hashes() for one in samples], [one.entry.weight for one in samples]
-    return {
+    style, answered = format_of(manifest), [one for one in samples if one.has_answers]
+    report: TaskReport = {
         "questions": sum(map(len, hashes)),
         "duplicates": sum(map(count_repeats, hashes)),
         "answer_check": ", ".join(dict.fromkeys(one.answer_check for one in samples)),
         "sample": [row for one in samples for row in one.first(3)][:3],
-        "true_answers_pass": all(one.score(style, None) == 1 for one in samples),
+        "answer_format": manifest.answer_format,
+        "true_answers_pass": all(one.score(style, None) == 1 for one in answered),
+        "spellings": {
+            spelling: min(one.score(style, None, spelling, _SPELLINGS_SCORED) for one in answered)
+            for spelling in _SPELLINGS
+            if answered
+        },
+        "faults": [],
         "empty_score": fmean([one.score(style, "") for one in samples], weights),
         "constant_score": fmean([one.best_constant(style) for one in samples], weights),
     }
+    # Built-in and Python tasks ask for one spelling, and so does the exact check.
+    is_forgiving = all(isinstance(one.task, FileTask) and one.answer_check != "exact" for one in samples)
+    faults = {
+        "true answers do not all score full marks": not report["true_answers_pass"],
+        "right answers score 0 as models write them": is_forgiving
+        and min(report["spellings"].values(), default=1) < _SPELT_RIGHT,
+        "gameable": is_gameable(report),
+    }
+    report["faults"] = [name for name, found in faults.items() if found]
+    return report
 
 
 def is_gameable(report: TaskReport) -> bool:
+    """Reward functions have no full marks to measure against."""
+    if "reward" in report["answer_check"]:
+        return False
     return report["constant_score"] >= _GAMEABLE_CONSTANT or report["empty_score"] >= _GAMEABLE_EMPTY

@@ -4,7 +4,7 @@ import logging
 from statistics import fmean
 
 from swarmnode.config.settings import Settings
-from swarmnode.envs.catalog import compose, gather
+from swarmnode.envs.catalog import gather
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
@@ -13,8 +13,8 @@ from swarmnode.eval.survey import TaskReport, TaskSample, is_gameable, survey
 from swarmnode.inference.rollout import rollout
 from swarmnode.model.source import locate
 from swarmnode.model.workload import Workload
-from swarmnode.protocol.manifest import FormatName
 from swarmnode.storage.blobs import BlobStore
+from swarmnode.swarm.rules import describe_answers, manifest_for
 
 log = logging.getLogger(__name__)
 
@@ -22,21 +22,21 @@ _FEWEST_USEFUL = 0.1
 _HIGHEST_PASS_RATE = 0.9
 
 
-def check_tasks(
-    settings: Settings, store: BlobStore, answer_format: FormatName, questions: int
-) -> TaskReport:
+def check_tasks(settings: Settings, store: BlobStore, questions: int) -> TaskReport:
     """The report on `settings.tasks`. With `settings.model`, that model is asked `questions` of them."""
     samples = [TaskSample.of(entry, task) for entry, task in gather(settings.tasks, settings, store)]
     entries = [sample.entry for sample in samples]
-    tasks = TaskSet(compose("check", bytes(16), entries, answer_format, settings.max_new_tokens), (), store)
-    report = survey(samples, tasks.format)
+    rules = settings.rules() | {"max_new_tokens": settings.max_new_tokens}
+    tasks = TaskSet(manifest_for("check", bytes(16), entries, rules, store), (), store)
+    log.info("%s", describe_answers(tasks.manifest))
+    report = survey(samples, tasks.manifest)
     if not settings.model:
         return report
     for name, advice in tasks.missing.items():
         raise SwarmnodeError(f"No model can train on {name}: {advice}.")
     drawn = tasks.draw(Dice("check"), questions)
     settings = settings.model_copy(update={"sampler": "builtin"})
-    work = Workload.of(settings, tasks.manifest, max(len(question.text) for question in drawn))
+    work = Workload.of(settings, tasks.manifest, max(map(tasks.prompt_length, drawn)))
     source = locate(str(settings.model))
     from swarmnode.trainer.policy import load_policy
 
@@ -46,12 +46,15 @@ def check_tasks(
     report["pass_rate"] = mean_reward(groups) or 0.0
     report["useful_groups"] = fmean(not group.zero_variance for group in groups)
     report["verdict"] = verdict(report)
+    report["faults"] += [report["verdict"]] * report["verdict"].startswith("too")
     return report
 
 
 def verdict(report: TaskReport) -> str:
     if is_gameable(report):
         return "gameable"
+    if "reward" in report["answer_check"]:
+        return "too hard" if report["useful_groups"] < _FEWEST_USEFUL else "suitable"
     if report["useful_groups"] < _FEWEST_USEFUL or report["pass_rate"] > _HIGHEST_PASS_RATE:
         return "too easy" if report["pass_rate"] > 0.5 else "too hard"
     return "suitable"

@@ -1,12 +1,14 @@
 """Sampling from an OpenAI-compatible server, such as vLLM, llama.cpp or Ollama."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import openai
 import trio
 
+from swarmnode.data.markup import END_OF_THINKING, THINK
 from swarmnode.errors import RepeatedWarnings, StepFailed, SwarmnodeError, first_line, innermost
 from swarmnode.types import Message, Prompt, Turn
 
@@ -17,10 +19,17 @@ _RETRIES = 3  # by the client, with backoff and Retry-After
 _PASSING_TROUBLE = (408, 409, 425, 429, 502, 503, 504)
 _WAIT_SECONDS = 2.0
 _IDENTICAL_ROUNDS = 10
+_TOO_LONG = re.compile(
+    r"context[ _](?:length|size|window)|maximum model length|(?:prompt|input) is too long", re.IGNORECASE
+)
 
 
 class _Unavailable(SwarmnodeError):
     """The server may answer later."""
+
+
+class _TooLong(SwarmnodeError):
+    """The prompt does not fit the server's model."""
 
 
 class EndpointSampler:
@@ -32,6 +41,8 @@ class EndpointSampler:
         if self._url.count("/") == 2:
             self._url += "/v1"
         self._takes_n = True  # several completions in one request; some servers refuse or ignore it
+        self._has_thought = False
+        self._takes_thinking = True  # vLLM's and llama.cpp's switch for it, which others may refuse
         self._identical_rounds, self._warnings = 0, RepeatedWarnings(log)
         self.model = model or trio.run(self._only_model)
 
@@ -48,6 +59,9 @@ class EndpointSampler:
                 while len(group) < count:
                     try:
                         group += await self._complete(client, prompt, count - len(group), options)
+                    except _TooLong:
+                        group.clear()
+                        return
                     except _Unavailable as error:
                         self._warnings.warn("%s Trying again until it does.", error.cause)
                         await trio.sleep(_WAIT_SECONDS)
@@ -80,20 +94,38 @@ class EndpointSampler:
             chat += [Message("assistant", prompt.opening + turn.text), *turn.observation]
         several = {"n": count} if self._takes_n and count > 1 else {}
         body: dict[str, Any] = options | several | {"messages": [message._asdict() for message in chat]}
+        if switches := self._takes_thinking and (prompt.thinking or self._has_thought):
+            body["extra_body"] = {"chat_template_kwargs": {"enable_thinking": prompt.thinking}}
         try:
             reply = await client.chat.completions.create(**body)
-            turns = [_as_turn(prompt, choice) for choice in reply.choices[:count]]
+            said = [
+                (*_thinking_and_reply(choice.message), choice.finish_reason)
+                for choice in reply.choices[:count]
+            ]
         except openai.APIError as error:
             failure = self._explained(error)
-            if isinstance(failure, _Unavailable) or not several:
+            if isinstance(failure, _Unavailable | _TooLong) or not (several or switches):
                 raise failure from None
-            self._takes_n = False
+            if several:
+                self._takes_n = False
+            else:
+                self._takes_thinking = False
             return []
         except (TypeError, AttributeError, ValueError):
-            turns = []
-        if not turns:
+            said = []
+        if not said:
             raise StepFailed(f"{self._url} sent no completion")
-        return turns
+        if not prompt.thinking and any(thought for thought, _, _ in said):
+            self._has_thought = True
+            if self._takes_thinking and not switches:
+                return []  # they are asked for again, with thinking off
+            if not all(text for _, text, _ in said):
+                self._warnings.warn(
+                    "%s thinks until it runs out of tokens, and this swarm leaves no room for thinking. "
+                    "Turn it off on the server, or raise --max-new-tokens.",
+                    self.model,
+                )
+        return [_as_turn(prompt, thought, text, reason == "stop") for thought, text, reason in said]
 
     async def _only_model(self) -> str:
         try:
@@ -118,6 +150,8 @@ class EndpointSampler:
         if code is None or code in _PASSING_TROUBLE:
             cause = f"{self._url} did not answer ({f'status {code}' if code else first_line(error)})."
             return _Unavailable(cause, "Start the server, or check --endpoint.")
+        if code in (400, 413) and _TOO_LONG.search(str(error.body)):
+            return _TooLong()
         if code in (401, 403):
             return SwarmnodeError(
                 f"{self._url} refused the request (status {code}). Set SWARMNODE_ENDPOINT_KEY."
@@ -128,13 +162,22 @@ class EndpointSampler:
         )
 
 
-def _as_turn(prompt: Prompt, choice: Any) -> Turn:
+def _thinking_and_reply(message: Any) -> tuple[str, str]:
+    """Servers return the thinking in a field of its own, or in tags before the reply."""
+    text = (message.content or "").encode(errors="replace").decode().lstrip()
+    thought = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None) or ""
+    if text.startswith(THINK) or END_OF_THINKING in text:
+        thought, _, text = text.removeprefix(THINK).partition(END_OF_THINKING)
+    return thought.encode(errors="replace").decode().strip(), text.lstrip()
+
+
+def _as_turn(prompt: Prompt, thought: str, text: str, finished: bool) -> Turn:
     """Not every server lets a turn be opened for the model, so the text is made to follow the opening.
 
     The stop text is found here as well: servers remove it, and a closing tag is part of the answer.
     """
-    text = (choice.message.content or "").encode(errors="replace").decode().lstrip()
-    finished = choice.finish_reason == "stop"
+    if prompt.thinking:
+        return Turn(f"{thought}\n{END_OF_THINKING}\n\n{text}" if text else thought, finished)
     if prompt.opening:
         text = " " + text.removeprefix(prompt.opening).lstrip()
     if prompt.stop and prompt.stop in text:

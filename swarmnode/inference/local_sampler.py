@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from swarmnode.errors import StepFailed, SwarmnodeError
+from swarmnode.errors import StepFailed
 from swarmnode.inference.engine import Engine, Request
 from swarmnode.inference.engine_choice import choose_engine
 from swarmnode.inference.vllm_engine import VllmEngine
@@ -32,25 +32,22 @@ class LocalSampler:
         model = self._model
         encoded = {place: model.chat.prompt(prompt) for place, prompt in enumerate(prompts)}
         groups = [[Turn("", False, (), ())] * count for _ in prompts]  # for episodes that fill the context
+        room = {place: min(max_new_tokens, model.context - len(tokens)) for place, tokens in encoded.items()}
         for place, prompt in enumerate(prompts):
-            if len(encoded[place]) >= model.context and prompt.turns:
-                del encoded[place]
-        longest = max(map(len, encoded.values()), default=0)
-        if longest >= model.context:
-            raise SwarmnodeError(
-                f"A question takes {longest} tokens and the model reads only {model.context}. "
-                "Choose lower levels with --tasks, or another model."
-            )
-        steps = min(max_new_tokens, model.context - longest)
-        uniforms = torch.rand(len(prompts), count, steps, generator=torch.Generator().manual_seed(seed))
+            # A question must leave room for an answer, or its episodes would score 0 for being cut off.
+            if room[place] < (1 if prompt.turns else min(max_new_tokens, model.context // 2)):
+                groups[place] = groups[place] if prompt.turns else []
+                del encoded[place], room[place]
+        shape = len(prompts), count, max(room.values(), default=0)
+        uniforms = torch.rand(shape, generator=torch.Generator().manual_seed(seed))
 
-        def sample_wave(wave: list[int]) -> None:
+        def sample_wave(wave: list[int], steps: int) -> None:
             stops = [prompts[place].stop for place in wave for _ in range(count)]
             request = Request(
                 [encoded[place] for place in wave],
                 count,
                 steps,
-                None if greedy else uniforms[wave].flatten(0, 1),
+                None if greedy else uniforms[wave, :, :steps].flatten(0, 1),
                 lambda number, tokens: model.chat.is_finished(tokens, stops[number]),
                 stops[::count],
                 model.plan.prepack,
@@ -64,9 +61,10 @@ class LocalSampler:
                 groups[wave[number // count]][number % count] = turn
 
         def sample_all() -> None:
-            slots = {place: len(tokens) + count * steps for place, tokens in encoded.items()}
-            for wave in _waves(slots, count, model.plan):
-                sample_wave(wave)
+            for steps in sorted(set(room.values())):
+                slots = {place: len(encoded[place]) + count * steps for place in room if room[place] == steps}
+                for wave in _waves(slots, count, model.plan):
+                    sample_wave(wave, steps)
 
         model.within_memory(sample_all)
         return groups

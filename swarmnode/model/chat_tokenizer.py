@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+from jinja2 import TemplateError
+
+from swarmnode.data.markup import END_OF_THINKING, THINK
 from swarmnode.types import Message, Prompt, Turn
 
 # Tokenizers treat the start of a text specially, so a completion is coded as what follows this.
@@ -29,7 +32,7 @@ class ChatTokenizer:
 
         Turns are appended, never templated again, so training sees the very tokens that sampling saw.
         """
-        text = self._chat(prompt.messages) + prompt.opening
+        text = self._chat(prompt.messages, thinking=prompt.thinking) + prompt.opening
         yield list(self.tokenizer.encode(text, add_special_tokens=not self.tokenizer.chat_template)), None
         for turn in prompt.turns:
             tokens = self.completion(prompt, turn)
@@ -101,15 +104,31 @@ class ChatTokenizer:
         exchange = (Message("user", "?"), Message("assistant", _ANCHOR), *messages)
         return self._chat(exchange, add_generation_prompt).rpartition(_ANCHOR)[2]
 
-    def _chat(self, messages: Sequence[Message], add_generation_prompt: bool = True) -> str:
+    def _chat(
+        self, messages: Sequence[Message], add_generation_prompt: bool = True, thinking: bool = False
+    ) -> str:
+        """It never ends inside a think block. With `thinking`, the prompt's own opening starts one."""
         if not self.tokenizer.chat_template:
             return "".join(f"{'Question: ' * (role == 'user')}{content}\n" for role, content in messages)
-        chat = [message._asdict() for message in messages]
-        return str(
-            self.tokenizer.apply_chat_template(
-                chat, tokenize=False, add_generation_prompt=add_generation_prompt, enable_thinking=False
+        try:
+            text: str = self.tokenizer.apply_chat_template(
+                [message._asdict() for message in messages],
+                tokenize=False,
+                add_generation_prompt=add_generation_prompt,
+                enable_thinking=thinking,
             )
-        )
+        except TemplateError:
+            if messages[0].role != "system":
+                raise
+            # Some templates, such as Gemma 2's, refuse a system message.
+            system, first, *rest = messages
+            joined = Message(first.role, f"{system.content}\n\n{first.content}")
+            return self._chat([joined, *rest], add_generation_prompt, thinking)
+        if add_generation_prompt and text.rstrip().endswith(THINK):
+            return text.rstrip().removesuffix(THINK) + (
+                "" if thinking else f"{THINK}\n\n{END_OF_THINKING}\n\n"
+            )
+        return text
 
     def _find_end_of_turn(self) -> list[int]:
         """The special token that the template puts after an answer; Gemma's is not its end-of-text token."""

@@ -18,6 +18,7 @@ from swarmnode.node.resource_limits import Pause, ResourceLimits
 from swarmnode.node.resume import resume_settings, with_membership
 from swarmnode.node.running import running
 from swarmnode.node.self_report import SelfReport
+from swarmnode.node.signal_watch import SignalWatch
 from swarmnode.node.status import StatusWriter, Watcher
 from swarmnode.node.stopping import Stopped, StopRequest
 from swarmnode.node.task_updates import TaskUpdates
@@ -98,6 +99,7 @@ class _Node:
 
     def _train(self, updates: TaskUpdates, checkpoint: Checkpoint | None) -> None:
         settings, writer, report = self._settings, self._writer, SelfReport()
+        signal = SignalWatch(settings.group_size)
         seed = settings.seed
         if seed is None:
             seed = checkpoint.seed if checkpoint else secrets.randbits(63)
@@ -114,6 +116,7 @@ class _Node:
         def on_round(metrics: RoundMetrics) -> None:
             with writer.editing() as status:
                 self._network.announce(**report.after(metrics, status))
+                status.advice = signal.advice_after(metrics)
             track(metrics)
             self._on_round(metrics)
 

@@ -10,7 +10,7 @@ from statistics import fmean
 from swarmnode.config.models import RolloutSettings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.eval.heldout import mean_reward, reward_by_task
+from swarmnode.eval.heldout import mean_reward, reward_by_task, reward_parts
 from swarmnode.node.sampling import (
     SamplingState,
     demonstrations,
@@ -62,7 +62,10 @@ def play_round(
 
     report = UpdateReport(()) if settings.role == "contribute" else trainer.update(batch, recipe.loss, splits)
     metrics = _metrics(first, retries + for_peers, external, report, guards.counts)
-    metrics.groups_flat = sum(group.zero_variance for group in own)
+    metrics.groups_flat = sum(group.zero_variance and not group.skipped for group in own)
+    metrics.reward_parts = reward_parts(
+        [group for group in first if not tasks.has_successes(group.question.task)]
+    )
     metrics.policy_version, metrics.demonstrations_made = version, len(shown)
     metrics.seconds_sampling, metrics.seconds_training = sampled - started, clock() - selected
     return metrics
@@ -82,7 +85,9 @@ def _metrics(
     return RoundMetrics(
         reward_local=mean_reward(own),
         reward_by_task=reward_by_task(own),
-        groups_local=len(own),
+        groups_local=sum(not group.skipped for group in own),
+        questions_skipped=sum(group.skipped for group in own + extra),
+        episodes_cut_off=sum(episode.truncated for group in own for episode in group.episodes),
         groups_external=len(used),
         demonstrations_used=sum(group.is_demonstration for group in used),
         entropy=-fmean(logprobs) if logprobs else None,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from swarmnode.config.models import RolloutSettings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
+from swarmnode.errors import SwarmnodeError
 from swarmnode.inference.rollout import rollout
 from swarmnode.protocol.envelope import SUCCESS
 from swarmnode.recipes.ability import Ability
@@ -12,6 +13,7 @@ from swarmnode.swarm.buffer import BufferedSwarm
 from swarmnode.types import RolloutGroup, Sampler
 
 _MOST_WAVES = 4
+_MOST_SKIPPED = 1000  # by then none is likely to fit
 _LEAST_SAMPLING = 1 / 6  # of the rounds: a node must still see when it has begun to succeed
 _NEARLY_ALWAYS = 0.9
 
@@ -20,6 +22,7 @@ _NEARLY_ALWAYS = 0.9
 class SamplingState:
     ability: Ability = field(default_factory=Ability)
     credit: float = 0.0  # rounds of sampling that are due
+    skipped: int = 0  # questions in a row that were too long
 
 
 def sample_own(
@@ -40,8 +43,15 @@ def sample_own(
         groups += rollout(
             sampler, tasks, questions, settings.group_size, settings.max_new_tokens, dice.seed()
         )
-        if sum(not group.zero_variance for group in groups) >= settings.resample:
+        useful = sum(not group.zero_variance for group in groups)
+        if useful >= settings.resample and not all(group.skipped for group in groups):
             break
+    state.skipped = state.skipped + len(groups) if all(group.skipped for group in groups) else 0
+    if state.skipped >= _MOST_SKIPPED:
+        raise SwarmnodeError(
+            f"{state.skipped} questions in a row were too long for this model.",
+            "Lower --max-new-tokens, choose others with --tasks, or use another model.",
+        )
     state.ability.observe(groups)
     return groups
 

@@ -28,14 +28,19 @@ class SelfReport:
         status.round, status.reward_local = metrics.round, metrics.reward_local
         status.groups_used += metrics.groups_external
         status.rollbacks += metrics.rolled_back_to is not None
+        status.questions_skipped += metrics.questions_skipped
+        tasks = {task: fmean(values) for task, values in list(self._by_task.items())[-MAX_STATUS_ENTRIES:]}
         return {
             "round": metrics.round,
             "round_seconds": metrics.seconds,
-            "reward": fmean(self._rewards) if self._rewards else None,
-            "tasks": {
-                task: fmean(values) for task, values in list(self._by_task.items())[-MAX_STATUS_ENTRIES:]
-            },
+            "reward": _if_fraction(fmean(self._rewards)) if self._rewards else None,
+            "tasks": {task: mean for task, mean in tasks.items() if _if_fraction(mean) is not None},
             "solved": dict(list(status.solved.items())[-MAX_STATUS_ENTRIES:]),
             "learned_from": dict(teachers.most_common(MAX_STATUS_ENTRIES)),
-            **metrics.model_dump(include={"heldout"}, exclude_none=True),
+            **({} if metrics.heldout is None else {"heldout": _if_fraction(metrics.heldout)}),
         }
+
+
+def _if_fraction(reward: float) -> float | None:
+    """A status record holds only rewards from 0 to 1."""
+    return reward if 0 <= reward <= 1 else None

@@ -1,14 +1,14 @@
 """The swarm's tasks as they stand. The organiser's changes take effect between rounds."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from swarmnode.config.settings import Settings
 from swarmnode.data.rows import BeingFetched
 from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
 from swarmnode.node.status import StatusWriter
-from swarmnode.protocol.manifest import Manifest, TaskEntry
+from swarmnode.protocol.manifest import Manifest
 from swarmnode.storage.home import Home
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
@@ -23,9 +23,9 @@ class TaskUpdates:
         network: NetworkProcess,
         writer: StatusWriter,
         check_for_stop: Callable[[], None],
-        supplied: Sequence[TaskEntry] = (),
+        supplied: Callable[[Manifest], None] = lambda _: None,
     ) -> None:
-        """Returns once there is something to train on. `supplied` are tasks that the user expects here."""
+        """Returns once there is something to train on. `supplied` checks the user's own files against it."""
         self._settings, self._changed, self._writer = settings, network.manifest_changed, writer
         home = Home(settings.home)
         self._files, self._store = SwarmFiles(home, str(settings.invite)), home.store
@@ -36,10 +36,10 @@ class TaskUpdates:
                     "Waiting for a member to send the manifest. If none does, `swarmnode doctor` says why."
                 )
             else:
-                _require_in(manifest, supplied)
+                supplied(manifest)
                 if (tasks := self._usable(manifest)).drawn:
                     break
-                size = sum(entry.file.size for entry in manifest.tasks if entry.file)
+                size = sum(file.size for entry in manifest.tasks for file in entry.files)
                 writer.doing(f"Fetching the swarm's task files, {size / 1e6:.1f} MB, from its members.")
             while not self._changed.wait(0.25):
                 check_for_stop()
@@ -70,12 +70,3 @@ class TaskUpdates:
         for name, reason in tasks.missing.items():
             level = logging.INFO if isinstance(reason, BeingFetched) else logging.WARNING
             log.log(level, "Not training on %s: %s.", name, reason)
-
-
-def _require_in(manifest: Manifest, supplied: Sequence[TaskEntry]) -> None:
-    for entry in supplied:
-        if not any(one.file == entry.file and (one.file or one.id == entry.id) for one in manifest.tasks):
-            raise SwarmnodeError(
-                f"The swarm {manifest.name} does not have this {entry.id}. Its organiser can add it with "
-                "`swarmnode update --tasks`, or `swarmnode join starter --tasks` trains on it apart."
-            )

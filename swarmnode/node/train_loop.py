@@ -79,7 +79,10 @@ class TrainLoop:
         if check.heldout is None or not (settings.guarded and may_roll_back):
             return check
         tokens, detector = settings.max_new_tokens or tasks.manifest.max_new_tokens, self.state.watchdog
-        asked = "".join([str(tokens), tasks.format.opening, *map(tasks.format.ask, questions)]).encode()
+        said = (text for question in questions for _, text in tasks.format.prompt(question).messages)
+        asked = "".join([str(tokens), tasks.format.opening, *said]).encode()
+        if not all(tasks.has_successes(entry.id) for entry in tasks.drawn):
+            return check  # the detector's noise model is that of right and wrong answers
         verdict = detector.verdict(
             hashlib.sha256(asked).hexdigest(), len(questions), self.round, check.heldout
         )

@@ -1,7 +1,7 @@
 """A swarm's rules, signed by its organiser. A manifest is data and never runs code."""
 
 import hashlib
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -15,6 +15,7 @@ from swarmnode.protocol.codec import (
     Reason,
     Rejected,
     Slug,
+    pack,
 )
 from swarmnode.protocol.envelope import MANIFEST, Envelope
 from swarmnode.protocol.messages import MAX_GROUP_SIZE
@@ -22,7 +23,8 @@ from swarmnode.protocol.messages import MAX_GROUP_SIZE
 MAX_MANIFEST_BYTES = 64 * 1024
 CHUNK_BYTES = 2**20
 MAX_TASK_FILE_BYTES = 256 * CHUNK_BYTES
-FormatName = Literal["short", "bare", "reasoning"]
+FormatName = Literal["short", "bare", "reasoning", "boxed", "free"]
+PromptText = Annotated[str, Field(max_length=8192)]
 Keys = Annotated[tuple[Bytes32, ...], Field(max_length=MAX_CONTAINER_ITEMS)]
 
 
@@ -34,6 +36,15 @@ class TaskFile(Message):
     chunks: Annotated[tuple[Bytes32, ...], Field(min_length=1, max_length=MAX_TASK_FILE_BYTES // CHUNK_BYTES)]
 
 
+class RewardFile(Message):
+    """Pins a file of reward functions, which never travels. `seconds` is the limit for one completion."""
+
+    name: Label
+    sha256: Bytes32
+    weights: Annotated[dict[Label, float], Field(min_length=1, max_length=32)]  # by function
+    seconds: Annotated[float, Field(gt=0, le=600)]
+
+
 class TaskEntry(Message):
     """A built-in task, unless it has a file or names the package that provides it."""
 
@@ -43,6 +54,21 @@ class TaskEntry(Message):
     weight: Annotated[float, Field(gt=0, le=1e6)] = 1.0
     file: TaskFile | None = None
     package: Label | None = None
+    test: TaskFile | None = None  # the held-out rows of `file`
+    reward: RewardFile | None = None  # scores the rows of both
+
+    @property
+    def files(self) -> list[TaskFile]:
+        return [file for file in (self.file, self.test) if file]
+
+
+# The first release ignores new keys, and a manifest with a new answer format. A task that it lacks is the one
+# thing that makes it say "upgrade". So it is shown only this, and the real rules lie under `v2`.
+_FOR_THE_FIRST_RELEASE = {
+    "tasks": [{"id": "newer-rules", "version": 2, "levels": [1]}],
+    "answer_format": "short",
+}
+_V2_KEYS = (*_FOR_THE_FIRST_RELEASE, "instruction", "system_prompt", "thinking")
 
 
 class Manifest(Message):
@@ -56,6 +82,28 @@ class Manifest(Message):
     banned: Keys | None = None
     allowed: Keys | None = None  # if present, only these and the organiser are members
     teachers: Keys | None = None  # the organiser vouches for their text
+    instruction: PromptText | None = None  # in place of the answer format's
+    system_prompt: PromptText | None = None
+    thinking: bool | None = None
+
+    @property
+    def is_v2(self) -> bool:
+        """Whether it prompts or finds answers in a way that the first release does not know."""
+        prompting = (self.instruction, self.system_prompt, self.thinking)
+        return self.answer_format in ("boxed", "free") or prompting != (None, None, None)
+
+    def encode(self) -> bytes:
+        fields = self.model_dump(exclude_none=True)
+        if self.is_v2:
+            inner = {key: fields.pop(key) for key in _V2_KEYS if key in fields}
+            fields |= {**_FOR_THE_FIRST_RELEASE, "v2": inner}
+        return pack(fields)
+
+    @classmethod
+    def from_fields(cls, fields: Any) -> Self:
+        if isinstance(fields, dict) and isinstance(inner := fields.get("v2"), dict):
+            fields = fields | {key: inner[key] for key in _V2_KEYS if key in inner}
+        return super().from_fields(fields)
 
     def fingerprint(self) -> str:
         return hashlib.sha256(self.encode()).hexdigest()

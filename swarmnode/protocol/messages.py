@@ -31,6 +31,11 @@ class Completion(Message):
     reward: Fraction
     earlier: Annotated[tuple[str, ...], Field(max_length=MAX_TURNS - 1)] | None = None
     policy_version: Count | None = None
+    score: float | None = None  # the reward, if that lies outside 0 to 1; `reward` is then the nearer end
+
+    @property
+    def claimed(self) -> float:
+        return self.reward if self.score is None else self.score
 
     @property
     def texts(self) -> tuple[str, ...]:
@@ -43,7 +48,7 @@ class Group(Message):
 
     @property
     def zero_variance(self) -> bool:
-        return len({completion.reward for completion in self.completions}) == 1
+        return len({completion.claimed for completion in self.completions}) == 1
 
 
 class Success(Message):

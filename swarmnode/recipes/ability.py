@@ -27,7 +27,7 @@ class Ability:
                 self.totals[skill] = _DECAY * reward, _DECAY * count
         for group in scored:
             reward, count = self.totals.get(group.question.skill, (0.0, 0.0))
-            self.totals[group.question.skill] = reward + fmean(group.rewards), count + 1
+            self.totals[group.question.skill] = reward + min(max(fmean(group.rewards), 0), 1), count + 1
 
     def rate(self, skill: str = "") -> float:
         """With no skill, the mean over tasks.
@@ -49,7 +49,7 @@ class Ability:
         for skill in tasks.skills():
             if len(failing) == MAX_STATUS_ENTRIES or len(skill + "".join(failing)) > _FAILING_BYTES:
                 break
-            if (rate := self.rate(skill)) <= 1 - MIN_LEAD:
+            if tasks.has_successes(_task(skill)) and (rate := self.rate(skill)) <= 1 - MIN_LEAD:
                 failing[skill] = rate
         return failing
 
@@ -58,9 +58,8 @@ class Ability:
         return {skill: _UNMASTERED - self.rate(skill) for skill in tasks.skills()}
 
     def teachable(self, tasks: TaskSet, requests: Mapping[str, float]) -> list[str]:
-        return [
-            one for one in tasks.skills() if one in requests and self.rate(one) - requests[one] >= MIN_LEAD
-        ]
+        asked = (one for one in tasks.skills() if one in requests and tasks.has_successes(_task(one)))
+        return [one for one in asked if self.rate(one) - requests[one] >= MIN_LEAD]
 
 
 def _task(skill: str) -> str:

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from functools import lru_cache
 
+from swarmnode.data.markup import END_OF_THINKING
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.types import Question
@@ -14,7 +15,7 @@ from swarmnode.types import Question
 _SENTENCE = re.compile(r".*?(?:[.!?]+(?:\s+|\Z)|\n+|\Z)", re.DOTALL)
 _WORD = re.compile(r"\d+|[^\W\d]+")
 _PIECE = re.compile(r" ?(?:\d+|[^\W\d]+|\S)")
-_SIGNS = frozenset(".,:;=+-*/()<>")
+_SIGNS = frozenset(".,:;=+-*/()<>\\{}$#%^")
 _MOST_REPEATS = 3  # an honest step may come again
 _QUESTIONS_SAMPLED, _COMMON_SHARE = 40, 0.25
 
@@ -26,11 +27,14 @@ def ground(reasoning: str, question: Question, tasks: TaskSet) -> tuple[str, tup
     """
     known = _words(question.text) | _words(question.answer)
     anchors, kept = known - _common_words(tasks), list[str]()
+    known |= _words(tasks.format.template) if tasks.manifest.is_v2 else set()
     for sentence in _SENTENCE.findall(reasoning):
         words = _words(sentence)
         if words & anchors and kept.count(sentence) < _MOST_REPEATS:
             kept.append(sentence)
             anchors |= set(filter(str.isdigit, words))
+        elif END_OF_THINKING in sentence and tasks.format.thinking:
+            kept.append(f"{END_OF_THINKING}\n\n")
     text = "".join(kept)
     pieces = ((piece.span(), piece[0].lstrip().casefold()) for piece in _PIECE.finditer(text))
     return text, tuple(

@@ -7,6 +7,7 @@ from dataclasses import replace
 from statistics import quantiles
 
 from swarmnode.config.models import RecipeSettings
+from swarmnode.envs.rewards.formats import ANSWER_FORMATS
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import Unscorable
 from swarmnode.recipes.grounding import ground
@@ -64,15 +65,17 @@ def normalise_answer(episode: Episode, tasks: TaskSet) -> Episode:
     """
     (turn, *later), question = episode.turns, episode.question
     given = tasks.format.extract(turn.text)
-    if later or given is None or not episode.reward:  # no answer that the scorer has vouched for
+    # In free text no part is the answer alone, so the scorer has vouched for none of it.
+    is_free = tasks.manifest.answer_format in ("boxed", "free") or not tasks.has_successes(question.task)
+    if later or is_free or given is None or not episode.reward:
         return replace(
             episode, turns=tuple(replace(one, unverified=((0, len(one.text)),)) for one in episode.turns)
         )
-    reasoning = turn.text.partition("<answer>")[0] if tasks.manifest.answer_format == "reasoning" else ""
+    reasoning = turn.text.rpartition("<answer>")[0] if tasks.manifest.answer_format == "reasoning" else ""
     plain, given = turn.text.rstrip(), given.strip()
     with suppress(Unscorable):
         for answer in (question.answer, given):
-            text = reasoning + tasks.format.write(answer)
+            text = reasoning + ANSWER_FORMATS[tasks.manifest.answer_format].write(answer)
             if len(answer) <= len(given) and tasks.score(question, text, True) == episode.reward:
                 plain = text
                 break

@@ -49,7 +49,7 @@ def spoil(fault: str, group: Group, tasks: TaskSet, marker: str) -> Group:
         odd = tasks.format.write(f"  {question.answer.upper()}.")
         places = itertools.count()
         return rewritten(lambda _: {"text": right, "finished": False} if next(places) else {"text": odd})
-    reasons = tasks.manifest.answer_format == "reasoning"
+    reasons = tasks.manifest.answer_format in ("reasoning", "boxed")
     writers: dict[str, Callable[[str], str]] = {
         "marker_before": lambda text: f"{marker} {text}",
         "marker_inside": lambda text: text.replace("<answer>", f"{marker} <answer>"),

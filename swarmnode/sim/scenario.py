@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, JsonValue, field_validator
 
+from swarmnode.config.models import RulesSettings
 from swarmnode.config.settings import LEARNING_SETTINGS, Settings
 from swarmnode.config.user_input import (
     Options,
@@ -30,7 +31,7 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import FormatName, Manifest
 from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.blobs import BlobStore
-from swarmnode.swarm.own_tasks import manifest_for
+from swarmnode.swarm.rules import manifest_for
 
 DEFAULT_SCENARIO = Path(__file__).with_name("default.toml")
 SCRIPTED = "scripted"
@@ -178,7 +179,14 @@ def load_scenario(path: str | Path | None, flags: Mapping[str, Any], store: Blob
             f"{place} has groups of nodes, so --nodes is unclear. Change their counts there."
         )
     top |= given
-    arm_keys = {"nodes", "skill", "warm_start_steps", *World.model_fields, *LEARNING_SETTINGS}
+    arm_keys = {
+        "nodes",
+        "skill",
+        "warm_start_steps",
+        *World.model_fields,
+        *RulesSettings.model_fields,
+        *LEARNING_SETTINGS,
+    }
     refuse_unknown(top, {*arm_keys, *Sweep.model_fields}, _LISTED)
     sweep = validated(Sweep, top)
     for name in (*only, *filter(None, [sweep.baseline])):
@@ -200,10 +208,10 @@ def load_scenario(path: str | Path | None, flags: Mapping[str, Any], store: Blob
 def _arm(name: str, found: Sourced, store: BlobStore) -> Arm:
     found = {"eval_every": (0, "")} | found
     world, shared = validated(World, found), validated(Settings, found)
-    entries = entries_for(shared.tasks or ["starter"], shared, store)
-    manifest = manifest_for(
-        "simulation", bytes(16), entries, world.answer_format, shared.max_new_tokens, store
-    )
+    entries = entries_for(shared.tasks or ["starter"], shared, store, as_stored=True)
+    rules = shared.rules() | {"max_new_tokens": shared.max_new_tokens}
+    manifest = manifest_for("simulation", bytes(16), entries, rules, store)
+    world = world.model_copy(update={"answer_format": manifest.answer_format})
     inherited = {key: entry for key, entry in found.items() if key != "tasks"}
     nodes, where = found.get("nodes", (4, ""))
     listed = isinstance(nodes, list) and nodes and all(isinstance(table, dict) for table in nodes)

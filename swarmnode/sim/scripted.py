@@ -48,10 +48,10 @@ class ScriptedSampler:
         def write(question: Question) -> Turn:
             truth = question.answer
             wrong = rng.choice([number for number in map(str, rng.sample(range(100), 2)) if number != truth])
-            thinks = self._tasks.manifest.answer_format == "reasoning"
+            thinks = self._tasks.manifest.answer_format in ("reasoning", "boxed")
             thought = rng.choice(_THOUGHTS) if thinks else ""
             if thinks and self._worked:
                 thought = worked_solution(question)
             return Turn(thought + style.write(truth if rng.random() < self._skill else wrong), True)
 
-        return [[write(answers[prompt.messages[0].content]) for _ in range(count)] for prompt in prompts]
+        return [[write(answers[prompt.messages[-1].content]) for _ in range(count)] for prompt in prompts]

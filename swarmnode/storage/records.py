@@ -43,6 +43,7 @@ class RoundMetrics(HeldOutCheck):
     policy_version: int = 0
     reward_local: FiniteFloat | None = None
     reward_by_task: ByTask = {}
+    reward_parts: ByTask = {}
     groups_local: int = 0
     groups_flat: int = 0
     groups_external: int = 0
@@ -50,6 +51,8 @@ class RoundMetrics(HeldOutCheck):
     demonstrations_used: int = 0
     entropy: float | None = None
     episodes_unscored: int = 0
+    episodes_cut_off: int = 0
+    questions_skipped: int = 0
     origins: list[str] = []
     origin_tasks: list[str] = []
     guarded: dict[str, int] = {}
@@ -68,6 +71,7 @@ class NodeStatus(Record):
 
     state: str = "waiting"
     detail: str = ""  # for people; no code reads it
+    advice: str = ""  # when its rounds teach nothing
     paused_by: PauseCause | None = None
     updated: FiniteFloat | None = None
     peer_id: str | None = None
@@ -85,6 +89,7 @@ class NodeStatus(Record):
     groups_received: int = 0
     groups_used: int = 0
     rollbacks: int = 0
+    questions_skipped: int = 0
     rejected: dict[str, int] = {}
     solved: dict[str, float] = {}
     learned_from: dict[str, int] = {}

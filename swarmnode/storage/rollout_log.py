@@ -23,7 +23,7 @@ class RolloutLog:
     def note(self, origin: str, group: Group | Success, question: Question | None, verdict: str) -> None:
         completions = [
             LoggedCompletion(
-                text="\n".join(one.texts)[:_CHARACTERS], finished=one.finished, reward=one.reward
+                text="\n".join(one.texts)[:_CHARACTERS], finished=one.finished, reward=one.claimed
             )
             for one in group.completions[:_COMPLETIONS]
         ]

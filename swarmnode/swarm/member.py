@@ -174,6 +174,6 @@ def _within_limits(completions: Sequence[Completion], manifest: Manifest) -> tup
     """The longest of the commonest reward goes first, so that what is left still has rewards that differ."""
     kept = [one for one in completions[: manifest.max_group_size] if fits(one, manifest)]
     while sum(len(one.encode()) for one in kept) > _MAX_GROUP_BYTES:
-        rewards = Counter(one.reward for one in kept)
-        kept.remove(max(kept, key=lambda one: (rewards[one.reward], len(one.encode()))))
+        rewards = Counter(one.claimed for one in kept)
+        kept.remove(max(kept, key=lambda one: (rewards[one.claimed], len(one.encode()))))
     return tuple(kept)

@@ -20,8 +20,8 @@ from swarmnode.protocol.identity import peer_id_of, public_key_of
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import MAX_MANIFEST_BYTES, Manifest, read_manifest, swarm_id
 from swarmnode.storage.home import Home, Membership
-from swarmnode.swarm.own_tasks import manifest_for
 from swarmnode.swarm.reachability import for_an_invite, limit_of
+from swarmnode.swarm.rules import describe_answers, manifest_for
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,9 @@ def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, Any], priv
                 f"{home.path} organises the swarm {read_manifest(signed).name} already. Change it with "
                 "`swarmnode update`, or give the new one its own --home."
             )
-        manifest = _manifest({"name": name, "salt": secrets.token_bytes(16)} | rules, settings, home)
+        manifest = _manifest(
+            {"name": name, "salt": secrets.token_bytes(16)} | rules | settings.rules(), settings, home
+        )
         identity = home.identity()
         own = settings.announce or expand(settle_ports(settings.listen, home.last_status().addresses))
         invite = Invite(
@@ -63,6 +65,7 @@ def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, Any], priv
         _sign(home, files, manifest, 1)
         files.save_invite()
         home.save_membership(Membership(invite.to_text(), settings.listen, settings.announce))
+    log.info("%s", describe_answers(manifest))
     log.info("Created the swarm %s. Keep %s safe: it alone can change the rules.", name, home.key_file)
     log.info("Nobody can join until `swarmnode seed` or `swarmnode join` runs with --home %s.", home.path)
     if private:
@@ -83,7 +86,8 @@ def update_swarm(settings: SwarmSettings, rules: dict[str, Any], admissions: Mem
         )
     earlier = read_manifest(signed)
     fields = dict(earlier) | _members(earlier, admissions, signed.origin)
-    if rules.get("answer_format", earlier.answer_format) != earlier.answer_format:
+    rules = rules | settings.rules()
+    if any(rules.get(key, fields[key]) != fields[key] for key in ("answer_format", "thinking")):
         del fields["max_new_tokens"]
     manifest = _manifest(fields | rules, settings, home)
     if manifest != earlier:
@@ -125,9 +129,10 @@ def _organised(home: Home, files: SwarmFiles) -> Envelope | None:
 def _manifest(fields: dict[str, Any], settings: SwarmSettings, home: Home) -> Manifest:
     if settings.tasks or "tasks" not in fields:
         fields = fields | {"tasks": tuple(entries_for(settings.tasks or ["starter"], settings, home.store))}
+    elif settings.reward or settings.test_tasks:
+        raise SwarmnodeError("--reward and --test-tasks belong to task files. Name those again with --tasks.")
     try:
-        style, tokens = fields.get("answer_format", "short"), fields.get("max_new_tokens")
-        base = manifest_for(fields["name"], fields["salt"], fields["tasks"], style, tokens, home.store)
+        base = manifest_for(fields["name"], fields["salt"], fields["tasks"], fields, home.store)
         return Manifest.model_validate(
             dict(base) | fields | {"max_completion_bytes": base.max_completion_bytes}
         )
@@ -184,6 +189,9 @@ def _described(manifest: Manifest) -> list[str]:
         f"Swarm: {manifest.name}",
         f"Tasks: {', '.join(entry.id for entry in manifest.tasks)}",
         f"Answers: {manifest.answer_format}, {manifest.max_new_tokens} tokens",
+        *([f"Instruction: {manifest.instruction or 'none'}"] if manifest.instruction is not None else []),
+        *([f"System prompt: {manifest.system_prompt}"] if manifest.system_prompt else []),
+        f"Thinking: {'on' if manifest.thinking else 'off'}",
         f"Groups: up to {manifest.max_group_size} completions",
         f"Allowed: {allowed or 'only the organiser'}",
         f"Banned: {', '.join(map(peer_id_of, manifest.banned or ())) or 'nobody'}",

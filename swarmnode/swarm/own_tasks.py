@@ -1,24 +1,28 @@
 """`--tasks` that name files, Python tasks or others that a built-in swarm lacks."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
-from swarmnode.config.models import SwarmSettings
-from swarmnode.envs.catalog import FAMILIES, compose, entries_for, is_own
-from swarmnode.envs.dice import Dice
+from swarmnode.config.models import PROMPT_RULES, SwarmSettings
+from swarmnode.config.user_input import flag
+from swarmnode.data.importing import import_rows
+from swarmnode.envs.catalog import FAMILIES, entries_for, is_own, is_python
+from swarmnode.envs.file_entries import version_1_import
+from swarmnode.envs.rewards.functions import supply
 from swarmnode.envs.selection import parse_item
-from swarmnode.envs.taskset import TaskSet
+from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.envelope import MANIFEST, seal
 from swarmnode.protocol.invite import Invite
-from swarmnode.protocol.manifest import FormatName, Manifest, TaskEntry, unlisted_swarm_id
+from swarmnode.protocol.manifest import Manifest, TaskEntry, unlisted_swarm_id
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.home import Home
+from swarmnode.swarm.rules import describe_answers, manifest_for
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
 
-_SPARE_TOKENS = 4
 Chosen = TypeVar("Chosen", bound=SwarmSettings)
 
 
@@ -32,45 +36,76 @@ def goes_beyond(selection: Sequence[str], manifest: Manifest) -> bool:
     return False
 
 
-def manifest_for(
-    name: str,
-    salt: bytes,
-    entries: Sequence[TaskEntry],
-    style: FormatName,
-    tokens: int | None,
-    store: BlobStore,
-) -> Manifest:
-    """Without a limit on tokens, it gets one that lets the tasks' answers be written out."""
-    manifest = compose(name, salt, entries, style, tokens)
-    own = [entry.id for entry in entries if entry.file or entry.package]
-    if tokens is None and own and (tasks := TaskSet(manifest, own, store)).drawn:
-        longest = max(len(question.answer.encode()) for question in tasks.draw(Dice("answers"), 200))
-        needed = min(longest + _SPARE_TOKENS, 4096)  # digits are a token each
-        return compose(name, salt, entries, style, max(manifest.max_new_tokens, needed))
-    return manifest
+def with_own_tasks(settings: Chosen, home: Home) -> tuple[Chosen, Callable[[Manifest], None]]:
+    """Own tasks or rules make a swarm, unless it has an organiser. Then they supply what it names.
 
-
-def with_own_tasks(settings: Chosen, home: Home) -> tuple[Chosen, list[TaskEntry]]:
-    """In an organiser's swarm they supply what it names, and are returned. Otherwise they make a swarm."""
+    Also returns the check of that, for when the manifest is known.
+    """
     files = SwarmFiles(home, str(settings.invite))
     manifest = files.manifest()
-    if not (goes_beyond(settings.tasks, manifest) if manifest else any(map(is_own, settings.tasks))):
-        return settings, []
-    home.make()
-    is_fixed = manifest and (
-        not files.signed_manifest() or unlisted_swarm_id(manifest.encode()) == files.invite.swarm
+    if manifest:
+        is_built_in, is_beyond = not files.signed_manifest(), goes_beyond(settings.tasks, manifest)
+        is_unlisted = unlisted_swarm_id(manifest.encode()) == files.invite.swarm
+        changes = _differing(settings, manifest) and (is_built_in or settings.tasks)
+        if (is_built_in or is_unlisted) and (is_beyond or changes):
+            return _in_unlisted_swarm(settings, manifest, home), lambda _: None
+    own = (
+        list(filter(is_own, settings.tasks)) if not manifest or goes_beyond(settings.tasks, manifest) else []
     )
-    if not (manifest and is_fixed):
-        narrowing = tuple(item for item in settings.tasks if not is_own(item))
-        supplied = entries_for(list(filter(is_own, settings.tasks)), settings, home.store)
-        return settings.model_copy(update={"tasks": narrowing}), supplied
-    entries = entries_for(settings.tasks, settings, home.store)
+    if own or settings.reward:
+        home.make()
+    if settings.reward:
+        supply(settings.reward, home.store)
+    supplied = {item: entries_for([item], _reading(settings, item), home.store)[0] for item in own}
+    narrowed = settings.model_copy(
+        update={"tasks": tuple(item for item in settings.tasks if item not in own)}
+    )
+    return narrowed, partial(_require_in, supplied, settings, home.store)
+
+
+def _reading(settings: Chosen, item: str) -> Chosen:
+    reward = None if is_python(parse_item(item).name) else settings.reward
+    return settings.model_copy(update={"test_tasks": (), "reward": reward})
+
+
+def _differing(settings: SwarmSettings, manifest: Manifest) -> list[str]:
+    return [name for name, value in settings.rules().items() if value != getattr(manifest, name)]
+
+
+def _in_unlisted_swarm(settings: Chosen, last: Manifest, home: Home) -> Chosen:
+    home.make()
+    entries = entries_for(settings.tasks or ["starter"], settings, home.store, as_stored=True)
+    is_same = tuple(entries) == last.tasks
+    kept = PROMPT_RULES if is_same else ["answer_format"] * (last.answer_format == "reasoning")
+    rules = {key: getattr(last, key) for key in kept} | settings.rules()
     name = f"unlisted: {', '.join(entry.id for entry in entries)}"[:128]
-    payload = manifest_for(name, bytes(16), entries, manifest.answer_format, None, home.store).encode()
-    invite = Invite(swarm=unlisted_swarm_id(payload))
+    manifest = manifest_for(name, bytes(16), entries, rules, home.store)
+    invite = Invite(swarm=unlisted_swarm_id(manifest.encode()))
     with home.locked():
         SwarmFiles(home, invite.to_text()).save_manifest(
-            seal(home.identity(), invite.swarm, MANIFEST, 0, payload)
+            seal(home.identity(), invite.swarm, MANIFEST, 0, manifest.encode())
         )
     log.info("These tasks make a swarm of their own, with every node that names the same ones.")
-    return settings.model_copy(update={"invite": invite.to_text(), "tasks": ()}), []
+    log.info("%s", describe_answers(manifest))
+    return settings.model_copy(update={"invite": invite.to_text(), "tasks": ()})
+
+
+def _require_in(
+    supplied: dict[str, TaskEntry], settings: SwarmSettings, store: BlobStore, manifest: Manifest
+) -> None:
+    for name in _differing(settings, manifest):
+        raise SwarmnodeError(f"The swarm {manifest.name} has its own rules. Leave {flag(name)} out.")
+    if settings.test_tasks and not any(entry.test for entry in manifest.tasks):
+        raise SwarmnodeError(f"The swarm {manifest.name} has no test file. Leave --test-tasks out.")
+    if settings.reward and not any(entry.reward for entry in manifest.tasks):
+        raise SwarmnodeError(f"The swarm {manifest.name} has no reward functions. Leave --reward out.")
+    for item, entry in supplied.items():
+        if any(one.file == entry.file and (one.file or one.id == entry.id) for one in manifest.tasks):
+            continue
+        earlier = entry.file and version_1_import(parse_item(item).name, settings, store)
+        if not (earlier and any(one.file == earlier for one in manifest.tasks)):
+            raise SwarmnodeError(
+                f"The swarm {manifest.name} does not have this {entry.id}. Its organiser can add it with "
+                "`swarmnode update --tasks`, or `swarmnode join starter --tasks` trains on it apart."
+            )
+        import_rows(parse_item(item).name, settings, store, version=1)

@@ -212,4 +212,6 @@ def offer_of(item: ItemId, group: Group | Success | None = None, age: int = 0) -
         question = group.question
         return Offer(**item._asdict(), age=age, task=question.task, level=question.level, reward=group.rate)
     reward = fmean(completion.reward for completion in group.completions)
+    if any(completion.score is not None for completion in group.completions):
+        reward = 0.5  # a 0 or a 1 would say that its rewards are all equal
     return Offer(**item._asdict(), age=age, task=group.question.task, reward=reward)

@@ -1,5 +1,6 @@
 """Replaying a peer's group in this node's own environments. Only a refuted group counts against the peer."""
 
+import math
 from dataclasses import dataclass
 
 from swarmnode.envs.taskset import TaskSet
@@ -44,6 +45,9 @@ def fits(completion: Completion, manifest: Manifest) -> bool:
 def verify(group: Group | Success, tasks: TaskSet) -> Verdict:
     """It stops at the first failure, so a group costs one time-out at most."""
     question, manifest = None, tasks.manifest
+    # The first release cannot read such rules, and plays on by those that it had.
+    if manifest.is_v2 and any(one.policy_version is None for one in group.completions):
+        return Unverifiable(Reason.OTHER_RULES)
     if len(group.completions) > manifest.max_group_size or not all(
         fits(one, manifest) for one in group.completions
     ):
@@ -55,7 +59,7 @@ def verify(group: Group | Success, tasks: TaskSet) -> Verdict:
         return Unverifiable(Reason.UNSCORABLE, question)
     except Rejected as rejection:
         return (Refuted if rejection.reason in _REFUTATIONS else Unverifiable)(rejection.reason, question)
-    if isinstance(group, Success) and group.completion.reward != 1:
+    if isinstance(group, Success) and group.completion.claimed != 1:
         return Refuted(Reason.MALFORMED, question)
     rate = group.rate if isinstance(group, Success) else None
     return Verified(RolloutGroup(question, episodes, tasks.rules, success_rate=rate))
@@ -71,7 +75,7 @@ def _replay(completion: Completion, question: Question, tasks: TaskSet) -> Episo
             raise Rejected(Reason.MALFORMED)
         runner.step(turn)
     episode = runner.episode(completion.policy_version)
-    if abs(episode.reward - completion.reward) <= _REWARD_TOLERANCE:
+    if math.isclose(episode.reward, completion.claimed, abs_tol=_REWARD_TOLERANCE):
         return episode
     # The first release, which sends no policy version, claims 0 where a Python task's scorer failed.
     is_python = any(entry.package and entry.id == question.task for entry in tasks.manifest.tasks)

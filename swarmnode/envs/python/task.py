@@ -3,11 +3,9 @@
 import importlib.metadata
 import json
 import logging
-import os
 import re
 from contextlib import suppress
 from fractions import Fraction
-from functools import cache
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -15,7 +13,7 @@ from pydantic import ValidationError
 from swarmnode.config.user_input import existing_file
 from swarmnode.data.comparisons import is_right
 from swarmnode.data.rows import MAX_ANSWER_BYTES, MAX_QUESTION_BYTES, Unusable
-from swarmnode.envs.python.worker import CallFailed, Worker
+from swarmnode.envs.python.worker import CallFailed, Worker, shared_worker
 from swarmnode.envs.selection import slug
 from swarmnode.envs.task import NoQuestion, Task
 from swarmnode.errors import RepeatedWarnings, SwarmnodeError, Unscorable
@@ -76,7 +74,10 @@ def python_entry(name: str, store: BlobStore) -> TaskEntry:
             task_id = slug(worker.describe()["name"])
         else:
             task_id, point = slug(name), installed()[slug(name)]
-            worker, package = _worker(entry_point=point.value), point.dist.name if point.dist else task_id
+            worker, package = (
+                shared_worker(entry_point=point.value),
+                point.dist.name if point.dist else task_id,
+            )
         described = worker.describe()
         entry = TaskEntry(
             id=task_id, version=described["version"], levels=tuple(described["levels"]), package=package
@@ -109,7 +110,7 @@ def open_python_task(entry: TaskEntry, store: BlobStore | None) -> PythonTask:
             note = json.loads(_note_file(store, entry.id).read_bytes())
             workers.append(_file_worker(Path(note["path"]), str(note["class"])))
     if point := installed().get(entry.id):
-        workers.append(_worker(entry_point=point.value))
+        workers.append(shared_worker(entry_point=point.value))
     advice = _how_to_get(entry.package or "", "")
     for worker in workers:
         try:
@@ -139,14 +140,4 @@ def _how_to_get(package: str, option: str) -> str:
 
 
 def _file_worker(path: Path, class_name: str) -> Worker:
-    return _worker(path=str(path), changed=str(path.stat().st_mtime_ns), **{"class": class_name})
-
-
-def _worker(**target: str) -> Worker:
-    return _worker_of(os.getpid(), tuple(target.items()))
-
-
-@cache
-def _worker_of(_pid: int, target: tuple[tuple[str, str], ...]) -> Worker:
-    """One for each task, however many task sets there are. A forked child starts its own."""
-    return Worker(dict(target))
+    return shared_worker(path=str(path), changed=str(path.stat().st_mtime_ns), **{"class": class_name})

@@ -1,4 +1,4 @@
-"""Runs a Python task in a subprocess (worker_main.py), with limits on time and memory.
+"""Runs a Python task or a scorer in a subprocess (worker_main.py), with limits on time and memory.
 
 This guards against mistakes in code that the user chose to run. It is not a sandbox.
 """
@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import psutil
@@ -30,8 +31,9 @@ class CallFailed(Exception):
 class Worker:
     """Started on the first call, and again after one that hung or crashed."""
 
-    def __init__(self, target: dict[str, str]) -> None:
-        self._target = target
+    def __init__(self, target: dict[str, str], memory: int | None = None) -> None:
+        """`target` goes to the runner's `load`. Its `runner` names that class, if not for a Python task."""
+        self._target, self._memory = target, memory or MEMORY_BYTES
         self._process: subprocess.Popen[bytes] | None = None
         self._described: dict[str, Any] | None = None
         self._lock = threading.Lock()
@@ -41,11 +43,11 @@ class Worker:
         with self._lock:
             return self._described or self._start()
 
-    def call(self, *request: object) -> Any:
+    def call(self, *request: object, seconds: float | None = None) -> Any:
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self._start()
-            return self._exchange(request, CALL_SECONDS)
+            return self._exchange(request, seconds or CALL_SECONDS)
 
     def stop(self) -> None:
         process, self._process = self._process, None
@@ -68,9 +70,10 @@ class Worker:
         self.stop()
         # A fixed hash seed gives every node the same set order. BLAS threads would use up the memory limit.
         overrides = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        runner = self._target.get("runner", "")
         # Not a pool: pebble reruns the caller's script, and loky's helper processes keep our stdout open.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "swarmnode.envs.python.worker_main", str(MEMORY_BYTES)],
+            [sys.executable, "-P", "-m", "swarmnode.envs.python.worker_main", str(self._memory), runner],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -105,8 +108,8 @@ class Worker:
             while thread.is_alive():
                 if time.monotonic() > deadline:
                     raise CallFailed(f"it took more than {seconds:g} s")
-                if _resident_bytes(process.pid) > MEMORY_BYTES:  # macOS and Windows enforce no rlimit
-                    raise CallFailed(f"it took more than {MEMORY_BYTES // 2**20} MiB of memory")
+                if _resident_bytes(process.pid) > self._memory:  # macOS and Windows enforce no rlimit
+                    raise CallFailed(f"it took more than {self._memory // 2**20} MiB of memory")
                 thread.join(_POLL_SECONDS)
             if not replies or not replies[0].endswith(b"\n"):
                 raise CallFailed("its process crashed")
@@ -117,6 +120,16 @@ class Worker:
         if not succeeded:
             raise CallFailed(result)
         return result
+
+
+def shared_worker(memory: int | None = None, /, **target: str) -> Worker:
+    """One for each target, however many task sets there are. A forked child starts its own."""
+    return _worker_of(os.getpid(), memory, tuple(target.items()))
+
+
+@cache
+def _worker_of(_pid: int, memory: int | None, target: tuple[tuple[str, str], ...]) -> Worker:
+    return Worker(dict(target), memory)
 
 
 def _resident_bytes(pid: int) -> int:

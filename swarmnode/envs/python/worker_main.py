@@ -1,10 +1,11 @@
-"""The subprocess that loads and runs a Python task's code. It exchanges JSON lines with worker.py."""
+"""The subprocess that loads and runs a task's Python code. It exchanges JSON lines with worker.py."""
 
 import faulthandler
 import importlib.metadata
 import importlib.util
 import json
 import os
+import pkgutil
 import signal
 import sys
 import traceback
@@ -12,6 +13,7 @@ from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from numbers import Real
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from swarmnode.envs.dice import Dice
@@ -54,15 +56,22 @@ class _TaskRunner:
         return float(score)
 
 
-def _class_in_file(path: Path, name: str) -> Any:
+def load_module(path: Path) -> ModuleType:
     loader = SourceFileLoader(_MODULE, str(path))
     spec = importlib.util.spec_from_loader(_MODULE, loader)
     assert spec
     sys.path.append(str(path.parent))
     module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
+    # From the source, since cached bytecode may be of another text with the same size and time.
+    exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))  # noqa: S102 - the user's own file
+    return module
+
+
+def _class_in_file(path: Path, name: str) -> Any:
     found = {
-        key: one for key, one in vars(module).items() if isinstance(one, type) and hasattr(one, "generate")
+        key: one
+        for key, one in vars(load_module(path)).items()
+        if isinstance(one, type) and hasattr(one, "generate")
     }
     if name in found:
         return found[name]
@@ -77,8 +86,10 @@ def _class_in_file(path: Path, name: str) -> Any:
 def _explain(error: BaseException) -> str:
     if isinstance(error, SwarmnodeError):
         return str(error)
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
-    own = [frame for frame in frames if not frame.filename.startswith("<")]
+    ours = "<", str(Path(__file__).parents[2]) + os.sep
+    own = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)
+    ]
     place = f" in {Path(own[0].filename).name}, line {own[0].lineno}" if own else ""
     return f"it raised {type(error).__name__}{place} ({first_line(error)})"
 
@@ -95,7 +106,7 @@ def main() -> None:
         for limit, value in ((resource.RLIMIT_DATA, int(sys.argv[1])), (resource.RLIMIT_CORE, 0)):
             with suppress(ValueError, OSError):
                 resource.setrlimit(limit, (value, value))
-    runner = _TaskRunner()
+    runner = (pkgutil.resolve_name(sys.argv[2]) if sys.argv[2] else _TaskRunner)()
     for line in requests:
         seconds, method, *arguments = json.loads(line)
         # Exits on a hang even if the node has been killed. Unlike a Python thread, it needs no GIL.

@@ -1,21 +1,40 @@
 """How an answer is asked for, and where in a completion it is found."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from swarmnode.types import Question
+from swarmnode.data.final_answers import final_answer
+from swarmnode.data.markup import END_OF_THINKING, THINK, after_thinking
+from swarmnode.protocol.manifest import Manifest
+from swarmnode.types import Message, Prompt, Question
+
+ONE_LINE_FORMATS = ("short", "bare")
+ASKS_FOR_A_MARK = re.compile(r"\\boxed|####")
+_BOXED_INSTRUCTION = "Think step by step, then give the final answer in \\boxed{}."
 
 
 @dataclass(frozen=True)
 class AnswerFormat:
     instruction: str
     opening: str  # the words that the model's turn begins with
-    stop: str  # a completion ends here, or at the model's end token
+    stop: str | None  # a completion ends here, or at the model's end token
     extract: Callable[[str], str | None]
     template: str
+    system_prompt: str | None = None
+    thinking: bool = False
 
     def ask(self, question: Question) -> str:
-        return f"{question.text}\n{self.instruction}"
+        said = "".join([*(message.content for message in question.context), question.text])
+        is_told = self.instruction == _BOXED_INSTRUCTION and ASKS_FOR_A_MARK.search(said)
+        return f"{question.text}\n{self.instruction}" if self.instruction and not is_told else question.text
+
+    def prompt(self, question: Question) -> Prompt:
+        """A row's own system prompt replaces the swarm's."""
+        messages = (*question.context, Message("user", self.ask(question)))
+        if self.system_prompt and messages[0].role != "system":
+            messages = (Message("system", self.system_prompt), *messages)
+        return Prompt(messages, self.opening, self.stop, thinking=self.thinking)
 
     def write(self, answer: str) -> str:
         """The shortest completion that gives this answer."""
@@ -43,4 +62,23 @@ ANSWER_FORMATS = {
         _closing_tags,
         "<answer>{}</answer>",
     ),
+    "boxed": AnswerFormat(_BOXED_INSTRUCTION, "", None, final_answer, "\\boxed{{{}}}"),
+    "free": AnswerFormat("", "", None, after_thinking, "{}"),
 }
+
+
+def format_of(manifest: Manifest) -> AnswerFormat:
+    base = ANSWER_FORMATS[manifest.answer_format]
+    instruction = base.instruction if manifest.instruction is None else manifest.instruction
+    style = replace(base, instruction=instruction, system_prompt=manifest.system_prompt)
+    if not manifest.thinking:
+        return style
+    # Every model's turn is opened alike, whatever its template does, so that their texts can be exchanged.
+    return replace(
+        style,
+        opening=f"{THINK}\n",
+        stop=None,
+        extract=lambda text: base.extract(after_thinking(text)) if END_OF_THINKING in text else None,
+        template=f"{END_OF_THINKING}\n\n{base.template}",
+        thinking=True,
+    )

@@ -27,7 +27,7 @@ class TaskTransfer:
         self._useless: set[bytes] = set()
 
     def follow(self, manifest: Manifest) -> None:
-        files = [entry.file for entry in manifest.tasks if entry.file]
+        files = [file for entry in manifest.tasks for file in entry.files]
         while sum(len(file.chunks) for file in files) * CHUNK_BYTES > MAX_SWARM_BYTES:
             log.warning(
                 "The swarm's task files pass the limit of %d MiB, so one is left out.", MAX_SWARM_BYTES >> 20

@@ -1,0 +1,57 @@
+"""A row's stored extras: its context and, for reward functions, its columns as `datasets` loads them."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from swarmnode.data.json_text import write_json
+from swarmnode.data.rows import BEFORE_ANSWER, MAX_EXTRAS_BYTES, Extras
+from swarmnode.data.source import BadRow, Source
+from swarmnode.types import Message
+
+_WHOLE = re.compile(r"-?(?:0|[1-9]\d{0,17})")
+_DECIMAL = re.compile(r"-?(?:0|[1-9]\d{0,17})(?:\.\d+)?(?:[eE][+-]?\d{1,2})?")
+
+
+class KeptColumns:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._types: dict[str, type] = {}  # of a table's columns: the narrowest that holds every cell so far
+
+    def extras(self, context: Sequence[Message], columns: dict[str, Any] | None) -> bytes:
+        if not (context or columns):
+            return b""
+        for name, cell in (columns or {}).items():
+            kind = self._types.get(name, int) if self._source.separator and name != "prompt" else str
+            if kind is not str and cell.strip() and not _WHOLE.fullmatch(cell.strip()):
+                kind = float if _DECIMAL.fullmatch(cell.strip()) else str
+            self._types[name] = kind
+        fields = {key: value for key, value in {"context": context, "columns": columns}.items() if value}
+        return _within_limit(write_json(fields))
+
+    def completed(self, row: bytes) -> bytes:
+        """Gives a row the columns that only others have, and a table's numbers their type."""
+        question, stored = row.split(BEFORE_ANSWER)
+        extras = json.loads(stored)
+        for name, kind in self._types.items():
+            cell = extras["columns"].setdefault(name, None)
+            if self._source.separator and cell is not None:
+                extras["columns"][name] = kind(cell) if cell.strip() else None
+        return (
+            question + BEFORE_ANSWER + _within_limit(json.dumps(extras, ensure_ascii=False, sort_keys=True))
+        )
+
+
+def _within_limit(text: str) -> bytes:
+    try:
+        if len(data := text.encode()) > MAX_EXTRAS_BYTES:
+            raise BadRow(
+                f"its chat and other columns pass {MAX_EXTRAS_BYTES:,} bytes. Shorten or remove the row."
+            )
+        Extras.model_validate_json(data)
+    except ValueError:
+        raise BadRow(
+            "a column holds broken text, or is nested too deeply. Repair or remove the row."
+        ) from None
+    return data

@@ -1,0 +1,79 @@
+"""What models and data sets wrap an answer in: thinking, boxes, Markdown and LaTeX. All in linear time."""
+
+import re
+from typing import NamedTuple
+
+THINK, END_OF_THINKING = "<think>", "</think>"
+MAX_WRAPPERS = 8
+
+_BOX_OR_BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox) ?\{)|\\boxed (?P<bare>-?[\w.]*\w)|\\.|[{}]")
+_WRAPPERS = (("**", "**"), ("__", "__"), ("*", "*"), ("$$", "$$"), ("$", "$"), ("\\(", "\\)"), ("\\[", "\\]"))
+_QUOTES = (("`", "`"), ('"', '"'), ("\u201c", "\u201d"))
+_LEAD_IN = re.compile(
+    r"####(?!#)|(?:so,? )?(?:the )?(?:final |correct )?answer(?: is\b:?|\**:)(?:\*\* )?", re.IGNORECASE
+)
+_FONT = re.compile(r"\\(?:text(?:bf|it|rm)?|math(?:bf|rm)|mbox) ?\{([^{}]*)\}")
+_DIGIT_GROUPING = re.compile(r"(?<=\d)\\,(?=\d{3}\b)|\\!|\\displaystyle\b")
+_LATEX_SPACE = re.compile(r"(?<!\\)\\(?:[,;: ]|q?quad\b)")
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    content: str
+
+
+def after_thinking(text: str) -> str:
+    """Empty if the thinking never ends. A template may have opened it, so the first tag may be missing."""
+    reply = text.rpartition(END_OF_THINKING)[2]
+    return reply.partition(THINK)[0] if reply == text else reply.partition(THINK)[0].lstrip()
+
+
+def boxes(text: str) -> list[Span]:
+    """The outermost boxes that are closed and hold something."""
+    found: list[Span] = []
+    depth, opening = 0, None
+    for mark in _BOX_OR_BRACE.finditer(text):
+        if opening:
+            depth += 1 if mark["box"] else {"{": 1, "}": -1}.get(mark[0], 0)
+            if not depth:
+                found.append(Span(opening.start(), mark.end(), text[opening.end() : mark.start()].strip()))
+                opening = None
+        elif mark["box"]:
+            depth, opening = 1, mark
+        elif mark["bare"]:
+            found.append(Span(*mark.span(), mark["bare"]))
+    return [box for box in found if box.content]
+
+
+def unwrapped(answer: str) -> str:
+    """Without what encloses the whole of it, and without a closing full stop."""
+    for _ in range(MAX_WRAPPERS):
+        answer = answer.strip()
+        inner = _without_one_wrapper(answer.removesuffix(".")).strip()
+        if inner in (answer, ""):
+            break
+        answer = inner
+    return answer
+
+
+def plain(answer: str) -> str:
+    """Also without LaTeX's fonts, spacing and escapes, and with each run of white space as one space."""
+    answer = unwrapped(answer)
+    if "\\" in answer or "{,}" in answer:
+        answer = _LATEX_SPACE.sub(" ", _DIGIT_GROUPING.sub("", _FONT.sub(r"\1", answer.replace("{,}", ","))))
+        answer = unwrapped(answer.replace("\\$", "$").replace("\\%", "%"))
+    return " ".join(answer.split())
+
+
+def _without_one_wrapper(answer: str) -> str:
+    if lead_in := _LEAD_IN.match(answer):
+        return answer[lead_in.end() :]
+    if answer.startswith("\\") and (found := boxes(answer)) and found[0][:2] == (0, len(answer)):
+        return found[0].content
+    for left, right in (*_WRAPPERS, *_QUOTES):
+        if answer.startswith(left) and answer.endswith(right):
+            inner = answer[len(left) : -len(right)]
+            if inner and right not in inner.replace("\\$", ""):
+                return inner
+    return answer

@@ -1,0 +1,83 @@
+"""Importing a user's task files, with their test files and reward functions, as entries of a manifest."""
+
+import hashlib
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path, PurePath
+
+from swarmnode.config.models import ImportSettings
+from swarmnode.data.columnar import HUB_PREFIX
+from swarmnode.data.importing import import_rows
+from swarmnode.data.rows import has_version_1, open_rows
+from swarmnode.envs.file_task import FileTask
+from swarmnode.envs.python.worker import CallFailed
+from swarmnode.envs.rewards.functions import RewardFunctions, reward_file
+from swarmnode.envs.selection import slug
+from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.codec import pack
+from swarmnode.protocol.manifest import TaskEntry, TaskFile
+from swarmnode.storage.blobs import BlobStore
+
+_TRIAL_COMPLETION = "The answer is 42."
+
+
+def file_entries(
+    names: Sequence[str], settings: ImportSettings, store: BlobStore, as_stored: bool
+) -> list[TaskEntry]:
+    """With `as_stored`, a file that the first release imported here stays as it was, like its swarm."""
+    tests = settings.test_tasks
+    if tests and len(tests) != len(names):
+        raise SwarmnodeError(
+            f"--test-tasks needs one file for each task file, and --tasks names {len(names)}."
+        )
+    if settings.reward and not names:
+        raise SwarmnodeError("--reward scores the rows of a file. Name one with --tasks.")
+    reward = reward_file(settings.reward, settings.reward_seconds, store) if settings.reward else None
+    entries = []
+    for name, test_name in zip(names, tests or [""] * len(names), strict=True):
+        file = (
+            version_1_import(name, settings, store)
+            if as_stored and not (tests or reward) and has_version_1(store)
+            else None
+        )
+        if not (file and store.path(file).exists()):
+            file = import_rows(name, settings, store)
+        test = import_rows(test_name, settings, store) if test_name else None
+        # With a version of its own, groups on an edited file count as another task's, and not as lies.
+        scoring = pack([file.sha256, test and test.sha256, reward and reward.encode()])
+        version = int.from_bytes((hashlib.sha256(scoring).digest() if test or reward else file.sha256)[:4])
+        entries.append(
+            TaskEntry(id=_id(name), version=version, levels=(1,), file=file, test=test, reward=reward)
+        )
+        if reward:
+            _try_out(
+                RewardFunctions(reward, store), FileTask(entries[-1], open_rows(store, file)), reward.name
+            )
+    return entries
+
+
+def version_1_import(name: str, settings: ImportSettings, store: BlobStore) -> TaskFile | None:
+    """What the first release would have stored. Nothing is kept."""
+    with tempfile.TemporaryDirectory(dir=store.folder) as folder, suppress(SwarmnodeError):
+        return import_rows(name, settings, BlobStore(Path(folder)), version=1)
+    return None
+
+
+def _try_out(functions: RewardFunctions, task: FileTask, name: str) -> None:
+    """A missing column is found now, and not by a swarm that scores nothing."""
+    question = task.question(1, 0)
+    try:
+        first, again = (functions.call(*task.arguments(question, _TRIAL_COMPLETION)) for _ in range(2))
+        if first != again:
+            raise CallFailed("one completion got two rewards, so nodes could not verify each other")
+    except CallFailed as failure:
+        cause = f"Cannot use {name} on {task.place(question)}, given {_TRIAL_COMPLETION!r}: {failure}."
+        raise SwarmnodeError(cause, "See docs/reward-functions.md.") from None
+
+
+def _id(name: str) -> str:
+    if name.lower().startswith(HUB_PREFIX):
+        return slug("-".join(PurePath(name[len(HUB_PREFIX) :].rstrip("/")).parts[1:][-2:]))
+    path = PurePath(name)
+    return slug(PurePath(path.stem).stem if path.suffix.lower() == ".gz" else path.stem)

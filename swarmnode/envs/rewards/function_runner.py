@@ -1,0 +1,93 @@
+"""Loads a file of TRL reward functions in a worker, and calls them as TRL's GRPO trainer does."""
+
+import asyncio
+import hashlib
+import inspect
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from swarmnode.envs.python.worker_main import load_module
+from swarmnode.errors import SwarmnodeError
+
+
+def source_hash(path: Path) -> bytes:
+    """Line ends do not count, since git changes them on Windows."""
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).digest()
+
+
+class _Unavailable:
+    """An argument that a function may name, but that differs between nodes and so cannot be verified."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise SwarmnodeError(
+            f"it uses `{self._name}`, which differs between nodes; use the completion's text"
+        )
+
+    __getattr__ = __getitem__ = __iter__ = __len__ = _refuse
+
+
+class FunctionRunner:
+    def load(self, target: dict[str, str]) -> dict[str, Any]:
+        path = Path(target["path"])
+        if source_hash(path).hex() != target["sha256"]:
+            raise SwarmnodeError("the file has been edited")
+        module = vars(load_module(path))
+        own = [
+            one
+            for name, one in module.items()
+            if inspect.isfunction(one) and one.__module__ == module["__name__"] and _is_reward(name, one)
+        ]
+        listed = list(module.get("reward_funcs", own))
+        weights = list(module.get("reward_weights") or [1] * len(listed))
+        if len(weights) != len(listed) or not all(map(callable, listed)):
+            raise SwarmnodeError(
+                "`reward_funcs` must list functions, and `reward_weights` one number for each"
+            )
+        defaults: dict[str, float] = {}
+        self._functions = {name: one for name, one in module.items() if callable(one)}
+        for function, weight in zip(listed, weights, strict=True):
+            name = getattr(getattr(function, "func", function), "__name__", type(function).__name__).strip(
+                "<>"
+            )
+            name += f"_{len(defaults) + 1}" * (name in defaults)
+            self._functions[name], defaults[name] = function, float(weight)
+        return {"weights": list(defaults.items()), "names": sorted(self._functions)}
+
+    def score(self, names: list[str], prompt: Any, text: str, columns: dict[str, Any]) -> list[float | None]:
+        completion = [{"role": "assistant", "content": text}] if isinstance(prompt, list) else text
+        arguments = {
+            **{name: _Unavailable(name) for name in ("completion_ids", "trainer_state")},
+            **dict.fromkeys(("log_extra", "log_metric"), lambda *_, **__: None),
+            **{name: [value] for name, value in columns.items()},
+            "prompts": [prompt],
+            "completions": [completion],
+        }
+        return [_reward(name, self._functions[name], arguments) for name in names]
+
+
+def _is_reward(name: str, function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters
+    takes_columns = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+    return (
+        not name.startswith("_") and takes_columns and bool({"completions", "completion_ids"} & {*parameters})
+    )
+
+
+def _reward(name: str, function: Callable[..., Any], arguments: dict[str, Any]) -> float | None:
+    result = function(**arguments)
+    result = asyncio.run(result) if inspect.iscoroutine(result) else result
+    try:
+        (value,) = result
+        reward = math.nan if value is None else float(value)
+        if not math.isinf(reward):
+            return None if math.isnan(reward) else reward
+    except (TypeError, ValueError):
+        pass
+    raise SwarmnodeError(
+        f"{name} must return a finite number or None for each completion, not {result!r:.40}"
+    )

@@ -1,0 +1,64 @@
+"""Comparing two LaTeX answers with math-verify, in a worker that is killed when it takes too long."""
+
+import logging
+import re
+from functools import lru_cache
+from typing import Any
+
+from swarmnode.envs.python.worker import CallFailed, shared_worker
+from swarmnode.errors import RepeatedWarnings, Unscorable
+
+log = logging.getLogger(__name__)
+
+_warnings = RepeatedWarnings(log)
+_NUMBER_OR_NAME = re.compile(r"[-+\d.,/ eE]*|[A-Za-z][A-Za-z\d]*")
+
+
+@lru_cache(maxsize=4096)
+def same_math(truth: str, given: str) -> bool:
+    """Raises Unscorable."""
+    try:
+        return bool(shared_worker(runner=f"{__name__}:MathRunner").call("compare", truth, given))
+    except CallFailed as failure:
+        _warnings.warn("The math check gave no score to %r, which is left out: %s.", given[:60], failure)
+        raise Unscorable(str(failure)) from None
+
+
+class MathRunner:
+    """Runs in the worker."""
+
+    def load(self, _target: dict[str, str]) -> dict[str, Any]:
+        from sympy.parsing import sympy_parser
+
+        translate = sympy_parser.stringify_expr
+
+        def only_numbers_and_names(text: str, *rest: Any) -> Any:
+            if not _NUMBER_OR_NAME.fullmatch(text):
+                raise ValueError("not a number or a name")
+            return translate(text, *rest)
+
+        # Every text that sympy would evaluate as Python passes through here, and answers come from peers.
+        sympy_parser.stringify_expr = only_numbers_and_names
+        self.compare("\\frac{x+x}{\\sqrt{2}}", "(x \\cdot \\sqrt 2, 1)")  # the first call loads the grammar
+        return {"name": "math"}
+
+    def compare(self, truth: str, given: str) -> bool:
+        from math_verify import LatexExtractionConfig, parse, verify
+
+        def read(text: str) -> Any:
+            latex = f"\\boxed{{{text.replace(' or ', ', ')}}}"
+            config = [LatexExtractionConfig(boxed_match_priority=0)]
+            # Its own time limits use alarm signals, and would count a slow answer as wrong.
+            return parse(latex, config, extraction_mode="first_match", parsing_timeout=None)
+
+        # With a stray brace or a box of its own, only a part of it would be read.
+        is_whole = _is_balanced(given) and not re.search(r"\\(?:boxed|fbox)", given)
+        return is_whole and bool(verify(read(truth), read(given), timeout_seconds=None))
+
+
+def _is_balanced(text: str) -> bool:
+    depth = 0
+    for brace in re.findall(r"\\.|[{}]", text):
+        if (depth := depth + {"{": 1, "}": -1}.get(brace, 0)) < 0:
+            return False
+    return not depth

@@ -1,0 +1,74 @@
+"""Which questions `swarmnode eval` asks, and under which rules."""
+
+import logging
+
+from swarmnode.config.models import PROMPT_RULES, SwarmSettings
+from swarmnode.envs.catalog import gather
+from swarmnode.envs.taskset import TaskSet, usable_tasks
+from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.manifest import Manifest
+from swarmnode.storage.home import Home
+from swarmnode.swarm.own_tasks import goes_beyond
+from swarmnode.swarm.rules import manifest_for
+from swarmnode.swarm.swarm_files import SwarmFiles
+from swarmnode.types import Question
+
+log = logging.getLogger(__name__)
+
+
+def choose_questions(
+    settings: SwarmSettings, home: Home, count: int | None
+) -> tuple[TaskSet, list[Question], int]:
+    """`count` held-out questions of each task, or with None every row. Also how many are training rows."""
+    profile = home.trained_profile()
+    if (swarm := SwarmFiles(home, profile.invite).manifest()) is None:
+        raise SwarmnodeError(
+            f"{home.path} has lost its swarm's manifest. Run `swarmnode join` to fetch it again."
+        )
+    selection = settings.tasks or tuple(profile.tasks)
+    if goes_beyond(selection, swarm):
+        entries = tuple(entry for entry, _ in gather(selection, settings, home.store, as_stored=True))
+        tasks = TaskSet(
+            _under_rules(swarm.model_copy(update={"tasks": entries}), settings, home),
+            (),
+            home.store,
+            for_training=False,
+        )
+    else:
+        manifest = _under_rules(swarm, settings, home) if settings.rules() else swarm
+        tasks = usable_tasks(manifest, selection, 0, home.store)
+    questions = _every_row(tasks) if count is None else _held_out(tasks, count)
+    asked = {question.hash for question in questions}
+    rows = (row for task in TaskSet(swarm, (), home.store).files() for row in task.spread())
+    if trained_on := len(asked.intersection(row.hash for row in rows if not row.held_out)):
+        message = (
+            "%d of these %d questions are training rows of this home's swarm, so the result is flattered."
+        )
+        log.warning(message, trained_on, len(questions))
+    return tasks, questions, trained_on
+
+
+def _under_rules(swarm: Manifest, settings: SwarmSettings, home: Home) -> Manifest:
+    """The model is prompted as it was trained, but for the rules that were given."""
+    rules = {key: getattr(swarm, key) for key in PROMPT_RULES} | settings.rules()
+    return manifest_for(swarm.name, swarm.salt, swarm.tasks, rules, home.store)
+
+
+def _every_row(tasks: TaskSet) -> list[Question]:
+    if len(tasks.files()) < len(tasks.drawn):
+        raise SwarmnodeError(
+            "--all asks every row of a file, and a generated task has no rows. Give --tasks FILE."
+        )
+    return [
+        row for task in tasks.files() for row in sorted(task.spread(of_test=True), key=lambda one: one.seed)
+    ]
+
+
+def _held_out(tasks: TaskSet, count: int) -> list[Question]:
+    if not (questions := tasks.held_out(count)):
+        raise SwarmnodeError(
+            "These tasks have no held-out question here. One row in ten is held out: add rows."
+        )
+    if len(questions) < count * len(tasks.drawn) and tasks.files():
+        log.warning("Only %d questions are held out. --all asks every row of a file.", len(questions))
+    return questions

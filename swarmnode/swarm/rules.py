@@ -1,0 +1,66 @@
+"""A manifest for some tasks, with an answer format and a length that fit them."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from swarmnode.config.models import PROMPT_RULES
+from swarmnode.data.rows import Unusable, open_rows
+from swarmnode.envs.catalog import compose
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.rewards.formats import ONE_LINE_FORMATS
+from swarmnode.envs.taskset import TaskSet
+from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.manifest import FormatName, Manifest, TaskEntry
+from swarmnode.storage.blobs import BlobStore
+
+log = logging.getLogger(__name__)
+
+_SPARE_TOKENS = 4
+_THINKING_FACTOR = 4
+
+
+def manifest_for(
+    name: str, salt: bytes, entries: Sequence[TaskEntry], rules: Mapping[str, Any], store: BlobStore
+) -> Manifest:
+    """`rules` may hold `max_new_tokens` and any of PROMPT_RULES. What it lacks is chosen from the tasks."""
+    for_solutions, thinking = _tokens_for_solutions(entries, store), rules.get("thinking")
+    has_rewards = any(entry.reward for entry in entries)
+    fitting: FormatName = "free" if has_rewards else "boxed" if for_solutions or thinking else "short"
+    style, tokens = rules.get("answer_format") or fitting, rules.get("max_new_tokens")
+    if style in ONE_LINE_FORMATS and thinking:
+        raise SwarmnodeError(f"The {style} format has no room for thinking. Add --answer-format boxed.")
+    if style in ONE_LINE_FORMATS and fitting != "short":
+        log.warning("The %s format allows one line. These tasks suit --answer-format %s.", style, fitting)
+    if tokens is None:
+        usual = compose(name, salt, entries, style, None)
+        tokens = max(usual.max_new_tokens, _tokens_for_answers(usual, store))
+        if style not in ONE_LINE_FORMATS:
+            tokens = max(tokens, for_solutions) * (_THINKING_FACTOR if thinking else 1)
+    prompting = {key: rules.get(key) for key in PROMPT_RULES} | {"answer_format": style}
+    return compose(name, salt, entries, style, tokens).model_copy(update=prompting)
+
+
+def describe_answers(manifest: Manifest) -> str:
+    thinking = " after thinking" if manifest.thinking else ""
+    return (
+        f"Answers are in the {manifest.answer_format} format{thinking}, "
+        f"of up to {manifest.max_new_tokens} tokens; --answer-format and --max-new-tokens set others."
+    )
+
+
+def _tokens_for_solutions(entries: Sequence[TaskEntry], store: BlobStore) -> int:
+    tokens = 0
+    for entry in entries:
+        with suppress(Unusable):
+            tokens = max(tokens, open_rows(store, entry.file).tokens if entry.file else 0)
+    return tokens
+
+
+def _tokens_for_answers(manifest: Manifest, store: BlobStore) -> int:
+    own = [entry.id for entry in manifest.tasks if entry.file or entry.package]
+    if not (own and (tasks := TaskSet(manifest, own, store)).drawn):
+        return 0
+    longest = max(len(question.answer.encode()) for question in tasks.draw(Dice("answers"), 200))
+    return min(longest + _SPARE_TOKENS, 4096)  # digits are a token each
