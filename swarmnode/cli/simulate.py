@@ -104,11 +104,16 @@ def _plot(results: "Results") -> str:
         (mark, point) for arm, mark in marks.items() for point in results.curve(arm, "local", points=20)
     ]
     top = max((point.reward.mean for _, point in points), default=0) or 1
+    low = min([0, *(point.reward.mean for _, point in points)])
+    span, style = max(top, 0) - low, "6.1%" if low == 0 and top <= 1 else "6.3g"
     end = max((point.round for _, point in points), default=1)
     grid = [[" "] * (_PLOT_COLUMNS + 1) for _ in range(_PLOT_ROWS + 1)]
     for mark, point in reversed(points):
-        grid[round(point.reward.mean / top * _PLOT_ROWS)][round(point.round / end * _PLOT_COLUMNS)] = mark
-    lines = [f"{top * row / _PLOT_ROWS:6.1%} |{''.join(cells).rstrip()}" for row, cells in enumerate(grid)]
+        row = round((point.reward.mean - low) / span * _PLOT_ROWS)
+        grid[row][round(point.round / end * _PLOT_COLUMNS)] = mark
+    lines = [
+        f"{low + span * row / _PLOT_ROWS:{style}} |{''.join(cells).rstrip()}" for row, cells in enumerate(grid)
+    ]
     legend = "   ".join(f"{mark} {arm}" for arm, mark in marks.items())
     axis = f"{'':7}+{'-' * _PLOT_COLUMNS} round {end}"
     return "\n".join([f"Local reward:   {legend}", *reversed(lines), axis, ""])

@@ -84,6 +84,10 @@ def _of_learning(node: Node, now: float) -> Iterator[Health]:
     if history.check and (back := history.check.rolled_back_to) is not None:
         fix = "If this repeats, lower `--learning-rate`, or leave this swarm."
         yield Health("warning", f"Held-out reward fell, so the model went back to round {back:,}.", fix)
+    if history.parts:  # the rules below are for right and wrong answers
+        if node.status.advice:
+            yield Health("warning", "Its own groups have equal rewards.", node.status.advice)
+        return
     if base is not None and heldout is not None and heldout < base - _HELDOUT_NOISE:
         fix = "Confirm it with `swarmnode eval`, then lower `--learning-rate`."
         yield Health("warning", f"Held-out reward fell from {base:.0%} to {heldout:.0%}.", fix)

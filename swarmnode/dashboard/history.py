@@ -43,6 +43,7 @@ class History(NodeTotals):
         self.recent: deque[RoundMetrics] = deque(maxlen=RECENT)
         self.local: defaultdict[str | None, Curve] = defaultdict(Curve)
         self.heldout: defaultdict[str | None, Curve] = defaultdict(Curve)
+        self.parts: defaultdict[str, Curve] = defaultdict(Curve)  # of reward functions
         self.groups: Counter[str] = Counter()
         self.rollbacks = 0
 
@@ -55,6 +56,8 @@ class History(NodeTotals):
         self.groups["used"] += line.groups_external
         _plot(self.local, line.round, line.reward_local, line.reward_by_task)
         _plot(self.heldout, line.round, line.heldout, line.heldout_by_task)
+        for name, reward in line.reward_parts.items():
+            self.parts[name].add(line.round, reward)
 
     def close_with(self, check: HeldOutCheck) -> None:
         """A simulation's last check is made after its last line."""

@@ -72,6 +72,7 @@ def node_detail(reading: Reading, name: str | None) -> dict[str, Any]:
             }
             for task in sorted({*recent, *check.heldout_by_task, *node.base.heldout_by_task})
         ],
+        "parts": [{"part": name, "curve": curve.points()} for name, curve in history.parts.items()],
         "seconds": {
             "sampling": mean_of(line.seconds_sampling for line in history.recent),
             "training": mean_of(line.seconds_training for line in history.recent),

@@ -1,5 +1,5 @@
 // <line-chart>: a uPlot that follows its `spec`, its width and the theme.
-// A spec has `series` ({label, colour, points, ...}), `x` ({label, show, time}) and `y` ({show, whole}).
+// A spec has `series` ({label, colour, points, ...}), `x` ({label, show, time}) and `y` ({show, whole, free}).
 
 import { DASH } from "./format.js";
 import { colour, isDark } from "./theme.js";
@@ -34,10 +34,10 @@ class LineChart extends HTMLElement {
 
   #draw() {
     if (!this.clientWidth) return;
-    const { series, x } = this.#spec;
+    const { series, x, y } = this.#spec;
     const data = uPlot.join(series.map(({ points }) => [points.map(([x]) => x), points.map(([, y]) => y)]));
     const size = { width: this.clientWidth, height: this.clientHeight };
-    const shape = JSON.stringify([isDark(), size, x.time, series.map(({ label }) => label)]);
+    const shape = JSON.stringify([isDark(), size, x.time, y.free, series.map(({ label }) => label)]);
     if (shape === this.#shape) return this.#plot.setData(data);
     this.#plot?.destroy();
     this.#shape = shape;
@@ -61,9 +61,7 @@ function options({ series, x, y }) {
         time: x.time === "calendar",
         range: (_, low, high) => (high > low ? [low, high] : [low - 1, high + 1]),
       },
-      y: {
-        range: (_, __, top) => [0, y.whole ? Math.ceil(1.1 * top + 0.1) : Math.min(1.02, 1.15 * top + 0.02)],
-      },
+      y: { range: (_, low, top) => yRange(y, low, top) },
     },
     axes: [
       {
@@ -79,13 +77,18 @@ function options({ series, x, y }) {
         size: 46,
         space: 40,
         grid: { stroke: colour("line"), width: 1 },
-        values: labels(y.whole ? y.show : (value) => `${+(100 * value).toFixed(1)}%`),
+        values: labels(y.whole ? y.show : (value) => (y.free ? `${value}` : `${+(100 * value).toFixed(1)}%`)),
         ...(y.whole ? { incrs: WHOLE } : {}),
       },
     ],
     series: [{}, ...series.map(line)],
     plugins: [readout(series, x, y)],
   };
+}
+
+function yRange({ whole, free }, low, top) {
+  if (free) return uPlot.rangeNum(low, top, 0.1, true);
+  return [0, whole ? Math.ceil(1.1 * top + 0.1) : Math.min(1.02, 1.15 * top + 0.02)];
 }
 
 function line({ colour: name, faint, dashed, dots, area }) {

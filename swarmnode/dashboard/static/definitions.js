@@ -13,14 +13,15 @@ export const DEFINITIONS = {
   heldout: "Reward at the last check on a fixed set of questions that no node trains on.",
   base: "Held-out reward of the model before any training.",
   change:
-    "Held-out reward now, less the base model's, in percentage points. A task has few questions, so small changes are noise.",
+    "Held-out reward now, less the base model's; for a share, in percentage points. A task has few questions, so small changes are noise.",
   peers:
     "Peers whose last exchange with this node succeeded, within the last minute. Seeds and observers count.",
   taught:
     "How many of this node's groups the others say that they trained on. Each names only its chief teachers, so a large swarm has used more.",
   curve:
     "Reward by round. Local reward is smoothed, over a faint line of the figures themselves. A long history is averaged into at most 240 points.",
-  trend: "Local reward on this task over all rounds, from 0 to 100%.",
+  trend: "Local reward on this task over all rounds, on a scale that spans at least 0 to 1.",
+  part: "One reward function's mean on the node's own answers, times its weight. The parts add up to the reward.",
   task: "A kind of question. Choose one to see its curve.",
   task_reward: "Mean reward of the node's own answers in the last 20 rounds that drew this task.",
 

@@ -7,6 +7,13 @@ const known = (show) => (value) => (value == null ? DASH : show(value));
 export const count = known((value) => WHOLE.format(value));
 export const percent = known((value) => `${(100 * value).toFixed(1)}%`);
 export const points = known((value) => `${value < -0.0005 ? "−" : "+"}${Math.abs(100 * value).toFixed(1)}`);
+const decimal = known((value) => value.toFixed(2).replace("-", "−"));
+const signed = known((value) => (decimal(value).startsWith("−") ? "" : "+") + decimal(value));
+
+/** Right and wrong answers give a share. Reward functions give numbers on a scale of their own. */
+export const rewardScale = (parts) =>
+  parts.length ? { show: decimal, change: signed, free: true } : { show: percent, change: points };
+
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const words = (slug) => slug.replaceAll("_", " ");
 

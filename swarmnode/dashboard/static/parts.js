@@ -18,10 +18,10 @@ export const badge = () => h("span.badge.claimed", define("claimed"), claimedMar
 export const key = (colour, label, dashed) =>
   h("span", {}, h("span.stroke", { class: dashed && "dashed", style: `color: var(--${colour})` }), label);
 
-export function card({ title, about, aside, width = 6 }, ...content) {
+export function card({ title, about, id = about, aside, width = 6 }, ...content) {
   return h(
     `section.card.span-${width}`,
-    { "data-key": about, "aria-label": title },
+    { "data-key": id, "aria-label": title },
     h("header", {}, h("h2", {}, term(about, title)), aside),
     content,
   );

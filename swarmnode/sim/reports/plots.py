@@ -66,8 +66,8 @@ def _draw_rewards(axes: Axes, results: Results, measure: str, task: str, clock: 
         curve, colour = results.curve(arm, measure, task, points), _colour(number)
         times, marker = [getattr(point, clock) for point in curve], "o" * (measure == "heldout")
         axes.plot(times, [point.reward.mean for point in curve], label=arm, color=colour, marker=marker, ms=4)
-        low = [max(0, point.reward.low or 0) for point in curve]
-        high = [min(1, point.reward.high or 0) for point in curve]
+        low = [point.reward.low or 0 for point in curve]
+        high = [point.reward.high or 0 for point in curve]
         axes.fill_between(times, low, high, color=colour, alpha=0.12, linewidth=0)
 
 
@@ -80,9 +80,12 @@ def _finished(figure: Figure) -> Figure:
         # The lines set the scale: with few seeds, one wide band would flatten them all.
         lines = [line for one in axes.get_shared_y_axes().get_siblings(axes) for line in one.get_lines()]
         top = max((float(np.max(line.get_ydata(), initial=0)) for line in lines), default=0)
-        axes.set(xlim=(0, None), ylim=(0, min(1.25 * top, 1.02) or 1))
+        bottom = min((float(np.min(line.get_ydata(), initial=0)) for line in lines), default=0)
+        is_share = bottom == 0 and top <= 1  # reward functions have a scale of their own
+        axes.set(xlim=(0, None), ylim=(1.25 * bottom, min(1.25 * top, 1.02 if is_share else math.inf) or 1))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        if is_share:
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     figure.legend(

@@ -21,7 +21,7 @@ def fit_ceiling(compute: Sequence[float], accuracy: Sequence[float]) -> Estimate
 
     The start is fitted too, since the first check is as noisy as any other.
     """
-    if len(compute) < _FEWEST_CHECKS or not max(compute):
+    if len(compute) < _FEWEST_CHECKS or not max(compute) or not all(0 <= one <= 1 for one in accuracy):
         return None
     share, seen = np.array(compute) / max(compute), np.array(accuracy)
     powers = (share / _MIDPOINTS[:, None, None]) ** _STEEPNESSES[:, None]

@@ -1,18 +1,34 @@
 // Local and held-out reward against the base model: a curve, and a row for each task.
 
 import { h, svg } from "../dom.js";
-import { count, percent, points } from "../format.js";
+import { count, rewardScale } from "../format.js";
 import { card, define, empty, figure, heading, key, select, table, term } from "../parts.js";
 import { choices, choose } from "../state.js";
 
 const NOISE = 0.005;
 
-export function learningCards(summary, { curves, tasks }) {
+export function learningCards(summary, { curves, tasks, parts }) {
+  const scale = rewardScale(parts);
   const chosen = tasks.find(({ task }) => task === choices.task) ?? { task: "", curves, base: summary.base };
-  return [curveCard(chosen, tasks), tasksCard(tasks, chosen)];
+  const partCards = parts.map((part) => partCard(part, parts.length, scale));
+  return [curveCard(chosen, tasks, scale), tasksCard(tasks, chosen, scale), partCards];
 }
 
-function curveCard({ task, curves: { local, heldout }, base }, tasks) {
+/** Each has a chart of its own, since their scales may differ widely. */
+function partCard({ part, curve }, total, scale) {
+  const series = [
+    { colour: "local", faint: true, points: curve },
+    { label: part, colour: "local", points: smooth(curve) },
+  ];
+  const spec = { series, x: { label: "Round", show: count }, y: scale };
+  const latest = h("span", { ...define("part"), "data-figure": "part" }, scale.show(smooth(curve).at(-1)[1]));
+  return card(
+    { title: part, about: "part", id: `part ${part}`, width: total % 3 ? 6 : 4, aside: latest },
+    h("div.chart.low", {}, h("line-chart", { spec, role: "img", "aria-label": `${part} by round` })),
+  );
+}
+
+function curveCard({ task, curves: { local, heldout }, base }, tasks, scale) {
   const options = [["", "All tasks"], ...tasks.map((one) => [one.task, one.task])];
   const aside =
     tasks.length > 1 &&
@@ -48,7 +64,7 @@ function curveCard({ task, curves: { local, heldout }, base }, tasks) {
   const keys = series.map(
     ({ label, about, colour, dashed }) => label && key(colour, term(about, label), dashed),
   );
-  const spec = { series, x: { label: "Round", show: count }, y: { show: percent } };
+  const spec = { series, x: { label: "Round", show: count }, y: scale };
   return card(
     about,
     h("div.chart", {}, h("line-chart", { spec, role: "img", "aria-label": "Reward by round" })),
@@ -65,7 +81,7 @@ function smooth(curve) {
   });
 }
 
-function tasksCard(tasks, chosen) {
+function tasksCard(tasks, chosen, scale) {
   const about = { title: "Tasks", about: "task", width: 5 };
   if (!tasks.length) return card(about, empty("No task yet", "Each gets a row once it has been drawn."));
   const row = ({ task, reward, heldout, base, curves }) => {
@@ -77,12 +93,12 @@ function tasksCard(tasks, chosen) {
       { class: pressed && "chosen" },
       h("th", { scope: "row", ...define("task") }, h("button.plain", pick, task)),
       h("td.roomy", define("trend"), sparkline(smooth(curves.local))),
-      figure("task_reward", percent(reward)),
-      figure("base", percent(base)),
-      figure("heldout", percent(heldout)),
+      figure("task_reward", scale.show(reward)),
+      figure("base", scale.show(base)),
+      figure("heldout", scale.show(heldout)),
       figure(
         "change",
-        h("span", { class: (change > NOISE && "up") || (change < -NOISE && "down") }, points(change)),
+        h("span", { class: (change > NOISE && "up") || (change < -NOISE && "down") }, scale.change(change)),
       ),
     );
   };
@@ -98,8 +114,11 @@ function tasksCard(tasks, chosen) {
 }
 
 function sparkline(curve) {
+  const rewards = curve.map(([, reward]) => reward);
+  const [low, high] = [Math.min(0, ...rewards), Math.max(1, ...rewards)];
+  const height = (reward) => 19 - (18 * (reward - low)) / (high - low);
   const at = ([, reward], place) =>
-    `${((60 * place) / Math.max(1, curve.length - 1)).toFixed(1)},${(19 - 18 * reward).toFixed(1)}`;
+    `${((60 * place) / Math.max(1, curve.length - 1)).toFixed(1)},${height(reward).toFixed(1)}`;
   const line = curve.map(at).join(" ");
   return svg(
     "svg.spark",

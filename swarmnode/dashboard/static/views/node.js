@@ -2,7 +2,7 @@
 
 import { explainVerdict } from "../definitions.js";
 import { h } from "../dom.js";
-import { count, duration, percent, plural, points, words } from "../format.js";
+import { count, duration, plural, rewardScale, words } from "../format.js";
 import { card, define, empty, figure, heading, meter, peerName, table, tile } from "../parts.js";
 import { linkTo } from "../state.js";
 import { learningCards } from "./learning.js";
@@ -20,7 +20,7 @@ export function nodeView(summary, detail) {
     );
   }
   return [
-    tiles(summary, claimed),
+    tiles(summary, claimed, rewardScale(detail.parts)),
     learningCards(summary, detail),
     timeCard(summary, detail),
     groupsCard(summary),
@@ -34,9 +34,11 @@ const toSwarm = ({ nodes_known }) =>
 function tiles(
   { round, rounds, round_seconds, reward, heldout, base, peers, nodes_online, groups, role },
   claimed,
+  { show, change, free },
 ) {
-  let against = base == null ? "base not checked" : `${points(heldout - base)} points since base`;
-  if (heldout == null) against = base == null ? "not checked yet" : `base has ${percent(base)}`;
+  const gain = `${change(heldout - base)}${free ? "" : " points"} since base`;
+  let against = base == null ? "base not checked" : gain;
+  if (heldout == null) against = base == null ? "not checked yet" : `base has ${show(base)}`;
   const pace = [
     rounds != null && `of ${count(rounds)}`,
     round_seconds != null && `${duration(round_seconds)} each`,
@@ -45,13 +47,8 @@ function tiles(
     "div.tiles",
     {},
     tile("round", "Round", count(round), pace.filter(Boolean).join(", ") || "none played yet"),
-    tile(
-      "reward",
-      "Local reward",
-      percent(reward),
-      role === "learn" ? "it samples nothing" : "in recent rounds",
-    ),
-    tile("heldout", "Held-out reward", percent(heldout), against),
+    tile("reward", "Local reward", show(reward), role === "learn" ? "it samples nothing" : "in recent rounds"),
+    tile("heldout", "Held-out reward", show(heldout), against),
     tile(
       "peers",
       "Peers",

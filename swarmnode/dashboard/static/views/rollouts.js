@@ -64,7 +64,9 @@ function brief(group, now, open, onclick) {
   const { verdict, task, level, question, completions, name, time } = group;
   const refused = isRefused(group);
   const reward = completions.reduce((sum, one) => sum + one.reward, 0) / completions.length;
-  const pip = (one) => h("span", { style: `--heat: ${Math.round(100 * one.reward)}%` });
+  const rewards = completions.map((one) => one.reward);
+  const [low, high] = [Math.min(0, ...rewards), Math.max(1, ...rewards)];
+  const pip = (one) => h("span", { style: `--heat: ${Math.round((100 * (one.reward - low)) / (high - low))}%` });
   return h(
     "button.brief",
     { "aria-expanded": String(open), onclick },
@@ -82,7 +84,7 @@ function brief(group, now, open, onclick) {
       "span.rewards",
       { ...define(refused ? "claimed_score" : "score"), class: refused && "claimed" },
       h("span.pips", {}, completions.slice(0, MAX_PIPS).map(pip)),
-      `${Math.round(100 * reward)}%`,
+      high - low > 1 ? reward.toFixed(2) : `${Math.round(100 * reward)}%`,
     ),
     h("span.origin", define("origin"), peerName(name)),
     h("span.when", define("made"), ago(now - time)),
