@@ -112,7 +112,8 @@ def _plot(results: "Results") -> str:
         row = round((point.reward.mean - low) / span * _PLOT_ROWS)
         grid[row][round(point.round / end * _PLOT_COLUMNS)] = mark
     lines = [
-        f"{low + span * row / _PLOT_ROWS:{style}} |{''.join(cells).rstrip()}" for row, cells in enumerate(grid)
+        f"{low + span * row / _PLOT_ROWS:{style}} |{''.join(cells).rstrip()}"
+        for row, cells in enumerate(grid)
     ]
     legend = "   ".join(f"{mark} {arm}" for arm, mark in marks.items())
     axis = f"{'':7}+{'-' * _PLOT_COLUMNS} round {end}"

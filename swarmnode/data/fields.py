@@ -16,6 +16,7 @@ from swarmnode.types import Message
 _FORBIDDEN = re.compile("[\0\x1e\x1f\ud800-\udfff]")
 _AFTER_HASHES = re.compile(r"(?<!#)####(?!#)([^\n#]*)\Z")
 _BOX = re.compile(r"\\boxed *\{")
+_CORRECTION = re.compile(r"\b(?:No|Wait|Actually|Sorry)[,:.!]")  # it takes back the boxes before it
 _BRACES = re.compile(r"\\.|[{}]")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:VALUE|REF|DIV/0|NUM|NULL)!)")
 _LETTER_AND_TEXT = re.compile(r"[A-Z][.)] ")
@@ -129,7 +130,8 @@ def _final_answer(answer: str, source: Source) -> str:
     if found := _AFTER_HASHES.search(answer):
         source.note("answers were taken from after ####")
         answer = clean(found[1], "answer after ####")
-    if source.version > 1 and len(parts := dict.fromkeys(box.content for box in boxes(answer))) > 1:
+    kept = _CORRECTION.split(answer)[-1]
+    if source.version > 1 and len(parts := dict.fromkeys(box.content for box in boxes(kept))) > 1:
         source.has_boxes = True
         source.several_boxes.append(len(source.lines) - 1)
         return clean(", ".join(parts), "answer in \\boxed{}")

@@ -74,7 +74,7 @@ def _side_by_side(gap: str) -> bool:
 def _unmarked(text: str) -> str | None:
     """A closing conclusion, or a last line that stands alone."""
     *earlier, last = [line.strip() for line in text.splitlines() if line.strip()] or [""]
-    if len(last) > _MOST_CHARACTERS:
+    if not 0 < len(last) <= _MOST_CHARACTERS:
         return None
     if conclusion := _CONCLUSION.search(last):
         subject = _SUBJECT.match(conclusion[1])

@@ -29,6 +29,7 @@ class TaskUpdates:
         self._settings, self._changed, self._writer = settings, network.manifest_changed, writer
         home = Home(settings.home)
         self._files, self._store = SwarmFiles(home, str(settings.invite)), home.store
+        told = None
         while True:
             self._changed.clear()
             if (manifest := self._files.manifest()) is None:
@@ -40,7 +41,8 @@ class TaskUpdates:
                 if (tasks := self._usable(manifest)).drawn:
                     break
                 size = sum(file.size for entry in manifest.tasks for file in entry.files)
-                writer.doing(f"Fetching the swarm's task files, {size / 1e6:.1f} MB, from its members.")
+                if told != (told := size):
+                    writer.doing(f"Fetching the swarm's task files, {size / 1e6:.1f} MB, from its members.")
             while not self._changed.wait(0.25):
                 check_for_stop()
         self._adopt(tasks)

@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from swarmnode.cli.tasks import tasks
+from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.task_check import verdict
 
 EXAMPLE = Path(__file__).parents[2] / "examples/tasks/parcels.csv"
@@ -26,12 +27,45 @@ def test_check_reports_a_file(run, save):
         "duplicates": 1,
         "answer_check": "text",
         "sample": [{"question": "Agent?", "answer": "007"}, *[{"question": "b", "answer": "x"}] * 2],
+        "answer_format": "short",
         "true_answers_pass": True,
+        "spellings": dict.fromkeys(
+            (r"\boxed{ANSWER}", "**ANSWER**", "$ANSWER$", "The answer is ANSWER.", "#### ANSWER"), 1
+        ),
+        "faults": ["gameable"],
         "empty_score": 0,
         "constant_score": 0.75,
     }
     assert "Read 4 rows" in result.stderr
     assert "gameable" in run("check", path).stdout
+    assert [run("check", *given).exit_code for given in ([path], [path, "--strict"])] == [0, 1]
+    assert run("check", EXAMPLE, "--strict").exit_code == 0
+
+
+def test_score_gives_each_completion_the_reward_that_a_swarm_would(run, save):
+    path = save("a.csv", "question,answer\nFirst?,18\nSecond?,1250\n")
+    said = [(1, "So\n#### $1,250"), (0, r"So \boxed{18}."), (0, r"\boxed{17} or \boxed{18}"), (0, "**18**")]
+    answers = save(
+        "a.jsonl", "".join(json.dumps({"row": row, "completion": text}) + "\n" for row, text in said)
+    )
+    for style, expected in {"boxed": [1, 1, 0, 1], "bare": [0, 0, 0, 1], "reasoning": [0] * 4}.items():
+        result = run("score", path, answers, "--answer-format", style, "--json")
+        assert json.loads(result.stdout)["scores"] == expected
+    assert run("score", path, answers, "--answer-format", "boxed").stdout == "1\n1\n0\n1\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"row": 0, "completion": "1"}\n{"row": 900, "completion": "1"}', "line 2: parcels has no row 900"),
+        ('{"row": -1, "completion": "1"}', "line 1: it lacks a `row`"),
+        ('{"row": 0}', "line 1: .* `completion`"),
+        ("\n", "has no completions"),
+    ],
+)
+def test_score_names_a_bad_line(run, save, text, message):
+    with pytest.raises(SwarmnodeError, match=message):
+        run("score", EXAMPLE, save("a.jsonl", text))
 
 
 def test_check_finds_a_scorer_that_is_upside_down(run, save):
@@ -54,7 +88,7 @@ def test_a_model_with_random_weights_finds_the_example_too_hard(run, tiny_model)
 )
 def test_verdicts(constant, passed, useful, expected):
     report = {"constant_score": constant, "empty_score": 0, "pass_rate": passed, "useful_groups": useful}
-    assert verdict(report) == expected
+    assert verdict(report | {"answer_check": "text"}) == expected
 
 
 def test_list_and_show(run, save):

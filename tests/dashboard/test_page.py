@@ -87,6 +87,20 @@ def test_markup_in_every_field_that_a_peer_fills_stays_text(home, open_tab):
         assert page.locator("main img").count() == 0 and tab.undefined_numbers() == []
 
 
+def test_each_reward_function_has_a_curve_on_a_scale_of_its_own(home, open_tab):
+    parts = {"right": 3.0, MARKUP: -0.5}
+    write_status(home, round=9)
+    rewards = {"reward_local": 2.5, "reward_by_task": {"sums": 2.5}, "reward_parts": parts}
+    append(home / "metrics.jsonl", [line(round, **rewards) for round in range(1, 10)])
+    tab = open_tab(home, viewport={"width": 360, "height": 700})
+    page = tab.show("node")
+    expect(page.locator("[data-figure=part]")).to_have_text(["3.00", "\N{MINUS SIGN}0.50"])
+    expect(tab.figure("reward")).to_have_text("2.50")
+    for name in parts:
+        expect(page.get_by_role("img", name=f"{name} by round").locator("canvas")).to_be_visible()
+    assert page.locator("main img").count() == 0 and tab.undefined_numbers() == [] and not tab.overflows()
+
+
 def test_the_page_starts_empty_follows_a_node_and_shows_when_its_data_is_old(home, open_tab):
     with serving(home, 0) as url:
         tab = open_tab(url)

@@ -10,7 +10,8 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import MAX_TASK_FILE_BYTES
 
 ROWS = [("Café, half of 7?", "3.5"), ('Say "two"\nplease', "2"), ("Large?", "1234.5")]
-STORED = "swarmnode-tasks 1 number 1.000000e-06\n" + "".join(f"{q}\x1f{a}\x1e" for q, a in ROWS)
+STORED = "swarmnode-tasks 2 number 1.000000e-06 0\n" + "".join(f"{q}\x1f\x1f{a}\x1e" for q, a in ROWS)
+STORED_1 = "swarmnode-tasks 1 number 1.000000e-06\n" + "".join(f"{q}\x1f{a}\x1e" for q, a in ROWS)
 CSV = 'question,answer\n"Café, half of 7?",3.5\n"Say ""two""\nplease",2\nLarge?,1234.5\n'
 GERMAN = 'question;answer\nCafé, half of 7?;3,5\n"Say ""two""\nplease";2\nLarge?;1.234,5\n'
 RECORDS = [{"question": q, "answer": a} for q, a in ROWS]
@@ -63,8 +64,11 @@ def read(save, store):
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_every_spelling_is_stored_as_the_same_bytes(name, save, store):
     file = importing.import_rows(save(name, SPELLINGS[name]), Settings(), store)
-    assert store.path(file).read_bytes() == STORED.encode()
+    tokens = 512 if name in ("gsm8k.jsonl", "math.jsonl") else 0  # these hold worked solutions
+    assert store.path(file).read_bytes() == STORED.replace(" 0\n", f" {tokens}\n").encode()
     assert list(store.folder.iterdir()) == [store.path(file)]
+    file = importing.import_rows(save(name, SPELLINGS[name]), Settings(), store, version=1)
+    assert store.path(file).read_bytes() == STORED_1.encode()
 
 
 @pytest.mark.parametrize("block", [1, 7, 60, 130])
@@ -205,7 +209,7 @@ GOOD = '{"question": "a", "answer": "b"}'
         (f"[{GOOD}, 3]", r"line 1 \(record 2\): this is not an object"),
         (f"[{GOOD},\n{GOOD},", "line 2: the list is cut off"),
         pytest.param(f"{GOOD}\n{'[' * 9999}", "line 2: .*nested too deeply", id="deep"),
-        (lines([{"messages": CHATS[0] + CHATS[1]}]), "line 1: the chat has several exchanges"),
+        (lines([{"messages": CHATS[0][1:] + CHATS[1]}]), "line 1: a chat must be a system message"),
         (lines([{"question": "?", "choices": ["x", "y"], "answer": 2}]), "line 1: .* none of the choices"),
     ],
 )

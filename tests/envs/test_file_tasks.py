@@ -15,6 +15,7 @@ from swarmnode.storage.blobs import BlobStore
 from swarmnode.types import Question
 
 HEADER = b"swarmnode-tasks 1 text 0.000000e+00\n"
+HEADER_2 = b"swarmnode-tasks 2 text 0.000000e+00 0\n"
 TEXTS = [f"Double {number}?" for number in range(300)]
 HELD_OUT = [text for text in TEXTS if Question("t", 1, 1, 0, text, "").held_out]
 TRAINING = [text for text in TEXTS if text not in HELD_OUT]
@@ -84,7 +85,10 @@ def test_chunks_are_hashed(store):
     [
         (b"question,answer\n", "not a task file"),
         (b"swarmnode-tasks 1 number 1e999999999\na\x1f1\x1e", "not a task file"),
-        (b"swarmnode-tasks 2 anything", "upgrade swarmnode"),
+        (b"swarmnode-tasks 3 anything", "upgrade swarmnode"),
+        (HEADER.replace(b"text", b"math") + b"a\x1fb\x1e", "upgrade swarmnode"),
+        (HEADER_2 + b"a\x1fnot JSON\x1fb\x1e", "row 1 "),
+        (HEADER_2 + b'a\x1f{"context": [["assistant", "Hi"]]}\x1fb\x1e', "row 1 "),
         (HEADER.replace(b"text", b"python") + b"a\x1fb\x1e", "upgrade swarmnode"),
         (HEADER, "row 1 "),
         (HEADER + b"a\x1fb\x1ec\x1fd", "row 2 "),
@@ -96,7 +100,7 @@ def test_chunks_are_hashed(store):
         (HEADER + b"a" + b"\x1fb" * 65 + b"\x1e", "row 1 "),
         (HEADER + HELD_OUT[0].encode() + b"\x1fb\x1e", "held out"),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_a_strangers_bad_file_makes_its_task_missing(data, advice, store):
     entry = TaskEntry(id="bad", version=1, levels=(1,), file=store.put([data]))

@@ -3,8 +3,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from swarmnode.model.chat_tokenizer import ChatTokenizer
-from swarmnode.types import Prompt, Turn
-from tests.support.models import make_tokenizer
+from swarmnode.types import Message, Prompt, Turn
+from tests.support.models import CHAT_TEMPLATE, make_tokenizer
 
 SHORT = Prompt.user("Why?", "Answer:", "\n")
 
@@ -66,3 +66,31 @@ def test_a_tokenizer_that_adds_a_leading_space_keeps_a_peers_text_as_it_is(text)
     encoding = ChatTokenizer(PreTrainedTokenizerFast(tokenizer_object=tokenizer), [])
     tokens = encoding.completion(SHORT, Turn(text, False))
     assert encoding.turn(tokens, [], None).text == text
+
+
+def rendered(template, prompt):
+    tokenizer = make_tokenizer()
+    tokenizer.chat_template = template
+    return tokenizer.decode(ChatTokenizer(tokenizer, []).prompt(prompt))
+
+
+@pytest.mark.parametrize(
+    ("ending", "without_thinking"),
+    [
+        ("", ""),
+        ("<think>\n", "<think>\n\n</think>\n\n"),
+        ("{% if not enable_thinking %}<think></think>{% endif %}", "<think></think>"),
+    ],
+)
+def test_thinking_follows_the_swarm_whatever_the_template_does(ending, without_thinking):
+    template = CHAT_TEMPLATE.replace("assistant\n", "assistant\n{{ '' }}" + ending)
+    thinking = Prompt(SHORT.messages, "<think>\n", None, thinking=True)
+    assert rendered(template, thinking).endswith("assistant\n<think>\n")
+    assert rendered(template, SHORT).endswith(f"assistant\n{without_thinking}Answer:")
+
+
+def test_a_system_message_has_its_own_turn_unless_the_template_refuses_one():
+    prompt = Prompt((Message("system", "Be brief."), Message("user", "Why?")), "", None)
+    refusing = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + CHAT_TEMPLATE
+    assert rendered(CHAT_TEMPLATE, prompt).startswith("<|turn|>system\nBe brief.<|done|>\n<|turn|>user\nWhy?")
+    assert rendered(refusing, prompt).startswith("<|turn|>user\nBe brief.\n\nWhy?<|done|>")

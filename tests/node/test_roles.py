@@ -14,7 +14,7 @@ import pytest
 
 from swarmnode.errors import SwarmnodeError
 from swarmnode.inference.endpoint import EndpointSampler
-from swarmnode.types import Prompt, Turn
+from swarmnode.types import Message, Prompt, Turn
 from tests.support.lab import LOOPBACK
 from tests.support.models import CHAT_TEMPLATE, PUPIL_TASKS
 
@@ -66,6 +66,37 @@ def test_a_servers_text_is_brought_into_the_swarms_format(prompt, reply, expecte
     with scripted_server(reply) as (url, requests):
         assert EndpointSampler(url, "m", "secret").sample([prompt], 1, 16, 0) == [[expected]]
     assert requests[0][:2] == ("/v1/chat/completions", "Bearer secret")
+
+
+def thinks(reply, finish="stop", **thinking):
+    return 200, {"choices": [{"message": {"content": reply, **thinking}, "finish_reason": finish}]}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        thinks("18", reasoning_content="Hm."),
+        thinks("18", reasoning="Hm."),
+        thinks("<think>Hm.</think> 18"),
+        thinks("Hm.\n</think>\n18"),
+    ],
+)
+def test_a_servers_thinking_is_kept_only_where_the_swarm_has_it(reply):
+    thinking = Prompt((Message("system", "Be kind."), Message("user", "?")), "<think>\n", None, thinking=True)
+    with scripted_server(reply) as (url, requests):
+        sampler = EndpointSampler(url, "m", None)
+        assert sampler.sample([thinking], 1, 16, 0) == [[Turn("Hm.\n</think>\n\n18", True)]]
+        assert sampler.sample([SHORT], 1, 16, 0) == [[Turn(" 18", True)]]
+    first, *_, last = (body for _, _, body in requests)
+    assert first["messages"][0] == {"role": "system", "content": "Be kind."}
+    assert [body["chat_template_kwargs"]["enable_thinking"] for body in (first, last)] == [True, False]
+
+
+def test_a_prompt_that_is_too_long_for_a_server_is_skipped():
+    refusal = 400, {"error": {"message": "This model's maximum context length is 8 tokens."}}
+    with scripted_server(refusal, says("1")) as (url, _):
+        sampler = EndpointSampler(url, "m", None)
+        assert [sampler.sample([SHORT], 1, 16, 0) for _ in range(2)] == [[[]], [[Turn(" 1", True)]]]
 
 
 def test_passing_trouble_is_waited_out_and_a_server_that_refuses_n_is_asked_one_by_one(caplog):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from fractions import Fraction
 from pathlib import Path
 
 import jsonschema
@@ -9,6 +10,9 @@ import msgpack
 import pytest
 from pydantic.json_schema import models_json_schema
 
+from swarmnode.data.checks import Check
+from swarmnode.data.final_answers import final_answer
+from swarmnode.envs.rewards.math_check import same_math
 from swarmnode.envs.starter import BUILTIN_SWARMS, STARTER_TASKS
 from swarmnode.protocol import codec, envelope, frames, invite, manifest, messages, replay
 from swarmnode.protocol.codec import Reason, Rejected
@@ -147,3 +151,27 @@ def test_questions(case):
     assert (made.hash.hex(), made.held_out) == (case["hash"], case["held_out"])
     many = "".join(f"{q.text}\n{q.answer}\n" for q in (task.question(case["level"], s) for s in range(200)))
     assert hashlib.sha256(many.encode()).hexdigest() == case["first_200"]
+
+
+@pytest.mark.parametrize("case", vectors("manifests"))
+def test_rules_under_v2(case):
+    data = bytes.fromhex(case["bytes"])
+    read = Manifest.decode(data, len(data))
+    assert msgpack.packb(case["fields"]) == read.encode() == data
+    assert msgpack.unpackb(msgpack.packb(read.model_dump(exclude_none=True))) == case["rules"]
+    assert_fits_schema("Manifest", case["fields"])
+
+
+@pytest.mark.parametrize("case", vectors("answers")["final_answers"], ids=lambda case: case["completion"])
+def test_final_answers(case):
+    assert final_answer(case["completion"]) == case["answer"]
+
+
+@pytest.mark.parametrize("case", vectors("answers")["checks"], ids=lambda case: case["truth"])
+def test_answer_checks(case):
+    check = Check(
+        case["check"], Fraction(1, 10**6) * (case["check"] == "number"), case["question"], same_math
+    )
+    assert [one for one in case["right"] + case["wrong"] if check.accepts([case["truth"]], one)] == case[
+        "right"
+    ]

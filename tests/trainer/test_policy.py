@@ -92,8 +92,8 @@ def test_flat_groups_and_groups_beyond_the_context_are_left_out(policy):
     assert learn(policy, [flat, endless]).trained == (False, False)
     assert torch.equal(weights(policy), before)
     assert learn(policy, [flat, GROUP, endless]).trained == (False, True, False)
-    with pytest.raises(SwarmnodeError, match="reads only 512"):
-        policy.sampler.sample([Prompt.user(" 5" * 600)], 2, 4, seed=0)
+    too_long, fitting = policy.sampler.sample([Prompt.user(" 5" * 600), PROMPT], 2, 4, seed=0)
+    assert (len(too_long), len(fitting)) == (0, 2)
 
 
 def test_memory_that_stays_short_fails_the_step(policy):

@@ -33,11 +33,15 @@ class Worker:
 
     def __init__(self, target: dict[str, str], memory: int | None = None) -> None:
         """`target` goes to the runner's `load`. Its `runner` names that class, if not for a Python task."""
-        self._target, self._memory = target, memory or MEMORY_BYTES
+        self._target, self._given_memory = target, memory
         self._process: subprocess.Popen[bytes] | None = None
         self._described: dict[str, Any] | None = None
         self._lock = threading.Lock()
         atexit.register(self.stop)
+
+    @property
+    def _memory(self) -> int:
+        return self._given_memory or MEMORY_BYTES
 
     def describe(self) -> dict[str, Any]:
         with self._lock:
