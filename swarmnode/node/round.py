@@ -40,7 +40,7 @@ def play_round(
     clock: Callable[[], float] = time.perf_counter,
 ) -> RoundMetrics:
     started, version, ability = clock(), sampler.version, state.ability
-    first = sample_own(sampler, swarm, tasks, state, settings, dice, recipe.curriculum)
+    first = sample_own(sampler, swarm, tasks, state, settings, dice, recipe)
     # A demonstration is a cheaper way to a success.
     retries = retry_failures(
         sampler, tasks, first, recipe.retries * (not swarm.buffered(SUCCESS)), settings, dice
@@ -53,15 +53,22 @@ def play_round(
     swarm.share(own + shown)
     swarm.ask(ability.failing(tasks) if recipe.demonstrations else {})
     external = swarm.take(recipe.external_groups, dice, tasks)
-    successes = swarm.take(recipe.demonstrations, dice, tasks, SUCCESS)
-    external += [replace(one, own_success_rate=ability.rate(one.question.skill)) for one in successes]
+    successes = [
+        replace(one, own_success_rate=ability.rate(one.question.skill))
+        for one in swarm.take(recipe.demonstrations_beside(len(external)), dice, tasks, SUCCESS)
+    ]
+    groups, splits = own + external, []
+    for number, start in enumerate(range(0, len(successes), recipe.demonstrations_per_step)):
+        splits.append(len(groups))
+        # With one of its own in each step, a node keeps the skills that it teaches while it learns others.
+        groups += successes[start : start + recipe.demonstrations_per_step] + shown[number : number + 1]
     guards.observe(own)
-    batch = [guards.apply(group, recipe.weigh(group), tasks) for group in own + external]
-    splits = range(len(batch) - len(successes), len(batch), recipe.demonstrations_per_step)
+    batch = [guards.apply(group, recipe.weigh(group), tasks) for group in groups]
     selected = clock()
 
     report = UpdateReport(()) if settings.role == "contribute" else trainer.update(batch, recipe.loss, splits)
-    metrics = _metrics(first, retries + for_peers, external, report, guards.counts)
+    used = [group for group in compress(groups, report.trained) if group.origin]
+    metrics = _metrics(first, retries + for_peers, used, report, guards.counts)
     metrics.groups_flat = sum(group.zero_variance and not group.skipped for group in own)
     metrics.reward_parts = reward_parts(
         [group for group in first if not tasks.has_successes(group.question.task)]
@@ -74,12 +81,12 @@ def play_round(
 def _metrics(
     own: list[RolloutGroup],
     extra: list[RolloutGroup],
-    external: list[RolloutGroup],
+    used: list[RolloutGroup],
     report: UpdateReport,
     guarded: Counter[str],
 ) -> RoundMetrics:
     """`own` holds first attempts only, since retries would flatter the reward."""
-    used = sorted(compress(external, report.trained[len(own) :]), key=lambda group: str(group.origin))
+    used = sorted(used, key=lambda group: str(group.origin))
     turns = [turn for group in own + extra for episode in group.episodes for turn in episode.turns]
     logprobs = [value for turn in turns for value in turn.logprobs or ()]
     return RoundMetrics(

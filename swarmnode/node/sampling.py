@@ -7,8 +7,9 @@ from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
 from swarmnode.inference.rollout import rollout
-from swarmnode.protocol.envelope import SUCCESS
+from swarmnode.protocol.envelope import GROUP, SUCCESS
 from swarmnode.recipes.ability import Ability
+from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.swarm.buffer import BufferedSwarm
 from swarmnode.types import RolloutGroup, Sampler
 
@@ -32,14 +33,13 @@ def sample_own(
     state: SamplingState,
     settings: RolloutSettings,
     dice: Dice,
-    curriculum: bool,
+    recipe: LoadedRecipe,
 ) -> list[RolloutGroup]:
-    count = (
-        settings.questions(alone=not swarm.peers) if _is_worth_sampling(swarm, tasks, state, settings) else 0
-    )
+    is_due = _is_worth_sampling(swarm, tasks, state, settings, recipe)
+    count = settings.questions(alone=not swarm.peers) * is_due
     groups: list[RolloutGroup] = []
     for _ in range(_MOST_WAVES if count else 0):
-        questions = tasks.draw(dice, count, state.ability.curriculum(tasks) if curriculum else None)
+        questions = tasks.draw(dice, count, state.ability.curriculum(tasks) if recipe.curriculum else None)
         groups += rollout(
             sampler, tasks, questions, settings.group_size, settings.max_new_tokens, dice.seed()
         )
@@ -79,17 +79,21 @@ def with_successes(group: RolloutGroup, retries: list[RolloutGroup]) -> RolloutG
 
 
 def _is_worth_sampling(
-    swarm: BufferedSwarm, tasks: TaskSet, state: SamplingState, settings: RolloutSettings
+    swarm: BufferedSwarm,
+    tasks: TaskSet,
+    state: SamplingState,
+    settings: RolloutSettings,
+    recipe: LoadedRecipe,
 ) -> bool:
     rate = state.ability.rate()
     if settings.role == "contribute":  # groups that are all right teach nobody, and cost eight episodes each
         return not (
             rate >= _NEARLY_ALWAYS and settings.teach and state.ability.teachable(tasks, swarm.requests)
         )
-    if not swarm.buffered(SUCCESS):
+    if not (coming := min(swarm.buffered(SUCCESS), recipe.demonstrations_beside(swarm.buffered(GROUP)))):
         return True
     # Whole rounds are skipped, because a smaller batch takes nearly as long to decode.
-    state.credit += max(rate, _LEAST_SAMPLING)
+    state.credit += max(rate, _LEAST_SAMPLING, 1 - coming / recipe.demonstrations)
     is_due = state.credit >= 1
     state.credit -= is_due
     return is_due
@@ -103,8 +107,11 @@ def sample_for_peers(
     settings: RolloutSettings,
     dice: Dice,
 ) -> list[RolloutGroup]:
-    """One episode a question, of skills at which this node is clearly better than a peer that asks."""
-    skills = ability.teachable(tasks, swarm.requests)
+    """One episode a question, of skills at which this node is clearly better than a peer that asks.
+
+    It also tries the tasks that it has never drawn, or it would not learn for many rounds what it can teach.
+    """
+    skills = ability.teachable(tasks, swarm.requests) + ability.untried(tasks, swarm.requests)
     if not (skills and settings.teach):
         return []
     questions = tasks.draw(dice, settings.teach, dict.fromkeys(skills, 1))

@@ -61,6 +61,11 @@ class Ability:
         asked = (one for one in tasks.skills() if one in requests and tasks.has_successes(_task(one)))
         return [one for one in asked if self.rate(one) - requests[one] >= MIN_LEAD]
 
+    def untried(self, tasks: TaskSet, requests: Mapping[str, float]) -> list[str]:
+        tried = set(map(_task, self.totals))
+        asked = (one for one in tasks.skills() if one in requests and tasks.has_successes(_task(one)))
+        return [one for one in asked if _task(one) not in tried]
+
 
 def _task(skill: str) -> str:
     return skill.partition(":")[0]

@@ -55,11 +55,19 @@ class LoadedRecipe:
         self._recipe = found
         wanted = found.external if settings.external is None else settings.external
         self.external_groups = 0 if settings.role == "contribute" else wanted
-        self.demonstrations = 0 if settings.role == "contribute" else found.demonstrations
+        # A given --external limits groups and demonstrations together.
+        self._most_external = self.external_groups + found.demonstrations * (settings.external is None)
+        self.demonstrations = (
+            0 if settings.role == "contribute" else min(found.demonstrations, self._most_external)
+        )
         self.demonstrations_per_step = found.demonstrations_per_step
         self.retries = 0 if settings.role == "contribute" else found.retries
         self.curriculum = found.curriculum
         self.per_round = {GROUP: self.external_groups, SUCCESS: self.demonstrations}
+
+    def demonstrations_beside(self, groups: int) -> int:
+        """How many a round takes, when so many of its peers' groups are at hand."""
+        return min(self.demonstrations, self._most_external - min(groups, self.external_groups))
 
     def weigh(self, group: RolloutGroup) -> list[WeightedEpisode]:
         """The episodes that the recipe selects, each with its advantage."""

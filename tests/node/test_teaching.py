@@ -122,3 +122,25 @@ def test_real_processes_pass_demonstrations_on_and_the_organiser_vouches_for_the
     lab.wait(lambda: total(lab.metrics("student"), "demonstrations_used") > 24, "teacher", "student")
     assert lab.status("seed")["groups_received"] and not lab.status("student")["banned"]
     assert "Teachers: nobody" in succeed("update", *boss, "--remove-teacher", teacher)
+
+
+def test_a_given_external_limits_groups_and_demonstrations_together(tmp_path):
+    students = "{name='none', skill=0, external=0}, {name='five', skill=0, external=5}"
+    groups = by_group(tmp_path, f"{{name='teacher', skill=1}}, {{name='mate'}}, {students}")
+    assert total(groups["none"], "groups_external") == 0 < total(groups["five"], "demonstrations_used")
+    assert max(line["groups_external"] for line in groups["five"]) == 5
+
+
+def test_a_node_rehearses_what_it_teaches_and_tries_what_it_has_never_drawn():
+    class Recording(Trainer):
+        def update(self, groups, loss, splits=()):
+            steps.extend([one.origin for (one,) in groups[start : start + 5]] for start in splits)
+            return super().update(groups, loss)
+
+    tasks, swarm, steps = RecordingTaskSet(STARTER, ["story:1", "swaps:1"]), ListedSwarm(1), []
+    swarm.requests, state = {"story:1": 0.0}, SamplingState(Ability({"swaps:1": (0.0, 10.0)}))
+    for question in TaskSet(STARTER, ["swaps:1"]).draw(Dice(0), 12):
+        swarm.add(replace(verify(success_for(question), tasks).group, origin="teacher"))
+    metrics = one_round(ScriptedSampler(tasks, 1), Recording(), swarm, tasks, state=state)
+    assert (metrics.groups_local, metrics.demonstrations_made, metrics.demonstrations_used) == (0, 12, 12)
+    assert steps == [[*["teacher"] * 4, None]] * 3

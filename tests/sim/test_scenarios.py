@@ -92,8 +92,7 @@ def test_most_rounds_get_their_groups_through_churn_and_loss(tmp_path):
         SCRIPTED.replace("5", "10") + "nodes = 30\nrounds = 8\nchurn = 0.3\nloss = 0.1\nexternal = 4",
     )
     assert 0.5 < len(lines) / 240 < 0.8 and not result["distrusted"]
-    groups = [line["groups_external"] - line["demonstrations_used"] for line in lines]
-    assert groups.count(4) / len(lines) > 0.9
+    assert sum(line["groups_external"] == 4 for line in lines) / len(lines) > 0.9
 
 
 def test_the_control_samples_until_it_has_enough_useful_groups_or_four_times_as_many(tmp_path):
