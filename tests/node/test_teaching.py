@@ -144,3 +144,24 @@ def test_a_node_rehearses_what_it_teaches_and_tries_what_it_has_never_drawn():
     metrics = one_round(ScriptedSampler(tasks, 1), Recording(), swarm, tasks, state=state)
     assert (metrics.groups_local, metrics.demonstrations_made, metrics.demonstrations_used) == (0, 12, 12)
     assert steps == [[*["teacher"] * 4, None]] * 3
+
+
+def test_retries_rescue_failed_groups_and_leave_the_reward_as_it_was(tmp_path):
+    recipe = tmp_path / "retrying.py"
+    recipe.write_text("from swarmnode.recipes import Recipe\nrecipe = Recipe(retries=32)")
+    tasks, swarms = RecordingTaskSet(STARTER, ["story:1"]), [ListedSwarm(1), ListedSwarm(1)]
+    plain, retried = (
+        one_round(ScriptedSampler(tasks, 0.05), Trainer(), swarm, tasks, local=16, recipe=name)
+        for swarm, name in zip(swarms, ("groups", str(recipe)), strict=True)
+    )
+    assert retried.reward == plain.reward and retried.groups_flat < plain.groups_flat - 4
+    assert {len(group.episodes) for group in swarms[1].shared} == {8}
+
+
+def test_a_curriculum_draws_mastered_levels_less_but_drops_none():
+    tasks, ability = TaskSet(STARTER, ["story"]), Ability({"story:1": (99.0, 99.0), "story:2": (0.0, 99.0)})
+    plain, adapted = (
+        [question.level for question in tasks.draw(Dice(0), 400, skills)].count(1)
+        for skills in (None, ability.curriculum(tasks))
+    )
+    assert 0 < adapted < plain / 2
