@@ -8,10 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from swarmnode.envs.multi_turn.env import Env
 from swarmnode.errors import SwarmnodeError
 
 __version__ = "0.1.0"
-__all__ = ["SwarmnodeError", "evaluate", "export", "join", "simulate", "status"]
+__all__ = ["Env", "SwarmnodeError", "evaluate", "export", "join", "simulate", "status"]
 
 
 def join(

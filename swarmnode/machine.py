@@ -1,11 +1,17 @@
-"""The cores and memory that this process may use, within the limits of any container it runs in."""
+"""The cores, memory and cache folder that this process may use, within the limits of any container."""
 
 import math
+import os
 from pathlib import Path
 
 import psutil
 
 _CGROUPS = Path("/sys/fs/cgroup")
+
+
+def cache_folder() -> Path:
+    """Shared by all of this user's nodes."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "swarmnode")
 
 
 def usable_cores() -> int:

@@ -32,10 +32,12 @@ class Question:
     answer: str
     context: tuple[Message, ...] = ()  # a system prompt and examples, which come before it
     is_test: bool | None = None  # whether its task's test file has it, if there is such a file
+    hidden: str = ""  # what tells it from other games that open with the same text
 
     @cached_property
     def hash(self) -> bytes:
-        return hashlib.sha256(self.text.encode()).digest()[:16]
+        whole = f"{self.text}\0{self.hidden}" if self.hidden else self.text
+        return hashlib.sha256(whole.encode()).digest()[:16]
 
     @property
     def held_out(self) -> bool:
@@ -75,6 +77,7 @@ class Prompt:
     stop: str | None = None  # a turn ends here, or at the model's end token
     turns: tuple[Turn, ...] = ()  # taken since `messages`
     thinking: bool = False  # if so, `opening` opens a think block
+    tools: tuple[str, ...] = ()  # the JSON schema of each function that the model may call
 
     @classmethod
     def user(cls, text: str, opening: str = "", stop: str | None = None) -> Self:
@@ -90,7 +93,8 @@ class Step(NamedTuple):
 class Env(Protocol):
     """One episode of a task. It must be deterministic, because peers verify an episode by replaying it.
 
-    A turn that was cut off earns nothing, unless it has a true attribute `scores_unfinished`.
+    A turn that was cut off earns nothing, unless it has a true attribute `scores_unfinished`. One with a slow
+    scorer has `begin_scoring(text)`, which starts that in the background and says whether it did.
     """
 
     def reset(self, seed: int) -> Prompt: ...
@@ -246,6 +250,10 @@ class Sampler(Protocol):
         self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
     ) -> list[list[Turn]]:
         """`count` next turns for each prompt, or none for one that is too long for the model."""
+
+
+# Given a prompt's place, an episode's number and its new turn: the observation to go on from, if any.
+Follow = Callable[[int, int, Turn], Sequence[Message]]
 
 
 class Trainer:

@@ -14,6 +14,14 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support")
 
 
+@pytest.fixture
+def sandbox(isolated, tmp_path, tmp_path_factory):
+    """Tests share one build of the interpreter, which takes most of a minute."""
+    (built := tmp_path_factory.getbasetemp().parent / "swarmnode-sandbox").mkdir(exist_ok=True)
+    (cache := tmp_path / "cache" / "swarmnode").mkdir(parents=True, exist_ok=True)
+    (cache / "sandbox").symlink_to(built)
+
+
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     """Keep tests away from the user's own settings and nodes, and on loopback."""

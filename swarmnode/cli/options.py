@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
-from swarmnode.config.models import PROMPT_RULES
+from swarmnode.config.models import PROMPT_RULES, TASK_RULES
 from swarmnode.config.settings import Settings
 from swarmnode.config.user_input import flag
 from swarmnode.protocol.manifest import FormatName
@@ -23,7 +23,8 @@ NETWORK_OPTIONS = (
     "lan_discovery",
 )
 READING_OPTIONS = ("question_column", "answer_column", "answer_check", "tolerance")
-SCORING_OPTIONS = (*READING_OPTIONS, "reward", "reward_seconds", *PROMPT_RULES)
+JUDGE_OPTIONS = ("judge", "judge_model")
+SCORING_OPTIONS = (*READING_OPTIONS, "reward", "reward_seconds", *PROMPT_RULES, *TASK_RULES, *JUDGE_OPTIONS)
 
 _METAVARS = (
     {
@@ -35,6 +36,9 @@ _METAVARS = (
         "instruction": "TEXT",
         "system_prompt": "TEXT",
         "reward": "FILE",
+        "rubric": "FILE",
+        "judge": "URL",
+        "judge_model": "MODEL",
         "test_tasks": "FILE",
         "recipe": "default|groups|sapo|FILE",
     }

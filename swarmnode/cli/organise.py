@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from swarmnode.cli.logs import printing_logs, to_standard_error
-from swarmnode.cli.options import NETWORK_OPTIONS, SCORING_OPTIONS, Command, setting_options
+from swarmnode.cli.options import JUDGE_OPTIONS, NETWORK_OPTIONS, SCORING_OPTIONS, Command, setting_options
 from swarmnode.cli.watching import watched
 from swarmnode.config.settings import load_settings
 from swarmnode.storage import keys
@@ -65,6 +65,10 @@ def create(name: str, private: bool, **flags: Any) -> None:
 @click.option("--allow-all", is_flag=True, help="Drop that list.")
 @click.option("--teacher", multiple=True, metavar="PEER", help="Vouch for a peer's text. May be repeated.")
 @click.option("--remove-teacher", multiple=True, metavar="PEER", help="Stop vouching for it.")
+@click.option(
+    "--judge-peer", multiple=True, metavar="PEER", help="Accept its verdicts on rubrics. May be repeated."
+)
+@click.option("--remove-judge-peer", multiple=True, metavar="PEER", help="Stop accepting them.")
 def update(**flags: Any) -> None:
     """Change the rules of the swarm that you organise, or with no flags show them."""
     from swarmnode.swarm.organiser import MembershipChanges, update_swarm
@@ -88,6 +92,8 @@ def invite(home: str | None) -> None:
 @click.command()
 @click.argument("invite", required=False)
 @setting_options("home", *NETWORK_OPTIONS, "name", "max_bandwidth", "dashboard", "dashboard_port")
+@click.option("--tasks", metavar="FILE", help="The swarm's Python tasks, to verify their groups.")
+@setting_options("reward", "tools", *JUDGE_OPTIONS)
 @click.option("--config", metavar="FILE", help="A TOML file of settings. Flags win over it.")
 def seed(config: str | None, **flags: Any) -> None:
     """Run a meeting point, relay and store-and-forward hub. It needs no model.

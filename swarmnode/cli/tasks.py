@@ -48,7 +48,7 @@ def list_tasks(as_json: bool) -> None:
         levels = task["levels"] or []
         span = f"levels {levels[0]}-{levels[-1]}" if len(levels) > 1 else ""
         lacking = f"not installed: {task['advice']}" if task["advice"] else ""
-        click.echo(f"{task['name']:<25} {task['source']:<9} {lacking or span}".rstrip())
+        click.echo(f"{task['name']:<25} {task['source']:<13} {lacking or span}".rstrip())
 
 
 @tasks.command()
@@ -107,7 +107,8 @@ def check(name: str, model: str | None, questions: int, strict: bool, as_json: b
 def score(name: str, answers: str, as_json: bool, **flags: Any) -> None:
     """Score completions as a swarm would.
 
-    Each line of ANSWERS is like {"row": 0, "completion": "..."}, with rows counted from 0.
+    Each line of ANSWERS is like {"row": 0, "completion": "..."}, with rows counted from 0. For an episode of
+    several turns, the completion is a list of them.
     """
     from swarmnode.eval.scoring import score_answers
 
@@ -122,10 +123,10 @@ def score(name: str, answers: str, as_json: bool, **flags: Any) -> None:
 
 
 def _print_report(report: "TaskReport") -> None:
-    from swarmnode.eval.survey import is_gameable
+    from swarmnode.eval.survey import has_full_marks, is_gameable
 
     refused = [spelling for spelling, share in report["spellings"].items() if share < 1]
-    style = ".1%" if report["spellings"] else ".3g"
+    style = ".1%" if has_full_marks(report) else ".3g"
     rows = {
         "Questions": f"{report['questions']:,}, of which {report['duplicates']:,} repeat an earlier one",
         "Answer check": report["answer_check"],
@@ -136,8 +137,12 @@ def _print_report(report: "TaskReport") -> None:
         "Empty answer": f"scores {report['empty_score']:{style}}",
         "Best constant": f"scores {report['constant_score']:{style}}",
     }
-    if not report["spellings"]:  # with reward functions there are no true answers
-        del rows["True answers"], rows["Spellings"]
+    if not report["spellings"]:
+        del rows["Spellings"]
+    if not report["has_true_answers"]:
+        del rows["True answers"]
+    if "environment" in report["answer_check"]:
+        rows["Replay"] = "episodes were the same in two processes"
     if "pass_rate" in report:
         rows |= {
             "Pass rate": f"{report['pass_rate']:{style}}",
@@ -166,7 +171,7 @@ def _sample_lines(rows: list[dict[str, str]]) -> Iterator[str]:
         if "context" in row:
             yield "     " + row["context"].replace("\n", "\n     ")
         yield "  Q: " + row["question"].replace("\n", "\n     ")
-        yield "  A: " + row["answer"].replace("\n", "\n     ") + "\n"
+        yield "  A: " + row["answer"].replace("\n", "\n     ") + "\n" if row["answer"] else ""
 
 
 def _print_lines(lines: list[str]) -> None:

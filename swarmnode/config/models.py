@@ -13,11 +13,12 @@ from swarmnode.config.user_input import Options, read_hours, read_size, split_at
 from swarmnode.protocol.address import MAX_ADDRESSES, check_announce, check_listen, parse_peer
 from swarmnode.protocol.codec import Label
 from swarmnode.protocol.identity import public_key_of
-from swarmnode.protocol.manifest import FormatName, PromptText
-from swarmnode.protocol.messages import MAX_GROUP_SIZE
+from swarmnode.protocol.manifest import MAX_FUEL, FormatName, PromptText
+from swarmnode.protocol.messages import MAX_GROUP_SIZE, MAX_TURNS
 
 MAX_GROUPS = 4096  # in one round
 PROMPT_RULES = ("answer_format", "instruction", "system_prompt", "thinking")
+TASK_RULES = ("tools", "max_calls", "fuel", "partial_credit", "rubric")
 
 
 def _each(check: Callable[[str], object]) -> AfterValidator:
@@ -34,7 +35,14 @@ def _size(least: int) -> BeforeValidator:
     return BeforeValidator(lambda value: value if value is None else read_size(value, least))
 
 
+def _server(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", url):
+        raise ValueError("give a URL like http://localhost:8000/v1")
+    return url
+
+
 _Text = Annotated[str, Field(min_length=1)]
+_Url = Annotated[_Text, AfterValidator(_server)]
 _TextOrPath = Annotated[
     _Text, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)
 ]
@@ -97,12 +105,28 @@ class NetworkSettings(HomeSettings):
         return wanted
 
 
-class ImportSettings(Options):
+class EnvironmentSettings(Options):
+    """Tools, the sandbox and the judge."""
+
+    tools: _List = Field((), description="What the model may call: python, calculator, search, or FILE.py.")
+    max_calls: int = Field(4, ge=1, lt=MAX_TURNS, description="Tool calls in one episode.")
+    fuel: int = Field(
+        5 * 10**9, ge=10**7, le=MAX_FUEL, description="WebAssembly instructions that a program may run."
+    )
+    partial_credit: bool = Field(False, description="Reward code by the share of its tests that it passes.")
+    rubric: _TextOrPath | None = Field(
+        None, description="A text file by which a judge scores the task files."
+    )
+    judge: _Url | None = Field(None, description="An OpenAI-compatible server that judges for this node.")
+    judge_model: _Text | None = Field(None, description="Its model. Default: the first that it lists.")
+
+
+class ImportSettings(EnvironmentSettings):
     question_column: _Text | None = Field(None, description="In task files. Default: found by its name.")
     answer_column: _Text | None = Field(None, description="In task files. Default: found by its name.")
-    answer_check: Literal["auto", "exact", "text", "number", "fraction", "math", "choice", "any", "json"] = (
-        Field("auto", description="How a task file's answers are compared.")
-    )
+    answer_check: Literal[
+        "auto", "exact", "text", "number", "fraction", "math", "choice", "any", "json", "code"
+    ] = Field("auto", description="How a task file's answers are compared.")
     tolerance: float = Field(1e-6, ge=0, description="The relative error that the number check allows.")
     test_tasks: _List = Field((), description="A file of held-out rows for each task file, in their order.")
     reward: _TextOrPath | None = Field(
@@ -160,6 +184,10 @@ class RolloutSettings(Options):
     group_size: int = Field(8, ge=2, le=MAX_GROUP_SIZE, description="Completions of each question.")
     max_new_tokens: int | None = Field(
         None, ge=1, le=32768, description="The longest completion. Default: the swarm's."
+    )
+
+    grow_limits: bool = Field(
+        False, description="Start with a quarter of the turns and tokens, and allow more as they are needed."
     )
 
     def questions(self, alone: bool) -> int:
@@ -242,7 +270,7 @@ class ModelSettings(TrainerSettings):
 
 
 class EndpointSettings(Options):
-    endpoint: _Text | None = Field(
+    endpoint: _Url | None = Field(
         None, description="Contribute from an OpenAI-compatible server at this URL."
     )
     endpoint_key: _Text | None = Field(
@@ -252,8 +280,6 @@ class EndpointSettings(Options):
     @field_validator("endpoint")
     @classmethod
     def _url_to_contribute_from(cls, url: str | None, info: ValidationInfo) -> str | None:
-        if url and not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", url):
-            raise ValueError("give a URL like http://localhost:8000/v1")
         if url and info.data.get("role") != "contribute":
             raise ValueError("a server's model cannot be trained, so add --role contribute")
         return url

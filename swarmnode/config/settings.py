@@ -34,7 +34,7 @@ class Settings(
 LEARNING_SETTINGS = (
     *("model", "tasks", "role", "local", "external", "recipe", "guards", "resample", "teach", "group_size"),
     *("max_new_tokens", "tuning", "lora_rank", "learning_rate", "imitation_rate", "kl", "max_grad_norm"),
-    *("updates", "device", "dtype", "sampler"),
+    *("updates", "device", "dtype", "sampler", "grow_limits"),
     *("eval_every", "eval_questions", "question_column", "answer_column", "answer_check", "tolerance"),
 )
 

@@ -103,6 +103,12 @@ def read_hours(text: str) -> tuple[int, int]:
     raise ValueError("give a start and an end on the 24-hour clock, like 22:00-07:00")
 
 
+def server_url(typed: str) -> str:
+    """The base of an OpenAI-compatible API, from the server's address or that of its chat route."""
+    url = typed.rstrip("/").removesuffix("/chat/completions")
+    return f"{url}/v1" if url.count("/") == 2 else url
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         data = path.read_bytes()

@@ -13,7 +13,7 @@ from swarmnode.data.amounts import CURRENCY_SIGNS, QUALIFIERS, read_amount
 from swarmnode.data.final_answers import OR
 from swarmnode.data.markup import plain, unwrapped
 
-CHECKS = (*comparisons.READERS, "math", "reward")
+CHECKS = (*comparisons.READERS, "math", "reward", "code")
 _MOST_ALTERNATIVES = 8
 _MOST_MATH_CHARACTERS = 256  # or twice the true answer's
 

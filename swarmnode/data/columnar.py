@@ -70,7 +70,11 @@ def _records(batch: Any, source: Source) -> Iterator[tuple[int, Any]]:
     if not (source.has_nested_columns or source.for_rewards):
         try:
             used = find_columns(names, source)
-            names = [name for place, name in enumerate(names) if place in (*used.places, used.solution)]
+            names = [
+                name
+                for place, name in enumerate(names)
+                if used.keeps_all or place in (*used.places, used.solution)
+            ]
         except BadRow as problem:
             raise SwarmnodeError(f"{source.name}: {problem}") from None
     columns = [_values(batch.column(name), source) for name in names]

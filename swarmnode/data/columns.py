@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from string import ascii_lowercase
 from typing import Any
@@ -20,6 +20,19 @@ _DEFAULT_NAMES = {
         ("output", "response", "completion", "label"),
     ),
 }
+TEST_COLUMNS = (
+    "tests",
+    "testlist",
+    "testcases",
+    "inputoutput",
+    "test",
+    "publictests",
+    "privatetests",
+    "outputs",
+)
+_SURELY_TESTS = {*TEST_COLUMNS[:4], "entrypoint"}  # a column `test` alone may only mark the held-out rows
+_CODE_QUESTIONS = ("text", "description", "task")
+_DOCUMENTS = ("documents", "document", "context", "contexts", "passages", "passage", "paragraphs")
 _PADDING = re.compile(r"[\s_\ufeff\u200b-]+")
 
 
@@ -36,6 +49,8 @@ class Columns:
     system: int | None = None
     solution: int | None = None
     keeps_all: bool = False
+    documents: int | None = None
+    tests: tuple[int, ...] = ()
 
     def pick(self, cells: Sequence[Any]) -> Cells:
         choices = [cells[place] for place in self.choices] if self.choices else None
@@ -46,26 +61,58 @@ class Columns:
             None if self.system is None else cells[self.system],
             None if self.solution is None or self.solution >= len(cells) else cells[self.solution],
             dict(zip(map(str.strip, self.names), cells, strict=False)) if self.keeps_all else None,
+            None if self.documents is None else cells[self.documents],
         )
 
     @property
     def places(self) -> list[int]:
-        return [
-            place for place in (self.question, self.answer, *self.choices, self.system) if place is not None
-        ]
+        used = (self.question, self.answer, *self.choices, *self.tests, self.system, self.documents)
+        return [place for place in used if place is not None]
 
     def describe(self) -> str:
         return "the columns used are " + ", ".join(self.names[place].strip() for place in self.places)
 
 
-def _normalized(name: str) -> str:
+def normalized(name: str) -> str:
     return _PADDING.sub("", name).casefold()
 
 
 def find_columns(names: Sequence[str], source: Source) -> Columns:
-    keys = [_normalized(name) for name in names]
-    question = _find("question", source.question_column, names, keys)
-    system = next((keys.index(key) for key in ("system", "systemprompt") if key in keys), None)
+    keys = [normalized(name) for name in names]
+    columns = _task_columns(names, keys, source)
+    if not source.keeps_documents:
+        return columns
+    if (documents := _first(_DOCUMENTS, keys)) is None:
+        raise BadRow(f"--tools search needs a column of documents. Name it {', '.join(_DOCUMENTS[::2])}.")
+    return replace(columns, documents=documents)
+
+
+def _first(wanted: Sequence[str], keys: list[str]) -> int | None:
+    return next((keys.index(key) for key in wanted if key in keys), None)
+
+
+def _test_columns(keys: list[str], source: Source) -> tuple[int, ...]:
+    """None where the file has answers to compare, whatever else it has."""
+    tests = tuple(place for place, key in enumerate(keys) if key in TEST_COLUMNS)
+    if source.answer_check == "code" and not (tests or source.for_rewards):
+        raise NoColumn("there is no column of tests. Name it tests.")
+    if source.version == 1 or source.for_rewards or source.answer_check not in ("auto", "code"):
+        return ()
+    answers, *weaker = (set(rank) & set(keys) for rank in _DEFAULT_NAMES["answer"])
+    has_answers = source.answer_column or answers or (any(weaker) and not _SURELY_TESTS & set(keys))
+    return () if has_answers and source.answer_check == "auto" else tests
+
+
+def _task_columns(names: Sequence[str], keys: list[str], source: Source) -> Columns:
+    tests, system = _test_columns(keys, source), _first(("system", "systemprompt"), keys)
+    try:
+        question = _find("question", source.question_column, names, keys)
+    except NoColumn:
+        if source.question_column or not tests or (text := _first(_CODE_QUESTIONS, keys)) is None:
+            raise
+        question = text
+    if tests:
+        return Columns(names, question, None, (), system, keeps_all=True, tests=tests)
     if source.for_rewards:
         return Columns(names, question, None, (), None if system == question else system, keeps_all=True)
     try:
@@ -87,7 +134,7 @@ def find_columns(names: Sequence[str], source: Source) -> Columns:
 def _find(role: str, asked: str | None, names: Sequence[str], keys: Sequence[str]) -> int:
     if asked and names.count(asked) == 1:
         return names.index(asked)
-    for rank in [(_normalized(asked),)] if asked else _DEFAULT_NAMES[role]:
+    for rank in [(normalized(asked),)] if asked else _DEFAULT_NAMES[role]:
         places = [place for place, key in enumerate(keys) if key in rank]
         if len(places) > 1:
             both = " and ".join(shown(names[place]) for place in places[:2])
@@ -126,7 +173,7 @@ def cells_of_records(records: Iterable[tuple[int, Any]], source: Source) -> Iter
             columns = find_columns(names, source)
             if first is None:
                 source.note((first := columns).describe())
-            elif _used_keys(columns) != _used_keys(first):
+            elif _used_keys(columns) != _used_keys(first) or bool(columns.tests) != bool(first.tests):
                 raise BadRow(f"{columns.describe()}, unlike in the first row. Give all rows the same keys.")
             several = _used_keys(columns)[1:] == ["answers"]
         cells = columns.pick(list(record.values()))
@@ -140,7 +187,7 @@ def cells_of_records(records: Iterable[tuple[int, Any]], source: Source) -> Iter
 
 def _used_keys(columns: Columns) -> list[str]:
     return [
-        _normalized(columns.names[place]) for place in (columns.question, columns.answer) if place is not None
+        normalized(columns.names[place]) for place in (columns.question, columns.answer) if place is not None
     ]
 
 

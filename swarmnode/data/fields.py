@@ -2,14 +2,16 @@
 
 import re
 import unicodedata
-from itertools import groupby
+from itertools import groupby, zip_longest
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
+from swarmnode.data.code_rows import CodeTests, read_code_row
 from swarmnode.data.comparisons import READERS
 from swarmnode.data.final_answers import claimed_answers
 from swarmnode.data.json_text import read_structure, write_json
 from swarmnode.data.markup import boxes
+from swarmnode.data.rows import MAX_ANSWER_BYTES
 from swarmnode.data.source import BadRow, Cells, Number, Source, shown
 from swarmnode.types import Message
 
@@ -30,10 +32,11 @@ class Row(NamedTuple):
     answer: str  # empty where reward functions do the scoring
     context: tuple[Message, ...]
     solution: int  # the characters of its worked solution, if it has one
+    tests: CodeTests | None = None
 
 
 def read_row(cells: Cells, source: Source) -> Row:
-    question_cell, answer_cell, choices, system, solution, _ = cells
+    question_cell, answer_cell, choices, system, solution, columns, _ = cells
     context: tuple[Message, ...] = ()
     if isinstance(question_cell, dict) and "stem" in question_cell:  # ARC's own layout
         question_cell, choices = question_cell["stem"], question_cell.get("choices", choices)
@@ -45,6 +48,8 @@ def read_row(cells: Cells, source: Source) -> Row:
     question = clean(question_cell, "question")
     if source.for_rewards:
         return Row(question, "", context, 0)
+    if columns:
+        return _code_row(question, context, columns, source)
     if isinstance(answer_cell, dict) and "ground_truth" in answer_cell and source.version > 1:
         answer_cell = answer_cell["ground_truth"]
     written = answer = clean(answer_cell if isinstance(answer_cell, str) else _as_text(answer_cell), "answer")
@@ -59,6 +64,33 @@ def read_row(cells: Cells, source: Source) -> Row:
     elif source.version > 1 and _LETTER_AND_TEXT.match(answer) and answer in question.splitlines():
         answer, worked = answer[0], 0
     return Row(question, answer, context, worked if worked >= len(answer) + _LEAST_WORKING else 0)
+
+
+def _code_row(question: str, context: tuple[Message, ...], columns: dict[str, Any], source: Source) -> Row:
+    """The solution is only for `tasks check`, so one that cannot be stored is left out."""
+    source.has_tests = True
+    question, solution, tests = read_code_row(question, columns)
+    length = max(len(solution), 1)
+    if _FORBIDDEN.search(solution) or len(solution.encode()) > MAX_ANSWER_BYTES:
+        source.note(f"solutions of over {MAX_ANSWER_BYTES:,} bytes or with control characters were not kept")
+        solution = ""
+    return Row(clean(question, "question"), solution, context, length, tests)
+
+
+def read_documents(cell: Any) -> list[str]:
+    """A text, a list of them, or lists of titles and sentences as HotpotQA has them."""
+
+    def flat(value: Any) -> str:
+        parts = list(value.values()) if isinstance(value, dict) else value
+        if isinstance(parts, list | tuple):
+            return " ".join(filter(None, map(flat, parts)))
+        return value.strip() if type(value) is str else ""
+
+    cell = read_structure(cell.strip()) or cell if isinstance(cell, str) else cell
+    if isinstance(cell, dict) and all(isinstance(one, list) for one in cell.values()):
+        cell = list(zip_longest(*cell.values()))
+    texts = map(flat, cell if isinstance(cell, list) else [cell])
+    return [clean(text, "document") for text in texts if text]
 
 
 def clean(text: str, role: str) -> str:

@@ -43,7 +43,15 @@ def import_rows(
     name: str, settings: ImportSettings, store: BlobStore, version: int = rows.FORMAT
 ) -> TaskFile:
     """`name` is a path or a data set. Rows go to a temporary file first, as the check depends on them all."""
-    source = Source(name, settings.question_column, settings.answer_column, version, bool(settings.reward))
+    source = Source(
+        name,
+        settings.question_column,
+        settings.answer_column,
+        version,
+        for_rewards=bool(settings.reward or settings.rubric),
+        answer_check=settings.answer_check,
+        keeps_documents="search" in map(str.lower, settings.tools),
+    )
     path = None if name.lower().startswith(HUB_PREFIX) else existing_file(name)
     if path and (size := path.stat().st_size) > MAX_TASK_FILE_BYTES:
         raise SwarmnodeError(f"{name} has {size / 2**20:,.0f} MiB, and {_TOO_LARGE}")
@@ -53,7 +61,8 @@ def import_rows(
         spool.writelines(_encoded_rows(unpacked, source, stats, kinds, columns))
         if not source.lines:
             raise SwarmnodeError(f"{name} has no rows. Add questions with their answers.")
-        check, convert = ("reward", None) if source.for_rewards else kinds.choose_check(settings.answer_check)
+        scorer = "reward" if source.for_rewards else "code" if source.has_tests else None
+        check, convert = (scorer, None) if scorer else kinds.choose_check(settings.answer_check)
         header = rows.header(check, settings.tolerance, version, stats.tokens_for_solutions(check))
         finish = columns.completed if source.for_rewards else convert and partial(_converted, convert)
         spool.seek(0)
@@ -61,7 +70,9 @@ def import_rows(
     if version < rows.FORMAT:
         return file
     how = f"{check}, with tolerance {settings.tolerance:g}" if check == "number" else check
-    why = " (chosen from the answers; --answer-check sets another)" * (settings.answer_check == "auto")
+    why = " (chosen from the answers; --answer-check sets another)" * (
+        settings.answer_check == "auto" and not scorer
+    )
     log.info("Read %s rows from %s: %s.", f"{len(source.lines):,}", name, "; ".join(source.notes))
     if not source.for_rewards:
         log.info("Answer check for %s: %s%s.", name, how, why)
@@ -115,7 +126,7 @@ def _encoded_rows(
                         f"limits are {MAX_QUESTION_BYTES:,} and {MAX_ANSWER_BYTES:,}. "
                         "Shorten or remove the row."
                     )
-                extras = [columns.extras(found.context, cells.columns)] if source.version > 1 else []
+                extras = [columns.extras(found, cells)] if source.version > 1 else []
                 data = BEFORE_ANSWER.join([q_bytes, *extras, a_bytes] if a_bytes else [q_bytes, *extras])
                 data += END_OF_ROW
                 stats.add(found, data)

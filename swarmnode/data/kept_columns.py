@@ -1,14 +1,12 @@
-"""A row's stored extras: its context and, for reward functions, its columns as `datasets` loads them."""
+"""A row's stored extras: its context, tests and documents, and its columns as `datasets` loads them."""
 
 import json
 import re
-from collections.abc import Sequence
-from typing import Any
 
+from swarmnode.data.fields import Row, read_documents
 from swarmnode.data.json_text import write_json
 from swarmnode.data.rows import BEFORE_ANSWER, MAX_EXTRAS_BYTES, Extras
-from swarmnode.data.source import BadRow, Source
-from swarmnode.types import Message
+from swarmnode.data.source import BadRow, Cells, Source
 
 _WHOLE = re.compile(r"-?(?:0|[1-9]\d{0,17})")
 _DECIMAL = re.compile(r"-?(?:0|[1-9]\d{0,17})(?:\.\d+)?(?:[eE][+-]?\d{1,2})?")
@@ -19,16 +17,22 @@ class KeptColumns:
         self._source = source
         self._types: dict[str, type] = {}  # of a table's columns: the narrowest that holds every cell so far
 
-    def extras(self, context: Sequence[Message], columns: dict[str, Any] | None) -> bytes:
-        if not (context or columns):
+    def extras(self, row: Row, cells: Cells) -> bytes:
+        columns = cells.columns if self._source.for_rewards else None
+        if not (row.context or columns or row.tests or cells.documents):
             return b""
         for name, cell in (columns or {}).items():
             kind = self._types.get(name, int) if self._source.separator and name != "prompt" else str
             if kind is not str and cell.strip() and not _WHOLE.fullmatch(cell.strip()):
                 kind = float if _DECIMAL.fullmatch(cell.strip()) else str
             self._types[name] = kind
-        fields = {key: value for key, value in {"context": context, "columns": columns}.items() if value}
-        return _within_limit(write_json(fields))
+        fields = {
+            "context": row.context,
+            "columns": columns,
+            "tests": row.tests and row.tests.model_dump(exclude_defaults=True),
+            "documents": read_documents(cells.documents),
+        }
+        return _within_limit(write_json({key: value for key, value in fields.items() if value}))
 
     def completed(self, row: bytes) -> bytes:
         """Gives a row the columns that only others have, and a table's numbers their type."""
@@ -47,7 +51,7 @@ def _within_limit(text: str) -> bytes:
     try:
         if len(data := text.encode()) > MAX_EXTRAS_BYTES:
             raise BadRow(
-                f"its chat and other columns pass {MAX_EXTRAS_BYTES:,} bytes. Shorten or remove the row."
+                f"its chat, tests and columns pass {MAX_EXTRAS_BYTES:,} bytes. Shorten or remove the row."
             )
         Extras.model_validate_json(data)
     except ValueError:

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 THINK, END_OF_THINKING = "<think>", "</think>"
+FENCE = "```"
 MAX_WRAPPERS = 8
 
 _BOX_OR_BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox) ?\{)|\\boxed (?P<bare>-?[\w.]*\w)|\\.|[{}]")

@@ -13,6 +13,7 @@ from pathlib import Path
 from pydantic import BaseModel, JsonValue, ValidationError, field_validator
 
 from swarmnode.data.checks import CHECKS
+from swarmnode.data.code_rows import CodeTests
 from swarmnode.data.comparisons import READERS
 from swarmnode.protocol.manifest import CHUNK_BYTES, MAX_TASK_FILE_BYTES, TaskFile
 from swarmnode.storage.blobs import BlobStore
@@ -56,7 +57,9 @@ class Extras(BaseModel, frozen=True):
     """What a row holds beside its question and answers."""
 
     context: tuple[Message, ...] = ()
-    columns: dict[str, JsonValue] = {}  # only for reward functions
+    columns: dict[str, JsonValue] = {}  # only for reward functions and judges
+    tests: CodeTests | None = None
+    documents: tuple[str, ...] = ()  # only for the search tool
 
     @field_validator("context")
     @classmethod
@@ -140,8 +143,9 @@ class Rows:
             for _ in range(MAX_ROWS):
                 if not (row := match(data, start)):
                     break
-                if row[1]:
-                    Extras.model_validate_json(row[1])
+                extras = Extras.model_validate_json(row[1]) if row[1] else _NO_EXTRAS
+                if (self.check == "code") != bool(extras.tests):
+                    break
                 starts.append(start := row.end())
         if start < len(data) or len(starts) == 1:
             raise Unusable(f"row {len(starts)} of its file is broken or over a limit, so {_TELL}")

@@ -15,7 +15,8 @@ class Cells(NamedTuple):
     choices: Any = None
     system: Any = None
     solution: Any = None  # where another column has the answer
-    columns: dict[str, Any] | None = None  # all of them, for reward functions
+    columns: dict[str, Any] | None = None  # all of them, for reward functions or tests
+    documents: Any = None
 
 
 class BadRow(Exception):
@@ -35,6 +36,9 @@ class Source:
     answer_column: str | None = None
     version: int = 2  # of the stored file; 1 reads as the first release did, to give the same bytes
     for_rewards: bool = False  # no answer is read, and all columns are kept
+    answer_check: str = "auto"
+    keeps_documents: bool = False  # for the search tool
+    has_tests: bool = False  # its rows are code tasks
     separator: str = ""  # of a table
     has_boxes: bool = False  # answers were taken from \boxed{}, so they are LaTeX
     several_boxes: list[int] = field(default_factory=list)  # the rows whose solutions box differing answers

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -10,13 +11,17 @@ from swarmnode.config.models import ImportSettings
 from swarmnode.data.columnar import HUB_PREFIX
 from swarmnode.data.rows import BeingFetched, Unusable, open_rows
 from swarmnode.envs import gym
+from swarmnode.envs.code.generated import CODE_TASKS
 from swarmnode.envs.file_entries import file_entries
 from swarmnode.envs.file_task import FileTask
-from swarmnode.envs.python.task import PYTHON_FILE, installed, open_python_task, python_entry
+from swarmnode.envs.multi_turn.games import GAMES
+from swarmnode.envs.python.task import ARENA_GAME, PYTHON_FILE, installed, open_python_task, python_entry
 from swarmnode.envs.rewards.functions import RewardFunctions
+from swarmnode.envs.sandbox.release import require_sandbox
 from swarmnode.envs.selection import Item, parse_item
 from swarmnode.envs.starter import STARTER_TASKS
 from swarmnode.envs.task import Task
+from swarmnode.envs.task_rules import sandbox_rules, supply_judge, with_task_rules
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import FormatName, Manifest, TaskEntry
 from swarmnode.storage.blobs import BlobStore
@@ -24,11 +29,21 @@ from swarmnode.types import HELD_OUT_ONE_IN
 
 log = logging.getLogger(__name__)
 
-FAMILIES = {"starter": STARTER_TASKS, "gym": gym.GYM_TASKS}
+FAMILIES: dict[str, Mapping[str, Any]] = {
+    "starter": STARTER_TASKS,
+    "starter-code": CODE_TASKS,
+    "starter-games": GAMES,
+    "gym": gym.GYM_TASKS,
+}
+_BUILT_IN_TASKS = {name: task for family in FAMILIES.values() for name, task in family.items()}
 BUILT_IN = {
-    task.id: TaskEntry(id=task.id, version=task.version, levels=task.levels)
-    for family in FAMILIES.values()
-    for task in family.values()
+    name: TaskEntry(
+        id=name,
+        version=task.version,
+        levels=task.levels,
+        sandbox=sandbox_rules(ImportSettings()) if name in CODE_TASKS else None,
+    )
+    for name, task in _BUILT_IN_TASKS.items()
 }
 _BYTES_PER_TOKEN = 32
 _TOKENS = {"short": 16, "bare": 16, "reasoning": 256, "boxed": 512, "free": 512}
@@ -38,21 +53,31 @@ _LIKE_A_PATH = re.compile(r"[./\\]")
 
 def open_task(entry: TaskEntry, store: BlobStore | None) -> Task:
     """Raises Unusable if this node lacks the task, its version or one of its levels."""
+    if entry.sandbox:
+        require_sandbox(entry.sandbox)
     if entry.file:
         if store is None:
             raise BeingFetched
         rows, test = open_rows(store, entry.file), open_rows(store, entry.test) if entry.test else None
-        if any((one.check == "reward") != bool(entry.reward) for one in filter(None, (rows, test))):
-            raise Unusable("its file and its reward functions do not belong together, so tell the organiser")
+        checks = {one.check for one in filter(None, (rows, test))}
+        is_scored_apart = bool(entry.reward or entry.rubric)
+        if any((check == "reward") != is_scored_apart for check in checks) or (
+            "code" in checks and not (entry.sandbox and len(checks) == 1)
+        ):
+            raise Unusable(
+                "its files and the way to score them do not belong together, so tell the organiser"
+            )
         return FileTask(entry, rows, test, RewardFunctions(entry.reward, store) if entry.reward else None)
     if entry.package:
         return open_python_task(entry, store)
     if entry.id in gym.GYM_TASKS and not gym.is_installed():
         raise Unusable(f"run `pip install reasoning-gym=={gym.GYM_RELEASE}`")
-    task = STARTER_TASKS.get(entry.id) or gym.GYM_TASKS.get(entry.id)
-    if not task or task.version != entry.version or not set(entry.levels) <= set(task.levels):
+    known = BUILT_IN.get(entry.id)
+    is_known = known and known.version == entry.version and set(entry.levels) <= set(known.levels)
+    if not is_known or (entry.id in CODE_TASKS and not entry.sandbox):
         raise Unusable("upgrade swarmnode")
-    return task
+    task: Task = _BUILT_IN_TASKS[entry.id]
+    return replace(CODE_TASKS[entry.id], rules=entry.sandbox) if entry.id in CODE_TASKS else task
 
 
 def listing() -> list[dict[str, Any]]:
@@ -75,7 +100,7 @@ def is_own(item: str) -> bool:
     name = parse_item(item).name.lower()
     if name in FAMILIES or name in BUILT_IN:
         return False
-    return _is_path(name) or name in installed()
+    return _is_path(name) or is_python(name)
 
 
 def select(selection: Sequence[str], entries: Mapping[str, TaskEntry]) -> list[TaskEntry]:
@@ -149,8 +174,9 @@ def gather(
         _add(chosen, item, entry.model_copy(update={"id": free}))
     if len(chosen) > _MAX_TASKS:
         raise SwarmnodeError(f"A swarm has {_MAX_TASKS} tasks at most, not {len(chosen)}. Merge some files.")
+    supply_judge(settings, store)
     tasks = []
-    for entry in chosen.values():
+    for entry in with_task_rules(list(chosen.values()), settings, store):
         try:
             tasks.append((entry, open_task(entry, store)))
         except Unusable as advice:
@@ -159,7 +185,7 @@ def gather(
 
 
 def is_python(name: str) -> bool:
-    return bool(PYTHON_FILE.fullmatch(name)) or name.lower() in installed()
+    return bool(PYTHON_FILE.fullmatch(name) or ARENA_GAME.fullmatch(name)) or name.lower() in installed()
 
 
 def _is_path(name: str) -> bool:

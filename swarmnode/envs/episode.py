@@ -18,6 +18,11 @@ class EpisodeRunner:
     def next_prompt(self) -> Prompt:
         return replace(self._prompt, turns=self._turns)
 
+    def begin_scoring(self, turn: Turn) -> bool:
+        """Whether a judge is now at work on this turn, which `step` would wait for."""
+        begin = getattr(self._env, "begin_scoring", None)
+        return bool(begin and turn.finished and begin(turn.text))
+
     def step(self, turn: Turn) -> None:
         """A turn that was cut off ends the episode. Raises Unscorable."""
         if turn.finished or getattr(self._env, "scores_unfinished", False):

@@ -31,14 +31,19 @@ def file_entries(
         raise SwarmnodeError(
             f"--test-tasks needs one file for each task file, and --tasks names {len(names)}."
         )
-    if settings.reward and not names:
-        raise SwarmnodeError("--reward scores the rows of a file. Name one with --tasks.")
+    if settings.reward and settings.rubric:
+        raise SwarmnodeError("--reward and --rubric are two ways to score the same rows. Give one.")
+    if (settings.reward or settings.rubric) and not names:
+        scorer = "--reward" if settings.reward else "--rubric"
+        raise SwarmnodeError(f"{scorer} scores the rows of a file. Name one with --tasks.")
     reward = reward_file(settings.reward, settings.reward_seconds, store) if settings.reward else None
     entries = []
     for name, test_name in zip(names, tests or [""] * len(names), strict=True):
         file = (
             version_1_import(name, settings, store)
-            if as_stored and not (tests or reward) and has_version_1(store)
+            if as_stored
+            and not (tests or reward or settings.rubric or settings.tools)
+            and has_version_1(store)
             else None
         )
         if not (file and store.path(file).exists()):

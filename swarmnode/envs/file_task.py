@@ -9,9 +9,11 @@ from itertools import islice
 from typing import Any
 
 from swarmnode.data.checks import Check
+from swarmnode.data.columns import normalized
 from swarmnode.data.comparisons import is_right
 from swarmnode.data.markup import after_thinking
-from swarmnode.data.rows import Rows
+from swarmnode.data.rows import Extras, Rows
+from swarmnode.envs.code.env import CodeEnv, write_code
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.rewards.formats import AnswerFormat
 from swarmnode.envs.rewards.functions import RewardFunctions
@@ -20,6 +22,7 @@ from swarmnode.envs.task import NoQuestion, Task
 from swarmnode.protocol.manifest import TaskEntry
 from swarmnode.types import Env, Prompt, Question, Step
 
+_REFERENCES = ("reference", "referenceanswer", "answer")
 _TRIES = 32
 _GOLDEN_MILLIONTHS = 618_034
 
@@ -31,14 +34,20 @@ class FileTask(Task):
         self, entry: TaskEntry, rows: Rows, test: Rows | None = None, functions: RewardFunctions | None = None
     ) -> None:
         self.rows, self.test, self.functions, self._entry = rows, test, functions, entry
+        self.has_plain_answers = rows.check not in ("reward", "code")
+        self.has_successes = rows.check != "reward"
+        self.suits = None if self.has_plain_answers else "free"
 
     def question(self, level: int, seed: int) -> Question:
         rows, row = self._locate(seed)
         if row >= len(rows):
             raise NoQuestion(f"it has {len(rows)} rows")
         text, answers = rows.read(row)
-        # Every check reads a line break as a space, and the short formats have only one line.
-        answer = answers[0].replace("\n", " ") if answers else ""
+        answer = answers[0] if answers else ""
+        if (
+            self.has_plain_answers
+        ):  # every check reads a line break as a space, and short formats have one line
+            answer = answer.replace("\n", " ")
         is_test = None if self.test is None else text in self.test.questions
         entry = self._entry
         return Question(entry.id, entry.version, level, seed, text, answer, rows.extras(row).context, is_test)
@@ -54,6 +63,8 @@ class FileTask(Task):
     def env(self, question: Question, format: AnswerFormat) -> Env:
         if self.functions:
             return _RewardEnv(self, self.functions, question, format)
+        if self._entry.sandbox and (tests := self._extras(question).tests):
+            return CodeEnv(question, format, tests, self._entry.sandbox)
         if self.rows.version == 1 or format.thinking:
             return super().env(question, format)
         return super().env(
@@ -62,9 +73,21 @@ class FileTask(Task):
 
     def arguments(self, question: Question, completion: str) -> tuple[Any, str, dict[str, Any]]:
         """For reward functions: the prompt as the file has it, the completion, and the other columns."""
-        rows, row = self._locate(question.seed)
-        columns = dict(rows.extras(row).columns)
+        columns = dict(self._extras(question).columns)
         return columns.pop("prompt", question.text), completion, columns
+
+    def write(self, answer: str, format: AnswerFormat) -> str:
+        return write_code(answer, format) if self.rows.check == "code" else format.write(answer)
+
+    def reference(self, question: Question) -> str:
+        """For a judge: the row's own answer, if it has one."""
+        columns = {normalized(name): cell for name, cell in self._extras(question).columns.items()}
+        return next((str(columns[name]) for name in _REFERENCES if columns.get(name) is not None), "")
+
+    def documents(self) -> Iterator[str]:
+        for rows in filter(None, (self.rows, self.test)):
+            for row in range(len(rows)):
+                yield from rows.extras(row).documents
 
     def spread(self, of_test: bool = False) -> Iterator[Question]:
         """Every row once, in an order whose beginning covers even a sorted file evenly."""
@@ -93,6 +116,10 @@ class FileTask(Task):
         """For people, who count from 1."""
         rows, row = self._locate(question.seed)
         return f"{'row' if rows is self.rows else 'test row'} {row + 1} of {self._entry.id}"
+
+    def _extras(self, question: Question) -> Extras:
+        rows, row = self._locate(question.seed)
+        return rows.extras(row)
 
     def _locate(self, seed: int) -> tuple[Rows, int]:
         return (

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from swarmnode.data.numbers import trimmed
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.rewards.formats import AnswerFormat
+from swarmnode.protocol.manifest import FormatName
 from swarmnode.types import Env, Prompt, Question, Step
 
 
@@ -30,11 +31,21 @@ class SingleTurnEnv:
 
 
 class Task(ABC):
+    suits: FormatName | None = None  # the answer format that it needs; None if any will do
+    max_turns = 1
+    has_plain_answers = True  # ones that the answer format finds in a reply, and `check` scores
+    has_successes = True  # a reward of 1 means a right answer
+
     @abstractmethod
     def question(self, level: int, seed: int) -> Question: ...
 
-    @abstractmethod
-    def check(self, question: Question, given: str) -> float: ...
+    def check(self, question: Question, given: str) -> float:
+        """A task without plain answers scores in its own `env`."""
+        raise NotImplementedError
+
+    def write(self, answer: str, format: AnswerFormat) -> str:
+        """The shortest completion that gives this answer."""
+        return format.write(answer)
 
     def env(self, question: Question, format: AnswerFormat) -> Env:
         return SingleTurnEnv(question, format, self.check)

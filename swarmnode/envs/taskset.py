@@ -1,6 +1,7 @@
 """A swarm's tasks as one node uses them: drawing questions, and rebuilding those of peers."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from swarmnode.data.rows import BeingFetched, Unusable
 from swarmnode.envs.catalog import open_task, select
@@ -8,14 +9,16 @@ from swarmnode.envs.dice import Dice
 from swarmnode.envs.episode import EpisodeRunner
 from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.rewards.formats import format_of
+from swarmnode.envs.rewards.judge import JudgedEnv, own_judge, settled
 from swarmnode.envs.task import NoQuestion, Task
+from swarmnode.envs.tools.toolbox import Toolbox, ToolEnv
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.identity import peer_id_of
 from swarmnode.protocol.manifest import Manifest, TaskEntry
-from swarmnode.protocol.messages import QuestionRef, skill_name
+from swarmnode.protocol.messages import MAX_TURNS, QuestionRef, skill_name
 from swarmnode.storage.blobs import BlobStore
-from swarmnode.types import Question, RolloutGroup, Turn
+from swarmnode.types import Env, Question, RolloutGroup, Turn
 
 _SEEDS_TO_TRY = 500
 _FAILURES_IN_A_ROW = 10
@@ -35,6 +38,9 @@ class TaskSet:
         self.format = format_of(manifest)
         self.too_long: set[bytes] = set()  # the hashes of questions that this node's model has skipped
         self.teachers = frozenset(map(peer_id_of, manifest.teachers or ()))
+        self.judges = frozenset(map(peer_id_of, manifest.judges or ()))
+        self._judge = own_judge(store) if any(entry.rubric for entry in manifest.tasks) else None
+        self._toolboxes: dict[str, Toolbox] = {}
         self.missing: dict[str, Unusable] = {}  # the tasks that this node lacks, each with the reason
         self._tasks: dict[str, Task] = {}
         entries = {entry.id: entry for entry in manifest.tasks}
@@ -43,12 +49,21 @@ class TaskSet:
                 task = open_task(entry, store)
                 if for_training and isinstance(task, FileTask) and not task.can_train():
                     raise Unusable("all its rows are held out, so ask the organiser for more")
+                if entry.rubric and not (self._judge or self.judges):
+                    raise Unusable("it is scored by a judge, so add `--judge URL`")
+                if entry.tools:
+                    self._toolboxes[entry.id] = Toolbox(entry, task, store)
                 self._tasks[entry.id] = task
             except Unusable as reason:
                 self.missing[entry.id] = reason
         self._known = {name: entries[name] for name in self._tasks}
         wanted = select(selection, entries) if selection else entries.values()
-        self.drawn = [entry for entry in wanted if entry.id in self._known]
+        usable = [entry for entry in wanted if entry.id in self._known]
+        # Without a judge, a node still learns from the groups of those that the manifest names.
+        self.unjudged = [entry for entry in usable if entry.rubric and not self._judge]
+        self.drawn = [entry for entry in usable if entry not in self.unjudged] or usable
+        self.can_score = len(self.unjudged) < len(usable)
+        self.max_turns = max((self._turns(entry) for entry in self.drawn), default=1)
 
     def draw(self, dice: Dice, count: int, skills: Mapping[str, float] | None = None) -> list[Question]:
         """Training questions. `skills` narrows them, and scales each level's chance within its task."""
@@ -78,7 +93,8 @@ class TaskSet:
 
     def prompt_length(self, question: Question) -> int:
         before = self.format.prompt(question).messages[:-1]
-        return len(question.text) + sum(len(message.content) for message in before)
+        schemas = self._toolboxes[question.task].schemas if question.task in self._toolboxes else ()
+        return len(question.text) + sum(map(len, [*schemas, *(message.content for message in before)]))
 
     def place(self, question: Question) -> str:
         task = self._tasks[question.task]
@@ -88,8 +104,20 @@ class TaskSet:
         return [task for entry in self.drawn if isinstance(task := self._tasks[entry.id], FileTask)]
 
     def has_successes(self, task: str) -> bool:
-        """Whether a reward of 1 means a right answer. With reward functions it need not."""
-        return task in self._known and not self._known[task].reward
+        """Whether a reward of 1 means a right answer. With reward functions or a judge it need not."""
+        return task in self._tasks and self._tasks[task].has_successes
+
+    def require_judge(self) -> None:
+        """For commands that score every task, where a node would leave one out."""
+        for entry in self.manifest.tasks:
+            if entry.rubric and not self._judge:
+                raise SwarmnodeError(f"{entry.id} is scored by a judge. Add --judge URL.")
+
+    def task(self, name: str) -> Task:
+        return self._tasks[name]
+
+    def entry(self, name: str) -> TaskEntry:
+        return self._known[name]
 
     def rebuild(self, ref: QuestionRef) -> Question:
         entry = self._known.get(ref.task)
@@ -106,8 +134,19 @@ class TaskSet:
             raise Rejected(Reason.HELD_OUT)
         return question
 
-    def start(self, question: Question) -> EpisodeRunner:
-        return EpisodeRunner(question, self._tasks[question.task].env(question, self.format))
+    def start(self, question: Question, verdict: float | None = None) -> EpisodeRunner:
+        """On a rubric, a `verdict` stands in for that of this node's judge."""
+        task, rubric, judge = self._tasks[question.task], self._known[question.task].rubric, self._judge
+        env: Env
+        if not (rubric and isinstance(task, FileTask)):
+            env = task.env(question, self.format)
+        elif judge and verdict is None:
+            asked = partial(judge.verdict, rubric, question.text, reference=task.reference(question))
+            env = JudgedEnv(question, self.format, asked)
+        else:
+            env = JudgedEnv(question, self.format, lambda _: settled(verdict))
+        toolbox = self._toolboxes.get(question.task)
+        return EpisodeRunner(question, ToolEnv(env, toolbox) if toolbox else env)
 
     def score(self, question: Question, text: str, finished: bool) -> float:
         """The reward of an episode of this one turn. Raises Unscorable."""
@@ -121,6 +160,9 @@ class TaskSet:
     def covers(self, group: RolloutGroup) -> bool:
         """Whether it was scored under these rules, on a task that this node has."""
         return group.rules == self.rules and self.has(group.question.task)
+
+    def _turns(self, entry: TaskEntry) -> int:
+        return min(self._tasks[entry.id].max_turns + (entry.tools.max_calls if entry.tools else 0), MAX_TURNS)
 
     def _training(self, entry: TaskEntry, dice: Dice, skills: Mapping[str, float] | None) -> Question:
         if isinstance(task := self._tasks[entry.id], FileTask):

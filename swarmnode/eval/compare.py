@@ -61,7 +61,7 @@ def compare_with_base(settings: Settings, asking: Asking) -> Evaluation:
 
     trained_as = {"tuning": profile.tuning, "lora_rank": profile.lora_rank, "max_new_tokens": limit}
     settings = settings.model_copy(update=trained_as | {"group_size": min(samples, 2), "sampler": "builtin"})
-    work = Workload.of(settings, tasks.manifest, max(map(tasks.prompt_length, questions)))
+    work = Workload.of(settings, tasks.manifest, max(map(tasks.prompt_length, questions)), tasks.max_turns)
     policy = load_policy(source, settings, work, 0, log.debug)
 
     def ask() -> Answers:
@@ -101,7 +101,10 @@ def compare_with_base(settings: Settings, asking: Asking) -> Evaluation:
         "cut_off": {name: fmean(one.truncated for one in found) for name, found in episodes.items()},
         "unanswered": {
             name: fmean(
-                not one.truncated and tasks.format.extract(one.turns[-1].text) is None for one in found
+                not one.truncated
+                and tasks.task(one.question.task).has_plain_answers
+                and tasks.format.extract(one.turns[-1].text) is None
+                for one in found
             )
             for name, found in episodes.items()
         },
@@ -129,7 +132,8 @@ def _scored(models: dict[str, Answers]) -> tuple[int, Sequence[int]]:
 def _save(models: dict[str, Answers], path: Path) -> None:
     lines = (
         {"model": name, "mode": mode, "task": one.question.task, "row": one.question.seed}
-        | {"completion": one.text, "finished": not one.truncated, "reward": one.reward}
+        | {"completion": [turn.text for turn in one.turns] if one.turns[1:] else one.text}
+        | {"finished": one.turns[-1].finished, "reward": one.reward}
         for name, answers in models.items()
         for mode, groups in answers.items()
         for group in groups

@@ -62,7 +62,7 @@ def reward_parts(groups: Sequence[RolloutGroup]) -> dict[str, float]:
 
 
 def quick_questions(tasks: TaskSet, settings: LoopSettings) -> list[Question]:
-    return tasks.held_out(math.ceil(settings.eval_questions / len(tasks.drawn)))
+    return tasks.held_out(math.ceil(settings.eval_questions / len(tasks.drawn))) if tasks.can_score else []
 
 
 def quick_check(

@@ -3,12 +3,14 @@
 import logging
 
 from swarmnode.config.models import PROMPT_RULES, SwarmSettings
+from swarmnode.config.user_input import flag
 from swarmnode.envs.catalog import gather
+from swarmnode.envs.task_rules import differing_task_rules
 from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.storage.home import Home
-from swarmnode.swarm.own_tasks import goes_beyond
+from swarmnode.swarm.own_tasks import goes_beyond, supply_code_and_judge
 from swarmnode.swarm.rules import manifest_for
 from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.types import Question
@@ -26,7 +28,8 @@ def choose_questions(
             f"{home.path} has lost its swarm's manifest. Run `swarmnode join` to fetch it again."
         )
     selection = settings.tasks or tuple(profile.tasks)
-    if goes_beyond(selection, swarm):
+    supply_code_and_judge(settings, home)
+    if goes_beyond(selection, swarm) or (settings.tasks and differing_task_rules(settings, swarm.tasks)):
         entries = tuple(entry for entry, _ in gather(selection, settings, home.store, as_stored=True))
         tasks = TaskSet(
             _under_rules(swarm.model_copy(update={"tasks": entries}), settings, home),
@@ -35,8 +38,11 @@ def choose_questions(
             for_training=False,
         )
     else:
+        for name in differing_task_rules(settings, swarm.tasks):
+            raise SwarmnodeError(f"{flag(name)} belongs to the tasks. Name those with --tasks.")
         manifest = _under_rules(swarm, settings, home) if settings.rules() else swarm
         tasks = usable_tasks(manifest, selection, 0, home.store)
+    tasks.require_judge()
     questions = _every_row(tasks) if count is None else _held_out(tasks, count)
     asked = {question.hash for question in questions}
     rows = (row for task in TaskSet(swarm, (), home.store).files() for row in task.spread())

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, TypedDict
 
 from swarmnode.config.models import SwarmSettings
@@ -10,13 +11,12 @@ from swarmnode.data.encoding import open_text
 from swarmnode.data.json_text import read_records
 from swarmnode.data.source import Source
 from swarmnode.envs.catalog import gather
-from swarmnode.envs.episode import EpisodeRunner
-from swarmnode.envs.rewards.formats import format_of
 from swarmnode.envs.task import NoQuestion
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError, Unscorable
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.swarm.rules import manifest_for
-from swarmnode.types import Turn
+from swarmnode.types import Episode, Turn
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +27,7 @@ class ScoreReport(TypedDict):
     answer_format: str
     scores: list[float | None]  # None where the scorer failed
     parts: dict[str, list[float | None]]  # of reward functions
+    observations: list[list[str]]  # what the tests, the tools or the environment replied
 
 
 def score_answers(settings: SwarmSettings, store: BlobStore, name: str) -> ScoreReport:
@@ -37,38 +38,62 @@ def score_answers(settings: SwarmSettings, store: BlobStore, name: str) -> Score
         raise SwarmnodeError("Rows belong to one task. Name one file, or one task like swaps:2.")
     manifest = manifest_for("score", bytes(16), [entry], settings.rules(), store)
     log.info("Answers are read in the %s format; --answer-format sets another.", manifest.answer_format)
-    style, rewards = format_of(manifest), list[dict[str, float] | None]()
-    for place, (row, turn) in enumerate(answers):
+    tasks = TaskSet(manifest, (), store, for_training=False)
+    tasks.require_judge()
+    runners = []
+    for place, (row, turns) in enumerate(answers):
         try:
-            question = task.question(entry.levels[0], row)
+            runner = tasks.start(task.question(entry.levels[0], row))
         except NoQuestion as cause:
             raise source.error_in_row(
                 place, f"{entry.id} has no row {row}: {cause}, counted from 0."
             ) from None
-        runner = EpisodeRunner(question, task.env(question, style))
+        runners.append(runner)
+        if len(turns) == 1:  # so that a judge has several at once
+            runner.begin_scoring(turns[0])
+    episodes = list[Episode | None]()
+    for place, (runner, (_, turns)) in enumerate(zip(runners, answers, strict=True)):
         try:
-            runner.step(Turn(turn.text.removeprefix(style.opening), turn.finished))
-            rewards.append(dict(runner.episode().rewards))
+            for number, turn in enumerate(turns):
+                if runner.over:
+                    raise source.error_in_row(
+                        place, f"the episode is over after turn {number}. Remove the rest."
+                    )
+                runner.step(replace(turn, text=turn.text.removeprefix(runner.next_prompt().opening)))
+            episodes.append(runner.episode())
         except Unscorable:
-            rewards.append(None)
+            episodes.append(None)
     names = entry.reward.weights if entry.reward else ()
     return {
         "answer_format": manifest.answer_format,
-        "scores": [None if parts is None else sum(parts.values(), 0.0) for parts in rewards],
-        "parts": {name: [(parts or {}).get(name) for parts in rewards] for name in names},
+        "scores": [one.reward if one else None for one in episodes],
+        "parts": {name: [one.rewards.get(name) if one else None for one in episodes] for name in names},
+        "observations": [
+            [text for turn in one.turns for _, text in turn.observation] if one else [] for one in episodes
+        ],
     }
 
 
-def _answers(source: Source) -> Iterator[tuple[int, Turn]]:
+def _answers(source: Source) -> Iterator[tuple[int, list[Turn]]]:
     with open_text(existing_file(source.name), source) as file:
         for line, record in read_records(file, source):
             source.lines.append(line)
             fields: dict[str, Any] = record if isinstance(record, dict) else {}
             fields = {key.strip().lower(): value for key, value in fields.items()}
             row, text = str(fields.get("row")).strip().removesuffix(".0"), fields.get("completion")
-            if not (row.isascii() and row.isdigit() and len(row) < 20 and isinstance(text, str)):
+            texts = text if isinstance(text, list) and text else [text]
+            if not (
+                row.isascii()
+                and row.isdigit()
+                and len(row) < 20
+                and all(isinstance(one, str) for one in texts)
+            ):
                 cause = f"it lacks a `row` that counts from 0, or a `completion` that is text. {_LINE}"
                 raise source.error_in_row(len(source.lines) - 1, cause)
-            yield int(row), Turn(str(text), fields.get("finished") is not False)
+            *earlier, last = map(str, texts)
+            yield (
+                int(row),
+                [*(Turn(one, True) for one in earlier), Turn(last, fields.get("finished") is not False)],
+            )
     if not source.lines:
         raise SwarmnodeError(f"{source.name} has no completions. {_LINE}")

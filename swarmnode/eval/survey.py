@@ -14,18 +14,19 @@ from swarmnode.data.row_stats import count_repeats
 from swarmnode.data.rows import Rows
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.file_task import FileTask
+from swarmnode.envs.python.env_task import PythonEnvTask
 from swarmnode.envs.python.task import PythonTask
-from swarmnode.envs.rewards.formats import AnswerFormat, format_of
 from swarmnode.envs.task import Task
-from swarmnode.envs.taskset import any_question, draw_level
+from swarmnode.envs.taskset import TaskSet, any_question, draw_level
 from swarmnode.errors import Unscorable
-from swarmnode.protocol.manifest import Manifest, TaskEntry
-from swarmnode.types import Question
+from swarmnode.protocol.manifest import TaskEntry
+from swarmnode.types import Question, Turn
 
 _ROWS_SCORED, _QUESTIONS_GENERATED = 2000, 200
 _SPELLINGS_SCORED = 100
 # How models write an answer. Each must score as the answer itself does.
 _SPELLINGS = ("\\boxed{ANSWER}", "**ANSWER**", "$ANSWER$", "The answer is ANSWER.", "#### ANSWER")
+_SCORED_IF_SLOW = {"math": 100, "reward": 100, "environment": 100, "code": 50, "rubric": 5}
 _COMMONEST = 5
 _GUESSES = ("0", "yes", "I do not know")
 # A balanced yes-or-no task gives a constant one half, and is sound.
@@ -39,6 +40,7 @@ class TaskReport(TypedDict):
     answer_check: str
     sample: list[dict[str, str]]
     answer_format: str
+    has_true_answers: bool
     true_answers_pass: bool
     spellings: dict[str, float]
     faults: list[str]
@@ -66,8 +68,12 @@ class TaskSample:
 
     @property
     def answer_check(self) -> str:
+        if self.entry.rubric:
+            return "rubric"
         if isinstance(self.task, FileTask):
             return self.task.rows.check
+        if isinstance(self.task, PythonEnvTask):
+            return "environment"
         if isinstance(self.task, PythonTask):
             return "custom" if self.task.has_scorer else "text"
         return "built-in"
@@ -83,36 +89,35 @@ class TaskSample:
         if isinstance(self.task, FileTask):
             rows = self.task.rows
             return array("q", (hash(rows.read(row)[0]) for row in range(len(rows))))
-        return array("q", (hash(question.text) for question in self.questions))
+        return array("q", (hash(question.hash) for question in self.questions))
 
     @property
     def has_answers(self) -> bool:
-        return not self.entry.reward
+        return any(question.answer for question in self.questions)
 
     def score(
-        self, style: AnswerFormat, constant: str | None, spelling: str = "ANSWER", most: int | None = None
+        self, tasks: TaskSet, constant: str | None, spelling: str = "ANSWER", most: int | None = None
     ) -> float:
-        """The mean score of one answer to every question, or with None, of the true answers.
+        """The mean score of one answer to every question and turn, or with None, of the true answers.
 
         What cannot be scored earns nothing here, so true answers that make the scorer fail are noticed.
         """
-        total, questions = 0.0, self.questions[:most]
+        total, questions = 0.0, [one for one in self.questions if one.answer or constant is not None][:most]
         for question in questions:
-            text = spelling.replace("ANSWER", question.answer if constant is None else constant)
-            # In the boxed format, a spelling stands in place of the box.
-            text = (
-                style.write(text).replace(f"\\boxed{{{text}}}", text)
-                if spelling != "ANSWER"
-                else style.write(text)
-            )
+            answer = spelling.replace("ANSWER", question.answer if constant is None else constant)
+            text, runner = self.task.write(answer, tasks.format), tasks.start(question)
+            if spelling != "ANSWER":  # in the boxed format, it stands in place of the box
+                text = text.replace(f"\\boxed{{{answer}}}", answer)
             with suppress(Unscorable):
-                total += sum(self.task.env(question, style).step(text).rewards.values())
+                while not runner.over:
+                    runner.step(Turn(text, True))
+                total += runner.episode().reward
         return total / len(questions)
 
-    def best_constant(self, style: AnswerFormat) -> float:
+    def best_constant(self, tasks: TaskSet) -> float:
         common = Counter(question.answer for question in self.questions).most_common(_COMMONEST)
-        most = _SPELLINGS_SCORED if self.answer_check in ("math", "reward") else None  # they are slow
-        return max(self.score(style, guess, most=most) for guess in {*dict(common), *_GUESSES})
+        most = _SCORED_IF_SLOW.get("code" if self.entry.sandbox else self.answer_check)
+        return max(self.score(tasks, guess, most=most) for guess in {*dict(common), *_GUESSES})
 
 
 def _shown(rows: Rows, row: int) -> dict[str, str]:
@@ -120,31 +125,33 @@ def _shown(rows: Rows, row: int) -> dict[str, str]:
     others = {name: value for name, value in extras.columns.items() if name != "prompt"}
     shown = {
         "question": question,
-        "answer": answers[0] if answers else json.dumps(others, ensure_ascii=False),
+        "answer": answers[0] if answers else json.dumps(others, ensure_ascii=False) if others else "",
     }
     context = "\n".join(f"{role}: {text}" for role, text in extras.context)
     return shown | {"context": context} if context else shown
 
 
-def survey(samples: Sequence[TaskSample], manifest: Manifest) -> TaskReport:
+def survey(samples: Sequence[TaskSample], tasks: TaskSet) -> TaskReport:
     """Of several tasks, counts are sums and scores are weighted means."""
     hashes, weights = [one.hashes() for one in samples], [one.entry.weight for one in samples]
-    style, answered = format_of(manifest), [one for one in samples if one.has_answers]
+    answered = [one for one in samples if one.has_answers]
+    plain = [one for one in answered if one.task.has_plain_answers]
     report: TaskReport = {
         "questions": sum(map(len, hashes)),
         "duplicates": sum(map(count_repeats, hashes)),
         "answer_check": ", ".join(dict.fromkeys(one.answer_check for one in samples)),
         "sample": [row for one in samples for row in one.first(3)][:3],
-        "answer_format": manifest.answer_format,
-        "true_answers_pass": all(one.score(style, None) == 1 for one in answered),
+        "answer_format": tasks.manifest.answer_format,
+        "has_true_answers": bool(answered),
+        "true_answers_pass": all(one.score(tasks, None) == 1 for one in answered),
         "spellings": {
-            spelling: min(one.score(style, None, spelling, _SPELLINGS_SCORED) for one in answered)
+            spelling: min(one.score(tasks, None, spelling, _SPELLINGS_SCORED) for one in plain)
             for spelling in _SPELLINGS
-            if answered
+            if plain
         },
         "faults": [],
-        "empty_score": fmean([one.score(style, "") for one in samples], weights),
-        "constant_score": fmean([one.best_constant(style) for one in samples], weights),
+        "empty_score": fmean([one.score(tasks, "") for one in samples], weights),
+        "constant_score": fmean([one.best_constant(tasks) for one in samples], weights),
     }
     # Built-in and Python tasks ask for one spelling, and so does the exact check.
     is_forgiving = all(isinstance(one.task, FileTask) and one.answer_check != "exact" for one in samples)
@@ -158,8 +165,11 @@ def survey(samples: Sequence[TaskSample], manifest: Manifest) -> TaskReport:
     return report
 
 
+def has_full_marks(report: TaskReport) -> bool:
+    """Users' reward functions and environments pay on any scale."""
+    return not any(check in report["answer_check"] for check in ("reward", "environment"))
+
+
 def is_gameable(report: TaskReport) -> bool:
-    """Reward functions have no full marks to measure against."""
-    if "reward" in report["answer_check"]:
-        return False
-    return report["constant_score"] >= _GAMEABLE_CONSTANT or report["empty_score"] >= _GAMEABLE_EMPTY
+    pays = report["constant_score"] >= _GAMEABLE_CONSTANT or report["empty_score"] >= _GAMEABLE_EMPTY
+    return pays and has_full_marks(report)

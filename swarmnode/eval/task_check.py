@@ -9,7 +9,7 @@ from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.heldout import mean_reward
-from swarmnode.eval.survey import TaskReport, TaskSample, is_gameable, survey
+from swarmnode.eval.survey import TaskReport, TaskSample, has_full_marks, is_gameable, survey
 from swarmnode.inference.rollout import rollout
 from swarmnode.model.source import locate
 from swarmnode.model.workload import Workload
@@ -29,14 +29,15 @@ def check_tasks(settings: Settings, store: BlobStore, questions: int) -> TaskRep
     rules = settings.rules() | {"max_new_tokens": settings.max_new_tokens}
     tasks = TaskSet(manifest_for("check", bytes(16), entries, rules, store), (), store)
     log.info("%s", describe_answers(tasks.manifest))
-    report = survey(samples, tasks.manifest)
+    tasks.require_judge()
+    report = survey(samples, TaskSet(tasks.manifest, (), store, for_training=False))
     if not settings.model:
         return report
     for name, advice in tasks.missing.items():
         raise SwarmnodeError(f"No model can train on {name}: {advice}.")
     drawn = tasks.draw(Dice("check"), questions)
     settings = settings.model_copy(update={"sampler": "builtin"})
-    work = Workload.of(settings, tasks.manifest, max(map(tasks.prompt_length, drawn)))
+    work = Workload.of(settings, tasks.manifest, max(map(tasks.prompt_length, drawn)), tasks.max_turns)
     source = locate(str(settings.model))
     from swarmnode.trainer.policy import load_policy
 
@@ -53,7 +54,7 @@ def check_tasks(settings: Settings, store: BlobStore, questions: int) -> TaskRep
 def verdict(report: TaskReport) -> str:
     if is_gameable(report):
         return "gameable"
-    if "reward" in report["answer_check"]:
+    if not has_full_marks(report):
         return "too hard" if report["useful_groups"] < _FEWEST_USEFUL else "suitable"
     if report["useful_groups"] < _FEWEST_USEFUL or report["pass_rate"] > _HIGHEST_PASS_RATE:
         return "too easy" if report["pass_rate"] > 0.5 else "too hard"

@@ -1,5 +1,7 @@
 """A decoding loop for each model runner. Both read the trainer's own weights."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -9,8 +11,8 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 
 from swarmnode.inference.cuda_graph import CudaGraphRecorder, Step
 from swarmnode.inference.draw import draw_tokens
-from swarmnode.inference.engine import Generation, Request
-from swarmnode.inference.kv_cache import KVCache
+from swarmnode.inference.engine import Conversations, Generation, Request
+from swarmnode.inference.kv_cache import LONGEST_RUN, KVCache
 from swarmnode.inference.static_kv_cache import StaticKVCache
 from swarmnode.model.kernels.attention import hidden_states
 from swarmnode.model.kernels.fused_lora import Stack
@@ -26,18 +28,22 @@ class SharedPrefixEngine:
         self.recorder: CudaGraphRecorder | None = None
 
     def generate(self, request: Request) -> list[Generation]:
-        with self.runner.active():
-            return self._with_packed_weights(request)
+        with self.runner.active(), torch.inference_mode(), self._packed_weights(request.prepack):
+            return self._decode(request)
 
-    @torch.inference_mode()
-    def _with_packed_weights(self, request: Request) -> list[Generation]:
-        packs = request.prepack and can_prepack(self.runner.head.weight)
+    def converse(self, request: Conversations) -> None:
+        with self.runner.active(), torch.inference_mode(), self._packed_weights(request.prepack):
+            self._converse(request)
+
+    @contextmanager
+    def _packed_weights(self, wanted: bool) -> Iterator[None]:
+        packs = wanted and can_prepack(self.runner.head.weight)
         # The packed copies hold this round's adapter, and training can use their memory.
         packing: list[Stack | Head] = [*self.runner.stacks, self.runner.head] if packs else []
         try:
             for part in packing:
                 part.packed = prepack(part.sampling_weight())
-            return self._decode(request)
+            yield
         finally:
             for part in packing:
                 part.packed = None
@@ -70,6 +76,30 @@ class SharedPrefixEngine:
             live = live[going]
             cache.extend(going, chosen)
         return outputs
+
+    def _converse(self, request: Conversations) -> None:
+        """In one step, some episodes draw a token while others read a part of an observation."""
+        device = self.runner.model.device
+        cache = KVCache(request.prompts, request.counts, request.room + LONGEST_RUN, device)
+        unread: dict[int, Sequence[int]] = dict.fromkeys(range(sum(request.counts)), ())  # of live episodes
+        draws = np.zeros(len(unread), np.int64)
+        while True:
+            hidden, live = hidden_states(self.runner.model, cache)[cache.outputs], np.array(list(unread))
+            if (is_ready := np.array([not tokens for tokens in unread.values()])).any():
+                ready, rows = live[is_ready], torch.as_tensor(cache.rows[is_ready], device=device)
+                uniforms = (
+                    None if request.uniforms is None else request.uniforms[ready, draws[ready]].to(device)
+                )
+                tokens, logprobs = draw_tokens(self.runner.head.logits(hidden), rows, uniforms)
+                draws[ready] += 1
+                for number, token, logprob in zip(
+                    ready.tolist(), tokens.tolist(), logprobs.tolist(), strict=True
+                ):
+                    unread[number] = request.after(number, token, logprob)
+            if not any(unread.values()):
+                return
+            cache.read([tuple(tokens[:LONGEST_RUN]) for tokens in unread.values()])
+            unread = {number: tokens[LONGEST_RUN:] for number, tokens in unread.items() if tokens}
 
 
 class PlainEngine:

@@ -8,7 +8,9 @@ from typing import Any
 import openai
 import trio
 
+from swarmnode.config.user_input import server_url
 from swarmnode.data.markup import END_OF_THINKING, THINK
+from swarmnode.envs.tools.calls import in_text_form
 from swarmnode.errors import RepeatedWarnings, StepFailed, SwarmnodeError, first_line, innermost
 from swarmnode.types import Message, Prompt, Turn
 
@@ -37,9 +39,7 @@ class EndpointSampler:
 
     def __init__(self, url: str, model: str | None, key: str | None) -> None:
         self.check_for_stop: Callable[[], None] = lambda: None
-        self._url, self._key = url.rstrip("/").removesuffix("/chat/completions"), key
-        if self._url.count("/") == 2:
-            self._url += "/v1"
+        self._url, self._key = server_url(url), key
         self._takes_n = True  # several completions in one request; some servers refuse or ignore it
         self._has_thought = False
         self._takes_thinking = True  # vLLM's and llama.cpp's switch for it, which others may refuse
@@ -92,6 +92,7 @@ class EndpointSampler:
         chat = list(prompt.messages)
         for turn in prompt.turns:
             chat += [Message("assistant", prompt.opening + turn.text), *turn.observation]
+        chat = in_text_form(chat, prompt.tools)
         several = {"n": count} if self._takes_n and count > 1 else {}
         body: dict[str, Any] = options | several | {"messages": [message._asdict() for message in chat]}
         if switches := self._takes_thinking and (prompt.thinking or self._has_thought):
@@ -178,7 +179,9 @@ def _as_turn(prompt: Prompt, thought: str, text: str, finished: bool) -> Turn:
     """
     if prompt.thinking:
         return Turn(f"{thought}\n{END_OF_THINKING}\n\n{text}" if text else thought, finished)
-    if prompt.opening:
+    if prompt.opening.endswith("\n"):  # that of a code block, which a few words may precede
+        text = text.partition(prompt.opening)[2] or text
+    elif prompt.opening:
         text = " " + text.removeprefix(prompt.opening).lstrip()
     if prompt.stop and prompt.stop in text:
         text, finished = text.partition(prompt.stop)[0] + prompt.stop, True

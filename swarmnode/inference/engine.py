@@ -22,6 +22,19 @@ class Request:
     weight_changes: int = 0  # when it differs from the last request's, a copy of the weights is stale
 
 
+@dataclass(frozen=True)
+class Conversations:
+    """`counts[i]` episodes of prompt i, numbered prompt by prompt, that keep their cache between turns."""
+
+    prompts: Sequence[Sequence[int]]
+    counts: Sequence[int]
+    room: int  # the most tokens that one adds to its prompt
+    uniforms: Tensor | None  # [episode, draw]
+    # Given an episode's number, its new token and the log-probability: the tokens to read, or none to end.
+    after: Callable[[int, int, float], Sequence[int]]
+    prepack: bool = False
+
+
 @dataclass
 class Generation:
     tokens: list[int] = field(default_factory=list)

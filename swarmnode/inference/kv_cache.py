@@ -2,7 +2,8 @@
 
 A branch is one distinct unfinished completion. Each step appends every branch's newest token to
 its prompt's block, and a mask records which slots belong to which branch. Splitting a branch copies
-a row of that mask, and ending one drops the row.
+a row of that mask, and ending one drops the row. A branch that reads an observation appends several
+tokens in one step, and has a row for each until the next.
 """
 
 from collections.abc import Sequence
@@ -25,13 +26,14 @@ from swarmnode.model.kernels.token_tree import Indices, TokenTree
 # Matrix products are fastest on contiguous blocks. So blocks grow by this many slots at a time, within
 # memory that is allocated once. Each growth also drops the slots of finished branches.
 _GROWTH = 64
+LONGEST_RUN = 32  # of tokens that a branch appends in one step; every block is padded to the widest
 
 
 class KVCache:
     """An attention `Layout`. The first forward pass is the prefill; `extend` prepares each decoding step."""
 
     def __init__(
-        self, prompts: Sequence[Sequence[int]], count: int, steps: int, device: torch.device
+        self, prompts: Sequence[Sequence[int]], count: int | Sequence[int], steps: int, device: torch.device
     ) -> None:
         self._device = device
         tree = TokenTree(prompts)
@@ -43,7 +45,7 @@ class KVCache:
         lengths = np.array([len(prompt) for prompt in prompts])
         self._used = int(lengths.max())
         length = round_up(self._used + 1, _GROWTH)
-        self._capacity = round_up(self._used + count * steps, _GROWTH) + _GROWTH
+        self._capacity = round_up(self._used + int(np.max(count)) * steps, _GROWTH) + _GROWTH
         self._sources = self._tensor(np.stack([np.resize(path, length) for path in tree.paths]))
         self._blocks: dict[int, list[Tensor]] = {}  # per layer, keys and values as [block, head, slot, size]
         self._memory: dict[int, list[Tensor]] = {}
@@ -51,6 +53,7 @@ class KVCache:
         self._slot_position = np.tile(np.arange(length), (len(prompts), 1))
         self._block: Indices = np.arange(len(prompts))  # this and the next two have a row per branch
         self._position: Indices = lengths - 1
+        self._newest: Indices = self._block  # output row -> the row of its branch's last token
         self._visible = self._slot_position < lengths[:, None]
         self._masks: dict[tuple[int | None, int], Tensor] = {}
 
@@ -58,14 +61,24 @@ class KVCache:
         """Append each completion's token, and keep those marked `going`. Equal ones share a branch."""
         base = int(tokens.max()) + 1
         forks, self.rows = np.unique((self.rows * base + tokens)[going], return_inverse=True)
-        self._advance(*np.divmod(forks, base))
+        self._advance(*np.divmod(forks, base), np.ones_like(forks))
 
-    def _advance(self, parents: Indices, tokens: Indices) -> None:
-        """Branch i now continues old branch `parents[i]` with `tokens[i]`. Parents must ascend."""
+    def read(self, runs: Sequence[tuple[int, ...]]) -> None:
+        """As `extend`, with up to LONGEST_RUN tokens for each completion. One that has none ends."""
+        going = [(row, run) for row, run in zip(self.rows.tolist(), runs, strict=True) if run]
+        forks = {fork: row for row, fork in enumerate(sorted(set(going)))}
+        self.rows = np.array([forks[fork] for fork in going])
+        parents, added = zip(*forks, strict=True)
+        self._advance(np.array(parents), np.concatenate(added), np.array(list(map(len, added))))
+
+    def _advance(self, parents: Indices, tokens: Indices, lengths: Indices) -> None:
+        """Branch i continues old branch `parents[i]` with `lengths[i]` of the tokens. Parents must ascend."""
         self._prefill = None
         self._masks.clear()
+        parents, self._newest = self._newest[parents].repeat(lengths), lengths.cumsum() - 1
+        depth = np.arange(len(tokens)) - (self._newest + 1 - lengths).repeat(lengths)
         self._block, self._visible = self._block[parents], self._visible[parents]
-        self._position = self._position[parents] + 1
+        self._position = self._position[parents] + 1 + depth
         branches = np.arange(len(parents))
         column = branches - np.searchsorted(self._block, self._block)
         width = int(column.max()) + 1
@@ -74,14 +87,15 @@ class KVCache:
 
         self._grid = np.zeros((len(self._slot_position), width), np.int64)
         self._grid[self._block, column] = branches
-        self._visible[branches, self._used + column] = True
+        behind = column[:, None] - np.arange(width)
+        self._visible[:, self._used : self._used + width] = (behind >= 0) & (behind <= depth[:, None])
         self._slot_position[self._block, self._used + column] = self._position
         self._used += width
 
         # Pad the batch, because a matrix kernel is compiled and cached for each distinct size.
         padded = np.resize(branches, round_up(len(branches), 4))
         self.tokens, self.positions = self._tensor(tokens[padded]), self._tensor(self._position[padded])
-        self.outputs = self._tensor(branches)
+        self.outputs = self._tensor(self._newest)
         self._sources = self._tensor(self._grid)
         self._cells = self._tensor(self._block[padded]), self._tensor(column[padded])
 

@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from swarmnode.errors import StepFailed
-from swarmnode.inference.engine import Engine, Request
+from swarmnode.inference.builtin_engines import SharedPrefixEngine
+from swarmnode.inference.conversation import Conversation
+from swarmnode.inference.engine import Conversations, Engine, Request
 from swarmnode.inference.engine_choice import choose_engine
+from swarmnode.inference.kv_cache import LONGEST_RUN
+from swarmnode.inference.turns import TurnRequest, take_one_turn
 from swarmnode.inference.vllm_engine import VllmEngine
 from swarmnode.model.loaded_model import LoadedModel
 from swarmnode.model.plan import Plan
-from swarmnode.model.workload import Workload
-from swarmnode.types import Prompt, Turn
+from swarmnode.model.workload import OBSERVATION_TOKENS, Workload, planned_tokens
+from swarmnode.types import Follow, Message, Prompt, Turn
 
 _VLLM_PROMPT_TOKENS = 2048  # vLLM must have cache for the longest sequence that it is told of
 
@@ -57,8 +62,10 @@ class LocalSampler:
             for number, output in enumerate(self.engine.generate(request)):
                 if not math.isfinite(sum(output.logprobs)):
                     raise StepFailed("the model's output is not finite")
-                turn = model.chat.turn(output.tokens, output.logprobs, stops[number])
-                groups[wave[number // count]][number % count] = turn
+                place = wave[number // count]
+                groups[place][number % count] = model.chat.turn(
+                    output.tokens, output.logprobs, prompts[place]
+                )
 
         def sample_all() -> None:
             for steps in sorted(set(room.values())):
@@ -68,6 +75,53 @@ class LocalSampler:
 
         model.within_memory(sample_all)
         return groups
+
+    def converse(self, request: TurnRequest, follow: Follow) -> list[int]:
+        """Other engines take one turn. vLLM has a prefix cache, and CUDA graphs need steps of one shape."""
+        model, engine, limit = self._model, self.engine, request.max_new_tokens
+        if not isinstance(engine, SharedPrefixEngine) or engine.recorder:
+            return take_one_turn(self, request, follow, range(len(request.prompts)))
+        encoded = [model.chat.prompt(prompt) for prompt in request.prompts]
+        left = {place for place, tokens in enumerate(encoded) if len(tokens) + limit <= model.context}
+        too_long = take_one_turn(self, request, follow, sorted(set(range(len(encoded))) - left))
+        wanted = request.max_turns * (limit + OBSERVATION_TOKENS)
+        generator = torch.Generator().manual_seed(request.seed)
+
+        def noting(place: int, number: int, turn: Turn) -> Sequence[Message]:
+            left.discard(place)  # if memory runs out, its prompt is out of date
+            return follow(place, number, turn)
+
+        def converse_in(wave: list[int]) -> None:
+            counts, longest = (
+                [request.counts[place] for place in wave],
+                max(len(encoded[place]) for place in wave),
+            )
+            spare = (model.plan.cache_tokens // len(wave) - longest) // max(counts) - LONGEST_RUN
+            room = max(limit, min(wanted, spare, model.context - longest))
+            episodes = [
+                Conversation(model.chat, request.prompts[place], limit, room, partial(noting, place, number))
+                for place in wave
+                for number in range(request.counts[place])
+            ]
+            engine.converse(
+                Conversations(
+                    [encoded[place] for place in wave],
+                    counts,
+                    room,
+                    None if request.greedy else torch.rand(len(episodes), room, generator=generator),
+                    lambda number, token, logprob: episodes[number].after(token, logprob),
+                    model.plan.prepack,
+                )
+            )
+
+        def converse_all() -> None:
+            count, planned = max(request.counts), planned_tokens(limit, request.max_turns)
+            slots = {place: len(encoded[place]) + count * planned for place in sorted(left)}
+            for wave in _waves(slots, count, model.plan):
+                converse_in(wave)
+
+        model.within_memory(converse_all)
+        return too_long
 
     def try_vllm(self, folder: Path, work: Workload, text: list[int], required: bool) -> None:
         model, builtin = self._model, self.engine

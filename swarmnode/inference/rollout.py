@@ -1,16 +1,30 @@
-"""Running a sampler in environments, turn by turn, until every episode is over."""
+"""Running a sampler in environments, turn by turn, until every episode is over or may wait."""
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from swarmnode.envs.episode import EpisodeRunner
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import Unscorable
-from swarmnode.types import Question, RolloutGroup, Sampler
+from swarmnode.inference.turns import TurnRequest, take_turns
+from swarmnode.protocol.messages import MAX_TURNS
+from swarmnode.types import Message, Question, RolloutGroup, Sampler, Turn
 
 log = logging.getLogger(__name__)
 
 _MOST_NAMED = 100
+_STRAGGLERS = 1 / 8  # of a batch: so few episodes are not worth a pass of the model
+
+
+@dataclass(frozen=True)
+class PartialGroup:
+    """A group that waits for the next round, because of a long episode or a judge."""
+
+    question: Question
+    rules: str
+    policy_version: int
+    episodes: list[list[Turn]]
 
 
 def rollout(
@@ -21,48 +35,107 @@ def rollout(
     max_new_tokens: int | None,
     seed: int,
     greedy: bool = False,
+    max_turns: int = MAX_TURNS,
+    waiting: list[PartialGroup] | None = None,
 ) -> list[RolloutGroup]:
-    """`count` episodes of each question, less those that could not be scored."""
-    limit, version = max_new_tokens or tasks.manifest.max_new_tokens, sampler.version
-    groups = [[tasks.start(question) for _ in range(count)] for question in questions]
-    unscored: set[EpisodeRunner] = set()
-    skipped: set[EpisodeRunner] = set()
-    batch = groups  # of episodes with the same prompt: whole groups at first, and then each alone
-    while batch:
-        prompts = [alike[0].next_prompt() for alike in batch]
-        for alike, turns in zip(
-            batch, sampler.sample(prompts, len(batch[0]), limit, seed, greedy), strict=True
-        ):
-            if not turns:
-                skipped.update(alike)
-                continue
-            for runner, turn in zip(alike, turns, strict=True):
-                try:
-                    runner.step(turn)
-                except Unscorable:
-                    unscored.add(runner)
-        left_out = unscored | skipped
-        batch = [[one] for alike in batch for one in alike if not one.over and one not in left_out]
-        seed += 1
-    found = []
-    for question, group in zip(questions, groups, strict=True):
-        episodes = tuple(one.episode(version) for one in group if one not in left_out)
-        is_skipped = skipped.issuperset(group)
-        missing = 0 if is_skipped else count - len(episodes)
-        found.append(RolloutGroup(question, episodes, tasks.rules, missing, skipped=is_skipped))
+    """`count` episodes of each question, less those that could not be scored.
+
+    The groups in `waiting` go on too, and those that would hold the rest up are left there in their place.
+    """
+    limit = max_new_tokens or tasks.manifest.max_new_tokens
+    resumed = [one for one in waiting or () if one.rules == tasks.rules and tasks.has(one.question.task)]
+    fresh = [PartialGroup(one, tasks.rules, sampler.version, [[]] * count) for one in questions]
+    groups = [
+        [_Episode(tasks.start(one.question), max_turns, turns) for turns in one.episodes]
+        for one in resumed + fresh
+    ]
+    _play(
+        sampler,
+        groups,
+        TurnRequest((), (), limit, min(max_turns, tasks.max_turns), seed, greedy),
+        waiting is not None,
+    )
+    found, left = [], []
+    for place, (begun, group) in enumerate(zip(resumed + fresh, groups, strict=True)):
+        is_judged_later = waiting is not None and place >= len(resumed) and any(one.pending for one in group)
+        if is_judged_later or not all(one.over for one in group):
+            left.append(
+                PartialGroup(begun.question, tasks.rules, begun.policy_version, [one.turns for one in group])
+            )
+            continue
+        episodes = tuple(one.runner.episode(begun.policy_version) for one in group if one.settle())
+        is_skipped = all(one.skipped for one in group)
+        missing = 0 if is_skipped else len(group) - len(episodes)
+        found.append(RolloutGroup(begun.question, episodes, tasks.rules, missing, skipped=is_skipped))
         if is_skipped:
-            _name_once(question, tasks, limit)
+            _name_once(begun.question, tasks, limit)
+    if waiting is not None:
+        waiting[:] = left
     return found
+
+
+class _Episode:
+    def __init__(self, runner: EpisodeRunner, max_turns: int, turns: Sequence[Turn]) -> None:
+        self.runner, self._max_turns = runner, max_turns
+        self.turns: list[Turn] = []
+        self.pending = self.unscored = self.skipped = False  # pending: its last turn is with a judge
+        for turn in turns:
+            if not self.over:
+                self.add(turn)
+
+    @property
+    def over(self) -> bool:
+        ends = self.runner.over, self.pending, self.unscored, self.skipped
+        return any(ends) or len(self.turns) >= self._max_turns
+
+    def add(self, turn: Turn) -> None:
+        self.turns.append(turn)
+        self.pending = self.runner.begin_scoring(turn)
+        if not self.pending:
+            self._step()
+
+    def settle(self) -> bool:
+        """Waits for its judge. Returns whether it has a score."""
+        if self.pending:
+            self._step()
+        return not (self.unscored or self.skipped)
+
+    def _step(self) -> None:
+        try:
+            self.runner.step(self.turns[-1])
+        except Unscorable:
+            self.unscored = True
+
+
+def _play(sampler: Sampler, groups: list[list[_Episode]], request: TurnRequest, may_wait: bool) -> None:
+    everyone = [one for group in groups for one in group]
+    # A group that has waited once goes to its end, or it might wait for ever.
+    overdue = [one for group in groups if any(one.turns for one in group) for one in group]
+
+    def only_stragglers() -> bool:
+        few = may_wait and sum(not one.over for one in everyone) <= _STRAGGLERS * len(everyone)
+        return few and all(one.over for one in overdue) and all(one.turns or one.over for one in everyone)
+
+    def follow(place: int, number: int, turn: Turn) -> Sequence[Message]:
+        (episode := batch[place][number]).add(turn)
+        return () if episode.over or only_stragglers() else episode.runner.next_prompt().turns[-1].observation
+
+    while not (all(one.over for one in everyone) or only_stragglers()):
+        batch: list[list[_Episode]] = []  # of episodes with the same prompt
+        for group in groups:
+            going = [one for one in group if not one.over]
+            batch += [[one] for one in going] if any(one.turns for one in going) else [going] * bool(going)
+        prompts = [alike[0].runner.next_prompt() for alike in batch]
+        request = replace(request, prompts=prompts, counts=list(map(len, batch)))
+        for place in take_turns(sampler, request, follow):
+            for episode in batch[place]:
+                episode.skipped = True
+        request = replace(request, seed=request.seed + 1)
 
 
 def _name_once(question: Question, tasks: TaskSet, limit: int) -> None:
     if question.hash not in tasks.too_long and len(tasks.too_long) < _MOST_NAMED:
         tasks.too_long.add(question.hash)
-        log.warning(
-            "Skipping %s: with %d tokens for its answer, it is too long for this model.%s",
-            *(
-                tasks.place(question),
-                limit,
-                " Others will only be counted." * (len(tasks.too_long) == _MOST_NAMED),
-            ),
-        )
+        more = " Others will only be counted." * (len(tasks.too_long) == _MOST_NAMED)
+        message = "Skipping %s: with %d tokens for its answer, it is too long for this model.%s"
+        log.warning(message, tasks.place(question), limit, more)

@@ -1,13 +1,17 @@
 """Text to tokens and back, with this node's own tokenizer and chat template."""
 
+import json
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import chain
 from typing import Any
 
 from jinja2 import TemplateError
 
 from swarmnode.data.markup import END_OF_THINKING, THINK
+from swarmnode.envs.tools.calls import CALL, in_text_form, read_call
+from swarmnode.model.tool_syntax import find_syntax
 from swarmnode.types import Message, Prompt, Turn
 
 # Tokenizers treat the start of a text specially, so a completion is coded as what follows this.
@@ -19,10 +23,12 @@ class ChatTokenizer:
     def __init__(self, tokenizer: Any, end_tokens: Iterable[int]) -> None:
         self.tokenizer = tokenizer
         self.end_tokens = frozenset({*end_tokens, tokenizer.eos_token_id} - {None})
+        self._tool_syntax = find_syntax(tokenizer)
         self._end_of_turn = self._find_end_of_turn()
         self.end_tokens |= set(self._end_of_turn)
         self._anchor = self._plain(_ANCHOR)
         self._piece = lru_cache(maxsize=65536)(lambda token: self._decode([token]))
+        self._around = cache(self._after_a_turn)
 
     def prompt(self, prompt: Prompt) -> list[int]:
         return [token for tokens, _ in self.segments(prompt) for token in tokens]
@@ -32,12 +38,15 @@ class ChatTokenizer:
 
         Turns are appended, never templated again, so training sees the very tokens that sampling saw.
         """
-        text = self._chat(prompt.messages, thinking=prompt.thinking) + prompt.opening
+        messages, tools = prompt.messages, prompt.tools
+        if tools and not self._tool_syntax:
+            messages, tools = tuple(in_text_form(messages, tools)), ()
+        text = self._chat(messages, thinking=prompt.thinking, tools=tools) + prompt.opening
         yield list(self.tokenizer.encode(text, add_special_tokens=not self.tokenizer.chat_template)), None
         for turn in prompt.turns:
             tokens = self.completion(prompt, turn)
             yield tokens, turn
-            yield self._observation(turn.observation, prompt.opening, tokens), None
+            yield self.observation(turn.observation, prompt, tokens), None
 
     def completion(self, prompt: Prompt, turn: Turn) -> list[int]:
         """Our own turns keep the tokens that were sampled. A peer's text gets our tokens.
@@ -47,6 +56,8 @@ class ChatTokenizer:
         """
         if turn.tokens is not None:
             return list(turn.tokens)
+        if prompt.tools and turn.finished and (tokens := self._native_call(turn.text, prompt.stop)):
+            return tokens
         needs_end = turn.finished and not (prompt.stop and turn.text.endswith(prompt.stop))
         # A model without a chat template ends a line far more readily than a document.
         ends_with_line = needs_end and prompt.stop == "\n" and not self.tokenizer.chat_template
@@ -72,11 +83,26 @@ class ChatTokenizer:
             return False
         return stop in self._decode(tokens[-len(stop) :])
 
-    def turn(self, tokens: Sequence[int], logprobs: Sequence[float], stop: str | None) -> Turn:
-        text = self._decode(tokens[:-1] if tokens[-1] in self.end_tokens else tokens)
+    def turn(self, tokens: Sequence[int], logprobs: Sequence[float], prompt: Prompt) -> Turn:
+        """Its text has a tool call in the neutral form, however this model spells it."""
+        text, stop = self._decode(tokens[:-1] if tokens[-1] in self.end_tokens else tokens), prompt.stop
         if stop and stop in text:
             text = text.partition(stop)[0] + stop
+        if prompt.tools and self._tool_syntax:
+            text = self._tool_syntax.to_neutral(text)
         return Turn(text, self.is_finished(tokens, stop), tuple(tokens), tuple(logprobs))
+
+    def _native_call(self, text: str, stop: str | None) -> list[int]:
+        """A peer's call as this model spells it. None if the peer's own words would become special tokens."""
+        before, _, rest = text.rpartition(CALL)
+        if not (self._tool_syntax and CALL in text and (call := read_call(rest))):
+            return []
+        peers = [before, call.name, json.dumps(call.arguments, ensure_ascii=False)]
+        if any(self._plain(part) != self.tokenizer.encode(part, add_special_tokens=False) for part in peers):
+            return []
+        written = "".join(chain.from_iterable(zip(peers, self._tool_syntax, strict=True))).rstrip()
+        tokens = list(self.tokenizer.encode(written, add_special_tokens=False))
+        return tokens if stop and written.endswith(stop) else tokens + self._end_of_turn
 
     def _plain(self, text: str) -> list[int]:
         """A special token's spelling stays ordinary text: peers cannot end a turn or start one."""
@@ -88,24 +114,31 @@ class ChatTokenizer:
 
         return decode([*self._anchor, *tokens])[len(decode(self._anchor)) :]
 
-    def _observation(self, messages: Sequence[Message], opening: str, turn: list[int]) -> list[int]:
+    def observation(self, messages: Sequence[Message], prompt: Prompt, turn: Sequence[int]) -> list[int]:
         """An observation may quote a peer, so only the template around it gives special tokens."""
         if not messages:
             return []
-        blanks = [Message(message.role, _PLACEHOLDER) for message in messages]
-        pieces = (self._after_a_turn(blanks, add_generation_prompt=True) + opening).split(_PLACEHOLDER)
+        messages = messages if self._tool_syntax else in_text_form(messages)
+        roles = tuple(message.role for message in messages)
+        pieces = (self._around(roles, prompt.thinking) + prompt.opening).split(_PLACEHOLDER)
         tokens: list[int] = []
         for piece, content in zip(pieces, [*(message.content for message in messages), ""], strict=True):
             tokens += self.tokenizer.encode(piece, add_special_tokens=False) + self._plain(content)
         is_closed = bool(turn) and {turn[-1], tokens[0]} <= self.end_tokens
         return tokens[1:] if is_closed else tokens
 
-    def _after_a_turn(self, messages: Sequence[Message], add_generation_prompt: bool) -> str:
-        exchange = (Message("user", "?"), Message("assistant", _ANCHOR), *messages)
-        return self._chat(exchange, add_generation_prompt).rpartition(_ANCHOR)[2]
+    def _after_a_turn(self, roles: Sequence[str], thinking: bool = False) -> str:
+        """With a placeholder for each message. After any, the model's next turn is opened."""
+        blanks = (Message(role, _PLACEHOLDER) for role in roles)
+        exchange = (Message("user", "?"), Message("assistant", _ANCHOR), *blanks)
+        return self._chat(exchange, bool(roles), thinking).rpartition(_ANCHOR)[2]
 
     def _chat(
-        self, messages: Sequence[Message], add_generation_prompt: bool = True, thinking: bool = False
+        self,
+        messages: Sequence[Message],
+        add_generation_prompt: bool = True,
+        thinking: bool = False,
+        tools: Sequence[str] = (),
     ) -> str:
         """It never ends inside a think block. With `thinking`, the prompt's own opening starts one."""
         if not self.tokenizer.chat_template:
@@ -116,6 +149,7 @@ class ChatTokenizer:
                 tokenize=False,
                 add_generation_prompt=add_generation_prompt,
                 enable_thinking=thinking,
+                tools=list(map(json.loads, tools)) or None,
             )
         except TemplateError:
             if messages[0].role != "system":
@@ -123,7 +157,7 @@ class ChatTokenizer:
             # Some templates, such as Gemma 2's, refuse a system message.
             system, first, *rest = messages
             joined = Message(first.role, f"{system.content}\n\n{first.content}")
-            return self._chat([joined, *rest], add_generation_prompt, thinking)
+            return self._chat([joined, *rest], add_generation_prompt, thinking, tools)
         if add_generation_prompt and text.rstrip().endswith(THINK):
             return text.rstrip().removesuffix(THINK) + (
                 "" if thinking else f"{THINK}\n\n{END_OF_THINKING}\n\n"
@@ -133,7 +167,7 @@ class ChatTokenizer:
     def _find_end_of_turn(self) -> list[int]:
         """The special token that the template puts after an answer; Gemma's is not its end-of-text token."""
         if self.tokenizer.chat_template:
-            closing = self._after_a_turn((), add_generation_prompt=False).strip()
+            closing = self._after_a_turn(()).strip()
             first = self.tokenizer.encode(closing, add_special_tokens=False)[:1]
             if first and first[0] in self.tokenizer.added_tokens_decoder:
                 return list(first)

@@ -5,7 +5,14 @@ from typing import NamedTuple, Self
 from swarmnode.config.models import LoopSettings
 from swarmnode.protocol.manifest import Manifest
 
+OBSERVATION_TOKENS = 64
 _TEMPLATE_TOKENS, _CHARACTERS_PER_TOKEN = 64, 3
+_EPISODE_TOKENS = 1024  # few episodes use every token of every turn
+
+
+def planned_tokens(per_turn: int, turns: int) -> int:
+    """What an episode is expected to add to its prompt, at most."""
+    return min(per_turn + (turns - 1) * (per_turn + OBSERVATION_TOKENS), max(2 * per_turn, _EPISODE_TOKENS))
 
 
 class Workload(NamedTuple):
@@ -17,10 +24,12 @@ class Workload(NamedTuple):
     several_steps: bool = False  # in a round, whatever --updates is
 
     @classmethod
-    def of(cls, settings: LoopSettings, manifest: Manifest | None, longest_question: int = 0) -> Self:
+    def of(
+        cls, settings: LoopSettings, manifest: Manifest | None, longest_question: int = 0, turns: int = 1
+    ) -> Self:
         """`longest_question` is in characters, because the tokenizer has not been fetched yet."""
         return cls(
-            settings.max_new_tokens or (manifest.max_new_tokens if manifest else 256),
+            planned_tokens(settings.max_new_tokens or (manifest.max_new_tokens if manifest else 256), turns),
             max(256, _TEMPLATE_TOKENS + longest_question // _CHARACTERS_PER_TOKEN),
             settings.group_size,
             settings.questions(alone=True) or 1,

@@ -1,11 +1,10 @@
 """One user's nodes on one machine find each other through address files in a shared folder."""
 
 import logging
-import os
 import time
 from contextlib import suppress
-from pathlib import Path
 
+from swarmnode.machine import cache_folder
 from swarmnode.protocol.address import Contact, is_loopback, parse_peer
 
 log = logging.getLogger(__name__)
@@ -16,8 +15,7 @@ STALE_SECONDS = 20
 
 class LocalDiscovery:
     def __init__(self, rendezvous: bytes, peer_id: str) -> None:
-        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        self._own_file = Path(cache, "swarmnode", "nearby-1", rendezvous.hex()[:32], peer_id)
+        self._own_file = cache_folder() / "nearby-1" / rendezvous.hex()[:32] / peer_id
 
     def meet(self, own: Contact) -> list[Contact]:
         """Rewrite our address file and read the others. Call it at least once every STALE_SECONDS."""

@@ -107,7 +107,7 @@ class _Node:
 
         def before_round() -> TaskSet:
             self._limits.wait_while_paused()
-            if settings.role == "learn":
+            if settings.role == "learn" or not updates.tasks().can_score:
                 # It has no attempts of its own to go by, and no round to ask in until a peer sends something.
                 self._network.ask(Ability().failing(updates.tasks()) if self._recipe.demonstrations else {})
                 self._wait_for_groups()
@@ -134,7 +134,7 @@ class _Node:
     def _model(self, tasks: TaskSet, seed: int, checkpoint: Checkpoint | None) -> tuple[Sampler, Trainer]:
         with self._stop.postponed():  # an exception in the middle of torch's import can abort the process
             from swarmnode.trainer.policy import load_policy
-        work = Workload.of(self._settings, tasks.manifest, tasks.longest_question())
+        work = Workload.of(self._settings, tasks.manifest, tasks.longest_question(), tasks.max_turns)
         work = work._replace(several_steps=bool(self._recipe.demonstrations))
         policy = load_policy(self._source, self._settings, work, seed, self._writer.doing)
         if checkpoint:

@@ -6,8 +6,10 @@ from swarmnode.config.models import RolloutSettings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
-from swarmnode.inference.rollout import rollout
+from swarmnode.inference.rollout import PartialGroup, rollout
+from swarmnode.node.horizon import Horizon
 from swarmnode.protocol.envelope import GROUP, SUCCESS
+from swarmnode.protocol.messages import MAX_TURNS
 from swarmnode.recipes.ability import Ability
 from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.swarm.buffer import BufferedSwarm
@@ -24,6 +26,8 @@ class SamplingState:
     ability: Ability = field(default_factory=Ability)
     credit: float = 0.0  # rounds of sampling that are due
     skipped: int = 0  # questions in a row that were too long
+    waiting: list[PartialGroup] = field(default_factory=list)
+    horizon: Horizon = field(default_factory=Horizon)
 
 
 def sample_own(
@@ -35,16 +39,19 @@ def sample_own(
     dice: Dice,
     recipe: LoadedRecipe,
 ) -> list[RolloutGroup]:
-    is_due = _is_worth_sampling(swarm, tasks, state, settings, recipe)
+    is_due = tasks.can_score and _is_worth_sampling(swarm, tasks, state, settings, recipe)
+    tokens, turns = settings.max_new_tokens or tasks.manifest.max_new_tokens, MAX_TURNS
+    if settings.grow_limits:
+        tokens, turns = state.horizon.limits(tokens, tasks.max_turns)
     count = settings.questions(alone=not swarm.peers) * is_due
     groups: list[RolloutGroup] = []
     for _ in range(_MOST_WAVES if count else 0):
         questions = tasks.draw(dice, count, state.ability.curriculum(tasks) if recipe.curriculum else None)
         groups += rollout(
-            sampler, tasks, questions, settings.group_size, settings.max_new_tokens, dice.seed()
+            sampler, tasks, questions, settings.group_size, tokens, dice.seed(), False, turns, state.waiting
         )
         useful = sum(not group.zero_variance for group in groups)
-        if useful >= settings.resample and not all(group.skipped for group in groups):
+        if useful >= settings.resample and (state.waiting or not all(group.skipped for group in groups)):
             break
     state.skipped = state.skipped + len(groups) if all(group.skipped for group in groups) else 0
     if state.skipped >= _MOST_SKIPPED:
@@ -53,6 +60,8 @@ def sample_own(
             "Lower --max-new-tokens, choose others with --tasks, or use another model.",
         )
     state.ability.observe(groups)
+    if settings.grow_limits:
+        state.horizon.observe(groups)
     return groups
 
 

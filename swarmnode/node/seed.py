@@ -7,12 +7,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from swarmnode.config.settings import Settings
+from swarmnode.envs.catalog import is_python
+from swarmnode.envs.python.task import python_entry
+from swarmnode.envs.selection import parse_item
 from swarmnode.errors import SwarmnodeError
 from swarmnode.node.resume import with_membership
 from swarmnode.node.running import running
 from swarmnode.node.status import StatusWriter
 from swarmnode.node.stopping import Stopped, StopRequest
 from swarmnode.storage.home import Home
+from swarmnode.swarm.own_tasks import supply_code_and_judge
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
 
@@ -23,6 +27,11 @@ def run_seed(settings: Settings) -> None:
         raise SwarmnodeError(
             f"{settings.home} is in no swarm. Give an invite, or run `swarmnode create` there first."
         )
+    supply_code_and_judge(settings, home := Home(settings.home))
+    for item in settings.tasks:
+        if is_python(name := parse_item(item).name):
+            home.make()
+            python_entry(name, home.store)
     with (
         stop.handling_signals(),
         suppress(Stopped),

@@ -69,6 +69,10 @@ class TaskUpdates:
         with self._writer.editing() as status:
             status.swarm = tasks.manifest.name
         log.info("Swarm %s: %s.", tasks.manifest.name, ", ".join(entry.id for entry in tasks.drawn))
+        for entry in tasks.unjudged:
+            log.warning(
+                "On %s, this node only learns from the swarm's judges. --judge URL lets it sample.", entry.id
+            )
         for name, reason in tasks.missing.items():
             level = logging.INFO if isinstance(reason, BeingFetched) else logging.WARNING
             log.log(level, "Not training on %s: %s.", name, reason)

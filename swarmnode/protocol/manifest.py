@@ -18,13 +18,15 @@ from swarmnode.protocol.codec import (
     pack,
 )
 from swarmnode.protocol.envelope import MANIFEST, Envelope
-from swarmnode.protocol.messages import MAX_GROUP_SIZE
+from swarmnode.protocol.messages import MAX_GROUP_SIZE, MAX_TURNS
 
 MAX_MANIFEST_BYTES = 64 * 1024
 CHUNK_BYTES = 2**20
 MAX_TASK_FILE_BYTES = 256 * CHUNK_BYTES
+MAX_FUEL = 10**12
+MAX_PROMPT_CHARACTERS = 8192
 FormatName = Literal["short", "bare", "reasoning", "boxed", "free"]
-PromptText = Annotated[str, Field(max_length=8192)]
+PromptText = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
 Keys = Annotated[tuple[Bytes32, ...], Field(max_length=MAX_CONTAINER_ITEMS)]
 
 
@@ -45,6 +47,23 @@ class RewardFile(Message):
     seconds: Annotated[float, Field(gt=0, le=600)]
 
 
+class SandboxRules(Message):
+    """How a task's code is run. `version` pins the interpreter, and `fuel` is the limit for one program."""
+
+    version: Count
+    fuel: Annotated[int, Field(ge=1, le=MAX_FUEL)]
+    partial_credit: bool = False
+
+
+class Tools(Message):
+    """What a model may call. `file` and `sha256` pin a file of functions, which never travels."""
+
+    built_in: Annotated[tuple[Slug, ...], Field(max_length=32)] = ()
+    max_calls: Annotated[int, Field(ge=1, lt=MAX_TURNS)]
+    file: Label | None = None
+    sha256: Bytes32 | None = None
+
+
 class TaskEntry(Message):
     """A built-in task, unless it has a file or names the package that provides it."""
 
@@ -56,6 +75,9 @@ class TaskEntry(Message):
     package: Label | None = None
     test: TaskFile | None = None  # the held-out rows of `file`
     reward: RewardFile | None = None  # scores the rows of both
+    rubric: PromptText | None = None  # by which a judge scores them
+    sandbox: SandboxRules | None = None
+    tools: Tools | None = None
 
     @property
     def files(self) -> list[TaskFile]:
@@ -82,13 +104,16 @@ class Manifest(Message):
     banned: Keys | None = None
     allowed: Keys | None = None  # if present, only these and the organiser are members
     teachers: Keys | None = None  # the organiser vouches for their text
+    judges: Keys | None = None  # the rewards that they sign on a rubric are taken as they are
     instruction: PromptText | None = None  # in place of the answer format's
     system_prompt: PromptText | None = None
     thinking: bool | None = None
 
     @property
     def is_v2(self) -> bool:
-        """Whether it prompts or finds answers in a way that the first release does not know."""
+        """Whether it prompts or scores in a way that the first release does not know."""
+        if any(entry.rubric or entry.sandbox or entry.tools for entry in self.tasks):
+            return True
         prompting = (self.instruction, self.system_prompt, self.thinking)
         return self.answer_format in ("boxed", "free") or prompting != (None, None, None)
 

@@ -1,5 +1,6 @@
 """Guards on peers' text. They act on what a recipe has selected, so no recipe can get round them."""
 
+import sys
 from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from statistics import quantiles
 from swarmnode.config.models import RecipeSettings
 from swarmnode.envs.rewards.formats import ANSWER_FORMATS
 from swarmnode.envs.taskset import TaskSet
+from swarmnode.envs.tools.calls import CALL
 from swarmnode.errors import Unscorable
 from swarmnode.recipes.grounding import ground
 from swarmnode.types import Episode, RolloutGroup, Turn, WeightedEpisode
@@ -41,7 +43,11 @@ class TextGuards:
         for one in selected:
             episode, sent = normalise_answer(one.episode, tasks), one.episode.turns[-1].text
             self.counts["respelled"] += episode.turns[-1].text not in (sent, sent.removesuffix("\n"))
-            if group.is_demonstration and len(episode.turns) == 1:
+            if (
+                group.is_demonstration
+                and len(episode.turns) == 1
+                and tasks.task(group.question.task).has_plain_answers
+            ):
                 # It may well be longer than a failing node's own answers, so it is cut down instead.
                 episode = self._grounded(episode, tasks)
             elif len(episode.text) > limit:
@@ -52,7 +58,7 @@ class TextGuards:
 
     def _grounded(self, episode: Episode, tasks: TaskSet) -> Episode:
         (turn,) = episode.turns
-        end = max((end for _, end in turn.unverified), default=0)
+        end = min(max((end for _, end in turn.unverified), default=0), len(turn.text))
         reasoning, unverified = ground(turn.text[:end], episode.question, tasks)
         self.counts["ungrounded"] += len(reasoning) < end
         return replace(episode, turns=(Turn(reasoning + turn.text[end:], True, unverified=unverified),))
@@ -66,11 +72,14 @@ def normalise_answer(episode: Episode, tasks: TaskSet) -> Episode:
     (turn, *later), question = episode.turns, episode.question
     given = tasks.format.extract(turn.text)
     # In free text no part is the answer alone, so the scorer has vouched for none of it.
-    is_free = tasks.manifest.answer_format in ("boxed", "free") or not tasks.has_successes(question.task)
-    if later or is_free or given is None or not episode.reward:
-        return replace(
-            episode, turns=tuple(replace(one, unverified=((0, len(one.text)),)) for one in episode.turns)
-        )
+    is_free = (
+        tasks.manifest.answer_format in ("boxed", "free") or not tasks.task(question.task).has_plain_answers
+    )
+    if later or is_free or episode.prompt.tools or given is None or not episode.reward:
+        # A call may be longer as this model spells it.
+        ends = (sys.maxsize if CALL in one.text else len(one.text) for one in episode.turns)
+        turns = (replace(one, unverified=((0, end),)) for one, end in zip(episode.turns, ends, strict=True))
+        return replace(episode, turns=tuple(turns))
     reasoning = turn.text.rpartition("<answer>")[0] if tasks.manifest.answer_format == "reasoning" else ""
     plain, given = turn.text.rstrip(), given.strip()
     with suppress(Unscorable):

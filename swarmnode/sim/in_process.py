@@ -4,6 +4,7 @@ import logging
 import random
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import trio
@@ -27,7 +28,7 @@ from swarmnode.sim.virtual_node import VirtualNode, identity_of
 from swarmnode.sim.warm_start import warm_start
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics
 from swarmnode.storage.rollout_log import RolloutLog
-from swarmnode.types import Question, Sampler, Trainer
+from swarmnode.types import Episode, Question, Sampler, Trainer
 
 if TYPE_CHECKING:
     from swarmnode.trainer.adapter_slots import SharedModel
@@ -134,8 +135,15 @@ class InProcessRun:
         is_current = last.heldout is not None and last.rolled_back_to is None
         return last.figures() if is_current else node.loop.check(node.tasks, may_roll_back=False)
 
-    def _show(self, origin: str, group: Group | Success, question: Question | None, verdict: str) -> None:
-        self._rollouts.note(self._names.get(origin, origin), group, question, verdict)
+    def _show(
+        self,
+        origin: str,
+        group: Group | Success,
+        question: Question | None,
+        verdict: str,
+        episodes: Sequence[Episode],
+    ) -> None:
+        self._rollouts.note(self._names.get(origin, origin), group, question, verdict, episodes)
 
     def _seed_of(self, name: str) -> int:
         return Dice("node", self._seed, name).seed()
@@ -178,7 +186,7 @@ class InProcessRun:
             # A race between samplers would make the run depend on the clock.
             sampler = "builtin" if settings.sampler == "auto" else settings.sampler
             fixed = settings.model_copy(update={"threads": self._threads, "sampler": sampler})
-            work = Workload.of(settings, self._arm.manifest, tasks.longest_question())
+            work = Workload.of(settings, self._arm.manifest, tasks.longest_question(), tasks.max_turns)
             self._models[key] = SharedModel(
                 load_policy(locate(str(settings.model)), fixed, work, 0, log.debug)
             )

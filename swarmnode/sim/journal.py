@@ -14,11 +14,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from swarmnode.errors import StepFailed
+from swarmnode.inference.turns import TurnRequest
 from swarmnode.sim.layout import ROUNDS_FILE
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.files import json_line
 from swarmnode.storage.records import RoundMetrics
-from swarmnode.types import LossFunction, Prompt, Trainer, Turn, UpdateReport, WeightedEpisode
+from swarmnode.types import (
+    Follow,
+    LossFunction,
+    Message,
+    Prompt,
+    Trainer,
+    Turn,
+    UpdateReport,
+    WeightedEpisode,
+)
 
 if TYPE_CHECKING:
     from swarmnode.trainer.adapter_slots import AdapterSlot
@@ -107,6 +117,24 @@ class JournalledPolicy(Trainer):
             ]
             for group in self._answer(work)
         ]
+
+    def converse(self, request: TurnRequest, follow: Follow) -> list[int]:
+        is_catching_up = True
+
+        def work() -> list[Any]:
+            nonlocal is_catching_up
+            is_catching_up, turns = False, []
+
+            def noting(place: int, number: int, turn: Turn) -> Sequence[Message]:
+                turns.append((place, number, turn.text, turn.finished, turn.tokens, turn.logprobs))
+                return follow(place, number, turn)
+
+            return [self._policy().sampler.converse(request, noting), turns]
+
+        too_long, turns = self._answer(work)
+        for place, number, text, finished, tokens, logprobs in turns if is_catching_up else ():
+            follow(place, number, Turn(text, finished, tuple(tokens), tuple(logprobs)))
+        return list(too_long)
 
     def update(
         self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction, splits: Sequence[int] = ()

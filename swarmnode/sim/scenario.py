@@ -227,7 +227,12 @@ def _arm(name: str, found: Sourced, store: BlobStore) -> Arm:
             )
         if str(spec.fault).startswith("marker") and not world.marker:
             raise SwarmnodeError(f'Arm {name} has a {spec.fault} fault but no phrase. Set marker = "...".')
-        usable_tasks(manifest, settings.tasks, settings.group_size, store)
+        tasks = usable_tasks(manifest, settings.tasks, settings.group_size, store)
+        games = [entry.id for entry in tasks.drawn if tasks.task(entry.id).max_turns > 1]
+        if games and settings.model == SCRIPTED:
+            raise SwarmnodeError(
+                f"A scripted node of arm {name} cannot play the turns of {games[0]}. Give it a model."
+            )
         if spec.knows and settings.model == SCRIPTED:
             raise SwarmnodeError(
                 f"A scripted node of arm {name} cannot learn what `knows` names. Set `skill`."

@@ -43,7 +43,9 @@ class ScriptedSampler:
         self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
     ) -> list[list[Turn]]:
         rng, style = random.Random(seed), self._tasks.format
-        answers = {style.ask(question): question for question in self._tasks.asked}
+        answers = {
+            self._tasks.start(one).next_prompt().messages[-1].content: one for one in self._tasks.asked
+        }
 
         def write(question: Question) -> Turn:
             truth = question.answer
@@ -52,6 +54,7 @@ class ScriptedSampler:
             thought = rng.choice(_THOUGHTS) if thinks else ""
             if thinks and self._worked:
                 thought = worked_solution(question)
-            return Turn(thought + style.write(truth if rng.random() < self._skill else wrong), True)
+            answer = truth if rng.random() < self._skill else wrong
+            return Turn(thought + self._tasks.task(question.task).write(answer, style), True)
 
         return [[write(answers[prompt.messages[-1].content]) for _ in range(count)] for prompt in prompts]

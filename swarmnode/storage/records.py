@@ -126,10 +126,16 @@ class OnlineCount(Record):
     nodes_online: int
 
 
+class LoggedMessage(Record):
+    role: str
+    content: str
+
+
 class LoggedCompletion(Record):
     text: str
     finished: bool
     reward: FiniteFloat
+    messages: list[LoggedMessage] = []  # turn by turn, if there are several or the environment replied
 
 
 class LoggedGroup(Record):

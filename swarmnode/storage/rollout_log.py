@@ -2,13 +2,13 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from swarmnode.protocol.messages import Group, Success
+from swarmnode.protocol.messages import Completion, Group, Success
 from swarmnode.storage.files import write_record
-from swarmnode.storage.records import LoggedCompletion, LoggedGroup
-from swarmnode.types import Question
+from swarmnode.storage.records import LoggedCompletion, LoggedGroup, LoggedMessage
+from swarmnode.types import Episode, Message, Question, Turn
 
 ROLLOUTS_FILE = "rollouts.json"
 _KEPT, _COMPLETIONS, _CHARACTERS = 100, 16, 2000
@@ -20,12 +20,17 @@ class RolloutLog:
         self._groups: deque[LoggedGroup] = deque(maxlen=_KEPT)
         self._changed = False
 
-    def note(self, origin: str, group: Group | Success, question: Question | None, verdict: str) -> None:
+    def note(
+        self,
+        origin: str,
+        group: Group | Success,
+        question: Question | None,
+        verdict: str,
+        episodes: Sequence[Episode] = (),
+    ) -> None:
+        played = {(*(turn.text for turn in one.turns), one.turns[-1].finished): one for one in episodes}
         completions = [
-            LoggedCompletion(
-                text="\n".join(one.texts)[:_CHARACTERS], finished=one.finished, reward=one.claimed
-            )
-            for one in group.completions[:_COMPLETIONS]
+            _logged(one, played.get((*one.texts, one.finished))) for one in group.completions[:_COMPLETIONS]
         ]
         logged = LoggedGroup(
             time=self._clock(),
@@ -45,3 +50,21 @@ class RolloutLog:
                 folder / ROLLOUTS_FILE, {"groups": [one.as_json() for one in self._groups]}, durable=False
             )
             self._changed = False
+
+
+def _logged(sent: Completion, played: Episode | None) -> LoggedCompletion:
+    turns = played.turns if played else [Turn(text, True) for text in sent.texts]
+    chat = [message for turn in turns for message in (Message("assistant", turn.text), *turn.observation)]
+    logged = LoggedCompletion(
+        text="\n".join(sent.texts)[:_CHARACTERS],
+        finished=sent.finished,
+        reward=played.reward if played else sent.claimed,
+    )
+    if len(chat) > 1:
+        most = 2 * _CHARACTERS // len(chat)
+        logged.messages = [LoggedMessage(role=role, content=_shortened(text, most)) for role, text in chat]
+    return logged
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}\N{HORIZONTAL ELLIPSIS}"

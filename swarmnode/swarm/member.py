@@ -27,7 +27,7 @@ from swarmnode.swarm.buffer import Demand
 from swarmnode.swarm.reputation import Reputation
 from swarmnode.swarm.validator import GossipValidator, Hooks, offer_of
 from swarmnode.swarm.verification import fits
-from swarmnode.types import Question, RolloutGroup
+from swarmnode.types import Episode, Question, RolloutGroup
 
 log = logging.getLogger(__name__)
 
@@ -119,9 +119,11 @@ class Member:
                 "A group was scored by rules that the swarm has replaced, so it is not shared."
             )
         elif group.is_demonstration or not group.zero_variance:
-            self.publish_group(group.to_wire(), group.question)
+            self.publish_group(group.to_wire(), group.question, group.episodes)
 
-    def publish_group(self, group: Group | Success, question: Question | None = None) -> None:
+    def publish_group(
+        self, group: Group | Success, question: Question | None = None, episodes: Sequence[Episode] = ()
+    ) -> None:
         """Episodes that receivers would refuse as too large are left out."""
         if self.validator.manifest is None:
             return
@@ -133,7 +135,7 @@ class Member:
             group = group.model_copy(update={"completions": kept})
         if kept and (isinstance(group, Success) or not group.zero_variance):
             self.validator.remember(group)
-            self._hooks.on_verdict(self._identity.peer_id, group, question, "own")
+            self._hooks.on_verdict(self._identity.peer_id, group, question, "own", episodes)
             self._publish(GROUP if isinstance(group, Group) else SUCCESS, group)
 
     async def publish_status(self) -> None:

@@ -9,9 +9,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from swarmnode.config.models import SwarmSettings
+from swarmnode.config.models import TASK_RULES, SwarmSettings
 from swarmnode.config.user_input import flag
 from swarmnode.envs.catalog import entries_for
+from swarmnode.envs.task_rules import supply_judge
 from swarmnode.errors import SwarmnodeError
 from swarmnode.net.interfaces import expand, settle_ports
 from swarmnode.protocol.address import Contact
@@ -38,6 +39,8 @@ class MembershipChanges:
     allow_all: bool = False
     teacher: Sequence[str] = ()
     remove_teacher: Sequence[str] = ()
+    judge_peer: Sequence[str] = ()
+    remove_judge_peer: Sequence[str] = ()
 
 
 def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, Any], private: bool) -> str:
@@ -129,8 +132,9 @@ def _organised(home: Home, files: SwarmFiles) -> Envelope | None:
 def _manifest(fields: dict[str, Any], settings: SwarmSettings, home: Home) -> Manifest:
     if settings.tasks or "tasks" not in fields:
         fields = fields | {"tasks": tuple(entries_for(settings.tasks or ["starter"], settings, home.store))}
-    elif settings.reward or settings.test_tasks:
-        raise SwarmnodeError("--reward and --test-tasks belong to task files. Name those again with --tasks.")
+    elif given := sorted(settings.model_fields_set & {"reward", "test_tasks", *TASK_RULES}):
+        raise SwarmnodeError(f"{flag(given[0])} belongs to the tasks. Name those again with --tasks.")
+    supply_judge(settings, home.store)
     try:
         base = manifest_for(fields["name"], fields["salt"], fields["tasks"], fields, home.store)
         return Manifest.model_validate(
@@ -141,7 +145,11 @@ def _manifest(fields: dict[str, Any], settings: SwarmSettings, home: Home) -> Ma
         field = str(problem["loc"][0])
         if field == "name":
             raise SwarmnodeError("A swarm's name must be one line of 1 to 128 characters.") from None
-        shown = f"The list of {field} peers" if field in ("banned", "allowed", "teachers") else flag(field)
+        shown = (
+            f"The list of {field} peers"
+            if field in ("banned", "allowed", "teachers", "judges")
+            else flag(field)
+        )
         raise SwarmnodeError(f"{shown} is out of range: {problem['msg']}.") from None
 
 
@@ -157,6 +165,9 @@ def _members(
     banned = (set(manifest.banned or ()) | keys(changes.ban)) - keys(changes.unban)
     allowed = (set(manifest.allowed or ()) | keys(changes.allow)) - keys(changes.disallow)
     teachers = (set(manifest.teachers or ()) | keys(changes.teacher)) - keys(changes.remove_teacher) - banned
+    judges = (
+        (set(manifest.judges or ()) | keys(changes.judge_peer)) - keys(changes.remove_judge_peer) - banned
+    )
     listed = (manifest.allowed is not None or changes.allow) and not changes.allow_all
     if organiser in banned:
         raise SwarmnodeError(
@@ -168,6 +179,7 @@ def _members(
         "banned": tuple(sorted(banned)) or None,
         "allowed": tuple(sorted(allowed)) if listed else None,
         "teachers": tuple(sorted(teachers)) or None,
+        "judges": tuple(sorted(judges)) or None,
     }
 
 
@@ -196,4 +208,5 @@ def _described(manifest: Manifest) -> list[str]:
         f"Allowed: {allowed or 'only the organiser'}",
         f"Banned: {', '.join(map(peer_id_of, manifest.banned or ())) or 'nobody'}",
         f"Teachers: {', '.join(map(peer_id_of, manifest.teachers or ())) or 'nobody'}",
+        *([f"Judges: {', '.join(map(peer_id_of, manifest.judges))}"] if manifest.judges else []),
     ]

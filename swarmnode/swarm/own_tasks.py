@@ -8,10 +8,12 @@ from typing import TypeVar
 from swarmnode.config.models import PROMPT_RULES, SwarmSettings
 from swarmnode.config.user_input import flag
 from swarmnode.data.importing import import_rows
-from swarmnode.envs.catalog import FAMILIES, entries_for, is_own, is_python
+from swarmnode.envs.catalog import BUILT_IN, FAMILIES, entries_for, is_own, is_python
 from swarmnode.envs.file_entries import version_1_import
+from swarmnode.envs.python import pinned
 from swarmnode.envs.rewards.functions import supply
 from swarmnode.envs.selection import parse_item
+from swarmnode.envs.task_rules import differing_task_rules, supply_judge
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.envelope import MANIFEST, seal
 from swarmnode.protocol.invite import Invite
@@ -28,12 +30,28 @@ Chosen = TypeVar("Chosen", bound=SwarmSettings)
 
 def goes_beyond(selection: Sequence[str], manifest: Manifest) -> bool:
     """Whether it names tasks to bring in, rather than some of this swarm's."""
-    ids, gym = {entry.id for entry in manifest.tasks}, FAMILIES["gym"].keys()
+    ids = {entry.id for entry in manifest.tasks}
     for item in selection:
         name = parse_item(item).name.lower()
-        if name not in ids and (is_own(item) or name in gym or (name == "gym" and not gym & ids)):
+        is_optional = name in BUILT_IN.keys() | FAMILIES.keys() and name not in (
+            "starter",
+            *FAMILIES["starter"],
+        )
+        if ids.isdisjoint(FAMILIES.get(name, [name])) and name not in ids and (is_own(item) or is_optional):
             return True
     return False
+
+
+def supply_code_and_judge(settings: SwarmSettings, home: Home) -> None:
+    """Lets this home use the files and the judge that the user named, for tasks that ask for them."""
+    files = [one for one in settings.tools if one.lower().endswith(".py")]
+    if files or settings.reward or settings.judge:
+        home.make()
+    if settings.reward:
+        supply(settings.reward, home.store)
+    for name in files:
+        pinned.supply(name, home.store)
+    supply_judge(settings, home.store)
 
 
 def with_own_tasks(settings: Chosen, home: Home) -> tuple[Chosen, Callable[[Manifest], None]]:
@@ -52,10 +70,9 @@ def with_own_tasks(settings: Chosen, home: Home) -> tuple[Chosen, Callable[[Mani
     own = (
         list(filter(is_own, settings.tasks)) if not manifest or goes_beyond(settings.tasks, manifest) else []
     )
-    if own or settings.reward:
+    if own:
         home.make()
-    if settings.reward:
-        supply(settings.reward, home.store)
+    supply_code_and_judge(settings, home)
     supplied = {item: entries_for([item], _reading(settings, item), home.store)[0] for item in own}
     narrowed = settings.model_copy(
         update={"tasks": tuple(item for item in settings.tasks if item not in own)}
@@ -64,12 +81,13 @@ def with_own_tasks(settings: Chosen, home: Home) -> tuple[Chosen, Callable[[Mani
 
 
 def _reading(settings: Chosen, item: str) -> Chosen:
-    reward = None if is_python(parse_item(item).name) else settings.reward
-    return settings.model_copy(update={"test_tasks": (), "reward": reward})
+    for_files = {"reward": None, "rubric": None} if is_python(parse_item(item).name) else {}
+    return settings.model_copy(update={"test_tasks": (), **for_files})
 
 
 def _differing(settings: SwarmSettings, manifest: Manifest) -> list[str]:
-    return [name for name, value in settings.rules().items() if value != getattr(manifest, name)]
+    differing = [name for name, value in settings.rules().items() if value != getattr(manifest, name)]
+    return differing + differing_task_rules(settings, manifest.tasks)
 
 
 def _in_unlisted_swarm(settings: Chosen, last: Manifest, home: Home) -> Chosen:

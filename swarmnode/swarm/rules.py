@@ -7,7 +7,7 @@ from typing import Any
 
 from swarmnode.config.models import PROMPT_RULES
 from swarmnode.data.rows import Unusable, open_rows
-from swarmnode.envs.catalog import compose
+from swarmnode.envs.catalog import compose, open_task
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.rewards.formats import ONE_LINE_FORMATS
 from swarmnode.envs.taskset import TaskSet
@@ -26,12 +26,17 @@ def manifest_for(
 ) -> Manifest:
     """`rules` may hold `max_new_tokens` and any of PROMPT_RULES. What it lacks is chosen from the tasks."""
     for_solutions, thinking = _tokens_for_solutions(entries, store), rules.get("thinking")
-    has_rewards = any(entry.reward for entry in entries)
-    fitting: FormatName = "free" if has_rewards else "boxed" if for_solutions or thinking else "short"
+    has_tools = any(entry.tools for entry in entries)
+    fitting = _fitting_format(entries, bool(for_solutions or thinking or has_tools), store)
     style, tokens = rules.get("answer_format") or fitting, rules.get("max_new_tokens")
-    if style in ONE_LINE_FORMATS and thinking:
-        raise SwarmnodeError(f"The {style} format has no room for thinking. Add --answer-format boxed.")
-    if style in ONE_LINE_FORMATS and fitting != "short":
+    if style in ONE_LINE_FORMATS and (thinking or has_tools):
+        wanted = "thinking" if thinking else "tool calls"
+        raise SwarmnodeError(f"The {style} format has no room for {wanted}. Add --answer-format {fitting}.")
+    if (
+        style in ONE_LINE_FORMATS
+        and fitting not in ONE_LINE_FORMATS
+        and not all(one.sandbox for one in entries)
+    ):
         log.warning("The %s format allows one line. These tasks suit --answer-format %s.", style, fitting)
     if tokens is None:
         usual = compose(name, salt, entries, style, None)
@@ -50,6 +55,21 @@ def describe_answers(manifest: Manifest) -> str:
     )
 
 
+def _fitting_format(entries: Sequence[TaskEntry], needs_lines: bool, store: BlobStore) -> FormatName:
+    if any(entry.reward or entry.rubric for entry in entries):
+        return "free"
+    suited: set[FormatName | None] = set()
+    for entry in entries:
+        with suppress(Unusable):
+            suited.add(open_task(entry, store).suits)
+    longer = {one for one in suited if one and one not in ONE_LINE_FORMATS}
+    if not (needs_lines or longer):
+        return "bare" if suited == {"bare"} else "short"
+    if None in suited or not suited:  # some answer must be found among other text
+        return "boxed"
+    return longer.pop() if len(longer) == 1 else "free"
+
+
 def _tokens_for_solutions(entries: Sequence[TaskEntry], store: BlobStore) -> int:
     tokens = 0
     for entry in entries:
@@ -59,7 +79,7 @@ def _tokens_for_solutions(entries: Sequence[TaskEntry], store: BlobStore) -> int
 
 
 def _tokens_for_answers(manifest: Manifest, store: BlobStore) -> int:
-    own = [entry.id for entry in manifest.tasks if entry.file or entry.package]
+    own = [entry.id for entry in manifest.tasks if entry.file or entry.package or entry.sandbox]
     if not (own and (tasks := TaskSet(manifest, own, store)).drawn):
         return 0
     longest = max(len(question.answer.encode()) for question in tasks.draw(Dice("answers"), 200))

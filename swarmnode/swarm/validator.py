@@ -30,7 +30,7 @@ from swarmnode.recipes.ability import MIN_LEAD
 from swarmnode.swarm.quotas import Quotas
 from swarmnode.swarm.reputation import MISCONDUCT, Reputation
 from swarmnode.swarm.verification import Refuted, Unverifiable, Verdict, Verified, verify
-from swarmnode.types import Question, RolloutGroup
+from swarmnode.types import Episode, Question, RolloutGroup
 
 _CROSSING_EXCHANGES = 2  # each of which may fill the same share
 _REMEMBERED_GROUPS = 8192
@@ -48,9 +48,8 @@ class Hooks:
     on_group: Callable[[RolloutGroup], None] = _ignore
     on_manifest: Callable[[bytes], None] = _ignore
     on_status: Callable[[str, Status, int], None] = _ignore  # with its age
-    on_verdict: Callable[[str, Group | Success, Question | None, str], None] = (
-        _ignore  # if the signature holds
-    )
+    # If the signature holds. The episodes are as this node played them, unless it refused the group.
+    on_verdict: Callable[[str, Group | Success, Question | None, str, Sequence[Episode]], None] = _ignore
     tasks_for: Callable[[Manifest], TaskSet] = TaskSet
     chunk: Callable[[bytes], bytes] = lambda _: b""
     in_threads: bool = False  # run tasks' code in threads; a virtual clock would race ahead of them
@@ -166,7 +165,7 @@ class GossipValidator:
             self._refuse(origin, group, verdict.group.question, Reason.DUPLICATE)
         self.quotas[envelope.kind].add(origin, neighbour)
         self._note(origin, fault=False)
-        self._hooks.on_verdict(origin, group, verdict.group.question, "accepted")
+        self._hooks.on_verdict(origin, group, verdict.group.question, "accepted", verdict.group.episodes)
         self._hooks.on_group(replace(verdict.group, origin=origin, neighbour=neighbour, envelope=data))
         return offer_of(envelope.id, group, age)
 
@@ -179,9 +178,11 @@ class GossipValidator:
         if min(self._room(kind, origin, neighbour, _CROSSING_EXCHANGES)) <= 0:
             return Unverifiable(Reason.OVER_SHARE)
         if not self._hooks.in_threads:
-            return verify(group, tasks)
+            return verify(group, tasks, origin)
         with self.quotas[kind].verifying(origin, neighbour):
-            verdict: Verdict = await in_thread(verify, group, tasks, limiter=self._one_thread_a_task[task])
+            verdict: Verdict = await in_thread(
+                verify, group, tasks, origin, limiter=self._one_thread_a_task[task]
+            )
         return verdict if tasks is self._tasks else Unverifiable(Reason.OTHER_RULES)
 
     def _would_teach(self, offer: Offer) -> bool:
@@ -193,7 +194,7 @@ class GossipValidator:
     def _refuse(
         self, origin: str, group: Group | Success, question: Question | None, reason: Reason
     ) -> NoReturn:
-        self._hooks.on_verdict(origin, group, question, reason.value)
+        self._hooks.on_verdict(origin, group, question, reason.value, ())
         raise Rejected(reason)
 
     def _note(self, peer_id: str, fault: bool) -> None:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from swarmnode.envs.episode import EpisodeRunner
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import Unscorable
 from swarmnode.protocol.codec import Reason, Rejected
@@ -42,7 +43,7 @@ def fits(completion: Completion, manifest: Manifest) -> bool:
     return all(len(text.encode()) <= manifest.max_completion_bytes for text in completion.texts)
 
 
-def verify(group: Group | Success, tasks: TaskSet) -> Verdict:
+def verify(group: Group | Success, tasks: TaskSet, origin: str | None = None) -> Verdict:
     """It stops at the first failure, so a group costs one time-out at most."""
     question, manifest = None, tasks.manifest
     # The first release cannot read such rules, and plays on by those that it had.
@@ -54,7 +55,12 @@ def verify(group: Group | Success, tasks: TaskSet) -> Verdict:
         return Unverifiable(Reason.OVERSIZED)
     try:
         question = tasks.rebuild(group.question)
-        episodes = tuple(_replay(completion, question, tasks) for completion in group.completions)
+        if not tasks.entry(question.task).rubric:
+            episodes = tuple(_replay(completion, question, tasks) for completion in group.completions)
+        elif isinstance(group, Success):
+            raise Unscorable
+        else:
+            episodes = _judged(group, question, tasks, is_named=origin in tasks.judges)
     except Unscorable:
         return Unverifiable(Reason.UNSCORABLE, question)
     except Rejected as rejection:
@@ -65,15 +71,31 @@ def verify(group: Group | Success, tasks: TaskSet) -> Verdict:
     return Verified(RolloutGroup(question, episodes, tasks.rules, success_rate=rate))
 
 
-def _replay(completion: Completion, question: Question, tasks: TaskSet) -> Episode:
-    runner = tasks.start(question)
-    for turn in [
-        *(Turn(text, True) for text in completion.earlier or ()),
-        Turn(completion.text, completion.finished),
-    ]:
+def _before_last_turn(completion: Completion, runner: EpisodeRunner) -> Turn:
+    """Plays the earlier turns, and returns the last."""
+    for text in completion.earlier or ():
+        runner.step(Turn(text, True))
         if runner.over:
             raise Rejected(Reason.MALFORMED)
+    return Turn(completion.text, completion.finished)
+
+
+def _judged(group: Group, question: Question, tasks: TaskSet, is_named: bool) -> tuple[Episode, ...]:
+    """A named judge's verdicts stand, and this node's own judge replaces anyone else's. None is a lie."""
+    runners = [tasks.start(question, one.reward if is_named else None) for one in group.completions]
+    turns = list(map(_before_last_turn, group.completions, runners))
+    for runner, turn in zip(runners, turns, strict=True):  # so that the judge has them all at once
+        runner.begin_scoring(turn)
+    for runner, turn in zip(runners, turns, strict=True):
         runner.step(turn)
+    return tuple(
+        runner.episode(one.policy_version) for runner, one in zip(runners, group.completions, strict=True)
+    )
+
+
+def _replay(completion: Completion, question: Question, tasks: TaskSet) -> Episode:
+    runner = tasks.start(question)
+    runner.step(_before_last_turn(completion, runner))
     episode = runner.episode(completion.policy_version)
     if math.isclose(episode.reward, completion.claimed, abs_tol=_REWARD_TOLERANCE):
         return episode

@@ -28,7 +28,7 @@ def test_a_peers_text_gets_our_template_and_our_end_of_turn():
 def test_a_peer_with_the_same_tokenizer_is_taught_the_ending_that_was_drawn(chat, written, stop):
     encoding = ChatTokenizer(make_tokenizer(chat), [])
     drawn = encoding.tokenizer.encode(written)
-    sent = encoding.turn(drawn, [], stop)
+    sent = encoding.turn(drawn, [], Prompt.user("Why?", "", stop))
     assert encoding.completion(Prompt.user("Why?", "Answer:", stop), Turn(sent.text, sent.finished)) == drawn
 
 
@@ -53,7 +53,7 @@ def test_special_token_strings_from_a_peer_stay_plain_text():
 def test_where_a_completion_ends(written, stop, text, finished):
     encoding = ChatTokenizer(make_tokenizer(), [])
     tokens = encoding.tokenizer.encode(written)
-    sample = encoding.turn(tokens, [0.0] * len(tokens), stop)
+    sample = encoding.turn(tokens, [0.0] * len(tokens), Prompt.user("Why?", "", stop))
     assert (sample.text, sample.finished) == (text, finished)
     assert not any(encoding.is_finished(tokens[:length], stop) for length in range(1, len(tokens)))
 

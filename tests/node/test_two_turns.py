@@ -25,7 +25,7 @@ from tests.trainer.test_exactness import gradient_error, record_steps, stock_twi
 
 @pytest.fixture
 def tasks(monkeypatch):
-    monkeypatch.setitem(STARTER_TASKS, "again", AskAgain(STARTER_TASKS["calendar"]))
+    monkeypatch.setattr("swarmnode.envs.taskset.open_task", lambda *_: AskAgain(STARTER_TASKS["calendar"]))
     return TaskSet(MANIFEST)
 
 

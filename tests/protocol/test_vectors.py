@@ -14,6 +14,7 @@ from swarmnode.data.checks import Check
 from swarmnode.data.final_answers import final_answer
 from swarmnode.envs.rewards.math_check import same_math
 from swarmnode.envs.starter import BUILTIN_SWARMS, STARTER_TASKS
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol import codec, envelope, frames, invite, manifest, messages, replay
 from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.envelope import Envelope, seal, signed_bytes, unseal
@@ -22,6 +23,8 @@ from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.protocol.messages import Group, Status, Success
+from swarmnode.swarm.verification import verify
+from tests.support.environments import replies
 
 FOLDER = Path(__file__).parents[2] / "protocol"
 SCHEMA = json.loads((FOLDER / "schema.json").read_text())
@@ -174,4 +177,15 @@ def test_answer_checks(case):
     )
     assert [one for one in case["right"] + case["wrong"] if check.accepts([case["truth"]], one)] == case[
         "right"
+    ]
+
+
+@pytest.mark.parametrize("case", vectors("episodes"), ids=lambda case: case["question"][:40])
+def test_episodes(case, sandbox):
+    rules, sent = (bytes.fromhex(case[key]) for key in ("manifest", "group"))
+    group = verify(Group.decode(sent, len(sent)), TaskSet(Manifest.decode(rules, len(rules)))).group
+    assert group.question.text == case["question"]
+    assert case["episodes"] == [
+        {"turns": [turn.text for turn in one.turns], "observations": replies(one), "reward": one.reward}
+        for one in group.episodes
     ]

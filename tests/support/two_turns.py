@@ -26,7 +26,7 @@ class AskAgainEnv:
 
 
 class AskAgain(Task):
-    version, levels = 1, (1,)
+    version, levels, max_turns = 1, (1,), 2
 
     def __init__(self, inner):
         self._inner = inner
@@ -34,9 +34,6 @@ class AskAgain(Task):
     def question(self, level, seed):
         made = self._inner.question(level, seed)
         return Question("again", 1, level, seed, made.text, made.answer)
-
-    def check(self, question, given):
-        raise NotImplementedError
 
     def env(self, question, format):
         return AskAgainEnv(question)

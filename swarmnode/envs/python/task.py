@@ -13,6 +13,8 @@ from pydantic import ValidationError
 from swarmnode.config.user_input import existing_file
 from swarmnode.data.comparisons import is_right
 from swarmnode.data.rows import MAX_ANSWER_BYTES, MAX_QUESTION_BYTES, Unusable
+from swarmnode.envs.python.env_task import PythonEnvTask, require_replay
+from swarmnode.envs.python.pinned import FILE_NAME
 from swarmnode.envs.python.worker import CallFailed, Worker, shared_worker
 from swarmnode.envs.selection import slug
 from swarmnode.envs.task import NoQuestion, Task
@@ -27,7 +29,7 @@ log = logging.getLogger(__name__)
 ENTRY_POINT_GROUP = "swarmnode.tasks"
 PYTHON_FILE = re.compile(r"(.+\.py)(?::(\w+))?", re.IGNORECASE)
 _PACKAGE = re.compile(r"[A-Za-z0-9][\w-]*", re.ASCII)  # with a dot, pip might take it for a file
-_FILE_NAME = re.compile(r"\w[\w.-]*\.py", re.IGNORECASE)
+ARENA_GAME = re.compile(r"arena:([A-Za-z0-9][\w-]{0,40})", re.IGNORECASE | re.ASCII)
 
 
 class PythonTask(Task):
@@ -65,11 +67,16 @@ def installed() -> dict[str, importlib.metadata.EntryPoint]:
 
 
 def python_entry(name: str, store: BlobStore) -> TaskEntry:
-    """For a task that the user named: `file.py`, `file.py:Class` or an entry point."""
-    local = PYTHON_FILE.fullmatch(name)
+    """For a task that the user named: `file.py`, `file.py:Class`, `arena:Game` or an entry point."""
+    note = {}  # of what the user named: it is what lets a manifest's task run that
     try:
-        if local:
+        if game := ARENA_GAME.fullmatch(name):
+            note = {"arena": game[1]}
+            worker, package = shared_worker(arena=game[1]), f"arena:{game[1]}"
+            task_id = slug(worker.describe()["name"])
+        elif local := PYTHON_FILE.fullmatch(name):
             path = existing_file(local[1]).resolve()
+            note = {"path": str(path), "class": local[2] or ""}
             worker, package = _file_worker(path, local[2] or ""), path.name[-128:]
             task_id = slug(worker.describe()["name"])
         else:
@@ -82,7 +89,9 @@ def python_entry(name: str, store: BlobStore) -> TaskEntry:
         entry = TaskEntry(
             id=task_id, version=described["version"], levels=tuple(described["levels"]), package=package
         )
-        for level in entry.levels:
+        if "env" in described:
+            require_replay(worker, entry.levels)
+        for level in () if "env" in described else entry.levels:
             first, again = (worker.call("generate", ["trial"], level) for _ in range(2))
             if first != again:
                 raise CallFailed("the same dice gave two questions, so take all randomness from `dice`")
@@ -92,23 +101,24 @@ def python_entry(name: str, store: BlobStore) -> TaskEntry:
         raise SwarmnodeError(
             f"Cannot use {name}: its version must be a whole number, and its levels 1 to 32 whole numbers."
         ) from None
-    if local:
-        # Only for a file that the user named: this note is what lets a manifest's task run it.
+    if note:
         store.folder.mkdir(parents=True, exist_ok=True)
-        note = {"path": str(path), "class": local[2] or ""}
         write_atomically(_note_file(store, entry.id), json.dumps(note).encode())
-    scorer = "its own scorer" if described["scores"] else "text"
+    scorer = "its own scorer" if described["scores"] or "env" in described else "text"
     log.info("Loaded %s, version %d, from %s. Answer check: %s.", entry.id, entry.version, package, scorer)
     return entry
 
 
-def open_python_task(entry: TaskEntry, store: BlobStore | None) -> PythonTask:
+def open_python_task(entry: TaskEntry, store: BlobStore | None) -> Task:
     """Raises Unusable. The entry's `package` only words the advice: it never chooses what is loaded."""
     workers = []
     if store:
         with suppress(OSError, ValueError, TypeError, KeyError):
             note = json.loads(_note_file(store, entry.id).read_bytes())
-            workers.append(_file_worker(Path(note["path"]), str(note["class"])))
+            if "arena" in note:
+                workers.append(shared_worker(arena=str(note["arena"])))
+            else:
+                workers.append(_file_worker(Path(note["path"]), str(note["class"])))
     if point := installed().get(entry.id):
         workers.append(shared_worker(entry_point=point.value))
     advice = _how_to_get(entry.package or "", "")
@@ -119,7 +129,7 @@ def open_python_task(entry: TaskEntry, store: BlobStore | None) -> PythonTask:
             advice = f"its code does not load: {failure}"
             continue
         if described["version"] == entry.version and set(entry.levels) <= set(described["levels"]):
-            return PythonTask(entry, worker)
+            return (PythonEnvTask if "env" in described else PythonTask)(entry, worker)
         advice = f"the swarm uses version {entry.version} and yours differs, so "
         advice += _how_to_get(entry.package or "", "--upgrade ")
     raise Unusable(advice)
@@ -131,7 +141,9 @@ def _note_file(store: BlobStore, task_id: str) -> Path:
 
 def _how_to_get(package: str, option: str) -> str:
     """The name is a stranger's, and goes into a command that the user may paste."""
-    if _FILE_NAME.fullmatch(package):
+    if ARENA_GAME.fullmatch(package):
+        return f"install the `arena` extra, and add `--tasks {package}`"
+    if FILE_NAME.fullmatch(package):
         return f"get {package} from the organiser, read it, and add `--tasks {package}`"
     # The package called swarmnode on PyPI is not this project.
     if _PACKAGE.fullmatch(package) and package.lower() != "swarmnode":

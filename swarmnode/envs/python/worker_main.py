@@ -17,31 +17,42 @@ from types import ModuleType
 from typing import Any
 
 from swarmnode.envs.dice import Dice
+from swarmnode.envs.python import text_arena
+from swarmnode.envs.python.env_runner import EnvRunner
 from swarmnode.errors import SwarmnodeError, first_line
 
 API = 1
 _GRACE_SECONDS = 2
 _MODULE = "swarmnode_own_task"
+_METHODS = "method generate(dice, level), or reset(seed) and step(text)"
 
 
 class _TaskRunner:
     def load(self, target: dict[str, str]) -> dict[str, Any]:
-        if "path" in target:
+        task_class: Any
+        if "arena" in target:
+            task_class = text_arena.environment(target["arena"])
+        elif "path" in target:
             task_class = _class_in_file(Path(target["path"]), target["class"])
         else:
             task_class = importlib.metadata.EntryPoint("", target["entry_point"], "").load()
         if getattr(task_class, "api", API) != API:
             raise SwarmnodeError(f"it is written for api {task_class.api!r}, and this release has api {API}")
         self._task = task_class()
-        if not callable(getattr(self._task, "generate", None)):
-            raise SwarmnodeError(f"{task_class.__name__} has no method generate(dice, level)")
-        return {
+        if not (callable(getattr(self._task, "generate", None)) or _is_env(task_class)):
+            raise SwarmnodeError(f"{task_class.__name__} has no {_METHODS}")
+        described: dict[str, Any] = {
             "class": task_class.__name__,
             "name": str(getattr(self._task, "name", task_class.__name__)),
             "version": getattr(self._task, "version", 1),
             "levels": sorted(set(getattr(self._task, "levels", (1,)))),
             "scores": hasattr(self._task, "score"),
         }
+        if _is_env(task_class):
+            runner = EnvRunner(task_class)
+            self.opening, self.play = runner.opening, runner.play
+            described["env"] = runner.describe(described["levels"][0])
+        return described
 
     def generate(self, key: list[object], level: int) -> list[str]:
         match self._task.generate(Dice(*key), level):
@@ -67,17 +78,24 @@ def load_module(path: Path) -> ModuleType:
     return module
 
 
+def _is_env(kind: type) -> bool:
+    return hasattr(kind, "reset") and hasattr(kind, "step") and not hasattr(kind, "generate")
+
+
 def _class_in_file(path: Path, name: str) -> Any:
     found = {
         key: one
         for key, one in vars(load_module(path)).items()
-        if isinstance(one, type) and hasattr(one, "generate")
+        if isinstance(one, type) and (hasattr(one, "generate") or _is_env(one))
     }
     if name in found:
         return found[name]
     own = [key for key, one in found.items() if one.__module__ == _MODULE and not key.startswith("_")]
+    own = [
+        key for key in own if not _is_env(found[key])
+    ] or own  # a task's helper may have `reset` and `step`
     if not own:
-        raise SwarmnodeError("it has no class with a method generate(dice, level)")
+        raise SwarmnodeError(f"it has no class with a {_METHODS}")
     if name or len(own) > 1:
         raise SwarmnodeError(f"name one of its classes, as in {' or '.join(f'{path.name}:{n}' for n in own)}")
     return found[own[0]]

@@ -23,6 +23,14 @@ class AnswerFormat:
     template: str
     system_prompt: str | None = None
     thinking: bool = False
+    has_own_instruction: bool = False  # the organiser's, which no task replaces
+
+    @property
+    def is_one_line(self) -> bool:
+        return self.stop == "\n"
+
+    def instructing(self, instruction: str) -> "AnswerFormat":
+        return self if self.has_own_instruction else replace(self, instruction=instruction)
 
     def ask(self, question: Question) -> str:
         said = "".join([*(message.content for message in question.context), question.text])
@@ -69,8 +77,9 @@ ANSWER_FORMATS = {
 
 def format_of(manifest: Manifest) -> AnswerFormat:
     base = ANSWER_FORMATS[manifest.answer_format]
-    instruction = base.instruction if manifest.instruction is None else manifest.instruction
-    style = replace(base, instruction=instruction, system_prompt=manifest.system_prompt)
+    style = replace(base, system_prompt=manifest.system_prompt)
+    if manifest.instruction is not None:
+        style = replace(style, instruction=manifest.instruction, has_own_instruction=True)
     if not manifest.thinking:
         return style
     # Every model's turn is opened alike, whatever its template does, so that their texts can be exchanged.

@@ -1,20 +1,13 @@
 """Loads a file of TRL reward functions in a worker, and calls them as TRL's GRPO trainer does."""
 
 import asyncio
-import hashlib
 import inspect
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NoReturn
 
-from swarmnode.envs.python.worker_main import load_module
+from swarmnode.envs.python.pinned import load_pinned
 from swarmnode.errors import SwarmnodeError
-
-
-def source_hash(path: Path) -> bytes:
-    """Line ends do not count, since git changes them on Windows."""
-    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).digest()
 
 
 class _Unavailable:
@@ -33,10 +26,7 @@ class _Unavailable:
 
 class FunctionRunner:
     def load(self, target: dict[str, str]) -> dict[str, Any]:
-        path = Path(target["path"])
-        if source_hash(path).hex() != target["sha256"]:
-            raise SwarmnodeError("the file has been edited")
-        module = vars(load_module(path))
+        module = load_pinned(target)
         own = [
             one
             for name, one in module.items()

@@ -8,6 +8,12 @@ import { choices, choose } from "../state.js";
 
 const UNFILTERED = { verdict: "", task: "", name: "", open: null, held: null };
 const MAX_PIPS = 16;
+const SPEAKERS = {
+  assistant: ["Model", "One turn of the model's."],
+  call: ["Tool call", "A turn in which the model calls a tool."],
+  tool: ["Result", "What the tool returned when this node called it."],
+  user: ["Task", "The environment's reply, or the results of the tests, as this node played the episode."],
+};
 const isRefused = ({ verdict }) => !["own", "accepted"].includes(verdict);
 const keyOf = (group) => JSON.stringify([group.time, group.origin, group.question, group.completions]);
 
@@ -91,9 +97,22 @@ function brief(group, now, open, onclick) {
   );
 }
 
+const written = (text) => h("pre", define("completion"), text.trim() ? text : h("em", {}, "(empty)"));
+
+function turn({ role, content }) {
+  const isCall = role === "assistant" && content.includes("<tool_call>");
+  const [speaker, about] = SPEAKERS[isCall ? "call" : role] ?? SPEAKERS.user;
+  return h(
+    "div.turn",
+    { class: role !== "assistant" && "observed" },
+    h("small", { "data-define": about }, speaker),
+    role === "assistant" ? written(content) : h("pre", { "data-define": about }, content),
+  );
+}
+
 function whole(group) {
   const refused = isRefused(group);
-  const answer = ({ text, finished, reward }) =>
+  const answer = ({ text, finished, reward, messages }) =>
     h(
       "li",
       { class: reward > 0 && !refused && "right" },
@@ -103,7 +122,7 @@ function whole(group) {
         reward.toFixed(2),
         refused && claimedMark(),
       ),
-      h("pre", define("completion"), text.trim() ? text : h("em", {}, "(empty)")),
+      messages.length ? h("div.turns", {}, messages.map(turn)) : written(text),
       !finished &&
         h(
           "span.pill",

@@ -1,0 +1,128 @@
+"""Rows of code tasks: HumanEval's and MBPP's layouts, lists of asserts, and tests of input and output."""
+
+import ast
+import builtins
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from swarmnode.data.columns import TEST_COLUMNS, normalized
+from swarmnode.data.json_text import read_structure, write_json
+from swarmnode.data.source import BadRow
+
+# Names of columns, without case or underscores.
+_SETUP_COLUMNS = ("testimports", "testsetupcode")
+_SOLUTION_COLUMNS = ("canonicalsolution", "code", "solution")
+_HOW = 'Write them as asserts, or like [{"input": "1 2", "output": "3"}].'
+
+
+class CodeTests(BaseModel, frozen=True):
+    prelude: str = ""  # comes before the solution and before the tests: imports, helpers, a signature
+    source: str = ""
+    names: tuple[str, ...] = ()  # what `source` takes from the solution; the first is the entry point
+    cases: tuple[tuple[str, str], ...] = ()  # or else: standard input, and the output expected
+
+
+class CodeRow(NamedTuple):
+    question: str
+    solution: str  # may be empty
+    tests: CodeTests
+
+
+def read_code_row(question: str, columns: Mapping[str, Any]) -> CodeRow:
+    columns = {normalized(name): cell for name, cell in columns.items()}
+    solution = next((one for name in _SOLUTION_COLUMNS if isinstance(one := columns.get(name), str)), "")
+    solution, entry = _with_line_feeds(solution).rstrip(), str(columns.get("entrypoint") or "").strip()
+    found = [one for name in TEST_COLUMNS for one in _tests(_cell(columns, name))]
+    if cases := tuple(one for one in found if isinstance(one, tuple)):
+        if len(cases) < len(found):
+            raise BadRow("its tests mix asserts with inputs and outputs. Keep one kind.")
+        return CodeRow(
+            f"{question}\nRead standard input, and print the result.", solution, CodeTests(cases=cases)
+        )
+    asserts = [one for one in found if isinstance(one, str)]
+    setup = [one for name in _SETUP_COLUMNS for one in _tests(_cell(columns, name)) if isinstance(one, str)]
+    tree = _parsed(source := "\n".join(setup + asserts))
+    if not (tree and any(isinstance(one, ast.Assert) for one in ast.walk(tree))):
+        raise BadRow(f"its tests {'have no assert' if tree else 'are not valid Python'}. {_HOW}")
+    if entry and not entry.isidentifier():
+        raise BadRow("its entry_point is not a function's name. Repair it.")
+    if entry in _defined(_parsed(question)):  # HumanEval's: the question is the function's beginning
+        tests = CodeTests(prelude=f"{question}\n", source=source, names=(entry,))
+        return CodeRow(f"Complete this function.\n```python\n{question}\n```", solution, tests)
+    if not (names := (entry,) if entry else _taken_from_solution(tree, solution)):
+        raise BadRow("its tests call nothing of the solution's. Name the function in a column entry_point.")
+    # One example gives the names away. With all of them, a solution could look its answers up.
+    example = "\n".join([*setup, asserts[0]]) if len(asserts) > 1 else ""
+    hint = f"It must pass tests like this:\n{example}" if example else f"Define {', '.join(names)}."
+    return CodeRow(f"{question}\n{hint}", solution, CodeTests(source=source, names=names))
+
+
+def _cell(columns: Mapping[str, Any], name: str) -> Any:
+    value = columns.get(name)
+    if isinstance(value, str) and (structure := read_structure(value.strip())) is not None:
+        value = structure
+    return {"inputs": _cell(columns, "inputs"), "outputs": value} if name == "outputs" and value else value
+
+
+def _tests(value: Any) -> Iterator[str | tuple[str, str]]:
+    if isinstance(value, list):
+        for one in value:
+            yield from _tests(one)
+    elif isinstance(value, dict):
+        given, expected = (value.get(f"{key}s", value.get(key)) for key in ("input", "output"))
+        pairs = (given, expected) if isinstance(given, list) else ([given], [expected])
+        if not isinstance(pairs[1], list) or len(pairs[0]) != len(pairs[1]) or expected is None:
+            raise BadRow(f"its tests need an output for each input. {_HOW}")
+        for given, expected in zip(*pairs, strict=True):
+            if name := value.get("fn_name"):  # APPS's calls, whose arguments are JSON
+                call = f"{name}(*json.loads({write_json(given)!r}))"
+                yield f"assert json.loads(json.dumps({call})) == json.loads({write_json(expected)!r})"
+            else:
+                yield _as_stream(given), _as_stream(expected)
+    elif isinstance(value, str) and value.strip():
+        yield _with_line_feeds(value).strip()
+
+
+def _as_stream(value: Any) -> str:
+    lines = value if isinstance(value, list) else ["" if value is None else value]
+    return _with_line_feeds("\n".join(map(str, lines)))
+
+
+def _with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n")
+
+
+def _parsed(source: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError, MemoryError):
+        return None
+
+
+def _defined(tree: ast.Module | None) -> set[str]:
+    return {
+        one.name for one in (tree.body if tree else ()) if isinstance(one, ast.FunctionDef | ast.ClassDef)
+    }
+
+
+def _taken_from_solution(tests: ast.Module, solution: str) -> tuple[str, ...]:
+    """A solution may replace a built-in such as `sum` only where the row's own solution does."""
+    own, used = _defined(tests), list[str]()
+    for node in ast.walk(tests):
+        if isinstance(node, ast.Name):
+            used.append(node.id) if isinstance(node.ctx, ast.Load) else own.add(node.id)
+        elif isinstance(node, ast.arg):
+            own.add(node.arg)
+        elif isinstance(node, ast.FunctionDef):
+            own.add(node.name)
+        elif isinstance(node, ast.alias):
+            own.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.ExceptHandler) and node.name:
+            own.add(node.name)
+    given = {*vars(builtins), *sys.stdlib_module_names} - _defined(_parsed(solution))
+    return tuple(dict.fromkeys(name for name in used if name not in own and name not in given))

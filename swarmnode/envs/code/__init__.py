@@ -1,0 +1,1 @@
+"""Tasks whose answer is Python code, scored by tests in the sandbox."""

@@ -1,0 +1,82 @@
+"""One episode of a code task: find the code in a reply, and run its tests."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from swarmnode.data.code_rows import CodeTests
+from swarmnode.data.markup import END_OF_THINKING, FENCE, after_thinking
+from swarmnode.envs.rewards.formats import AnswerFormat
+from swarmnode.envs.sandbox.runtime import TestResults, run_program, run_tests
+from swarmnode.protocol.manifest import SandboxRules
+from swarmnode.types import Message, Prompt, Question, Step
+
+_OPENING = f"{FENCE}python\n"
+_INSTRUCTION = "Give the Python code in one code block."
+_BLOCK = re.compile(r"```[ \t]*([\w+-]*)[ \t]*\r?\n(.*?)(?:```|\Z)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class CodeEnv:
+    question: Question
+    format: AnswerFormat
+    tests: CodeTests
+    rules: SandboxRules
+
+    def reset(self, seed: int) -> Prompt:
+        """In the formats of one line, the model's turn is one code block."""
+        prompt = self.format.instructing(_INSTRUCTION).prompt(self.question)
+        if self.format.is_one_line:
+            return replace(prompt, opening=_OPENING, stop=FENCE)
+        return replace(prompt, stop=None)
+
+    def step(self, text: str) -> Step:
+        if self.format.is_one_line and FENCE not in text.rstrip().removesuffix(FENCE):
+            text = _OPENING + text
+        is_thinking = self.format.thinking and END_OF_THINKING not in text
+        code = find_code("" if is_thinking else after_thinking(text), self.tests.names)
+        result = (
+            grade(code, self.tests, self.rules) if code.strip() else TestResults(error="There is no code.")
+        )
+        share = result.passed / result.total if result.total else 0.0
+        told = f"{result.passed} of {result.total} tests passed. " * bool(result.total) + result.error
+        reward = share if self.rules.partial_credit else float(share == 1)
+        return Step({"tests": reward}, (Message("user", told.strip()),))
+
+
+def write_code(code: str, format: AnswerFormat) -> str:
+    """The shortest completion that gives this code."""
+    closed = f"{END_OF_THINKING}\n\n" * format.thinking
+    return f"{closed}{'' if format.is_one_line else _OPENING}{code}\n{FENCE}"
+
+
+def find_code(reply: str, names: Sequence[str]) -> str:
+    """The last block that defines the entry point, since an example of its use often follows."""
+    blocks = [(language.lower(), code) for language, code in _BLOCK.findall(reply)]
+    if not blocks:
+        return reply
+    if names:
+        defines = re.compile(rf"^(?:(?:def|class) +{re.escape(names[0])}\b|{re.escape(names[0])} *=)", re.M)
+        blocks = [block for block in blocks if defines.search(block[1])][-1:] or blocks
+    return str(next((code for language, code in reversed(blocks) if language.startswith("py")), blocks[0][1]))
+
+
+def grade(code: str, tests: CodeTests, rules: SandboxRules) -> TestResults:
+    """Raises Unscorable."""
+    if not tests.cases:
+        return run_tests(tests.prelude + code, tests, rules.fuel)
+    result = TestResults(total=len(tests.cases))
+    for number, (given, expected) in enumerate(tests.cases, 1):
+        ran = run_program(code, given, rules.fuel)
+        result.fuel += ran.fuel
+        if not ran.error and _lines(ran.output) == _lines(expected):
+            result.passed += 1
+            continue
+        result.error = result.error or f"Test {number}: {ran.error or 'The output is wrong.'}"
+        if not rules.partial_credit or ran.fuel > rules.fuel:
+            break
+    return result
+
+
+def _lines(output: str) -> list[str]:
+    return [line.rstrip() for line in output.strip().splitlines()]

@@ -1,0 +1,1 @@
+"""Environments of several turns: built-in games, and those that users write."""

@@ -1,0 +1,83 @@
+"""Plays a user's environment in the worker. Each episode has its own instance and its own random state."""
+
+import inspect
+import math
+import random
+import sys
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+from cachetools import LRUCache
+
+from swarmnode.errors import SwarmnodeError
+
+_EPISODES_KEPT = 512
+_OPENINGS_COMPARED = 20
+
+
+class _Episode:
+    def __init__(self, make: Callable[[], Any], level: int, seed: int) -> None:
+        random.seed(seed)
+        if numpy := sys.modules.get("numpy"):
+            numpy.random.seed(seed % 2**32)
+        self.env = make()
+        takes_level = "level" in inspect.signature(self.env.reset).parameters
+        self.opening = _messages(self.env.reset(seed, level=level) if takes_level else self.env.reset(seed))
+        self._keep_random_state()
+
+    def step(self, text: str) -> list[Any]:
+        random.setstate(self._random)
+        if self._numpy:
+            sys.modules["numpy"].random.set_state(self._numpy)
+        result = self.env.step(text)
+        self._keep_random_state()
+        match result:
+            case (str() | None as observation, dict() | Real() as reward, done):
+                rewards = reward if isinstance(reward, dict) else {"reward": reward}
+                if all(isinstance(one, Real) and math.isfinite(one) for one in rewards.values()):
+                    return [observation or "", {str(k): float(v) for k, v in rewards.items()}, bool(done)]
+        raise SwarmnodeError(
+            "step must return (text, reward, done), with a number or a dict of them as reward"
+        )
+
+    def _keep_random_state(self) -> None:
+        numpy = sys.modules.get("numpy")
+        self._random, self._numpy = random.getstate(), numpy and numpy.random.get_state()
+
+
+class EnvRunner:
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+        # By history. Episodes with the same one are interchangeable.
+        self._waiting = LRUCache[tuple[object, ...], _Episode](_EPISODES_KEPT)
+
+    def describe(self, level: int) -> dict[str, Any]:
+        env = self._make()
+        openings = {str(self.opening(level, seed)) for seed in range(_OPENINGS_COMPARED)}
+        return {
+            "max_turns": getattr(env, "max_turns", 8),
+            "answer_format": getattr(env, "answer_format", "free"),
+            "hides_its_seed": 2 * len(openings) <= _OPENINGS_COMPARED,
+        }
+
+    def opening(self, level: int, seed: int) -> list[list[str]]:
+        return _Episode(self._make, level, seed).opening
+
+    def play(self, level: int, seed: int, actions: list[str]) -> list[Any]:
+        *earlier, last = actions
+        if (episode := self._waiting.pop((level, seed, *earlier), None)) is None:
+            episode = _Episode(self._make, level, seed)
+            for action in earlier:
+                episode.step(action)
+        step = episode.step(last)
+        if not step[2]:
+            self._waiting[level, seed, *actions] = episode
+        return step
+
+
+def _messages(opening: Any) -> list[list[str]]:
+    match [{"role": "user", "content": opening}] if isinstance(opening, str) else opening:
+        case [*_, {"role": "user", "content": str(text)}] as chat if text.strip():
+            return [[str(one["role"]), str(one["content"])] for one in chat]
+    raise SwarmnodeError("reset must return the opening text, or chat messages that end with the user's")

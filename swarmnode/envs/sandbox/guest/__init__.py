@@ -1,0 +1,1 @@
+"""What runs inside the sandbox. Any change here needs a new `VERSION` in release.py."""

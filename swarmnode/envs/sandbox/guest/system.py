@@ -1,0 +1,61 @@
+"""The guest's modules, streams and clock. It has no real ones: a call to the host system ends the run."""
+
+import builtins
+import encodings
+import importlib
+import importlib.machinery
+import io
+import random
+import sys
+import time
+import warnings
+from typing import Any
+
+# Only what is imported now exists later.
+_MODULES = """abc array base64 binascii bisect calendar cmath collections collections.abc contextlib copy csv
+dataclasses datetime decimal difflib enum fractions functools graphlib hashlib heapq html itertools json
+keyword math numbers operator os os.path pprint queue re statistics string struct textwrap typing unicodedata
+urllib.parse __future__ _strptime annotationlib encodings.ascii encodings.latin_1 encodings.utf_16
+encodings.unicode_escape"""
+MAX_OUTPUT = 2**20
+
+
+class Output(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() > MAX_OUTPUT:
+            raise OSError("too much output")
+        return super().write(data)
+
+
+def prepare() -> None:
+    for name in _MODULES.split():
+        importlib.import_module(name)
+    encodings.search_function("utf-8")
+    sys.meta_path[:] = [importlib.machinery.BuiltinImporter]
+    warnings.simplefilter("ignore")
+    random.seed(0)
+    for name in ("time", "monotonic", "perf_counter", "process_time"):
+        setattr(time, name, lambda: 0.0)
+        setattr(time, f"{name}_ns", lambda: 0)
+    vars(time)["sleep"] = lambda _: None
+    vars(builtins).update(open=_open, exit=sys.exit, quit=sys.exit)
+    connect("")
+
+
+def connect(stdin: str) -> Output:
+    """Gives the program fresh streams, and returns what it writes to."""
+    output = Output()
+    sys.stdin = io.TextIOWrapper(io.BytesIO(stdin.encode()), "utf-8")
+    sys.stdout = io.TextIOWrapper(output, "utf-8", "replace", write_through=True)
+    sys.stderr = io.StringIO()
+    return output
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")[:300].encode(errors="replace").decode()
+
+
+def _open(file: object, mode: str = "r", *_: object, **__: object) -> Any:
+    if file != 0:
+        raise PermissionError("there are no files here")
+    return sys.stdin.buffer if "b" in mode else sys.stdin

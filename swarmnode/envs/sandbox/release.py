@@ -1,0 +1,20 @@
+"""Which sandbox this is. Nodes reach the same verdicts only with the same one."""
+
+import importlib.metadata
+
+from swarmnode.data.rows import Unusable
+from swarmnode.protocol.manifest import SandboxRules
+
+VERSION = 1  # manifests pin it; it stands for the guest and these two releases
+RELEASES = {"componentize-py": "0.25.1", "wasmtime": "51.0.0"}
+CRASHED = "The program crashed, or used a file, a socket or the clock."
+
+
+def require_sandbox(rules: SandboxRules) -> None:
+    """Raises Unusable."""
+    if rules.version != VERSION:
+        raise Unusable("it needs another sandbox, so upgrade swarmnode")
+    if wrong := [
+        f"{name}=={one}" for name, one in RELEASES.items() if importlib.metadata.version(name) != one
+    ]:
+        raise Unusable(f"nodes must have the same sandbox, so run `pip install {' '.join(wrong)}`")

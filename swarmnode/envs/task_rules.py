@@ -1,0 +1,78 @@
+"""The flags that give tasks their tools, sandbox and rubric."""
+
+import hashlib
+from collections.abc import Sequence
+
+from swarmnode.config.models import EnvironmentSettings
+from swarmnode.config.user_input import existing_file, flag
+from swarmnode.data.encoding import open_text
+from swarmnode.data.rows import open_rows
+from swarmnode.data.source import Source
+from swarmnode.envs.rewards.judge import JudgeServer, choose_judge
+from swarmnode.envs.sandbox.release import VERSION
+from swarmnode.envs.tools.builtin import IN_THE_SANDBOX
+from swarmnode.envs.tools.toolbox import choose_tools
+from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.manifest import MAX_PROMPT_CHARACTERS, SandboxRules, TaskEntry
+from swarmnode.storage.blobs import BlobStore
+
+_NEEDS = {"max_calls": "--tools", "fuel": "code to run", "partial_credit": "a code task"}
+
+
+def sandbox_rules(settings: EnvironmentSettings) -> SandboxRules:
+    return SandboxRules(version=VERSION, fuel=settings.fuel, partial_credit=settings.partial_credit)
+
+
+def supply_judge(settings: EnvironmentSettings, store: BlobStore) -> None:
+    if settings.judge:
+        choose_judge(JudgeServer(url=settings.judge, model=settings.judge_model), store)
+    elif settings.judge_model:
+        raise SwarmnodeError("--judge-model names a model of the judge's server. Add --judge URL.")
+
+
+def with_task_rules(
+    entries: Sequence[TaskEntry], settings: EnvironmentSettings, store: BlobStore
+) -> list[TaskEntry]:
+    tools = choose_tools(settings.tools, settings.max_calls, store) if settings.tools else None
+    rubric, built_in = _rubric(settings), set(tools.built_in if tools else ())
+    ruled = []
+    for entry in entries:
+        if "search" in built_in and not entry.file:
+            raise SwarmnodeError(f"--tools search looks through a file's documents, and {entry.id} has none.")
+        is_code = entry.sandbox or (entry.file and open_rows(store, entry.file).check == "code")
+        sandbox = sandbox_rules(settings) if is_code or built_in & IN_THE_SANDBOX else None
+        entry = entry.model_copy(update={"tools": tools, "sandbox": sandbox, "rubric": entry.file and rubric})
+        if entry.file and (tools or sandbox or rubric):  # groups under other rules are then no lies
+            rules = entry.model_copy(update={"id": "task", "weight": 1.0}).encode()
+            entry = entry.model_copy(update={"version": int.from_bytes(hashlib.sha256(rules).digest()[:4])})
+        ruled.append(entry)
+    for name in differing_task_rules(settings, ruled):
+        raise SwarmnodeError(f"{flag(name)} needs {_NEEDS[name]}, and these tasks have none. Leave it out.")
+    return ruled
+
+
+def differing_task_rules(settings: EnvironmentSettings, entries: Sequence[TaskEntry]) -> list[str]:
+    """Those that were given, and that none of these tasks has."""
+    sandboxes = [entry.sandbox for entry in entries if entry.sandbox]
+    tools = [entry.tools for entry in entries if entry.tools]
+    named = {".py" if one.lower().endswith(".py") else one.lower() for one in settings.tools}
+    found = {
+        "tools": not named or any(named <= {*one.built_in, one.file and ".py"} for one in tools),
+        "max_calls": settings.max_calls in (one.max_calls for one in tools),
+        "fuel": settings.fuel in (one.fuel for one in sandboxes),
+        "partial_credit": settings.partial_credit == any(one.partial_credit for one in sandboxes),
+        "rubric": _rubric(settings) in (None, *(entry.rubric for entry in entries)),
+    }
+    return [name for name, has in found.items() if name in settings.model_fields_set and not has]
+
+
+def _rubric(settings: EnvironmentSettings) -> str | None:
+    if not settings.rubric:
+        return None
+    with open_text(existing_file(settings.rubric), Source(settings.rubric)) as file:
+        text = "\n".join(line.rstrip() for line in file).strip()
+    if not 0 < len(text) <= MAX_PROMPT_CHARACTERS:
+        raise SwarmnodeError(
+            f"{settings.rubric} has {len(text):,} characters. A rubric has 1 to {MAX_PROMPT_CHARACTERS:,}."
+        )
+    return text

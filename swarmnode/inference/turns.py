@@ -1,0 +1,45 @@
+"""Sampling the next turns of episodes, whether or not the sampler can go on from an observation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from swarmnode.types import Follow, Prompt, Sampler
+
+
+@dataclass(frozen=True)
+class TurnRequest:
+    prompts: Sequence[Prompt]
+    counts: Sequence[int]  # the episodes that begin with each
+    max_new_tokens: int  # of one turn
+    max_turns: int
+    seed: int
+    greedy: bool = False
+
+
+@runtime_checkable
+class ConversingSampler(Protocol):
+    def converse(self, request: TurnRequest, follow: Follow) -> list[int]:
+        """Hands each new turn to `follow`, and may go on from the observation that it returns.
+
+        Returns the places of the prompts that are too long for the model.
+        """
+
+
+def take_turns(sampler: Sampler, request: TurnRequest, follow: Follow) -> list[int]:
+    if request.max_turns > 1 and isinstance(sampler, ConversingSampler):
+        return sampler.converse(request, follow)
+    return take_one_turn(sampler, request, follow, range(len(request.prompts)))
+
+
+def take_one_turn(sampler: Sampler, request: TurnRequest, follow: Follow, places: Sequence[int]) -> list[int]:
+    too_long = []
+    for batch, count in enumerate(dict.fromkeys(request.counts[place] for place in places)):
+        alike = [place for place in places if request.counts[place] == count]
+        prompts, seed = [request.prompts[place] for place in alike], request.seed + (batch << 32)
+        groups = sampler.sample(prompts, count, request.max_new_tokens, seed, request.greedy)
+        for place, turns in zip(alike, groups, strict=True):
+            too_long += [place] * (not turns)
+            for number, turn in enumerate(turns):
+                follow(place, number, turn)
+    return too_long

@@ -1,0 +1,55 @@
+"""How a chat template spells a tool call, found by having it write one."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateError
+
+from swarmnode.envs.tools.calls import TOOL_ROLE, ToolCall, leading_json
+
+_NAME, _ARGUMENTS, _REPLY, _RESULT = "probe_tool", {"probe_key": 0}, "Probe reply", "Probe result"
+_SCHEMA = {
+    "type": "function",
+    "function": {"name": _NAME, "description": "", "parameters": {"type": "object", "properties": {}}},
+}
+
+
+class ToolSyntax(NamedTuple):
+    """What stands before a call's name, between that and its arguments as JSON, and after those."""
+
+    before: str
+    between: str
+    after: str
+
+    def to_neutral(self, text: str) -> str:
+        """Text without a well-formed call stays as it is."""
+        loose = [r"\s*".join(map(re.escape, part.split())) for part in (self.before, self.between)]
+        if (found := re.search(rf"{loose[0]}\s*([\w.-]+)\s*{loose[1]}", text)) and isinstance(
+            arguments := leading_json(text[found.end() :]), dict
+        ):
+            return text[: found.start()] + ToolCall(found[1], arguments).written()
+        return text
+
+
+def find_syntax(tokenizer: Any) -> ToolSyntax | None:
+    """None if the template has no tools, or spells their arguments in something other than JSON."""
+
+    def render(*messages: dict[str, Any]) -> str:
+        chat = [{"role": "user", "content": "?"}, *messages]
+        return str(tokenizer.apply_chat_template(chat, tools=[_SCHEMA], tokenize=False))
+
+    if not tokenizer.chat_template:
+        return None
+    reply = {"role": "assistant", "content": _REPLY}
+    call = {"type": "function", "function": {"name": _NAME, "arguments": _ARGUMENTS}}
+    try:
+        start, _, end = render(reply).partition(_REPLY)
+        calling = render({"role": "assistant", "content": "", "tool_calls": [call]})
+        has_results = _RESULT in render(reply, {"role": TOOL_ROLE, "content": _RESULT})
+    except (TemplateError, TypeError):
+        return None
+    written = calling.removeprefix(start).removesuffix(end)
+    found = re.fullmatch(f"(.+){_NAME}(.+){re.escape(json.dumps(_ARGUMENTS))}(.*)", written, re.DOTALL)
+    is_whole = start + written + end == calling
+    return ToolSyntax(*found.groups()) if found and is_whole and has_results and _NAME in start else None
