@@ -5,11 +5,14 @@ import time
 from playwright.sync_api import expect
 
 from swarmnode.dashboard.server import serving
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.tools.calls import ToolCall
 from swarmnode.sim.in_process import InProcessRun
 from swarmnode.sim.layout import Run, read_rounds
 from swarmnode.sim.scenario import load_scenario
 from swarmnode.storage.files import write_record
 from swarmnode.storage.home import Home
+from swarmnode.storage.rollout_log import RolloutLog
 from tests.dashboard.folders import (
     MARKUP,
     ME,
@@ -20,6 +23,7 @@ from tests.dashboard.folders import (
     write_status,
     write_swarm,
 )
+from tests.support.environments import on_the_wire, play, tasks_of
 
 VIEWS = ("node", "swarm", "rollouts")
 
@@ -98,6 +102,23 @@ def test_each_reward_function_has_a_curve_on_a_scale_of_its_own(home, open_tab):
     expect(tab.figure("reward")).to_have_text("2.50")
     for name in parts:
         expect(page.get_by_role("img", name=f"{name} by round").locator("canvas")).to_be_visible()
+    assert page.locator("main img").count() == 0 and tab.undefined_numbers() == [] and not tab.overflows()
+
+
+def test_an_episode_is_shown_turn_by_turn_with_its_calls_and_test_results(home, open_tab, sandbox, store):
+    tasks, log = tasks_of(store, "code-numbers:1", tools="python"), RolloutLog()
+    (question,) = tasks.draw(Dice(0), 1)
+    call = ToolCall("python", {"code": f"print({MARKUP!r})"}).written()
+    episodes = play(tasks, question, call, question.answer), play(tasks, question, "1 +")
+    log.note(ME, on_the_wire(*episodes), question, "accepted", episodes)
+    log.write(home)
+    write_status(home, round=1)
+    tab = open_tab(home, viewport={"width": 360, "height": 700})
+    (page := tab.show("rollouts")).locator(".brief").click()
+    expect(page.locator(".turn small")).to_have_text(
+        ["Tool call", "Result", "Model", "Task", "Model", "Task"]
+    )
+    expect(page.locator(".observed pre")).to_contain_text([MARKUP, "12 of 12 tests passed", "SyntaxError"])
     assert page.locator("main img").count() == 0 and tab.undefined_numbers() == [] and not tab.overflows()
 
 

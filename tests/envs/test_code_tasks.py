@@ -23,7 +23,7 @@ HUMAN_EVAL = {
     "test": "def check(candidate):\n    assert candidate(2) == 4\n    assert candidate(5) == 10",
     "entry_point": "double",
 }
-MBPP = {"text": "Double a number.", "code": DOUBLE.replace("\n", "\r\n"), "test_list": ASSERTS}
+MBPP = {"text": "Give twice a number.", "code": DOUBLE.replace("\n", "\r\n"), "test_list": ASSERTS}
 LAYOUTS = {
     "HumanEval": lines([HUMAN_EVAL]),
     "MBPP": lines([MBPP]),

@@ -84,7 +84,8 @@ def test_a_solution_cannot_pass_without_the_answer(code):
 
 def test_tests_see_changed_arguments_exceptions_and_objects():
     code = "class Box:\n def __init__(s, n): s.n = n\ndef f(xs): xs.sort(); return Box(1 // len(xs))"
-    source = "xs = [2, 1]\nassert f(xs).n == 0 and xs == [1, 2]\ntry:\n f([])\n assert False\nexcept ZeroDivisionError: pass"
+    source = "xs = [2, 1]\nassert f(xs).n == 0 and xs == [1, 2]\n"
+    source += "try:\n f([])\n assert False\nexcept ZeroDivisionError: pass"
     result = run_tests(code, CodeTests(source=source, names=("f",)), FUEL)
     assert (result.passed, result.total, result.error) == (2, 2, "")
 

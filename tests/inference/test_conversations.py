@@ -108,12 +108,10 @@ def test_limits_grow_only_while_they_end_the_episodes_that_fail(store):
     assert limits == {Stubborn: [32, 48, 72, 108, 128], Wrong: [32] * 5}
 
 
-def test_a_simulation_of_a_game_resumes_to_the_same_result(tiny_model, save, tmp_path):
+def test_a_simulation_of_a_game_resumes_to_the_same_result(pupil, save, tmp_path):
     code = "class Echo:\n answer_format, max_turns = 'short', 3\n def reset(s, seed): return f'Say {seed}'\n"
     game = save("echo.py", code + " def step(s, text): return text[::-1], len(text) % 3, False")
-    scenario = (
-        f"model = '{tiny_model('llama')}'\ntasks = '{game}'\nmax_new_tokens = 100\nnodes = 2\nlocal = 1\n"
-    )
+    scenario = f"model = '{pupil}'\ntasks = '{game}'\nmax_new_tokens = 8\nnodes = 2\nlocal = 1\n"
     runs = []
     for name, stages in (("whole", [3]), ("resumed", [2, 3])):
         (tmp_path / name).mkdir()

@@ -1,0 +1,71 @@
+"""Times episodes of six turns against single completions of the same total length.
+
+python -m tests.benchmarks.turns [MODEL] [THREADS]
+
+Every turn has the same number of tokens, and no token ends one early.
+"""
+
+import sys
+import time
+from dataclasses import replace
+
+from swarmnode.config.settings import Settings
+from swarmnode.inference.turns import TurnRequest, take_one_turn
+from swarmnode.model.source import locate
+from swarmnode.model.workload import Workload, planned_tokens
+from swarmnode.trainer.policy import load_policy
+from swarmnode.types import Message, Prompt
+
+QUESTIONS, GROUP, TURNS, TOKENS, REPEATS = 2, 8, 6, 24, 3
+PROMPTS = [Prompt.user(f"Tell me a story about {number + 2} cats.") for number in range(QUESTIONS)]
+
+
+def main(name="HuggingFaceTB/SmolLM2-135M-Instruct", threads=2):
+    work = Workload(planned_tokens(TOKENS, TURNS), groups=QUESTIONS)
+    policy = load_policy(locate(name), Settings(threads=threads), work, 0, print)
+    sampler, chat = policy.sampler, policy.model.chat
+    chat.is_finished = lambda *_: False
+    reply = (Message("user", "Go on, and say more."),)
+    read = (TURNS - 1) * len(chat.observation(reply, PROMPTS[0], [0]))
+
+    def episodes(reuse):
+        turns = [[() for _ in range(GROUP)] for _ in PROMPTS]
+
+        def follow(place, number, turn):
+            turns[place][number] += (replace(turn, observation=reply),)
+            return reply if len(turns[place][number]) < TURNS else ()
+
+        request = TurnRequest(PROMPTS, [GROUP] * QUESTIONS, TOKENS, TURNS, 0)
+        if reuse:
+            sampler.converse(request, follow)
+        else:
+            take_one_turn(sampler, request, follow, range(QUESTIONS))
+            for _ in range(TURNS - 1):
+                prompts = [
+                    replace(PROMPTS[place], turns=one) for place in range(QUESTIONS) for one in turns[place]
+                ]
+                for row, (turn,) in enumerate(sampler.sample(prompts, 1, TOKENS, 0)):
+                    follow(*divmod(row, GROUP), turn)
+        assert {len(one) for group in turns for one in group} == {TURNS}
+
+    cases = {
+        f"one completion of {TURNS * TOKENS + read} tokens": lambda: sampler.sample(
+            PROMPTS, GROUP, TURNS * TOKENS + read, 0
+        ),
+        f"one of {TURNS * TOKENS}, the model's own alone": lambda: sampler.sample(
+            PROMPTS, GROUP, TURNS * TOKENS, 0
+        ),
+        "six turns": lambda: episodes(reuse=True),
+        "six turns, read again each turn": lambda: episodes(reuse=False),
+    }
+    best = dict.fromkeys(cases, float("inf"))
+    for case in [*cases] * REPEATS:
+        started = time.perf_counter()
+        cases[case]()
+        best[case] = min(best[case], time.perf_counter() - started)
+    for case, seconds in best.items():
+        print(f"{case}: {seconds:.2f} s, {seconds / next(iter(best.values())):.2f} times the first")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
