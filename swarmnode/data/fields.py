@@ -25,6 +25,11 @@ _LETTER_AND_TEXT = re.compile(r"[A-Z][.)] ")
 _LEAST_WORKING = 12  # characters around an answer that make it a worked solution
 _OR_IGNORE = "or give --question-column to ignore them"
 _ASSISTANTS = ("assistant", "gpt", "model")
+_ROLES = (
+    dict.fromkeys(_ASSISTANTS, "assistant")
+    | dict.fromkeys(("system", "developer"), "system")
+    | dict.fromkeys(("user", "human", "prompter", "tool"), "user")
+)
 
 
 class Row(NamedTuple):
@@ -128,7 +133,9 @@ def _question(value: Any, source: Source) -> tuple[tuple[Message, ...], str, str
 
 
 def _role(name: str) -> str:
-    return "assistant" if name in _ASSISTANTS else "system" if name in ("system", "developer") else "user"
+    if (role := _ROLES.get(unicodedata.normalize("NFKC", name).strip(" ."))) is None:
+        raise BadRow(f"a chat message has the role {shown(name)}. Write system, user or assistant.")
+    return role
 
 
 def _turns(value: Any) -> list[tuple[str, str]] | None:
@@ -188,7 +195,8 @@ def _stated_answer(solution: str, source: Source) -> str:
 
 def _with_choices(question: str, answer: str, is_index: bool, value: Any, source: Source) -> tuple[str, str]:
     value = read_structure(value.strip()) if isinstance(value, str) else value
-    if isinstance(value, list) and all(isinstance(one, dict) and "text" in one for one in value):
+    is_labelled = isinstance(value, list) and all(isinstance(one, dict) for one in value)
+    if is_labelled and (any if source.version > 1 else all)("text" in one for one in value):
         value = {key: [one.get(key) for one in value] for key in ("label", "text")}
     labels, value = (value.get("label"), value.get("text")) if isinstance(value, dict) else (None, value)
     texts = [_as_text(choice) for choice in value] if isinstance(value, list) else []

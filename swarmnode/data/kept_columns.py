@@ -1,12 +1,15 @@
 """A row's stored extras: its context, tests and documents, and its columns as `datasets` loads them."""
 
 import json
+import logging
 import re
 
 from swarmnode.data.fields import Row, read_documents
 from swarmnode.data.json_text import write_json
 from swarmnode.data.rows import BEFORE_ANSWER, MAX_EXTRAS_BYTES, Extras
-from swarmnode.data.source import BadRow, Cells, Source
+from swarmnode.data.source import BadRow, Cells, Source, shown
+
+log = logging.getLogger(__name__)
 
 _WHOLE = re.compile(r"-?(?:0|[1-9]\d{0,17})")
 _DECIMAL = re.compile(r"-?(?:0|[1-9]\d{0,17})(?:\.\d+)?(?:[eE][+-]?\d{1,2})?")
@@ -19,12 +22,17 @@ class KeptColumns:
 
     def extras(self, row: Row, cells: Cells) -> bytes:
         columns = cells.columns if self._source.for_rewards else None
+        if columns and self._source.separator:  # a separator at a line's end makes a column with no name
+            columns = {name: cell.strip() for name, cell in columns.items() if name}
         if not (row.context or columns or row.tests or cells.documents):
             return b""
         for name, cell in (columns or {}).items():
             kind = self._types.get(name, int) if self._source.separator and name != "prompt" else str
-            if kind is not str and cell.strip() and not _WHOLE.fullmatch(cell.strip()):
-                kind = float if _DECIMAL.fullmatch(cell.strip()) else str
+            if kind is not str and cell and not _WHOLE.fullmatch(cell):
+                kind = float if _DECIMAL.fullmatch(cell) else str
+                if kind is str and (name in self._types or not re.search(r"[^\W\d]", cell)):
+                    message = "%s: the column %s is text, and not numbers, because it has %s."
+                    log.warning(message, self._source.name, shown(name), shown(cell))
             self._types[name] = kind
         fields = {
             "context": row.context,
@@ -41,7 +49,7 @@ class KeptColumns:
         for name, kind in self._types.items():
             cell = extras["columns"].setdefault(name, None)
             if self._source.separator and cell is not None:
-                extras["columns"][name] = kind(cell) if cell.strip() else None
+                extras["columns"][name] = kind(cell) if cell else None
         return (
             question + BEFORE_ANSWER + _within_limit(json.dumps(extras, ensure_ascii=False, sort_keys=True))
         )

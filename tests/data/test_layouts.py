@@ -139,3 +139,15 @@ def test_a_test_file_is_the_whole_held_out_set_even_where_the_files_overlap(swar
     texts = [row["question"] for row in WORKED]
     assert sorted(question.text for question in tasks.held_out(100)) == texts[30:]
     assert {question.text for question in tasks.draw(Dice(0), 1000)} == set(texts[:30])
+
+
+@pytest.mark.parametrize(
+    ("question", "message"),
+    [
+        ([{"role": "sistem", "content": "Be brief."}, {"role": "user", "content": "Why?"}], "role 'sistem'"),
+        ({"stem": "Why?", "choices": [{"label": "A"}, {"label": "B", "text": "So"}]}, "choice is empty"),
+    ],
+)
+def test_a_broken_chat_or_choice_is_named_and_not_guessed_at(question, message, save, task_set):
+    with pytest.raises(SwarmnodeError, match=f"line 1.*{message}"):
+        task_set(save("rows.jsonl", lines([{"question": question, "answer": "B"}])))

@@ -106,3 +106,11 @@ def test_two_nodes_train_on_each_others_rewards_outside_0_to_1(lab, tiny_model, 
         assert line["reward_parts"]["size"] > 2 and line["reward_parts"]["spaces"] < 0
         assert line["reward_local"] == pytest.approx(sum(line["reward_parts"].values()))
         assert lab.status(name)["rejected"].keys() <= {"duplicate", "over_share"}
+
+
+def test_a_tables_padding_is_dropped_and_a_column_that_is_not_all_numbers_is_named(rewarded, told):
+    code = (
+        "def same(completions, n, hint, **rest): return [(n, hint, '' in rest) == (['18'], ['add'], False)]"
+    )
+    assert parts(rewarded(code, "prompt;n;hint;\nA?;18;add ;\nB?;3,5;;\n"), "Hi") == {"same": 1}
+    assert "the column 'n' is text, and not numbers, because it has '3,5'" in told.text
