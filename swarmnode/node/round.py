@@ -46,7 +46,7 @@ def play_round(
         sampler, tasks, first, recipe.retries * (not swarm.buffered(SUCCESS)), settings, dice
     )
     own = [with_successes(group, retries) for group in first]
-    for_peers = sample_for_peers(sampler, swarm, tasks, ability, settings, dice)
+    for_peers = sample_for_peers(sampler, swarm, tasks, ability, own, settings, dice)
     sampled = clock()
 
     shown = demonstrations(own + for_peers, swarm, tasks, ability)

@@ -113,6 +113,7 @@ def sample_for_peers(
     swarm: BufferedSwarm,
     tasks: TaskSet,
     ability: Ability,
+    own: list[RolloutGroup],
     settings: RolloutSettings,
     dice: Dice,
 ) -> list[RolloutGroup]:
@@ -120,7 +121,7 @@ def sample_for_peers(
 
     It also tries the tasks that it has never drawn, or it would not learn for many rounds what it can teach.
     """
-    skills = ability.teachable(tasks, swarm.requests) + ability.untried(tasks, swarm.requests)
+    skills = ability.teachable(tasks, swarm.requests) + ability.untried(tasks, swarm.requests, own)
     if not (skills and settings.teach):
         return []
     questions = tasks.draw(dice, settings.teach, dict.fromkeys(skills, 1))

@@ -61,8 +61,11 @@ class Ability:
         asked = (one for one in tasks.skills() if one in requests and tasks.has_successes(_task(one)))
         return [one for one in asked if self.rate(one) - requests[one] >= MIN_LEAD]
 
-    def untried(self, tasks: TaskSet, requests: Mapping[str, float]) -> list[str]:
-        tried = set(map(_task, self.totals))
+    def untried(
+        self, tasks: TaskSet, requests: Mapping[str, float], drawn: Sequence[RolloutGroup]
+    ) -> list[str]:
+        """Groups that were just `drawn` count as tries even if none of their episodes could be scored."""
+        tried = {*map(_task, self.totals), *(group.question.task for group in drawn)}
         asked = (one for one in tasks.skills() if one in requests and tasks.has_successes(_task(one)))
         return [one for one in asked if _task(one) not in tried]
 

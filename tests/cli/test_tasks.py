@@ -28,6 +28,7 @@ def test_check_reports_a_file(run, save):
         "answer_check": "text",
         "sample": [{"question": "Agent?", "answer": "007"}, *[{"question": "b", "answer": "x"}] * 2],
         "answer_format": "short",
+        "has_true_answers": True,
         "true_answers_pass": True,
         "spellings": dict.fromkeys(
             (r"\boxed{ANSWER}", "**ANSWER**", "$ANSWER$", "The answer is ANSWER.", "#### ANSWER"), 1

@@ -39,6 +39,8 @@ def test_a_program_reads_standard_input_and_prints():
         ("import os\nos.listdir('.')", "crashed|Error"),
         ("import socket", "ModuleNotFoundError"),
         ("raise SystemExit(3)", "SystemExit"),
+        ("1 +", "SyntaxError"),
+        ("return 1", "SyntaxError"),
     ],
 )
 def test_a_runaway_program_ends_in_a_verdict_and_the_next_one_runs(code, error):

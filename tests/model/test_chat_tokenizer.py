@@ -65,7 +65,7 @@ def test_a_tokenizer_that_adds_a_leading_space_keeps_a_peers_text_as_it_is(text)
     tokenizer.train_from_iterator(["Answer: one two"], trainers.BpeTrainer(show_progress=False))
     encoding = ChatTokenizer(PreTrainedTokenizerFast(tokenizer_object=tokenizer), [])
     tokens = encoding.completion(SHORT, Turn(text, False))
-    assert encoding.turn(tokens, [], None).text == text
+    assert encoding.turn(tokens, [], Prompt.user("Why?")).text == text
 
 
 def rendered(template, prompt):

@@ -154,7 +154,7 @@ def test_retries_rescue_failed_groups_and_leave_the_reward_as_it_was(tmp_path):
         one_round(ScriptedSampler(tasks, 0.05), Trainer(), swarm, tasks, local=16, recipe=name)
         for swarm, name in zip(swarms, ("groups", str(recipe)), strict=True)
     )
-    assert retried.reward == plain.reward and retried.groups_flat < plain.groups_flat - 4
+    assert retried.reward_local == plain.reward_local and retried.groups_flat < plain.groups_flat - 4
     assert {len(group.episodes) for group in swarms[1].shared} == {8}
 
 

@@ -65,7 +65,8 @@ def test_a_swarm_outlives_its_seed_and_a_node_returns_on_a_new_address(lab):
     lab.wait(lambda: "Waiting for a member" in lab.status("fast")["detail"], "fast")
     lab.command("seed", "seed")
     lab.exchange("fast", "slow")
-    assert len(lab.metrics("fast")) > 3 * len(lab.metrics("slow"))
+    # Either may get the manifest first. If one waited for the other's rounds, this would never hold.
+    lab.wait(lambda: len(lab.metrics("fast")) > 3 * len(lab.metrics("slow")), "fast", "slow")
     lab.wait(lambda: lab.status("slow")["peers"] == 2, "slow")
     assert not [
         one.path for child in lab.children("seed") for one in child.memory_maps() if "torch" in one.path

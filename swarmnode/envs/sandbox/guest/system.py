@@ -39,6 +39,7 @@ def prepare() -> None:
         setattr(time, f"{name}_ns", lambda: 0)
     vars(time)["sleep"] = lambda _: None
     vars(builtins).update(open=_open, exit=sys.exit, quit=sys.exit)
+    sys.addaudithook(_refuse_files)
     connect("")
 
 
@@ -53,6 +54,12 @@ def connect(stdin: str) -> Output:
 
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")[:300].encode(errors="replace").decode()
+
+
+def _refuse_files(event: str, _arguments: object) -> None:
+    """CPython itself opens a file to show a syntax error's line, and that would end the run."""
+    if event == "open":
+        raise PermissionError("there are no files here")
 
 
 def _open(file: object, mode: str = "r", *_: object, **__: object) -> Any:
