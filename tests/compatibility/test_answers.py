@@ -39,7 +39,13 @@ def test_a_node_on_a_file_of_its_own_stays_in_its_swarm(release, today, pupil, t
 
 
 @pytest.mark.parametrize(
-    "change", [("--system-prompt", "Be brief."), ("--tasks", PARCELS)], ids=["rules", "file"]
+    "change",
+    [
+        ("--system-prompt", "Be brief."),
+        ("--tasks", PARCELS),
+        ("--tasks", "calendar:1", "--tools", PARCELS.with_name("tools.py"), "--answer-format", "reasoning"),
+    ],
+    ids=["rules", "file", "tools"],
 )
 def test_the_release_is_told_to_upgrade_and_nobody_is_distrusted(release, lab, pupil, change):
     invite, old = lab.create("boss", "--tasks", "calendar:1", "--listen", LOOPBACK), lab.folder / "old"
