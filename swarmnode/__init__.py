@@ -102,10 +102,21 @@ def evaluate(
 
 
 def export(
-    out: str | Path, home: str | Path | None = None, *, adapter: bool = False, push: str | None = None
+    out: str | Path,
+    home: str | Path | None = None,
+    *,
+    adapter: bool = False,
+    push: str | None = None,
+    from_adapter: str | Path | None = None,
+    model: str | None = None,
+    gguf: str | Path | None = None,
 ) -> Path:
-    """Write the trained model to the folder `out`, and upload it to the hub repository `push` if given."""
+    """Write the trained model to the folder `out`. The rest are the flags of `swarmnode export`."""
     from swarmnode.eval.export import export_model
+    from swarmnode.eval.weights import choose_weights
     from swarmnode.storage.home import Home
 
-    return export_model(Home.at(home), Path(out).expanduser(), adapter, push)
+    weights = choose_weights(Home.at(home), str(from_adapter) if from_adapter else None, model)
+    return export_model(
+        weights, Path(out).expanduser(), adapter, push, Path(gguf).expanduser() if gguf else None
+    )

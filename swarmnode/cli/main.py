@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 import swarmnode
-from swarmnode.cli import organise
+from swarmnode.cli import organise, products
 from swarmnode.cli.allocator import restart_with_compact_heap
 from swarmnode.cli.dashboard import dashboard
-from swarmnode.cli.logs import printing_logs, to_standard_error
+from swarmnode.cli.logs import to_standard_error
 from swarmnode.cli.options import SCORING_OPTIONS, json_option, setting_options
 from swarmnode.cli.reports import print_evaluation, status_text
 from swarmnode.cli.simulate import simulate
@@ -88,17 +88,6 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 
 
 @cli.command()
-@click.argument("out")
-@setting_options("home")
-@click.option("--adapter", is_flag=True, help="Write the LoRA adapter alone, for peft.")
-@click.option("--push", metavar="REPO", help="Also upload it to this Hugging Face repository.")
-def export(**arguments: Any) -> None:
-    """Write the trained model to the folder OUT, for plain transformers."""
-    with printing_logs(click.echo):
-        swarmnode.export(**arguments)
-
-
-@cli.command()
 @click.argument("invite", required=False)
 @setting_options("home", "model", "peer", "listen", "announce", "transport", "device", "max_memory")
 @json_option
@@ -136,6 +125,11 @@ for _command in (
     organise.invite,
     organise.seed,
     organise.key,
+    products.chat,
+    products.dataset,
+    products.export,
+    products.fetch,
+    products.leaderboard,
 ):
     cli.add_command(_command)
 

@@ -32,6 +32,7 @@ _METAVARS = (
         "endpoint": "URL",
         "endpoint_key": "KEY",
         "trust": "PEER",
+        "from_adapter": "ADAPTER",
         "log_to": "NAME",
         "instruction": "TEXT",
         "system_prompt": "TEXT",
@@ -65,7 +66,8 @@ def _option(name: str) -> Callable[[Command], Command]:
     kind, text = field.annotation, str(field.description)
     if kind is bool:
         both = f"{flag(name)}/{flag('no_' + name)}"
-        return click.option(both, default=None, help=f"{text} Default: {'on' if field.default else 'off'}.")
+        default = "" if "Default:" in text else f" Default: {'on' if field.default else 'off'}."
+        return click.option(both, default=None, help=text + default)
     if field.default not in (None, ()):
         text += f" Default: {field.default}."
     if name == "answer_format":

@@ -92,11 +92,12 @@ def invite(home: str | None) -> None:
 @click.command()
 @click.argument("invite", required=False)
 @setting_options("home", *NETWORK_OPTIONS, "name", "max_bandwidth", "dashboard", "dashboard_port")
+@setting_options("archive", "publish", "max_disk")
 @click.option("--tasks", metavar="FILE", help="The swarm's Python tasks, to verify their groups.")
 @setting_options("reward", "tools", *JUDGE_OPTIONS)
 @click.option("--config", metavar="FILE", help="A TOML file of settings. Flags win over it.")
 def seed(config: str | None, **flags: Any) -> None:
-    """Run a meeting point, relay and store-and-forward hub. It needs no model.
+    """Run a meeting point, relay and archive. It needs no model.
 
     Without INVITE, it serves the swarm that was created or last joined in the home.
     """

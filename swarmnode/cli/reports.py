@@ -1,6 +1,6 @@
 """Results as people read them."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from swarmnode.storage.records import NodeStatus, RoundMetrics
 
@@ -86,6 +86,47 @@ def print_evaluation(result: "Evaluation") -> None:
     }
     for name, share in (shares | {"Cut off": result["cut_off"], "No answer": result["unanswered"]}).items():
         console.print(f"{name}: {share['base']:.1%} base, {share['trained']:.1%} trained.")
+
+
+def print_leaderboard(board: dict[str, Any]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    def checked(row: Any) -> str:
+        return "" if row["accuracy"] is None else (_percent if board["is_accuracy"] else _reward)(row)
+
+    caption = "* Self-reported. Verified: its groups that this node checked. Taught: those that others used."
+    table = Table(caption=caption, box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
+    for heading in ("", "Node", "Model", "Checked", "Round", "Held out*", "Verified", "Taught*"):
+        table.add_column(
+            heading, justify="left" if heading in ("Node", "Model") else "right", overflow="fold"
+        )
+    for row in board["members"]:
+        claims = row["self_reported"]
+        table.add_row(
+            str(row["rank"] or ""),
+            Text(row["name"]),
+            Text((row["model"] or "").rpartition("/")[2]),
+            checked(row),
+            f"{claims['round'] or 0}*" if row["checked_round"] is None else str(row["checked_round"]),
+            "" if claims["heldout"] is None else f"{claims['heldout']:.0%}*",
+            str(row["verified"] or 0),
+            f"{claims['used']}*",
+        )
+    for row in board["bases"]:
+        table.add_row("", "(base)", Text(row["model"].rpartition("/")[2]), checked(row))
+    console = Console(highlight=False)
+    console.print(table)
+    if board["questions"]:
+        measure = "accuracy in percent" if board["is_accuracy"] else "mean reward"
+        console.print(f"Checked: {measure} on {board['questions']} held-out questions, with 95% intervals.")
+    else:
+        console.print("No adapter was measured. A member offers its own with `swarmnode join --publish`.")
+    for row in board["members"]:
+        if row["problem"]:
+            console.print(Text(f"{row['name']} is not ranked: {row['problem']}"), soft_wrap=True)
 
 
 def _reward(estimate: "Accuracy") -> str:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from swarmnode.config.user_input import Options, read_hours, read_size, split_at_commas
+from swarmnode.protocol.adapter import MAX_RANK
 from swarmnode.protocol.address import MAX_ADDRESSES, check_announce, check_listen, parse_peer
 from swarmnode.protocol.codec import Label
 from swarmnode.protocol.identity import public_key_of
@@ -17,6 +18,8 @@ from swarmnode.protocol.manifest import MAX_FUEL, FormatName, PromptText
 from swarmnode.protocol.messages import MAX_GROUP_SIZE, MAX_TURNS
 
 MAX_GROUPS = 4096  # in one round
+SMALL_FILES_BYTES = 12 * 10**6  # logs, and what the dashboard reads
+_ARCHIVE_BYTES, _ARCHIVE_SHARE, _PUBLISHED_SHARE = 10**9, 0.3, 0.15
 PROMPT_RULES = ("answer_format", "instruction", "system_prompt", "thinking")
 TASK_RULES = ("tools", "max_calls", "fuel", "partial_credit", "rubric")
 
@@ -64,7 +67,30 @@ class HomeSettings(Options):
         return Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 - Path's raises on an unknown user
 
 
-class NetworkSettings(HomeSettings):
+class DiskSettings(Options):
+    max_disk: Annotated[int | None, _size(10**6)] = Field(
+        None, description="For the home's checkpoints, archive, metrics and logs, like 500MB."
+    )
+    archive: bool = Field(
+        False, description="Keep verified episodes, for newcomers and `dataset`. Default: only a seed does."
+    )
+    publish: bool = Field(False, description="Offer this node's adapter to the swarm's members.")
+
+    def archive_bytes(self, role: str) -> int:
+        if self.max_disk is None:
+            return _ARCHIVE_BYTES
+        if role == "seed":
+            left = int(self.max_disk * (1 - _PUBLISHED_SHARE * self.publish)) - SMALL_FILES_BYTES
+            return max(self.max_disk // 2, left)
+        return int(self.max_disk * _ARCHIVE_SHARE)
+
+    @property
+    def reserved_share(self) -> float:
+        """Of a training node's `max_disk`, what its archive and its published adapters take."""
+        return _ARCHIVE_SHARE * self.archive + _PUBLISHED_SHARE * self.publish
+
+
+class NetworkSettings(DiskSettings, HomeSettings):
     peer: Annotated[_List, _each(parse_peer)] = Field(
         (), description="A peer's multiaddress. May be repeated."
     )
@@ -246,7 +272,10 @@ class ModelSettings(TrainerSettings):
     model: _TextOrPath | None = Field(
         None, description="A hub name or a folder. Default: the home's model, or one that suits the hardware."
     )
-    lora_rank: int = Field(16, ge=1, le=512, description="The adapter's rank.")
+    from_adapter: _TextOrPath | None = Field(
+        None, description="Start from a LoRA adapter: a folder, a hub name, or a member's peer id or name."
+    )
+    lora_rank: int = Field(16, ge=1, le=MAX_RANK, description="The adapter's rank.")
     device: Literal["auto", "cpu", "cuda", "mps"] = Field("auto", description="Where the model runs.")
     dtype: Literal["auto", "bfloat16", "float32"] = Field("auto", description="The base model's precision.")
     sampler: Literal["auto", "builtin", "vllm"] = Field(
@@ -285,12 +314,9 @@ class EndpointSettings(Options):
         return url
 
 
-class StorageSettings(Options):
+class StorageSettings(DiskSettings):
     checkpoint_seconds: float = Field(
         60.0, ge=0, description="Time between checkpoints; 0 saves every round."
-    )
-    max_disk: Annotated[int | None, _size(10**6)] = Field(
-        None, description="For the home's checkpoints, metrics and logs, like 500MB."
     )
     log_to: Annotated[tuple[Literal["tensorboard", "wandb"], ...], BeforeValidator(split_at_commas)] = Field(
         (), description="Also log to tensorboard or wandb."

@@ -20,14 +20,20 @@ from swarmnode.dashboard.guard import Guard
 from swarmnode.dashboard.node_view import node_detail, summary
 from swarmnode.dashboard.prometheus import exposition
 from swarmnode.dashboard.source import NotFound
-from swarmnode.dashboard.swarm_view import rollouts, swarm
+from swarmnode.dashboard.swarm_view import leaderboard, rollouts, swarm
 from swarmnode.errors import SwarmnodeError
 
 API_FORMAT = 1
 _STATIC = Path(__file__).with_name("static")
 
 View = Callable[[Reading, str | None], dict[str, Any]]
-_VIEWS: dict[str, View] = {"summary": summary, "node": node_detail, "swarm": swarm, "rollouts": rollouts}
+_VIEWS: dict[str, View] = {
+    "summary": summary,
+    "node": node_detail,
+    "swarm": swarm,
+    "rollouts": rollouts,
+    "leaderboard": leaderboard,
+}
 
 
 def make_app(path: Path, host: str = "127.0.0.1", allowed_hosts: Iterable[str] = ()) -> ASGIApp:

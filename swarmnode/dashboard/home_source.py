@@ -11,7 +11,7 @@ from swarmnode.dashboard.records import Watched, parse_entries, parse_line, pars
 from swarmnode.dashboard.source import Node, Roster, as_rollouts
 from swarmnode.storage.home import Home
 from swarmnode.storage.metrics import OLDER_FILES
-from swarmnode.storage.records import HeldOutCheck, KnownMember, NodeStatus, OnlineCount
+from swarmnode.storage.records import HeldOutCheck, KnownMember, Leaderboard, NodeStatus, OnlineCount
 from swarmnode.storage.rollout_log import ROLLOUTS_FILE
 from swarmnode.storage.tail import Tail
 
@@ -48,6 +48,9 @@ class HomeSource:
     def roster(self) -> Roster:
         return self._roster.get()
 
+    def leaderboard(self) -> Leaderboard:
+        return self._home.leaderboard(bytes.fromhex(self.roster().swarm_id or ""))
+
     def node(self, name: str | None) -> Node:
         """A home has the history of one node only."""
         return Node(self._status, self._history, self._base.get())
@@ -78,4 +81,9 @@ def _as_roster(record: dict[str, Any]) -> Roster:
         for one in parse_entries(KnownMember, record.get("nodes", ()))
         if one.role != "observe" or one.verified
     ]
-    return Roster(record.get("swarm"), record.get("updated"), {peer.peer_id: peer for peer in peers})
+    return Roster(
+        record.get("swarm"),
+        record.get("updated"),
+        {peer.peer_id: peer for peer in peers},
+        record.get("swarm_id"),
+    )

@@ -14,7 +14,7 @@ from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RunResult, RunSpec
 from swarmnode.sim.reports.estimates import mean_of
 from swarmnode.storage.files import read_as
 from swarmnode.storage.home import Home
-from swarmnode.storage.records import HeldOutCheck, KnownMember, LoggedGroup, NodeStatus
+from swarmnode.storage.records import HeldOutCheck, KnownMember, Leaderboard, LoggedGroup, NodeStatus
 from swarmnode.storage.rollout_log import ROLLOUTS_FILE
 from swarmnode.storage.tail import Tail
 
@@ -58,6 +58,10 @@ class RunSource:
 
     def knows_who_is_online(self) -> bool:
         return True
+
+    def leaderboard(self) -> Leaderboard:
+        """Simulated nodes publish no adapters."""
+        return Leaderboard()
 
     def roster(self) -> Roster:
         result = self._result.get()

@@ -10,8 +10,9 @@ from swarmnode.dashboard.curve import Curve
 from swarmnode.dashboard.history import History
 from swarmnode.dashboard.records import Watched, parse_entries
 from swarmnode.errors import SwarmnodeError
+from swarmnode.eval.standings import groups_used
 from swarmnode.protocol.names import nickname
-from swarmnode.storage.records import HeldOutCheck, KnownMember, LoggedGroup, NodeStatus
+from swarmnode.storage.records import HeldOutCheck, KnownMember, Leaderboard, LoggedGroup, NodeStatus
 
 
 class NotFound(SwarmnodeError):
@@ -32,16 +33,11 @@ class Roster:
     name: str | None = None
     updated: float | None = None
     peers: dict[str, KnownMember] = field(default_factory=dict)
+    swarm_id: str | None = None
 
     @cached_property
     def taught(self) -> Counter[str]:
-        """How many of each node's groups the others say that they trained on."""
-        counts: Counter[str] = Counter()
-        for peer_id, peer in self.peers.items():
-            for origin, count in peer.learned_from.items():
-                if origin != peer_id:
-                    counts[origin] += count
-        return counts
+        return groups_used(self.peers.values())
 
     def name_of(self, peer_id: str) -> str:
         peer = self.peers.get(peer_id)
@@ -63,6 +59,8 @@ class Source(Protocol):
     def knows_who_is_online(self) -> bool: ...
 
     def roster(self) -> Roster: ...
+
+    def leaderboard(self) -> Leaderboard: ...
 
     def node(self, name: str | None) -> Node: ...
 

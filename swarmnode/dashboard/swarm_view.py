@@ -1,10 +1,11 @@
-"""The answers of /api/swarm and /api/rollouts. docs/dashboard.md fixes their keys."""
+"""The answers of /api/swarm, /api/rollouts and /api/leaderboard. docs/dashboard.md fixes their keys."""
 
 from collections import Counter, defaultdict
 from typing import Any
 
 from swarmnode.dashboard.folder import Reading
 from swarmnode.dashboard.source import Roster, Source, model_label
+from swarmnode.eval.standings import standings
 
 MAX_TASKS, MAX_LINKED, _SPREAD_POINTS = 32, 12, 60
 _SHOWN = {"peer_id", "seen", "role", "round", "device", "hardware", "reward", "heldout", "round_seconds"}
@@ -45,6 +46,14 @@ def rollouts(reading: Reading, _name: str | None) -> dict[str, Any]:
     roster = source.roster()
     groups = [one.model_dump() | {"name": roster.name_of(one.origin)} for one in source.rollouts.get()]
     return _clock(source) | {"groups": groups[::-1]}
+
+
+def leaderboard(reading: Reading, _name: str | None) -> dict[str, Any]:
+    source = reading.source
+    found = standings(source.roster().peers.values(), source.leaderboard())
+    for row in found["members"] if source.simulated else ():
+        row["model"] = model_label(row["model"])
+    return _clock(source) | {"claimed": not source.simulated} | found
 
 
 def _clock(source: Source) -> dict[str, Any]:

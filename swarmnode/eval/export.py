@@ -1,7 +1,7 @@
-"""A home's trained model as a folder with a model card, and on the hub if asked."""
+"""A trained model as a folder with a model card, and on the hub if asked."""
 
 import logging
-import tempfile
+import shlex
 from pathlib import Path
 
 from huggingface_hub import HfApi, get_token
@@ -10,48 +10,37 @@ from huggingface_hub.utils._validators import validate_repo_id
 
 from swarmnode.envs.rewards.formats import format_of
 from swarmnode.errors import SwarmnodeError, first_line
-from swarmnode.model.source import locate
-from swarmnode.protocol.manifest import Manifest
-from swarmnode.storage.checkpoints import Checkpoints
-from swarmnode.storage.home import Home, Profile
-from swarmnode.swarm.swarm_files import SwarmFiles
+from swarmnode.eval import ollama
+from swarmnode.eval.output import drafting, require_unused
+from swarmnode.eval.weights import Weights
+from swarmnode.model.source import hub_failure
 
 log = logging.getLogger(__name__)
 
 
-def export_model(home: Home, out: Path, adapter: bool, push: str | None) -> Path:
-    profile = home.trained_profile()
-    checkpoints = Checkpoints(home.checkpoints)
-    if not checkpoints.exist():
-        raise SwarmnodeError(f"{home.path} has no checkpoint yet. Let `swarmnode join` finish a round first.")
-    if adapter and profile.tuning != "lora":
+def export_model(weights: Weights, out: Path, adapter: bool, push: str | None, gguf: Path | None) -> Path:
+    if adapter and weights.lora_rank is None:
         raise SwarmnodeError("This node tunes every weight, so it has no adapter. Leave --adapter out.")
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise SwarmnodeError(f"{out} exists and is not an empty folder. Choose another, or remove it.")
+    if adapter and gguf:
+        raise SwarmnodeError("--gguf converts a whole model. Leave --adapter out.")
+    require_unused(out)
+    converter = ollama.find_converter(gguf) if gguf else None
     if push:
         _check_can_push(push)
-    source = locate(profile.model, profile.revision)
-    source.fetch(log.info)
-
-    from swarmnode.trainer.export import write_model
-
-    checkpoint = checkpoints.latest()
-    assert checkpoint
-    out = out.resolve()
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
-        draft = Path(scratch, "model")
-        write_model(
-            source,
-            checkpoint.folder,
-            profile.lora_rank if profile.tuning == "lora" else None,
-            not adapter,
-            draft,
-        )
-        card = _model_card(profile, SwarmFiles(home, profile.invite).manifest(), checkpoint.round, adapter)
-        (draft / "README.md").write_text(card, encoding="utf-8")
-        draft.replace(out)
-    log.info("Wrote round %d to %s.", checkpoint.round, out)
+    # Merged into bf16 weights, much of a small update would round away.
+    model, out = weights.load("bfloat16" if adapter else "float32"), out.resolve()
+    with drafting(out) as draft:
+        if adapter:
+            model.write_adapter(draft)
+        else:
+            model.write_merged(draft)
+            if converter:
+                ollama.convert(converter, draft)
+            system_prompt = weights.manifest.system_prompt if weights.manifest else None
+            text = ollama.modelfile(model.chat, system_prompt, bool(converter))
+            (draft / "Modelfile").write_text(text, encoding="utf-8")
+        (draft / "README.md").write_text(_model_card(weights, model.round, adapter), encoding="utf-8")
+    log.info("Wrote %s to %s.", "it" if model.round is None else f"round {model.round}", out)
     if push:
         _push(out, push)
     return out
@@ -72,27 +61,32 @@ def _push(folder: Path, repo: str) -> None:
         url = hub.create_repo(repo, private=True, exist_ok=True)
         hub.upload_folder(repo_id=url.repo_id, folder_path=folder, commit_message="Upload from swarmnode")
     except Exception as error:  # the hub client raises its HTTP library's errors as well as its own
+        busy = hub_failure(repo, error)
+        cause = busy.cause if busy else f"Could not push to {repo} ({first_line(error)})."
         raise SwarmnodeError(
-            f"Could not push to {repo} ({first_line(error)}). The model is in {folder}; "
-            f"check your token, then run `hf upload {repo} {folder}`."
+            f"{cause} The model is in {folder}; {'wait' if busy else 'check your token'}, "
+            f"then run `hf upload {repo} {shlex.quote(str(folder))}`."
         ) from error
     log.info("Pushed to %s. A new repository is private until you change that.", url)
 
 
-def _model_card(profile: Profile, manifest: Manifest | None, round: int, adapter: bool) -> str:
-    base = profile.model if profile.revision else Path(profile.model).name
-    tuning = f"a LoRA adapter of rank {profile.lora_rank}" if profile.tuning == "lora" else "every weight"
+def _model_card(weights: Weights, round: int | None, adapter: bool) -> str:
+    source, manifest = weights.source, weights.manifest
+    base = source.name if source.revision else Path(source.name).name
+    tuning = f"a LoRA adapter of rank {weights.lora_rank}" if weights.lora_rank else "every weight"
     loader = "peft import AutoPeftModelForCausalLM" if adapter else "transformers import AutoModelForCausalLM"
     lines = [
         "---",
-        *([f"base_model: {base}"] if profile.revision else []),
+        *([f"base_model: {base}"] if source.revision else []),
         f"library_name: {'peft' if adapter else 'transformers'}",
         "pipeline_tag: text-generation",
         "tags: [swarmnode, grpo]",
         "---",
         f"# {base}, trained with swarmnode",
         "",
-        f"{round} rounds of GRPO on {tuning}, from the node's own completions and any that its peers shared.",
+        f"It has {tuning}."
+        if round is None
+        else f"{round} rounds of GRPO on {tuning}, from the node's own completions and its peers'.",
         "The base model's licence applies.",
         "",
         "```python",
@@ -101,6 +95,8 @@ def _model_card(profile: Profile, manifest: Manifest | None, round: int, adapter
         f'model = {loader.split()[-1]}.from_pretrained("path/to/this/folder")',
         "```",
     ]
+    if not adapter:
+        lines += ["", "For Ollama, run `ollama create my-model` in this folder."]
     if manifest:
         style = format_of(manifest)
         lines += [

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 from jinja2 import TemplateError
 
@@ -30,6 +30,11 @@ class ChatTokenizer:
         self._piece = lru_cache(maxsize=65536)(lambda token: self._decode([token]))
         self._around = cache(self._after_a_turn)
 
+    @classmethod
+    def of(cls, model: Any, tokenizer: Any) -> Self:
+        ends = model.generation_config.eos_token_id
+        return cls(tokenizer, ends if isinstance(ends, list) else [ends])
+
     def prompt(self, prompt: Prompt) -> list[int]:
         return [token for tokens, _ in self.segments(prompt) for token in tokens]
 
@@ -41,7 +46,7 @@ class ChatTokenizer:
         messages, tools = prompt.messages, prompt.tools
         if tools and not self._tool_syntax:
             messages, tools = tuple(in_text_form(messages, tools)), ()
-        text = self._chat(messages, thinking=prompt.thinking, tools=tools) + prompt.opening
+        text = self.render(messages, thinking=prompt.thinking, tools=tools) + prompt.opening
         yield list(self.tokenizer.encode(text, add_special_tokens=not self.tokenizer.chat_template)), None
         for turn in prompt.turns:
             tokens = self.completion(prompt, turn)
@@ -131,9 +136,9 @@ class ChatTokenizer:
         """With a placeholder for each message. After any, the model's next turn is opened."""
         blanks = (Message(role, _PLACEHOLDER) for role in roles)
         exchange = (Message("user", "?"), Message("assistant", _ANCHOR), *blanks)
-        return self._chat(exchange, bool(roles), thinking).rpartition(_ANCHOR)[2]
+        return self.render(exchange, bool(roles), thinking).rpartition(_ANCHOR)[2]
 
-    def _chat(
+    def render(
         self,
         messages: Sequence[Message],
         add_generation_prompt: bool = True,
@@ -157,7 +162,7 @@ class ChatTokenizer:
             # Some templates, such as Gemma 2's, refuse a system message.
             system, first, *rest = messages
             joined = Message(first.role, f"{system.content}\n\n{first.content}")
-            return self._chat([joined, *rest], add_generation_prompt, thinking, tools)
+            return self.render([joined, *rest], add_generation_prompt, thinking, tools)
         if add_generation_prompt and text.rstrip().endswith(THINK):
             return text.rstrip().removesuffix(THINK) + (
                 "" if thinking else f"{THINK}\n\n{END_OF_THINKING}\n\n"

@@ -38,8 +38,7 @@ class LoadedModel:
             loading.add_adapter(module, settings.lora_rank, seed) if settings.tuning == "lora" else None
         )
         self.module = module.to(plan.device)
-        ends = module.generation_config.eos_token_id
-        self.chat = ChatTokenizer(tokenizer, ends if isinstance(ends, list) else [ends])
+        self.chat = ChatTokenizer.of(module, tokenizer)
         self.context = loading.context_length(module)
         self.trainable = {name: value for name, value in module.named_parameters() if value.requires_grad}
         self.checkpointing = GradientCheckpointing(module)

@@ -1,16 +1,19 @@
 """Putting a model into memory, with or without an adapter."""
 
+import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from swarmnode.errors import SwarmnodeError, first_line
+from swarmnode.model.source import ADAPTER_CONFIG
 
 
 def load_model(name: str, folder: Path, dtype: torch.dtype) -> tuple[Any, Any]:
@@ -19,10 +22,7 @@ def load_model(name: str, folder: Path, dtype: torch.dtype) -> tuple[Any, Any]:
     transformers.logging.disable_progress_bar()
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, trust_remote_code=False, output_loading_info=True
-        )
-        model, report = loaded
+        model, report = _with_own_adapter_merged(folder, dtype)
         if report["missing_keys"]:
             raise ValueError(f"its weights lack {min(report['missing_keys'])}")
         if not tokenizer.encode("Answer", add_special_tokens=False):
@@ -35,6 +35,24 @@ def load_model(name: str, folder: Path, dtype: torch.dtype) -> tuple[Any, Any]:
     if getattr(model.config, "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")  # the fused kernel cannot cap scores
     return model.eval(), tokenizer
+
+
+def _with_own_adapter_merged(folder: Path, dtype: torch.dtype) -> tuple[Any, Any]:
+    """transformers would keep a folder's adapter apart, in the place that ours is about to take."""
+    load: Any = partial(
+        AutoModelForCausalLM.from_pretrained, dtype=dtype, trust_remote_code=False, output_loading_info=True
+    )
+    if not ((folder / ADAPTER_CONFIG).exists() and any(folder.glob("adapter_model.*"))):
+        return tuple(load(folder))
+    with tempfile.TemporaryDirectory() as bare:
+        for path in folder.iterdir():
+            if not path.name.startswith("adapter_"):
+                Path(bare, path.name).symlink_to(path)
+        model, report = load(bare)
+    model = PeftModel.from_pretrained(model, folder).merge_and_unload().requires_grad_()
+    vars(model).pop("peft_config", None)
+    model.name_or_path = model.config.name_or_path = str(folder)
+    return model, report
 
 
 def add_adapter(model: Any, rank: int, seed: int) -> Any:

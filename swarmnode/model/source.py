@@ -1,19 +1,23 @@
 """Finding a model on the hub or on disk, without loading torch."""
 
 import fnmatch
+import hashlib
 import io
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import errors, hf_hub_download, list_repo_files
+from huggingface_hub import errors, hf_hub_download, list_repo_files, try_to_load_from_cache
 from tqdm import tqdm
 
 from swarmnode.errors import SwarmnodeError, first_line
 
 _EXAMPLE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ADAPTER_CONFIG = "adapter_config.json"
+_FINGERPRINT_BLOCKS, _BLOCK_BYTES = 64, 4096
 _SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken")
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # the first kind that a repository has
 
@@ -23,6 +27,17 @@ class ModelSource:
     name: str  # a hub id, or an absolute path
     revision: str | None  # the hub commit; a folder has none
     folder: Path  # holds config.json at least
+
+    def fingerprint(self) -> str:
+        """Of evenly spaced blocks of its weight files. It tells models apart, whatever their names."""
+        files = next(filter(None, (sorted(self.folder.glob(pattern)) for pattern in _WEIGHTS)), [])
+        digest = hashlib.sha256()
+        for path in [*files, *sorted(self.folder.glob("adapter_model.*"))]:
+            with path.open("rb") as file:
+                for block in range(_FINGERPRINT_BLOCKS):
+                    file.seek(path.stat().st_size * block // _FINGERPRINT_BLOCKS)
+                    digest.update(file.read(_BLOCK_BYTES))
+        return digest.digest()[:16].hex()
 
     def fetch(self, progress: Callable[[str], None]) -> Path:
         """Download the tokenizer and then the weights, unless they are here already."""
@@ -36,11 +51,31 @@ class ModelSource:
         except SwarmnodeError:
             raise
         except Exception as error:  # the hub client raises its HTTP library's errors as well as its own
-            raise SwarmnodeError(
+            raise hub_failure(self.name, error) or SwarmnodeError(
                 f"Could not download {self.name} ({first_line(error)}). "
                 "Check the connection and the free disk space, then start again."
             ) from error
         return self.folder
+
+
+def hub_failure(name: str, error: BaseException | None) -> SwarmnodeError | None:
+    """If the hub is busy or broken, which no change of spelling or token would mend."""
+    while error:
+        code = getattr(getattr(error, "response", None), "status_code", 0)
+        if code == 429 or code >= 500:
+            state = "is limiting this machine's requests" if code == 429 else "is failing"
+            return SwarmnodeError(f"The Hugging Face hub {state} ({code}, for {name}).", "Try again later.")
+        error = error.__cause__
+    return None
+
+
+def already_here(name: str, revision: str | None) -> ModelSource | None:
+    """A hub model that takes no download."""
+    with suppress(errors.HFValidationError):
+        if isinstance(config := try_to_load_from_cache(name, "config.json", revision=revision), str):
+            folder = Path(config).parent
+            return ModelSource(name, folder.name, folder) if _is_complete(folder) else None
+    return None
 
 
 def _files_to_fetch(name: str, files: list[str]) -> list[str]:
@@ -103,7 +138,7 @@ def _download_config(name: str, revision: str | None) -> Path:
             f"Accept its terms at https://huggingface.co/{name}, then run `hf auth login`.",
         ) from error
     except (errors.HFValidationError, errors.EntryNotFoundError, OSError) as error:
-        raise SwarmnodeError(
+        raise hub_failure(name, error) or SwarmnodeError(
             f"Could not find the model {name!r} on disk or on the Hugging Face hub.",
             f"Check the spelling (like {_EXAMPLE}) and the connection; "
             "a private model needs `hf auth login`.",
@@ -111,6 +146,8 @@ def _download_config(name: str, revision: str | None) -> Path:
 
 
 def _read_config(source: ModelSource) -> dict[str, Any]:
+    if (source.folder / ADAPTER_CONFIG).exists() and not (source.folder / "config.json").exists():
+        raise SwarmnodeError(f"{source.name} is an adapter, not a model.", "Give it as --from-adapter.")
     try:
         return dict(json.loads((source.folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError) as error:

@@ -17,6 +17,7 @@ from trio.abc import Stream
 from swarmnode.net.envelope_store import MAX_AGE_SECONDS, EnvelopeStore, Item
 from swarmnode.net.token_bucket import TokenBucket
 from swarmnode.net.transport import receive_frame, send_frame
+from swarmnode.protocol.archive import MAX_QUERY_BYTES, ArchivePage, ArchiveQuery
 from swarmnode.protocol.codec import Reason, Rejected, pack
 from swarmnode.protocol.envelope import (
     GROUP,
@@ -29,6 +30,7 @@ from swarmnode.protocol.envelope import (
     unseal,
 )
 from swarmnode.protocol.frames import (
+    ENVELOPE_BYTES_PER_TURN,
     MAX_HELLO_BYTES,
     MAX_TURN_BYTES,
     MAX_WANTS,
@@ -46,7 +48,6 @@ STATUSES_PER_SECOND = 1.0  # so that a node's cost does not grow with the swarm;
 _HELLO_SECONDS = 6.0
 _WANTED_GROUPS, _WANTED_STATUSES, _OFFERED_STATUSES = 16, 15, 32
 _STATUSES_BESIDE_BOTH = 14  # what a turn's 64 offers leave
-_ENVELOPE_BYTES_PER_TURN = MAX_TURN_BYTES - 16 * 1024
 
 
 class Validator(Protocol):
@@ -66,6 +67,8 @@ class Validator(Protocol):
 
     def chunk(self, digest: bytes) -> bytes:
         """Empty if we lack it."""
+
+    def page(self, query: ArchiveQuery) -> ArchivePage: ...
 
 
 class Gossip:
@@ -103,6 +106,11 @@ class Gossip:
         if hello.chunk:
             await send_frame(stream, self.validator.chunk(hello.chunk))
             return
+        if hello.archive:
+            query = ArchiveQuery.decode(await receive_frame(stream, MAX_QUERY_BYTES), MAX_QUERY_BYTES)
+            is_same = query.revision == self.store.revision
+            await send_frame(stream, self.validator.page(query).encode() if is_same else b"")
+            return
         offered = self._offers_for(hello)
         await _send_turn(stream, offers=offered)
         turn = await _receive_turn(stream)
@@ -115,7 +123,24 @@ class Gossip:
         await self._receive_hello(peer_id, stream)
         return await receive_frame(stream, CHUNK_BYTES)
 
-    async def _send_hello(self, peer_id: str, stream: Stream, chunk: bytes | None = None) -> None:
+    async def ask_for_page(self, peer_id: str, stream: Stream, query: ArchiveQuery) -> ArchivePage | None:
+        """None while the two hold different manifests."""
+        await self._send_hello(peer_id, stream, archive=True)
+        await self._receive_hello(peer_id, stream)
+        await send_frame(stream, query.encode())
+        data = await receive_frame(stream, MAX_TURN_BYTES)
+        return ArchivePage.decode(data, MAX_TURN_BYTES) if data else None
+
+    def unseal(self, data: bytes, neighbour: str) -> Envelope:
+        try:
+            return unseal(data, self._invite.swarm)
+        except Rejected as rejection:
+            self.validator.blame(neighbour, rejection.reason)
+            raise
+
+    async def _send_hello(
+        self, peer_id: str, stream: Stream, chunk: bytes | None = None, archive: bool | None = None
+    ) -> None:
         proof = membership_proof(self._invite.secret, self._invite.swarm, self._identity.peer_id, peer_id)
         statuses = (
             _OFFERED_STATUSES if self._hub else min(8, 4 * int(self._statuses.left(trio.current_time())))
@@ -127,6 +152,7 @@ class Gossip:
             proof=proof,
             statuses=max(0, statuses),
             chunk=chunk,
+            archive=archive,
         )
         await send_frame(stream, hello.encode())
 
@@ -217,13 +243,10 @@ class Gossip:
             self._validating[envelope.kind] -= 1
 
     def _open(self, data: bytes, asked_for: dict[ItemId, int], neighbour: str) -> Envelope:
-        try:
-            envelope = unseal(data, self._invite.swarm)
-            if envelope.id not in asked_for:
-                raise Rejected(Reason.REPLAYED if self._is_known(envelope.id) else Reason.UNSOLICITED)
-        except Rejected as rejection:
-            self.validator.blame(neighbour, rejection.reason)
-            raise
+        if (envelope := self.unseal(data, neighbour)).id not in asked_for:
+            reason = Reason.REPLAYED if self._is_known(envelope.id) else Reason.UNSOLICITED
+            self.validator.blame(neighbour, reason)
+            raise Rejected(reason)
         return envelope
 
     def _hand_over(self, offered: Sequence[Item], wants: Sequence[int]) -> list[bytes]:
@@ -232,7 +255,7 @@ class Gossip:
             raise Rejected(Reason.MALFORMED)
         items = [offered[place] for place in dict.fromkeys(wants)]
         sizes = accumulate(len(item.data) for item in items)
-        items = [item for item, size in zip(items, sizes, strict=True) if size <= _ENVELOPE_BYTES_PER_TURN]
+        items = [item for item, size in zip(items, sizes, strict=True) if size <= ENVELOPE_BYTES_PER_TURN]
         own = self._identity.public_key
         self.given += sum(
             item.offer["kind"] in ROLLOUT_KINDS and item.offer["origin"] == own for item in items

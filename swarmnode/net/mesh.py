@@ -4,6 +4,7 @@ import hashlib
 import logging
 import random
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import trio
 from cachetools import LRUCache
@@ -14,12 +15,17 @@ from swarmnode.net.peers import NEIGHBOURS, PeerBook
 from swarmnode.net.token_bucket import TokenBucket
 from swarmnode.net.transport import MeteredStream, Transport, Unreachable
 from swarmnode.protocol.address import Contact
+from swarmnode.protocol.archive import ArchivePage, ArchiveQuery
 from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.frames import MAX_CALLS_AT_ONCE, MAX_CALLS_PER_SECOND
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 EXCHANGE_SECONDS = 20.0
+REQUEST_SECONDS = 1.5 / MAX_CALLS_PER_SECOND  # between requests for chunks or pages, to leave room for gossip
+_FAREWELL_SECONDS, _FAREWELL_CALLS = 2.0, 4
 _TICK_SECONDS = 1.0
 _IDLE_TICKS = 5  # between calls, when no groups are wanted and neighbours are at hand
 _MAX_CALLS, _MAX_ANSWERS, _MAX_CALLERS = 16, 32, 256
@@ -56,22 +62,50 @@ class Mesh:
             nursery.start_soon(self._keep_answering, nursery)
             nursery.start_soon(self._keep_looking)
 
-    async def fetch_chunk(self, digest: bytes) -> bytes | None:
-        """From some neighbour, and checked. None if that one lacks it or fails."""
-        neighbours = [key for key in self._book.alive(trio.current_time()) if key not in self._calling]
-        if not neighbours or self._is_over_budget():
-            return None
-        contact, found = self._book.contact(self._rng.choice(neighbours)), list[bytes]()
+    async def fetch_chunk(self, digest: bytes, peer_id: str | None = None) -> bytes | None:
+        """From that peer or some neighbour, and checked. None if that one lacks it or fails."""
 
-        async def ask(peer_id: str, stream: Stream) -> None:
+        async def ask(peer_id: str, stream: Stream) -> bytes | None:
             data = await self._gossip.ask_for_chunk(peer_id, stream, digest)
             if data and hashlib.sha256(data).digest() != digest:
                 raise Rejected(Reason.MALFORMED)
-            found.append(data)
+            return data or None
 
-        self._calling.add(contact.peer_id)
-        await self._call(contact, ask)
-        return b"".join(found) or None
+        neighbours = [key for key in self._book.alive(trio.current_time()) if key not in self._calling]
+        if not (peer_id or neighbours):
+            return None
+        return await self._request(peer_id or self._rng.choice(neighbours), ask)
+
+    async def fetch_page(self, peer_id: str, query: ArchiveQuery) -> ArchivePage | None:
+        return await self._request(peer_id, lambda key, stream: self._gossip.ask_for_page(key, stream, query))
+
+    async def say_farewell(self) -> None:
+        """One last exchange with a few neighbours, the named ones first, since those are usually seeds."""
+
+        async def call(peer_id: str) -> None:
+            while peer_id in self._calling:
+                await trio.sleep(0.05)
+            await self._request(peer_id, self._gossip.call)
+
+        neighbours = sorted(self._book.alive(trio.current_time()), key=self._book.is_named, reverse=True)
+        with trio.move_on_after(_FAREWELL_SECONDS):
+            async with trio.open_nursery() as nursery:
+                for peer_id in neighbours[:_FAREWELL_CALLS]:
+                    nursery.start_soon(call, peer_id)
+
+    async def _request(self, peer_id: str, ask: Callable[[str, Stream], Awaitable[T]]) -> T | None:
+        """None if it cannot be asked now, or fails."""
+        is_free = peer_id not in self._calling and self._book.is_due(peer_id, trio.current_time())
+        if not is_free or self._is_over_budget():
+            return None
+        found: list[T] = []
+
+        async def talk(peer_id: str, stream: Stream) -> None:
+            found.append(await ask(peer_id, stream))
+
+        self._calling.add(peer_id)
+        await self._call(self._book.contact(peer_id), talk)
+        return found[0] if found else None
 
     async def _keep_calling(self, nursery: trio.Nursery) -> None:
         idle = 0

@@ -60,6 +60,13 @@ class PeerBook:
         else:
             self._peers.pop(peer_id, None)
 
+    def is_named(self, peer_id: str) -> bool:
+        return bool(self._peers[peer_id].named)
+
+    def is_due(self, peer_id: str, now: float) -> bool:
+        """Whether it is known, and not being left alone after a failure."""
+        return peer_id in self._peers and self._peers[peer_id].next_call <= now
+
     def has_company(self, now: float) -> bool:
         return any(peer.is_alive(now) for peer in self._peers.values())
 

@@ -4,6 +4,7 @@ import logging
 import math
 import re
 import secrets
+import shlex
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +20,7 @@ from swarmnode.node.resume import resume_settings, with_membership
 from swarmnode.node.running import running
 from swarmnode.node.self_report import SelfReport
 from swarmnode.node.signal_watch import SignalWatch
+from swarmnode.node.starting_adapter import StartingAdapter
 from swarmnode.node.status import StatusWriter, Watcher
 from swarmnode.node.stopping import Stopped, StopRequest
 from swarmnode.node.task_updates import TaskUpdates
@@ -63,6 +65,8 @@ class _Node:
         """Finds the user's mistakes before the network starts, or anything heavy is loaded."""
         self._stop, self._on_round, self._home = stop, on_round, Home(settings.home)
         settings, revision = resume_settings(with_membership(settings, DEFAULT_SWARM), self._home)
+        self._start = StartingAdapter(settings, self._home)
+        settings, revision = self._start.adjust(settings, revision)
         with stop.postponed():  # a recipe may import torch, and an exception then can abort the process
             self._recipe = LoadedRecipe(settings)
         settings, self._supplied = with_own_tasks(settings, self._home)
@@ -71,6 +75,8 @@ class _Node:
             usable_tasks(manifest, settings.tasks, settings.group_size, self._home.store)
         if settings.role == "learn" and not any(self._recipe.per_round.values()):
             raise SwarmnodeError("--role learn trains only on peers' groups, so --external cannot be 0.")
+        if settings.publish and (settings.tuning != "lora" or settings.role == "contribute"):
+            raise SwarmnodeError("--publish needs a node that trains an adapter, with --tuning lora.")
         require_trackers(settings.log_to)
         self._source = locate(settings.model, revision) if settings.model and not settings.endpoint else None
         self._limits = ResourceLimits(settings, self._home.pause_file, stop.check, self._on_pause)
@@ -103,6 +109,8 @@ class _Node:
         seed = settings.seed
         if seed is None:
             seed = checkpoint.seed if checkpoint else secrets.randbits(63)
+        if self._recipe.demonstrations and not (checkpoint or settings.from_adapter):
+            self._network.ask(Ability().failing(updates.tasks()))  # so that some are here for the first round
         policy = self._endpoint() if settings.endpoint else self._model(updates.tasks(), seed, checkpoint)
 
         def before_round() -> TaskSet:
@@ -130,18 +138,31 @@ class _Node:
             Training(loop, settings, self._home, self._network, before_round, on_round).run(checkpoint)
         writer.doing(f"Stopped after round {loop.round}.")
         log.info("The same command resumes from there.")
+        if settings.publish:
+            home = shlex.quote(str(self._home.path))
+            log.info(
+                "`swarmnode seed --publish --home %s` keeps offering its adapter, without training.", home
+            )
 
     def _model(self, tasks: TaskSet, seed: int, checkpoint: Checkpoint | None) -> tuple[Sampler, Trainer]:
         with self._stop.postponed():  # an exception in the middle of torch's import can abort the process
             from swarmnode.trainer.policy import load_policy
         work = Workload.of(self._settings, tasks.manifest, tasks.longest_question(), tasks.max_turns)
         work = work._replace(several_steps=bool(self._recipe.demonstrations))
+        if self._start.fetch(self._settings, self._writer.doing, self._stop.check):
+            self._settings, revision = self._start.adjust(self._settings, None)
+            self._source = self._source or locate(str(self._settings.model), revision)
         policy = load_policy(self._source, self._settings, work, seed, self._writer.doing)
         if checkpoint:
             policy.trainer.load(checkpoint.folder)
             log.info("Resuming after round %d.", checkpoint.round)
+        elif adapter := self._start.adapter:
+            policy.start_from(adapter)
+            log.info("%s is where this node starts.", adapter.title)
         source, device = policy.source, policy.model.plan.device
-        self._remember(source.name, source.revision)
+        self._remember(source.name, source.revision, source.fingerprint())
+        if self._start.adapter:  # so that the adapter is not needed again
+            Checkpoints(self._home.checkpoints).save(0, seed, policy.trainer.save)
         # A folder's path would tell the swarm the user's name.
         public = source.name[:128] if source.revision else "local model"
         hardware = f"cpu-{usable_cores()}" if device == "cpu" else device
@@ -160,13 +181,13 @@ class _Node:
         sampler.check_for_stop = self._limits.wait_while_paused
         return sampler, Trainer()
 
-    def _remember(self, model: str, revision: str | None) -> None:
+    def _remember(self, model: str, revision: str | None, fingerprint: str | None = None) -> None:
         with self._writer.editing() as status:
             status.model = model
         kept = self._settings.model_dump(
-            include={"tuning", "lora_rank", "invite", "tasks", "max_new_tokens", "endpoint"}
+            include={"tuning", "lora_rank", "invite", "tasks", "max_new_tokens", "endpoint", "from_adapter"}
         )
-        self._home.save_profile(Profile(model, revision, **kept))
+        self._home.save_profile(Profile(model, revision, fingerprint=fingerprint, **kept))
 
     def _wait_for_groups(self) -> None:
         deadline, wanted, buffered = math.inf, self._recipe.per_round, self._network.buffered

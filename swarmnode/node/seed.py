@@ -15,6 +15,7 @@ from swarmnode.node.resume import with_membership
 from swarmnode.node.running import running
 from swarmnode.node.status import StatusWriter
 from swarmnode.node.stopping import Stopped, StopRequest
+from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home
 from swarmnode.swarm.own_tasks import supply_code_and_judge
 from swarmnode.swarm.process.client import NetworkProcess
@@ -28,6 +29,12 @@ def run_seed(settings: Settings) -> None:
             f"{settings.home} is in no swarm. Give an invite, or run `swarmnode create` there first."
         )
     supply_code_and_judge(settings, home := Home(settings.home))
+    if "archive" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"archive": True})
+    if settings.publish and (
+        home.trained_profile().tuning != "lora" or not Checkpoints(home.checkpoints).exist()
+    ):
+        raise SwarmnodeError(f"{home.path} has no adapter to publish. Leave --publish out.")
     for item in settings.tasks:
         if is_python(name := parse_item(item).name):
             home.make()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from swarmnode.config.models import StorageSettings
+from swarmnode.config.models import SMALL_FILES_BYTES, StorageSettings
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
 from swarmnode.node.stopping import Stopped
@@ -21,7 +21,6 @@ from swarmnode.swarm.buffer import BufferedSwarm
 log = logging.getLogger(__name__)
 
 _STATE_FILE = "student.json"
-_SMALL_FILES_BYTES = 12 * 10**6  # logs, and what the dashboard reads
 _METRICS_SHARE = 0.1
 
 
@@ -38,7 +37,8 @@ class Training:
         self._checkpoints = Checkpoints(self.home.checkpoints)
         metrics_bytes = MAX_BYTES
         if disk := self.settings.max_disk:
-            self._checkpoints.max_bytes = int(disk * (1 - _METRICS_SHARE)) - _SMALL_FILES_BYTES
+            share = 1 - _METRICS_SHARE - self.settings.reserved_share
+            self._checkpoints.max_bytes = int(disk * share) - SMALL_FILES_BYTES
             metrics_bytes = min(MAX_BYTES, int(disk * _METRICS_SHARE / (OLDER_FILES + 1)))
         self._metrics = MetricsLog(self.home.metrics_file, metrics_bytes)
         self._metrics_failed = False

@@ -23,6 +23,7 @@ from swarmnode.protocol.envelope import ItemId
 PROTOCOL_ID = "/swarmnode/exchange/1"
 MAX_HELLO_BYTES = 1024
 MAX_TURN_BYTES = 2 * 1024 * 1024
+ENVELOPE_BYTES_PER_TURN = MAX_TURN_BYTES - 16 * 1024
 MAX_OFFERS = 64
 MAX_WANTS = 32
 MAX_CALLS_PER_SECOND, MAX_CALLS_AT_ONCE = 4, 16  # from one peer
@@ -37,7 +38,8 @@ class Hello(Message):
     proof: Bytes32 | None = None
     statuses: Count | None = None  # how many other members' status records it would like to be offered
     successes: Count | None = None  # like `room`; a sender that leaves it out is offered none
-    chunk: Bytes32 | None = None  # asks for the chunk of a task file with this hash, instead of an exchange
+    chunk: Bytes32 | None = None  # asks for the chunk with this hash, instead of an exchange
+    archive: bool | None = None  # an ArchiveQuery follows, instead of an exchange
 
     @classmethod
     def read(cls, data: bytes, swarm: bytes, proof: bytes | None) -> Self:

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from swarmnode.protocol.address import Addresses
-from swarmnode.protocol.codec import Bytes16, Count, Fraction, Label, Message, Slug
+from swarmnode.protocol.codec import Bytes16, Bytes32, Count, Fraction, Label, Message, Slug
 
 MAX_GROUP_SIZE = 64
 MAX_TURNS = 64
@@ -85,3 +85,5 @@ class Status(Message):
     solved: Annotated[dict[Slug, Count], Field(max_length=MAX_STATUS_ENTRIES)] | None = None  # seconds ago
     learned_from: Annotated[dict[Label, Count], Field(max_length=MAX_STATUS_ENTRIES)] | None = None
     failing: Annotated[dict[Label, Fraction], Field(max_length=MAX_STATUS_ENTRIES)] | None = None  # by skill
+    archive: Count | None = None  # how many episodes it holds for those who catch up
+    adapter: Bytes32 | None = None  # the hash of its published adapter's signed card

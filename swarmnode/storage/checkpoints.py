@@ -14,6 +14,7 @@ from swarmnode.storage.files import Damaged, flush_to_disk, read_record, write_r
 log = logging.getLogger(__name__)
 
 KEPT = 3
+WEIGHTS = "weights.safetensors"
 _RECORD = "checkpoint.json"
 _NAME = re.compile(r"round-(\d+)")
 
@@ -34,6 +35,10 @@ class Checkpoints:
 
     def exist(self) -> bool:
         return bool(self._newest_first())
+
+    def newest_round(self) -> int | None:
+        """Quick, because it verifies nothing."""
+        return next(map(_round_of, self._newest_first()), None)
 
     def latest(self) -> Checkpoint | None:
         """The newest whole checkpoint. Nothing is changed, so this is safe beside a running node."""

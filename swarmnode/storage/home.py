@@ -13,7 +13,7 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.identity import Identity
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.files import Damaged, read_as, write_atomically, write_record
-from swarmnode.storage.records import NodeStatus
+from swarmnode.storage.records import KnownMember, KnownMembers, Leaderboard, NodeStatus
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Profile:
     tasks: Sequence[str]
     max_new_tokens: int | None
     endpoint: str | None = None
+    fingerprint: str | None = None  # of the model's weights
+    from_adapter: str | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Home:
         self.membership_file = path / "membership.json"
         self.baseline_file = path / "baseline.json"
         self.swarm_file = path / "swarm.json"
+        self.leaderboard_file = path / "leaderboard.json"
         self.online_file = path / "online.jsonl"
         self.pause_file, self.stop_file = path / "pause", path / "stop"
         self.log_file = path / "node.log"
@@ -116,6 +119,15 @@ class Home:
 
     def save_membership(self, membership: Membership) -> None:
         write_record(self.membership_file, asdict(membership))
+
+    def members(self, swarm: bytes) -> list[KnownMember]:
+        known = read_as(KnownMembers, self.swarm_file) or KnownMembers()
+        has_had_several = len(list(self.path.glob("swarms/*"))) > 1
+        return known.nodes if known.swarm_id == swarm.hex() or not (known.swarm_id or has_had_several) else []
+
+    def leaderboard(self, swarm: bytes) -> Leaderboard:
+        board = read_as(Leaderboard, self.leaderboard_file)
+        return board if board and board.swarm_id == swarm.hex() else Leaderboard()
 
     def trained_profile(self) -> Profile:
         if (profile := self.profile()) is None:

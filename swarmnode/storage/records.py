@@ -119,6 +119,40 @@ class KnownMember(Record):
     tasks: ByTask = {}
     solved: ByTask = {}
     learned_from: dict[str, int] = {}
+    archive: int | None = None
+    adapter: str | None = None
+
+
+class KnownMembers(Record):
+    """swarm.json. The first release wrote no `swarm_id`."""
+
+    swarm_id: str | None = None
+    nodes: list[KnownMember] = []
+
+
+class CheckedModel(Record):
+    """An entry of leaderboard.json: a member's adapter, or a base model, as this node measured it."""
+
+    peer_id: str | None = None
+    name: str | None = None
+    model: str | None = None
+    round: int | None = None
+    sha256: str | None = None  # of its weights
+    accuracy: FiniteFloat | None = None
+    interval: list[FiniteFloat] = []
+    problem: str | None = None  # why it has no figure
+
+
+class Leaderboard(Record):
+    """leaderboard.json."""
+
+    swarm_id: str | None = None
+    time: FiniteFloat | None = None
+    asked: str | None = None  # a hash of the questions and of how they were asked
+    questions: int = 0
+    samples: int = 0
+    is_accuracy: bool = True
+    entries: list[CheckedModel] = []
 
 
 class OnlineCount(Record):

@@ -4,7 +4,7 @@ import logging
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import trio
@@ -24,10 +24,11 @@ from swarmnode.protocol.manifest import Manifest, read_manifest
 from swarmnode.protocol.messages import Completion, Group, Status, Success
 from swarmnode.protocol.replay import ReplayWindow
 from swarmnode.swarm.buffer import Demand
+from swarmnode.swarm.catch_up import CatchUp
 from swarmnode.swarm.reputation import Reputation
 from swarmnode.swarm.validator import GossipValidator, Hooks, offer_of
 from swarmnode.swarm.verification import fits
-from swarmnode.types import Episode, Question, RolloutGroup
+from swarmnode.types import RolloutGroup
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +70,8 @@ class Member:
         self.mesh = Mesh(
             transport, self.gossip, self.book, rendezvous_key(invite.swarm, invite.secret), rng, hub
         )
+        self.is_silent = False  # if so, it publishes no status record
+        self._catch_up = CatchUp(self.mesh, self.gossip, self.validator, rng, hooks.on_group)
         self._identity, self._swarm, self._transport = identity, invite.swarm, transport
         self._state, self._hooks, self._guarded = state, hooks, guarded
         self._rules, self._warnings = "", RepeatedWarnings(log)
@@ -119,11 +122,17 @@ class Member:
                 "A group was scored by rules that the swarm has replaced, so it is not shared."
             )
         elif group.is_demonstration or not group.zero_variance:
-            self.publish_group(group.to_wire(), group.question, group.episodes)
+            self.publish_group(group.to_wire(), group)
+        elif (
+            self._hooks.archivist and self.validator.manifest and group.rewards[1:] and group.rewards[0] >= 1
+        ):
+            # It would teach no peer that is training now, but it is worth keeping.
+            kept = _within_limits(group.to_wire().completions, self.validator.manifest)
+            if kept[1:]:
+                whole = Group(question=group.question.ref, completions=kept)
+                self._archive_own(group, whole, self._seal(GROUP, whole)[1])
 
-    def publish_group(
-        self, group: Group | Success, question: Question | None = None, episodes: Sequence[Episode] = ()
-    ) -> None:
+    def publish_group(self, group: Group | Success, played: RolloutGroup | None = None) -> None:
         """Episodes that receivers would refuse as too large are left out."""
         if self.validator.manifest is None:
             return
@@ -135,21 +144,31 @@ class Member:
             group = group.model_copy(update={"completions": kept})
         if kept and (isinstance(group, Success) or not group.zero_variance):
             self.validator.remember(group)
+            question, episodes = (played.question, played.episodes) if played else (None, ())
             self._hooks.on_verdict(self._identity.peer_id, group, question, "own", episodes)
-            self._publish(GROUP if isinstance(group, Group) else SUCCESS, group)
+            data = self._publish(GROUP if isinstance(group, Group) else SUCCESS, group)
+            if played and self._hooks.archivist:
+                self._archive_own(played, group, data)
 
     async def publish_status(self) -> None:
+        if self.is_silent:
+            return
+        archivist = self._hooks.archivist
         status = Status(
+            archive=archivist.episodes if archivist else None,
             addresses=await self._transport.addresses(),
             failing=dict(self.validator.failing or {}) or None,
             **self.describe(),
         )
         self._publish(STATUS, status)
         self._hooks.on_status(self._identity.peer_id, status, 0)
+        if archivist:
+            archivist.note_status(self._identity.peer_id, status)
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self.mesh.run)
+            nursery.start_soon(self._catch_up.run)
             if self._hooks.in_threads:
                 self.gossip.background = nursery
                 nursery.start_soon(self.validator.keep_loading_tasks)
@@ -164,12 +183,26 @@ class Member:
     def _on_status(self, origin: str, status: Status) -> None:
         self.book.learn(dialable(origin, status.addresses))
         self._failing[origin] = trio.current_time(), status.failing or {}
+        if status.archive is not None:
+            self._catch_up.note_archive(origin)
+        if self._hooks.archivist:
+            self._hooks.archivist.note_status(origin, status)
 
-    def _publish(self, kind: str, message: Group | Success | Status) -> None:
+    def _archive_own(self, played: RolloutGroup, signed: Group | Success, data: bytes) -> None:
+        episodes = tuple(one for one in played.episodes if one.to_wire() in signed.completions)
+        self.validator.archive(
+            replace(played, episodes=episodes, origin=self._identity.peer_id, envelope=data)
+        )
+
+    def _seal(self, kind: str, message: Group | Success | Status) -> tuple[ItemId, bytes]:
         item = ItemId(kind, self._identity.public_key, next(self._state.sequence))
-        data = seal(self._identity, self._swarm, kind, item.sequence, message.encode())
+        return item, seal(self._identity, self._swarm, kind, item.sequence, message.encode())
+
+    def _publish(self, kind: str, message: Group | Success | Status) -> bytes:
+        item, data = self._seal(kind, message)
         offer = offer_of(item, None if isinstance(message, Status) else message)
         self.gossip.store.put(offer, data, trio.current_time())
+        return data
 
 
 def _within_limits(completions: Sequence[Completion], manifest: Manifest) -> tuple[Completion, ...]:

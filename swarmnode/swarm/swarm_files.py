@@ -14,6 +14,7 @@ from swarmnode.protocol.envelope import unseal
 from swarmnode.protocol.invite import PREFIX, Invite
 from swarmnode.protocol.manifest import Manifest, builtin_swarm_id, read_manifest
 from swarmnode.protocol.replay import ReplayWindow
+from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.files import Damaged, read_record, write_atomically, write_record
 from swarmnode.storage.home import Home
 from swarmnode.swarm.member import MemberState
@@ -42,6 +43,8 @@ class SwarmFiles:
             if builtin_swarm_id(name) == self.invite.swarm:
                 self._builtin = manifest
         self._folder = home.swarm_folder(self.invite.swarm)
+        self.archive_file = self._folder / "archive.sqlite"
+        self.adapters = BlobStore(self._folder / "adapters")
 
     def stored_manifest(self) -> bytes | None:
         """Unchecked."""

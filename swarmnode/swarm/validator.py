@@ -11,7 +11,9 @@ from typing import Any, NoReturn
 import trio
 from cachetools import FIFOCache
 
+from swarmnode.data.rows import BeingFetched
 from swarmnode.envs.taskset import TaskSet
+from swarmnode.protocol.archive import ArchivePage, ArchiveQuery
 from swarmnode.protocol.codec import Reason, Rejected, pack
 from swarmnode.protocol.envelope import (
     GROUP,
@@ -27,6 +29,7 @@ from swarmnode.protocol.identity import peer_id_of
 from swarmnode.protocol.manifest import Manifest, read_manifest
 from swarmnode.protocol.messages import MAX_STATUS_BYTES, Group, Status, Success, skill_name
 from swarmnode.recipes.ability import MIN_LEAD
+from swarmnode.swarm.archiving import Archivist
 from swarmnode.swarm.quotas import Quotas
 from swarmnode.swarm.reputation import MISCONDUCT, Reputation
 from swarmnode.swarm.verification import Refuted, Unverifiable, Verdict, Verified, verify
@@ -52,6 +55,7 @@ class Hooks:
     on_verdict: Callable[[str, Group | Success, Question | None, str, Sequence[Episode]], None] = _ignore
     tasks_for: Callable[[Manifest], TaskSet] = TaskSet
     chunk: Callable[[bytes], bytes] = lambda _: b""
+    archivist: Archivist | None = None
     in_threads: bool = False  # run tasks' code in threads; a virtual clock would race ahead of them
 
 
@@ -95,6 +99,21 @@ class GossipValidator:
             self._tasks_are_stale = trio.Event()
             tasks = await in_thread(self._hooks.tasks_for, self.manifest)
             self._tasks = None if self._tasks_are_stale.is_set() else tasks
+
+    @property
+    def has_all_tasks(self) -> bool:
+        """Whether none is still being loaded or fetched."""
+        return self._tasks is not None and not any(
+            isinstance(reason, BeingFetched) for reason in self._tasks.missing.values()
+        )
+
+    def archive(self, group: RolloutGroup) -> None:
+        if self._hooks.archivist and self._tasks:
+            self._hooks.archivist.keep(group, self._tasks)
+
+    def page(self, query: ArchiveQuery) -> ArchivePage:
+        archivist = self._hooks.archivist
+        return archivist.page(query, self.manifest) if archivist and self.manifest else ArchivePage()
 
     def objection(self, peer_id: str) -> Reason | None:
         if peer_id in self._banned or (self._allowed is not None and peer_id not in self._allowed):
@@ -147,9 +166,7 @@ class GossipValidator:
                 self._on_status(origin, status)
                 self._hooks.on_status(origin, status, age)
                 return offer_of(envelope.id, age=age)
-            group: Group | Success = (Group if envelope.kind == GROUP else Success).decode(
-                envelope.payload, MAX_ENVELOPE_BYTES
-            )
+            group = _group_in(envelope)
         except Rejected as rejection:
             if rejection.reason is Reason.MALFORMED:
                 self._note(origin, fault=True)
@@ -164,25 +181,54 @@ class GossipValidator:
         if not self.remember(group):
             self._refuse(origin, group, verdict.group.question, Reason.DUPLICATE)
         self.quotas[envelope.kind].add(origin, neighbour)
-        self._note(origin, fault=False)
-        self._hooks.on_verdict(origin, group, verdict.group.question, "accepted", verdict.group.episodes)
-        self._hooks.on_group(replace(verdict.group, origin=origin, neighbour=neighbour, envelope=data))
+        verified = replace(verdict.group, origin=origin, neighbour=neighbour, envelope=data)
+        self._accept(group, verified)
+        self._hooks.on_group(verified)
         return offer_of(envelope.id, group, age)
 
+    async def validate_archived(self, envelope: Envelope, data: bytes, neighbour: str) -> RolloutGroup:
+        """A refuted group counts against the archive. Its origin may have signed it under earlier rules."""
+        origin = peer_id_of(envelope.origin)
+        self.admit_neighbour(origin)
+        try:
+            group = _group_in(envelope)
+        except Rejected as rejection:
+            self.blame(neighbour, rejection.reason)
+            raise
+        verdict = await self._replay(group, origin)
+        if isinstance(verdict, Refuted):
+            self._note(neighbour, fault=True)
+        if not isinstance(verdict, Verified):
+            self._refuse(origin, group, verdict.question, verdict.reason)
+        if not self.remember(group):
+            raise Rejected(Reason.DUPLICATE)
+        verified = replace(verdict.group, origin=origin, neighbour=neighbour, envelope=data)
+        self._accept(group, verified)
+        return verified
+
+    def _accept(self, sent: Group | Success, verified: RolloutGroup) -> None:
+        self._note(str(verified.origin), fault=False)
+        self._hooks.on_verdict(str(verified.origin), sent, verified.question, "accepted", verified.episodes)
+        self.archive(verified)
+
     async def _verdict(self, kind: str, origin: str, group: Group | Success, neighbour: str) -> Verdict:
+        is_known = self._tasks is not None and self._tasks.has(group.question.task)
+        if is_known and min(self._room(kind, origin, neighbour, _CROSSING_EXCHANGES)) <= 0:
+            return Unverifiable(Reason.OVER_SHARE)
+        with self.quotas[kind].verifying(origin, neighbour):
+            return await self._replay(group, origin)
+
+    async def _replay(self, group: Group | Success, origin: str) -> Verdict:
         tasks, task = self._tasks, group.question.task
         if tasks is None:  # they have begun to load anew since this group was asked for
             return Unverifiable(Reason.OTHER_RULES)
         if not tasks.has(task):
             return Unverifiable(Reason.UNKNOWN_TASK)
-        if min(self._room(kind, origin, neighbour, _CROSSING_EXCHANGES)) <= 0:
-            return Unverifiable(Reason.OVER_SHARE)
         if not self._hooks.in_threads:
             return verify(group, tasks, origin)
-        with self.quotas[kind].verifying(origin, neighbour):
-            verdict: Verdict = await in_thread(
-                verify, group, tasks, origin, limiter=self._one_thread_a_task[task]
-            )
+        verdict: Verdict = await in_thread(
+            verify, group, tasks, origin, limiter=self._one_thread_a_task[task]
+        )
         return verdict if tasks is self._tasks else Unverifiable(Reason.OTHER_RULES)
 
     def _would_teach(self, offer: Offer) -> bool:
@@ -204,6 +250,12 @@ class GossipValidator:
     def _room(self, kind: str, origin: str, neighbour: str, slack: int) -> tuple[float, float]:
         is_new = self._reputation is not None and self._reputation.is_new(origin)
         return self.quotas[kind].room(origin, is_new, neighbour, trio.current_time(), slack)
+
+
+def _group_in(envelope: Envelope) -> Group | Success:
+    if envelope.kind not in ROLLOUT_KINDS:
+        raise Rejected(Reason.MALFORMED)
+    return (Group if envelope.kind == GROUP else Success).decode(envelope.payload, MAX_ENVELOPE_BYTES)
 
 
 def offer_of(item: ItemId, group: Group | Success | None = None, age: int = 0) -> Offer:

@@ -9,12 +9,14 @@ import torch
 from swarmnode.config.models import ModelSettings, TrainerSettings
 from swarmnode.inference.local_sampler import LocalSampler
 from swarmnode.inference.probe import PROBE_TEXT, probe
+from swarmnode.model.adapter_source import AdapterSource
 from swarmnode.model.hardware import detect
 from swarmnode.model.loaded_model import LoadedModel
 from swarmnode.model.loading import release_weight_files
 from swarmnode.model.plan import Plan, make_plan, read_shape, suggest_model
 from swarmnode.model.source import ModelSource, locate
 from swarmnode.model.workload import Workload
+from swarmnode.trainer.adapters import load_adapter
 from swarmnode.trainer.packing import Samples
 from swarmnode.trainer.trainer import ModelTrainer
 
@@ -37,6 +39,11 @@ class ModelPolicy:
 
     def new_trainer(self, settings: TrainerSettings) -> ModelTrainer:
         return ModelTrainer(self.model, self.runner, self._base_logprobs, settings)
+
+    def start_from(self, adapter: AdapterSource) -> None:
+        adapter.check_base(self.source)
+        load_adapter(adapter, self.model.trainable)
+        self.model.weights_changed(self.model.version)
 
     @torch.no_grad()
     def _base_logprobs(self, samples: Samples) -> torch.Tensor:

@@ -9,9 +9,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
 from swarmnode.errors import SwarmnodeError, first_line
+from swarmnode.storage.checkpoints import WEIGHTS
 from swarmnode.storage.files import read_record, write_record
 
-WEIGHTS, OPTIMIZER, GOOD = "weights.safetensors", "optimizer.safetensors", "good.safetensors"
+OPTIMIZER, GOOD = "optimizer.safetensors", "good.safetensors"
 _POLICY = "policy.json"
 Parameters = dict[str, torch.nn.Parameter]
 

@@ -30,7 +30,12 @@ from tests.dashboard.folders import (
 )
 from tests.support.processes import COMMAND, run
 
-ROUTES = ["/", "/healthz", "/metrics", *(f"/api/{one}" for one in ("summary", "node", "swarm", "rollouts"))]
+ROUTES = [
+    "/",
+    "/healthz",
+    "/metrics",
+    *(f"/api/{one}" for one in ("summary", "node", "swarm", "rollouts", "leaderboard")),
+]
 ONE, TWO = peer_id(1), peer_id(2)
 
 

@@ -41,6 +41,30 @@ def test_every_view_defines_its_numbers_and_fits_a_phone(home, open_tab):
         assert tab.undefined_numbers() == [] and not tab.overflows()
 
 
+def test_the_leaderboard_ranks_what_was_measured_and_marks_what_was_claimed(home, open_tab):
+    write_status(home)
+    names = {"liar": 0.99, MARKUP: 0.1, "second": 0.5}
+    nodes = [
+        {"peer_id": peer_id(n), "name": name, "round": 5, "heldout": names[name]}
+        for n, name in enumerate(names)
+    ]
+    write_record(home / "swarm.json", {"swarm_id": "00", "updated": time.time(), "nodes": nodes})
+    entries = [
+        {"peer_id": peer_id(0), "problem": MARKUP},
+        {"peer_id": peer_id(1), "accuracy": 0.4, "interval": [0.3, 0.5], "round": 4, "model": MARKUP},
+        {"peer_id": peer_id(2), "accuracy": 0.2, "interval": [0.1, 0.3], "round": 4},
+        {"model": "base", "accuracy": 0.05, "interval": [0, 0.1]},
+    ]
+    board = {"swarm_id": "00", "time": time.time(), "questions": 80, "entries": entries}
+    write_record(home / "leaderboard.json", board)
+    tab = open_tab(home, viewport={"width": 360, "height": 700})
+    page = tab.show("leaderboard")
+    expect(page.locator("tbody th")).to_have_text([MARKUP, "second", "liar", "Base model"])
+    expect(page.locator("[data-figure=checked]")).to_have_text(["40.0%", "20.0%", "\N{EN DASH}", "5.0%"])
+    expect(page.locator("[data-figure=heldout].claimed")).to_have_text(["10.0%", "50.0%", "99.0%"])
+    assert tab.undefined_numbers() == [] and not tab.overflows()
+
+
 def test_the_keyboard_sorts_filters_and_reads_definitions_and_the_theme_is_kept(home, open_tab):
     write_busy_home(home, nodes=20, rounds=3)
     tab = open_tab(home, color_scheme="dark")

@@ -16,6 +16,8 @@ from swarmnode.envs.rewards.math_check import same_math
 from swarmnode.envs.starter import BUILTIN_SWARMS, STARTER_TASKS
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol import codec, envelope, frames, invite, manifest, messages, replay
+from swarmnode.protocol.adapter import AdapterCard
+from swarmnode.protocol.archive import ArchivePage, ArchiveQuery
 from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.envelope import Envelope, seal, signed_bytes, unseal
 from swarmnode.protocol.frames import Hello, Turn
@@ -60,6 +62,7 @@ def test_the_code_has_the_published_schema():
         return [without_prose(item) for item in node] if isinstance(node, list) else node
 
     kinds = (Envelope, Group, Success, Status, Manifest, Invite, Hello, Turn)
+    kinds += (ArchiveQuery, ArchivePage, AdapterCard)
     generated = models_json_schema([(kind, "validation") for kind in kinds])[1]
     assert without_prose(generated["$defs"]) == SCHEMA["$defs"]
 
@@ -142,7 +145,8 @@ def test_invalid_invites(case):
 def test_frames(case):
     data = bytes.fromhex(case["bytes"])
     assert msgpack.packb(case["fields"]) == data
-    assert {"Hello": Hello, "Turn": Turn}[case["type"]].decode(data, 10**6).encode() == data
+    kinds = {kind.__name__: kind for kind in (Hello, Turn, ArchiveQuery, ArchivePage, AdapterCard)}
+    assert kinds[case["type"]].decode(data, 10**6).encode() == data
     assert_fits_schema(case["type"], case["fields"])
 
 

@@ -8,14 +8,21 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 
 @contextmanager
-def mock_hub(token):
+def mock_hub(token, busy=False):
     received = {"files": {}}
 
     class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(429 if busy else 404)
+            self.send_header("RateLimit", '"api";r=0;t=0')
+            self.end_headers()
+
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             status, answer = 200, {}
-            if self.headers["Authorization"] != f"Bearer {token}":
+            if busy:
+                status = 429
+            elif self.headers["Authorization"] != f"Bearer {token}":
                 status = 401
             elif self.path == "/api/repos/create":
                 received["repo"] = json.loads(body)

@@ -8,6 +8,13 @@ export const DEFINITIONS = {
   choice: "A run is one arm of the scenario on one seed. Any of its nodes can be looked at.",
   claimed: "What a peer says about itself. Its signature is checked, but the figure cannot be.",
 
+  leaderboard: "Published adapters, ranked as this node measured them. Claims are shown, and never ranked.",
+  rank: "Its place among the adapters that this node has measured.",
+  checked: "Mean reward of its published adapter, measured here on the same held-out questions as the others.",
+  interval: "A 95% interval of the checked figure. Where two overlap, their order may be luck.",
+  checked_round: "The round of the adapter that was measured. The node may have trained on since.",
+  unchecked: "Why a member has no checked figure.",
+
   round: "Rounds played. In each, a node samples answers, scores them and takes one training step.",
   reward: "Mean reward of the node's own fresh answers in its last 20 rounds. Peers' groups never count.",
   heldout: "Reward at the last check on a fixed set of questions that no node trains on.",

@@ -13,6 +13,7 @@ export function frame({ view, summary, detail, received, error }, content) {
   const simulated = summary?.kind === "simulation";
   document.title = [summary?.name, "swarmnode"].filter(Boolean).join(" · ");
   const tabs = { node: simulated ? "Node" : "My node", swarm: "Swarm", rollouts: "Rollouts" };
+  if (!simulated) tabs.leaderboard = "Leaderboard";
   const tab = ([name, label]) =>
     h("a", { href: linkTo({ view: name }), "aria-current": name === view && "page" }, label);
   return [

@@ -6,11 +6,12 @@ import { frame } from "./frame.js";
 import { forgetChoices, place, query } from "./state.js";
 import { watchTheme } from "./theme.js";
 import { watchDefinitions } from "./tooltip.js";
+import { leaderboardView } from "./views/leaderboard.js";
 import { nodeView } from "./views/node.js";
 import { rolloutsView } from "./views/rollouts.js";
 import { swarmView } from "./views/swarm.js";
 
-const VIEWS = { node: nodeView, swarm: swarmView, rollouts: rolloutsView };
+const VIEWS = { node: nodeView, swarm: swarmView, rollouts: rolloutsView, leaderboard: leaderboardView };
 const POLL_MS = 2000;
 const PATIENCE_MS = 15000;
 

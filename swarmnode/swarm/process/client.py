@@ -147,7 +147,7 @@ class NetworkProcess(BufferedSwarm):
                 "status": self._status,
             }
             pipe.write(b"".join(map(pack, first.items())))
-            while process.poll() is None and not self._closing.is_set():
+            while process.poll() is None and not (self._closing.is_set() and self._outbox.empty()):
                 pipe.flush()
                 with suppress(queue.Empty):
                     pipe.write(self._outbox.get(timeout=0.1))

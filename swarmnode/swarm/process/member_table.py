@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Collection
+from contextlib import suppress
 
 from cachetools import FIFOCache
 
 from swarmnode.net.gossip import STATUSES_PER_SECOND
 from swarmnode.protocol.messages import Status
-from swarmnode.storage.files import json_line, write_record
+from swarmnode.storage.files import Damaged, json_line, write_record
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import KnownMember, OnlineCount
 from swarmnode.swarm.member import STATUS_SECONDS
@@ -17,13 +18,17 @@ _CAPACITY, _HUB_CAPACITY = 256, 4096
 _KEPT_SECONDS = 24 * 3600
 _OLDEST_CLAIM_SECONDS = 90 * 24 * 3600
 _HISTORY_BYTES = 2**20
+_FIGURES = {"round", "model", "reward", "heldout", "round_seconds", "tasks", "solved", "learned_from"}
 
 
 class MemberTable:
-    def __init__(self, home: Home, peer_id: str, hub: bool) -> None:
-        self._home, self._peer_id, self._hub = home, peer_id, hub
+    def __init__(self, home: Home, peer_id: str, swarm: bytes, hub: bool) -> None:
+        self._home, self._peer_id, self._swarm, self._hub = home, peer_id, swarm, hub
         self._nodes = FIFOCache[str, KnownMember](_HUB_CAPACITY if hub else _CAPACITY)
         self._counted = 0.0
+        with suppress(Damaged):  # members say it all again
+            for member in sorted(home.members(swarm), key=lambda one: one.seen or 0):
+                self._nodes[member.peer_id] = member
 
     def note(self, peer_id: str, status: Status, age: int) -> None:
         made = round(time.time() - age, 1)
@@ -32,17 +37,27 @@ class MemberTable:
             fields["solved"] = {
                 task: made - min(ago, _OLDEST_CLAIM_SECONDS) for task, ago in status.solved.items()
             }
+        if status.adapter:
+            fields["adapter"] = status.adapter.hex()
+        # A node that has just restarted, or become a seed, has no figures to give. Its last ones stand.
+        earlier = self._nodes.get(peer_id)
+        if earlier and earlier.round and status.model in (None, earlier.model):
+            last = earlier.model_dump(include=_FIGURES, exclude_unset=True)
+            fields = last | fields | {"round": status.round or earlier.round}
         self._nodes[peer_id] = KnownMember(peer_id=peer_id, seen=made, **fields)
 
     def write(self, swarm: str | None, neighbours: Collection[str], reputation: Reputation) -> None:
         now = time.time()
         # In a large swarm, an ordinary node gets round to each member's record less often.
         patience = max(3.5 * STATUS_SECONDS, 0 if self._hub else 2 * len(self._nodes) / STATUSES_PER_SECOND)
-        nodes = [node for node in self._nodes.values() if now - (node.seen or 0) < _KEPT_SECONDS]
+        nodes = [
+            node for node in self._nodes.values() if node.round or now - (node.seen or 0) < _KEPT_SECONDS
+        ]
         for node in nodes:
             node.online = now - (node.seen or 0) < patience or node.peer_id in neighbours
             node.verified = reputation.verified(node.peer_id)
         record: dict[str, object] = {"updated": now, "swarm": swarm, "peer_id": self._peer_id}
+        record["swarm_id"] = self._swarm.hex()
         write_record(
             self._home.swarm_file, record | {"nodes": [one.as_json() for one in nodes]}, durable=False
         )

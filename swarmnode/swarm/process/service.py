@@ -4,6 +4,7 @@ import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import trio
@@ -11,7 +12,7 @@ import trio
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.net.local_discovery import LocalDiscovery
 from swarmnode.net.token_bucket import TokenBucket
-from swarmnode.net.transport import Transport
+from swarmnode.net.transport import Transport, Unreachable
 from swarmnode.protocol.address import Contact, parse_peer
 from swarmnode.protocol.envelope import ROLLOUT_KINDS
 from swarmnode.protocol.frames import rendezvous_key
@@ -19,6 +20,9 @@ from swarmnode.protocol.manifest import Manifest
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.home import Home
 from swarmnode.storage.rollout_log import RolloutLog
+from swarmnode.swarm.adapters.downloads import Downloads
+from swarmnode.swarm.adapters.publisher import Publisher
+from swarmnode.swarm.archiving import Archivist
 from swarmnode.swarm.buffer import Demand, Fill
 from swarmnode.swarm.member import Member
 from swarmnode.swarm.process.member_table import MemberTable
@@ -30,7 +34,7 @@ from swarmnode.swarm.validator import Hooks
 log = logging.getLogger(__name__)
 
 _REPORT_SECONDS, _SHOW_SECONDS, _SAVE_SECONDS = 1.0, 2.0, 10.0
-_GROUPS_A_SECOND = {"seed": 64, "observe": 2}  # these have no trainer to ask for groups
+_GROUPS_A_SECOND = {"seed": 64, "observe": 2, "visit": 0}  # these have no trainer to ask for groups
 _BURST_SECONDS = 10
 
 
@@ -40,7 +44,11 @@ class NetworkService:
         self._home, self._role, self._transport, self._send = Home(settings.home), role, transport, send
         self._files = SwarmFiles(self._home, str(settings.invite))
         invite, hub, self._state = self._files.invite, role in _GROUPS_A_SECOND, self._files.member_state()
-        self._members, self._rollouts = MemberTable(self._home, transport.peer_id, hub), RolloutLog()
+        self._members = MemberTable(self._home, transport.peer_id, invite.swarm, hub)
+        self._rollouts, is_member = RolloutLog(), role not in ("observe", "visit")
+        self._publisher = Publisher(self._home, invite.swarm) if settings.publish and is_member else None
+        keeps = settings.archive and is_member
+        archivist = Archivist(self._files.archive_file, settings.archive_bytes(role)) if keeps else None
         self._transfer = TaskTransfer(self._home.store)
         hooks = Hooks(
             lambda group: send("group", GROUPS.dump_python([group])),
@@ -48,7 +56,8 @@ class NetworkService:
             self._members.note,
             self._rollouts.note,
             self._tasks_for,
-            self._transfer.chunk,
+            self._chunk,
+            archivist,
             in_threads=True,
         )
         self._member = Member(
@@ -56,7 +65,7 @@ class NetworkService:
         )
         self._addresses: list[str] = []
         self._member.describe = self._describe
-        self._member.mesh.eager = role == "observe"
+        self._member.mesh.eager, self._member.is_silent = not is_member, role == "visit"
         if rate := settings.max_bandwidth:
             self._member.mesh.bandwidth = TokenBucket(rate, _BURST_SECONDS * rate)
         self._status: dict[str, Any] = {"name": settings.name or nickname(transport.peer_id), "role": role}
@@ -76,10 +85,17 @@ class NetworkService:
                 nursery.start_soon(
                     self._transfer.keep_fetching, self._member.mesh.fetch_chunk, self._on_task_file
                 )
+                nursery.start_soon(
+                    Downloads(self._files.adapters).keep_fetching, self._member.mesh.fetch_chunk
+                )
+                if self._publisher:
+                    nursery.start_soon(self._publisher.keep_publishing, self._publish_status)
                 nursery.start_soon(self._keep_writing, self._write_dashboard_files, _SHOW_SECONDS)
                 nursery.start_soon(self._keep_writing, self._save, _SAVE_SECONDS)
                 while message := await receive():
                     await self._handle(*message)
+                await self._publish_status()
+                await self._member.mesh.say_farewell()
                 nursery.cancel_scope.cancel()
         finally:
             _ignoring_disk_errors(self._save)
@@ -99,13 +115,21 @@ class NetworkService:
             news = any(body.get(key) != self._status.get(key) for key in ("paused", "model"))
             self._status |= body
             if news:
-                await self._member.publish_status()
+                await self._publish_status()
+
+    async def _publish_status(self) -> None:
+        with suppress(Unreachable):  # the next one is due in seconds
+            await self._member.publish_status()
+
+    def _chunk(self, digest: bytes) -> bytes:
+        return self._transfer.chunk(digest) or (self._publisher.chunk(digest) if self._publisher else b"")
 
     def _describe(self) -> dict[str, Any]:
         solved = {
             task: max(0, round(time.time() - when)) for task, when in self._status.get("solved", {}).items()
         }
-        return self._status | {"solved": solved or None}
+        adapter = self._publisher.card_hash if self._publisher else None
+        return self._status | {"solved": solved or None, "adapter": adapter}
 
     def _on_manifest(self, data: bytes) -> None:
         self._followed = data

@@ -1,0 +1,178 @@
+"""The commands that take something usable from a swarm: its data set, its adapters, and a chat."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import swarmnode
+from swarmnode.cli.logs import printing_logs, to_standard_error
+from swarmnode.cli.options import JUDGE_OPTIONS, Command, json_option, setting_options
+from swarmnode.cli.reports import print_leaderboard
+from swarmnode.config.settings import Settings, load_settings
+from swarmnode.errors import SwarmnodeError
+from swarmnode.node.resume import with_membership
+from swarmnode.storage.files import FORMAT
+from swarmnode.storage.home import Home
+
+_COUNT = click.IntRange(1, 100_000)
+_CHAT_HELP = (
+    "/compare shows the base model's answers too, or stops. /reset starts anew. /quit or Ctrl-D ends."
+)
+
+
+def _weights_options(command: Command) -> Command:
+    command = click.option("--model", help="That adapter's base. Default: the one that it names.")(command)
+    text = "Use this adapter, a folder or a hub name, in place of the home's."
+    return click.option("--from-adapter", metavar="ADAPTER", help=text)(setting_options("home")(command))
+
+
+def _checking_options(command: Command) -> Command:
+    for option in (
+        setting_options("home", "invite", "peer", "listen", "local_discovery", "transport", "max_bandwidth"),
+        setting_options("threads", "device", "reward", "tools", *JUDGE_OPTIONS),
+        click.option(
+            "--model", "models", multiple=True, help="A base model to measure adapters on, if it is not here."
+        ),
+        click.option("--most", type=_COUNT, default=16, metavar="N", help="Adapters to fetch. Default: 16."),
+        click.option(
+            "--samples",
+            type=click.IntRange(1, 64),
+            default=2,
+            metavar="N",
+            help="Of each question. Default: 2.",
+        ),
+        click.option("--questions", type=_COUNT, default=50, metavar="N", help="Of each task. Default: 50."),
+    ):
+        command = option(command)
+    return command
+
+
+def _take_checking(flags: dict[str, Any]) -> tuple[dict[str, Any], Settings]:
+    checking = {key: flags.pop(key) for key in ("questions", "samples", "most", "models")}
+    return checking, with_membership(load_settings(flags), None)
+
+
+@click.command()
+@click.argument("out")
+@_weights_options
+@click.option("--adapter", is_flag=True, help="Write the LoRA adapter alone, for peft.")
+@click.option(
+    "--gguf", metavar="DIR", help="Also write GGUF, with the converter in this checkout of llama.cpp."
+)
+@click.option("--push", metavar="REPO", help="Also upload it to this Hugging Face repository.")
+def export(**arguments: Any) -> None:
+    """Write the trained model to the folder OUT, for plain transformers and Ollama."""
+    with printing_logs(click.echo):
+        swarmnode.export(**arguments)
+
+
+@click.command()
+@click.argument("out", type=Path)
+@setting_options("home")
+@click.option(
+    "--format",
+    "layout",
+    type=click.Choice(["sft", "preference", "episodes"], case_sensitive=False),
+    default="sft",
+    help="Default: sft.",
+)
+@click.option("--parquet", is_flag=True, help="Write Parquet, and not JSON Lines.")
+@click.option("--vouched", is_flag=True, help="Only episodes of the organiser's teachers.")
+def dataset(out: Path, home: str | None, layout: str, parquet: bool, vouched: bool) -> None:
+    """Write the archive's verified episodes to OUT: a folder, or a .jsonl or .parquet file."""
+    from swarmnode.eval.dataset import write_dataset
+
+    with printing_logs(click.echo):
+        write_dataset(Home.at(home), out.expanduser(), layout, parquet, vouched)
+
+
+@click.command()
+@_checking_options
+@json_option
+def leaderboard(as_json: bool, **flags: Any) -> None:
+    """Fetch the adapters that members have published, and rank them as this machine measures them."""
+    from swarmnode.eval.leaderboard import Checking, check_adapters
+    from swarmnode.eval.standings import standings
+
+    checking, settings = _take_checking(flags)
+    with to_standard_error():
+        board = check_adapters(settings, Checking(**checking))
+    found = standings(Home(settings.home).members(bytes.fromhex(str(board.swarm_id))), board)
+    if as_json:
+        click.echo(json.dumps({"format": FORMAT} | found, indent=2))
+    else:
+        print_leaderboard(found)
+
+
+@click.command()
+@click.argument("member", metavar="PEER|best")
+@click.argument("out", type=Path)
+@_checking_options
+def fetch(member: str, out: Path, **flags: Any) -> None:
+    """Write a member's published adapter to the folder OUT. PEER is a peer id or a name."""
+    from swarmnode.eval.fetch import fetch_adapter
+    from swarmnode.eval.leaderboard import Checking
+
+    checking, settings = _take_checking(flags)
+    with printing_logs(click.echo):
+        fetch_adapter(settings, member, out.expanduser(), Checking(**checking))
+
+
+@click.command()
+@click.argument("message", required=False)
+@_weights_options
+@setting_options("device")
+@click.option("--compare", is_flag=True, help="Show the base model's answer beside the trained one.")
+@click.option("--as-task", is_flag=True, help="Ask each message as the swarm's questions are asked.")
+@click.option("--max-new-tokens", type=_COUNT, default=512, metavar="N", help="Default: 512.")
+@click.option(
+    "--temperature", type=click.FloatRange(0, 10), default=0.0, metavar="T", help="Default: 0, greedy."
+)
+def chat(
+    message: str | None,
+    from_adapter: str | None,
+    model: str | None,
+    compare: bool,
+    as_task: bool,
+    max_new_tokens: int,
+    temperature: float,
+    **flags: Any,
+) -> None:
+    """Talk to the trained model, even while its node runs. With MESSAGE, answer that and end."""
+    from swarmnode.eval.chat import Chat
+    from swarmnode.eval.weights import choose_weights
+
+    settings = load_settings(flags)
+    with to_standard_error():
+        weights = choose_weights(Home(settings.home), from_adapter, model)
+        session = Chat(weights, settings.device, max_new_tokens, temperature, as_task)
+
+    def answer(text: str) -> None:
+        for is_base in (False, True)[: 1 + compare]:
+            click.echo(("base:    " if is_base else "trained: ") * compare, nl=False)
+            is_whole = session.say(text, is_base, lambda piece: click.echo(piece, nl=False))
+            click.echo("" if is_whole else " [cut off]")
+
+    if message is not None:
+        return answer(message)
+    after = "" if session.round is None else f", after round {session.round}"
+    click.echo(f"{session.name}{after}. {_CHAT_HELP}", err=True)
+    while True:
+        try:
+            text = input("> " * sys.stdin.isatty()).strip()
+            if text.lower() in ("/quit", "/exit", "/bye"):
+                return None
+            if text.lower() == "/reset":
+                session.reset()
+            elif text.lower() == "/compare":
+                compare = not compare
+                session.show_base_the_conversation()
+            elif text:
+                answer(text)
+        except EOFError:
+            return None
+        except SwarmnodeError as error:
+            click.echo(f"{error} /reset starts anew.", err=True)

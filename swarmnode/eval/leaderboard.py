@@ -1,0 +1,196 @@
+"""Fetching members' published adapters, and measuring them all on the same held-out questions."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from swarmnode.config.settings import Settings
+from swarmnode.envs.taskset import TaskSet, usable_tasks
+from swarmnode.errors import SwarmnodeError
+from swarmnode.eval.heldout import estimate
+from swarmnode.inference.rollout import rollout
+from swarmnode.model.adapter_source import AdapterSource
+from swarmnode.model.source import ModelSource, already_here, locate
+from swarmnode.model.workload import Workload
+from swarmnode.protocol.identity import peer_id_of
+from swarmnode.storage.files import write_record
+from swarmnode.storage.home import Home
+from swarmnode.storage.records import CheckedModel, KnownMember, Leaderboard
+from swarmnode.swarm.adapters.fetching import FetchedAdapters
+from swarmnode.swarm.own_tasks import supply_code_and_judge
+from swarmnode.swarm.swarm_files import SwarmFiles
+from swarmnode.swarm.visit import visiting
+
+if TYPE_CHECKING:
+    from swarmnode.trainer.policy import ModelPolicy
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Checking:
+    questions: int = 50
+    samples: int = 2
+    most: int = 16
+    models: Sequence[str] = ()  # bases that may be downloaded
+
+
+@dataclass(frozen=True)
+class _Entrant:
+    entry: CheckedModel
+    base: ModelSource
+    adapter: AdapterSource
+
+
+def check_adapters(settings: Settings, checking: Checking) -> Leaderboard:
+    """An adapter that was measured on these questions before is not measured again."""
+    home = Home(settings.home)
+    with visiting(settings):
+        files = SwarmFiles(home, str(settings.invite))
+        if (manifest := files.manifest()) is None:
+            raise SwarmnodeError("No member has sent the swarm's manifest.", "`swarmnode doctor` says why.")
+        supply_code_and_judge(settings, home)
+        banned = set(map(peer_id_of, manifest.banned or ()))
+        members = [one for one in home.members(files.invite.swarm) if one.peer_id not in banned]
+        entries, entrants = _gather(settings, members, checking)
+    earlier = home.leaderboard(files.invite.swarm)
+    board = Leaderboard(swarm_id=files.invite.swarm.hex(), time=time.time(), entries=entries)
+    if entrants:
+        exam = _Exam(usable_tasks(manifest, (), 0, home.store), settings, checking)
+        board.asked, board.questions, board.samples = exam.digest, len(exam.questions), checking.samples
+        board.is_accuracy = all(exam.tasks.has_successes(one.task) for one in exam.questions)
+        known = {one.sha256: one for one in earlier.entries if earlier.asked == exam.digest and one.interval}
+        for entrant in sorted(entrants, key=lambda one: (one.base.name, one.adapter.rank)):
+            base = CheckedModel(model=entrant.entry.model, sha256=entrant.base.fingerprint())
+            for entry, adapter in ((base, None), (entrant.entry, entrant.adapter)):
+                if entry.sha256 not in known:
+                    exam.measure(entry, entrant, adapter)
+                found = known.get(entry.sha256, entry)
+                entry.accuracy, entry.interval = found.accuracy, found.interval
+                if entry.interval:
+                    known[entry.sha256] = entry
+            if base.interval and not any(one.sha256 == base.sha256 for one in entries):
+                entries.append(base)
+        board.entries = entries
+    write_record(home.leaderboard_file, board.model_dump(), durable=False)
+    return board
+
+
+def _gather(
+    settings: Settings, members: list[KnownMember], checking: Checking
+) -> tuple[list[CheckedModel], list[_Entrant]]:
+    adapters, bases = FetchedAdapters(settings), _Bases(Home(settings.home), checking.models)
+    offering = [one for one in members if one.adapter or adapters.signed_card(one.peer_id)]
+    entries, entrants = [], list[_Entrant]()
+    # By what this node has verified, because claims cost nothing.
+    for member in sorted(offering, key=lambda one: -(one.verified or 0)):
+        entries.append(entry := CheckedModel(peer_id=member.peer_id, name=member.name))
+        try:
+            if len(entrants) == checking.most:
+                raise SwarmnodeError(f"Only {checking.most} adapters are measured.", "Raise --most.")
+            signed = adapters.newest_card(member)
+            base = bases.of(adapters.describe(member, signed))
+            adapter = adapters.fetch(member, signed)
+        except SwarmnodeError as error:
+            entry.problem = str(error)
+            continue
+        entry.model = base.name if base.revision else Path(base.name).name
+        # The same weights are another model at another rank, or on another base.
+        entry.round, entry.sha256 = (
+            adapter.round,
+            f"{adapter.weights.name}:{adapter.rank}:{base.fingerprint()}",
+        )
+        entrants.append(_Entrant(entry, base, adapter))
+    return entries, entrants
+
+
+class _Bases:
+    """A peer's word never starts a download."""
+
+    def __init__(self, home: Home, named: Sequence[str]) -> None:
+        self._named, self._profile = list(map(locate, named)), home.profile()
+
+    def of(self, adapter: AdapterSource) -> ModelSource:
+        here = already_here(adapter.model, adapter.revision) if adapter.model else None
+        for source in filter(None, [here, *self._named, self._own]):
+            if source.name == adapter.model:
+                source.fetch(log.info)
+                adapter.check_base(source)
+                return source
+            if adapter.fingerprint == source.fingerprint():
+                return source
+        raise SwarmnodeError(
+            f"{adapter.title} is for {adapter.model or 'a local model'}, which is not on this machine.",
+            f"Add --model {adapter.model or 'FOLDER'}.",
+        )
+
+    @cached_property
+    def _own(self) -> ModelSource | None:
+        if not (profile := self._profile) or profile.endpoint:
+            return None
+        if profile.revision:
+            return already_here(profile.model, profile.revision)
+        return ModelSource(profile.model, None, Path(profile.model))
+
+
+class _Exam:
+    def __init__(self, tasks: TaskSet, settings: Settings, checking: Checking) -> None:
+        tasks.require_judge()
+        self.tasks, self._settings, self._samples = tasks, settings, checking.samples
+        if tasks.missing:
+            log.warning("The board leaves out tasks that this home lacks: %s.", ", ".join(tasks.missing))
+        self.questions = tasks.held_out(checking.questions)
+        if not self.questions:
+            raise SwarmnodeError(
+                "This home has no held-out question of the swarm's. Try again once its task files are here."
+            )
+        asked = [(one.hash, one.answer, tasks.format.prompt(one)) for one in self.questions]
+        rules = tasks.manifest.model_dump(include={"tasks", "max_new_tokens"})
+        self.digest = hashlib.sha256(repr([asked, rules, checking.samples]).encode()).hexdigest()
+        self._loaded: tuple[tuple[str, int], ModelPolicy] | None = None
+
+    def measure(self, entry: CheckedModel, entrant: _Entrant, adapter: AdapterSource | None) -> None:
+        """Fills in its figure, or its problem. Without an adapter it is the base model's."""
+        log.info("Measuring %s on %d questions.", entry.name or entry.model, len(self.questions))
+        try:
+            if adapter is None:
+                self._loaded = None  # the one in memory may hold an adapter
+            policy = self._policy(entrant.base, entrant.adapter.rank)
+            if adapter:
+                policy.start_from(adapter)
+            groups = rollout(policy.sampler, self.tasks, self.questions, self._samples, None, seed=0)
+        except SwarmnodeError as error:
+            entry.problem = str(error)
+            return
+        if not any(group.episodes for group in groups):
+            entry.problem = "None of its answers could be scored."
+            return
+        if missing := sum(not group.episodes for group in groups):
+            # Left out, they would let a model gain by breaking the scorer on what it cannot answer.
+            log.warning("%d questions were too long or could not be scored, and count as 0.", missing)
+        found = estimate([fmean(group.rewards or [0]) for group in groups], self._samples)
+        entry.accuracy, entry.interval = found["accuracy"], found["interval"]
+
+    def _policy(self, base: ModelSource, rank: int) -> "ModelPolicy":
+        from swarmnode.trainer.policy import load_policy
+
+        if not self._loaded or self._loaded[0] != (base.name, rank):
+            self._loaded, tasks = None, self.tasks
+            changes = {
+                "tuning": "lora",
+                "lora_rank": rank,
+                "group_size": 2,
+                "sampler": "builtin",
+                "max_new_tokens": None,
+            }
+            settings = self._settings.model_copy(update=changes)
+            longest = max(map(tasks.prompt_length, self.questions))
+            work = Workload.of(settings, tasks.manifest, longest, tasks.max_turns)
+            self._loaded = (base.name, rank), load_policy(base, settings, work, 0, log.debug)
+        return self._loaded[1]

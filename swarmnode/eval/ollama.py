@@ -1,0 +1,77 @@
+"""A Modelfile that makes Ollama prompt an export as this node did, and GGUF for what Ollama cannot import."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from swarmnode.errors import SwarmnodeError
+from swarmnode.model.chat_tokenizer import ChatTokenizer
+from swarmnode.types import Message
+
+GGUF_FILE, _CONVERTER = "model.gguf", "convert_hf_to_gguf.py"
+_MARK = "\N{OBJECT REPLACEMENT CHARACTER}"
+_WITH_SYSTEM = "{{ if .System }}%s{{ .System }}%s{{ else }}%s{{ end }}"
+_TEMPLATE = (
+    "%(opening)s{{ range $i, $m := .Messages }}{{ $last := eq (len (slice $.Messages $i)) 1 }}"
+    '{{ if eq .Role "user" }}{{ .Content }}{{ if $last }}%(closing)s{{ else }}%(after_user)s{{ end }}'
+    '{{ else if eq .Role "assistant" }}{{ .Content }}{{ if not $last }}%(after_assistant)s{{ end }}'
+    "{{ end }}{{ end }}"
+)
+
+
+def modelfile(chat: ChatTokenizer, system_prompt: str | None, is_gguf: bool) -> str:
+    """Ollama's templates are Go's. This one is read off what the model's own renders around each message."""
+
+    def around(*roles: str, first: tuple[Message, ...] = ()) -> list[str]:
+        text = chat.render([*first, *(Message(role, _MARK) for role in roles)])
+        return [_literal(piece) for piece in text.removeprefix(start).split(_MARK)]
+
+    tokenizer = chat.tokenizer
+    # Ollama adds the first token by itself, where the tokenizer does.
+    start = tokenizer.bos_token if tokenizer.encode("")[:1] == [tokenizer.bos_token_id] else ""
+    default = (Message("system", system_prompt.replace(_MARK, "")),) if system_prompt else ()
+    names = "opening", "after_user", "after_assistant", "closing"
+    pieces = dict(zip(names, around("user", "assistant", "user", first=default), strict=True))
+    if len(system := around("system", "user")) == 3:
+        pieces["opening"] = _WITH_SYSTEM % (*system[:2], pieces["opening"])
+    stops = [tokenizer.decode([token]) for token in sorted(chat.end_tokens)]
+    lines = [
+        f"FROM ./{GGUF_FILE}" if is_gguf else "FROM .",
+        f'TEMPLATE """{_TEMPLATE % pieces}"""',
+        *(f'PARAMETER stop "{stop}"' for stop in stops if stop.isprintable() and '"' not in stop),
+        "PARAMETER repeat_penalty 1",  # Ollama's own default would change even greedy answers
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _literal(text: str) -> str:
+    """As a Go string, so that an organiser's system prompt can neither act in the template nor end it."""
+    return "{{ " + json.dumps(text, ensure_ascii=False).replace('\\"', "\\x22") + " }}" if text else ""
+
+
+def find_converter(llama_cpp: Path) -> Path:
+    script = llama_cpp if llama_cpp.is_file() else llama_cpp / _CONVERTER
+    if not script.is_file():
+        raise SwarmnodeError(
+            f"{llama_cpp} has no {_CONVERTER}.", "Give --gguf a checkout of llama.cpp's source."
+        )
+    return script
+
+
+def convert(script: Path, folder: Path) -> None:
+    command = [
+        sys.executable,
+        str(script),
+        str(folder),
+        "--outtype",
+        "f16",
+        "--outfile",
+        str(folder / GGUF_FILE),
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        last = done.stderr.strip().rpartition("\n")[2][:300]
+        raise SwarmnodeError(
+            f"llama.cpp could not convert the model ({last}).", "Install what it lacks, or update it."
+        )

@@ -1,0 +1,71 @@
+"""`--from-adapter`: where the adapter comes from, and the settings that follow from it."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from swarmnode.config.settings import Settings
+from swarmnode.errors import SwarmnodeError
+from swarmnode.model.adapter_source import AdapterSource, is_on_disk, locate_adapter
+from swarmnode.storage.checkpoints import Checkpoints
+from swarmnode.storage.home import Home
+from swarmnode.swarm.adapters.fetching import FetchedAdapters, find_member
+from swarmnode.swarm.swarm_files import SwarmFiles
+
+_SECONDS_TO_HEAR_OF_IT = 45.0
+
+
+class StartingAdapter:
+    def __init__(self, settings: Settings, home: Home) -> None:
+        """Once a home has a checkpoint, the same flag resumes it and fetches nothing."""
+        self.adapter: AdapterSource | None = None
+        self._home, self._member = home, None
+        given, profile = settings.from_adapter, home.profile()
+        self._given = str(Path(given).expanduser().resolve()) if given and is_on_disk(given) else given
+        if profile and Checkpoints(home.checkpoints).exist():
+            if self._given not in (None, profile.from_adapter):
+                raise SwarmnodeError(
+                    f"{home.path} holds training already, which --from-adapter would replace.",
+                    "Give the new node its own --home.",
+                )
+            self._given = profile.from_adapter
+        elif given and (settings.tuning != "lora" or settings.endpoint):
+            raise SwarmnodeError("--from-adapter needs a model on this machine, and --tuning lora.")
+        elif given and (is_on_disk(given) or "/" in given):
+            self.adapter = locate_adapter(given)
+        else:
+            self._member = given
+
+    def adjust(self, settings: Settings, revision: str | None) -> tuple[Settings, str | None]:
+        """Takes the adapter's base if there is no --model, and a rank that has room for it."""
+        changes: dict[str, object] = {"from_adapter": self._given}
+        if adapter := self.adapter:
+            if not (settings.model or adapter.model):
+                adapter.refuse("does not name its base model", "Give that as --model.")
+            if settings.model in (None, adapter.model):
+                changes["model"], revision = adapter.model, adapter.revision or revision
+            if adapter.rank > settings.lora_rank:
+                changes["lora_rank"] = adapter.rank
+        return settings.model_copy(update=changes), revision
+
+    def fetch(
+        self, settings: Settings, say: Callable[[str], None], check_for_stop: Callable[[], None]
+    ) -> bool:
+        """Whether it is a member's. The node's network must be running."""
+        if not self._member:
+            return False
+        say(f"Asking {self._member} for its adapter.")
+        swarm = SwarmFiles(self._home, str(settings.invite)).invite.swarm
+        deadline, member = time.monotonic() + _SECONDS_TO_HEAR_OF_IT, None
+        while not (member and member.adapter and member.online) and time.monotonic() < deadline:
+            check_for_stop()
+            time.sleep(0.25)
+            member = find_member(self._home.members(swarm), self._member)
+        if member is None:
+            raise SwarmnodeError(
+                f"{self._member} is no folder, and no member that this node has heard of.",
+                "`swarmnode leaderboard` lists the members.",
+            )
+        adapters = FetchedAdapters(settings, check_for_stop)
+        self.adapter = adapters.fetch(member, adapters.newest_card(member))
+        return True

@@ -1,0 +1,143 @@
+"""Members' published adapters as this home gets and keeps them: the newest whole one of each."""
+
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from swarmnode.config.models import NetworkSettings
+from swarmnode.errors import SwarmnodeError
+from swarmnode.model.adapter_source import AdapterSource
+from swarmnode.protocol.adapter import ADAPTER, MAX_CARD_BYTES, MAX_RANK, AdapterCard
+from swarmnode.protocol.codec import Rejected, unpack
+from swarmnode.protocol.envelope import unseal
+from swarmnode.protocol.identity import peer_id_of
+from swarmnode.protocol.manifest import CHUNK_BYTES, MAX_TASK_FILE_BYTES
+from swarmnode.storage.files import write_atomically
+from swarmnode.storage.home import Home
+from swarmnode.storage.records import KnownMember
+from swarmnode.swarm.adapters.downloads import PATIENCE_SECONDS, Downloads
+from swarmnode.swarm.swarm_files import SwarmFiles
+
+log = logging.getLogger(__name__)
+
+_PROGRESS_SECONDS = 5.0
+
+
+class FetchedAdapters:
+    """To fetch, the home's network process must be running."""
+
+    def __init__(self, settings: NetworkSettings, check_for_stop: Callable[[], None] = lambda: None) -> None:
+        files = SwarmFiles(Home(settings.home), str(settings.invite))
+        self._store, self._swarm, self._check_for_stop = files.adapters, files.invite.swarm, check_for_stop
+        self._patience = PATIENCE_SECONDS + 2 * CHUNK_BYTES / (settings.max_bandwidth or float("inf"))
+
+    def signed_card(self, peer_id: str) -> bytes | None:
+        """That of the adapter which is stored here."""
+        path = self._card_file(peer_id)
+        return path.read_bytes() if path.exists() else None
+
+    def newest_card(self, member: KnownMember) -> bytes:
+        """Only its hash is in a status record. If the member is out of reach, the stored one serves."""
+        stored, name = self.signed_card(member.peer_id), member.name or member.peer_id
+        if member.adapter and member.online:
+            digest = bytes.fromhex(member.adapter)
+            if not self._wait_for(member, (digest,)):
+                signed = self._store.piece(digest).read_bytes()
+                self._store.piece(digest).unlink()
+                return signed
+        if stored:
+            log.info("%s offers no adapter now, so the one fetched earlier is used.", name)
+            return stored
+        if not member.adapter:
+            raise SwarmnodeError(f"{name} has published no adapter.", "It can, with `join --publish`.")
+        raise SwarmnodeError(f"{name} cannot be reached.", "Its owner can run `swarmnode seed --publish`.")
+
+    def describe(self, member: KnownMember, signed: bytes) -> AdapterSource:
+        """Its weights may not be here yet."""
+        card = self._read(member, signed)
+        return AdapterSource(
+            _title(member),
+            self._store.path(card.file),
+            card.rank,
+            2 * card.rank,
+            card.model,
+            card.revision,
+            card.base.hex() if card.base else None,
+            card.round,
+        )
+
+    def fetch(self, member: KnownMember, signed: bytes) -> AdapterSource:
+        """Chunks that came before an interruption are not fetched again."""
+        file = self._read(member, signed).file
+        if not self._store.has(file):
+            if missing := self._wait_for(member, file.chunks):
+                raise SwarmnodeError(
+                    f"{_title(member)} stopped coming, with {missing} of {len(file.chunks)} chunks left.",
+                    "The same command goes on from there.",
+                )
+            if not self._store.assemble(file):
+                raise SwarmnodeError(f"{_title(member)} is damaged: its chunks do not add up to its hash.")
+        adapter = self.describe(member, signed)
+        try:
+            adapter.check_file()
+            write_atomically(self._card_file(member.peer_id), signed)
+        finally:
+            self._remove_replaced()
+        return adapter
+
+    def _wait_for(self, member: KnownMember, chunks: tuple[bytes, ...]) -> int:
+        told = time.monotonic()
+
+        def on_wait(arrived: int) -> None:
+            nonlocal told
+            self._check_for_stop()
+            if chunks[1:] and time.monotonic() - told > _PROGRESS_SECONDS:
+                told = time.monotonic()
+                log.info("%s: %d of %d MiB.", _title(member), arrived, len(chunks))
+
+        return Downloads(self._store).wait_for(member.peer_id, chunks, self._patience, on_wait)
+
+    def _read(self, member: KnownMember, signed: bytes) -> AdapterCard:
+        cause = "has a damaged card"
+        try:
+            envelope = unseal(signed, self._swarm)
+            if envelope.kind != ADAPTER or peer_id_of(envelope.origin) != member.peer_id:
+                raise SwarmnodeError(f"{_title(member)} is signed by someone else.")
+            match unpack(envelope.payload, MAX_CARD_BYTES):
+                case {"file": {"size": int(size)}} if size > MAX_TASK_FILE_BYTES:
+                    cause = f"is too large: {size >> 20} MiB, where the limit is {MAX_TASK_FILE_BYTES >> 20}"
+                case {"rank": int(rank)} if rank > MAX_RANK:
+                    cause = f"is too large: its rank is {rank}, where the limit is {MAX_RANK}"
+            return AdapterCard.decode(envelope.payload, MAX_CARD_BYTES)
+        except Rejected as rejection:
+            raise SwarmnodeError(f"{_title(member)} {cause}.") from rejection
+
+    def _card_file(self, peer_id: str) -> Path:
+        return self._store.folder / f"{peer_id}.card"
+
+    def _remove_replaced(self) -> None:
+        kept = set()
+        for path in self._store.folder.glob("*.card"):
+            try:
+                kept.add(self._store.path(self._read(KnownMember(peer_id=path.stem), path.read_bytes()).file))
+            except SwarmnodeError:
+                path.unlink()
+        for path in set(self._store.folder.glob("[0-9a-f]" * 64)) - kept:
+            path.unlink()
+
+
+def _title(member: KnownMember) -> str:
+    return f"The adapter of {member.name or member.peer_id}"
+
+
+def find_member(members: list[KnownMember], given: str) -> KnownMember | None:
+    """By peer id, or by a name that only one member has."""
+    found = [one for one in members if one.peer_id == given]
+    found = found or [one for one in members if (one.name or "").casefold() == given.casefold()]
+    if found[1:]:
+        raise SwarmnodeError(
+            f"{len(found)} members are called {given}.",
+            f"Give a peer id: {', '.join(one.peer_id for one in found[:4])}.",
+        )
+    return found[0] if found else None

@@ -1,0 +1,78 @@
+"""A member's archive: it keeps what the member has verified, and answers those who are catching up."""
+
+import logging
+from itertools import accumulate
+from pathlib import Path
+
+from cachetools import LRUCache
+
+from swarmnode.envs.taskset import TaskSet
+from swarmnode.errors import RepeatedWarnings, SwarmnodeError
+from swarmnode.protocol.archive import ArchivePage, ArchiveQuery, scoring_rules
+from swarmnode.protocol.frames import ENVELOPE_BYTES_PER_TURN
+from swarmnode.protocol.manifest import Manifest
+from swarmnode.protocol.messages import Status
+from swarmnode.storage.archive import Archive
+from swarmnode.types import RolloutGroup
+
+log = logging.getLogger(__name__)
+
+_ORIGINS = 4096
+
+
+class Archivist:
+    """A damaged file or a full disk gives a warning, and never stops the member."""
+
+    def __init__(self, path: Path, max_bytes: int) -> None:
+        self.episodes: int | None = None  # None if the archive could not be opened
+        self._rates = LRUCache[str, dict[str, float]](_ORIGINS)  # as each origin claims, by skill or task
+        self._warnings = RepeatedWarnings(log)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._archive = Archive(path, max_bytes)
+            self.episodes = self._archive.episodes()
+        except SwarmnodeError as error:
+            log.warning("%s This node goes on without an archive.", error)
+
+    def note_status(self, origin: str, status: Status) -> None:
+        self._rates[origin] = (status.tasks or {}) | (status.failing or {})
+
+    def keep(self, group: RolloutGroup, tasks: TaskSet) -> None:
+        question = group.question
+        if self.episodes is None or question.held_out or not tasks.has(question.task):
+            return
+        has_successes = tasks.has_successes(question.task)
+        if group.zero_variance and not (has_successes and group.rewards[0] >= 1):
+            return
+        claimed = self._rates.get(str(group.origin), {})
+        rate = group.success_rate or claimed.get(question.skill, claimed.get(question.task))
+        try:
+            rules = scoring_rules(tasks.manifest, tasks.entry(question.task))
+            self._archive.add(group, rules, has_successes, rate)
+            self.episodes = self._archive.episodes()
+        except SwarmnodeError as error:
+            self._warnings.warn("A group was not archived. %s", error)
+
+    def page(self, query: ArchiveQuery, manifest: Manifest) -> ArchivePage:
+        if self.episodes is None:
+            return ArchivePage()
+        entries = {entry.id: entry for entry in manifest.tasks}
+        skills = {
+            (scoring_rules(manifest, entry), skill): rate
+            for skill, rate in query.failing.items()
+            if (entry := entries.get(skill.partition(":")[0]))
+        }
+        try:
+            ahead = self._archive.ahead_of(skills)
+            found = self._archive.solved(ahead, query.after, query.count)
+        except SwarmnodeError as error:
+            self._warnings.warn("A member's request was not answered. %s", error)
+            return ArchivePage()
+        sizes = accumulate(len(envelope) for _, envelope in found)
+        sent = [one for one, size in zip(found, sizes, strict=True) if size <= ENVELOPE_BYTES_PER_TURN]
+        is_end = len(sent) == len(found) < query.count
+        return ArchivePage(
+            envelopes=tuple(envelope for _, envelope in sent),
+            rates=dict(ahead.values()),
+            last=None if is_end else sent[-1][0],
+        )

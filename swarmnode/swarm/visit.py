@@ -1,0 +1,45 @@
+"""A command's way into the swarm: through the home's running node, or a network process of its own."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from swarmnode.config.models import NetworkSettings
+from swarmnode.errors import SwarmnodeError
+from swarmnode.storage.home import Home, Membership
+from swarmnode.swarm.process.client import NetworkProcess
+from swarmnode.swarm.swarm_files import SwarmFiles
+
+log = logging.getLogger(__name__)
+
+_SECONDS_TO_FIND_PEERS, _SECONDS_TO_LISTEN = 15.0, 6.0
+
+
+@contextmanager
+def visiting(settings: NetworkSettings) -> Iterator[None]:
+    """A visitor has the home's key, so it is admitted where the node is. It says nothing of itself."""
+    home = Home(settings.home)
+    if not settings.invite:
+        raise SwarmnodeError(f"{home.path} is in no swarm.", "Check --home, or give --invite.")
+    files, known = SwarmFiles(home, settings.invite), home.membership()
+    if known and SwarmFiles(home, known.invite).invite.swarm != files.invite.swarm:
+        raise SwarmnodeError(f"{home.path} is in another swarm.", "Give this invite its own --home.")
+    if known and home.is_running():
+        yield
+        return
+    with home.locked():
+        home.identity()
+        if not known:
+            files.save_invite()
+            home.save_membership(Membership(settings.invite))
+        with NetworkProcess(settings, "visit", True, {}, home.last_status().addresses) as network:
+            log.info("Looking for the swarm's members.")
+            deadline = time.monotonic() + _SECONDS_TO_FIND_PEERS
+            while not network.peers and time.monotonic() < deadline:
+                time.sleep(0.1)
+            if network.peers:
+                time.sleep(_SECONDS_TO_LISTEN)
+            else:
+                log.warning("No member answers, so this is what the home knew already.")
+            yield

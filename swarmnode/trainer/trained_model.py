@@ -1,0 +1,69 @@
+"""A trained model in plain transformers and peft, to talk to or to write out."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from swarmnode.model.adapter_source import AdapterSource, write_provenance
+from swarmnode.model.chat_tokenizer import ChatTokenizer
+from swarmnode.model.loading import add_adapter, load_model
+from swarmnode.model.source import ModelSource
+from swarmnode.storage.checkpoints import Checkpoints
+from swarmnode.trainer.adapters import load_adapter
+from swarmnode.trainer.state import load_state
+
+
+class TrainedModel:
+    def __init__(
+        self, source: ModelSource, lora_rank: int | None, origin: Checkpoints | AdapterSource, dtype: str
+    ) -> None:
+        if isinstance(origin, AdapterSource):
+            origin.check_base(source)
+        self.source = source
+        self.module, tokenizer = load_model(source.name, source.folder, getattr(torch, dtype))
+        self.chat = ChatTokenizer.of(self.module, tokenizer)
+        self.adapter = None if lora_rank is None else add_adapter(self.module, lora_rank, seed=0)
+        trainable = {name: value for name, value in self.module.named_parameters() if value.requires_grad}
+        if isinstance(origin, AdapterSource):
+            load_adapter(origin, trainable)
+            self.round = origin.round
+        else:
+            checkpoint = origin.latest()  # only now, because a running node replaces its checkpoints
+            assert checkpoint
+            load_state(checkpoint.folder, trainable, None)
+            self.round = checkpoint.round
+
+    def write_adapter(self, out: Path) -> None:
+        assert self.adapter
+        config = self.adapter.peft_config["default"]
+        config.base_model_name_or_path, config.revision = self.source.name, self.source.revision
+        self.adapter.save_pretrained(out, save_embedding_layers=False)
+        write_provenance(out, self.source.fingerprint(), self.round)
+        self._write_tokenizer(out)
+
+    def write_merged(self, out: Path) -> None:
+        module = self.adapter.merge_and_unload() if self.adapter else self.module
+        ends = sorted(self.chat.end_tokens, key=lambda token: token != self.chat.tokenizer.eos_token_id)
+        module.generation_config.eos_token_id = ends if ends[1:] else next(iter(ends), None)
+        module.save_pretrained(out)
+        self._write_tokenizer(out)
+        config = json.loads((out / "config.json").read_bytes())
+        for part in (config, config.get("text_config") or {}):
+            part.update(_older_rope_keys(part.get("rope_parameters") or {}) | part)
+        (out / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
+
+    def _write_tokenizer(self, out: Path) -> None:
+        # Readers before transformers 4.47, and Ollama, look for the template only in tokenizer_config.json.
+        self.chat.tokenizer.save_pretrained(out, save_jinja_files=False)
+
+
+def _older_rope_keys(rope: dict[str, Any]) -> dict[str, Any]:
+    """Readers before transformers 5 take a base of 10,000 unless they find these."""
+    if local := rope.get("sliding_attention"):
+        return _older_rope_keys(rope.get("full_attention") or {}) | {
+            "rope_local_base_freq": local.get("rope_theta")
+        }
+    keys = {key: rope[key] for key in ("rope_theta", "partial_rotary_factor") if key in rope}
+    return keys | ({"rope_scaling": rope} if rope.get("rope_type", "default") != "default" else {})
