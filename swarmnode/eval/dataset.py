@@ -82,7 +82,7 @@ def _admitted(
 ) -> Iterator[tuple[bytes, bytes, Transcript]]:
     """By today's rules: the organiser may since have banned an origin, or held a question out."""
     tasks = TaskSet(
-        manifest.model_copy(update={"tasks": [one for one in manifest.tasks if one.test]}),
+        manifest.model_copy(update={"tasks": tuple(one for one in manifest.tasks if one.test)}),
         (),
         home.store,
         False,
