@@ -86,10 +86,12 @@ def _gather(
     settings: Settings, members: list[KnownMember], checking: Checking
 ) -> tuple[list[CheckedModel], list[_Entrant]]:
     adapters, bases = FetchedAdapters(settings), _Bases(Home(settings.home), checking.models)
-    offering = [one for one in members if one.adapter or adapters.signed_card(one.peer_id)]
+    offering = [
+        one for one in members if one.adapter or adapters.is_own(one) or adapters.signed_card(one.peer_id)
+    ]
     entries, entrants = [], list[_Entrant]()
     # By what this node has verified, because claims cost nothing.
-    for member in sorted(offering, key=lambda one: -(one.verified or 0)):
+    for member in sorted(offering, key=lambda one: (not adapters.is_own(one), -(one.verified or 0))):
         entries.append(entry := CheckedModel(peer_id=member.peer_id, name=member.name))
         try:
             if len(entrants) == checking.most:

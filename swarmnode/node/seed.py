@@ -15,8 +15,8 @@ from swarmnode.node.resume import with_membership
 from swarmnode.node.running import running
 from swarmnode.node.status import StatusWriter
 from swarmnode.node.stopping import Stopped, StopRequest
-from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home
+from swarmnode.swarm.adapters.publisher import has_adapter
 from swarmnode.swarm.own_tasks import supply_code_and_judge
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
@@ -31,9 +31,7 @@ def run_seed(settings: Settings) -> None:
     supply_code_and_judge(settings, home := Home(settings.home))
     if "archive" not in settings.model_fields_set:
         settings = settings.model_copy(update={"archive": True})
-    if settings.publish and (
-        home.trained_profile().tuning != "lora" or not Checkpoints(home.checkpoints).exist()
-    ):
+    if settings.publish and not has_adapter(home):
         raise SwarmnodeError(f"{home.path} has no adapter to publish. Leave --publish out.")
     for item in settings.tasks:
         if is_python(name := parse_item(item).name):

@@ -104,6 +104,8 @@ def test_from_a_new_swarm_to_a_chat_with_its_best_model(pupil, tiny_model, tmp_p
         assert "has published no adapter" in refused.stderr
         visitor = "--home", tmp_path / "visitor", "--invite", invite
         succeed("fetch", "ADA", tmp_path / "named", *visitor)
+        mine = json.loads(succeed("leaderboard", "--home", late.home, "--threads", 1, "--json"))["members"]
+        assert [(one["name"], one["rank"]) for one in mine[:2]] == [("ada", 1), ("late", 2)]
     late.process.kill()
 
     # Everyone has gone, and what the organiser fetched still serves.

@@ -16,7 +16,7 @@ from swarmnode.storage.files import read_as, write_record
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 30.0  # for one chunk
-_ABANDONED_SECONDS = 10.0
+_ABANDONED_SECONDS, _KEPT_SECONDS = 10.0, 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,9 @@ class Downloads:
     ) -> int:
         """Returns how many have not come. `on_wait` is told how many have."""
         self._store.drop_damaged_pieces(chunks)
+        for piece in set(self._store.partial.glob("*")) - set(map(self._store.piece, chunks)):
+            if time.time() - piece.stat().st_mtime > _KEPT_SECONDS:  # its version has been withdrawn
+                piece.unlink(missing_ok=True)
         self._requests.mkdir(parents=True, exist_ok=True)
         path = self._requests / f"{secrets.token_hex(8)}.json"
         write_record(path, asdict(_Request(peer_id, [one.hex() for one in chunks])), durable=False)

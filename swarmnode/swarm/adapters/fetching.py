@@ -17,6 +17,7 @@ from swarmnode.storage.files import write_atomically
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import KnownMember
 from swarmnode.swarm.adapters.downloads import PATIENCE_SECONDS, Downloads
+from swarmnode.swarm.adapters.publisher import has_adapter, sign_newest_adapter
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,8 @@ class FetchedAdapters:
     """To fetch, the home's network process must be running."""
 
     def __init__(self, settings: NetworkSettings, check_for_stop: Callable[[], None] = lambda: None) -> None:
-        files = SwarmFiles(Home(settings.home), str(settings.invite))
+        self._home = Home(settings.home)
+        files = SwarmFiles(self._home, str(settings.invite))
         self._store, self._swarm, self._check_for_stop = files.adapters, files.invite.swarm, check_for_stop
         self._patience = PATIENCE_SECONDS + 2 * CHUNK_BYTES / (settings.max_bandwidth or float("inf"))
 
@@ -37,8 +39,14 @@ class FetchedAdapters:
         path = self._card_file(peer_id)
         return path.read_bytes() if path.exists() else None
 
+    def is_own(self, member: KnownMember) -> bool:
+        """A home's own adapter needs neither publishing nor the network."""
+        return member.peer_id == self._home.identity().peer_id and has_adapter(self._home)
+
     def newest_card(self, member: KnownMember) -> bytes:
         """Only its hash is in a status record. If the member is out of reach, the stored one serves."""
+        if self.is_own(member):
+            return sign_newest_adapter(self._home, self._swarm, self._store)[0]
         stored, name = self.signed_card(member.peer_id), member.name or member.peer_id
         if member.adapter and member.online:
             digest = bytes.fromhex(member.adapter)

@@ -50,31 +50,46 @@ class Publisher:
                 await trio.sleep(1)
                 continue
             try:
-                await in_thread(self._publish, checkpoints)
+                await in_thread(self._publish)
             except (SwarmnodeError, OSError, SafetensorError) as error:
-                warnings.warn("The adapter was not published: %s", first_line(error))
+                warnings.warn("The adapter was not published. %s", first_line(error))
             else:
                 await on_change()
             await trio.sleep(_RENEW_SECONDS)
 
-    def _publish(self, checkpoints: Checkpoints) -> None:
-        profile, checkpoint = self._home.trained_profile(), checkpoints.latest()
-        assert checkpoint
-        if (size := (checkpoint.folder / WEIGHTS).stat().st_size) > MAX_TASK_FILE_BYTES - 2**20:
-            raise SwarmnodeError(f"it has {size >> 20} MiB, and the limit is {MAX_TASK_FILE_BYTES >> 20}.")
-        # A folder's path would tell the swarm the user's name.
-        is_public = profile.revision and re.fullmatch(HUB_NAME, profile.model)
-        card = AdapterCard(
-            model=profile.model if is_public else None,
-            revision=profile.revision if is_public else None,
-            base=bytes.fromhex(profile.fingerprint) if profile.fingerprint else None,
-            rank=profile.lora_rank,
-            round=checkpoint.round,
-            file=self._store.put([in_peft_layout(checkpoint.folder / WEIGHTS)]),
-        )
-        signed = seal(self._home.identity(), self._swarm, ADAPTER, checkpoint.round, card.encode())
+    def _publish(self) -> None:
+        signed, card = sign_newest_adapter(self._home, self._swarm, self._store)
         self._offered.append((signed, card.file))
-        self._round = checkpoint.round
+        self._round = card.round
         for path in set(self._store.folder.iterdir()) - {self._store.path(one) for _, one in self._offered}:
             path.unlink()
-        log.info("Offering the adapter of round %d to the swarm.", checkpoint.round)
+        log.info("Offering the adapter of round %d to the swarm.", card.round)
+
+
+def sign_newest_adapter(home: Home, swarm: bytes, store: BlobStore) -> tuple[bytes, AdapterCard]:
+    """Puts the weights of the home's newest checkpoint in `store`. Returns their card, signed and plain."""
+    profile, checkpoint = home.trained_profile(), Checkpoints(home.checkpoints).latest()
+    assert checkpoint
+    if (size := (checkpoint.folder / WEIGHTS).stat().st_size) > MAX_TASK_FILE_BYTES - 2**20:
+        raise SwarmnodeError(f"It has {size >> 20} MiB, and the limit is {MAX_TASK_FILE_BYTES >> 20}.")
+    # A folder's path would tell the swarm the user's name.
+    is_public = profile.revision and re.fullmatch(HUB_NAME, profile.model)
+    card = AdapterCard(
+        model=profile.model if is_public else None,
+        revision=profile.revision if is_public else None,
+        base=bytes.fromhex(profile.fingerprint) if profile.fingerprint else None,
+        rank=profile.lora_rank,
+        round=checkpoint.round,
+        file=store.put([in_peft_layout(checkpoint.folder / WEIGHTS)]),
+    )
+    return seal(home.identity(), swarm, ADAPTER, checkpoint.round, card.encode()), card
+
+
+def has_adapter(home: Home) -> bool:
+    profile = home.profile()
+    return bool(
+        profile
+        and profile.tuning == "lora"
+        and not profile.endpoint
+        and Checkpoints(home.checkpoints).exist()
+    )
