@@ -90,13 +90,15 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 @cli.command()
 @click.argument("invite", required=False)
 @setting_options("home", "model", "peer", "listen", "announce", "transport", "device", "max_memory")
+@setting_options("dtype", "quantize", "sampler", "threads")
+@click.option("--benchmark", is_flag=True, help="Also load the model, and check its exactness and speed.")
 @json_option
-def doctor(as_json: bool, **flags: Any) -> None:
+def doctor(as_json: bool, benchmark: bool, **flags: Any) -> None:
     """Check that this machine can take part, and say how to fix what cannot."""
     from swarmnode.node.doctor import examine
 
     findings = []
-    for finding in examine(load_settings(flags)):
+    for finding in examine(load_settings(flags), benchmark):
         findings.append(finding)
         if not as_json:
             click.echo(f"{finding.verdict:<6}{finding.check:<14}{finding.detail}")

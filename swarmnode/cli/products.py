@@ -24,7 +24,9 @@ _CHAT_HELP = (
 
 
 def _weights_options(command: Command) -> Command:
-    command = click.option("--model", help="That adapter's base. Default: the one that it names.")(command)
+    command = click.option(
+        "--model", help="That adapter's base, or the full-precision base of a quantised model."
+    )(command)
     text = "Use this adapter, a folder or a hub name, in place of the home's."
     return click.option("--from-adapter", metavar="ADAPTER", help=text)(setting_options("home")(command))
 

@@ -44,6 +44,12 @@ def _server(url: str) -> str:
     return url
 
 
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", name):
+        raise ValueError("choose auto, cpu, mps, cuda, or a card like cuda:1")
+    return name
+
+
 _Text = Annotated[str, Field(min_length=1)]
 _Url = Annotated[_Text, AfterValidator(_server)]
 _TextOrPath = Annotated[
@@ -276,7 +282,10 @@ class ModelSettings(TrainerSettings):
         None, description="Start from a LoRA adapter: a folder, a hub name, or a member's peer id or name."
     )
     lora_rank: int = Field(16, ge=1, le=MAX_RANK, description="The adapter's rank.")
-    device: Literal["auto", "cpu", "cuda", "mps"] = Field("auto", description="Where the model runs.")
+    device: Annotated[str, AfterValidator(_device)] = Field("auto", description="Where the model runs.")
+    quantize: Literal["auto", "none", "4bit"] = Field(
+        "auto", description="Keep the base model in 4 bits. auto does if nothing else fits."
+    )
     dtype: Literal["auto", "bfloat16", "float32"] = Field("auto", description="The base model's precision.")
     sampler: Literal["auto", "builtin", "vllm"] = Field(
         "auto", description="auto tries vLLM on CUDA if it is installed, and keeps the faster."
@@ -293,6 +302,8 @@ class ModelSettings(TrainerSettings):
     def _usable_sampler(cls, sampler: str, info: ValidationInfo) -> str:
         if sampler == "vllm" and info.data.get("tuning") == "full":
             raise ValueError("vLLM is handed an adapter, so it needs --tuning lora")
+        if sampler == "vllm" and ":" in info.data.get("device", ""):
+            raise ValueError("vLLM takes the first card, so choose one with CUDA_VISIBLE_DEVICES")
         if sampler == "vllm" and not vllm_is_installed():
             raise ValueError("vLLM is not installed; run `pip install vllm`")
         return sampler
@@ -342,5 +353,9 @@ class LimitSettings(Options):
     )
 
 
+def is_installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
+
+
 def vllm_is_installed() -> bool:
-    return importlib.util.find_spec("vllm") is not None
+    return is_installed("vllm")

@@ -11,9 +11,10 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.heldout import Accuracy, Comparison, Scores, pass_at, summarise
 from swarmnode.eval.questions import choose_questions
 from swarmnode.inference.rollout import rollout
+from swarmnode.model.adapter_source import is_all_linear
 from swarmnode.model.source import locate
 from swarmnode.model.workload import Workload
-from swarmnode.storage.checkpoints import Checkpoints
+from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
 from swarmnode.storage.files import FORMAT, json_line, write_atomically
 from swarmnode.storage.home import Home
 from swarmnode.types import RolloutGroup
@@ -62,6 +63,8 @@ def compare_with_base(settings: Settings, asking: Asking) -> Evaluation:
     trained_as = {"tuning": profile.tuning, "lora_rank": profile.lora_rank, "max_new_tokens": limit}
     settings = settings.model_copy(update=trained_as | {"group_size": min(samples, 2), "sampler": "builtin"})
     work = Workload.of(settings, tasks.manifest, max(map(tasks.prompt_length, questions)), tasks.max_turns)
+    if earlier := Checkpoints(home.checkpoints).latest():
+        work = work._replace(all_linear=is_all_linear(earlier.folder / WEIGHTS))
     policy = load_policy(source, settings, work, 0, log.debug)
 
     def ask() -> Answers:

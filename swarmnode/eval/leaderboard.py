@@ -15,7 +15,7 @@ from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.heldout import estimate
 from swarmnode.inference.rollout import rollout
-from swarmnode.model.adapter_source import AdapterSource
+from swarmnode.model.adapter_source import AdapterSource, is_all_linear
 from swarmnode.model.source import ModelSource, already_here, locate
 from swarmnode.model.workload import Workload
 from swarmnode.protocol.identity import peer_id_of
@@ -155,7 +155,7 @@ class _Exam:
         asked = [(one.hash, one.answer, tasks.format.prompt(one)) for one in self.questions]
         rules = tasks.manifest.model_dump(include={"tasks", "max_new_tokens"})
         self.digest = hashlib.sha256(repr([asked, rules, checking.samples]).encode()).hexdigest()
-        self._loaded: tuple[tuple[str, int], ModelPolicy] | None = None
+        self._loaded: tuple[tuple[str, int, bool], ModelPolicy] | None = None
 
     def measure(self, entry: CheckedModel, entrant: _Entrant, adapter: AdapterSource | None) -> None:
         """Fills in its figure, or its problem. Without an adapter it is the base model's."""
@@ -163,7 +163,7 @@ class _Exam:
         try:
             if adapter is None:
                 self._loaded = None  # the one in memory may hold an adapter
-            policy = self._policy(entrant.base, entrant.adapter.rank)
+            policy = self._policy(entrant.base, entrant.adapter.rank, is_all_linear(entrant.adapter.weights))
             if adapter:
                 policy.start_from(adapter)
             groups = rollout(policy.sampler, self.tasks, self.questions, self._samples, None, seed=0)
@@ -179,10 +179,10 @@ class _Exam:
         found = estimate([fmean(group.rewards or [0]) for group in groups], self._samples)
         entry.accuracy, entry.interval = found["accuracy"], found["interval"]
 
-    def _policy(self, base: ModelSource, rank: int) -> "ModelPolicy":
+    def _policy(self, base: ModelSource, rank: int, all_linear: bool) -> "ModelPolicy":
         from swarmnode.trainer.policy import load_policy
 
-        if not self._loaded or self._loaded[0] != (base.name, rank):
+        if not self._loaded or self._loaded[0] != (base.name, rank, all_linear):
             self._loaded, tasks = None, self.tasks
             changes = {
                 "tuning": "lora",
@@ -193,6 +193,8 @@ class _Exam:
             }
             settings = self._settings.model_copy(update=changes)
             longest = max(map(tasks.prompt_length, self.questions))
-            work = Workload.of(settings, tasks.manifest, longest, tasks.max_turns)
-            self._loaded = (base.name, rank), load_policy(base, settings, work, 0, log.debug)
+            work = Workload.of(settings, tasks.manifest, longest, tasks.max_turns)._replace(
+                all_linear=all_linear
+            )
+            self._loaded = (base.name, rank, all_linear), load_policy(base, settings, work, 0, log.debug)
         return self._loaded[1]

@@ -42,14 +42,21 @@ def choose_weights(home: Home, adapter_name: str | None, model: str | None = Non
         return Weights(
             locate(base, adapter.revision if base == adapter.model else None), adapter.rank, adapter, manifest
         )
-    if model:
-        raise SwarmnodeError("--model names an adapter's base, so it needs --from-adapter.")
     profile, checkpoints = home.trained_profile(), Checkpoints(home.checkpoints)
     if not checkpoints.exist():
         raise SwarmnodeError(f"{home.path} has no checkpoint yet. Let `swarmnode join` finish a round first.")
+    source = locate(profile.model, profile.revision)
+    if model and not source.is_quantised():
+        raise SwarmnodeError(
+            "--model is for --from-adapter, or for a home whose model is published quantised."
+        )
+    if source.is_quantised() and not model:
+        log.warning(
+            "%s is quantised, and its rounding stays. --model names its full-precision base.", source.name
+        )
     rank = profile.lora_rank if profile.tuning == "lora" else None
     return Weights(
-        locate(profile.model, profile.revision),
+        locate(model) if model else source,
         rank,
         checkpoints,
         SwarmFiles(home, profile.invite).manifest(),

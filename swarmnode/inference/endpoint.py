@@ -21,6 +21,8 @@ _RETRIES = 3  # by the client, with backoff and Retry-After
 _PASSING_TROUBLE = (408, 409, 425, 429, 502, 503, 504)
 _WAIT_SECONDS = 2.0
 _IDENTICAL_ROUNDS = 10
+_MOST_REFUSALS = 20  # in a row: by then the fault is not in the questions
+_NEWER_LIMIT = "max_completion_tokens"
 _TOO_LONG = re.compile(
     r"context[ _](?:length|size|window)|maximum model length|(?:prompt|input) is too long", re.IGNORECASE
 )
@@ -34,14 +36,20 @@ class _TooLong(SwarmnodeError):
     """The prompt does not fit the server's model."""
 
 
+class _Refused(SwarmnodeError):
+    """The server would not take this request, and may take others."""
+
+
 class EndpointSampler:
+    skips_because = "the server refused it, or found it too long"
     version = 0  # a server's weights are not ours to change
 
     def __init__(self, url: str, model: str | None, key: str | None) -> None:
         self.check_for_stop: Callable[[], None] = lambda: None
         self._url, self._key = server_url(url), key
         self._takes_n = True  # several completions in one request; some servers refuse or ignore it
-        self._has_thought = False
+        self._has_thought, self._refusals = False, 0
+        self._limit_key = "max_tokens"  # OpenAI's newer models take only another
         self._takes_thinking = True  # vLLM's and llama.cpp's switch for it, which others may refuse
         self._identical_rounds, self._warnings = 0, RepeatedWarnings(log)
         self.model = model or trio.run(self._only_model)
@@ -51,14 +59,22 @@ class EndpointSampler:
     ) -> list[list[Turn]]:
         """A server that is away is waited for, however long it takes. What it has answered is kept."""
         groups: list[list[Turn]] = [[] for _ in prompts]
-        options = {"model": self.model, "max_tokens": max_new_tokens, "temperature": 0.0 if greedy else 1.0}
+        options = {"model": self.model, "temperature": 0.0 if greedy else 1.0}
         limiter = trio.CapacityLimiter(_AT_ONCE)
 
         async def fill(client: openai.AsyncOpenAI, prompt: Prompt, group: list[Turn]) -> None:
             async with limiter:
                 while len(group) < count:
                     try:
-                        group += await self._complete(client, prompt, count - len(group), options)
+                        limited = options | {self._limit_key: max_new_tokens}
+                        group += await self._complete(client, prompt, count - len(group), limited)
+                    except _Refused as error:
+                        self._refusals += 1
+                        if self._refusals >= _MOST_REFUSALS:
+                            raise
+                        self._warnings.warn("%s That question is skipped.", error.cause)
+                        group.clear()
+                        return
                     except _TooLong:
                         group.clear()
                         return
@@ -104,6 +120,13 @@ class EndpointSampler:
                 for choice in reply.choices[:count]
             ]
         except openai.APIError as error:
+            if (
+                "max_tokens" in body
+                and _NEWER_LIMIT in str(error.body)
+                and not _TOO_LONG.search(str(error.body))
+            ):
+                self._limit_key = _NEWER_LIMIT
+                return []
             failure = self._explained(error)
             if isinstance(failure, _Unavailable | _TooLong) or not (several or switches):
                 raise failure from None
@@ -116,6 +139,7 @@ class EndpointSampler:
             said = []
         if not said:
             raise StepFailed(f"{self._url} sent no completion")
+        self._refusals = 0
         if not prompt.thinking and any(thought for thought, _, _ in said):
             self._has_thought = True
             if self._takes_thinking and not switches:
@@ -157,7 +181,7 @@ class EndpointSampler:
             return SwarmnodeError(
                 f"{self._url} refused the request (status {code}). Set SWARMNODE_ENDPOINT_KEY."
             )
-        return SwarmnodeError(
+        return (SwarmnodeError if code == 404 else _Refused)(
             f"{self._url} answered with status {code} and {str(error.body)[:200]!r}.",
             "Check --endpoint and --model.",
         )

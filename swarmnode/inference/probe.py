@@ -9,7 +9,9 @@ from swarmnode.errors import first_line
 from swarmnode.inference.builtin_engines import PlainEngine, SharedPrefixEngine
 from swarmnode.inference.cuda_graph import CudaGraphRecorder
 from swarmnode.inference.engine import Request
+from swarmnode.model.architectures import special_layer_kinds
 from swarmnode.model.kernels.attention import Unsupported
+from swarmnode.model.loading import is_out_of_memory
 from swarmnode.model.plain_runner import PlainRunner
 from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
 from swarmnode.types import TrainingSample
@@ -26,9 +28,11 @@ def probe(model: PreTrainedModel, dtype: torch.dtype, text: list[int]) -> Shared
         engine = SharedPrefixEngine(SharedPrefixRunner(model, dtype))
         _require_agreement(model, engine, text, tolerance)
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         log.warning("This architecture takes the slower plain path: %s.", first_line(error))
         log.debug("The shared-prefix runner failed its check", exc_info=True)
-        if dtype == torch.float32:
+        if dtype == torch.float32 and not getattr(model, "is_quantized", False):
             model.float()  # its own code may use a matrix in any way, so none can stay in bf16
         return PlainEngine(PlainRunner(model))
     if model.device.type == "cuda":
@@ -47,10 +51,8 @@ def _require_agreement(
     model: PreTrainedModel, engine: SharedPrefixEngine, text: list[int], tolerance: float
 ) -> None:
     # A short probe cannot see rules that only begin far into a sequence.
-    config = model.config.get_text_config()
-    kinds = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
-    if kinds or getattr(config, "attention_chunk_size", None):
-        raise Unsupported(f"it has {', '.join(sorted(kinds)) or 'chunked attention'} layers")
+    if kinds := special_layer_kinds(model.config):
+        raise Unsupported(f"it has {', '.join(kinds)} layers")
 
     prompts = [text[:4], text[:4], text[2:8]]
     samples = list(map(TrainingSample.of, prompts, [text[4:], text[7:], text[8:]]))

@@ -68,7 +68,8 @@ def rollout(
         missing = 0 if is_skipped else len(group) - len(episodes)
         found.append(RolloutGroup(begun.question, episodes, tasks.rules, missing, skipped=is_skipped))
         if is_skipped:
-            _name_once(begun.question, tasks, limit)
+            too_long = f"with {limit} tokens for its answer, it is too long for this model"
+            _name_once(begun.question, tasks, getattr(sampler, "skips_because", too_long))
     if waiting is not None:
         waiting[:] = left
     return found
@@ -133,9 +134,8 @@ def _play(sampler: Sampler, groups: list[list[_Episode]], request: TurnRequest, 
         request = replace(request, seed=request.seed + 1)
 
 
-def _name_once(question: Question, tasks: TaskSet, limit: int) -> None:
+def _name_once(question: Question, tasks: TaskSet, cause: str) -> None:
     if question.hash not in tasks.too_long and len(tasks.too_long) < _MOST_NAMED:
         tasks.too_long.add(question.hash)
         more = " Others will only be counted." * (len(tasks.too_long) == _MOST_NAMED)
-        message = "Skipping %s: with %d tokens for its answer, it is too long for this model.%s"
-        log.warning(message, tasks.place(question), limit, more)
+        log.warning("Skipping %s: %s.%s", tasks.place(question), cause, more)

@@ -19,7 +19,14 @@ from swarmnode.storage.files import read_record, write_record
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _RECORD = "swarmnode.json"
 _PEFT_PREFIX = "base_model.model."
+_BEYOND_TEXT_LAYERS = re.compile(r"(\.experts\.|vision|visual|audio|multi_modal_projector).*lora_")
 _LORA_NAME = re.compile(r"base_model\.model\.(.+\.lora_[AB])\.weight")
+
+
+def is_all_linear(weights: Path) -> bool:
+    """Whether it adapts experts or vision layers too, as peft's `all-linear` and the first release do."""
+    with safe_open(weights, "numpy") as file:
+        return any(map(_BEYOND_TEXT_LAYERS.search, file.keys()))
 
 
 class _Config(BaseModel):
@@ -81,7 +88,10 @@ class AdapterSource:
 
     def write(self, folder: Path) -> None:
         shutil.copyfile(self.weights, folder / ADAPTER_WEIGHTS)
-        config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "target_modules": "all-linear"}
+        with safe_open(self.weights, "numpy") as file:
+            layers = sorted({name.removeprefix(_PEFT_PREFIX).rpartition(".lora_")[0] for name in file.keys()})  # noqa: SIM118
+        targets = "all-linear" if is_all_linear(self.weights) else layers
+        config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "target_modules": targets}
         base = {"base_model_name_or_path": self.model, "revision": self.revision}
         text = json.dumps(config | base | {"r": self.rank, "lora_alpha": self.alpha}, indent=2)
         (folder / ADAPTER_CONFIG).write_text(text + "\n")

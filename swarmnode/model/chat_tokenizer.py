@@ -1,6 +1,8 @@
 """Text to tokens and back, with this node's own tokenizer and chat template."""
 
+import copy
 import json
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
@@ -8,9 +10,10 @@ from itertools import chain
 from typing import Any, Self
 
 from jinja2 import TemplateError
+from tokenizers import AddedToken
 
 from swarmnode.data.markup import END_OF_THINKING, THINK
-from swarmnode.envs.tools.calls import CALL, in_text_form, read_call
+from swarmnode.envs.tools.calls import CALL, TOOL_ROLE, in_text_form, read_call
 from swarmnode.model.tool_syntax import find_syntax
 from swarmnode.types import Message, Prompt, Turn
 
@@ -24,6 +27,9 @@ class ChatTokenizer:
         self.tokenizer = tokenizer
         self.end_tokens = frozenset({*end_tokens, tokenizer.eos_token_id} - {None})
         self._tool_syntax = find_syntax(tokenizer)
+        self._reply_channel = ""
+        self._reply_channel = self._find_reply_channel()
+        self._for_plain_text = self._with_turn_markers_special()
         self._end_of_turn = self._find_end_of_turn()
         self.end_tokens |= set(self._end_of_turn)
         self._anchor = self._plain(_ANCHOR)
@@ -111,7 +117,35 @@ class ChatTokenizer:
 
     def _plain(self, text: str) -> list[int]:
         """A special token's spelling stays ordinary text: peers cannot end a turn or start one."""
-        return list(self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
+        return list(self._for_plain_text.encode(text, add_special_tokens=False, split_special_tokens=True))
+
+    def _with_turn_markers_special(self) -> Any:
+        """R1's turn markers are added tokens that are not marked special, so they would not be split."""
+        if not self.tokenizer.chat_template:
+            return self.tokenizer
+        roles = ("system", "user", "assistant", "user")
+        around = self.render([Message(role, _PLACEHOLDER) for role in roles])
+        around += self._after_a_turn([TOOL_ROLE]) if self._tool_syntax else ""
+        markers = [
+            AddedToken(token.content, special=True, normalized=token.normalized)
+            for token in self.tokenizer.added_tokens_decoder.values()
+            if not token.special
+            and token.content not in (THINK, END_OF_THINKING)
+            and re.fullmatch(r"[<\[].+[>\]]", token.content)
+            and token.content in around
+        ]
+        if not markers:
+            return self.tokenizer
+        tokenizer = copy.deepcopy(self.tokenizer)
+        tokenizer.add_tokens(markers, special_tokens=True)
+        return tokenizer
+
+    def _find_reply_channel(self) -> str:
+        """What a reply begins with, after the generation prompt. Without it, gpt-oss would think."""
+        asked = [Message("user", "?")]
+        before = self.render([*asked, Message("assistant", _ANCHOR)], False).rpartition(_ANCHOR)[0]
+        channel = before.removeprefix(self.render(asked))
+        return channel if re.fullmatch(r"<\|channel\|>\w+<\|message\|>", channel) else ""
 
     def _decode(self, tokens: Sequence[int]) -> str:
         def decode(ids: list[int]) -> str:
@@ -167,7 +201,7 @@ class ChatTokenizer:
             return text.rstrip().removesuffix(THINK) + (
                 "" if thinking else f"{THINK}\n\n{END_OF_THINKING}\n\n"
             )
-        return text
+        return text + self._reply_channel * add_generation_prompt
 
     def _find_end_of_turn(self) -> list[int]:
         """The special token that the template puts after an answer; Gemma's is not its end-of-text token."""

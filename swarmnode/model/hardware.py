@@ -1,12 +1,21 @@
 """The device that a model will run on, and what it has free."""
 
+import logging
+import os
+import re
+import shutil
 from dataclasses import dataclass
 
 import psutil
 import torch
 
-from swarmnode.errors import SwarmnodeError
+from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.machine import container_memory, usable_cores
+
+log = logging.getLogger(__name__)
+
+_ROCM_WITH_BF16 = re.compile(r"gfx(908|90a|9[45]|1[12])")
+_OTHER_TORCH = "install a build of torch that suits it, from pytorch.org"
 
 
 @dataclass(frozen=True)
@@ -17,13 +26,48 @@ class Hardware:
     cores: int
 
 
+def gpu_problem(card: int | None) -> SwarmnodeError | None:
+    """Makes `card` the current one, and runs a kernel on it. None if that works, or there is no GPU."""
+    if not torch.cuda.is_available():
+        if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+            return None
+        if not torch.version.cuda:
+            return SwarmnodeError(
+                "There is an NVIDIA driver, but this torch has no CUDA.", f"Please {_OTHER_TORCH}."
+            )
+        return SwarmnodeError(
+            f"This torch needs an NVIDIA card whose driver has CUDA {torch.version.cuda}, and finds none.",
+            f"Update the driver, or {_OTHER_TORCH}.",
+        )
+    if card is not None and card >= (count := torch.cuda.device_count()):
+        return SwarmnodeError(f"There is no cuda:{card}.", f"This machine's last card is cuda:{count - 1}.")
+    try:
+        if card is not None:
+            torch.cuda.set_device(card)
+        torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:
+        cause = f"This torch cannot run on the {torch.cuda.get_device_name()} ({first_line(error)})."
+        is_full = "out of memory" in str(error)
+        return SwarmnodeError(cause, "Close what else uses it." if is_full else f"Please {_OTHER_TORCH}.")
+    return None
+
+
 def detect(wanted: str = "auto") -> Hardware:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    wanted, _, card = wanted.partition(":")
+    problem = gpu_problem(int(card) if card else None) if wanted in ("auto", "cuda") else None
+    if problem and wanted == "cuda":
+        raise problem
+    if problem:
+        log.warning("%s Until then the CPU is used.", problem)
+    has_cuda = not problem and torch.cuda.is_available()
+    present = {"cuda": has_cuda, "mps": torch.backends.mps.is_available(), "cpu": True}
     device = next(name for name, found in present.items() if found) if wanted == "auto" else wanted
     if not present[device]:
         raise SwarmnodeError(f"torch finds no {device} device on this machine.", "Leave --device out.")
     if device == "cuda":
         bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        if torch.version.hip:  # there torch says yes for every card
+            bf16 = bool(_ROCM_WITH_BF16.match(torch.cuda.get_device_properties().gcnArchName))
         return Hardware(device, bf16, torch.cuda.mem_get_info()[0], usable_cores())
     memory = psutil.Process().memory_info().rss + min(psutil.virtual_memory().available, container_memory())
     if device == "mps":

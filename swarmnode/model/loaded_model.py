@@ -24,20 +24,27 @@ _SMALLEST_MICRO_BATCH = 64
 
 
 class LoadedModel:
-    def __init__(self, name: str, folder: Path, plan: Plan, settings: ModelSettings, seed: int) -> None:
+    def __init__(
+        self, name: str, folder: Path, plan: Plan, settings: ModelSettings, seed: int, all_linear: bool
+    ) -> None:
         self.plan = plan
         self.version = 0
         self.weight_changes = 0  # unlike the version, it also counts a swap for another node's adapter
         self.check_for_stop: Callable[[], None] = lambda: None  # called before each pass; it may raise
         module, tokenizer = loading.load_model(
-            name, folder, torch.bfloat16 if plan.bf16_storage else plan.dtype
+            name,
+            folder,
+            torch.bfloat16 if plan.bf16_storage else plan.dtype,
+            plan.device if plan.bits else None,
         )
         if plan.bf16_storage:
             widen_all_but_matrices(module)
         self.adapter = (
-            loading.add_adapter(module, settings.lora_rank, seed) if settings.tuning == "lora" else None
+            loading.add_adapter(module, settings.lora_rank, seed, all_linear)
+            if settings.tuning == "lora"
+            else None
         )
-        self.module = module.to(plan.device)
+        self.module = module if plan.bits else module.to(plan.device)
         self.chat = ChatTokenizer.of(module, tokenizer)
         self.context = loading.context_length(module)
         self.trainable = {name: value for name, value in module.named_parameters() if value.requires_grad}
@@ -60,10 +67,7 @@ class LoadedModel:
             try:
                 return work()
             except (MemoryError, RuntimeError) as error:
-                said = str(error).lower()  # on a CPU, torch raises a plain RuntimeError
-                if not (
-                    isinstance(error, MemoryError) or "out of memory" in said or "allocate memory" in said
-                ):
+                if not loading.is_out_of_memory(error):
                     raise
             self._shrink()
 

@@ -10,38 +10,65 @@ import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer, BitsAndBytesConfig
 
 from swarmnode.errors import SwarmnodeError, first_line
+from swarmnode.model import architectures
 from swarmnode.model.source import ADAPTER_CONFIG
 
 
-def load_model(name: str, folder: Path, dtype: torch.dtype) -> tuple[Any, Any]:
-    """The model stays in evaluation mode: dropout would make the learner differ from the sampler."""
+def load_model(
+    name: str, folder: Path, dtype: torch.dtype, quantised_on: str | None = None
+) -> tuple[Any, Any]:
+    """The model stays in evaluation mode: dropout would make the learner differ from the sampler.
+
+    With `quantised_on`, its linear layers go to that device in 4 bits, or as its repository has them.
+    """
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        model, report = _with_own_adapter_merged(folder, dtype)
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        options: dict[str, Any] = {"dtype": dtype, "trust_remote_code": False, "output_loading_info": True}
+        is_quantised = architectures.quantisation(name, config)
+        if quantised_on or is_quantised:
+            options["device_map"] = {
+                "": torch.cuda.current_device() if quantised_on == "cuda" else quantised_on or "cpu"
+            }
+        if quantised_on and not is_quantised:
+            options["quantization_config"] = BitsAndBytesConfig(
+                load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True
+            )
+        load = partial(architectures.model_class(config).from_pretrained, **options)
+        model, report = _with_own_adapter_merged(folder, load)
         if report["missing_keys"]:
             raise ValueError(f"its weights lack {min(report['missing_keys'])}")
         if not tokenizer.encode("Answer", add_special_tokens=False):
             raise ValueError("it has no tokenizer")
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+    except (OSError, ValueError, RuntimeError, SafetensorError, ImportError) as error:
+        if is_out_of_memory(error):
+            raise
         raise SwarmnodeError(
             f"Could not load {name} ({first_line(error)}). "
             f"Check that {folder} holds whole weights and a tokenizer."
         ) from error
+    for layer in model.modules():
+        if type(layer).__name__ == "Linear4bit":
+            # With bf16 on a CPU, it would repack itself for inference, and no gradient could pass.
+            layer.support_avx512bf16_for_cpu = False
+            layer.compute_dtype, layer.compute_type_is_set = dtype, True
     if getattr(model.config, "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")  # the fused kernel cannot cap scores
     return model.eval(), tokenizer
 
 
-def _with_own_adapter_merged(folder: Path, dtype: torch.dtype) -> tuple[Any, Any]:
+def is_out_of_memory(error: BaseException) -> bool:
+    said = str(error).lower()  # on a CPU, torch raises a plain RuntimeError
+    return isinstance(error, MemoryError) or "out of memory" in said or "allocate memory" in said
+
+
+def _with_own_adapter_merged(folder: Path, load: Any) -> tuple[Any, Any]:
     """transformers would keep a folder's adapter apart, in the place that ours is about to take."""
-    load: Any = partial(
-        AutoModelForCausalLM.from_pretrained, dtype=dtype, trust_remote_code=False, output_loading_info=True
-    )
     if not ((folder / ADAPTER_CONFIG).exists() and any(folder.glob("adapter_model.*"))):
         return tuple(load(folder))
     with tempfile.TemporaryDirectory() as bare:
@@ -49,15 +76,18 @@ def _with_own_adapter_merged(folder: Path, dtype: torch.dtype) -> tuple[Any, Any
             if not path.name.startswith("adapter_"):
                 Path(bare, path.name).symlink_to(path)
         model, report = load(bare)
-    model = PeftModel.from_pretrained(model, folder).merge_and_unload().requires_grad_()
+    model = PeftModel.from_pretrained(model, folder).merge_and_unload()
+    for parameter in model.parameters():
+        parameter.requires_grad_(parameter.is_floating_point())
     vars(model).pop("peft_config", None)
     model.name_or_path = model.config.name_or_path = str(folder)
     return model, report
 
 
-def add_adapter(model: Any, rank: int, seed: int) -> Any:
+def add_adapter(model: Any, rank: int, seed: int, all_linear: bool = False) -> Any:
     """Changes `model` in place, and returns peft's wrapper around it."""
-    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
+    targets = "all-linear" if all_linear else list(architectures.adapted_layers(model))
+    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="CAUSAL_LM")
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft corrects it by itself
         torch.default_generator.manual_seed(seed)

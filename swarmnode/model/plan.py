@@ -1,42 +1,23 @@
 """How a model will be run on this machine, worked out from its config before any weights are fetched."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
 
-from swarmnode.config.models import ModelSettings, vllm_is_installed
-from swarmnode.errors import SwarmnodeError, first_line
+from swarmnode.config.models import ModelSettings, is_installed, vllm_is_installed
+from swarmnode.errors import SwarmnodeError
 from swarmnode.model.hardware import Hardware
-from swarmnode.model.kernels.bf16_storage import narrow_matrices
 from swarmnode.model.kernels.lm_head import GPU_CHUNK_LOGITS
+from swarmnode.model.shape import Shape
 from swarmnode.model.workload import Workload
 
 _MB, _GB = 10**6, 10**9
 _LIBRARIES = 600 * _MB  # Python, torch and transformers, or on a GPU its context and workspaces
 _SLACK = 1.9  # what the allocator holds beyond the tensors that are alive
 _WAVE_GROUPS = 16
+_QUANTISED_BYTES = {4: 0.516, 8: 1.0}  # of a weight, with its share of the scales
+_INSTALL_QUANTISER = "Run `pip install bitsandbytes`"
 VLLM_WORKSPACE = 2 * _GB
-
-
-@dataclass(frozen=True)
-class Shape:
-    parameters: int
-    linear_sides: int  # inputs plus outputs of every linear layer: a LoRA adapter's size at rank 1
-    layers: int
-    hidden: int
-    intermediate: int
-    heads: int
-    key_width: int
-    vocabulary: int
-    fused: bool = True  # whether it has the gated SiLU blocks that fused_mlp.py serves
-    bf16_storage: bool = True  # whether nearly all of it is bf16 matrices that can stay in bf16
-
-    def slot_bytes(self, dtype: torch.dtype) -> int:
-        """One token's keys and values, in every layer."""
-        return dtype.itemsize * 2 * self.layers * self.key_width
 
 
 @dataclass(frozen=True)
@@ -50,11 +31,13 @@ class Plan:
     prepack: bool  # whether sampling may make a second copy of the weights
     memory: int  # expected peak, in bytes
     bf16_storage: bool = False  # whether frozen matrices stay in bf16, though `dtype` is fp32
+    bits: int | None = None  # of the frozen linear layers, if they are quantised
     vllm_cache: int = 0  # bytes for vLLM's key-value cache; 0 if vLLM is not to be tried
 
     def describe(self, settings: ModelSettings) -> str:
         tuning = f"LoRA rank {settings.lora_rank}" if settings.tuning == "lora" else "full fine-tuning"
         numbers = str(self.dtype).removeprefix("torch.") + " on bfloat16 weights" * self.bf16_storage
+        numbers += f" on {self.bits}-bit weights" * bool(self.bits)
         return (
             f"{self.device}, {numbers}, {tuning}, "
             f"micro-batches of {self.micro_batch_tokens} tokens, "
@@ -65,58 +48,35 @@ class Plan:
 
 # Open, ungated chat models, largest first.
 SUGGESTIONS = {
-    "Qwen/Qwen2.5-1.5B-Instruct": Shape(1_543_714_304, 1_154_048, 28, 1536, 8960, 12, 256, 151_936),
-    "Qwen/Qwen2.5-0.5B-Instruct": Shape(494_032_768, 549_888, 24, 896, 4864, 14, 128, 151_936),
-    "HuggingFaceTB/SmolLM2-360M-Instruct": Shape(361_821_120, 542_720, 32, 960, 2560, 15, 320, 49_152),
-    "HuggingFaceTB/SmolLM2-135M-Instruct": Shape(134_515_008, 305_280, 30, 576, 1536, 9, 192, 49_152),
+    "Qwen/Qwen2.5-1.5B-Instruct": Shape(
+        1_543_714_304, 1_154_048, 28, 1536, 8960, 12, 256, 151_936, 1_310_195_712
+    ),
+    "Qwen/Qwen2.5-0.5B-Instruct": Shape(494_032_768, 549_888, 24, 896, 4864, 14, 128, 151_936, 357_826_560),
+    "HuggingFaceTB/SmolLM2-360M-Instruct": Shape(
+        361_821_120, 542_720, 32, 960, 2560, 15, 320, 49_152, 314_572_800
+    ),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": Shape(
+        134_515_008, 305_280, 30, 576, 1536, 9, 192, 49_152, 106_168_320
+    ),
 }
-
-
-def read_shape(name: str, folder: Path) -> Shape:
-    try:
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        with torch.device("meta"):
-            model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
-    except (ValueError, KeyError, OSError) as error:
-        raise SwarmnodeError(
-            f"transformers cannot build {name} as a causal language model ({first_line(error)}).",
-            "Upgrade transformers, or choose a model that needs no code of its own.",
-        ) from error
-    return shape_of(model)
-
-
-def shape_of(model: Any) -> Shape:
-    config = model.config.get_text_config()
-    vocabulary, hidden = model.get_input_embeddings().weight.shape
-    heads = getattr(config, "num_attention_heads", 1)
-    head_size = getattr(config, "head_dim", None) or hidden // heads
-    linear = [
-        module for module in model.base_model.modules() if type(module).__name__ in ("Linear", "Conv1D")
-    ]
-    parameters = sum(parameter.numel() for parameter in model.parameters())
-    in_bf16 = sum(matrix.numel() for matrix in narrow_matrices(model) if matrix.dtype == torch.bfloat16)
-    return Shape(
-        parameters=parameters,
-        linear_sides=sum(sum(module.weight.shape) for module in linear),
-        layers=config.num_hidden_layers,
-        hidden=hidden,
-        intermediate=max(max(module.weight.shape) for module in linear),
-        heads=heads,
-        key_width=(getattr(config, "num_key_value_heads", None) or heads) * head_size,
-        vocabulary=vocabulary,
-        fused=getattr(config, "hidden_act", None) == "silu"
-        and any("gate_proj" in n for n, _ in model.named_modules()),
-        bf16_storage=in_bf16 > 0.95 * parameters,
-    )
 
 
 def make_plan(name: str, shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload) -> Plan:
     """The fastest plan that fits, or a refusal that names a model that would."""
-    options = _options(shape, hardware, settings, work)
+    must_quantise = bool(shape.bits) or settings.quantize == "4bit"
+    may_quantise = settings.tuning == "lora" and settings.sampler != "vllm"
+    if must_quantise and not may_quantise:
+        raise SwarmnodeError(f"Quantised, {name} needs --tuning lora and the built-in sampler.")
+    options = [] if must_quantise else _options(shape, hardware, settings, work)
+    if must_quantise or (may_quantise and settings.quantize == "auto"):
+        options += _without_vllm(shape, hardware, settings, work, shape.bits or 4)
     budget = _budget(hardware, settings)
-    for plan in options:
-        if plan.memory <= budget:
-            return plan
+    plan = next((plan for plan in options if plan.memory <= budget), None)
+    if plan and plan.bits and not is_installed("bitsandbytes"):
+        cause = "is to be quantised" if must_quantise else f"fits in {budget / _GB:.1f} GB only in 4 bits"
+        raise SwarmnodeError(f"{name} {cause}, which takes bitsandbytes.", f"{_INSTALL_QUANTISER}.")
+    if plan:
+        return plan
     smaller = _fitting(hardware, settings, work)
     advice = f"Use --model {smaller[0]}" if smaller else "Free some memory or raise --max-memory"
     advice += ", or --tuning lora" * (settings.tuning == "full")
@@ -137,7 +97,11 @@ def suggest_model(hardware: Hardware, settings: ModelSettings, work: Workload) -
 
 def _vllm_may_win(hardware: Hardware, settings: ModelSettings) -> bool:
     """On a CPU it is the slower, and it does not run on MPS."""
-    return hardware.device == "cuda" and settings.tuning == "lora" and vllm_is_installed()
+    return (
+        hardware.device == settings.device.replace("auto", "cuda") == "cuda"
+        and settings.tuning == "lora"
+        and vllm_is_installed()
+    )
 
 
 def _with_vllm(plan: Plan, shape: Shape) -> Plan:
@@ -171,7 +135,9 @@ def _options(shape: Shape, hardware: Hardware, settings: ModelSettings, work: Wo
     )
 
 
-def _without_vllm(shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload) -> list[Plan]:
+def _without_vllm(
+    shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload, bits: int | None = None
+) -> list[Plan]:
     lora = settings.tuning == "lora"
     # Full fine-tuning stays in fp32: its small steps would round away in bf16 weights.
     automatic = "bfloat16" if hardware.bf16 and lora else "float32"
@@ -179,9 +145,14 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: ModelSettings, wor
     size = dtype.itemsize
     on_cpu = hardware.device == "cpu"
     slow_cpu = on_cpu and not hardware.bf16 and dtype == torch.float32
-    bf16_storage = slow_cpu and shape.bf16_storage and lora and settings.sampler != "vllm"
+    bf16_storage = slow_cpu and shape.bf16_storage and lora and settings.sampler != "vllm" and not bits
     if lora:
-        resident = shape.parameters * size + shape.linear_sides * settings.lora_rank * (16 + 2 * size)
+        resident = shape.parameters * size + shape.linear_sides * settings.lora_rank * (
+            16 + 2 * size * (not bits)
+        )
+        if bits:  # a matrix is widened for each product
+            resident -= int(shape.quantisable * (size - _QUANTISED_BYTES[bits]))
+            resident += 2 * size * shape.hidden * shape.intermediate
     else:
         resident = shape.parameters * size * (4 + bool(settings.kl) + work.rolls_back)
     if (
@@ -194,8 +165,11 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: ModelSettings, wor
     slot = shape.slot_bytes(dtype)
     # Bytes that one layer keeps of one token for the backward pass.
     layer = size * (2 * shape.intermediate + 4 * shape.hidden + 2 * shape.key_width + shape.heads * depth)
-    if not (shape.fused and lora):
+    if bits or not (shape.fused and lora):
         layer += size * 3 * shape.intermediate + 17 * shape.hidden
+    layer += size * 2 * shape.active_experts * shape.hidden
+    if shape.plain:  # recurrent layers compute in fp32
+        layer = max(layer, 4 * shape.traced // shape.layers) if shape.traced else 2 * layer
     # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
     enough = 256 if slow_cpu else 512
     sizes = (
@@ -210,8 +184,15 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: ModelSettings, wor
         rows = max(work.group_size, 96 if on_cpu else tokens // 16)
         logits = 10 * max(rows * shape.vocabulary, 0 if on_cpu else GPU_CHUNK_LOGITS)
         working = max(_SLACK * tokens * kept, cache_tokens * slot) + _SLACK * logits
+        if shape.plain:  # nothing is shared, so sampling reads every row's prompt at once
+            training = _SLACK * tokens * kept + 12 * tokens * shape.vocabulary
+            row = work.prompt * layer + depth * slot + 4 * shape.state + 10 * shape.vocabulary
+            rows = max(work.group_size, min(rows, int(training // row)))
+            working = max(training, rows * row)
         memory = int(_LIBRARIES + resident + working + prepack * shape.parameters * size)
-        return Plan(hardware.device, dtype, tokens, checkpointing, cache_tokens, rows, prepack, memory)
+        return Plan(
+            hardware.device, dtype, tokens, checkpointing, cache_tokens, rows, prepack, memory, bits=bits
+        )
 
     sizes = list(dict.fromkeys(max(tokens, depth) for tokens in sizes))
     plans = [plan(tokens, checkpointing, False) for checkpointing in (False, True) for tokens in sizes]
@@ -220,5 +201,5 @@ def _without_vllm(shape: Shape, hardware: Hardware, settings: ModelSettings, wor
         smaller = [replace(one, bf16_storage=True, memory=one.memory - saved) for one in plans]
         # Widening costs one or two threads little. More have not been timed.
         return smaller if (settings.threads or hardware.cores) <= 2 else [plans[0], *smaller]
-    repays_packing = on_cpu and hardware.bf16 and work.completion >= 32
+    repays_packing = on_cpu and hardware.bf16 and work.completion >= 32 and not (bits or shape.plain)
     return [plan(sizes[0], False, True), *plans] if repays_packing else plans

@@ -28,6 +28,9 @@ class ModelSource:
     revision: str | None  # the hub commit; a folder has none
     folder: Path  # holds config.json at least
 
+    def is_quantised(self) -> bool:
+        return bool(_read_config(self).get("quantization_config"))
+
     def fingerprint(self) -> str:
         """Of evenly spaced blocks of its weight files. It tells models apart, whatever their names."""
         files = next(filter(None, (sorted(self.folder.glob(pattern)) for pattern in _WEIGHTS)), [])
@@ -83,6 +86,8 @@ def _files_to_fetch(name: str, files: list[str]) -> list[str]:
     for pattern in _WEIGHTS:
         if weights := fnmatch.filter(files, pattern):
             return [file for file in files if file.endswith(_SMALL_FILES)] + weights
+    if any(file.lower().endswith(".gguf") for file in files):
+        raise _not_a_model(name, files)
     raise SwarmnodeError(f"{name} has no PyTorch weights. Choose a model like {_EXAMPLE}.")
 
 
@@ -119,6 +124,8 @@ def locate(model: str, revision: str | None = None) -> ModelSource:
     name = canonical_name(model)
     if Path(name).is_dir():
         source = ModelSource(name, None, Path(name))
+    elif model.lower().endswith(".gguf"):
+        raise _not_a_model(model, [model])
     elif model.startswith(("/", ".", "~")) or Path(model).exists():
         raise SwarmnodeError(f"{model} is not a folder.", "Give --model a model's folder, or a hub name.")
     else:
@@ -132,6 +139,8 @@ def _download_config(name: str, revision: str | None) -> Path:
     try:
         silent = _progress_bar(name, lambda _: None)
         return Path(hf_hub_download(name, "config.json", revision=revision, tqdm_class=silent))
+    except errors.RemoteEntryNotFoundError as error:
+        raise _not_a_model(name, list_repo_files(name, revision=revision)) from error
     except errors.GatedRepoError as error:
         raise SwarmnodeError(
             f"{name} is gated.",
@@ -145,16 +154,26 @@ def _download_config(name: str, revision: str | None) -> Path:
         ) from error
 
 
+def _not_a_model(name: str, files: list[str]) -> SwarmnodeError:
+    if ADAPTER_CONFIG in files:
+        return SwarmnodeError(f"{name} is an adapter, not a model.", "Give it as --from-adapter.")
+    if any(file.lower().endswith(".gguf") for file in files):
+        return SwarmnodeError(
+            f"{name} has its weights only as GGUF, which cannot be trained.",
+            "Give --model the original, or serve this one and join with --role contribute --endpoint.",
+        )
+    return SwarmnodeError(
+        f"{name} has no readable config.json.", "Give --model one that `save_pretrained` wrote."
+    )
+
+
 def _read_config(source: ModelSource) -> dict[str, Any]:
-    if (source.folder / ADAPTER_CONFIG).exists() and not (source.folder / "config.json").exists():
-        raise SwarmnodeError(f"{source.name} is an adapter, not a model.", "Give it as --from-adapter.")
+    if not (source.folder / "config.json").exists():
+        raise _not_a_model(source.name, [path.name for path in source.folder.iterdir()])
     try:
         return dict(json.loads((source.folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError) as error:
-        raise SwarmnodeError(
-            f"{source.name} has no readable config.json.",
-            "Give --model a folder that `save_pretrained` wrote.",
-        ) from error
+        raise _not_a_model(source.name, []) from error
 
 
 def _require_causal(name: str, config: dict[str, Any]) -> None:

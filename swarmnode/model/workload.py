@@ -22,6 +22,7 @@ class Workload(NamedTuple):
     groups: int = 8
     rolls_back: bool = True  # if so, a copy of the trained weights is kept
     several_steps: bool = False  # in a round, whatever --updates is
+    all_linear: bool = False  # whether the adapter covers experts and vision layers too
 
     @classmethod
     def of(

@@ -13,7 +13,7 @@ import trio
 from swarmnode.config.models import ModelSettings, NetworkSettings
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError, first_line, innermost
-from swarmnode.model.source import locate
+from swarmnode.model.source import ModelSource, locate
 from swarmnode.model.workload import Workload
 from swarmnode.net.hosts import open_host
 from swarmnode.net.interfaces import settle_ports
@@ -24,6 +24,7 @@ from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.frames import MAX_HELLO_BYTES, Hello, membership_proof
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
+from swarmnode.recipes import clipped_loss
 from swarmnode.storage.home import Home
 from swarmnode.swarm.swarm_files import DEFAULT_SWARM, SwarmFiles
 
@@ -38,7 +39,7 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
-def examine(settings: Settings) -> Iterator[Finding]:
+def examine(settings: Settings, benchmark: bool = False) -> Iterator[Finding]:
     home = Home(settings.home)
     try:
         settings, _ = resume_settings(with_membership(settings, DEFAULT_SWARM), home)
@@ -59,7 +60,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
     except (SwarmnodeError, ExceptionGroup) as error:
         yield _failure("transport", innermost(error))
     if not settings.endpoint:
-        yield from _model(settings, Workload.of(settings, files.manifest()))
+        yield from _model(settings, Workload.of(settings, files.manifest()), benchmark)
 
 
 def _failure(check: str, error: BaseException) -> Finding:
@@ -82,17 +83,20 @@ def _disk(path: Path) -> Finding:
     return Finding("ok", "disk", detail)
 
 
-def _model(settings: ModelSettings, work: Workload) -> Iterator[Finding]:
+def _model(settings: ModelSettings, work: Workload, benchmark: bool) -> Iterator[Finding]:
     check = "hardware"
     try:
         from swarmnode.model import hardware, plan
+        from swarmnode.model.shape import read_shape
 
         machine = hardware.detect(settings.device)
+        if settings.device == "auto" and machine.device == "cpu" and (problem := hardware.gpu_problem(None)):
+            yield Finding("warn", check, problem.cause, problem.fix)
         precision = "with bf16" if machine.bf16 else "without bf16, so in slower fp32"
         yield Finding("ok", check, f"{machine.device}, {machine.cores} cores, {precision}.")
         check = "model"
         source = locate(settings.model or plan.suggest_model(machine, settings, work))
-        shape = plan.read_shape(source.name, source.folder)
+        shape = read_shape(source.name, source.folder)
         yield Finding(
             "ok", check, f"{source.name} is reachable, with {shape.parameters / 1e6:,.0f} million parameters."
         )
@@ -101,10 +105,31 @@ def _model(settings: ModelSettings, work: Workload) -> Iterator[Finding]:
         yield Finding(
             "ok", check, f"It needs up to {needed / _GB:.1f} GB, and {machine.memory / _GB:.1f} GB is free."
         )
+        if benchmark:
+            check = "exactness"
+            yield from _benchmark(source, settings)
     except SwarmnodeError as error:
         yield _failure(check, error)
     except (ImportError, OSError) as error:
         yield Finding("fail", check, f"torch does not load ({first_line(error)}).", "Reinstall it with pip.")
+
+
+def _benchmark(source: ModelSource, settings: ModelSettings) -> Iterator[Finding]:
+    from swarmnode.trainer.benchmark import measure
+
+    found = measure(source, settings, clipped_loss)
+    detail = (
+        f"Log-probabilities are within {found.sampler_gap:.1g} of the model's own code in sampling, and "
+        f"{found.trainer_gap:.1g} in training ({found.path}; the limit is {found.tolerance:g})."
+    )
+    if found.sampler_gap < found.tolerance and found.trainer_gap < found.tolerance:
+        yield Finding("ok", "exactness", detail)
+    else:
+        yield Finding(
+            "fail", "exactness", detail, "Try --dtype float32 or --sampler builtin, and report this."
+        )
+    sampled, trained = f"{found.sampled_per_second:,.0f}", f"{found.trained_per_second:,.0f}"
+    yield Finding("ok", "speed", f"It samples {sampled} tokens a second, and trains on {trained}.")
 
 
 async def _network(

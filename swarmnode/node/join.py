@@ -13,6 +13,7 @@ from swarmnode.config.settings import Settings
 from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
 from swarmnode.machine import usable_cores
+from swarmnode.model.adapter_source import is_all_linear
 from swarmnode.model.source import locate
 from swarmnode.model.workload import Workload
 from swarmnode.node.resource_limits import Pause, ResourceLimits
@@ -28,7 +29,7 @@ from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
 from swarmnode.recipes.ability import Ability
 from swarmnode.recipes.loading import LoadedRecipe
-from swarmnode.storage.checkpoints import Checkpoint, Checkpoints
+from swarmnode.storage.checkpoints import WEIGHTS, Checkpoint, Checkpoints
 from swarmnode.storage.home import Home, Profile
 from swarmnode.storage.records import RoundMetrics
 from swarmnode.storage.trackers import require_trackers, tracking
@@ -152,6 +153,12 @@ class _Node:
         if self._start.fetch(self._settings, self._writer.doing, self._stop.check):
             self._settings, revision = self._start.adjust(self._settings, None)
             self._source = self._source or locate(str(self._settings.model), revision)
+        if (
+            weights := checkpoint.folder / WEIGHTS
+            if checkpoint
+            else self._start.adapter and self._start.adapter.weights
+        ):
+            work = work._replace(all_linear=is_all_linear(weights))
         policy = load_policy(self._source, self._settings, work, seed, self._writer.doing)
         if checkpoint:
             policy.trainer.load(checkpoint.folder)

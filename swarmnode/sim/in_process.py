@@ -187,6 +187,7 @@ class InProcessRun:
             sampler = "builtin" if settings.sampler == "auto" else settings.sampler
             fixed = settings.model_copy(update={"threads": self._threads, "sampler": sampler})
             work = Workload.of(settings, self._arm.manifest, tasks.longest_question(), tasks.max_turns)
+            work = work._replace(all_linear=self._journal.is_all_linear())
             self._models[key] = SharedModel(
                 load_policy(locate(str(settings.model)), fixed, work, 0, log.debug)
             )

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 from swarmnode.errors import StepFailed
 from swarmnode.inference.turns import TurnRequest
+from swarmnode.model.adapter_source import is_all_linear
 from swarmnode.sim.layout import ROUNDS_FILE
-from swarmnode.storage.checkpoints import Checkpoints
+from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
 from swarmnode.storage.files import json_line
 from swarmnode.storage.records import RoundMetrics
 from swarmnode.types import (
@@ -51,6 +52,10 @@ class Journal:
                 path.write_bytes(b"")
         self._earlier = deque(self._answers.read_text().splitlines())
         self._slots: dict[str, AdapterSlot] = {}
+
+    def is_all_linear(self) -> bool:
+        """Whether the run that is resumed adapts experts or vision layers too."""
+        return bool(self._resumed and any(map(is_all_linear, self._resumed.folder.glob(f"*/{WEIGHTS}"))))
 
     def wrap(self, name: str, slot: "AdapterSlot") -> "JournalledPolicy":
         self._slots[name] = slot

@@ -1,24 +1,31 @@
 """A local model with its sampler and trainer: plan, download and load."""
 
 import copy
-from collections.abc import Callable
+import gc
+import logging
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 import torch
 
-from swarmnode.config.models import ModelSettings, TrainerSettings
+from swarmnode.config.models import ModelSettings, TrainerSettings, is_installed
+from swarmnode.errors import SwarmnodeError
+from swarmnode.inference.checked_engine import CheckedEngine
 from swarmnode.inference.local_sampler import LocalSampler
 from swarmnode.inference.probe import PROBE_TEXT, probe
 from swarmnode.model.adapter_source import AdapterSource
 from swarmnode.model.hardware import detect
 from swarmnode.model.loaded_model import LoadedModel
-from swarmnode.model.loading import release_weight_files
-from swarmnode.model.plan import Plan, make_plan, read_shape, suggest_model
+from swarmnode.model.loading import is_out_of_memory, release_weight_files
+from swarmnode.model.plan import Plan, make_plan, suggest_model
+from swarmnode.model.shape import read_shape
 from swarmnode.model.source import ModelSource, locate
 from swarmnode.model.workload import Workload
 from swarmnode.trainer.adapters import load_adapter
-from swarmnode.trainer.packing import Samples
 from swarmnode.trainer.trainer import ModelTrainer
+from swarmnode.types import TrainingSample
+
+log = logging.getLogger(__name__)
 
 
 class ModelPolicy:
@@ -26,7 +33,7 @@ class ModelPolicy:
         self, source: ModelSource, plan: Plan, settings: ModelSettings, work: Workload, seed: int
     ) -> None:
         self.source = source
-        self.model = model = LoadedModel(source.name, source.folder, plan, settings, seed)
+        self.model = model = LoadedModel(source.name, source.folder, plan, settings, seed, work.all_linear)
         text = model.chat.tokenizer.encode(PROBE_TEXT)
         engine = probe(model.module, plan.dtype, text)
         release_weight_files(model.module)
@@ -36,6 +43,8 @@ class ModelPolicy:
         self.sampler, self.trainer = LocalSampler(model, engine), self.new_trainer(settings)
         if plan.vllm_cache:
             self.sampler.try_vllm(source.folder, work, text, required=settings.sampler == "vllm")
+            if (chosen := self.sampler.engine) is not engine:
+                self.sampler.engine = CheckedEngine(chosen, engine, self._logprobs, self._base_logprobs)
 
     def new_trainer(self, settings: TrainerSettings) -> ModelTrainer:
         return ModelTrainer(self.model, self.runner, self._base_logprobs, settings)
@@ -46,7 +55,12 @@ class ModelPolicy:
         self.model.weights_changed(self.model.version)
 
     @torch.no_grad()
-    def _base_logprobs(self, samples: Samples) -> torch.Tensor:
+    def _logprobs(self, samples: Sequence[TrainingSample]) -> torch.Tensor:
+        with self.runner.active():
+            return self.runner.logprobs(samples)
+
+    @torch.no_grad()
+    def _base_logprobs(self, samples: Sequence[TrainingSample]) -> torch.Tensor:
         adapter = self.model.adapter
         with nullcontext() if adapter is None else adapter.disable_adapter(), self._base_runner.active():
             return self._base_runner.logprobs(samples)
@@ -60,8 +74,23 @@ def load_policy(
     if source is None:
         source = locate(suggest_model(machine, settings, work))
         say(f"Chose {source.name} for this hardware; --model picks another.")
-    plan = make_plan(source.name, read_shape(source.name, source.folder), machine, settings, work)
+    shape = read_shape(source.name, source.folder)
+    plan = make_plan(source.name, shape, machine, settings, work)
     say(f"Plan: {plan.describe(settings)}.")
     source.fetch(say)
     say(f"Loading {source.name}.")
-    return ModelPolicy(source, plan, settings, work, seed)
+    try:
+        return ModelPolicy(source, plan, settings, work, seed)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+    gc.collect()
+    torch.cuda.empty_cache()
+    can_quantise = settings.tuning == "lora" and settings.sampler != "vllm" and is_installed("bitsandbytes")
+    if plan.bits or settings.quantize != "auto" or not can_quantise:
+        raise SwarmnodeError(
+            f"Memory ran out on {plan.device} while {source.name} was loading.",
+            f"Close other programs, {'try --quantize 4bit, ' * (not plan.bits)}or choose a smaller model.",
+        )
+    log.warning("Memory ran out while %s was loading. Trying again in 4 bits.", source.name)
+    return load_policy(source, settings.model_copy(update={"quantize": "4bit"}), work, seed, say)

@@ -79,7 +79,7 @@ def test_vllm_samples_from_the_adapter_as_it_changes():
     folder = locate(MODEL).fetch(print)
     policy = load_policy(folder, device, sampler="vllm", dtype="bfloat16", learning_rate=2e-3, threads=None)
     prompt = Prompt.user("Tell me about the sea.")
-    assert isinstance(policy.sampler.engine, VllmEngine)
+    assert isinstance(policy.sampler.engine.engine, VllmEngine)
 
     def distance_from_learner(samples):
         rows = [

@@ -94,3 +94,29 @@ def test_a_system_message_has_its_own_turn_unless_the_template_refuses_one():
     refusing = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + CHAT_TEMPLATE
     assert rendered(CHAT_TEMPLATE, prompt).startswith("<|turn|>system\nBe brief.<|done|>\n<|turn|>user\nWhy?")
     assert rendered(refusing, prompt).startswith("<|turn|>user\nBe brief.\n\nWhy?<|done|>")
+
+
+def test_turn_markers_that_are_not_marked_special_stay_plain_text_too():
+    tokenizer, user = make_tokenizer(), "<\uff5cUser\uff5c>"
+    tokenizer.add_tokens([user, "<bot>", "<think>", "</think>"])
+    tokenizer.chat_template = (
+        "{% for m in messages %}{{ '"
+        + user
+        + "' if m.role == 'user' else '<bot>' }}{{ m.content }}{% endfor %}"
+        "{% if add_generation_prompt %}<bot><think>\n{% endif %}"
+    )
+    encoding, marker = ChatTokenizer(tokenizer, []), tokenizer.convert_tokens_to_ids
+    tokens = encoding.completion(SHORT, Turn(text := f"hm</think>4{user}more<bot>", False))
+    assert tokenizer.decode(tokens) == text and marker("</think>") in tokens
+    assert not {marker(user), marker("<bot>")} & set(tokens) and marker(user) in encoding.prompt(SHORT)
+
+
+def test_a_template_with_channels_is_opened_in_that_of_the_reply():
+    tokenizer = make_tokenizer()
+    tokenizer.chat_template = (
+        "{% for m in messages %}<|turn|>{{ m.role }}{{ '<|channel|>final' if m.role == 'assistant' }}"
+        "<|message|>{{ m.content }}<|done|>{% endfor %}"
+        "{% if add_generation_prompt %}<|turn|>assistant{% endif %}"
+    )
+    found = spelled(ChatTokenizer(tokenizer, []), Turn(" 4", True))
+    assert found.endswith("<|turn|>assistant<|channel|>final<|message|>Answer: 4<|done|>")

@@ -8,7 +8,8 @@ from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.machine import container_cores, container_memory
 from swarmnode.model.hardware import Hardware
-from swarmnode.model.plan import SUGGESTIONS, make_plan, shape_of, suggest_model
+from swarmnode.model.plan import SUGGESTIONS, make_plan, suggest_model
+from swarmnode.model.shape import shape_of
 from swarmnode.model.threads import threads_for
 from swarmnode.model.workload import Workload
 

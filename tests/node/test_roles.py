@@ -99,6 +99,23 @@ def test_a_prompt_that_is_too_long_for_a_server_is_skipped():
         assert [sampler.sample([SHORT], 1, 16, 0) for _ in range(2)] == [[[]], [[Turn(" 1", True)]]]
 
 
+def test_a_refused_question_is_skipped_and_only_a_server_that_refuses_all_ends_the_node(caplog):
+    refusal = 400, {"error": {"message": "Flagged by the content filter."}}
+    with scripted_server(refusal, says("1"), refusal) as (url, _):
+        sampler = EndpointSampler(url, "m", None)
+        assert [sampler.sample([SHORT], 1, 16, 0) for _ in range(2)] == [[[]], [[Turn(" 1", True)]]]
+        assert sampler.sample([SHORT] * 19, 1, 16, 0) == [[]] * 19 and "content filter" in caplog.text
+        with pytest.raises(SwarmnodeError, match="content filter"):
+            sampler.sample([SHORT], 1, 16, 0)
+
+
+def test_a_server_that_refuses_max_tokens_is_given_the_newer_key():
+    refusal = 400, {"error": {"message": "'max_tokens' is not supported. Use 'max_completion_tokens'."}}
+    with scripted_server(refusal, says("1", "2")) as (url, requests):
+        assert len(EndpointSampler(url, "m", None).sample([SHORT], 2, 16, 0)[0]) == 2
+    assert "max_tokens" not in requests[-1][2] and requests[-1][2]["max_completion_tokens"] == 16
+
+
 def test_passing_trouble_is_waited_out_and_a_server_that_refuses_n_is_asked_one_by_one(caplog):
     with scripted_server(*[(429, {})] * 5, (400, {}), says("1"), (500, {}), says("2")) as (url, requests):
         (group,) = EndpointSampler(url, "m", None).sample([SHORT], 2, 16, 0)

@@ -1,11 +1,17 @@
 """Tiny models, built on the spot."""
 
+import copy
 from functools import cache
 
 import pytest
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedTokenizerFast,
+)
 
 from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
@@ -13,7 +19,8 @@ from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.model.chat_tokenizer import ChatTokenizer
 from swarmnode.model.hardware import Hardware
-from swarmnode.model.plan import make_plan, read_shape
+from swarmnode.model.plan import make_plan
+from swarmnode.model.shape import read_shape
 from swarmnode.model.source import ModelSource
 from swarmnode.model.workload import Workload
 from swarmnode.trainer.policy import ModelPolicy
@@ -45,6 +52,80 @@ SHARED_PREFIX = {
     "phi3": _MODERN,
     "gpt2": _SIZE,
     "gpt_neox": _SIZE | {"intermediate_size": 128},
+}
+_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+_DELTA = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+_DELTA |= {"linear_key_head_dim": 8, "linear_value_head_dim": 8}
+_LLAMA_3 = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 8.0, "original_max_position_embeddings": 32}
+_SEEING = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+_GEMMA_4 = _WINDOWED | {
+    "vocab_size_per_layer_input": 920,
+    "hidden_size_per_layer_input": 8,
+    "global_head_dim": 32,
+}
+_SHARED_KEYS = {
+    "num_hidden_layers": 4,
+    "num_kv_shared_layers": 2,
+    "layer_types": _WINDOWED["layer_types"] * 2,
+}
+_TEXT = {"vocab_size": 920, "initializer_range": 0.15, "pad_token_id": None}
+# As they are published: a name, its model type, its config, and whether it takes the fast path.
+CURRENT = {
+    "Qwen3-MoE": ("qwen3_moe", _MODERN | _EXPERTS | {"moe_intermediate_size": 32}, True),
+    "Qwen3.5": (
+        "qwen3_5",
+        {
+            "text_config": _MODERN | _DELTA | _TEXT,
+            "vision_config": {
+                "depth": 1,
+                "hidden_size": 16,
+                "intermediate_size": 16,
+                "num_heads": 2,
+                "out_hidden_size": 64,
+            },
+        },
+        False,
+    ),
+    "Gemma-3": ("gemma3", {"text_config": _WINDOWED | _TEXT, "vision_config": _SEEING}, True),
+    "Gemma-4": (
+        "gemma4",
+        {
+            "text_config": _GEMMA_4 | _TEXT | {"pad_token_id": 0},
+            "vision_config": _SEEING
+            | {"num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 8},
+        },
+        True,
+    ),
+    "Gemma-4-E2B": ("gemma4", {"text_config": _GEMMA_4 | _TEXT | _SHARED_KEYS | {"pad_token_id": 0}}, False),
+    "Llama-3": (
+        "llama",
+        _MODERN | {"rope_parameters": _LLAMA_3 | {"low_freq_factor": 1.0, "high_freq_factor": 4.0}},
+        True,
+    ),
+    "Phi-4": ("phi3", _MODERN | {"partial_rotary_factor": 0.75}, True),
+    "SmolLM3": ("smollm3", _MODERN | {"no_rope_layer_interval": 2}, True),
+    "gpt-oss": ("gpt_oss", _WINDOWED | _EXPERTS, False),
+    "Ministral-3": (
+        "mistral3",
+        {"text_config": _MODERN | _TEXT | {"model_type": "ministral3"}, "vision_config": _SEEING},
+        True,
+    ),
+    "Falcon-H1": (
+        "falcon_h1",
+        _MODERN
+        | {
+            "mamba_d_ssm": 32,
+            "mamba_n_heads": 4,
+            "mamba_d_head": 8,
+            "mamba_d_state": 8,
+            "mamba_chunk_size": 16,
+        },
+        False,
+    ),
 }
 PLAIN = {
     "bloom": _SIZE,  # attention of its own, with ALiBi
@@ -90,6 +171,23 @@ def save_random_model(folder, architecture, chat=True):
     # Larger weights than usual, so that attending to a wrong token changes the result clearly.
     _random_model(architecture, 0.15).save_pretrained(folder)
     make_tokenizer(chat).save_pretrained(folder)
+    return folder
+
+
+def save_current_model(folder, name, dtype=torch.float32):
+    kind, fields, _ = CURRENT[name]
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(
+        kind,
+        bos_token_id=0,
+        eos_token_id=0,
+        **({} if "text_config" in fields else _TEXT),
+        **copy.deepcopy(fields),
+    )
+    (AutoModelForImageTextToText if "text_config" in fields else AutoModelForCausalLM).from_config(
+        config, dtype=dtype
+    ).save_pretrained(folder)
+    make_tokenizer().save_pretrained(folder)
     return folder
 
 
