@@ -27,13 +27,13 @@ def join(
     `settings` are the flags of `swarmnode join`. `on_round` gets each line of metrics.jsonl.
     """
     from swarmnode.cli.watching import watched
-    from swarmnode.config.settings import load_settings
     from swarmnode.node.join import run_node
+    from swarmnode.node.remembered import recall
     from swarmnode.storage.home import Home
 
-    loaded = load_settings(settings | {"invite": invite}, config)
+    loaded, memory = recall("join", settings | {"invite": invite}, config)
     with watched(loaded, loaded.home):
-        run_node(loaded, lambda metrics: on_round(metrics.as_json()) if on_round else None)
+        run_node(loaded, lambda metrics: on_round(metrics.as_json()) if on_round else None, memory=memory)
     # A signal may come before the node has a status.
     return status(loaded.home) if Home(loaded.home).status_file.exists() else {}
 

@@ -19,6 +19,7 @@ from swarmnode.cli.watching import watched
 from swarmnode.config.settings import Settings, load_settings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.node.control import control
+from swarmnode.node.remembered import as_flags, forget, recall, stored_flags
 from swarmnode.storage.files import FORMAT
 from swarmnode.storage.home import Home
 
@@ -42,7 +43,7 @@ def join(config: str | None, **flags: Any) -> None:
     INVITE comes from a swarm's organiser, or names a built-in swarm: starter (short answers) or
     starter-reasoning. The default is the home's last swarm, or starter.
     """
-    settings = load_settings(flags, config)
+    settings, memory = recall("join", flags, config)
 
     from swarmnode.node.resource_limits import lower_priority
 
@@ -53,7 +54,28 @@ def join(config: str | None, **flags: Any) -> None:
     from swarmnode.node.join import run_node
 
     with watched(settings, settings.home), showing_progress() as view:
-        run_node(settings, view.on_round, view.on_status)
+        run_node(settings, view.on_round, view.on_status, memory)
+
+
+@cli.command("settings")
+@setting_options("home")
+@click.option("--forget", "names", multiple=True, metavar="FLAG", help="Forget one. May be repeated.")
+@click.option("--reset", is_flag=True, help="Forget all. The key, model, swarm and checkpoints stay.")
+@json_option
+def remembered_settings(home: str | None, names: tuple[str, ...], reset: bool, as_json: bool) -> None:
+    """Show the flags that a home remembers for `join` and `seed`, or forget them."""
+    if not (folder := Home.at(home)).path.is_dir():
+        raise SwarmnodeError(f"There is no home at {folder.path}. Check --home.")
+    if names or reset:
+        forget(folder, None if reset else names)
+    stored = stored_flags(folder)
+    if as_json:
+        click.echo(json.dumps({"format": FORMAT} | stored, indent=2))
+        return
+    for command in ("join", "seed"):
+        click.echo(f"{command}: {as_flags(stored.get(command, {})) or 'no flags'}")
+    if any(stored.values()):
+        click.echo("A flag that is given again replaces its value. --forget FLAG or --reset drops them.")
 
 
 @cli.command()

@@ -101,11 +101,12 @@ def seed(config: str | None, **flags: Any) -> None:
 
     Without INVITE, it serves the swarm that was created or last joined in the home.
     """
+    from swarmnode.node.remembered import recall
     from swarmnode.node.seed import run_seed
 
-    settings = load_settings(flags, config)
+    settings, memory = recall("seed", flags, config)
     with printing_logs(click.echo), watched(settings, settings.home):
-        run_seed(settings)
+        run_seed(settings, memory)
 
 
 @click.group()

@@ -21,6 +21,7 @@ from pydantic import (
 
 from swarmnode.errors import SwarmnodeError
 
+_MOST_TOML_BYTES = 2**20
 Sourced = dict[str, tuple[Any, str]]  # each value with the place where the user gave it
 
 
@@ -111,9 +112,14 @@ def server_url(typed: str) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(_MOST_TOML_BYTES + 1)
     except OSError as error:
         raise SwarmnodeError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(data) > _MOST_TOML_BYTES:
+        raise SwarmnodeError(
+            f"{path} is over {_MOST_TOML_BYTES >> 20} MiB, so it is no file of settings. Check the path."
+        )
     try:
         # JSON's way to tell UTF-8, 16 and 32 apart fits TOML, which also starts with an ASCII character.
         return tomllib.loads(data.decode(json.detect_encoding(data)))
@@ -124,6 +130,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise SwarmnodeError(
             f'{path} is not valid TOML: {error}. Write lines like model = "name" and rounds = 100.'
         ) from None
+    except (RecursionError, ValueError) as error:
+        cause = (
+            "is nested too deeply" if isinstance(error, RecursionError) else "has a number that is too long"
+        )
+        raise SwarmnodeError(f"{path} {cause}. Check that it is a file of settings.") from None
 
 
 def existing_file(name: str) -> Path:

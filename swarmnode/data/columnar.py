@@ -11,20 +11,39 @@ from swarmnode.data.source import BadRow, Number, Source
 from swarmnode.errors import SwarmnodeError, first_line
 
 HUB_PREFIX = "hf:"
-_BATCH_ROWS = 2048
+_BATCH_ROWS, _BATCH_BYTES = 2048, 2**24
+_TEXT_TYPES = ("string", "large_string", "binary", "large_binary")
 _HUB_FORM = "hf:OWNER/NAME[/CONFIG][:SPLIT]"
 
 
 def read_parquet(path: Path, source: Source) -> Iterator[tuple[int, Any]]:
     parquet = _import_extra("pyarrow.parquet", source)
     try:
-        with parquet.ParquetFile(path) as file:
+        texts = [field.name for field in parquet.read_schema(path) if str(field.type) in _TEXT_TYPES]
+        with parquet.ParquetFile(path, read_dictionary=texts) as file:
             for batch in file.iter_batches(_BATCH_ROWS):
-                yield from _records(batch, source)
+                for part in _unpacked(batch, source):
+                    yield from _records(part, source)
     except (OSError, _import_extra("pyarrow", source).ArrowException) as error:
         raise SwarmnodeError(
             f"{source.name} is not readable as Parquet ({first_line(error)}). Export it again."
         ) from error
+
+
+def _unpacked(batch: Any, source: Source) -> Iterator[Any]:
+    """A few rows at a time, since a small file may hold one long text that all its rows refer to."""
+    arrow, compute = _import_extra("pyarrow", source), _import_extra("pyarrow.compute", source)
+    packed = {place for place, one in enumerate(batch.columns) if arrow.types.is_dictionary(one.type)}
+    widest = sum(
+        compute.max(compute.binary_length(batch[place].dictionary)).as_py() or 0
+        for place in packed
+        if str(batch[place].type.value_type) in _TEXT_TYPES
+    )
+    rows = max(1, _BATCH_BYTES // max(1, widest))
+    for start in range(0, len(batch), rows):
+        columns = enumerate(batch.slice(start, rows).columns)
+        plain = [one.dictionary_decode() if place in packed else one for place, one in columns]
+        yield arrow.record_batch(plain, names=batch.schema.names)
 
 
 def read_data_set(source: Source) -> Iterator[tuple[int, Any]]:

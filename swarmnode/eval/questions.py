@@ -25,7 +25,7 @@ def choose_questions(
     profile = home.trained_profile()
     if (swarm := SwarmFiles(home, profile.invite).manifest()) is None:
         raise SwarmnodeError(
-            f"{home.path} has lost its swarm's manifest. Run `swarmnode join` to fetch it again."
+            f"{home.path} has lost its swarm's manifest. Run {home.command('join')} to fetch it again."
         )
     selection = settings.tasks or tuple(profile.tasks)
     supply_code_and_judge(settings, home)

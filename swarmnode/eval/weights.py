@@ -44,7 +44,9 @@ def choose_weights(home: Home, adapter_name: str | None, model: str | None = Non
         )
     profile, checkpoints = home.trained_profile(), Checkpoints(home.checkpoints)
     if not checkpoints.exist():
-        raise SwarmnodeError(f"{home.path} has no checkpoint yet. Let `swarmnode join` finish a round first.")
+        raise SwarmnodeError(
+            f"{home.path} has no checkpoint yet. Let {home.command('join')} finish a round first."
+        )
     source = locate(profile.model, profile.revision)
     if model and not source.is_quantised():
         raise SwarmnodeError(

@@ -59,6 +59,11 @@ class EnvelopeStore:
         """The manifest's revision, or None in a built-in swarm."""
         return self._manifest.offer["sequence"] if self._manifest else None
 
+    @property
+    def own_sequence(self) -> float:
+        """Of our newest status record. Before the first, none is later."""
+        return self._own_status.offer["sequence"] if self._own_status else math.inf
+
     def supersedes(self, item: ItemId) -> bool:
         """Whether we hold this manifest or status record, or a later one that replaces it."""
         held = self._manifest if item.kind == MANIFEST else self._statuses.get(item.origin)

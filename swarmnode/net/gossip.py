@@ -65,6 +65,9 @@ class Validator(Protocol):
     async def validate(self, envelope: Envelope, data: bytes, neighbour: str, age: int) -> Offer:
         """Raises Rejected, or returns how the envelope is to be offered onward."""
 
+    def is_missed(self, revision: int) -> bool:
+        """Whether a manifest is wanted though ours is newer."""
+
     def chunk(self, digest: bytes) -> bytes:
         """Empty if we lack it."""
 
@@ -98,7 +101,7 @@ class Gossip:
         await _send_turn(stream, offers=offered, wants=wanted)
         turn = await _receive_turn(stream)
         await self._take(turn.envelopes, wanted, peer_id, revision)
-        await _send_turn(stream, envelopes=self._hand_over(offered, turn.wants))
+        await _send_turn(stream, envelopes=self._hand_over(offered, turn.wants, wanted))
 
     async def answer(self, peer_id: str, stream: Stream) -> None:
         hello = await self._receive_hello(peer_id, stream)
@@ -115,7 +118,7 @@ class Gossip:
         await _send_turn(stream, offers=offered)
         turn = await _receive_turn(stream)
         wanted, revision = self._choose(turn.offers, peer_id), self.store.revision
-        await _send_turn(stream, wants=wanted, envelopes=self._hand_over(offered, turn.wants))
+        await _send_turn(stream, wants=wanted, envelopes=self._hand_over(offered, turn.wants, wanted))
         await self._take((await _receive_turn(stream)).envelopes, wanted, peer_id, revision)
 
     async def ask_for_chunk(self, peer_id: str, stream: Stream, digest: bytes) -> bytes:
@@ -198,11 +201,11 @@ class Gossip:
 
     def _is_known(self, item: ItemId) -> bool:
         if item.kind == MANIFEST:
-            return self.store.supersedes(item)
-        return (
-            item.origin == self._identity.public_key
-            or self._seen.has_seen(item.origin, item.sequence)
-            or (item.kind == STATUS and self.store.supersedes(item))
+            return self.store.supersedes(item) and not self.validator.is_missed(item.sequence)
+        if item.origin == self._identity.public_key:  # a later one than ours is from another node on our key
+            return item.kind != STATUS or item.sequence <= self.store.own_sequence
+        return self._seen.has_seen(item.origin, item.sequence) or (
+            item.kind == STATUS and self.store.supersedes(item)
         )
 
     async def _take(
@@ -249,11 +252,21 @@ class Gossip:
             raise Rejected(reason)
         return envelope
 
-    def _hand_over(self, offered: Sequence[Item], wants: Sequence[int]) -> list[bytes]:
+    def _hand_over(
+        self, offered: Sequence[Item], wants: Sequence[int], wanted: dict[int, Offer]
+    ) -> list[bytes]:
         """What does not fit in one turn can be asked for again."""
         if any(place >= len(offered) for place in wants):
             raise Rejected(Reason.MALFORMED)
         items = [offered[place] for place in dict.fromkeys(wants)]
+        # Our manifest stays here while another is to be merged into it, or if it was replaced meanwhile.
+        is_merging = any(offer.kind == MANIFEST for offer in wanted.values())
+        items = [
+            one
+            for one in items
+            if one.offer["kind"] != MANIFEST
+            or (one.offer["sequence"] == self.store.revision and not is_merging)
+        ]
         sizes = accumulate(len(item.data) for item in items)
         items = [item for item, size in zip(items, sizes, strict=True) if size <= ENVELOPE_BYTES_PER_TURN]
         own = self._identity.public_key

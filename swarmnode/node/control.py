@@ -14,7 +14,7 @@ def control(home: Home, action: str) -> str:
     if not home.is_running():
         if action == "stop":
             return "No node is running there."
-        raise SwarmnodeError(f"No node is running in {home.path}. Start it with `swarmnode join`.")
+        raise SwarmnodeError(f"No node is running in {home.path}. Start it with {home.command('join')}.")
     if status.role == "observe" or (status.role == "seed" and action != "stop"):
         raise SwarmnodeError(
             f"The node in {home.path} does not train. End it with Ctrl-C, or a seed with `stop`."

@@ -4,7 +4,6 @@ import logging
 import math
 import re
 import secrets
-import shlex
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +15,7 @@ from swarmnode.machine import usable_cores
 from swarmnode.model.adapter_source import is_all_linear
 from swarmnode.model.source import locate
 from swarmnode.model.workload import Workload
+from swarmnode.node.remembered import Memory
 from swarmnode.node.resource_limits import Pause, ResourceLimits
 from swarmnode.node.resume import resume_settings, with_membership
 from swarmnode.node.running import running
@@ -49,11 +49,14 @@ _SECONDS_TO_FILL_A_BATCH = 5.0
 
 
 def run_node(
-    settings: Settings, on_round: Callable[[RoundMetrics], None], on_status: Watcher | None = None
+    settings: Settings,
+    on_round: Callable[[RoundMetrics], None],
+    on_status: Watcher | None = None,
+    memory: Memory | None = None,
 ) -> None:
     stop = StopRequest()
     with stop.handling_signals(), suppress(Stopped):
-        _Node(settings, stop, on_round).start(on_status)
+        _Node(settings, stop, on_round, memory).start(on_status)
 
 
 class _Node:
@@ -61,10 +64,15 @@ class _Node:
     _writer: StatusWriter
 
     def __init__(
-        self, settings: Settings, stop: StopRequest, on_round: Callable[[RoundMetrics], None]
+        self,
+        settings: Settings,
+        stop: StopRequest,
+        on_round: Callable[[RoundMetrics], None],
+        memory: Memory | None,
     ) -> None:
         """Finds the user's mistakes before the network starts, or anything heavy is loaded."""
         self._stop, self._on_round, self._home = stop, on_round, Home(settings.home)
+        self._memory = memory
         settings, revision = resume_settings(with_membership(settings, DEFAULT_SWARM), self._home)
         self._start = StartingAdapter(settings, self._home)
         settings, revision = self._start.adjust(settings, revision)
@@ -140,10 +148,7 @@ class _Node:
         writer.doing(f"Stopped after round {loop.round}.")
         log.info("The same command resumes from there.")
         if settings.publish:
-            home = shlex.quote(str(self._home.path))
-            log.info(
-                "`swarmnode seed --publish --home %s` keeps offering its adapter, without training.", home
-            )
+            log.info("%s keeps offering its adapter, without training.", self._home.command("seed --publish"))
 
     def _model(self, tasks: TaskSet, seed: int, checkpoint: Checkpoint | None) -> tuple[Sampler, Trainer]:
         with self._stop.postponed():  # an exception in the middle of torch's import can abort the process
@@ -195,6 +200,8 @@ class _Node:
             include={"tuning", "lora_rank", "invite", "tasks", "max_new_tokens", "endpoint", "from_adapter"}
         )
         self._home.save_profile(Profile(model, revision, fingerprint=fingerprint, **kept))
+        if self._memory:
+            self._memory.save(self._settings)
 
     def _wait_for_groups(self) -> None:
         deadline, wanted, buffered = math.inf, self._recipe.per_round, self._network.buffered

@@ -12,6 +12,7 @@ import psutil
 
 from swarmnode.config.models import LimitSettings
 from swarmnode.config.user_input import read_hours
+from swarmnode.storage.home import Home
 from swarmnode.storage.records import PauseCause
 
 _LOOK_SECONDS = 0.5
@@ -57,7 +58,10 @@ class ResourceLimits:
     def _reason(self) -> Pause | None:
         settings, now = self._settings, time.localtime()
         if self._pause_file.exists():
-            return Pause("command", "Paused by `swarmnode pause`. `swarmnode resume` goes on.")
+            return Pause(
+                "command",
+                f"Paused by `swarmnode pause`. {Home(self._pause_file.parent).command('resume')} goes on.",
+            )
         if settings.hours and not any(
             is_within(span, 60 * now.tm_hour + now.tm_min) for span in settings.hours
         ):

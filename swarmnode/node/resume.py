@@ -1,11 +1,13 @@
 """Settings that a home remembers, and the check that new ones fit its checkpoints."""
 
+from pathlib import Path
+
 from swarmnode.config.settings import Settings
 from swarmnode.config.user_input import flag
 from swarmnode.errors import SwarmnodeError
-from swarmnode.model.source import canonical_name
+from swarmnode.model.source import ModelSource, canonical_name
 from swarmnode.storage.checkpoints import Checkpoints
-from swarmnode.storage.home import Home, Membership
+from swarmnode.storage.home import Home, Membership, Profile
 
 
 def with_membership(settings: Settings, default_swarm: str | None) -> Settings:
@@ -18,6 +20,23 @@ def with_membership(settings: Settings, default_swarm: str | None) -> Settings:
     }
     return settings.model_copy(
         update={key: getattr(settings, key) or value for key, value in remembered.items()}
+    )
+
+
+def _has_moved(profile: Profile, given: str | None, home: Home) -> bool:
+    """Whether `given` is the home's model folder in another place. The first release took no fingerprint."""
+    is_gone = not Path(profile.model).is_dir()
+    if given is None and is_gone:
+        raise SwarmnodeError(
+            f"The model of {home.path} was in {profile.model}, which is gone.",
+            "Give its new place as --model.",
+        )
+    if given is None or not Path(given).is_dir():
+        return False
+    return (
+        profile.fingerprint == ModelSource(given, None, Path(given)).fingerprint()
+        if profile.fingerprint
+        else is_gone
     )
 
 
@@ -41,6 +60,8 @@ def resume_settings(settings: Settings, home: Home) -> tuple[Settings, str | Non
     asked = {name: getattr(settings, name) for name in kept.keys() & settings.model_fields_set}
     if "model" in asked:
         asked["model"] = canonical_name(asked["model"])
+    if not profile.revision and _has_moved(profile, asked.get("model"), home):
+        kept["model"] = asked["model"]
     changed = [name for name in kept if asked.get(name, kept[name]) != kept[name]]
     if changed and Checkpoints(home.checkpoints).exist():
         name = changed[0]

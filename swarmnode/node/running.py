@@ -13,6 +13,7 @@ from swarmnode.protocol.address import is_relayed
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.home import Home, Membership
 from swarmnode.storage.records import NodeStatus
+from swarmnode.swarm.member import ONE_KEY_EACH
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
 
@@ -47,6 +48,11 @@ def running(
         if known.invite != settings.invite:
             files.save_invite()
             home.save_membership(Membership(str(settings.invite), known.listen, known.announce))
+        for address in settings.peer:
+            if address.endswith(peer_id):
+                log.warning(
+                    "--peer %s has this node's own key, so it is not called. %s", address, ONE_KEY_EACH
+                )
         earlier, name = home.last_status(), settings.name or nickname(peer_id)
         status = NodeStatus(
             peer_id=peer_id,

@@ -11,6 +11,7 @@ from swarmnode.envs.catalog import is_python
 from swarmnode.envs.python.task import python_entry
 from swarmnode.envs.selection import parse_item
 from swarmnode.errors import SwarmnodeError
+from swarmnode.node.remembered import Memory
 from swarmnode.node.resume import with_membership
 from swarmnode.node.running import running
 from swarmnode.node.status import StatusWriter
@@ -22,7 +23,7 @@ from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 
-def run_seed(settings: Settings) -> None:
+def run_seed(settings: Settings, memory: Memory | None = None) -> None:
     settings, stop = with_membership(settings, None), StopRequest()
     if not settings.invite:
         raise SwarmnodeError(
@@ -44,7 +45,9 @@ def run_seed(settings: Settings) -> None:
     ):
         stop.deferred = True
         writer.status.state = "running"
-        writer.doing(f"Seeding. `swarmnode invite --home {settings.home}` prints an invite.")
+        if memory:
+            memory.save(settings)
+        writer.doing(f"Seeding. {home.command('invite')} prints an invite.")
         with suppress(Stopped):
             while True:
                 _show_swarm(settings, network, writer)

@@ -13,6 +13,7 @@ from swarmnode.storage.files import write_record
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import NodeStatus
 from swarmnode.swarm.process.client import NetworkProcess
+from swarmnode.swarm.process.messages import MUST_UPGRADE
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class StatusWriter:
             status.groups_received = earlier.groups_received + network.received
             status.groups_given = earlier.groups_given + network.given
             status.rejected = dict(Counter(earlier.rejected) + network.rejections())
+            status.advice = MUST_UPGRADE if network.must_upgrade else status.advice.replace(MUST_UPGRADE, "")
             status.updated = round(time.time(), 3)
             with suppress(OSError):  # a full disk is reported by the next metrics line or checkpoint
                 write_record(self._home.status_file, status.model_dump(), durable=False)

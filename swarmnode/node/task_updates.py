@@ -11,6 +11,7 @@ from swarmnode.node.status import StatusWriter
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.storage.home import Home
 from swarmnode.swarm.process.client import NetworkProcess
+from swarmnode.swarm.process.messages import MUST_UPGRADE
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,8 @@ class TaskUpdates:
             self._changed.clear()
             if (manifest := self._files.manifest()) is None:
                 writer.doing(
-                    "Waiting for a member to send the manifest. If none does, `swarmnode doctor` says why."
+                    f"Waiting for a member to send the manifest. If none does, "
+                    f"{home.command('doctor')} says why."
                 )
             else:
                 supplied(manifest)
@@ -45,6 +47,8 @@ class TaskUpdates:
                     writer.doing(f"Fetching the swarm's task files, {size / 1e6:.1f} MB, from its members.")
             while not self._changed.wait(0.25):
                 check_for_stop()
+                if network.must_upgrade:
+                    raise SwarmnodeError(MUST_UPGRADE)
         self._adopt(tasks)
 
     def tasks(self) -> TaskSet:

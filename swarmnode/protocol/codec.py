@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Annotated, Any, Self
 
 import msgpack
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 VERSION = 1
 MAX_CONTAINER_ITEMS = 256
@@ -69,6 +69,13 @@ class Message(BaseModel):
     """A map on the wire. Unknown keys are ignored, so later releases can add some."""
 
     model_config = ConfigDict(strict=True, frozen=True, extra="ignore", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nil_is_absent(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and None in fields.values():
+            return {key: value for key, value in fields.items() if value is not None}
+        return fields
 
     def encode(self) -> bytes:
         return pack(self.model_dump(exclude_none=True))

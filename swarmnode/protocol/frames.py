@@ -44,7 +44,8 @@ class Hello(Message):
     @classmethod
     def read(cls, data: bytes, swarm: bytes, proof: bytes | None) -> Self:
         fields = unpack(data, MAX_HELLO_BYTES)
-        require_version(fields)
+        if not isinstance(fields, dict) or fields.get("version") is not None:
+            require_version(fields)
         hello = cls.from_fields(fields)
         if hello.swarm != swarm:
             raise Rejected(Reason.WRONG_SWARM)

@@ -1,6 +1,7 @@
 """A swarm's rules, signed by its organiser. A manifest is data and never runs code."""
 
 import hashlib
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
@@ -16,8 +17,9 @@ from swarmnode.protocol.codec import (
     Rejected,
     Slug,
     pack,
+    unpack,
 )
-from swarmnode.protocol.envelope import MANIFEST, Envelope
+from swarmnode.protocol.envelope import MANIFEST, MAX_ENVELOPE_BYTES, Envelope
 from swarmnode.protocol.messages import MAX_GROUP_SIZE, MAX_TURNS
 
 MAX_MANIFEST_BYTES = 64 * 1024
@@ -148,11 +150,21 @@ def unlisted_swarm_id(payload: bytes) -> bytes:
     return hashlib.sha256(b"swarmnode-unlisted-swarm\0" + payload).digest()
 
 
+def is_the_swarms_own(envelope: Envelope) -> bool:
+    """Needs only the salt, so it also holds for a manifest that this release cannot read."""
+    if envelope.sequence == 0 and unlisted_swarm_id(envelope.payload) == envelope.swarm:
+        return True
+    with suppress(Rejected):
+        match unpack(envelope.payload, MAX_ENVELOPE_BYTES):
+            case {"salt": bytes(salt)}:
+                return swarm_id(envelope.origin, salt) == envelope.swarm
+    return False
+
+
 def read_manifest(envelope: Envelope) -> Manifest:
     if envelope.kind != MANIFEST:
         raise Rejected(Reason.MALFORMED)
     manifest = Manifest.decode(envelope.payload, MAX_MANIFEST_BYTES)
-    unlisted = envelope.sequence == 0 and unlisted_swarm_id(envelope.payload) == envelope.swarm
-    if not unlisted and swarm_id(envelope.origin, manifest.salt) != envelope.swarm:
+    if not is_the_swarms_own(envelope):
         raise Rejected(Reason.NOT_ORGANISER)
     return manifest

@@ -1,5 +1,6 @@
 """The folder that holds everything a node keeps. docs/home.md describes each file."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -51,6 +52,7 @@ class Home:
         self.membership_file = path / "membership.json"
         self.baseline_file = path / "baseline.json"
         self.swarm_file = path / "swarm.json"
+        self.settings_file = path / "settings.json"
         self.leaderboard_file = path / "leaderboard.json"
         self.online_file = path / "online.jsonl"
         self.pause_file, self.stop_file = path / "pause", path / "stop"
@@ -63,6 +65,10 @@ class Home:
     def at(cls, given: str | Path | None) -> Self:
         """The home that a flag names, or else the user's variables, file or default."""
         return cls(load_settings({"home": given}).home)
+
+    def command(self, words: str) -> str:
+        """For a message, so that it works when pasted."""
+        return f"`swarmnode {words} --home {shlex.quote(str(self.path))}`"
 
     def swarm_folder(self, swarm: bytes) -> Path:
         return self.path / "swarms" / swarm.hex()
@@ -132,7 +138,7 @@ class Home:
     def trained_profile(self) -> Profile:
         if (profile := self.profile()) is None:
             raise SwarmnodeError(
-                f"No node has trained in {self.path}. Check --home, or run `swarmnode join` first."
+                f"No node has trained in {self.path}. Check --home, or run {self.command('join')} first."
             )
         if profile.endpoint:
             raise SwarmnodeError(
@@ -143,7 +149,7 @@ class Home:
     def status(self) -> NodeStatus:
         if (status := read_as(NodeStatus, self.status_file)) is None:
             raise SwarmnodeError(
-                f"No node has run in {self.path}. Check --home, or start one with `swarmnode join`."
+                f"No node has run in {self.path}. Check --home, or start one with {self.command('join')}."
             )
         if status.is_active and not self.is_running():
             status.state, status.peers, status.paused_by = "stopped", 0, None

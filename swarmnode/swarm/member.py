@@ -1,5 +1,6 @@
 """A swarm's member, real or simulated: it runs gossip, and signs the node's groups and status records."""
 
+import itertools
 import logging
 import random
 from collections import Counter
@@ -32,6 +33,7 @@ from swarmnode.types import RolloutGroup
 
 log = logging.getLogger(__name__)
 
+ONE_KEY_EACH = "If two nodes run on one key, stop one, or delete its identity.key to give it a new one."
 STATUS_SECONDS = 10.0
 _MAX_GROUP_BYTES = MAX_ENVELOPE_BYTES - 512  # the rest is for the question and the envelope's own fields
 _HUB_PEERS = 1024
@@ -46,6 +48,7 @@ class MemberState:
     seen: ReplayWindow = field(default_factory=ReplayWindow)
     reputation: Reputation = field(default_factory=Reputation)
     contacts: list[Contact] = field(default_factory=list)
+    count_from: Callable[[int], Iterator[int]] = itertools.count
 
 
 class Member:
@@ -180,7 +183,12 @@ class Member:
                 else:
                     await trio.sleep(STATUS_SECONDS)
 
-    def _on_status(self, origin: str, status: Status) -> None:
+    def _on_status(self, origin: str, status: Status, sequence: int) -> None:
+        if origin == self._identity.peer_id:
+            self._warnings.warn("Another node has signed with this node's key. %s", ONE_KEY_EACH)
+            # Others ignore whatever is numbered below the highest that they have seen.
+            self._state.sequence = self._state.count_from(max(sequence + 1, next(self._state.sequence)))
+            return
         self.book.learn(dialable(origin, status.addresses))
         self._failing[origin] = trio.current_time(), status.failing or {}
         if status.archive is not None:

@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,12 +15,14 @@ from swarmnode.envs.task_rules import supply_judge
 from swarmnode.errors import SwarmnodeError
 from swarmnode.net.interfaces import expand, settle_ports
 from swarmnode.protocol.address import Contact
-from swarmnode.protocol.envelope import MANIFEST, Envelope, seal, unseal
+from swarmnode.protocol.envelope import Envelope, unseal
 from swarmnode.protocol.identity import peer_id_of, public_key_of
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import MAX_MANIFEST_BYTES, Manifest, read_manifest, swarm_id
+from swarmnode.storage.files import Damaged
 from swarmnode.storage.home import Home, Membership
 from swarmnode.swarm.reachability import for_an_invite, limit_of
+from swarmnode.swarm.revisions import Revisions
 from swarmnode.swarm.rules import describe_answers, manifest_for
 from swarmnode.swarm.swarm_files import SwarmFiles
 
@@ -52,7 +53,7 @@ def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, Any], priv
         ):
             raise SwarmnodeError(
                 f"{home.path} organises the swarm {read_manifest(signed).name} already. Change it with "
-                "`swarmnode update`, or give the new one its own --home."
+                f"{home.command('update')}, or give the new one its own --home."
             )
         manifest = _manifest(
             {"name": name, "salt": secrets.token_bytes(16)} | rules | settings.rules(), settings, home
@@ -65,12 +66,12 @@ def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, Any], priv
             secret=secrets.token_bytes(32) if private else None,
         )
         files = SwarmFiles(home, invite.to_text())
-        _sign(home, files, manifest, 1)
+        _sign(Revisions(home, files), manifest)
         files.save_invite()
         home.save_membership(Membership(invite.to_text(), settings.listen, settings.announce))
     log.info("%s", describe_answers(manifest))
     log.info("Created the swarm %s. Keep %s safe: it alone can change the rules.", name, home.key_file)
-    log.info("Nobody can join until `swarmnode seed` or `swarmnode join` runs with --home %s.", home.path)
+    log.info("Nobody can join until %s runs, or `join` there.", home.command("seed"))
     if private:
         log.info("The swarm is private: whoever holds an invite can join.")
     if limit := limit_of(invite.addresses):
@@ -81,7 +82,20 @@ def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, Any], priv
 def update_swarm(settings: SwarmSettings, rules: dict[str, Any], admissions: MembershipChanges) -> None:
     home = Home(settings.home)
     files = SwarmFiles(home, _membership(home).invite)
-    signed = _organised(home, files)
+    with (revisions := Revisions(home, files)).changing():
+        manifest = _update(revisions, _organised(home, files), settings, rules, admissions)
+    for line in _described(manifest):
+        log.info("%s", line)
+
+
+def _update(
+    revisions: Revisions,
+    signed: Envelope | None,
+    settings: SwarmSettings,
+    rules: dict[str, Any],
+    admissions: MembershipChanges,
+) -> Manifest:
+    home = Home(settings.home)
     if signed is None:
         raise SwarmnodeError(
             f"Only the organiser can change a swarm, and the key in {home.path} is not its organiser's. "
@@ -94,12 +108,10 @@ def update_swarm(settings: SwarmSettings, rules: dict[str, Any], admissions: Mem
         del fields["max_new_tokens"]
     manifest = _manifest(fields | rules, settings, home)
     if manifest != earlier:
-        # The clock is a floor, for a key that has moved to a home with an older manifest.
-        _sign(home, files, manifest, max(signed.sequence + 1, int(time.time())))
+        _sign(revisions, manifest)
         when = "now" if home.is_running() else f"once a node or seed runs in {home.path}"
         log.info("Signed the new rules. They spread %s.", when)
-    for line in _described(manifest):
-        log.info("%s", line)
+    return manifest
 
 
 def current_invite(home: Home) -> str:
@@ -124,6 +136,11 @@ def _membership(home: Home) -> Membership:
 
 def _organised(home: Home, files: SwarmFiles) -> Envelope | None:
     signed = files.signed_manifest()
+    if signed is None and files.stored_manifest() is not None:
+        raise Damaged(
+            f"The swarm's manifest in {home.swarm_folder(files.invite.swarm)} is damaged.",
+            f"Restore it, or run {home.command('seed')} until a member has sent it again.",
+        )
     envelope = unseal(signed, files.invite.swarm) if signed else None
     is_ours = envelope and envelope.sequence > 0 and envelope.origin == home.identity().public_key
     return envelope if is_ours else None
@@ -183,14 +200,14 @@ def _members(
     }
 
 
-def _sign(home: Home, files: SwarmFiles, manifest: Manifest, revision: int) -> None:
+def _sign(revisions: Revisions, manifest: Manifest) -> None:
     if len(manifest.encode()) > MAX_MANIFEST_BYTES:
         raise SwarmnodeError(
             f"The manifest would pass {MAX_MANIFEST_BYTES:,} bytes. Use fewer or smaller task files."
         )
     if shared := [entry.id for entry in manifest.tasks if entry.file]:
         log.info("Every member will be able to read the questions and answers of %s.", ", ".join(shared))
-    files.save_manifest(seal(home.identity(), files.invite.swarm, MANIFEST, revision, manifest.encode()))
+    revisions.sign(manifest)
 
 
 def _described(manifest: Manifest) -> list[str]:

@@ -43,6 +43,7 @@ class SwarmFiles:
             if builtin_swarm_id(name) == self.invite.swarm:
                 self._builtin = manifest
         self._folder = home.swarm_folder(self.invite.swarm)
+        self._store = home.store
         self.archive_file = self._folder / "archive.sqlite"
         self.adapters = BlobStore(self._folder / "adapters")
 
@@ -69,17 +70,26 @@ class SwarmFiles:
         return self._builtin if data is None else read_manifest(unseal(data, self.invite.swarm))
 
     def save_manifest(self, data: bytes) -> None:
+        """Task files that it replaces are removed, unless another of the home's swarms has them."""
+        earlier = self.manifest()
         write_atomically(self._writable("manifest.msgpack"), data)
+        if files := [file for entry in (earlier.tasks if earlier else ()) for file in entry.files]:
+            manifests = b"".join(map(Path.read_bytes, self._folder.parent.glob("*/manifest.msgpack")))
+            for file in files:
+                if file.sha256 not in manifests:
+                    with suppress(OSError):  # Windows keeps a file that the trainer has mapped
+                        self._store.path(file).unlink()
 
     def member_state(self) -> MemberState:
         try:
             record = read_record(self._folder / "peers.json") or {"addresses": [], "seen": {}}
             seen = ReplayWindow({bytes.fromhex(key): int(number) for key, number in record["seen"].items()})
             contacts = [parse_peer(address) for address in record["addresses"]]
-            return MemberState(self.sequence_numbers(), seen, Reputation(record.get("reputation")), contacts)
+            reputation = Reputation(record.get("reputation"))
+            return MemberState(self.sequence_numbers(), seen, reputation, contacts, self.sequence_numbers)
         except (Damaged, ValueError, KeyError, TypeError, AttributeError):
             log.warning("The list of known peers is damaged, and will be rebuilt.")
-            return MemberState(self.sequence_numbers())
+            return MemberState(self.sequence_numbers(), count_from=self.sequence_numbers)
 
     def save_member_state(self, state: MemberState) -> None:
         record = {
@@ -89,17 +99,18 @@ class SwarmFiles:
         }
         write_record(self._writable("peers.json"), record, durable=False)
 
-    def sequence_numbers(self) -> Iterator[int]:
+    def sequence_numbers(self, least: int = 0) -> Iterator[int]:
         """They rise across restarts and kills: each block is reserved on disk before it is used.
 
         The clock is only a floor, for a key that has moved to a new home. A wrong clock does no harm.
         """
         path = self._writable("sequence.json")
-        start = time.time_ns() // 10**6
+        start = max(least, time.time_ns() // 10**6)
         with suppress(Damaged):
             start = max(start, (read_record(path) or {}).get("reserved", 0))
         while True:
-            write_record(path, {"reserved": start + _SEQUENCE_BLOCK})
+            with suppress(OSError):  # on a full disk, the clock alone keeps them rising
+                write_record(path, {"reserved": start + _SEQUENCE_BLOCK})
             yield from range(start, start + _SEQUENCE_BLOCK)
             start += _SEQUENCE_BLOCK
 

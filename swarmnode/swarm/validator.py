@@ -26,7 +26,7 @@ from swarmnode.protocol.envelope import (
 )
 from swarmnode.protocol.frames import Offer
 from swarmnode.protocol.identity import peer_id_of
-from swarmnode.protocol.manifest import Manifest, read_manifest
+from swarmnode.protocol.manifest import Manifest, is_the_swarms_own, read_manifest
 from swarmnode.protocol.messages import MAX_STATUS_BYTES, Group, Status, Success, skill_name
 from swarmnode.recipes.ability import MIN_LEAD
 from swarmnode.swarm.archiving import Archivist
@@ -56,6 +56,8 @@ class Hooks:
     tasks_for: Callable[[Manifest], TaskSet] = TaskSet
     chunk: Callable[[bytes], bytes] = lambda _: b""
     archivist: Archivist | None = None
+    is_missed: Callable[[int], bool] = lambda _: False  # of an older revision, which the organiser wants
+    on_missed: Callable[[Envelope, bytes], None] = _ignore
     in_threads: bool = False  # run tasks' code in threads; a virtual clock would race ahead of them
 
 
@@ -65,12 +67,14 @@ class GossipValidator:
         hooks: Hooks,
         reputation: Reputation | None,
         on_manifest: Callable[[Manifest, bytes], None],
-        on_status: Callable[[str, Status], None],
+        on_status: Callable[[str, Status, int], None],
     ) -> None:
         """With no reputation to keep, only the protocol's own checks are made."""
         self.manifest: Manifest | None = None
         self.quotas, self.chunk = {kind: Quotas() for kind in ROLLOUT_KINDS}, hooks.chunk
         self.failing: Mapping[str, float] | None = {}  # this node's success rates; None takes every success
+        self.is_missed = hooks.is_missed
+        self.unreadable_revision = -1  # the newest that the organiser signed and this release cannot read
         self._hooks, self._reputation = hooks, reputation
         self._on_manifest, self._on_status = on_manifest, on_status
         self._tasks: TaskSet | None = None  # None while they load
@@ -130,7 +134,7 @@ class GossipValidator:
 
     def wants(self, offer: Offer, neighbour: str, beside: Sequence[Offer]) -> bool:
         if offer.kind == MANIFEST:
-            return True
+            return offer.sequence != self.unreadable_revision
         origin = peer_id_of(offer.origin)
         if self.objection(origin):
             return False
@@ -155,7 +159,16 @@ class GossipValidator:
 
     async def validate(self, envelope: Envelope, data: bytes, neighbour: str, age: int) -> Offer:
         if envelope.kind == MANIFEST:
-            self._on_manifest(read_manifest(envelope), envelope.origin)
+            try:
+                manifest = read_manifest(envelope)
+            except Rejected:
+                if is_the_swarms_own(envelope):
+                    self.unreadable_revision = max(self.unreadable_revision, envelope.sequence)
+                raise
+            if self.is_missed(envelope.sequence):
+                self._hooks.on_missed(envelope, data)
+                raise Rejected(Reason.OTHER_RULES)
+            self._on_manifest(manifest, envelope.origin)
             self._hooks.on_manifest(data)
             return offer_of(envelope.id)
         origin = peer_id_of(envelope.origin)
@@ -163,7 +176,7 @@ class GossipValidator:
         try:
             if envelope.kind == STATUS:
                 status = Status.decode(envelope.payload, MAX_STATUS_BYTES)
-                self._on_status(origin, status)
+                self._on_status(origin, status, envelope.sequence)
                 self._hooks.on_status(origin, status, age)
                 return offer_of(envelope.id, age=age)
             group = _group_in(envelope)

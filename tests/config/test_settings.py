@@ -80,3 +80,17 @@ def test_the_example_loads_and_every_setting_is_documented():
     assert load_settings({}, ROOT / "examples/node.toml", {}).tasks == ("arithmetic:2-4", "story", "swaps")
     manual = (ROOT / "docs/commands.md").read_text()
     assert [name for name in Settings.model_fields if f"`{flag(name)}" not in manual] == ["invite"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("tasks = " + "[" * 5000 + "]" * 5000, "too deeply"),
+        ("rounds = " + "9" * 5000, "too long"),
+        ("#" * 2**21, "over 1 MiB"),
+    ],
+    ids=["deep", "long", "large"],
+)
+def test_a_file_past_the_parsers_limits_gives_its_cause(save, text, cause):
+    with pytest.raises(SwarmnodeError, match=cause):
+        load_settings({}, save("node.toml", text))

@@ -193,3 +193,11 @@ def test_episodes(case, sandbox):
         {"turns": [turn.text for turn in one.turns], "observations": replies(one), "reward": one.reward}
         for one in group.episodes
     ]
+
+
+def test_nil_stands_for_an_absent_field_and_a_hello_needs_no_version():
+    assert Turn.decode(msgpack.packb(dict.fromkeys(("offers", "wants", "envelopes"))), 100) == Turn()
+    assert Status.decode(msgpack.packb({"addresses": [], "round": None}), 100).round == 0
+    assert Hello.read(msgpack.packb({"swarm": SWARM, "room": 1}), SWARM, None).version == 1
+    with pytest.raises(Rejected, match="malformed"):
+        Hello.read(msgpack.packb({"swarm": SWARM, "room": None}), SWARM, None)

@@ -19,7 +19,7 @@ from swarmnode.config.models import NetworkSettings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import pack
 from swarmnode.swarm.buffer import BufferedSwarm, Demand
-from swarmnode.swarm.process.messages import GROUPS, Report, Start
+from swarmnode.swarm.process.messages import GROUPS, MUST_UPGRADE, Report, Start
 from swarmnode.types import RolloutGroup
 
 log = logging.getLogger(__name__)
@@ -42,6 +42,7 @@ class NetworkProcess(BufferedSwarm):
         self.addresses = list(addresses)
         self.received = self.given = self._peers = 0
         self.distrusted: list[str] = []
+        self.must_upgrade = False
         self._requests: dict[str, float] = {}
         self.manifest_changed = threading.Event()
         self._start = Start(settings=settings, role=role, guarded=guarded, addresses=[])
@@ -168,7 +169,9 @@ class NetworkProcess(BufferedSwarm):
         elif kind == "report":
             report = Report(**body)
             self.addresses, self._peers, self.distrusted = report.addresses, report.peers, report.distrusted
-            self._requests = report.requests
+            if report.must_upgrade and not self.must_upgrade:
+                log.warning("%s", MUST_UPGRADE)
+            self._requests, self.must_upgrade = report.requests, report.must_upgrade
             self.given += report.given
             self.rejected.update(report.rejected)
             self._has_run = True

@@ -5,6 +5,7 @@ from pydantic import BaseModel, TypeAdapter
 from swarmnode.config.models import NetworkSettings
 from swarmnode.types import RolloutGroup
 
+MUST_UPGRADE = "The swarm has rules that this release cannot read, so it takes no part. Upgrade swarmnode."
 GROUPS = TypeAdapter(list[RolloutGroup])
 
 
@@ -22,5 +23,6 @@ class Report(BaseModel):
     peers: int
     distrusted: list[str]
     requests: dict[str, float]
+    must_upgrade: bool
     given: int
     rejected: dict[str, int]

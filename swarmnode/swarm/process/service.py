@@ -10,11 +10,12 @@ from typing import Any
 import trio
 
 from swarmnode.envs.taskset import TaskSet
+from swarmnode.errors import RepeatedWarnings
 from swarmnode.net.local_discovery import LocalDiscovery
 from swarmnode.net.token_bucket import TokenBucket
 from swarmnode.net.transport import Transport, Unreachable
 from swarmnode.protocol.address import Contact, parse_peer
-from swarmnode.protocol.envelope import ROLLOUT_KINDS
+from swarmnode.protocol.envelope import ROLLOUT_KINDS, Envelope
 from swarmnode.protocol.frames import rendezvous_key
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.protocol.names import nickname
@@ -28,6 +29,7 @@ from swarmnode.swarm.member import Member
 from swarmnode.swarm.process.member_table import MemberTable
 from swarmnode.swarm.process.messages import GROUPS, Report, Start
 from swarmnode.swarm.process.task_transfer import TaskTransfer
+from swarmnode.swarm.revisions import Revisions
 from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.swarm.validator import Hooks
 
@@ -49,7 +51,9 @@ class NetworkService:
         self._publisher = Publisher(self._home, invite.swarm) if settings.publish and is_member else None
         keeps = settings.archive and is_member
         archivist = Archivist(self._files.archive_file, settings.archive_bytes(role)) if keeps else None
-        self._transfer = TaskTransfer(self._home.store)
+        self._transfer, self._revisions = TaskTransfer(self._home.store), Revisions(self._home, self._files)
+        self._unsaved: bytes | None = None  # a manifest that the disk had no room for
+        self._warnings = RepeatedWarnings(log)
         hooks = Hooks(
             lambda group: send("group", GROUPS.dump_python([group])),
             self._on_manifest,
@@ -58,6 +62,8 @@ class NetworkService:
             self._tasks_for,
             self._chunk,
             archivist,
+            self._revisions.is_missed,
+            self._on_missed_manifest,
             in_threads=True,
         )
         self._member = Member(
@@ -132,9 +138,21 @@ class NetworkService:
         return self._status | {"solved": solved or None, "adapter": adapter}
 
     def _on_manifest(self, data: bytes) -> None:
-        self._followed = data
-        self._files.save_manifest(data)
-        self._send("manifest", None)
+        try:
+            self._files.save_manifest(data)
+        except OSError as error:
+            self._unsaved = data
+            self._warnings.warn(
+                "The swarm's new rules cannot be stored in %s: %s.", self._home.path, error.strerror
+            )
+        else:
+            self._followed, self._unsaved = data, None
+            self._send("manifest", None)
+
+    def _on_missed_manifest(self, envelope: Envelope, data: bytes) -> None:
+        _ignoring_disk_errors(lambda: self._revisions.merge(envelope, data))  # it will be offered again
+        if self._follow_stored():
+            self._send("manifest", None)
 
     def _tasks_for(self, manifest: Manifest) -> TaskSet:
         self._transfer.follow(manifest)
@@ -156,7 +174,9 @@ class NetworkService:
             own = Contact(self._transport.peer_id, await self._transport.addresses())
             for contact in [*(self._local.meet(own) if self._local else ()), *self._transport.discovered()]:
                 self._member.book.learn(contact)
-            if self._follow_stored():
+            if self._unsaved:
+                self._on_manifest(self._unsaved)
+            elif self._follow_stored():
                 self._send("manifest", None)
             if self._role in _GROUPS_A_SECOND:
                 self._member.want(
@@ -173,6 +193,7 @@ class NetworkService:
             peers=len(self._member.neighbours),
             distrusted=self._state.reputation.distrusted() if self._guarded else [],
             requests=self._member.requests(),
+            must_upgrade=self._member.validator.unreadable_revision > (gossip.store.revision or -1),
             given=gossip.given,
             rejected=gossip.rejected,
         )

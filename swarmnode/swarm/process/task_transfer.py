@@ -1,8 +1,11 @@
 """Task files between members: any of them serves chunks, and each chunk is checked before it is kept."""
 
+import hashlib
 import logging
 import shutil
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
 
 import trio
 
@@ -20,6 +23,7 @@ class TaskTransfer:
         self._store = store
         self._files: list[TaskFile] = []
         self._useless: set[bytes] = set()
+        self._checked: set[bytes] = set()
 
     def follow(self, manifest: Manifest) -> None:
         files = [file for entry in manifest.tasks for file in entry.files]
@@ -28,7 +32,22 @@ class TaskTransfer:
                 "The swarm's task files pass the limit of %d MiB, so one is left out.", MAX_SWARM_BYTES >> 20
             )
             files.pop()
+        for file in files:
+            if file.sha256 not in self._checked and (path := self._store.path(file)).exists():
+                self._checked.add(file.sha256)
+                self._set_aside_if_damaged(file, path)
         self._files = files
+
+    def _set_aside_if_damaged(self, file: TaskFile, path: Path) -> None:
+        with suppress(OSError), path.open("rb") as stored:
+            if hashlib.file_digest(stored, "sha256").digest() != file.sha256:
+                log.warning(
+                    "The task file %s is damaged, and will be fetched again from a member. "
+                    "If none has it, the organiser must add it anew, with `update --tasks`.",
+                    path,
+                )
+                stored.close()
+                path.replace(path.with_suffix(".damaged"))
 
     def chunk(self, digest: bytes) -> bytes:
         """Only of the swarm's own files: the store may hold others."""

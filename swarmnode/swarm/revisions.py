@@ -1,0 +1,101 @@
+"""Signing a swarm's rules, and putting back changes that this home did not know of when it signed.
+
+A restored backup, or a second home on the organiser's key, signs on top of an old revision. So each
+signing keeps its parent, and a revision between the two that turns up later is merged in.
+"""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from swarmnode.protocol.codec import MAX_CONTAINER_ITEMS, Rejected
+from swarmnode.protocol.envelope import MANIFEST, Envelope, seal, unseal
+from swarmnode.protocol.manifest import Manifest, read_manifest
+from swarmnode.storage.files import write_atomically
+from swarmnode.storage.home import Home
+from swarmnode.swarm.swarm_files import SwarmFiles
+
+log = logging.getLogger(__name__)
+
+_KEPT = 32
+_KEY_LISTS = ("banned", "allowed", "teachers", "judges")
+
+
+class Revisions:
+    def __init__(self, home: Home, files: SwarmFiles) -> None:
+        self._home, self._files, self._swarm = home, files, files.invite.swarm
+        self._folder = home.swarm_folder(self._swarm) / "parents"
+
+    @contextmanager
+    def changing(self, timeout: float = -1) -> Iterator[None]:
+        """Held from reading the rules to signing the next, so that no two commands start from the same."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._folder / "lock", timeout=timeout):
+            yield
+
+    def sign(self, manifest: Manifest) -> None:
+        revision, parent = 1, self._files.signed_manifest()
+        if parent:
+            # The clock is a floor, for a key that has moved to a home with an older manifest.
+            revision = max(unseal(parent, self._swarm).sequence + 1, int(time.time()))
+            write_atomically(self._folder / str(revision), parent)
+            for path in self._children()[:-_KEPT]:
+                path.unlink()
+        self._files.save_manifest(
+            seal(self._home.identity(), self._swarm, MANIFEST, revision, manifest.encode())
+        )
+
+    def is_missed(self, revision: int) -> bool:
+        return self._gap(revision) is not None
+
+    def merge(self, envelope: Envelope, data: bytes) -> None:
+        """`envelope` has been checked. Raises TimeoutError while a command is changing the rules."""
+        with self.changing(timeout=0):
+            if not ((gap := self._gap(envelope.sequence)) and (ours := self._files.manifest())):
+                return
+            path, parent = gap
+            base, theirs = read_manifest(parent), read_manifest(envelope)
+            fields = {
+                name: _merged(name, *(getattr(one, name) for one in (base, ours, theirs)))
+                for name in dict(ours)
+            }
+            restored = [name for name, value in fields.items() if value != getattr(ours, name)]
+            if restored:
+                self.sign(Manifest.model_validate(fields))
+            write_atomically(path, data)  # so that it is merged once, and no earlier one after it
+        clashes = [
+            name
+            for name in fields
+            if name not in _KEY_LISTS and getattr(theirs, name) not in (getattr(base, name), fields[name])
+        ]
+        if restored or clashes:
+            message = "Members hold changes of the rules that this home lacked. Put back: %s. Overruled: %s."
+            log.warning(message, ", ".join(restored) or "none", ", ".join(clashes) or "none")
+
+    def _children(self) -> list[Path]:
+        return sorted(self._folder.glob("[0-9]*[0-9]"), key=lambda path: int(path.name))
+
+    def _gap(self, revision: int) -> tuple[Path, Envelope] | None:
+        with suppress(OSError, Rejected):
+            if child := next((one for one in self._children() if revision < int(one.name)), None):
+                parent = unseal(child.read_bytes(), self._swarm)
+                return (child, parent) if parent.sequence < revision else None
+        return None
+
+
+def _merged(name: str, base: Any, ours: Any, theirs: Any) -> Any:
+    if ours == base or theirs == base:
+        return theirs if ours == base else ours
+    if name not in _KEY_LISTS or (name == "allowed" and None in (ours, theirs)):
+        return ours
+    before, mine, other = (set(one or ()) for one in (base, ours, theirs))
+    keys = tuple(sorted((mine | (other - before)) - (before - other)))
+    if len(keys) > MAX_CONTAINER_ITEMS:
+        log.warning("Merged, the list of %s peers would be too long, so this home's stands.", name)
+        return ours
+    return keys if name == "allowed" else keys or None
