@@ -16,7 +16,11 @@ def status_rows(status: NodeStatus) -> list[tuple[str, str]]:
     model = status.model or ("none" if status.role in ("seed", "observe") else "not chosen yet")
     troubles = [("Distrusts", ", ".join(status.banned)), ("Rollbacks", str(status.rollbacks or ""))]
     skipped = f"{status.questions_skipped} questions that were too long" if status.questions_skipped else ""
-    troubles += [("Skipped", skipped), ("Warning", status.advice)]
+    troubles += [
+        ("Skipped", skipped),
+        ("Warning", status.advice),
+        ("Problem", status.trouble * status.is_active),
+    ]
     return [
         ("State", f"{status.state}. {status.detail}"),
         ("Model", model),

@@ -36,6 +36,8 @@ def diagnose(node: Node, simulated: bool, now: float, history_is_read: bool = Tr
         return Health("good", f"{_NOT_TRAINING[status.role]}, in touch with {_peers(status.peers)}.")
     if history_is_read and (found := next(_of_learning(node, now), None)):
         return found
+    if not (status.peers or status.expects_peers or status.role != "train"):
+        return Health("good", "Training alone, and all is well.", "An invite or `--peer` gives it company.")
     if not status.peers:
         fix = "It keeps looking. Check the invite and your firewall, or give `--peer` a member's address."
         doing = "Waiting for groups to learn from" if status.role == "learn" else "Training alone"
@@ -64,6 +66,8 @@ def _of_state(node: Node, now: float) -> Health | None:
     if now - (status.updated or now) > STALE_SECONDS:
         fix = "Check that the disk has room and that the process is not suspended, or restart it."
         return Health("problem", "This node has stopped reporting.", fix)
+    if status.trouble:
+        return Health("problem", "This node cannot do its work.", status.trouble)
     if status.state == "paused":
         return Health("idle", status.detail or "Paused.")
     if status.state == "starting":
@@ -72,7 +76,7 @@ def _of_state(node: Node, now: float) -> Health | None:
 
 
 def _of_learning(node: Node, now: float) -> Iterator[Health]:
-    history, base = node.history, node.base.heldout
+    history, base = node.history, node.base_heldout
     if history.last is None:
         return
     usual = mean_of(line.seconds for line in history.recent) or 0.0
@@ -80,7 +84,7 @@ def _of_learning(node: Node, now: float) -> Iterator[Health]:
     if node.status.role != "learn" and waited > max(_SLOW_ROUND_SECONDS, _SLOW_ROUND_FACTOR * usual):
         fix = "That is normal just after a pause or a restart. If it lasts, free some memory or CPU."
         yield Health("warning", f"No round has ended for {waited / 60:,.0f} minutes.", fix)
-    heldout = history.check.heldout if history.check else None
+    heldout = node.check.heldout
     if history.check and (back := history.check.rolled_back_to) is not None:
         fix = "If this repeats, lower `--learning-rate`, or leave this swarm."
         yield Health("warning", f"Held-out reward fell, so the model went back to round {back:,}.", fix)

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict, deque
 
+from cachetools import FIFOCache
+
 from swarmnode.dashboard.curve import Curve
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics
 
-RECENT = 20
+RECENT, _CHECKS = 20, 64
 
 
 class NodeTotals:
@@ -45,11 +47,14 @@ class History(NodeTotals):
         self.heldout: defaultdict[str | None, Curve] = defaultdict(Curve)
         self.parts: defaultdict[str, Curve] = defaultdict(Curve)  # of reward functions
         self.groups: Counter[str] = Counter()
+        self.checks = FIFOCache[int, HeldOutCheck](_CHECKS)  # by round, to look a rollback's up
         self.rollbacks = 0
 
     def add(self, line: RoundMetrics) -> None:
         super().add(line)
         self.recent.append(line)
+        if line.heldout is not None and line.rolled_back_to is None:
+            self.checks[line.round] = line
         self.rollbacks += line.rolled_back_to is not None
         self.groups["sampled"] += line.groups_local
         self.groups["flat"] += line.groups_flat

@@ -9,7 +9,6 @@ from swarmnode.dashboard.folder import Reading
 from swarmnode.dashboard.health import diagnose
 from swarmnode.dashboard.source import Node, Roster, model_label
 from swarmnode.sim.reports.estimates import mean_of
-from swarmnode.storage.records import HeldOutCheck
 
 _MAX_PARTNERS = 100
 
@@ -35,8 +34,8 @@ def summary(reading: Reading, name: str | None) -> dict[str, Any]:
         **status.model_dump(include={"role", "state", "round", "rounds", "peers"}),
         **{key: known.get(key) for key in ("rollbacks", "rejected")},
         "reward": mean_of(history.rewards),
-        "heldout": history.check.heldout if history.check else None,
-        "base": node.base.heldout,
+        "heldout": node.check.heldout,
+        "base": node.base_heldout,
         "round_seconds": mean_of(line.seconds for line in history.recent),
         "groups": {
             "sampled": history.groups["sampled"],
@@ -51,7 +50,7 @@ def summary(reading: Reading, name: str | None) -> dict[str, Any]:
 
 def node_detail(reading: Reading, name: str | None) -> dict[str, Any]:
     node, roster = reading.source.node(name), reading.source.roster()
-    history, check = node.history, node.history.check or HeldOutCheck()
+    history, check = node.history, node.check
     recent = history.recent_by_task()
 
     def curves(task: str | None) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath, PureWindowsPath
+from statistics import fmean
 from typing import Any, Protocol
 
 from swarmnode.dashboard.curve import Curve
@@ -24,6 +25,23 @@ class Node:
     status: NodeStatus
     history: History
     base: HeldOutCheck
+
+    @property
+    def check(self) -> HeldOutCheck:
+        """Of the weights that it has now. After a rollback, those are an earlier check's."""
+        if (last := self.history.check) is None or last.rolled_back_to is None:
+            return last or HeldOutCheck()
+        return self.history.checks.get(
+            last.rolled_back_to, HeldOutCheck() if last.rolled_back_to else self.base
+        )
+
+    @property
+    def base_heldout(self) -> float | None:
+        """On the tasks of that check, which may not be those that the node began with."""
+        before, now = self.base.heldout_by_task, self.check.heldout_by_task
+        if not (before and now) or before.keys() == now.keys():
+            return self.base.heldout
+        return fmean(before[task] for task in now) if now.keys() <= before.keys() else None
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,7 @@ class EndpointSampler:
         self._url, self._key = server_url(url), key
         self._takes_n = True  # several completions in one request; some servers refuse or ignore it
         self._has_thought, self._refusals = False, 0
+        self.trouble = ""  # while the server is away
         self._limit_key = "max_tokens"  # OpenAI's newer models take only another
         self._takes_thinking = True  # vLLM's and llama.cpp's switch for it, which others may refuse
         self._identical_rounds, self._warnings = 0, RepeatedWarnings(log)
@@ -79,6 +80,7 @@ class EndpointSampler:
                         group.clear()
                         return
                     except _Unavailable as error:
+                        self.trouble = str(error)
                         self._warnings.warn("%s Trying again until it does.", error.cause)
                         await trio.sleep(_WAIT_SECONDS)
 
@@ -139,7 +141,7 @@ class EndpointSampler:
             said = []
         if not said:
             raise StepFailed(f"{self._url} sent no completion")
-        self._refusals = 0
+        self._refusals, self.trouble = 0, ""
         if not prompt.thinking and any(thought for thought, _, _ in said):
             self._has_thought = True
             if self._takes_thinking and not switches:

@@ -260,7 +260,9 @@ class Gossip:
             raise Rejected(Reason.MALFORMED)
         items = [offered[place] for place in dict.fromkeys(wants)]
         # Our manifest stays here while another is to be merged into it, or if it was replaced meanwhile.
-        is_merging = any(offer.kind == MANIFEST for offer in wanted.values())
+        is_merging = any(
+            offer.kind == MANIFEST and self.store.supersedes(offer.id) for offer in wanted.values()
+        )
         items = [
             one
             for one in items

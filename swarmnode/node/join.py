@@ -190,7 +190,7 @@ class _Node:
         self._remember(sampler.model, None)
         is_hub_name = re.fullmatch(r"\w[\w.:-]{0,60}(/[\w.:-]{1,60})?", sampler.model, re.ASCII)
         self._network.announce(model=sampler.model if is_hub_name else "local model", hardware="server")
-        sampler.check_for_stop = self._limits.wait_while_paused
+        sampler.check_for_stop, self._writer.trouble = self._limits.wait_while_paused, lambda: sampler.trouble
         return sampler, Trainer()
 
     def _remember(self, model: str, revision: str | None, fingerprint: str | None = None) -> None:

@@ -11,6 +11,7 @@ from swarmnode.node.status import StatusWriter, Watcher
 from swarmnode.node.stopping import StopRequest
 from swarmnode.protocol.address import is_relayed
 from swarmnode.protocol.names import nickname
+from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home, Membership
 from swarmnode.storage.records import NodeStatus
 from swarmnode.swarm.member import ONE_KEY_EACH
@@ -59,6 +60,9 @@ def running(
             name=name,
             role=role,
             rounds=settings.rounds,
+            round=(Checkpoints(home.checkpoints).newest_round() or 0) * (role not in ("seed", "observe")),
+            expects_peers=any(not one.endswith(peer_id) for one in (*settings.peer, *files.invite.addresses))
+            or bool(files.member_state().contacts),
             **earlier.model_dump(include=_CARRIED_OVER),
         )
         addresses = earlier.addresses or [one for one in files.invite.addresses if one.endswith(peer_id)]

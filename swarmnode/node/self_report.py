@@ -37,7 +37,12 @@ class SelfReport:
             "tasks": {task: mean for task, mean in tasks.items() if _if_fraction(mean) is not None},
             "solved": dict(list(status.solved.items())[-MAX_STATUS_ENTRIES:]),
             "learned_from": dict(teachers.most_common(MAX_STATUS_ENTRIES)),
-            **({} if metrics.heldout is None else {"heldout": _if_fraction(metrics.heldout)}),
+            # After a rollback, the score is that of weights which were discarded.
+            **(
+                {"heldout": _if_fraction(metrics.heldout)}
+                if metrics.heldout is not None and metrics.rolled_back_to is None
+                else {}
+            ),
         }
 
 

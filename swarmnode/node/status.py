@@ -30,6 +30,7 @@ class StatusWriter:
         self._home, self._network, self._watcher = home, network, watcher
         self._earlier, self.status = status.model_copy(), status
         self._lock = threading.Lock()
+        self.trouble: Callable[[], str] = str
         self._alone: bool | None = None
         self._started = time.monotonic()
 
@@ -44,7 +45,7 @@ class StatusWriter:
             status.groups_received = earlier.groups_received + network.received
             status.groups_given = earlier.groups_given + network.given
             status.rejected = dict(Counter(earlier.rejected) + network.rejections())
-            status.advice = MUST_UPGRADE if network.must_upgrade else status.advice.replace(MUST_UPGRADE, "")
+            status.trouble = MUST_UPGRADE if network.must_upgrade else self.trouble()
             status.updated = round(time.time(), 3)
             with suppress(OSError):  # a full disk is reported by the next metrics line or checkpoint
                 write_record(self._home.status_file, status.model_dump(), durable=False)

@@ -83,6 +83,8 @@ class NodeStatus(Record):
     rounds: int | None = None
     reward_local: float | None = None
     peers: int = 0
+    expects_peers: bool = True  # false if it was given no address and remembers none
+    trouble: str = ""  # what keeps a running node from its work, with the fix
     addresses: list[str] = []
     banned: list[str] = []
     groups_given: int = 0
@@ -182,3 +184,5 @@ class LoggedGroup(Record):
     question: str | None = None
     completions: list[LoggedCompletion]
     verdict: str
+    size: int | None = None  # this and the next are of the whole group, of which only some may be here
+    mean_reward: FiniteFloat | None = None

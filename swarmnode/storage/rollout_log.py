@@ -29,16 +29,16 @@ class RolloutLog:
         episodes: Sequence[Episode] = (),
     ) -> None:
         played = {(*(turn.text for turn in one.turns), one.turns[-1].finished): one for one in episodes}
-        completions = [
-            _logged(one, played.get((*one.texts, one.finished))) for one in group.completions[:_COMPLETIONS]
-        ]
+        completions = [_logged(one, played.get((*one.texts, one.finished))) for one in group.completions]
         logged = LoggedGroup(
             time=self._clock(),
             origin=origin,
             task=group.question.task,
             level=group.question.level,
             question=question.text[:_CHARACTERS] if question else None,
-            completions=completions,
+            completions=completions[:_COMPLETIONS],
+            size=len(completions),
+            mean_reward=sum(one.reward / len(completions) for one in completions),
             verdict=verdict,
         )
         self._groups.append(logged)

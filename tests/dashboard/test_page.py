@@ -157,6 +157,7 @@ def test_the_page_starts_empty_follows_a_node_and_shows_when_its_data_is_old(hom
         expect(tab.page.locator(".fresh")).to_have_text("Data is 10 min old")
         assert tab.faults == []
     expect(tab.page.get_by_role("alert")).to_contain_text("does not answer")
+    expect(tab.page.locator(".health.warning")).to_contain_text("state is not known")
     expect(tab.figure("round")).to_have_text("1")
     tab.page.close()
     tab.faults[:] = [fault for fault in tab.faults if "net::ERR_" not in fault]

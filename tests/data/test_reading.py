@@ -233,3 +233,12 @@ def test_a_file_past_a_limit_is_refused(read, save, store, tmp_path, monkeypatch
     monkeypatch.setattr(rows, "MAX_ROWS", 2)
     with pytest.raises(SwarmnodeError, match="line 5: a task file holds at most"):
         read("a.csv", CSV)
+
+
+def test_a_small_parquet_file_that_unpacks_large_is_refused_at_its_first_row(save, store):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    repeated = arrow.DictionaryArray.from_arrays(arrow.array([0] * 2048, arrow.int32()), ["a" * 2_000_000])
+    table, path = arrow.table({"question": repeated, "answer": ["1"] * 2048}), save("large.parquet", "")
+    parquet.write_table(table, path, store_schema=False, dictionary_pagesize_limit=10**8)
+    with pytest.raises(SwarmnodeError, match="row 1"):
+        importing.import_rows(path, Settings(), store)

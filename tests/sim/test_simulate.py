@@ -104,3 +104,11 @@ def test_real_processes_give_the_same_files(scenario, pupil, tmp_path):
     lines, arm = rounds(tmp_path), json.loads((tmp_path / "summary.json").read_text())["arms"]["swarm"]
     assert len(lines) == 160 and arm["heldout"] > 0 and arm["cpu_seconds"] > 0
     assert {origin for line in lines for origin in line["origins"]} & {"node-1", "node-2"}
+
+
+def test_a_task_called_all_has_a_curve_of_its_own(save, tmp_path):
+    rows = save("all.csv", "question,answer\n" + "".join(f"What is {n} plus 0?,{n}\n" for n in range(200)))
+    scenario = save("all.toml", f'model = "scripted"\nrounds = 3\nnodes = 2\ntasks = "{rows},calendar"\n')
+    succeed("simulate", scenario, "--out", tmp_path / "out", "--jobs", 1)
+    keys = [tuple(row[:4]) for row in csv.reader((tmp_path / "out/curves.csv").read_text().splitlines()[1:])]
+    assert len(set(keys)) == len(keys) and {key[2] for key in keys} == {"all", "task all", "calendar"}

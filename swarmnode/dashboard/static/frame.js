@@ -7,6 +7,11 @@ import { choose, goTo, linkTo, place } from "./state.js";
 import { isDark, toggleTheme } from "./theme.js";
 
 const STALE_SECONDS = 30;
+const UNKNOWN = {
+  level: "warning",
+  sentence: "This node's state is not known. It may have stopped.",
+  fix: "The figures below are the last that came. `swarmnode status` tells.",
+};
 const SIGNS = { good: "✓", idle: "i", warning: "!", problem: "✕" };
 
 export function frame({ view, summary, detail, received, error }, content) {
@@ -29,7 +34,7 @@ export function frame({ view, summary, detail, received, error }, content) {
       "main",
       {},
       error && failure(error),
-      summary && health(summary, view === "node" ? detail.choices : []),
+      summary && health(error ? { ...summary, health: UNKNOWN } : summary, view === "node" ? detail.choices : []),
       content,
       !summary && !error && h("p.empty", {}, "Loading…"),
     ),

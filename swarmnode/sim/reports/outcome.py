@@ -12,6 +12,13 @@ from swarmnode.sim.reports.summary import Figures
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics
 
 ALL_TASKS = "all"
+
+
+def curve_name(task: str) -> str:
+    """A task may itself be called `all`. No task's id has a space."""
+    return f"task {task}" if task == ALL_TASKS else task
+
+
 Curves = dict[tuple[str, str], dict[int, float]]  # by measure and task, the value at each round
 
 
@@ -94,7 +101,8 @@ class Outcome:
         )
 
         def note(measure: str, round: int, overall: float | None, by_task: dict[str, float]) -> None:
-            for task, value in ({} if overall is None else by_task | {ALL_TASKS: overall}).items():
+            named = {curve_name(task): value for task, value in by_task.items()}
+            for task, value in ({} if overall is None else named | {ALL_TASKS: overall}).items():
                 points[measure, task][round].append(value)
 
         checks = [(0, check) for check in self._result.base.values()]

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from swarmnode.sim.reports.outcome import ALL_TASKS
+from swarmnode.sim.reports.outcome import ALL_TASKS, curve_name
 from swarmnode.sim.reports.results import Results
 
 _MEASURES = {"local": "Local reward", "heldout": "Held-out accuracy"}
@@ -29,7 +29,7 @@ def curves(results: Results) -> Figure:
 def by_task(results: Results, measure: str) -> Figure:
     figure, panels = _panels(results.tasks)
     for task, axes in zip(results.tasks, panels, strict=True):
-        _draw_rewards(axes, results, measure, task, "round", 8)
+        _draw_rewards(axes, results, measure, curve_name(task), "round", 8)
     figure.supylabel(_MEASURES[measure], size="medium")
     return _finished(figure)
 

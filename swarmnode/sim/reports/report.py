@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from swarmnode.sim.reports import plots
-from swarmnode.sim.reports.outcome import ALL_TASKS
+from swarmnode.sim.reports.outcome import ALL_TASKS, curve_name
 from swarmnode.sim.reports.results import Results
 from swarmnode.sim.reports.tables import COLUMNS, Table, arms_table, spread_table
 
@@ -82,7 +82,7 @@ def _curves(results: Results) -> Iterable[Sequence[Any]]:
     yield "arm", "measure", "task", "round", "cpu_seconds", "mean", "low", "high"
     for arm in results.outcomes:
         for measure in ("local", "heldout"):
-            for task in (ALL_TASKS, *results.tasks):
+            for task in (ALL_TASKS, *map(curve_name, results.tasks)):
                 for point in results.curve(arm, measure, task, points=10**9):
                     yield arm, measure, task, point.round, point.cpu_seconds, *point.reward
 

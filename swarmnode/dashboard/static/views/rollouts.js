@@ -69,7 +69,7 @@ export function rolloutsView(_summary, detail) {
 function brief(group, now, open, onclick) {
   const { verdict, task, level, question, completions, name, time } = group;
   const refused = isRefused(group);
-  const reward = completions.reduce((sum, one) => sum + one.reward, 0) / completions.length;
+  const reward = group.mean_reward ?? completions.reduce((sum, one) => sum + one.reward, 0) / completions.length;
   const rewards = completions.map((one) => one.reward);
   const [low, high] = [Math.min(0, ...rewards), Math.max(1, ...rewards)];
   const pip = (one) => h("span", { style: `--heat: ${Math.round((100 * (one.reward - low)) / (high - low))}%` });
@@ -151,7 +151,9 @@ function whole(group) {
     h(
       "div",
       {},
-      h("h3", define("groups"), plural(group.completions.length, "completion")),
+      h("h3", define("groups"), group.size > group.completions.length
+        ? `The first ${group.completions.length} of ${group.size} completions`
+        : plural(group.completions.length, "completion")),
       h("ol", {}, group.completions.map(answer)),
     ),
   );
