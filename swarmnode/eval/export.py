@@ -36,6 +36,7 @@ def export_model(weights: Weights, out: Path, adapter: bool, push: str | None, g
             model.write_merged(draft)
             if converter:
                 ollama.convert(converter, draft)
+            ollama.name_pre_tokenizer(draft)
             system_prompt = weights.manifest.system_prompt if weights.manifest else None
             text = ollama.modelfile(model.chat, system_prompt, bool(converter))
             (draft / "Modelfile").write_text(text, encoding="utf-8")

@@ -11,6 +11,10 @@ from swarmnode.types import Message
 
 GGUF_FILE, _CONVERTER = "model.gguf", "convert_hf_to_gguf.py"
 _MARK = "\N{OBJECT REPLACEMENT CHARACTER}"
+_QWEN2_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|"
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 _WITH_SYSTEM = "{{ if .System }}%s{{ .System }}%s{{ else }}%s{{ end }}"
 _TEMPLATE = (
     "%(opening)s{{ range $i, $m := .Messages }}{{ $last := eq (len (slice $.Messages $i)) 1 }}"
@@ -48,6 +52,27 @@ def modelfile(chat: ChatTokenizer, system_prompt: str | None, is_gguf: bool) -> 
 def _literal(text: str) -> str:
     """As a Go string, so that an organiser's system prompt can neither act in the template nor end it."""
     return "{{ " + json.dumps(text, ensure_ascii=False).replace('\\"', "\\x22") + " }}" if text else ""
+
+
+def name_pre_tokenizer(folder: Path) -> None:
+    """Ollama knows a pre-tokenizer by its Split's pattern, and without one parts every sign from its space.
+
+    A tokenizer like SmolLM2's has none, and is nearest to Qwen2's. With the behaviour Contiguous, a pattern
+    that matches all text splits nothing, so every other reader gets the same tokens as before.
+    """
+    if not (path := folder / "tokenizer.json").exists():
+        return
+    tokenizer = json.loads(path.read_bytes())
+    step = tokenizer["pre_tokenizer"] or {}
+    if step.get("type") == "ByteLevel" and "10" not in tokenizer["model"]["vocab"]:
+        split = {
+            "type": "Split",
+            "pattern": {"Regex": _QWEN2_PATTERN},
+            "behavior": "Contiguous",
+            "invert": False,
+        }
+        tokenizer["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [split, step]}
+        path.write_text(json.dumps(tokenizer, ensure_ascii=False), encoding="utf-8")
 
 
 def find_converter(llama_cpp: Path) -> Path:

@@ -1,7 +1,9 @@
 """Starting from adapters, chatting, and what an export gives other programs."""
 
+import hashlib
 import json
 import os
+import re
 import resource
 import shutil
 
@@ -9,12 +11,13 @@ import peft
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import swarmnode
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.chat import Chat
-from swarmnode.eval.ollama import modelfile
+from swarmnode.eval.ollama import modelfile, name_pre_tokenizer
 from swarmnode.eval.weights import choose_weights
 from swarmnode.model.chat_tokenizer import ChatTokenizer
 from swarmnode.storage.home import Home
@@ -143,6 +146,20 @@ def test_an_export_into_the_current_folder_is_what_older_readers_expect(home, tm
     ends = json.loads((out / "generation_config.json").read_text())["eos_token_id"]
     assert ChatTokenizer(tokenizer, []).end_tokens <= set(ends if isinstance(ends, list) else [ends])
     assert (out / "Modelfile").read_text().startswith("FROM .\nTEMPLATE")
+
+
+def test_the_pattern_that_ollama_looks_for_changes_no_token(tmp_path):
+    spec = json.loads(make_tokenizer().backend_tokenizer.to_str())
+    model = spec["model"]
+    model["vocab"] = {word: number for word, number in model["vocab"].items() if not re.search(r"\d\d", word)}
+    model["merges"] = [pair for pair in model["merges"] if not re.search(r"\d\d", "".join(pair))]
+    (path := tmp_path / "tokenizer.json").write_text(json.dumps(spec))
+    before = Tokenizer.from_file(str(path))
+    name_pre_tokenizer(tmp_path)
+    pattern = json.loads(path.read_bytes())["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"]
+    assert hashlib.sha256(pattern.encode()).hexdigest().startswith("1ff7f41064896984")
+    text = "What's 32 - 1?\n\n    In which month (caf\u00e9)\t\r\n  "
+    assert Tokenizer.from_file(str(path)).encode(text).ids == before.encode(text).ids
 
 
 def test_a_system_prompt_stays_text_in_a_modelfile():
