@@ -54,6 +54,8 @@ def run_node(
     on_status: Watcher | None = None,
     memory: Memory | None = None,
 ) -> None:
+    if memory:
+        memory.tell()
     stop = StopRequest()
     with stop.handling_signals(), suppress(Stopped):
         _Node(settings, stop, on_round, memory).start(on_status)

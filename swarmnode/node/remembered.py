@@ -33,14 +33,13 @@ class Memory:
     names: Collection[str] = ()  # of the settings to store
     recalled: Mapping[str, Any] | None = None
 
+    def tell(self) -> None:
+        if self.recalled:
+            command = self.home.command("settings")
+            log.info("As before: %s. %s shows how to forget them.", as_flags(self.recalled), command)
+
     def save(self, settings: Settings) -> None:
         """Called once the node has started, so that a mistake is not remembered."""
-        if self.recalled:
-            log.info(
-                "As before: %s. %s shows how to forget them.",
-                as_flags(self.recalled),
-                self.home.command("settings"),
-            )
         flags = settings.model_dump(mode="json", include=set(self.names))
         if str(flags.get("recipe")).lower().endswith(".py"):
             flags["recipe"] = str(Path(flags["recipe"]).expanduser().absolute())

@@ -24,6 +24,8 @@ from swarmnode.swarm.swarm_files import SwarmFiles
 
 
 def run_seed(settings: Settings, memory: Memory | None = None) -> None:
+    if memory:
+        memory.tell()
     settings, stop = with_membership(settings, None), StopRequest()
     if not settings.invite:
         raise SwarmnodeError(

@@ -113,7 +113,8 @@ class Archive:
         question, transcript = group.question, Transcript.of(group, has_successes)
         texts = sorted([turn.text for turn in episode.turns] for episode in group.episodes)
         key = hashlib.sha256(pack([rules, question.hash, texts])).digest()[:16]
-        share = group.success_rate or fmean(min(max(reward, 0), 1) for reward in group.rewards)
+        # A demonstration was made because others fail there, however easy its origin finds it.
+        share = 0.5 if group.is_demonstration else fmean(min(max(reward, 0), 1) for reward in group.rewards)
         with self._explained(), self._db as db:
             db.execute("INSERT OR IGNORE INTO skills (rules, name) VALUES (?, ?)", (rules, question.skill))
             skill = self._number("SELECT id FROM skills WHERE rules = ? AND name = ?", rules, question.skill)

@@ -4,6 +4,7 @@ import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 import trio
@@ -35,8 +36,9 @@ class Downloads:
         """Returns how many have not come. `on_wait` is told how many have."""
         self._store.drop_damaged_pieces(chunks)
         for piece in set(self._store.partial.glob("*")) - set(map(self._store.piece, chunks)):
-            if time.time() - piece.stat().st_mtime > _KEPT_SECONDS:  # its version has been withdrawn
-                piece.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):  # another command's, which has just been used
+                if time.time() - piece.stat().st_mtime > _KEPT_SECONDS:  # its version has been withdrawn
+                    piece.unlink()
         self._requests.mkdir(parents=True, exist_ok=True)
         path = self._requests / f"{secrets.token_hex(8)}.json"
         write_record(path, asdict(_Request(peer_id, [one.hex() for one in chunks])), durable=False)
