@@ -32,7 +32,7 @@ _METAVARS = (
         "endpoint": "URL",
         "endpoint_key": "KEY",
         "trust": "PEER",
-        "device": "auto|cpu|cuda[:N]|mps",
+        "device": "auto|cpu|cuda|mps|cuda:N",
         "from_adapter": "ADAPTER",
         "log_to": "NAME",
         "instruction": "TEXT",

@@ -36,7 +36,7 @@ def diagnose(node: Node, simulated: bool, now: float, history_is_read: bool = Tr
         return Health("good", f"{_NOT_TRAINING[status.role]}, in touch with {_peers(status.peers)}.")
     if history_is_read and (found := next(_of_learning(node, now), None)):
         return found
-    if not (status.peers or status.expects_peers or status.role != "train"):
+    if not (status.peers or status.expects_peers or status.role in ("learn", "contribute")):
         return Health("good", "Training alone, and all is well.", "An invite or `--peer` gives it company.")
     if not status.peers:
         fix = "It keeps looking. Check the invite and your firewall, or give `--peer` a member's address."

@@ -120,8 +120,6 @@ class _Node:
         seed = settings.seed
         if seed is None:
             seed = checkpoint.seed if checkpoint else secrets.randbits(63)
-        if self._recipe.demonstrations and not (checkpoint or settings.from_adapter):
-            self._network.ask(Ability().failing(updates.tasks()))  # so that some are here for the first round
         policy = self._endpoint() if settings.endpoint else self._model(updates.tasks(), seed, checkpoint)
 
         def before_round() -> TaskSet:

@@ -48,16 +48,17 @@ class CatchUp:
         self._mesh, self._gossip, self._validator, self._rng = mesh, gossip, validator, rng
         self._on_group = on_group
         self._passes: dict[str, _Pass] = {}
-        self._fetched, self._heard_of_one = 0, trio.Event()
+        self._fetched = 0
+        self.nursery: trio.Nursery | None = None  # where it runs, once there is an archive
 
     def note_archive(self, peer_id: str) -> None:
-        self._heard_of_one.set()
+        if self.nursery and not self._passes:
+            self.nursery.start_soon(self._run)
         if peer_id not in self._passes and len(self._passes) < _MOST_ARCHIVES:
             start = self._rng.randbytes(16)
             self._passes[peer_id] = _Pass(start, start)
 
-    async def run(self) -> None:
-        await self._heard_of_one.wait()
+    async def _run(self) -> None:
         while True:
             await trio.sleep(REQUEST_SECONDS)
             validator, room = self._validator, self._gossip.room[SUCCESS]

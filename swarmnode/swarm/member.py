@@ -171,7 +171,7 @@ class Member:
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self.mesh.run)
-            nursery.start_soon(self._catch_up.run)
+            self._catch_up.nursery = nursery
             if self._hooks.in_threads:
                 self.gossip.background = nursery
                 nursery.start_soon(self.validator.keep_loading_tasks)

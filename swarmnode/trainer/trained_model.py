@@ -62,7 +62,12 @@ class TrainedModel:
 
     def _write_tokenizer(self, out: Path) -> None:
         # Readers before transformers 4.47, and Ollama, look for the template only in tokenizer_config.json.
-        self.chat.tokenizer.save_pretrained(out, save_jinja_files=False)
+        self.chat.tokenizer.save_pretrained(out)
+        if template := self.chat.tokenizer.chat_template:
+            if isinstance(template, dict):
+                template = [{"name": name, "template": text} for name, text in template.items()]
+            config = json.loads((path := out / "tokenizer_config.json").read_bytes())
+            path.write_text(json.dumps(config | {"chat_template": template}, indent=2) + "\n")
 
 
 def _add_older_rope_keys(folder: Path) -> None:

@@ -1,8 +1,8 @@
 """Times episodes of six turns against single completions of the same total length.
 
-python -m tests.benchmarks.turns [MODEL] [THREADS]
+python -m tests.benchmarks.turns [MODEL] [REPEATS]
 
-Every turn has the same number of tokens, and no token ends one early.
+It takes the CPU time of one thread. Every turn has the same number of tokens, and no token ends one early.
 """
 
 import sys
@@ -16,13 +16,13 @@ from swarmnode.model.workload import Workload, planned_tokens
 from swarmnode.trainer.policy import load_policy
 from swarmnode.types import Message, Prompt
 
-QUESTIONS, GROUP, TURNS, TOKENS, REPEATS = 2, 8, 6, 24, 3
+QUESTIONS, GROUP, TURNS, TOKENS = 2, 8, 6, 24
 PROMPTS = [Prompt.user(f"Tell me a story about {number + 2} cats.") for number in range(QUESTIONS)]
 
 
-def main(name="HuggingFaceTB/SmolLM2-135M-Instruct", threads=2):
+def main(name="HuggingFaceTB/SmolLM2-135M-Instruct", repeats=3):
     work = Workload(planned_tokens(TOKENS, TURNS), groups=QUESTIONS)
-    policy = load_policy(locate(name), Settings(threads=threads), work, 0, print)
+    policy = load_policy(locate(name), Settings(threads=1), work, 0, print)
     sampler, chat = policy.sampler, policy.model.chat
     chat.is_finished = lambda *_: False
     reply = (Message("user", "Go on, and say more."),)
@@ -59,10 +59,10 @@ def main(name="HuggingFaceTB/SmolLM2-135M-Instruct", threads=2):
         "six turns, read again each turn": lambda: episodes(reuse=False),
     }
     best = dict.fromkeys(cases, float("inf"))
-    for case in [*cases] * REPEATS:
-        started = time.perf_counter()
+    for case in [*cases] * int(repeats):
+        started = time.process_time()
         cases[case]()
-        best[case] = min(best[case], time.perf_counter() - started)
+        best[case] = min(best[case], time.process_time() - started)
     for case, seconds in best.items():
         print(f"{case}: {seconds:.2f} s, {seconds / next(iter(best.values())):.2f} times the first")
 

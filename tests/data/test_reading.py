@@ -240,5 +240,5 @@ def test_a_small_parquet_file_that_unpacks_large_is_refused_at_its_first_row(sav
     repeated = arrow.DictionaryArray.from_arrays(arrow.array([0] * 2048, arrow.int32()), ["a" * 2_000_000])
     table, path = arrow.table({"question": repeated, "answer": ["1"] * 2048}), save("large.parquet", "")
     parquet.write_table(table, path, store_schema=False, dictionary_pagesize_limit=10**8)
-    with pytest.raises(SwarmnodeError, match="row 1"):
+    with pytest.raises(SwarmnodeError, match="record 1: the question has 2,000,000 bytes"):
         importing.import_rows(path, Settings(), store)
