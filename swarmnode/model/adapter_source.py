@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from safetensors import SafetensorError, numpy, safe_open
 
 from swarmnode.errors import SwarmnodeError, first_line
-from swarmnode.model.source import ADAPTER_CONFIG, ModelSource, canonical_name, hub_failure
+from swarmnode.model.source import ADAPTER_CONFIG, ModelSource, canonical_name, hub_failure, is_on_disk
 from swarmnode.protocol.adapter import MAX_RANK
 from swarmnode.storage.files import read_record, write_record
 
@@ -111,10 +111,6 @@ def in_peft_layout(checkpoint: Path) -> bytes:
     tensors = numpy.load_file(checkpoint)
     renamed = {_PEFT_PREFIX + name.replace(".default.", "."): value for name, value in tensors.items()}
     return numpy.save(renamed, metadata={"format": "pt"})
-
-
-def is_on_disk(given: str) -> bool:
-    return given.startswith(("/", ".", "~")) or Path(given).exists()
 
 
 def locate_adapter(given: str) -> AdapterSource:

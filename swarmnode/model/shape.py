@@ -45,7 +45,7 @@ class Shape:
 
 
 def read_shape(name: str, folder: Path) -> Shape:
-    """Whatever would fail in building the model or its adapter fails here, before the download."""
+    """Whatever would fail in building the model fails here, before the download."""
     transformers.logging.set_verbosity_error()
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)

@@ -114,6 +114,11 @@ def _progress_bar(title: str, progress: Callable[[str], None]) -> Any:
     return Bar
 
 
+def is_on_disk(given: str) -> bool:
+    """Whether it is meant as a path, and not as a hub name."""
+    return given.startswith(("/", ".", "~")) or Path(given).exists()
+
+
 def canonical_name(model: str) -> str:
     path = Path(model).expanduser()
     return str(path.resolve()) if path.is_dir() else model
@@ -126,7 +131,7 @@ def locate(model: str, revision: str | None = None) -> ModelSource:
         source = ModelSource(name, None, Path(name))
     elif model.lower().endswith(".gguf"):
         raise _not_a_model(model, [model])
-    elif model.startswith(("/", ".", "~")) or Path(model).exists():
+    elif is_on_disk(model):
         raise SwarmnodeError(f"{model} is not a folder.", "Give --model a model's folder, or a hub name.")
     else:
         folder = _download_config(name, revision).parent

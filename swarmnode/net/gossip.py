@@ -201,6 +201,8 @@ class Gossip:
 
     def _is_known(self, item: ItemId) -> bool:
         if item.kind == MANIFEST:
+            if item.sequence == self.store.revision:  # as in nearly every exchange, so the disk is not read
+                return True
             return self.store.supersedes(item) and not self.validator.is_missed(item.sequence)
         if item.origin == self._identity.public_key:  # a later one than ours is from another node on our key
             return item.kind != STATUS or item.sequence <= self.store.own_sequence

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError
-from swarmnode.model.adapter_source import AdapterSource, is_on_disk, locate_adapter
+from swarmnode.model.adapter_source import AdapterSource, locate_adapter
+from swarmnode.model.source import is_on_disk
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home
 from swarmnode.swarm.adapters.fetching import FetchedAdapters, find_member

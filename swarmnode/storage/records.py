@@ -139,7 +139,7 @@ class CheckedModel(Record):
     name: str | None = None
     model: str | None = None
     round: int | None = None
-    sha256: str | None = None  # of its weights
+    sha256: str | None = None  # of its weights, with its rank and its base's fingerprint
     accuracy: FiniteFloat | None = None
     interval: list[FiniteFloat] = []
     problem: str | None = None  # why it has no figure
