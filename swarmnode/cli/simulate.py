@@ -12,6 +12,7 @@ from swarmnode.cli.logs import printing_logs
 from swarmnode.cli.options import setting_options
 from swarmnode.cli.watching import watched
 from swarmnode.config.settings import load_settings
+from swarmnode.config.user_input import read_toml
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import RoundMetrics
 
@@ -34,7 +35,7 @@ _MARKS = "*o+x#@%&=~"
 @click.option("--external", metavar="N", help="Peers' groups that it trains on each round, at most.")
 @setting_options("recipe", "guards")
 @click.option("--seed", metavar="N[,N...]", help="Each arm runs once for each seed.")
-@click.option("--arm", "arms", metavar="NAME", multiple=True, help="Run only this arm. May be repeated.")
+@click.option("--arm", "arms", metavar="NAME", multiple=True, help="Play only this arm. May be repeated.")
 @click.option("--out", metavar="DIR", default="simulation", help="Where results go. Default: simulation.")
 @click.option("--jobs", type=int, metavar="N", help="Runs at once, a thread each. Default: two on all cores.")
 @click.option("--processes", is_flag=True, help="Start real nodes on loopback.")
@@ -47,7 +48,7 @@ def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, 
     """
     from swarmnode.sim import runner
     from swarmnode.sim.reports.report import REPORT_FILE
-    from swarmnode.sim.scenario import load_scenario
+    from swarmnode.sim.scenario import DEFAULT_SCENARIO, load_scenario
 
     watching = load_settings({key: flags.pop(key) for key in ("dashboard", "dashboard_port")})
     folder = Path(out).expanduser().absolute()
@@ -55,8 +56,9 @@ def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, 
         loaded = load_scenario(scenario, flags, Home(folder).store)
     arms, seeds = ", ".join(arm.name for arm in loaded.arms), ", ".join(map(str, loaded.sweep.seeds))
     click.echo(f"Simulating {arms}, on seed{'s' * (',' in seeds)} {seeds}.")
+    names = list(read_toml(Path(scenario or DEFAULT_SCENARIO)).get("arms", ()))
     with printing_logs(click.echo), watched(watching, folder):
-        results = runner.simulate(loaded, folder, processes, jobs, _Progress().on_round)
+        results = runner.simulate(loaded, folder, processes, jobs, _Progress().on_round, names)
     _print_results(results)
     click.echo(f"Report: {folder / REPORT_FILE}")
 

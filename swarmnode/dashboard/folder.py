@@ -13,7 +13,7 @@ from swarmnode.dashboard.home_source import HomeSource
 from swarmnode.dashboard.records import Watched
 from swarmnode.dashboard.run_source import RunSource
 from swarmnode.dashboard.source import NotFound, Source
-from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RUN_FILE, RunSpec
+from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RUN_FILE, RunSpec, run_names
 
 _SLICE_SECONDS = (0.03, 0.03, 0.25)  # short at first, so that a page is drawn at once
 _RUNS_IN_MEMORY = 2
@@ -41,10 +41,7 @@ class Folder:
     def reading(self, run: str | None, partial: bool) -> Iterator[Reading]:
         """With `partial`, a long history is read a slice further, and not to its end."""
         with self._lock:
-            runs = sorted(
-                file.parent.relative_to(self._path / "runs").as_posix()
-                for file in self._path.glob(f"runs/*/seed-*/{RUN_FILE}")
-            )
+            runs = run_names(self._path)
             if run and run not in runs:
                 raise NotFound("This folder has no such run. Choose another.")
             run = run or min(runs, key=self._rank, default=None)

@@ -106,6 +106,12 @@ class Run:
         )
 
 
+def run_names(out: Path) -> list[str]:
+    """Such as `swarm/seed-0`."""
+    files = out.glob(f"runs/*/seed-*/{RUN_FILE}")
+    return sorted(file.parent.relative_to(out / "runs").as_posix() for file in files)
+
+
 def read_rounds(path: Path) -> Iterator[RoundMetrics]:
     """The last line may be half written."""
     if path.exists():

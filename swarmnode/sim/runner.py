@@ -17,6 +17,7 @@ from swarmnode.machine import usable_cores
 from swarmnode.model.source import locate
 from swarmnode.sim.layout import ROUNDS_FILE, SUMMARY_FILE, Run
 from swarmnode.sim.real_nodes import RealNodes, require_real
+from swarmnode.sim.reports.earlier_runs import with_earlier_runs
 from swarmnode.sim.reports.report import write_report
 from swarmnode.sim.reports.results import Results
 from swarmnode.sim.scenario import SCRIPTED, Scenario
@@ -39,8 +40,14 @@ class Job(Protocol):
 
 
 def simulate(
-    scenario: Scenario, out: Path, processes: bool, jobs: int | None, progress: Progress = lambda *_: None
+    scenario: Scenario,
+    out: Path,
+    processes: bool,
+    jobs: int | None,
+    progress: Progress = lambda *_: None,
+    arm_names: Sequence[str] = (),
 ) -> Results:
+    """`arm_names` are all the arms of the scenario's file, if only some are to be played."""
     if jobs is not None and jobs < 1:
         raise SwarmnodeError("--jobs must be at least 1.")
     # Seed by seed, so that a sweep that is cut short has every arm to compare.
@@ -52,6 +59,7 @@ def simulate(
     with Home(out).locked("simulation", "--out"):
         for run in runs:
             run.prepare(processes)
+        reported = with_earlier_runs(runs, arm_names or [arm.name for arm in scenario.arms], out)
         waiting = [run for run in runs if not run.finished]
         if len(waiting) < len(runs):
             log.info("%d of %d runs in %s are finished already.", len(runs) - len(waiting), len(runs), out)
@@ -66,7 +74,7 @@ def simulate(
             at_once = jobs or min(2, usable_cores())
             threads = 1 if jobs else usable_cores() // at_once
             _carry_out(waiting, lambda run: _Worker(run, threads), at_once, progress)
-        results = Results(scenario.sweep, runs)
+        results = Results(scenario.sweep, reported)
         write_record(out / SUMMARY_FILE, results.summary.as_json())
         write_report(results, out)
     return results

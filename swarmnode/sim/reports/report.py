@@ -54,7 +54,8 @@ def write_report(results: Results, out: Path) -> None:
             f'<h2>{heading}</h2><img alt="{heading}" src="{_inline(out / f"{name}.png", "image/png")}">'
         )
     parts.append(
-        f"<h2>Who solved each task first, on seed {seeds[0]}</h2>{_html(spread_table(results))}<h2>Data</h2>"
+        f"<h2>Who solved each task first, on an arm's first seed</h2>{_html(spread_table(results))}"
+        "<h2>Data</h2>"
     )
     for name, rows in {
         "arms": _arms(results),

@@ -26,7 +26,9 @@ class Point(NamedTuple):
 
 class Results:
     def __init__(self, sweep: Sweep, runs: Sequence[Run]) -> None:
-        self.sweep = sweep
+        self.sweep = sweep = sweep.model_copy(
+            update={"seeds": tuple(dict.fromkeys([*sweep.seeds, *(run.seed for run in runs)]))}
+        )
         self.outcomes: dict[str, list[Outcome]] = {}
         for run in runs:
             self.outcomes.setdefault(run.arm.name, []).append(Outcome(run))

@@ -42,12 +42,19 @@ def arms_table(results: Results) -> Table:
     if "heldout_at_equal_cpu" in known:  # there is a curve, so say when it is too short
         known.add("ceiling")
     columns = [column for column in COLUMNS if column[0] in known]
+    # Arms of different lengths, or on different seeds, must not pass for alike.
+    sizes = {
+        "Rounds": {name: str(arm.rounds) for name, arm in arms.items()},
+        "Seeds": {name: ",".join(sorted(arm.by_seed, key=int)) for name, arm in arms.items()},
+    }
+    sizes = {heading: cells for heading, cells in sizes.items() if len(set(cells.values())) > 1}
     rows = []
     for name, arm in arms.items():
         groups = {f"  {group}": one for group, one in arm.groups.items()} if len(arm.groups) > 1 else {}
         for label, figures in {name: arm, **groups}.items():
-            rows.append([label, *(_cell(figures, key, form) for key, _, form, _ in columns)])
-    return ["Arm", *(heading for _, heading, _, _ in columns)], rows
+            size = (cells.get(label, "") for cells in sizes.values())
+            rows.append([label, *size, *(_cell(figures, key, form) for key, _, form, _ in columns)])
+    return ["Arm", *sizes, *(heading for _, heading, _, _ in columns)], rows
 
 
 def spread_table(results: Results) -> Table:
