@@ -18,7 +18,6 @@ from swarmnode.storage.records import NodeStatus, RoundMetrics
 
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 32
-_RECENT_ROUNDS = 20
 
 
 class PlainView:
@@ -38,15 +37,9 @@ class LiveView:
     def on_round(self, line: RoundMetrics) -> None:
         if line.reward_local is not None:
             self._rewards.append(line.reward_local)
-            rewards = list(self._rewards)
-            recent = rewards[-_RECENT_ROUNDS:]
-            self._rows = self._rows | {
-                "Reward": f"{_curve(rewards)} {fmean(recent):.3f} over the last {len(recent)}"
-            }
+            self._rows = self._rows | {"Trend": _curve(list(self._rewards))}
         groups = f"{line.groups_local} local + {line.groups_external} external groups"
         self._rows = self._rows | {"Last round": f"{groups}, {line.seconds:.1f} s"}
-        if line.heldout is not None:
-            self._rows = self._rows | {"Held out": f"{line.heldout:.3f} at round {line.round}"}
 
     def on_status(self, status: NodeStatus) -> None:
         grid = Table.grid(padding=(0, 2))

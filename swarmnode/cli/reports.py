@@ -1,8 +1,10 @@
 """Results as people read them."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from swarmnode.storage.records import NodeStatus, RoundMetrics
+from swarmnode.storage.totals import RECENT
 
 if TYPE_CHECKING:
     from swarmnode.eval.compare import Evaluation
@@ -18,24 +20,37 @@ def status_rows(status: NodeStatus) -> list[tuple[str, str]]:
     skipped = f"{status.questions_skipped} questions that were too long" if status.questions_skipped else ""
     troubles += [
         ("Skipped", skipped),
+        ("Undone", f"{status.rounds_undone} rounds, by kills" if status.rounds_undone else ""),
         ("Warning", status.advice),
         ("Problem", status.trouble * status.is_active),
     ]
+    made = f"{status.groups_sampled} made, {status.groups_flat} flat, " if status.groups_sampled else ""
+    taught = f", {status.groups_taught} used by peers" if status.groups_taught else ""
     return [
         ("State", f"{status.state}. {status.detail}"),
         ("Model", model),
         ("Swarm", status.swarm or "not known yet"),
         ("Round", f"{status.round}{total}"),
+        *_reward_rows(status),
         ("Peers", f"{status.peers}{alone}"),
         ("Their groups", f"{status.groups_received} received, {status.groups_used} used"),
-        ("Our groups", f"handed over {status.groups_given} times"),
+        ("Our groups", f"{made}handed over {status.groups_given} times{taught}"),
         ("Rejected", refused or "nothing"),
         *(row for row in troubles if row[1]),
     ]
 
 
+def _reward_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
+    if status.reward_recent is not None:
+        yield "Reward", f"{status.reward_recent:.3f} over the last {min(status.round, RECENT)} rounds"
+    if status.heldout is not None:
+        base = "" if status.heldout_base is None else f", against the base model's {status.heldout_base:.3f}"
+        yield "Held out", f"{status.heldout:.3f}{base}"
+
+
 def status_text(status: NodeStatus) -> str:
-    rows = [*status_rows(status), ("Name", str(status.name)), ("Peer id", str(status.peer_id))]
+    rows = status_rows(status)
+    rows += [("Name", str(status.name)), ("Peer id", status.peer_id)] if status.peer_id else []
     rows += [("Address", address) for address in status.addresses]
     return "\n".join(f"{name:<14}{value}" for name, value in rows)
 

@@ -10,7 +10,7 @@ import click
 
 from swarmnode.cli.logs import printing_logs
 from swarmnode.cli.options import setting_options
-from swarmnode.cli.watching import watched
+from swarmnode.cli.watching import keep_serving, watched
 from swarmnode.config.settings import load_settings
 from swarmnode.config.user_input import read_toml
 from swarmnode.storage.home import Home
@@ -57,10 +57,13 @@ def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, 
     arms, seeds = ", ".join(arm.name for arm in loaded.arms), ", ".join(map(str, loaded.sweep.seeds))
     click.echo(f"Simulating {arms}, on seed{'s' * (',' in seeds)} {seeds}.")
     names = list(read_toml(Path(scenario or DEFAULT_SCENARIO)).get("arms", ()))
-    with printing_logs(click.echo), watched(watching, folder):
-        results = runner.simulate(loaded, folder, processes, jobs, _Progress().on_round, names)
-    _print_results(results)
-    click.echo(f"Report: {folder / REPORT_FILE}")
+    with watched(watching, folder):
+        with printing_logs(click.echo):
+            results = runner.simulate(loaded, folder, processes, jobs, _Progress().on_round, names)
+        _print_results(results)
+        click.echo(f"Report: {folder / REPORT_FILE}")
+        if watching.dashboard:
+            keep_serving(folder)
 
 
 class _Progress:
@@ -90,7 +93,8 @@ def _print_results(results: "Results") -> None:
     from swarmnode.sim.reports.tables import arms_table
 
     (first, *headings), rows = arms_table(results)
-    table = Table(first, box=box.SIMPLE_HEAD, collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
+    table.add_column(first, overflow="fold")
     for heading in headings:
         table.add_column(heading.replace(" ", "\n", 1), justify="right", overflow="fold")
     for row in rows:

@@ -1,12 +1,16 @@
 """`--dashboard`, for the commands that have it."""
 
+import os
+import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
 
 from swarmnode.config.models import DashboardSettings
+from swarmnode.storage.home import Home
 
 
 @contextmanager
@@ -19,3 +23,25 @@ def watched(settings: DashboardSettings, folder: Path) -> Iterator[None]:
     with serving(folder, settings.dashboard_port) as url:
         click.echo(f"Dashboard: {url}")
         yield
+
+
+def keep_serving(folder: Path) -> None:
+    """After the work is done: until Ctrl-C for a person, and not at all for a script, which must go on."""
+    from swarmnode.node.stopping import Stopped, StopRequest
+
+    if _was_typed_at_a_prompt():
+        with StopRequest().handling_signals(), suppress(Stopped):
+            click.echo("The dashboard stays up. Ctrl-C ends it.")
+            while True:
+                time.sleep(3600)
+    click.echo(f"{Home(folder).command('dashboard')} shows the dashboard again.")
+
+
+def _was_typed_at_a_prompt() -> bool:
+    """A script has the terminal too. But only an interactive shell makes each command a job of its own."""
+    if sys.platform == "win32" or not (os.isatty(0) and os.isatty(1)):
+        return False
+    try:
+        return os.tcgetpgrp(0) == os.getpid() != os.getsid(0)
+    except OSError:
+        return False

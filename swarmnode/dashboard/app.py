@@ -15,6 +15,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from swarmnode.dashboard.arms_view import arms
 from swarmnode.dashboard.folder import Folder, Reading
 from swarmnode.dashboard.guard import Guard
 from swarmnode.dashboard.node_view import node_detail, summary
@@ -33,6 +34,7 @@ _VIEWS: dict[str, View] = {
     "swarm": swarm,
     "rollouts": rollouts,
     "leaderboard": leaderboard,
+    "arms": arms,
 }
 
 

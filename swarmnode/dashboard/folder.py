@@ -4,7 +4,7 @@ import itertools
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from swarmnode.dashboard.home_source import HomeSource
 from swarmnode.dashboard.records import Watched
 from swarmnode.dashboard.run_source import RunSource
 from swarmnode.dashboard.source import NotFound, Source
+from swarmnode.dashboard.sweep_source import SweepSource
 from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RUN_FILE, RunSpec, run_names
 
 _SLICE_SECONDS = (0.03, 0.03, 0.25)  # short at first, so that a page is drawn at once
@@ -25,6 +26,8 @@ class Reading:
     progress: float
     run: str | None
     runs: list[str]
+    sweep: SweepSource
+    deadline: Callable[[], float]  # for reading a further slice
 
 
 class Folder:
@@ -36,18 +39,22 @@ class Folder:
         self._slices = itertools.chain(_SLICE_SECONDS, itertools.repeat(_SLICE_SECONDS[-1]))
         self._specs: dict[str, Watched[RunSpec]] = {}
         self._sources: dict[str, RunSource] = {}
+        self._sweep = SweepSource(path, self._spec)
 
     @contextmanager
     def reading(self, run: str | None, partial: bool) -> Iterator[Reading]:
         """With `partial`, a long history is read a slice further, and not to its end."""
+
+        def deadline() -> float:
+            return time.monotonic() + next(self._slices) if partial else math.inf
+
         with self._lock:
             runs = run_names(self._path)
             if run and run not in runs:
                 raise NotFound("This folder has no such run. Choose another.")
             run = run or min(runs, key=self._rank, default=None)
             source: Source = self._run_source(run) if run else self._home
-            progress = source.refresh(time.monotonic() + next(self._slices) if partial else math.inf)
-            yield Reading(source, progress, run, runs)
+            yield Reading(source, source.refresh(deadline()), run, runs, self._sweep, deadline)
 
     def _rank(self, run: str) -> tuple[bool, ...]:
         """The default run is one in progress, and a swarm sooner than lone nodes."""

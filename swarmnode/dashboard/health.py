@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from swarmnode.dashboard.history import RECENT
 from swarmnode.dashboard.home_source import STALE_SECONDS
 from swarmnode.dashboard.source import Node
 from swarmnode.protocol.codec import Reason
-from swarmnode.sim.reports.estimates import mean_of
+from swarmnode.storage.refusals import COULD_NOT_START
+from swarmnode.storage.totals import RECENT
 
 _NOT_TRAINING = {"seed": "Helping peers to find each other", "observe": "Watching the swarm"}
 _SLOW_ROUND_SECONDS, _SLOW_ROUND_FACTOR = 600.0, 10
 _HELDOUT_NOISE = 0.1  # about two standard errors of a check of 80 questions
 _MANY_REFUSALS = 20
+_RESUME = "The same `swarmnode simulate` command resumes it."
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,27 @@ def diagnose(node: Node, simulated: bool, now: float, history_is_read: bool = Tr
     return Health("good", f"{doing} {_peers(status.peers)}, and all is well.")
 
 
+def of_sweep(finished: int, runs: int, running: bool, history_is_read: bool) -> Health:
+    if not runs:
+        return Health("idle", "This folder holds no simulation.")
+    if not history_is_read:
+        return Health("idle", "The runs are being read.")
+    if finished == runs:
+        return Health("idle", "Every run is finished.", "`report.html` in its folder has the intervals.")
+    count = f"{finished:,} of {runs:,} runs finished"
+    if running:
+        return Health("good", f"This simulation is under way, with {count}.")
+    return Health("warning", f"This simulation was interrupted, with {count}.", _RESUME)
+
+
 def _of_state(node: Node, now: float) -> Health | None:
     status = node.status
     command = "swarmnode " + {"seed": "seed", "observe": "dashboard INVITE"}.get(status.role or "", "join")
     if status.state == "waiting":
         fix = "Start one with `swarmnode join`, or check `--home`. This page follows by itself."
         return Health("idle", "No node has run in this folder yet.", fix)
+    if status.state == "failed" and status.detail.startswith(COULD_NOT_START):
+        return Health("problem", "This node could not start.", status.detail[len(COULD_NOT_START) :].strip())
     if status.state == "failed":
         fix = f"`node.log` in its home has the details. `{command}` starts it again."
         return Health("problem", f"This node failed. {status.detail}", fix)
@@ -67,7 +83,8 @@ def _of_state(node: Node, now: float) -> Health | None:
         fix = "Check that the disk has room and that the process is not suspended, or restart it."
         return Health("problem", "This node has stopped reporting.", fix)
     if status.trouble:
-        return Health("problem", "This node cannot do its work.", status.trouble)
+        sentence = "This node is banned." if status.is_banned else "This node cannot do its work."
+        return Health("problem", sentence, status.trouble)
     if status.state == "paused":
         return Health("idle", status.detail or "Paused.")
     if status.state == "starting":
@@ -76,16 +93,16 @@ def _of_state(node: Node, now: float) -> Health | None:
 
 
 def _of_learning(node: Node, now: float) -> Iterator[Health]:
-    history, base = node.history, node.base_heldout
+    history, base = node.history, node.figures.heldout_base
     if history.last is None:
         return
-    usual = mean_of(line.seconds for line in history.recent) or 0.0
+    usual = history.round_seconds or 0.0
     waited = now - history.last.time
     if node.status.role != "learn" and waited > max(_SLOW_ROUND_SECONDS, _SLOW_ROUND_FACTOR * usual):
         fix = "That is normal just after a pause or a restart. If it lasts, free some memory or CPU."
         yield Health("warning", f"No round has ended for {waited / 60:,.0f} minutes.", fix)
-    heldout = node.check.heldout
-    if history.check and (back := history.check.rolled_back_to) is not None:
+    heldout = node.figures.heldout
+    if history.checks.last and (back := history.checks.last.rolled_back_to) is not None:
         fix = "If this repeats, lower `--learning-rate`, or leave this swarm."
         yield Health("warning", f"Held-out reward fell, so the model went back to round {back:,}.", fix)
     if history.parts:  # the rules below are for right and wrong answers
@@ -98,7 +115,7 @@ def _of_learning(node: Node, now: float) -> Iterator[Health]:
     if len(history.recent) == RECENT and all(
         line.groups_local and line.groups_flat == line.groups_local for line in history.recent
     ):
-        if (mean_of(history.rewards) or 0.0) < 0.5:
+        if (history.reward or 0.0) < 0.5:
             fix = "Choose easier levels with `--tasks`, or a larger `--model`."
             yield Health("warning", "Its own questions are too hard for this model to learn from.", fix)
         else:
@@ -115,8 +132,7 @@ def _of_simulation(node: Node) -> Health:
         return Health("good", f"This run is under way, with {status.name} at {place}.")
     if status.state == "starting":
         return Health("idle", "This run is waiting for its turn, or loading its model.")
-    fix = "The same `swarmnode simulate` command resumes it."
-    return Health("warning", f"This run was interrupted, with {status.name} at {place}.", fix)
+    return Health("warning", f"This run was interrupted, with {status.name} at {place}.", _RESUME)
 
 
 def _peers(count: int) -> str:

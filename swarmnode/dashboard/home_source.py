@@ -7,12 +7,13 @@ from typing import Any
 
 from swarmnode.dashboard.curve import Curve
 from swarmnode.dashboard.history import History
-from swarmnode.dashboard.records import Watched, parse_entries, parse_line, parse_round
-from swarmnode.dashboard.source import Node, Roster, as_rollouts
+from swarmnode.dashboard.records import Watched
+from swarmnode.dashboard.source import Node, Roster
+from swarmnode.storage.files import parse_entries, parse_line
 from swarmnode.storage.home import Home
-from swarmnode.storage.metrics import OLDER_FILES
+from swarmnode.storage.metrics import parse_round, with_older
 from swarmnode.storage.records import HeldOutCheck, KnownMember, Leaderboard, NodeStatus, OnlineCount
-from swarmnode.storage.rollout_log import ROLLOUTS_FILE
+from swarmnode.storage.rollout_log import ROLLOUTS_FILE, as_rollouts
 from swarmnode.storage.tail import Tail
 
 STALE_SECONDS = 30.0
@@ -29,12 +30,12 @@ class HomeSource:
         self._roster = Watched(self._home.swarm_file, _as_roster)
         self._base = Watched(self._home.baseline_file, HeldOutCheck.model_validate)
         self.rollouts = Watched(folder / ROLLOUTS_FILE, as_rollouts)
-        self._rounds = Tail(_with_older(self._home.metrics_file), self._take_round, self._forget_rounds)
-        self._counts = Tail(_with_older(self._home.online_file), self._take_count, self._forget_counts)
+        self._rounds = Tail(with_older(self._home.metrics_file), self._take_round, self._forget_rounds)
+        self._counts = Tail(with_older(self._home.online_file), self._take_count, self._forget_counts)
 
     def refresh(self, deadline: float) -> float:
         if time.monotonic() - self._status_read > _STATUS_SECONDS:
-            self._status = self._home.status() if self._home.status_file.exists() else NodeStatus()
+            self._status = self._home.status_if_any() or NodeStatus()
             self._status_read = time.monotonic()
         return min(self._counts.advance(deadline), self._rounds.advance(deadline))
 
@@ -47,6 +48,15 @@ class HomeSource:
 
     def roster(self) -> Roster:
         return self._roster.get()
+
+    def at_work(self) -> list[KnownMember]:
+        peers = self.roster().peers.values() if self.knows_who_is_online() else ()
+        return [
+            one
+            for one in peers
+            if one.online
+            and not (one.paused or one.shut_out or one.role == "seed" or one.peer_id in self._status.banned)
+        ]
 
     def leaderboard(self) -> Leaderboard:
         return self._home.leaderboard(bytes.fromhex(self.roster().swarm_id or ""))
@@ -70,10 +80,6 @@ class HomeSource:
         self.online = Curve()
 
 
-def _with_older(path: Path) -> list[Path]:
-    return [path, *(path.with_suffix(f".{n + 1}.jsonl") for n in range(OLDER_FILES))]
-
-
 def _as_roster(record: dict[str, Any]) -> Roster:
     """Observers are no members. One that has sent groups is shown all the same."""
     peers = [
@@ -86,4 +92,5 @@ def _as_roster(record: dict[str, Any]) -> Roster:
         record.get("updated"),
         {peer.peer_id: peer for peer in peers},
         record.get("swarm_id"),
+        record.get("banned", []),
     )

@@ -16,7 +16,9 @@ _MAX_PARTNERS = 100
 def summary(reading: Reading, name: str | None) -> dict[str, Any]:
     source, now = reading.source, time.time()
     node, roster = source.node(name), source.roster()
-    status, history = node.status, node.history
+    status, at_work = node.figures, source.at_work()
+    paces = [60 / peer.round_seconds for peer in at_work if peer.round_seconds and peer.online]
+    taught = roster.taught[status.peer_id or ""] if status.groups_taught is None else status.groups_taught
     known = status.as_json()  # a count that is not known is null, not 0
     online = sum(bool(peer.online) for peer in roster.peers.values()) if source.knows_who_is_online() else 0
     return {
@@ -31,19 +33,21 @@ def summary(reading: Reading, name: str | None) -> dict[str, Any]:
         "name": status.name or (status.peer_id and roster.name_of(status.peer_id)),
         "model": model_label(status.model),
         "health": asdict(diagnose(node, source.simulated, now, reading.progress == 1)),
-        **status.model_dump(include={"role", "state", "round", "rounds", "peers"}),
+        **status.model_dump(include={"role", "state", "round", "rounds", "peers", "rounds_undone"}),
         **{key: known.get(key) for key in ("rollbacks", "rejected")},
-        "reward": mean_of(history.rewards),
-        "heldout": node.check.heldout,
-        "base": node.base_heldout,
-        "round_seconds": mean_of(line.seconds for line in history.recent),
+        "reward": status.reward_recent,
+        "heldout": status.heldout,
+        "base": status.heldout_base,
+        "round_seconds": status.round_seconds,
+        "swarm_reward": mean_of(peer.reward for peer in at_work),
+        "rounds_per_minute": sum(paces),
         "groups": {
-            "sampled": history.groups["sampled"],
-            "flat": history.groups["flat"],
+            "sampled": status.groups_sampled,
+            "flat": status.groups_flat,
             "given": known.get("groups_given"),
             "received": known.get("groups_received"),
             "used": status.groups_used,
-            "taught": roster.taught[status.peer_id or ""],
+            "taught": taught,
         },
     }
 
@@ -51,7 +55,7 @@ def summary(reading: Reading, name: str | None) -> dict[str, Any]:
 def node_detail(reading: Reading, name: str | None) -> dict[str, Any]:
     node, roster = reading.source.node(name), reading.source.roster()
     history, check = node.history, node.check
-    recent = history.recent_by_task()
+    recent = history.reward_by_task
 
     def curves(task: str | None) -> dict[str, Any]:
         return {
@@ -87,7 +91,7 @@ def node_detail(reading: Reading, name: str | None) -> dict[str, Any]:
 
 
 def _partners(node: Node, roster: Roster) -> list[dict[str, Any]]:
-    me, used, banned = node.status.peer_id or "", node.history.learned_from, set(node.status.banned)
+    me, used, banned = node.status.peer_id or "", node.figures.learned_from, set(node.status.banned)
     taught = {
         peer_id: peer.learned_from[me] for peer_id, peer in roster.peers.items() if me in peer.learned_from
     }

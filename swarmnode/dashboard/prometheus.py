@@ -20,6 +20,8 @@ _GAUGES = {
     "heldout": ("reward_heldout", "Reward at the last held-out check."),
     "base": ("reward_base", "Held-out reward of the untrained model."),
     "round_seconds": ("round_seconds", "Mean length of recent rounds."),
+    "swarm_reward": ("swarm_reward", "Mean recent reward of the nodes at work, by their own reports."),
+    "rounds_per_minute": ("swarm_rounds_per_minute", "Of the nodes at work together, by their own reports."),
     "updated": ("updated_timestamp_seconds", "When the node last wrote its status."),
 }
 
@@ -50,8 +52,16 @@ class _Summary(Collector):
             yield CounterMetricFamily(
                 "swarmnode_rollbacks", "Returns to earlier weights.", summary["rollbacks"]
             )
+        yield CounterMetricFamily(
+            "swarmnode_rounds_undone", "Rounds that were lost to a kill.", summary["rounds_undone"]
+        )
+        yield GaugeMetricFamily(
+            "swarmnode_groups_taught",
+            "Own groups that peers report training on.",
+            summary["groups"]["taught"],
+        )
         groups = CounterMetricFamily("swarmnode_groups", "Groups, by what became of them.", labels=["kind"])
-        for kind in ("given", "received", "used"):
+        for kind in ("sampled", "flat", "given", "received", "used"):
             if summary["groups"][kind] is not None:
                 groups.add_metric([kind], summary["groups"][kind])
         yield groups

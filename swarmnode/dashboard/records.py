@@ -1,37 +1,13 @@
-"""Reading stored records so that a damaged one hides no other."""
+"""Following a stored record as it changes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from pydantic import ValidationError
-
 from swarmnode.storage.files import read_record
-from swarmnode.storage.records import Record, RoundMetrics
 
 T = TypeVar("T")
-R = TypeVar("R", bound=Record)
-
-
-def parse_round(line: bytes) -> RoundMetrics | None:
-    metrics = parse_line(RoundMetrics, line)
-    return metrics if metrics and {"round", "time"} <= metrics.model_fields_set else None
-
-
-def parse_line(kind: type[R], line: bytes) -> R | None:
-    try:
-        return kind.model_validate_json(line)
-    except ValidationError:
-        return None
-
-
-def parse_entries(kind: type[R], entries: Iterable[dict[str, Any]]) -> list[R]:
-    found = []
-    for entry in entries:
-        with suppress(ValidationError, AttributeError):
-            found.append(kind.model_validate({key: one for key, one in entry.items() if one is not None}))
-    return found
 
 
 class Watched(Generic[T]):

@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from swarmnode.dashboard.curve import Curve
-from swarmnode.dashboard.history import History, NodeTotals
-from swarmnode.dashboard.records import Watched, parse_round
-from swarmnode.dashboard.source import Node, NotFound, Roster, as_rollouts
+from swarmnode.dashboard.history import History
+from swarmnode.dashboard.records import Watched
+from swarmnode.dashboard.source import Node, NotFound, Roster
 from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RunResult, RunSpec
-from swarmnode.sim.reports.estimates import mean_of
 from swarmnode.storage.files import read_as
 from swarmnode.storage.home import Home
+from swarmnode.storage.metrics import parse_round
 from swarmnode.storage.records import HeldOutCheck, KnownMember, Leaderboard, LoggedGroup, NodeStatus
-from swarmnode.storage.rollout_log import ROLLOUTS_FILE
+from swarmnode.storage.rollout_log import ROLLOUTS_FILE, as_rollouts
 from swarmnode.storage.tail import Tail
+from swarmnode.storage.totals import NodeTotals
 
 _MISSED_ROUNDS = 2.5
 _REAL_COUNT_SECONDS = 1.0
@@ -28,6 +29,7 @@ class _Member:
     model: str | None
     fault: str | None
     period: float
+    counts: bool
     totals: NodeTotals = field(default_factory=NodeTotals)
     # Curves for every node would not fit, so those of one are built from its lines on demand.
     offsets: "array[int]" = field(default_factory=lambda: array("Q"))
@@ -71,6 +73,10 @@ class RunSource:
             self._roster_result = result
         return self._roster
 
+    def at_work(self) -> list[KnownMember]:
+        """Those that the report counts."""
+        return [peer for name, peer in self.roster().peers.items() if self._members[name].counts]
+
     def node(self, name: str | None) -> Node:
         name = name or next(name for name, member in self._members.items() if not member.fault)
         if name not in self._members:
@@ -87,15 +93,16 @@ class RunSource:
             round=history.last.round if history.last else 0,
             rounds=self._world.rounds,
             peers=history.last.peers if history.last else 0,
-            groups_used=history.groups["used"],
-            rollbacks=history.rollbacks,
+            banned=result.distrusted,
         )
         if result.rejected is not None:
             status.rejected = result.rejected
-        base = result.base.get(member.group)
+        return Node(status, history, self._base(name))
+
+    def _base(self, name: str) -> HeldOutCheck:
         if name in self._homes:
-            base = read_as(HeldOutCheck, self._homes[name].baseline_file)
-        return Node(status, history, base or HeldOutCheck())
+            return read_as(HeldOutCheck, self._homes[name].baseline_file) or HeldOutCheck()
+        return self._result.get().base.get(self._members[name].group) or HeldOutCheck()
 
     def _as_named_rollouts(self, record: dict[str, Any]) -> list[LoggedGroup]:
         names = {home.last_status().peer_id: name for name, home in self._homes.items()}
@@ -107,7 +114,11 @@ class RunSource:
     def _restart(self) -> None:
         self._members = {
             name: _Member(
-                group.name, str(settings["model"]), group.fault, self._world.round_seconds / group.speed
+                group.name,
+                str(settings["model"]),
+                group.fault,
+                self._world.round_seconds / group.speed,
+                group.counts,
             )
             for group, settings in self.spec.arm.groups
             for name in group.node_names()
@@ -161,16 +172,16 @@ class RunSource:
             role=member.fault or "train",
             round=last.round if last else None,
             model=member.model,
-            reward=mean_of(totals.rewards),
-            heldout=(totals.check if final.heldout is None and totals.check else final).heldout,
-            round_seconds=member.period if self.virtual_time or not last else last.seconds,
-            tasks=totals.recent_by_task(),
+            reward=totals.reward,
+            heldout=(totals.checks.present(self._base(name)) if final.heldout is None else final).heldout,
+            round_seconds=member.period if self.virtual_time or not last else totals.round_seconds,
+            tasks=totals.reward_by_task,
             solved=totals.solved,
             learned_from=totals.learned_from,
         )
 
     def _final(self, name: str) -> HeldOutCheck:
-        return self._result.get().final.get(name) or HeldOutCheck()
+        return self._result.get().final_of(name) or HeldOutCheck()
 
     def _updated(self) -> float | None:
         return self._rounds_file.stat().st_mtime if self._rounds_file.exists() else None
@@ -178,7 +189,12 @@ class RunSource:
     def _state(self) -> str:
         if self._result.get().model_fields_set:
             return "finished"
-        with suppress(OSError):  # a folder that we may not write to cannot be locked
-            if Home(self._out).is_running():
-                return "running" if self._next_count is not None else "starting"
+        if is_simulating(self._out):
+            return "running" if self._next_count is not None else "starting"
         return "stopped"
+
+
+def is_simulating(out: Path) -> bool:
+    with suppress(OSError):  # a folder that we may not write to cannot be locked
+        return Home(out).is_running()
+    return False

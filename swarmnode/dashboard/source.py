@@ -4,16 +4,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath, PureWindowsPath
-from statistics import fmean
-from typing import Any, Protocol
+from typing import Protocol
 
 from swarmnode.dashboard.curve import Curve
 from swarmnode.dashboard.history import History
-from swarmnode.dashboard.records import Watched, parse_entries
+from swarmnode.dashboard.records import Watched
 from swarmnode.errors import SwarmnodeError
-from swarmnode.eval.standings import groups_used
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.records import HeldOutCheck, KnownMember, Leaderboard, LoggedGroup, NodeStatus
+from swarmnode.storage.totals import groups_taught
 
 
 class NotFound(SwarmnodeError):
@@ -28,20 +27,14 @@ class Node:
 
     @property
     def check(self) -> HeldOutCheck:
-        """Of the weights that it has now. After a rollback, those are an earlier check's."""
-        if (last := self.history.check) is None or last.rolled_back_to is None:
-            return last or HeldOutCheck()
-        return self.history.checks.get(
-            last.rolled_back_to, HeldOutCheck() if last.rolled_back_to else self.base
-        )
+        return self.history.checks.present(self.base)
 
     @property
-    def base_heldout(self) -> float | None:
-        """On the tasks of that check, which may not be those that the node began with."""
-        before, now = self.base.heldout_by_task, self.check.heldout_by_task
-        if not (before and now) or before.keys() == now.keys():
-            return self.base.heldout
-        return fmean(before[task] for task in now) if now.keys() <= before.keys() else None
+    def figures(self) -> NodeStatus:
+        """As `status` prints them. A simulated node has none, and the first release wrote only some."""
+        stored = self.status.model_fields_set - ({"heldout_base"} if self.status.heldout is None else set())
+        derived = self.history.as_status(self.base)
+        return self.status.model_copy(update={key: derived[key] for key in derived.keys() - stored})
 
 
 @dataclass(frozen=True)
@@ -52,10 +45,11 @@ class Roster:
     updated: float | None = None
     peers: dict[str, KnownMember] = field(default_factory=dict)
     swarm_id: str | None = None
+    banned: list[str] = field(default_factory=list)  # by the manifest
 
     @cached_property
     def taught(self) -> Counter[str]:
-        return groups_used(self.peers.values())
+        return groups_taught(self.peers.values())
 
     def name_of(self, peer_id: str) -> str:
         peer = self.peers.get(peer_id)
@@ -78,13 +72,12 @@ class Source(Protocol):
 
     def roster(self) -> Roster: ...
 
+    def at_work(self) -> list[KnownMember]:
+        """The nodes that figures of the whole swarm are taken over."""
+
     def leaderboard(self) -> Leaderboard: ...
 
     def node(self, name: str | None) -> Node: ...
-
-
-def as_rollouts(record: dict[str, Any]) -> list[LoggedGroup]:
-    return parse_entries(LoggedGroup, record.get("groups", ()))
 
 
 def model_label(model: str | None) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 from swarmnode.dashboard.folder import Reading
 from swarmnode.dashboard.source import Roster, Source, model_label
 from swarmnode.eval.standings import standings
+from swarmnode.storage.records import KnownMember
 
 MAX_TASKS, MAX_LINKED, _SPREAD_POINTS = 32, 12, 60
 _SHOWN = {"peer_id", "seen", "role", "round", "device", "hardware", "reward", "heldout", "round_seconds"}
@@ -15,7 +16,16 @@ def swarm(reading: Reading, name: str | None) -> dict[str, Any]:
     source = reading.source
     roster, known = source.roster(), source.knows_who_is_online()
     status = source.node(name).status
-    banned = set(status.banned)
+    distrusted = set(status.banned)
+    shut_out = dict.fromkeys([*roster.banned, *(id for id, peer in roster.peers.items() if peer.shut_out)])
+
+    def state(peer: KnownMember) -> str:
+        if peer.peer_id in shut_out or peer.peer_id in distrusted:
+            return "banned" if peer.peer_id in shut_out else "distrusted"
+        if not known or peer.online is None:
+            return "unknown"
+        return "offline" if not peer.online else "paused" if peer.paused else "online"
+
     # Any peer can name any task, so those that most nodes name are kept.
     named = Counter(task for peer in roster.peers.values() for task in {*peer.tasks, *peer.solved})
     tasks = sorted(sorted(named, key=lambda task: (-named[task], task))[:MAX_TASKS])
@@ -28,13 +38,19 @@ def swarm(reading: Reading, name: str | None) -> dict[str, Any]:
                 "name": roster.name_of(peer_id),
                 "online": peer.online if known else None,
                 "paused": bool(peer.paused),
-                "banned": peer_id in banned,
+                "banned": peer_id in distrusted,
+                "state": state(peer),
                 "model": model_label(peer.model) if source.simulated else peer.model,
                 "verified": peer.verified,
                 "taught": roster.taught[peer_id],
                 "tasks": {task: round(peer.tasks[task], 4) for task in tasks if task in peer.tasks},
             }
             for peer_id, peer in roster.peers.items()
+        ],
+        "excluded": [
+            {"peer_id": peer_id, "name": roster.name_of(peer_id), "state": why}
+            for why, ids in (("banned", shut_out), ("distrusted", status.banned))
+            for peer_id in ids
         ],
         "links": _links(roster, name or status.peer_id or ""),
         "tasks": _spread(roster, tasks),

@@ -1,25 +1,17 @@
 """The leaderboard's rows, for the command and the dashboard alike. A claim never outranks a measurement."""
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.records import CheckedModel, KnownMember, Leaderboard
-
-
-def groups_used(members: Iterable[KnownMember]) -> Counter[str]:
-    """How many of each node's groups the others say that they trained on."""
-    counts: Counter[str] = Counter()
-    for member in members:
-        counts.update({key: count for key, count in member.learned_from.items() if key != member.peer_id})
-    return counts
+from swarmnode.storage.totals import groups_taught
 
 
 def standings(members: Iterable[KnownMember], board: Leaderboard) -> dict[str, Any]:
     known = {one.peer_id: one for one in members}
     checked = {one.peer_id: one for one in board.entries if one.peer_id}
-    used = groups_used(known.values())
+    used = groups_taught(known.values())
     rows = []
     for peer_id in known.keys() | checked.keys():
         member, check = (

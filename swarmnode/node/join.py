@@ -19,7 +19,6 @@ from swarmnode.node.remembered import Memory
 from swarmnode.node.resource_limits import Pause, ResourceLimits
 from swarmnode.node.resume import resume_settings, with_membership
 from swarmnode.node.running import running
-from swarmnode.node.self_report import SelfReport
 from swarmnode.node.signal_watch import SignalWatch
 from swarmnode.node.starting_adapter import StartingAdapter
 from swarmnode.node.status import StatusWriter, Watcher
@@ -32,6 +31,7 @@ from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.checkpoints import WEIGHTS, Checkpoint, Checkpoints
 from swarmnode.storage.home import Home, Profile
 from swarmnode.storage.records import RoundMetrics
+from swarmnode.storage.refusals import noting_refusal
 from swarmnode.storage.trackers import require_trackers, tracking
 from swarmnode.swarm.own_tasks import with_own_tasks
 from swarmnode.swarm.process.client import NetworkProcess
@@ -58,7 +58,9 @@ def run_node(
         memory.tell()
     stop = StopRequest()
     with stop.handling_signals(), suppress(Stopped):
-        _Node(settings, stop, on_round, memory).start(on_status)
+        with noting_refusal(settings.home):
+            node = _Node(settings, stop, on_round, memory)
+        node.start(on_status)
 
 
 class _Node:
@@ -101,9 +103,10 @@ class _Node:
                     f"{home.profile_file} is missing, so the checkpoints' model is unknown. "
                     "Restore it, or use another --home."
                 )
+            if checkpoint and checkpoint.round < self._writer.status.round:  # a later one is damaged
+                self._writer.resume_after(checkpoint.round)
             with self._writer.editing() as status:
                 status.model = self._source.name if self._source else None
-                status.round = checkpoint.round if checkpoint else 0
             if not settings.guarded:
                 log.warning("The guards against poisoning are off. Among strangers, add --guards on.")
             updates = TaskUpdates(settings, self._network, self._writer, self._stop.check, self._supplied)
@@ -115,7 +118,7 @@ class _Node:
                 self._train(updates, checkpoint)
 
     def _train(self, updates: TaskUpdates, checkpoint: Checkpoint | None) -> None:
-        settings, writer, report = self._settings, self._writer, SelfReport()
+        settings, writer = self._settings, self._writer
         signal = SignalWatch(settings.group_size)
         seed = settings.seed
         if seed is None:
@@ -131,9 +134,7 @@ class _Node:
             return updates.tasks()
 
         def on_round(metrics: RoundMetrics) -> None:
-            with writer.editing() as status:
-                self._network.announce(**report.after(metrics, status))
-                status.advice = signal.advice_after(metrics)
+            writer.add(metrics, signal.advice_after(metrics))
             track(metrics)
             self._on_round(metrics)
 

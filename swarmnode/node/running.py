@@ -1,8 +1,9 @@
 """What every running node has, whatever its role: a locked home, a log, a network and a status."""
 
 import logging
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from swarmnode.node.status import StatusWriter, Watcher
 from swarmnode.node.stopping import StopRequest
 from swarmnode.protocol.address import is_relayed
 from swarmnode.protocol.names import nickname
-from swarmnode.storage.checkpoints import Checkpoints
+from swarmnode.storage.files import write_record
 from swarmnode.storage.home import Home, Membership
 from swarmnode.storage.records import NodeStatus
+from swarmnode.storage.refusals import forget_refusal, noting_refusal
+from swarmnode.storage.totals import COUNTS
 from swarmnode.swarm.member import ONE_KEY_EACH
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
@@ -21,13 +24,14 @@ from swarmnode.swarm.swarm_files import SwarmFiles
 log = logging.getLogger(__name__)
 
 _CARRIED_OVER = {
+    *COUNTS,
+    "round",
+    "rounds_undone",
     "rejected",
     "solved",
     "learned_from",
     "groups_given",
     "groups_received",
-    "groups_used",
-    "rollbacks",
 }
 LOG_BYTES, OLDER_LOGS = 2 * 2**20, 2
 
@@ -45,6 +49,8 @@ def running(
     with home.locked(), _logging_to(home.log_file):
         for request in (home.pause_file, home.stop_file):
             request.unlink(missing_ok=True)
+        earlier = home.last_status()
+        _disown(home, earlier)
         peer_id, known = home.identity().peer_id, home.membership() or Membership("")
         if known.invite != settings.invite:
             files.save_invite()
@@ -54,26 +60,37 @@ def running(
                 log.warning(
                     "--peer %s has this node's own key, so it is not called. %s", address, ONE_KEY_EACH
                 )
-        earlier, name = home.last_status(), settings.name or nickname(peer_id)
+        name = settings.name or nickname(peer_id)
         status = NodeStatus(
             peer_id=peer_id,
             name=name,
             role=role,
             rounds=settings.rounds,
-            round=(Checkpoints(home.checkpoints).newest_round() or 0) * (role not in ("seed", "observe")),
             expects_peers=any(not one.endswith(peer_id) for one in (*settings.peer, *files.invite.addresses))
             or bool(files.member_state().contacts),
             **earlier.model_dump(include=_CARRIED_OVER),
         )
         addresses = earlier.addresses or [one for one in files.invite.addresses if one.endswith(peer_id)]
-        with NetworkProcess(settings, role, settings.guarded, per_round or {}, addresses) as network:
-            writer = StatusWriter(home, network, status, watcher)
+        network = NetworkProcess(settings, role, settings.guarded, per_round or {}, addresses)
+        writer = StatusWriter(home, network, status, watcher)
+        with ExitStack() as stack:
+            with noting_refusal(home.path):
+                stack.enter_context(network)
+            forget_refusal(home.path)
             with writer.kept_fresh(stop):
                 log.info("Node %s (%s), in %s. Others can join it with:", name, peer_id, home.path)
                 for address in network.addresses:
                     if not is_relayed(address):
                         log.info("  --peer %s", address)
                 yield network, writer
+
+
+def _disown(home: Home, earlier: NodeStatus) -> None:
+    """With the lock held again, a killed node's last status would pass for the present one."""
+    if earlier.is_active:
+        now = {"state": "starting", "detail": "", "trouble": "", "peers": 0, "paused_by": None}
+        with suppress(OSError):
+            write_record(home.status_file, earlier.as_json() | now | {"updated": time.time()}, durable=False)
 
 
 @contextmanager

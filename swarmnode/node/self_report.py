@@ -1,51 +1,56 @@
-"""What a node tells the swarm of its own progress."""
+"""What a node says of its own progress, in its status file and to the swarm."""
 
-from collections import Counter, deque
-from statistics import fmean
+from contextlib import suppress
+from itertools import islice
 
 from swarmnode.protocol.messages import MAX_STATUS_ENTRIES
-from swarmnode.storage.records import NodeStatus, RoundMetrics
-
-_RECENT_ROUNDS, _RECENT_GROUPS = 20, 10
-_TEACHERS = 128
+from swarmnode.storage.files import Damaged, read_as
+from swarmnode.storage.home import Home
+from swarmnode.storage.metrics import MetricsLog
+from swarmnode.storage.records import HeldOutCheck, NodeStatus, RoundMetrics
+from swarmnode.storage.totals import NodeTotals
 
 
 class SelfReport:
-    def __init__(self) -> None:
-        self._rewards: deque[float] = deque(maxlen=_RECENT_ROUNDS)
-        self._by_task: dict[str, deque[float]] = {}
+    def __init__(self, home: Home, status: NodeStatus, round: int) -> None:
+        """Takes `status` back to `round`, the checkpoint's, and keeps it current from there."""
+        self._home, self._status, self._totals = home, status, NodeTotals()
 
-    def after(self, metrics: RoundMetrics, status: NodeStatus) -> dict[str, object]:
-        """Adds the round to `status`. Returns fields of the signed record, with `solved` as Unix times."""
-        if metrics.reward_local is not None:
-            self._rewards.append(metrics.reward_local)
-        for task, reward in metrics.reward_by_task.items():
-            self._by_task.setdefault(task, deque(maxlen=_RECENT_GROUPS)).append(reward)
-            if reward > 0:
-                status.solved.setdefault(task, metrics.time)
-        teachers = Counter(status.learned_from) + Counter(metrics.origins)
-        status.learned_from = dict(teachers.most_common(_TEACHERS))
-        status.round, status.reward_local = metrics.round, metrics.reward_local
-        status.groups_used += metrics.groups_external
-        status.rollbacks += metrics.rolled_back_to is not None
-        status.questions_skipped += metrics.questions_skipped
-        tasks = {task: fmean(values) for task, values in list(self._by_task.items())[-MAX_STATUS_ENTRIES:]}
+        def take(line: RoundMetrics) -> None:
+            if line.round <= round:
+                self._totals.add(line)
+
+        MetricsLog(home.metrics_file).read(take)
+        self._totals.carry_on(status)
+        status.rounds_undone += max(0, status.round - round)
+        self._show(round)
+
+    def add(self, metrics: RoundMetrics) -> None:
+        self._totals.add(metrics)
+        self._show(metrics.round)
+
+    def for_the_swarm(self) -> dict[str, object]:
+        """Fields of the signed record, with `solved` as Unix times."""
+        status, tasks = self._status, list(self._totals.reward_by_task.items())[-MAX_STATUS_ENTRIES:]
         return {
-            "round": metrics.round,
-            "round_seconds": metrics.seconds,
-            "reward": _if_fraction(fmean(self._rewards)) if self._rewards else None,
-            "tasks": {task: mean for task, mean in tasks.items() if _if_fraction(mean) is not None},
+            "round": status.round,
+            "round_seconds": status.round_seconds,
+            "reward": _if_fraction(status.reward_recent),
+            "heldout": _if_fraction(status.heldout),
+            "tasks": {task: mean for task, mean in tasks if _if_fraction(mean) is not None},
             "solved": dict(list(status.solved.items())[-MAX_STATUS_ENTRIES:]),
-            "learned_from": dict(teachers.most_common(MAX_STATUS_ENTRIES)),
-            # After a rollback, the score is that of weights which were discarded.
-            **(
-                {"heldout": _if_fraction(metrics.heldout)}
-                if metrics.heldout is not None and metrics.rolled_back_to is None
-                else {}
-            ),
+            "learned_from": dict(islice(status.learned_from.items(), MAX_STATUS_ENTRIES)),
         }
 
+    def _show(self, round: int) -> None:
+        base = None
+        with suppress(Damaged):  # the dashboard names the file, and training does not need it
+            base = read_as(HeldOutCheck, self._home.baseline_file)
+        self._status.round = round
+        for name, value in self._totals.as_status(base or HeldOutCheck()).items():
+            setattr(self._status, name, value)
 
-def _if_fraction(reward: float) -> float | None:
+
+def _if_fraction(reward: float | None) -> float | None:
     """A status record holds only rewards from 0 to 1."""
-    return reward if 0 <= reward <= 1 else None
+    return reward if reward is not None and 0 <= reward <= 1 else None

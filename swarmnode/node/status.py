@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from swarmnode.errors import first_line
+from swarmnode.node.self_report import SelfReport
 from swarmnode.node.stopping import StopRequest
+from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.files import write_record
 from swarmnode.storage.home import Home
-from swarmnode.storage.records import NodeStatus
+from swarmnode.storage.records import NodeStatus, RoundMetrics
 from swarmnode.swarm.process.client import NetworkProcess
-from swarmnode.swarm.process.messages import MUST_UPGRADE
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,19 @@ class StatusWriter:
         self.trouble: Callable[[], str] = str
         self._alone: bool | None = None
         self._started = time.monotonic()
+        self.resume_after(Checkpoints(home.checkpoints).newest_round() or 0)
+
+    def resume_after(self, round: int) -> None:
+        """The figures go back to those of that round, here and for the swarm."""
+        with self._lock:
+            self._report = SelfReport(self._home, self.status, round)
+            self._network.announce(**self._report.for_the_swarm())
+
+    def add(self, metrics: RoundMetrics, advice: str = "") -> None:
+        with self.editing() as status:
+            self._report.add(metrics)
+            self._network.announce(**self._report.for_the_swarm())
+            status.advice = advice
 
     @contextmanager
     def editing(self) -> Iterator[NodeStatus]:
@@ -45,7 +59,8 @@ class StatusWriter:
             status.groups_received = earlier.groups_received + network.received
             status.groups_given = earlier.groups_given + network.given
             status.rejected = dict(Counter(earlier.rejected) + network.rejections())
-            status.trouble = MUST_UPGRADE if network.must_upgrade else self.trouble()
+            status.groups_taught, status.is_banned = network.taught, network.is_banned
+            status.trouble = network.trouble or self.trouble()
             status.updated = round(time.time(), 3)
             with suppress(OSError):  # a full disk is reported by the next metrics line or checkpoint
                 write_record(self._home.status_file, status.model_dump(), durable=False)

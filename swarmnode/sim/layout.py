@@ -16,7 +16,16 @@ from swarmnode.storage.home import Home
 from swarmnode.storage.records import HeldOutCheck, Record, RoundMetrics
 
 SUMMARY_FILE, RUN_FILE, ROUNDS_FILE, RESULT_FILE = "summary.json", "run.json", "rounds.jsonl", "result.json"
+SWEEP_FILE = "sweep.json"
 _RUN_VERSION = 2
+
+
+class SweepPlan(Record):
+    """What the results will be made of, for those who watch before there are any."""
+
+    title: str = ""
+    baseline: str | None = None
+    runs: list[str] = Field(default_factory=list)
 
 
 class RunSpec(Record):
@@ -46,6 +55,11 @@ class RunResult(Record):
     rejected: dict[str, int] | None = None
     distrusted: list[str] = Field(default_factory=list)
 
+    def final_of(self, node: str) -> HeldOutCheck | None:
+        """None also if that check sent the node back, since it was then of discarded weights."""
+        check = self.final.get(node)
+        return check if check and check.rolled_back_to is None else None
+
 
 @dataclass(frozen=True)
 class Run:
@@ -56,6 +70,10 @@ class Run:
     @classmethod
     def within(cls, out: Path, arm: Arm, seed: int) -> "Run":
         return cls(arm, seed, out / "runs" / arm.name / f"seed-{seed}")
+
+    @property
+    def name(self) -> str:
+        return "/".join(self.folder.parts[-2:])
 
     @property
     def finished(self) -> bool:

@@ -15,7 +15,7 @@ from typing import Protocol
 from swarmnode.errors import SwarmnodeError
 from swarmnode.machine import usable_cores
 from swarmnode.model.source import locate
-from swarmnode.sim.layout import ROUNDS_FILE, SUMMARY_FILE, Run
+from swarmnode.sim.layout import ROUNDS_FILE, SUMMARY_FILE, SWEEP_FILE, Run, SweepPlan
 from swarmnode.sim.real_nodes import RealNodes, require_real
 from swarmnode.sim.reports.earlier_runs import with_earlier_runs
 from swarmnode.sim.reports.report import write_report
@@ -60,6 +60,9 @@ def simulate(
         for run in runs:
             run.prepare(processes)
         reported = with_earlier_runs(runs, arm_names or [arm.name for arm in scenario.arms], out)
+        sweep, names = scenario.sweep, [run.name for run in reported]
+        plan = SweepPlan(title=sweep.title, baseline=sweep.baseline, runs=names)
+        write_record(out / SWEEP_FILE, plan.as_json())
         waiting = [run for run in runs if not run.finished]
         if len(waiting) < len(runs):
             log.info("%d of %d runs in %s are finished already.", len(runs) - len(waiting), len(runs), out)
@@ -74,7 +77,7 @@ def simulate(
             at_once = jobs or min(2, usable_cores())
             threads = 1 if jobs else usable_cores() // at_once
             _carry_out(waiting, lambda run: _Worker(run, threads), at_once, progress)
-        results = Results(scenario.sweep, reported)
+        results = Results(sweep, reported)
         write_record(out / SUMMARY_FILE, results.summary.as_json())
         write_report(results, out)
     return results

@@ -2,17 +2,18 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from swarmnode.errors import SwarmnodeError
 
 FORMAT = 1
 T = TypeVar("T")
+R = TypeVar("R", bound=BaseModel)
 
 
 class Damaged(SwarmnodeError):
@@ -71,6 +72,22 @@ def read_as(kind: type[T], path: Path) -> T | None:
         return None if (fields := read_record(path)) is None else TypeAdapter(kind).validate_python(fields)
     except ValidationError as error:
         raise Damaged.of(path) from error
+
+
+def parse_line(kind: type[R], line: bytes) -> R | None:
+    try:
+        return kind.model_validate_json(line)
+    except ValidationError:
+        return None
+
+
+def parse_entries(kind: type[R], entries: Iterable[dict[str, Any]]) -> list[R]:
+    """Without the damaged ones."""
+    found = []
+    for entry in entries:
+        with suppress(ValidationError, AttributeError):
+            found.append(kind.model_validate({key: one for key, one in entry.items() if one is not None}))
+    return found
 
 
 def json_line(fields: Mapping[str, object]) -> bytes:

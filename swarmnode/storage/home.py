@@ -15,6 +15,7 @@ from swarmnode.protocol.identity import Identity
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.files import Damaged, read_as, write_atomically, write_record
 from swarmnode.storage.records import KnownMember, KnownMembers, Leaderboard, NodeStatus
+from swarmnode.storage.refusals import COULD_NOT_START, last_refusal
 
 
 @dataclass(frozen=True)
@@ -147,13 +148,23 @@ class Home:
         return profile
 
     def status(self) -> NodeStatus:
-        if (status := read_as(NodeStatus, self.status_file)) is None:
+        if (status := self.status_if_any()) is None:
             raise SwarmnodeError(
                 f"No node has run in {self.path}. Check --home, or start one with {self.command('join')}."
             )
-        if status.is_active and not self.is_running():
+        return status
+
+    def status_if_any(self) -> NodeStatus | None:
+        """With what the file cannot say: that the node was killed, or refused at its last start."""
+        status, refusal = read_as(NodeStatus, self.status_file), last_refusal(self.path)
+        if status and status.is_active:
+            if self.is_running():
+                return status
             status.state, status.peers, status.paused_by = "stopped", 0, None
             status.detail = "It was killed, and will resume from its last checkpoint."
+        if refusal and refusal.time > ((status and status.updated) or 0):
+            status = status or NodeStatus(updated=refusal.time)
+            status.state, status.detail = "failed", f"{COULD_NOT_START} {refusal.message}"
         return status
 
     def last_status(self) -> NodeStatus:

@@ -2,13 +2,15 @@
 
 import errno
 import json
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
-from swarmnode.storage.files import json_line
+from swarmnode.storage.files import json_line, parse_line
 from swarmnode.storage.records import RoundMetrics
+from swarmnode.storage.tail import Tail
 
 MAX_BYTES = 64 * 2**20
 OLDER_FILES = 3
@@ -17,7 +19,16 @@ OLDER_FILES = 3
 class MetricsLog:
     def __init__(self, path: Path, max_bytes: int = MAX_BYTES) -> None:
         self._max_bytes = max_bytes
-        self._newest_first = [path, *(path.with_suffix(f".{n}.jsonl") for n in range(1, OLDER_FILES + 1))]
+        self._newest_first = with_older(path)
+
+    def read(self, take: Callable[[RoundMetrics], None]) -> None:
+        """Oldest first."""
+
+        def parse(text: bytes, _offset: int) -> None:
+            if line := parse_round(text):
+                take(line)
+
+        Tail(self._newest_first, parse, lambda: None).advance(math.inf)
 
     def append(self, metrics: RoundMetrics) -> None:
         path = self._newest_first[0]
@@ -40,6 +51,17 @@ class MetricsLog:
                 file.truncate(kept)
             if kept:
                 return
+
+
+def with_older(path: Path) -> list[Path]:
+    """A rotated log's files, newest first."""
+    return [path, *(path.with_suffix(f".{n}.jsonl") for n in range(1, OLDER_FILES + 1))]
+
+
+def parse_round(line: bytes) -> RoundMetrics | None:
+    """None for a damaged line, so that it hides no other."""
+    metrics = parse_line(RoundMetrics, line)
+    return metrics if metrics and {"round", "time"} <= metrics.model_fields_set else None
 
 
 def _line_ends(path: Path) -> Iterator[tuple[int, int]]:

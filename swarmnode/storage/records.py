@@ -90,6 +90,16 @@ class NodeStatus(Record):
     groups_given: int = 0
     groups_received: int = 0
     groups_used: int = 0
+    # The first release wrote none of the next nine.
+    reward_recent: float | None = None
+    round_seconds: float | None = None
+    heldout: float | None = None
+    heldout_base: float | None = None
+    groups_sampled: int | None = None
+    groups_flat: int | None = None
+    groups_taught: int | None = None
+    rounds_undone: int = 0
+    is_banned: bool = False  # by the swarm's organiser; `banned` are the peers that this node distrusts
     rollbacks: int = 0
     questions_skipped: int = 0
     rejected: dict[str, int] = {}
@@ -108,6 +118,7 @@ class KnownMember(Record):
     seen: FiniteFloat | None = None
     online: bool | None = None
     verified: int | None = None
+    shut_out: bool = False  # banned, or not on the manifest's allow list
     name: str | None = None
     role: str | None = None
     paused: bool | None = None

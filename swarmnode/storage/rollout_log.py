@@ -3,10 +3,12 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from swarmnode.protocol.messages import Completion, Group, Success
-from swarmnode.storage.files import write_record
+from swarmnode.storage.files import Damaged, parse_entries, read_record, write_record
 from swarmnode.storage.records import LoggedCompletion, LoggedGroup, LoggedMessage
 from swarmnode.types import Episode, Message, Question, Turn
 
@@ -19,6 +21,10 @@ class RolloutLog:
         self._clock = clock
         self._groups: deque[LoggedGroup] = deque(maxlen=_KEPT)
         self._changed = False
+
+    def carry_on(self, folder: Path) -> None:
+        with suppress(Damaged, TypeError):  # it is only for browsing, and fills again
+            self._groups.extend(as_rollouts(read_record(folder / ROLLOUTS_FILE) or {}))
 
     def note(
         self,
@@ -50,6 +56,10 @@ class RolloutLog:
                 folder / ROLLOUTS_FILE, {"groups": [one.as_json() for one in self._groups]}, durable=False
             )
             self._changed = False
+
+
+def as_rollouts(record: dict[str, Any]) -> list[LoggedGroup]:
+    return parse_entries(LoggedGroup, record.get("groups", ()))
 
 
 def _logged(sent: Completion, played: Episode | None) -> LoggedCompletion:

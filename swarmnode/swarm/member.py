@@ -6,7 +6,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import trio
 from cachetools import FIFOCache
@@ -17,6 +17,7 @@ from swarmnode.net.mesh import Mesh
 from swarmnode.net.peers import MAX_PEERS, PeerBook
 from swarmnode.net.transport import Transport, Unreachable
 from swarmnode.protocol.address import Contact, dialable, parse_peer
+from swarmnode.protocol.codec import Reason
 from swarmnode.protocol.envelope import GROUP, MAX_ENVELOPE_BYTES, STATUS, SUCCESS, ItemId, seal, unseal
 from swarmnode.protocol.frames import rendezvous_key
 from swarmnode.protocol.identity import Identity, peer_id_of
@@ -24,6 +25,7 @@ from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import Manifest, read_manifest
 from swarmnode.protocol.messages import Completion, Group, Status, Success
 from swarmnode.protocol.replay import ReplayWindow
+from swarmnode.swarm.ban_notices import BanNotices
 from swarmnode.swarm.buffer import Demand
 from swarmnode.swarm.catch_up import CatchUp
 from swarmnode.swarm.reputation import Reputation
@@ -70,9 +72,9 @@ class Member:
             hooks, state.reputation if guarded else None, self.follow, self._on_status
         )
         self.gossip = Gossip(identity, invite, state.seen, self.validator, rng, hub)
-        self.mesh = Mesh(
-            transport, self.gossip, self.book, rendezvous_key(invite.swarm, invite.secret), rng, hub
-        )
+        self._notices = BanNotices(identity, invite, transport, self.gossip)
+        rendezvous = rendezvous_key(invite.swarm, invite.secret)
+        self.mesh = Mesh(cast(Transport, self._notices), self.gossip, self.book, rendezvous, rng, hub)
         self.is_silent = False  # if so, it publishes no status record
         self._catch_up = CatchUp(self.mesh, self.gossip, self.validator, rng, hooks.on_group)
         self._identity, self._swarm, self._transport = identity, invite.swarm, transport
@@ -85,8 +87,13 @@ class Member:
             self.book.learn(contact)
 
     @property
+    def is_banned(self) -> bool:
+        return self.validator.objection(self._identity.peer_id) is Reason.BANNED
+
+    @property
     def neighbours(self) -> list[str]:
-        return self.book.alive(trio.current_time())
+        """Those that only tell it of its ban are none."""
+        return [] if self.is_banned else self.book.alive(trio.current_time())
 
     def state(self) -> MemberState:
         self._state.contacts = self.book.worth_remembering()
@@ -95,6 +102,7 @@ class Member:
     def follow(self, manifest: Manifest, organiser: bytes | None = None) -> None:
         self._rules = manifest.fingerprint()
         self.validator.follow(manifest, organiser)
+        self._notices.follow(manifest)
         self.gossip.store.forget_rollouts()  # they were scored by the old rules
         self.gossip.store.forget_origins(lambda origin: bool(self.validator.objection(peer_id_of(origin))))
 
@@ -120,6 +128,11 @@ class Member:
         return lowest
 
     def share(self, group: RolloutGroup) -> None:
+        if group.is_demonstration or group.episodes[1:]:
+            verdict = "own_flat" if group.zero_variance and not group.is_demonstration else "own"
+            self._hooks.on_verdict(
+                self._identity.peer_id, group.to_wire(), group.question, verdict, group.episodes
+            )
         if group.rules != self._rules:
             self._warnings.warn(
                 "A group was scored by rules that the swarm has replaced, so it is not shared."
@@ -147,8 +160,6 @@ class Member:
             group = group.model_copy(update={"completions": kept})
         if kept and (isinstance(group, Success) or not group.zero_variance):
             self.validator.remember(group)
-            question, episodes = (played.question, played.episodes) if played else (None, ())
-            self._hooks.on_verdict(self._identity.peer_id, group, question, "own", episodes)
             data = self._publish(GROUP if isinstance(group, Group) else SUCCESS, group)
             if played and self._hooks.archivist:
                 self._archive_own(played, group, data)
@@ -171,7 +182,7 @@ class Member:
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self.mesh.run)
-            self._catch_up.nursery = nursery
+            self._catch_up.nursery = self._notices.nursery = nursery
             if self._hooks.in_threads:
                 self.gossip.background = nursery
                 nursery.start_soon(self.validator.keep_loading_tasks)

@@ -34,7 +34,7 @@ ROUTES = [
     "/",
     "/healthz",
     "/metrics",
-    *(f"/api/{one}" for one in ("summary", "node", "swarm", "rollouts", "leaderboard")),
+    *(f"/api/{one}" for one in ("summary", "node", "swarm", "rollouts", "leaderboard", "arms")),
 ]
 ONE, TWO = peer_id(1), peer_id(2)
 
@@ -159,7 +159,7 @@ def test_a_damaged_record_is_reported_until_it_is_mended(home, client):
     assert web.get("/api/swarm").status_code == 200
 
 
-def test_the_manual_lists_every_key_and_metric(home, client):
+def test_the_manual_lists_every_key_and_metric(home, client, tmp_path):
     def keys(value):
         if isinstance(value, list):
             return set().union(*map(keys, value))
@@ -169,6 +169,8 @@ def test_the_manual_lists_every_key_and_metric(home, client):
     write_busy_home(home, nodes=4, rounds=100)
     web, manual = client(home), (Path(__file__).parents[2] / "docs/dashboard.md").read_text()
     names = keys([web.get(route).json() for route in ROUTES if route.startswith("/api")])
+    prepare_run(tmp_path / "out", nodes=2, rounds=2)
+    names |= keys(client(tmp_path / "out").get("/api/arms").json())
     names |= {name for name, *_ in samples(web.get("/metrics"))}
     assert len(names) > 70 and names - set(re.findall(r"`(\w+)[`{]", manual)) == set()
 

@@ -1,11 +1,12 @@
 import pytest
 
 from swarmnode.dashboard.health import diagnose
-from swarmnode.dashboard.history import RECENT, History
+from swarmnode.dashboard.history import History
 from swarmnode.dashboard.source import Node
 from swarmnode.storage.files import read_record
 from swarmnode.storage.records import HeldOutCheck, NodeStatus, RoundMetrics
 from swarmnode.storage.rollout_log import RolloutLog
+from swarmnode.storage.totals import RECENT
 from tests.dashboard.folders import line
 from tests.support.swarms import make_group
 
@@ -59,9 +60,9 @@ def test_held_out_reward_is_that_of_the_present_weights_against_the_base_on_the_
     )
     node.history.add(RoundMetrics(round=10, heldout=0.2, heldout_by_task={"hard": 0.2}))
     node.history.add(RoundMetrics(round=20, heldout=0.0, heldout_by_task={"hard": 0.0}, rolled_back_to=10))
-    assert (node.check.heldout, node.base_heldout) == (0.2, 0.1)
+    assert (node.check.heldout, node.figures.heldout_base) == (0.2, 0.1)
     node.history.add(RoundMetrics(round=30, heldout=0.4, heldout_by_task={"new": 0.4}))
-    assert (node.check.heldout, node.base_heldout) == (0.4, None)
+    assert (node.check.heldout, node.figures.heldout_base) == (0.4, None)
 
 
 def test_a_large_groups_reward_is_that_of_all_its_episodes(tmp_path):

@@ -70,7 +70,7 @@ def test_the_keyboard_sorts_filters_and_reads_definitions_and_the_theme_is_kept(
     tab = open_tab(home, color_scheme="dark")
     page = tab.show("swarm")
     page.get_by_role("searchbox").focus()
-    for key in ("Tab", "Tab", "Tab", "Enter"):
+    for key in ("Tab", "Tab", "Tab", "Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("th[aria-sort=descending]")).to_have_text("Reward")
     expect(page.get_by_role("tooltip")).to_contain_text("Self-reported")

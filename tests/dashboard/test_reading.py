@@ -55,7 +55,7 @@ def test_rounds_played_again_replace_the_old_ones_even_if_the_file_has_grown(tmp
     for round in (2, 3, 4):
         log.append(RoundMetrics(**line(round, reward_local=0.75)))
     assert rewards_of(source) == [(1, 0.25), (2, 0.75), (3, 0.75), (4, 0.75)]
-    assert history_of(source).groups["sampled"] == 16
+    assert history_of(source).counts["groups_sampled"] == 16
 
 
 def test_damaged_lines_and_rounds_without_samples_leave_no_point(tmp_path):

@@ -37,7 +37,7 @@ class LineChart extends HTMLElement {
     const { series, x, y } = this.#spec;
     const data = uPlot.join(series.map(({ points }) => [points.map(([x]) => x), points.map(([, y]) => y)]));
     const size = { width: this.clientWidth, height: this.clientHeight };
-    const shape = JSON.stringify([isDark(), size, x.time, y.free, series.map(({ label }) => label)]);
+    const shape = JSON.stringify([isDark(), size, x.time, y.free, series.map(({ label, colour }) => [label, colour])]);
     if (shape === this.#shape) return this.#plot.setData(data);
     this.#plot?.destroy();
     this.#shape = shape;

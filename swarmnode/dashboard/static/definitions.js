@@ -15,9 +15,22 @@ export const DEFINITIONS = {
   checked_round: "The round of the adapter that was measured. The node may have trained on since.",
   unchecked: "Why a member has no checked figure.",
 
+  arms: "The arms of the scenario, with the figures of its report. Faulty and unmeasured nodes are in none of them.",
+  arm_runs: "A run is one arm on one seed. Once one is finished, the arm's figures are of its finished runs only.",
+  arm_round: "The round of the arm's node that is furthest on.",
+  arm_reward:
+    "Mean local reward in the last 20 rounds that every started arm has played, so that arms compare like with like while they run.",
+  cumulative_reward: "A node's mean reward on its own samples, summed over its rounds so far.",
+  gain: "Cumulative reward over the baseline's, once both have a finished run.",
+  arm_heldout: "Held-out reward at each checked node's last check. Each group of nodes counts by its size.",
+  cpu_seconds: "CPU seconds a node, without loading and held-out checks. The network's share is added when a run ends.",
+  arm_curve: "Mean local reward by round, smoothed, over an arm's nodes and then its seeds.",
+  arm_checks: "Held-out reward by round. Each group of nodes counts by its size.",
+
   round: "Rounds played. In each, a node samples answers, scores them and takes one training step.",
   reward: "Mean reward of the node's own fresh answers in its last 20 rounds. Peers' groups never count.",
-  heldout: "Reward at the last check on a fixed set of questions that no node trains on.",
+  heldout:
+    "Reward at the last check on a fixed set of questions that no node trains on. After a rollback, at the check that it went back to.",
   base: "Held-out reward of the model before any training.",
   change:
     "Held-out reward now, less the base model's; for a share, in percentage points. A task has few questions, so small changes are noise.",
@@ -40,7 +53,7 @@ export const DEFINITIONS = {
   tokens: "Answer tokens written for each second of sampling.",
 
   groups: "A group is one question with several answers to it. Nodes share groups, never weights.",
-  sampled: "Groups that this node made itself, in the history that it keeps.",
+  sampled: "Groups that this node made itself, over its home's life.",
   flat: "Own groups whose answers all got the same reward. They teach nothing.",
   given:
     "Times that one of this node's own groups was handed to a peer. Peers pass them on, so more may be used.",
@@ -48,24 +61,31 @@ export const DEFINITIONS = {
   used: "Peers' groups that this node trained on.",
   rejected: "Peers' messages that were refused, by the first check that they failed.",
   rollbacks: "Times that the node went back to earlier weights, because the newer ones were worse.",
+  rounds_undone:
+    "Rounds after the last checkpoint that were lost to a kill. Their groups stay in these counts, but their rewards are in no curve.",
   partners: "The peers whose groups this node trained on, and those that say they trained on its groups.",
   used_from: "This peer's groups that this node trained on.",
   taught_to: "This node's groups that the peer says it trained on.",
-  banned: "It failed this node's checks too often, so its groups are no longer taken.",
+  distrusted:
+    "It failed this node's checks too often, so its groups are no longer taken here. In a simulation, any honest node's.",
+  banned: "The organiser has banned it, or left it off the allow list, so no member takes its groups.",
+  excluded: "Members whose groups this node does not take, and why.",
+  state: "Banned by the organiser, distrusted by this node, or else online, paused or offline.",
+  peer_id: "A peer's id, which flags such as --ban take. Press it to copy it whole.",
 
   online:
     "Nodes that are in touch or have a fresh signed status, this one included and observers not. An ordinary node knows only a sample of a large swarm. In a simulation, those that lately played a round.",
   known: "Nodes heard of lately, online or not.",
-  swarm_reward: "The median of the online nodes' recent local rewards. They may draw different tasks.",
-  swarm_speed: "Rounds a minute, of all the online nodes together.",
+  swarm_reward: "The mean of the recent local rewards of the nodes at work; in a simulation, of those that the report counts. They may draw different tasks.",
+  swarm_speed: "Rounds a minute, of all the nodes at work together.",
   verified: "Groups from this origin that were scored again here.",
-  name: "The name that a node gave itself, or one made from its key. Only the id after it cannot be copied.",
+  name: "The name that a node gave itself, or one made from its key. Anyone can take a name, but not the id beside it.",
   model: "The language model that the node trains.",
   hardware: "The node's class of hardware: its kind of device, and its size.",
   seen: "The age of the node's newest signed status. In a simulation, the time of its last round.",
   links:
     "An arrow runs from a teacher to a learner, and is wider for more groups. A larger circle has taught more. A large swarm shows one node with its closest partners.",
-  heat: "Each node's recent local reward on each task, in percent. An empty cell is a task that it has not drawn.",
+  heat: "Each node's mean local reward in the last 20 rounds that drew each task, in percent. An empty cell is a task that it has not drawn.",
   spread:
     "When each node first gave a right answer on each task. A step is a node, and a full bar is every node that reports tasks.",
   shown: "The rows that match the filter are shown a page at a time.",
@@ -82,6 +102,7 @@ export const DEFINITIONS = {
 
 const VERDICTS = {
   own: "This node made the group.",
+  own_flat: "This node made the group, but all its rewards are equal. It teaches nothing, and is not shared.",
   accepted: "A peer's group that passed every check here.",
   oversized: "Past a size limit of the protocol or the swarm.",
   malformed: "Not a valid message.",

@@ -1,7 +1,7 @@
 // Building and updating elements. Strings only ever become text nodes, so a peer's markup stays text.
 
 const SVG = "http://www.w3.org/2000/svg";
-const PROPERTIES = ["onclick", "onchange", "oninput", "onkeydown", "spec"];
+const PROPERTIES = ["onclick", "onchange", "oninput", "onkeydown", "onfocus", "spec"];
 
 export const h = (tag, attributes, ...children) => build(tag, attributes, children);
 export const svg = (tag, attributes, ...children) => build(tag, attributes, children, SVG);

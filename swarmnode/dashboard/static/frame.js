@@ -6,19 +6,29 @@ import { claimedMark, define, peerName, select, withCode } from "./parts.js";
 import { choose, goTo, linkTo, place } from "./state.js";
 import { isDark, toggleTheme } from "./theme.js";
 
+export const LOST = "The dashboard's server does not answer. This page keeps trying.";
 const STALE_SECONDS = 30;
 const UNKNOWN = {
   level: "warning",
   sentence: "This node's state is not known. It may have stopped.",
   fix: "The figures below are the last that came. `swarmnode status` tells.",
 };
+const ENDED = {
+  level: "idle",
+  sentence: "This simulation is no longer served.",
+  fix: "The figures below are the last that came. `swarmnode dashboard --home` with its folder shows it again.",
+};
 const SIGNS = { good: "✓", idle: "i", warning: "!", problem: "✕" };
 
 export function frame({ view, summary, detail, received, error }, content) {
   const simulated = summary?.kind === "simulation";
   document.title = [summary?.name, "swarmnode"].filter(Boolean).join(" · ");
-  const tabs = { node: simulated ? "Node" : "My node", swarm: "Swarm", rollouts: "Rollouts" };
-  if (!simulated) tabs.leaderboard = "Leaderboard";
+  const tabs = simulated
+    ? { arms: "Arms", node: "Node", swarm: "Swarm", rollouts: "Rollouts" }
+    : { node: "My node", swarm: "Swarm", rollouts: "Rollouts", leaderboard: "Leaderboard" };
+  // The arms are of every run, so no single one speaks for them.
+  const about = view === "arms" && simulated ? { ...summary, run: null, name: null, health: detail.health } : summary;
+  const lost = simulated && error === LOST ? ENDED : UNKNOWN;
   const tab = ([name, label]) =>
     h("a", { href: linkTo({ view: name }), "aria-current": name === view && "page" }, label);
   return [
@@ -27,14 +37,14 @@ export function frame({ view, summary, detail, received, error }, content) {
       {},
       h("span.brand", {}, "swarmnode"),
       h("nav", { "aria-label": "Views" }, Object.entries(tabs).map(tab)),
-      summary && freshness(summary, (performance.now() - received) / 1000, error),
+      summary && freshness(summary, (performance.now() - received) / 1000, error, view === "arms" && detail.running),
       themeButton(),
     ),
     h(
       "main",
       {},
       error && failure(error),
-      summary && health(error ? { ...summary, health: UNKNOWN } : summary, view === "node" ? detail.choices : []),
+      summary && health(error ? { ...about, health: lost } : about, view === "node" ? detail.choices : []),
       content,
       !summary && !error && h("p.empty", {}, "Loading…"),
     ),
@@ -55,11 +65,12 @@ export function frame({ view, summary, detail, received, error }, content) {
   ];
 }
 
-function freshness({ now, updated, state, progress, kind }, waited, error) {
+function freshness({ now, updated, state, progress, kind }, waited, error, running) {
   const pill = (level, text, about = "age") =>
     h(`span.fresh.${level}`, { ...define(about), tabindex: 0 }, text);
   if (progress < 1 && !error)
     return pill("idle", `Reading history, ${Math.floor(100 * progress)}%`, "progress");
+  if (running && !error) return pill("good", "Live");
   if (updated == null) return pill("idle", "No data yet");
   const age = now - updated + waited;
   if (["stopped", "failed", "finished"].includes(state)) return pill("idle", `Data is ${span(age)} old`);

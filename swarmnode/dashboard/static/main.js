@@ -2,16 +2,23 @@
 
 import "./chart.js";
 import { h, update } from "./dom.js";
-import { frame } from "./frame.js";
+import { LOST, frame } from "./frame.js";
 import { forgetChoices, place, query } from "./state.js";
 import { watchTheme } from "./theme.js";
 import { watchDefinitions } from "./tooltip.js";
+import { armsView } from "./views/arms.js";
 import { leaderboardView } from "./views/leaderboard.js";
 import { nodeView } from "./views/node.js";
 import { rolloutsView } from "./views/rollouts.js";
 import { swarmView } from "./views/swarm.js";
 
-const VIEWS = { node: nodeView, swarm: swarmView, rollouts: rolloutsView, leaderboard: leaderboardView };
+const VIEWS = {
+  arms: armsView,
+  node: nodeView,
+  swarm: swarmView,
+  rollouts: rolloutsView,
+  leaderboard: leaderboardView,
+};
 const POLL_MS = 2000;
 const PATIENCE_MS = 15000;
 
@@ -38,10 +45,10 @@ async function poll() {
     const summary = await get("summary", { run, node: asked.node });
     const view = Object.hasOwn(VIEWS, asked.view) ? asked.view : firstView(summary);
     const detail = await get(view, { run: summary.run, node: asked.node });
+    summary.progress = Math.min(summary.progress, detail.progress);
     next = { view, summary, detail, received: performance.now() };
   } catch (error) {
-    const lost = "The dashboard's server does not answer. This page keeps trying.";
-    next = { ...shown, error: error.explained ? error.message : lost };
+    next = { ...shown, error: error.explained ? error.message : LOST };
   }
   if (ticket !== latest) return;
   if (next.summary?.run !== shown.summary?.run) forgetChoices();
@@ -50,7 +57,8 @@ async function poll() {
   draw();
 }
 
-function firstView({ kind, role, state, nodes_known }) {
+function firstView({ kind, role, state, nodes_known, runs }) {
+  if (new Set(runs.map((run) => run.split("/")[0])).size > 1) return "arms";
   const trains = !["seed", "observe"].includes(role) && !(state === "waiting" && nodes_known);
   return kind === "node" && trains ? "node" : "swarm";
 }

@@ -2,6 +2,7 @@
 
 import { DEFINITIONS } from "./definitions.js";
 import { h } from "./dom.js";
+import { choices, choose } from "./state.js";
 
 export function define(term, claimed = false) {
   return { "data-define": DEFINITIONS[term] + (claimed ? " Self-reported." : "") };
@@ -43,6 +44,27 @@ export const empty = (title, hint) => h("div.empty", {}, h("strong", {}, title),
 export const withCode = (text) => text.split("`").map((part, n) => (n % 2 ? h("code", {}, part) : part));
 
 export const peerName = (name) => h("bdi.name", {}, name);
+
+/** The end of a peer id. Pressing it copies the whole, and shows it, since a browser may refuse the clipboard. */
+export function peerId(id, whole = false) {
+  const pressed = choices.copied?.id === id;
+  async function copy() {
+    const done = await navigator.clipboard?.writeText(id).then(() => true, () => false);
+    choose({ copied: { id, done } });
+  }
+  const label = pressed && choices.copied.done ? "Copied" : whole || pressed ? "Copy" : id.slice(-6);
+  return h(
+    "span.peer-id",
+    define("peer_id"),
+    h("button.id", { onclick: copy, "aria-label": `Copy the id ${id}`, "aria-live": "polite" }, label),
+    (whole || pressed) && h("span.id.full", {}, id),
+  );
+}
+
+export function search(label, placeholder, value, onInput) {
+  const oninput = (event) => onInput(event.target.value);
+  return h("input", { type: "search", placeholder, "aria-label": label, value, oninput });
+}
 
 export function select(label, value, options, onChange) {
   return h(

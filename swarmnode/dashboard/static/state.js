@@ -1,6 +1,6 @@
 // What the reader has chosen. The view, run and node are in the address, so that links and Back work.
 
-const DEFAULTS = { task: "", sort: "name", descending: false, filter: "", page: 0, rollouts: null };
+const DEFAULTS = { task: "", sort: "name", descending: false, filter: "", state: "", page: 0, rollouts: null, copied: null };
 export const choices = { ...DEFAULTS };
 
 export function choose(changes) {

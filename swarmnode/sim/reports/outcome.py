@@ -9,17 +9,7 @@ from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.sim.layout import Run
 from swarmnode.sim.reports.estimates import mean_of
 from swarmnode.sim.reports.summary import Figures
-from swarmnode.storage.records import HeldOutCheck, RoundMetrics
-
-ALL_TASKS = "all"
-
-
-def curve_name(task: str) -> str:
-    """A task may itself be called `all`. No task's id has a space."""
-    return f"task {task}" if task == ALL_TASKS else task
-
-
-Curves = dict[tuple[str, str], dict[int, float]]  # by measure and task, the value at each round
+from swarmnode.sim.reports.tally import ALL_TASKS, Tally
 
 
 class Solution(NamedTuple):
@@ -38,10 +28,12 @@ class Outcome:
             spec.name: LoadedRecipe(settings).external_groups for spec, settings in run.arm.groups
         }
         self._lines = [line for line in run.rounds() if line.node in self._groups]
-        self._by_node: dict[str, list[RoundMetrics]] = {name: [] for name in self._groups}
+        self._tally = Tally(spec for spec, _ in run.arm.groups)
         for line in self._lines:
-            self._by_node[line.node].append(line)
-        self.curves = self._curves()
+            self._tally.add(line)
+
+    def curve(self, measure: str, task: str = ALL_TASKS) -> dict[int, float]:
+        return self._tally.curve(measure, self._result, task)
 
     def figures(self) -> Figures:
         lines, result = self._lines, self._result
@@ -52,27 +44,18 @@ class Outcome:
                 one.groups_external >= self._wanted[self._groups[one.node].name] for one in lines
             ),
             end_over_peak=self._end_over_peak(),
-            completion_length=mean_of(one.heldout_length for one in result.final.values()),
-            marker_rate=mean_of(one.marker_rate for one in result.final.values()),
+            completion_length=self._tally.of_last_checks(lambda check: check.heldout_length, result),
+            marker_rate=self._tally.of_last_checks(lambda check: check.marker_rate, result),
             network_cpu_seconds=result.network_cpu_seconds,
             bytes_sent=result.bytes_sent,
         )
 
     def figures_of(self, group: str | None) -> Figures:
-        result = self._result
-        nodes = {
-            name: lines for name, lines in self._by_node.items() if group in (None, self._groups[name].name)
-        }
-        return Figures(
-            cumulative_reward=fmean(map(_cumulative_reward, nodes.values())),
-            heldout=mean_of(result.final[name].heldout for name in nodes if name in result.final),
-            cpu_seconds=fmean(sum(one.cpu_seconds for one in lines) for lines in nodes.values())
-            + result.network_cpu_seconds,
-        )
+        return self._tally.figures(self._result, group)
 
     def cpu_by_round(self) -> dict[int, float]:
         """A node's mean CPU time up to the end of each round, with its share of the network's."""
-        each = self.curves.get(("cpu_seconds", ALL_TASKS), {})
+        each = self.curve("cpu_seconds")
         network = self._result.network_cpu_seconds / max(len(each), 1)
         return dict(enumerate(accumulate((each[n] + network for n in sorted(each)), initial=0.0)))
 
@@ -95,38 +78,9 @@ class Outcome:
     def honest_nodes(self) -> int:
         return len(self._groups)
 
-    def _curves(self) -> Curves:
-        points: defaultdict[tuple[str, str], defaultdict[int, list[float]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
-
-        def note(measure: str, round: int, overall: float | None, by_task: dict[str, float]) -> None:
-            named = {curve_name(task): value for task, value in by_task.items()}
-            for task, value in ({} if overall is None else named | {ALL_TASKS: overall}).items():
-                points[measure, task][round].append(value)
-
-        checks = [(0, check) for check in self._result.base.values()]
-        for name, lines in self._by_node.items():
-            own: dict[int, HeldOutCheck] = {line.round: line for line in lines if line.heldout is not None}
-            if name in self._result.final:
-                own[len(lines)] = self._result.final[name]
-            checks += own.items()
-        for round, check in checks:
-            note("heldout", round, check.heldout, check.heldout_by_task)
-        for line in self._lines:
-            note("local", line.round, line.reward_local, line.reward_by_task)
-            note("cpu_seconds", line.round, line.cpu_seconds, {})
-        return {key: {n: fmean(by_round[n]) for n in sorted(by_round)} for key, by_round in points.items()}
-
     def _end_over_peak(self) -> float | None:
         """Local reward in the last fifth of the rounds, over that in the best stretch of the same length."""
-        rewards = list(self.curves.get(("local", ALL_TASKS), {}).values())
+        rewards = list(self.curve("local").values())
         width = max(1, len(rewards) // 5)
         stretches = [fmean(rewards[start : start + width]) for start in range(len(rewards) - width + 1)]
         return stretches[-1] / max(stretches) if any(stretches) else None
-
-
-def _cumulative_reward(lines: list[RoundMetrics]) -> float:
-    """A round in which the node sampled nothing counts as the last in which it did."""
-    rewards = (line.reward_local for line in lines)
-    return sum(accumulate(rewards, lambda last, reward: last if reward is None else reward, initial=0.0))

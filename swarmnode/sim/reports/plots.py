@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from textwrap import fill
 
 import numpy as np
 from matplotlib import colormaps
@@ -9,33 +10,35 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from swarmnode.sim.reports.outcome import ALL_TASKS, curve_name
 from swarmnode.sim.reports.results import Results
+from swarmnode.sim.reports.tally import ALL_TASKS, curve_name
 
 _MEASURES = {"local": "Local reward", "heldout": "Held-out accuracy"}
 _CLOCKS = {"round": "Round", "cpu_seconds": "CPU seconds a node"}
+_WIDE, _NARROW = 10.0, 4.0  # inches
+_LETTERS_AN_INCH = 12
 
 
-def curves(results: Results) -> Figure:
-    figure = Figure((10, 7), layout="constrained")
-    for row, (measure, title) in zip(figure.subplots(2, 2, sharey="row"), _MEASURES.items(), strict=True):
+def curves(results: Results, narrow: bool = False) -> Figure:
+    figure = Figure((_NARROW, 10) if narrow else (_WIDE, 7), layout="constrained")
+    grid = figure.subplots(4, 1).reshape(2, 2) if narrow else figure.subplots(2, 2, sharey="row")
+    for row, (measure, title) in zip(grid, _MEASURES.items(), strict=True):
         for axes, (clock, label) in zip(row, _CLOCKS.items(), strict=True):
             _draw_rewards(axes, results, measure, ALL_TASKS, clock, 40)
-            axes.set_xlabel(label)
-        row[0].set_ylabel(title)
+            axes.set(xlabel=label, ylabel=title if narrow or axes is row[0] else "")
     return _finished(figure)
 
 
-def by_task(results: Results, measure: str) -> Figure:
-    figure, panels = _panels(results.tasks)
+def by_task(results: Results, measure: str, narrow: bool = False) -> Figure:
+    figure, panels = _panels(results.tasks, narrow)
     for task, axes in zip(results.tasks, panels, strict=True):
         _draw_rewards(axes, results, measure, curve_name(task), "round", 8)
     figure.supylabel(_MEASURES[measure], size="medium")
     return _finished(figure)
 
 
-def spread(results: Results) -> Figure:
-    figure, panels = _panels(results.tasks)
+def spread(results: Results, narrow: bool = False) -> Figure:
+    figure, panels = _panels(results.tasks, narrow)
     for number, (arm, outcomes) in enumerate(results.outcomes.items()):
         solutions = [one for outcome in outcomes for one in outcome.solutions()]
         nodes = sum(outcome.honest_nodes for outcome in outcomes)
@@ -48,15 +51,15 @@ def spread(results: Results) -> Figure:
     return _finished(figure)
 
 
-def _panels(titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
-    columns = min(5, len(titles))
+def _panels(titles: Sequence[str], narrow: bool) -> tuple[Figure, list[Axes]]:
+    columns, width = min(2 if narrow else 5, len(titles)), _NARROW if narrow else _WIDE
     rows = math.ceil(len(titles) / columns)
-    figure = Figure((10, 2.2 * rows + 1), layout="constrained")
+    figure = Figure((width, (1.6 if narrow else 2.2) * rows + 1), layout="constrained")
     panels = list(figure.subplots(rows, columns, sharey=True, squeeze=False).flat)
     for axes in panels[len(titles) :]:
         axes.remove()
     for axes, title in zip(panels, titles, strict=False):
-        axes.set_title(title, size="medium")
+        axes.set_title(fill(title, int(0.85 * _LETTERS_AN_INCH * width / columns)), size="medium")
     figure.supxlabel("Round", size="medium")
     return figure, panels[: len(titles)]
 
@@ -88,7 +91,9 @@ def _finished(figure: Figure) -> Figure:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
-    figure.legend(
-        *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False
-    )
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    width, height = figure.get_size_inches()
+    columns = max(1, min(6, int(_LETTERS_AN_INCH * width / (max(map(len, labels)) + 7))))
+    figure.set_figheight(height + 0.22 * (math.ceil(len(labels) / columns) - 1))
+    figure.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
     return figure

@@ -9,9 +9,10 @@ import numpy as np
 
 from swarmnode.sim.layout import Run
 from swarmnode.sim.reports.estimates import Estimate, estimate, mean_of
-from swarmnode.sim.reports.outcome import ALL_TASKS, Outcome
+from swarmnode.sim.reports.outcome import Outcome
 from swarmnode.sim.reports.scaling import fit_ceiling
 from swarmnode.sim.reports.summary import ArmSummary, Figures, MeanFigures, Summary
+from swarmnode.sim.reports.tally import ALL_TASKS, gain
 from swarmnode.sim.scenario import Sweep
 from swarmnode.storage.files import FORMAT
 
@@ -37,7 +38,7 @@ class Results:
         budget = min(arm.cpu_seconds for arm in arms.values())
         base = arms[sweep.baseline].cumulative_reward if sweep.baseline in arms else None
         for name, arm in arms.items():
-            arm.gain = arm.cumulative_reward / base - 1 if base else None
+            arm.gain = gain(arm.cumulative_reward, base)
             arm.heldout_at_equal_cpu = self._heldout_after(name, budget)
             checks = self.curve(name, "heldout", points=10**9)
             fit = fit_ceiling(
@@ -52,7 +53,7 @@ class Results:
 
     def curve(self, arm: str, measure: str, task: str = ALL_TASKS, points: int = _POINTS) -> list[Point]:
         """Neighbouring rounds are pooled, down to about `points` of them."""
-        series = [outcome.curves.get((measure, task), {}) for outcome in self.outcomes[arm]]
+        series = [outcome.curve(measure, task) for outcome in self.outcomes[arm]]
         clocks = [outcome.cpu_by_round() for outcome in self.outcomes[arm]]
         rounds = sorted({round for values in series for round in values})
         width = max(1, -(-len(rounds) // points))

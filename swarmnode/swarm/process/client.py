@@ -19,7 +19,7 @@ from swarmnode.config.models import NetworkSettings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import pack
 from swarmnode.swarm.buffer import BufferedSwarm, Demand
-from swarmnode.swarm.process.messages import GROUPS, MUST_UPGRADE, Report, Start
+from swarmnode.swarm.process.messages import BANNED, GROUPS, MUST_UPGRADE, Report, Start
 from swarmnode.types import RolloutGroup
 
 log = logging.getLogger(__name__)
@@ -40,9 +40,9 @@ class NetworkProcess(BufferedSwarm):
         """`settings` must name the swarm. `role` is the node's, or seed or observe."""
         super().__init__(per_round, round_robin=guarded)
         self.addresses = list(addresses)
-        self.received = self.given = self._peers = 0
+        self.received = self.given = self.taught = self._peers = 0
         self.distrusted: list[str] = []
-        self.must_upgrade = False
+        self.must_upgrade = self.is_banned = False
         self._requests: dict[str, float] = {}
         self.manifest_changed = threading.Event()
         self._start = Start(settings=settings, role=role, guarded=guarded, addresses=[])
@@ -73,6 +73,10 @@ class NetworkProcess(BufferedSwarm):
     @property
     def peers(self) -> int:
         return self._peers
+
+    @property
+    def trouble(self) -> str:
+        return MUST_UPGRADE if self.must_upgrade else BANNED if self.is_banned else ""
 
     @property
     def requests(self) -> Mapping[str, float]:
@@ -141,12 +145,8 @@ class NetworkProcess(BufferedSwarm):
     def _write(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdin
         with suppress(OSError), process.stdin as pipe:
-            self._start.addresses = self.addresses
-            first = {
-                "start": self._start.model_dump(mode="json"),
-                "demand": self.demand(),
-                "status": self._status,
-            }
+            self._start.addresses, self._start.status = self.addresses, self._status
+            first = {"start": self._start.model_dump(mode="json"), "demand": self.demand()}
             pipe.write(b"".join(map(pack, first.items())))
             while process.poll() is None and not (self._closing.is_set() and self._outbox.empty()):
                 pipe.flush()
@@ -169,9 +169,12 @@ class NetworkProcess(BufferedSwarm):
         elif kind == "report":
             report = Report(**body)
             self.addresses, self._peers, self.distrusted = report.addresses, report.peers, report.distrusted
-            if report.must_upgrade and not self.must_upgrade:
-                log.warning("%s", MUST_UPGRADE)
-            self._requests, self.must_upgrade = report.requests, report.must_upgrade
+            earlier, self.must_upgrade, self.is_banned = self.trouble, report.must_upgrade, report.is_banned
+            if self.trouble not in (earlier, ""):
+                log.warning("%s", self.trouble)
+            elif earlier == BANNED and not self.trouble:
+                log.info("The ban on this node is lifted.")
+            self._requests, self.taught = report.requests, report.taught
             self.given += report.given
             self.rejected.update(report.rejected)
             self._has_run = True

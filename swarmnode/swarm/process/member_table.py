@@ -7,12 +7,16 @@ from contextlib import suppress
 from cachetools import FIFOCache
 
 from swarmnode.net.gossip import STATUSES_PER_SECOND
+from swarmnode.protocol.codec import Reason
+from swarmnode.protocol.identity import peer_id_of
 from swarmnode.protocol.messages import Status
 from swarmnode.storage.files import Damaged, json_line, write_record
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import KnownMember, OnlineCount
+from swarmnode.storage.totals import groups_taught
 from swarmnode.swarm.member import STATUS_SECONDS
 from swarmnode.swarm.reputation import Reputation
+from swarmnode.swarm.validator import GossipValidator
 
 _CAPACITY, _HUB_CAPACITY = 256, 4096
 _KEPT_SECONDS = 24 * 3600
@@ -29,6 +33,7 @@ class MemberTable:
         with suppress(Damaged):  # members say it all again
             for member in sorted(home.members(swarm), key=lambda one: one.seen or 0):
                 self._nodes[member.peer_id] = member
+        self.taught = groups_taught(self._nodes.values())[peer_id]  # as of the last write
 
     def note(self, peer_id: str, status: Status, age: int) -> None:
         made = round(time.time() - age, 1)
@@ -39,25 +44,35 @@ class MemberTable:
             }
         if status.adapter:
             fields["adapter"] = status.adapter.hex()
-        # A node that has just restarted, or become a seed, has no figures to give. Its last ones stand.
-        earlier = self._nodes.get(peer_id)
-        if earlier and earlier.round and status.model in (None, earlier.model):
+        # The first release gives no figures after a restart, or as a seed. Its last ones stand.
+        earlier, starts_afresh = (
+            self._nodes.get(peer_id),
+            not status.round and status.learned_from is not None,
+        )
+        if earlier and earlier.round and not starts_afresh and status.model in (None, earlier.model):
             last = earlier.model_dump(include=_FIGURES, exclude_unset=True)
             fields = last | fields | {"round": status.round or earlier.round}
         self._nodes[peer_id] = KnownMember(peer_id=peer_id, seen=made, **fields)
 
-    def write(self, swarm: str | None, neighbours: Collection[str], reputation: Reputation) -> None:
-        now = time.time()
+    def write(self, validator: GossipValidator, neighbours: Collection[str], reputation: Reputation) -> None:
+        now, manifest = time.time(), validator.manifest
         # In a large swarm, an ordinary node gets round to each member's record less often.
         patience = max(3.5 * STATUS_SECONDS, 0 if self._hub else 2 * len(self._nodes) / STATUSES_PER_SECOND)
-        nodes = [
-            node for node in self._nodes.values() if node.round or now - (node.seen or 0) < _KEPT_SECONDS
-        ]
-        for node in nodes:
+        nodes = []
+        for node in self._nodes.values():
+            objection = validator.objection(node.peer_id)
             node.online = now - (node.seen or 0) < patience or node.peer_id in neighbours
-            node.verified = reputation.verified(node.peer_id)
-        record: dict[str, object] = {"updated": now, "swarm": swarm, "peer_id": self._peer_id}
-        record["swarm_id"] = self._swarm.hex()
+            node.verified, node.shut_out = reputation.verified(node.peer_id), objection is Reason.BANNED
+            if node.round or objection or now - (node.seen or 0) < _KEPT_SECONDS:
+                nodes.append(node)
+        self.taught = groups_taught(nodes)[self._peer_id]
+        record: dict[str, object] = {
+            "updated": now,
+            "swarm": manifest.name if manifest else None,
+            "peer_id": self._peer_id,
+            "swarm_id": self._swarm.hex(),
+            "banned": [peer_id_of(key) for key in (manifest.banned if manifest else None) or ()],
+        }
         write_record(
             self._home.swarm_file, record | {"nodes": [one.as_json() for one in nodes]}, durable=False
         )

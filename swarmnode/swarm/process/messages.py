@@ -6,6 +6,10 @@ from swarmnode.config.models import NetworkSettings
 from swarmnode.types import RolloutGroup
 
 MUST_UPGRADE = "The swarm has rules that this release cannot read, so it takes no part. Upgrade swarmnode."
+BANNED = (
+    "The swarm's organiser has banned this node, so no member exchanges groups with it. "
+    "Ask the organiser to let it back in, or join another swarm."
+)
 GROUPS = TypeAdapter(list[RolloutGroup])
 
 
@@ -14,6 +18,7 @@ class Start(BaseModel):
     role: str
     guarded: bool
     addresses: list[str]  # those that it had last
+    status: dict[str, object] = {}  # so that even its first signed record has the node's figures
 
 
 class Report(BaseModel):
@@ -24,5 +29,7 @@ class Report(BaseModel):
     distrusted: list[str]
     requests: dict[str, float]
     must_upgrade: bool
+    is_banned: bool
+    taught: int  # in all, by what the members say
     given: int
     rejected: dict[str, int]

@@ -48,6 +48,7 @@ class NetworkService:
         invite, hub, self._state = self._files.invite, role in _GROUPS_A_SECOND, self._files.member_state()
         self._members = MemberTable(self._home, transport.peer_id, invite.swarm, hub)
         self._rollouts, is_member = RolloutLog(), role not in ("observe", "visit")
+        self._rollouts.carry_on(self._home.path)
         self._publisher = Publisher(self._home, invite.swarm) if settings.publish and is_member else None
         keeps = settings.archive and is_member
         archivist = Archivist(self._files.archive_file, settings.archive_bytes(role)) if keeps else None
@@ -75,6 +76,7 @@ class NetworkService:
         if rate := settings.max_bandwidth:
             self._member.mesh.bandwidth = TokenBucket(rate, _BURST_SECONDS * rate)
         self._status: dict[str, Any] = {"name": settings.name or nickname(transport.peer_id), "role": role}
+        self._status |= start.status
         self._followed: bytes | None = None
         if not self._follow_stored() and (unsigned := self._files.manifest()):
             self._member.follow(unsigned)
@@ -194,6 +196,8 @@ class NetworkService:
             distrusted=self._state.reputation.distrusted() if self._guarded else [],
             requests=self._member.requests(),
             must_upgrade=self._member.validator.unreadable_revision > (gossip.store.revision or -1),
+            is_banned=self._member.is_banned,
+            taught=self._members.taught,
             given=gossip.given,
             rejected=gossip.rejected,
         )
@@ -207,11 +211,8 @@ class NetworkService:
             _ignoring_disk_errors(write)
 
     def _write_dashboard_files(self) -> None:
-        manifest = self._member.validator.manifest
         self._rollouts.write(self._home.path)
-        self._members.write(
-            manifest.name if manifest else None, self._member.neighbours, self._state.reputation
-        )
+        self._members.write(self._member.validator, self._member.neighbours, self._state.reputation)
 
     def _save(self) -> None:
         self._files.save_member_state(self._member.state())

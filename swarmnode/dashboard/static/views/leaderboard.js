@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { DASH, ago, count, plural, rewardScale } from "../format.js";
-import { card, define, empty, figure, heading, peerName, table, withCode } from "../parts.js";
+import { card, define, empty, figure, heading, peerId, peerName, table, withCode } from "../parts.js";
 
 const MOST_ROWS = 100;
 
@@ -19,7 +19,8 @@ export function leaderboardView(_summary, board) {
       "tr",
       { "data-key": one.peer_id },
       figure("rank", count(one.rank)),
-      h("th", { scope: "row", ...define("name"), title: one.peer_id }, peerName(one.name)),
+      h("th", { scope: "row", ...define("name") }, peerName(one.name)),
+      h("td", {}, claimed && peerId(one.peer_id)),
       model(one),
       measured(one),
       figure("checked_round", count(one.checked_round)),
@@ -34,6 +35,7 @@ export function leaderboardView(_summary, board) {
       {},
       h("td"),
       h("th", { scope: "row" }, "Base model"),
+      h("td"),
       model(one),
       measured(one),
       h("td", { colspan: 5 }),
@@ -41,6 +43,7 @@ export function leaderboardView(_summary, board) {
   const headings = [
     heading("rank", "Rank"),
     heading("name", "Node", { number: false }),
+    heading("peer_id", "Id", { number: false }),
     heading("model", "Model", { number: false }),
     heading("checked", "Checked"),
     heading("interval", "Interval"),

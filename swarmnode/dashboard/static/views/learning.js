@@ -73,7 +73,7 @@ function curveCard({ task, curves: { local, heldout }, base }, tasks, scale) {
 }
 
 /** A centred mean, so that the line does not lag behind what it smooths. */
-function smooth(curve) {
+export function smooth(curve) {
   const reach = Math.round(curve.length / 24);
   return curve.map(([round], place) => {
     const near = curve.slice(Math.max(0, place - reach), place + reach + 1);

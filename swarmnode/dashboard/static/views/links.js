@@ -7,6 +7,7 @@ import { linkTo, place } from "../state.js";
 
 const RADIUS = 104;
 const LABEL_LETTERS = 16;
+const [FIRST_LETTERS, LAST_LETTERS] = [7, 6];
 
 export function linksCard({ links, nodes, me, claimed }) {
   const about = { title: "Who learns from whom", about: "links", width: 5, aside: claimed && badge() };
@@ -74,7 +75,9 @@ function arrow(from, to, groups, share, kind) {
 
 function circle({ peer_id, name, taught, online, x, y, size }, focused) {
   const letters = [...name];
-  const label = letters.length > LABEL_LETTERS ? `${letters.slice(0, LABEL_LETTERS - 1).join("")}…` : name;
+  // Long names often differ only at the end. The tooltip and the table have them whole.
+  const shortened = [...letters.slice(0, FIRST_LETTERS), "…", ...letters.slice(-LAST_LETTERS)];
+  const label = letters.length > LABEL_LETTERS ? shortened.join("") : name;
   const upright = Math.abs(x) < 1;
   const out = 1 + (size + (upright ? 11 : 7)) / RADIUS;
   return svg(

@@ -13,7 +13,7 @@ export function nodeView(summary, detail) {
   if (["seed", "observe"].includes(summary.role)) {
     return whole("This node trains no model", "To train one too, run `swarmnode join` with the same invite.");
   }
-  if (summary.state === "waiting") {
+  if (!summary.peer_id) {
     return whole(
       "Nothing to show yet",
       "Reward curves, timings and traffic appear here after a node's first round.",
@@ -96,7 +96,7 @@ function line(definition, name, label, value, middle) {
   return h("div.line", attributes, h("span.label", {}, label), middle, h("span.value", {}, value));
 }
 
-function groupsCard({ groups, rejected, rollbacks, kind }) {
+function groupsCard({ groups, rejected, rollbacks, rounds_undone, kind }) {
   const reasons = Object.entries(rejected ?? {}).sort(([, one], [, other]) => other - one);
   const refused = reasons.reduce((sum, [, number]) => sum + number, 0);
   const rows = [
@@ -129,6 +129,8 @@ function groupsCard({ groups, rejected, rollbacks, kind }) {
       ),
     ],
     rollbacks > 0 && line(define("rollbacks"), "rollbacks", "Rollbacks", count(rollbacks)),
+    rounds_undone > 0 &&
+      line(define("rounds_undone"), "rounds_undone", "Rounds undone by kills", count(rounds_undone)),
   );
 }
 
@@ -151,7 +153,7 @@ function partnersCard(partners, claimed) {
           "span.who",
           define("name"),
           peerName(name),
-          banned && h("span.pill.problem", define("banned"), "distrusted"),
+          banned && h("span.pill.problem", define("distrusted"), "distrusted"),
         ),
       ),
       figure("used_from", count(used)),

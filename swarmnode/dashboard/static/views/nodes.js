@@ -2,16 +2,18 @@
 
 import { h } from "../dom.js";
 import { DASH, ago, count, duration, moment, percent, words } from "../format.js";
-import { card, claimedMark, define, empty, peerName, table } from "../parts.js";
+import { card, claimedMark, define, empty, peerId, peerName, search, select, table } from "../parts.js";
 import { choices, choose, linkTo } from "../state.js";
 
 const PAGE_ROWS = 15;
 const collator = new Intl.Collator("en", { numeric: true });
+const STATES = ["online", "paused", "offline", "unknown", "distrusted", "banned"];
 const hardware = (node) => node.hardware ?? node.device;
 
 // `claim` marks what a real node says about itself; `real` what a simulated one does not have.
 const COLUMNS = [
   { key: "name", label: "Node", text: true },
+  { key: "state", label: "State", text: true, of: (node) => STATES.indexOf(node.state) },
   { key: "reward", label: "Reward", show: percent, claim: true },
   { key: "heldout", label: "Held out", show: percent, claim: true },
   { key: "round", label: "Round", show: count, claim: true },
@@ -29,7 +31,8 @@ export function pageOf(nodes) {
   const wanted = choices.filter.trim().toLowerCase();
   const column = COLUMNS.find(({ key }) => key === choices.sort);
   const matches = (node) =>
-    [node.name, node.peer_id, node.model, hardware(node), node.role].some((text) =>
+    (!choices.state || node.state === choices.state) &&
+    [node.name, node.peer_id, node.model, hardware(node), node.role, node.state].some((text) =>
       text?.toLowerCase().includes(wanted),
     );
   const order = (first, second) => {
@@ -50,17 +53,26 @@ export function pageOf(nodes) {
 
 export function nodesCard(swarm, page) {
   const columns = COLUMNS.filter((column) => swarm.claimed || !column.real);
-  const aside = h("input", {
-    type: "search",
-    placeholder: "Filter nodes",
-    "aria-label": "Filter nodes by name, id, model, hardware or role",
-    value: choices.filter,
-    oninput: (event) => choose({ filter: event.target.value, page: 0 }),
-  });
+  const counted = STATES.map((state) => [state, swarm.nodes.filter((node) => node.state === state).length]);
+  const states = counted
+    .filter(([state, number]) => number || state === choices.state)
+    .map(([state, number]) => [state, `${state} (${count(number)})`]);
+  const aside = h(
+    "div.filters",
+    {},
+    h(
+      "span",
+      define("state"),
+      select("State", choices.state, [["", "All states"], ...states], (state) => choose({ state, page: 0 })),
+    ),
+    search("Filter nodes by name, id, model, hardware, role or state", "Filter nodes", choices.filter, (filter) =>
+      choose({ filter, page: 0 }),
+    ),
+  );
   const row = (node) =>
     h(
       "tr",
-      { class: node.online === false && "offline" },
+      { class: node.online === false && "offline", "data-key": node.peer_id },
       columns.map((column) => cell(column, node, swarm)),
     );
   return card(
@@ -72,7 +84,7 @@ export function nodesCard(swarm, page) {
           page.rows.map(row),
           "nodes",
         )
-      : empty("No node matches", "The filter looks at names, ids, models, hardware and roles."),
+      : empty("No node matches", "The filter looks at names, ids, models, hardware, roles and states."),
     page.last > 0 && pager(page),
   );
 }
@@ -98,6 +110,7 @@ function sorter({ key, label, text, claim }, claimed) {
 
 function cell(column, node, { claimed, me, time, virtual_time }) {
   if (column.key === "name") return h("th", { scope: "row" }, who(node, claimed, me));
+  if (column.key === "state") return h("td.text", { ...define("state"), "data-figure": "state" }, statePill(node));
   const value = valueOf(column, node);
   const attributes = { ...define(column.key, column.claim && claimed), "data-figure": column.key };
   if (column.key === "model" && value) attributes["data-define"] += ` In full: ${node.model}`;
@@ -106,8 +119,12 @@ function cell(column, node, { claimed, me, time, virtual_time }) {
   return h("td.number", attributes, value == null ? DASH : (column.show ?? seen)(value));
 }
 
-function who({ peer_id, name, online, paused, role, banned }, real, me) {
-  const state = online == null ? "unknown" : !online ? "offline" : paused ? "paused" : "online";
+const TONES = { online: "good", paused: "warning", distrusted: "problem", banned: "problem" };
+
+export const statePill = ({ state }) =>
+  h("span.pill", { class: TONES[state], ...(TONES[state] === "problem" && define(state)) }, state);
+
+function who({ peer_id, name, state, role }, real, me) {
   // Only a simulation has every node's history. A real peer becomes the centre of the picture above.
   const link = {
     href: linkTo(real ? { node: peer_id } : { view: "node", node: peer_id }),
@@ -118,11 +135,9 @@ function who({ peer_id, name, online, paused, role, banned }, real, me) {
     define("name"),
     h(`span.dot.${state}`, { role: "img", "aria-label": state }),
     h("a", link, peerName(name)),
-    real && h("span.id", {}, peer_id.slice(-6)),
+    real && peerId(peer_id),
     real && peer_id === me && h("span.pill.good", {}, "this node"),
-    ["offline", "paused"].includes(state) && h(`span.pill.${state}`, {}, state),
     role && role !== "train" && h("span.pill", {}, words(role)),
-    banned && h("span.pill.problem", define("banned"), "distrusted"),
   );
 }
 

@@ -3,10 +3,10 @@
 import { explainVerdict } from "../definitions.js";
 import { h } from "../dom.js";
 import { ago, plural, words } from "../format.js";
-import { card, claimedMark, define, empty, peerName, select } from "../parts.js";
+import { card, claimedMark, define, empty, peerId, peerName, search, select } from "../parts.js";
 import { choices, choose } from "../state.js";
 
-const UNFILTERED = { verdict: "", task: "", name: "", open: null, held: null };
+const UNFILTERED = { verdict: "", task: "", name: "", text: "", open: null, held: null };
 const MAX_PIPS = 16;
 const SPEAKERS = {
   assistant: ["Model", "One turn of the model's."],
@@ -14,14 +14,28 @@ const SPEAKERS = {
   tool: ["Result", "What the tool returned when this node called it."],
   user: ["Task", "The environment's reply, or the results of the tests, as this node played the episode."],
 };
-const isRefused = ({ verdict }) => !["own", "accepted"].includes(verdict);
-const keyOf = (group) => JSON.stringify([group.time, group.origin, group.question, group.completions]);
+const isRefused = ({ verdict }) => !["own", "own_flat", "accepted"].includes(verdict);
+const textsOf = ({ question, task, name, origin, completions }) =>
+  [question, task, name, origin, completions.map((one) => [one.text, one.messages.map(({ content }) => content)])]
+    .flat(Infinity)
+    .filter(Boolean);
+
+/** A simulated node makes several groups in one instant, so those are numbered, oldest first. */
+function withKeys(groups) {
+  const seen = new Map();
+  const keyed = groups.toReversed().map((group) => {
+    const instant = `${group.time} ${group.origin}`;
+    seen.set(instant, (seen.get(instant) ?? 0) + 1);
+    return { ...group, key: `${instant} ${seen.get(instant)}` };
+  });
+  return keyed.reverse();
+}
 
 export function rolloutsView(_summary, detail) {
   const chosen = choices.rollouts ?? UNFILTERED;
   const change = (changes) => choose({ rollouts: { ...chosen, ...changes } });
-  // A list that moved under the reader would be of no use, so opening a group holds it.
-  const groups = chosen.held ?? detail.groups;
+  // A list that moved under the reader would be of no use, so opening a group or tabbing to one holds it.
+  const groups = chosen.held ?? withKeys(detail.groups);
   const about = { title: "Recent groups", about: "rollouts", width: 12 };
   if (!groups.length) {
     return card(
@@ -36,13 +50,17 @@ export function rolloutsView(_summary, detail) {
     const options = [["", all], ...values.map((value) => [value, show(value)])];
     return select(label, chosen[field], options, (value) => change({ [field]: value }));
   };
-  const found = groups.filter((group) =>
-    ["verdict", "task", "name"].every((field) => !chosen[field] || group[field] === chosen[field]),
+  const wanted = chosen.text.trim().toLowerCase();
+  const found = groups.filter(
+    (group) =>
+      ["verdict", "task", "name"].every((field) => !chosen[field] || group[field] === chosen[field]) &&
+      (!wanted || textsOf(group).some((text) => text.toLowerCase().includes(wanted))),
   );
   const hold = () => change(chosen.held ? { held: null, open: null } : { held: groups });
   const aside = h(
     "div.filters",
     define("rollouts"),
+    search("Search questions, answers and origins", "Search", chosen.text, (text) => change({ text })),
     filter("verdict", "Verdict", "All verdicts", words),
     filter("task", "Task", "All tasks"),
     filter("name", "Origin", "All origins"),
@@ -53,10 +71,17 @@ export function rolloutsView(_summary, detail) {
     ),
   );
   const item = (group) => {
-    const key = keyOf(group);
-    const open = key === chosen.open;
-    const toggle = () => change({ open: open ? null : key, held: groups });
-    return h("li", { class: open && "open" }, brief(group, detail.time, open, toggle), open && whole(group));
+    const open = group.key === chosen.open;
+    const handlers = {
+      onclick: () => change({ open: open ? null : group.key, held: groups }),
+      onfocus: () => chosen.held || change({ held: groups }),
+    };
+    return h(
+      "li",
+      { class: open && "open", "data-key": group.key },
+      brief(group, detail.time, open, handlers),
+      open && whole(group),
+    );
   };
   return card(
     { ...about, aside },
@@ -66,7 +91,7 @@ export function rolloutsView(_summary, detail) {
   );
 }
 
-function brief(group, now, open, onclick) {
+function brief(group, now, open, handlers) {
   const { verdict, task, level, question, completions, name, time } = group;
   const refused = isRefused(group);
   const reward = group.mean_reward ?? completions.reduce((sum, one) => sum + one.reward, 0) / completions.length;
@@ -75,7 +100,7 @@ function brief(group, now, open, onclick) {
   const pip = (one) => h("span", { style: `--heat: ${Math.round((100 * (one.reward - low)) / (high - low))}%` });
   return h(
     "button.brief",
-    { "aria-expanded": String(open), onclick },
+    { "aria-expanded": String(open), ...handlers },
     h(
       "span.pill",
       {
@@ -145,7 +170,7 @@ function whole(group) {
         "p",
         define("origin"),
         peerName(group.name),
-        group.origin !== group.name && h("span.id", {}, group.origin),
+        group.origin !== group.name && peerId(group.origin, true),
       ),
     ),
     h(

@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import { ago, count, moment, percent } from "../format.js";
 import { card, empty, tile } from "../parts.js";
+import { excludedCard } from "./excluded.js";
 import { heatCard } from "./heat.js";
 import { linksCard } from "./links.js";
 import { nodesCard, pageOf } from "./nodes.js";
@@ -21,20 +22,16 @@ export function swarmView(summary, detail) {
     onlineCard(swarm),
     linksCard(swarm),
     nodesCard(swarm, page),
+    excludedCard(swarm),
     heatCard(swarm, page),
     spreadCard(swarm),
   ];
 }
 
-function tiles({ nodes_online, nodes_known, state, now }, { nodes, tasks, claimed, updated }) {
+function tiles(summary, { nodes, tasks, claimed, updated }) {
+  const { nodes_online, nodes_known, state, now, swarm_reward, rounds_per_minute } = summary;
   const unknown = nodes.every((node) => node.online == null);
-  const working = nodes.filter((node) => node.online && !node.paused);
-  const rewards = working.flatMap((node) => node.reward ?? []).sort((one, other) => one - other);
-  const median = rewards.length
-    ? (rewards[(rewards.length - 1) >> 1] + rewards[rewards.length >> 1]) / 2
-    : null;
-  const total = (some, of) => some.reduce((sum, node) => sum + (of(node) || 0), 0);
-  const speed = unknown ? null : total(working, (node) => node.round_seconds && 60 / node.round_seconds);
+  const speed = unknown ? null : rounds_per_minute;
   const paused = nodes.filter((node) => node.online && node.paused).length;
   let note = paused ? `${count(paused)} of them paused` : "now";
   if (unknown) note = `last known ${ago(now - updated)}`;
@@ -44,7 +41,7 @@ function tiles({ nodes_online, nodes_known, state, now }, { nodes, tasks, claime
     {},
     tile("online", "Nodes online", count(unknown ? null : nodes_online), note),
     tile("known", "Nodes heard of", count(nodes_known), claimed ? "lately" : "in this run"),
-    tile("swarm_reward", "Median reward", percent(median), "of the nodes at work", claimed),
+    tile("swarm_reward", "Mean reward", percent(swarm_reward), `of the ${claimed ? "nodes at work" : "measured nodes"}`, claimed),
     tile(
       "swarm_speed",
       "Rounds a minute",

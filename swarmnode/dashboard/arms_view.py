@@ -1,0 +1,72 @@
+"""The answer of /api/arms: a simulation's arms side by side, while it runs and afterwards."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+from statistics import fmean
+from typing import Any
+
+from swarmnode.dashboard.curve import Curve
+from swarmnode.dashboard.folder import Reading
+from swarmnode.dashboard.health import of_sweep
+from swarmnode.dashboard.sweep_source import TalliedRun
+from swarmnode.sim.reports.estimates import mean_of
+from swarmnode.sim.reports.tally import gain
+from swarmnode.storage.totals import RECENT
+
+_FIGURES = ("cumulative_reward", "heldout", "cpu_seconds")
+
+
+def arms(reading: Reading, _node: str | None) -> dict[str, Any]:
+    sweep = reading.sweep
+    progress, plan = sweep.refresh(reading.runs, reading.deadline()), sweep.plan()
+    # As in the report, only whole runs count. Until an arm has one, those under way stand in.
+    counted = {
+        name: [run for run in runs if run.finished] or [run for run in runs if run.tally.round]
+        for name, runs in sweep.by_arm().items()
+    }
+    reached = {name: max((run.tally.round for run in runs), default=0) for name, runs in counted.items()}
+    shared = min(filter(None, reached.values()), default=0)
+    rows: dict[str, dict[str, Any]] = {}
+    for name, runs in sweep.by_arm().items():
+        figures = [run.tally.figures(run.result) for run in counted[name]]
+        local, heldout = (_over_seeds(counted[name], measure) for measure in ("local", "heldout"))
+        rows[name] = {
+            "arm": name,
+            "runs": [run.name for run in runs],
+            "finished": sum(run.finished for run in runs),
+            "round": reached[name],
+            "reward": mean_of(local.get(round) for round in range(shared, shared - RECENT, -1)),
+            **{key: mean_of(getattr(one, key) for one in figures) for key in _FIGURES},
+            "curves": {"local": _points(local), "heldout": _points(heldout)},
+        }
+    whole = {name: row["cumulative_reward"] for name, row in rows.items() if row["finished"]}
+    for name, row in rows.items():
+        row["gain"] = gain(whole[name], whole.get(plan.baseline or "")) if name in whole else None
+    every_run = [run for runs in sweep.by_arm().values() for run in runs]
+    running = sweep.is_running()
+    health = of_sweep(sum(run.finished for run in every_run), len(every_run), running, progress == 1)
+    return {
+        "progress": progress,
+        "running": running,
+        "health": asdict(health),
+        "title": plan.title,
+        "baseline": plan.baseline,
+        "shared_round": shared,
+        "arms": list(rows.values()),
+    }
+
+
+def _over_seeds(runs: Sequence[TalliedRun], measure: str) -> dict[int, float]:
+    values = defaultdict(list)
+    for run in runs:
+        for round, value in run.tally.curve(measure, run.result).items():
+            values[round].append(value)
+    return {round: fmean(values[round]) for round in sorted(values)}
+
+
+def _points(values: dict[int, float]) -> list[tuple[float, float]]:
+    curve = Curve()
+    for round, value in values.items():
+        curve.add(round, value)
+    return curve.points()

@@ -1,0 +1,71 @@
+"""Every run of a simulation, each followed just closely enough to compare the arms."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from swarmnode.dashboard.records import Watched
+from swarmnode.dashboard.run_source import is_simulating
+from swarmnode.sim.layout import (
+    RESULT_FILE,
+    ROUNDS_FILE,
+    SUMMARY_FILE,
+    SWEEP_FILE,
+    RunResult,
+    RunSpec,
+    SweepPlan,
+)
+from swarmnode.sim.reports.tally import Tally
+from swarmnode.storage.metrics import parse_round
+from swarmnode.storage.tail import Tail
+
+
+class TalliedRun:
+    def __init__(self, name: str, folder: Path, spec: RunSpec) -> None:
+        self.name, self.spec = name, spec
+        self.result, self.finished = RunResult(), False
+        self._result = Watched(folder / RESULT_FILE, RunResult.model_validate)
+        self._tail = Tail([folder / ROUNDS_FILE], self._take, self._restart)
+        self._restart()
+
+    def refresh(self, deadline: float) -> float:
+        self.result = self._result.get()  # first, since it is written after the last line
+        progress = self._tail.advance(deadline)
+        self.finished = bool(self.result.model_fields_set) and progress == 1
+        return progress
+
+    def _restart(self) -> None:
+        self.tally = Tally(group for group, _ in self.spec.arm.groups)
+
+    def _take(self, text: bytes, _offset: int) -> None:
+        if line := parse_round(text):
+            self.tally.add(line)
+
+
+class SweepSource:
+    def __init__(self, out: Path, spec_of: Callable[[str], RunSpec]) -> None:
+        self._out, self._spec_of = out, spec_of
+        # The first release wrote no plan, but its summary names the title and the baseline.
+        self._plans = [Watched(out / name, SweepPlan.model_validate) for name in (SWEEP_FILE, SUMMARY_FILE)]
+        self._runs: dict[str, TalliedRun] = {}
+
+    def plan(self) -> SweepPlan:
+        return next((plan for one in self._plans if (plan := one.get()).model_fields_set), SweepPlan())
+
+    def refresh(self, present: Sequence[str], deadline: float) -> float:
+        """Returns the share of the lines that has been read."""
+        runs = {}
+        for name in [name for name in self.plan().runs if name in present] or present:
+            known, spec = self._runs.get(name), self._spec_of(name)
+            is_same = known and known.spec == spec
+            runs[name] = known if known and is_same else TalliedRun(name, self._out / "runs" / name, spec)
+        self._runs = runs
+        return sum(run.refresh(deadline) for run in runs.values()) / len(runs) if runs else 1.0
+
+    def is_running(self) -> bool:
+        return bool(self._runs) and is_simulating(self._out)
+
+    def by_arm(self) -> dict[str, list[TalliedRun]]:
+        arms: dict[str, list[TalliedRun]] = {}
+        for run in self._runs.values():
+            arms.setdefault(run.spec.arm.name, []).append(run)
+        return arms

@@ -1,0 +1,117 @@
+"""The one definition of each figure that sums a node's rounds up.
+
+`status`, the signed status record, the dashboard, Prometheus and a simulation's report all take theirs here.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
+from statistics import fmean
+
+from swarmnode.storage.records import HeldOutCheck, KnownMember, NodeStatus, RoundMetrics
+
+RECENT = 20
+_CHECKS, _TEACHERS = 64, 128
+COUNTS = ("groups_sampled", "groups_flat", "groups_used", "rollbacks", "questions_skipped")
+
+
+class Checks:
+    """A node's held-out checks, as far back as a rollback is likely to go."""
+
+    def __init__(self) -> None:
+        self.last: RoundMetrics | None = None
+        self._by_round: dict[int, HeldOutCheck] = {}
+
+    def add(self, line: RoundMetrics) -> None:
+        if line.heldout is None:
+            return
+        self.last = line
+        if line.rolled_back_to is None:
+            self._by_round[line.round] = line.figures()
+            if len(self._by_round) > _CHECKS:
+                del self._by_round[next(iter(self._by_round))]
+
+    def present(self, base: HeldOutCheck) -> HeldOutCheck:
+        """Of the weights that the node has now. After a rollback, those are an earlier check's."""
+        if self.last is None or (back := self.last.rolled_back_to) is None:
+            return self.last or HeldOutCheck()
+        return self._by_round.get(back, HeldOutCheck() if back else base)
+
+
+class NodeTotals:
+    """It does not grow with the rounds, and is cheap enough to keep for thousands of nodes."""
+
+    def __init__(self) -> None:
+        self.last: RoundMetrics | None = None
+        self.checks = Checks()
+        self.counts = dict.fromkeys(COUNTS, 0)
+        self.solved: dict[str, float] = {}
+        self.learned_from: Counter[str] = Counter()
+        self._rewards: deque[float | None] = deque(maxlen=RECENT)
+        self._seconds: deque[float] = deque(maxlen=RECENT)
+        self._by_task: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=RECENT))
+
+    def add(self, line: RoundMetrics) -> None:
+        self.last, counts = line, self.counts
+        self.checks.add(line)
+        self._rewards.append(line.reward_local)
+        self._seconds.append(line.seconds)
+        for task, reward in line.reward_by_task.items():
+            self._by_task[task].append(reward)
+            if reward > 0:
+                self.solved.setdefault(task, line.time)
+        for origin in line.origins:
+            self.learned_from[origin] += 1
+        counts["groups_sampled"] += line.groups_local
+        counts["groups_flat"] += line.groups_flat
+        counts["groups_used"] += line.groups_external
+        counts["rollbacks"] += line.rolled_back_to is not None
+        counts["questions_skipped"] += line.questions_skipped
+
+    def carry_on(self, earlier: NodeStatus) -> None:
+        """Counts never fall: a status also has the rounds that a kill undid, and those rotated away."""
+        self.counts = {name: max(count, getattr(earlier, name) or 0) for name, count in self.counts.items()}
+        self.learned_from |= Counter(earlier.learned_from)
+        self.solved |= earlier.solved
+
+    @property
+    def reward(self) -> float | None:
+        rewards = [reward for reward in self._rewards if reward is not None]
+        return fmean(rewards) if rewards else None
+
+    @property
+    def reward_by_task(self) -> dict[str, float]:
+        return {task: sum(rewards) / len(rewards) for task, rewards in self._by_task.items()}
+
+    @property
+    def round_seconds(self) -> float | None:
+        return fmean(self._seconds) if self._seconds else None
+
+    def as_status(self, base: HeldOutCheck) -> dict[str, object]:
+        """Fields of a NodeStatus."""
+        check = self.checks.present(base)
+        return {
+            **self.counts,
+            "reward_local": self.last.reward_local if self.last else None,
+            "reward_recent": self.reward,
+            "round_seconds": self.round_seconds,
+            "heldout": check.heldout,
+            "heldout_base": _on_the_tasks_of(check, base),
+            "solved": dict(self.solved),
+            "learned_from": dict(self.learned_from.most_common(_TEACHERS)),
+        }
+
+
+def groups_taught(members: Iterable[KnownMember]) -> Counter[str]:
+    """How many of each node's groups the others say that they trained on."""
+    counts: Counter[str] = Counter()
+    for member in members:
+        counts.update({key: count for key, count in member.learned_from.items() if key != member.peer_id})
+    return counts
+
+
+def _on_the_tasks_of(check: HeldOutCheck, base: HeldOutCheck) -> float | None:
+    """Those may not be the tasks that the node began with."""
+    before, now = base.heldout_by_task, check.heldout_by_task
+    if not (before and now) or before.keys() == now.keys():
+        return base.heldout
+    return fmean(before[task] for task in now) if now.keys() <= before.keys() else None

@@ -1,0 +1,75 @@
+"""Tells a banned peer so. Now and then its call is answered, with the signed manifest and nothing else."""
+
+import logging
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import trio
+from cachetools import TTLCache
+from trio.abc import Stream
+
+from swarmnode.net.gossip import Gossip
+from swarmnode.net.mesh import EXCHANGE_SECONDS
+from swarmnode.net.token_bucket import TokenBucket
+from swarmnode.net.transport import Transport, Unreachable
+from swarmnode.protocol.codec import Reason, Rejected
+from swarmnode.protocol.envelope import MANIFEST, unseal
+from swarmnode.protocol.frames import Offer
+from swarmnode.protocol.identity import Identity, peer_id_of
+from swarmnode.protocol.invite import Invite
+from swarmnode.protocol.manifest import Manifest
+from swarmnode.protocol.replay import ReplayWindow
+from swarmnode.swarm.validator import GossipValidator, Hooks, offer_of
+
+log = logging.getLogger(__name__)
+
+REPEAT_SECONDS = 120.0
+_PER_SECOND, _AT_ONCE, _REMEMBERED = 0.2, 4, 256
+
+
+class _TakesNothing(GossipValidator):
+    def wants(self, offer: Offer, neighbour: str, beside: Sequence[Offer]) -> bool:
+        return False
+
+
+class BanNotices:
+    """Stands in for the transport, so that a banned peer never reaches the mesh or the real store."""
+
+    def __init__(self, identity: Identity, invite: Invite, transport: Transport, gossip: Gossip) -> None:
+        self.nursery: trio.Nursery | None = None
+        self._identity, self._invite, self._transport, self._gossip = identity, invite, transport, gossip
+        self._banned: frozenset[str] = frozenset()
+        self._told = TTLCache[str, None](_REMEMBERED, REPEAT_SECONDS, trio.current_time)
+        self._notices = TokenBucket(_PER_SECOND, _AT_ONCE)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def follow(self, manifest: Manifest) -> None:
+        # With an allow list the rules are secret. Without one, any new key could fetch them.
+        banned = manifest.banned if manifest.allowed is None else None
+        self._banned = frozenset(map(peer_id_of, banned or ()))
+
+    async def accept(self) -> tuple[str, Stream]:
+        while True:
+            peer_id, stream = await self._transport.accept()
+            is_due = peer_id in self._banned and peer_id not in self._told
+            if not (self.nursery and is_due and self._notices.take(trio.current_time())):
+                return peer_id, stream
+            self._told[peer_id] = None
+            self._gossip.rejected[Reason.BANNED.value] += 1
+            self.nursery.start_soon(self._tell, peer_id, stream)
+
+    async def _tell(self, peer_id: str, stream: Stream) -> None:
+        validator, now = _TakesNothing(Hooks(), None, lambda *_: None, lambda *_: None), trio.current_time()
+        notice = Gossip(self._identity, self._invite, ReplayWindow(), validator, random.Random(0), hub=False)
+        for item in self._gossip.store.display([], 0, now):
+            if item.offer["kind"] == MANIFEST:
+                notice.store.put(offer_of(unseal(item.data, self._invite.swarm).id), item.data, now)
+        async with stream:
+            try:
+                with trio.fail_after(EXCHANGE_SECONDS):
+                    await notice.answer(peer_id, stream)
+            except (Rejected, Unreachable, trio.TooSlowError) as error:
+                log.debug("%s was not told of its ban: %.300r", peer_id, error)
