@@ -10,7 +10,7 @@ from statistics import fmean
 from swarmnode.storage.records import HeldOutCheck, KnownMember, NodeStatus, RoundMetrics
 
 RECENT = 20
-_CHECKS, _TEACHERS = 64, 128
+_CHECKS, _TEACHERS, _ORIGINS = 64, 128, 4096
 COUNTS = ("groups_sampled", "groups_flat", "groups_used", "rollbacks", "questions_skipped")
 
 
@@ -61,6 +61,8 @@ class NodeTotals:
                 self.solved.setdefault(task, line.time)
         for origin in line.origins:
             self.learned_from[origin] += 1
+        if len(self.learned_from) > _ORIGINS:  # keys are free
+            self.learned_from = Counter(dict(self.learned_from.most_common(_ORIGINS // 2)))
         counts["groups_sampled"] += line.groups_local
         counts["groups_flat"] += line.groups_flat
         counts["groups_used"] += line.groups_external

@@ -45,10 +45,8 @@ class MemberTable:
         if status.adapter:
             fields["adapter"] = status.adapter.hex()
         # The first release gives no figures after a restart, or as a seed. Its last ones stand.
-        earlier, starts_afresh = (
-            self._nodes.get(peer_id),
-            not status.round and status.learned_from is not None,
-        )
+        earlier = self._nodes.get(peer_id)
+        starts_afresh = not status.round and status.learned_from is not None
         if earlier and earlier.round and not starts_afresh and status.model in (None, earlier.model):
             last = earlier.model_dump(include=_FIGURES, exclude_unset=True)
             fields = last | fields | {"round": status.round or earlier.round}
