@@ -117,6 +117,7 @@ class NetworkSettings(DiskSettings, HomeSettings):
     transport: Literal["auto", "daemon", "libp2p"] = Field(
         "auto", description="go-libp2p's daemon, or py-libp2p. auto is the daemon, except on Windows."
     )
+    relay_service: bool = Field(False, description="Relay calls to members behind NAT, as a seed does.")
     local_discovery: bool = Field(True, description="Find this user's other nodes on this machine.")
     lan_discovery: bool = Field(
         False, description="Find nodes on the local network. Needs --transport libp2p."
@@ -134,6 +135,13 @@ class NetworkSettings(DiskSettings, HomeSettings):
     def _host_with_mdns(cls, wanted: bool, info: ValidationInfo) -> bool:
         if wanted and info.data.get("transport") != "libp2p" and os.name != "nt":
             raise ValueError("only py-libp2p has it, so add --transport libp2p")
+        return wanted
+
+    @field_validator("relay_service")
+    @classmethod
+    def _host_that_relays(cls, wanted: bool, info: ValidationInfo) -> bool:
+        if wanted and (info.data.get("transport") == "libp2p" or os.name == "nt"):
+            raise ValueError("py-libp2p does not relay, so it needs --transport daemon, on Linux or macOS")
         return wanted
 
 

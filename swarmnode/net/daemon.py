@@ -5,47 +5,53 @@ import os
 import shutil
 import socket
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-import base58
 import trio
-from cachetools import FIFOCache
-from multiaddr import Multiaddr
-from multiaddr.exceptions import Error as MultiaddrError
 from trio.abc import Stream
 
-from swarmnode.errors import SwarmnodeError
-from swarmnode.net.daemon_process import control_messages, run_daemon
-from swarmnode.net.interfaces import any_port_is_open
-from swarmnode.net.transport import HostOptions, Transport, Unreachable, WrongPeer, receive_frame, send_frame
-from swarmnode.protocol.address import Contact, dialable
+from swarmnode.net.daemon_control import (
+    MAX_CONTROL_BYTES,
+    TIMEOUT_SECONDS,
+    DaemonControl,
+    Listener,
+    contact_of,
+)
+from swarmnode.net.daemon_process import run_daemon
+from swarmnode.net.dialer import Dialer
+from swarmnode.net.relay.messages import HOP_PROTOCOL
+from swarmnode.net.relay.reservation import Reservation
+from swarmnode.net.relay.service import RelayService
+from swarmnode.net.transport import HostOptions, Transport, receive_frame
+from swarmnode.protocol.address import MAX_ADDRESSES, Contact, is_public, parse_peer
 from swarmnode.protocol.frames import PROTOCOL_ID
 
 _FOLDER_PREFIX = "swarmnode-daemon-"
 _START_SECONDS = 60
-_TIMEOUT_SECONDS = 8
-_MAX_FAILED_PEERS = 1024
-_PROBES_BEFORE_RESTART = 5
-_MAX_CONTROL_BYTES = 1024 * 1024
 _RAW_SHA256_CID = bytes.fromhex("01551220")
 
 
 @asynccontextmanager
 async def open_daemon(options: HostOptions) -> AsyncIterator["DaemonTransport"]:
-    # Whoever can reach the control socket can act as this node, so it is in a private folder.
-    with tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX, dir=_socket_folder()) as folder:
+    async with AsyncExitStack() as stack:
+        # Whoever can reach the control socket can act as this node, so it is in a private folder.
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX, dir=_socket_folder()))
         _remove_stale_folders(Path(folder))
-        control, inbound = Path(folder, "control"), Path(folder, "inbound")
-        async with run_daemon(options, control):
-            with trio.socket.socket(trio.socket.AF_UNIX) as server:
-                await server.bind(str(inbound))
-                server.listen(64)
-                transport = DaemonTransport(control, trio.SocketListener(server))
-                async with await transport.attach(inbound):
-                    yield transport
+        control = DaemonControl(path := Path(folder, "control"))
+        await stack.enter_async_context(run_daemon(options, path))
+        await stack.enter_async_context(await control.attach())
+        hops = await stack.enter_async_context(control.listen(HOP_PROTOCOL)) if options.is_relay else None
+        calls = await stack.enter_async_context(control.listen(PROTOCOL_ID))
+        transport = DaemonTransport((await control.identify()).peer_id, control, calls, options)
+        async with trio.open_nursery() as nursery:
+            if hops:
+                nursery.start_soon(RelayService(control).serve, hops)
+            for reservation in transport.reservations:
+                nursery.start_soon(reservation.keep)
+            yield transport
+            nursery.cancel_scope.cancel()
 
 
 def _remove_stale_folders(own: Path) -> None:
@@ -65,125 +71,53 @@ def _socket_folder() -> str:
     return folder if len(folder.encode()) < 70 else "/tmp"
 
 
-class DaemonTransport(Transport):
-    def __init__(self, control: Path, listener: trio.SocketListener) -> None:
-        self.peer_id = ""
-        self._control, self._listener = control, listener
-        self._pb = control_messages()
-        # For each peer whose last dial failed: how many probes since then found no open port.
-        self._failed_probes = FIFOCache[str, int](_MAX_FAILED_PEERS)
+def _by_peer(addresses: Sequence[str]) -> list[Contact]:
+    found: dict[str, tuple[str, ...]] = {}
+    for contact in map(parse_peer, dict.fromkeys(addresses)):
+        found[contact.peer_id] = found.get(contact.peer_id, ()) + contact.addresses
+    return [Contact(*item) for item in found.items()]
 
-    async def attach(self, inbound: Path) -> Stream:
-        """Wait for the daemon and register for incoming streams. It runs while the result stays open."""
-        while True:
-            with suppress(Unreachable):
-                identity = await self._ask("IDENTIFY")
-                break
-            await trio.sleep(0.02)
-        self.peer_id = base58.b58encode(identity.identify.id).decode()
-        path = str(inbound).encode()
-        address = bytes.fromhex("9003") + bytes([len(path)]) + path  # /unix, with its leading slash
-        await self._ask(
-            "STREAM_HANDLER", streamHandler={"addr": address, "proto": [PROTOCOL_ID], "balanced": False}
-        )
-        keepalive = await self._dial_control()
-        await send_frame(keepalive, self._pb.Request(type="PERSISTENT_CONN_UPGRADE").SerializeToString())
-        return keepalive
+
+class DaemonTransport(Transport):
+    def __init__(self, peer_id: str, control: DaemonControl, calls: Listener, options: HostOptions) -> None:
+        self.peer_id = peer_id
+        self._control, self._calls, self._dialer = control, calls, Dialer(control)
+        self._is_behind_nat = options.is_behind_nat
+        relays = [relay for relay in _by_peer(options.relays) if relay.peer_id != peer_id]
+        self.reservations = [Reservation(relay, control, self._dialer) for relay in relays]
 
     async def addresses(self) -> tuple[str, ...]:
-        return _contact((await self._ask("IDENTIFY")).identify).addresses
+        direct = (await self._control.identify()).addresses
+        if self._is_behind_nat:  # the router's address, as peers see it, serves only to punch holes
+            direct = tuple(one for one in direct if not (one.startswith("/ip4/") and is_public(one)))
+        circuits = [address for one in self.reservations for address in one.addresses][: MAX_ADDRESSES // 2]
+        return (*direct[: MAX_ADDRESSES - len(circuits)], *circuits)
 
     async def open(self, contact: Contact) -> Stream:
-        # Each failed dial lengthens the daemon's backoff for that address, up to five minutes, and the
-        # backoff cannot be cleared. So after one failure, dial only once a probe finds the port open.
-        peer_id, probes = contact.peer_id, self._failed_probes.pop(contact.peer_id, None)
-        self._failed_probes[peer_id] = 0
-        needs_probe = probes is not None and base58.b58decode(peer_id) not in await self._connected()
-        if needs_probe and not await any_port_is_open(contact.addresses):
-            self._failed_probes[peer_id] = (probes or 0) + 1
-            raise Unreachable("no address answers")
-        try:
-            stream = await self._open(contact)
-        except Unreachable as error:
-            # The daemon's own dials to relays also cause backoff. Only a restart clears it, and that
-            # costs nothing while there are no connections.
-            was_long_absent = (probes or 0) >= _PROBES_BEFORE_RESTART
-            if was_long_absent and "dial backoff" in str(error) and not await self._connected():
-                raise SwarmnodeError("A peer is back, and the daemon would not dial it.") from None
-            raise
-        self._failed_probes.pop(peer_id, None)
-        return stream
-
-    async def _connected(self) -> list[bytes]:
-        return [peer.id for peer in (await self._ask("LIST_PEERS")).peers]
-
-    async def _open(self, contact: Contact) -> Stream:
-        peer = {"peer": base58.b58decode(contact.peer_id), "timeout": _TIMEOUT_SECONDS}
-        if contact.addresses:
-            addresses = [Multiaddr(address).to_bytes() for address in contact.addresses]
-            await self._ask("CONNECT", connect=peer | {"addrs": addresses})
-        return (await self._request("STREAM_OPEN", streamOpen=peer | {"proto": [PROTOCOL_ID]}))[1]
+        return await self._dialer.open(contact, PROTOCOL_ID)
 
     async def accept(self) -> tuple[str, Stream]:
-        while True:
-            stream = await self._listener.accept()
-            try:
-                info = self._pb.StreamInfo.FromString(await receive_frame(stream, _MAX_CONTROL_BYTES))
-            except Unreachable:
-                await stream.aclose()
-            else:
-                return base58.b58encode(info.peer).decode(), stream
+        return await self._calls.accept()
 
     async def disconnect(self, peer_id: str) -> None:
-        with suppress(Unreachable):
-            await self._ask("DISCONNECT", disconnect={"peer": base58.b58decode(peer_id)})
+        await self._control.disconnect(peer_id)
 
     async def provide(self, key: bytes) -> None:
-        await self._ask(
-            "DHT", dht={"type": "PROVIDE", "cid": _RAW_SHA256_CID + key, "timeout": _TIMEOUT_SECONDS}
+        await self._control.ask(
+            "DHT", dht={"type": "PROVIDE", "cid": _RAW_SHA256_CID + key, "timeout": TIMEOUT_SECONDS}
         )
 
     async def find_providers(self, key: bytes, limit: int) -> list[Contact]:
-        query = {"type": "FIND_PROVIDERS", "cid": _RAW_SHA256_CID + key, "timeout": _TIMEOUT_SECONDS}
+        query = {"type": "FIND_PROVIDERS", "cid": _RAW_SHA256_CID + key, "timeout": TIMEOUT_SECONDS}
         found = {}
-        async with (await self._request("DHT", dht=query | {"count": limit + 1}))[1] as stream:
+        async with (await self._control.request("DHT", dht=query | {"count": limit + 1}))[1] as stream:
             while True:
-                entry = self._pb.DHTResponse.FromString(await receive_frame(stream, _MAX_CONTROL_BYTES))
+                entry = self._control.pb.DHTResponse.FromString(
+                    await receive_frame(stream, MAX_CONTROL_BYTES)
+                )
                 if entry.type == entry.END:
                     break
-                contact = _contact(entry.peer)
+                contact = contact_of(entry.peer)
                 if contact.peer_id != self.peer_id and contact.addresses:
                     found[contact.peer_id] = contact
         return list(found.values())[:limit]
-
-    async def _ask(self, kind: str, **body: Any) -> Any:
-        response, stream = await self._request(kind, **body)
-        await stream.aclose()
-        return response
-
-    async def _request(self, kind: str, **body: Any) -> tuple[Any, Stream]:
-        stream = await self._dial_control()
-        try:
-            await send_frame(stream, self._pb.Request(type=kind, **body).SerializeToString())
-            response = self._pb.Response.FromString(await receive_frame(stream, _MAX_CONTROL_BYTES))
-            if response.type == response.ERROR:
-                message = response.error.msg  # the daemon has no error codes
-                raise WrongPeer(message) if "peer id mismatch" in message.lower() else Unreachable(message)
-        except BaseException:
-            await trio.aclose_forcefully(stream)
-            raise
-        return response, stream
-
-    async def _dial_control(self) -> Stream:
-        try:
-            return await trio.open_unix_socket(str(self._control))
-        except OSError as error:
-            raise Unreachable("the daemon does not answer") from error
-
-
-def _contact(info: Any) -> Contact:
-    addresses = []
-    for packed in info.addrs:
-        with suppress(ValueError, LookupError, MultiaddrError):
-            addresses.append(str(Multiaddr(packed)))
-    return dialable(base58.b58encode(info.id).decode(), tuple(addresses))

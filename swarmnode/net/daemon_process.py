@@ -4,6 +4,7 @@ hivemind itself is never imported: that would load torch.
 """
 
 import importlib.util
+import json
 import os
 import subprocess
 from collections import deque
@@ -16,11 +17,13 @@ from typing import Any
 import trio
 
 from swarmnode.errors import SwarmnodeError
+from swarmnode.net.interfaces import can_listen
 from swarmnode.net.transport import HostOptions
 
 # Without a persistent client connection for this long the daemon exits, so it cannot be orphaned.
 _IDLE_SECONDS = 20
-_RELAY_BUFFER_BYTES = 16384  # for each circuit; the default is 16 MB
+# Above the second number of connections, the daemon closes some until the first is left.
+_CONNECTIONS, _RELAY_CONNECTIONS = (48, 96), (1024, 1280)
 
 
 def _hivemind_file(relative: str) -> Path:
@@ -47,32 +50,37 @@ def control_messages() -> Any:
 @asynccontextmanager
 async def run_daemon(options: HostOptions, control: Path) -> AsyncIterator[None]:
     """Raises SwarmnodeError out of the block, inside an exception group, if the daemon stops."""
-    listen = options.listen
+    listen, config = options.listen, control.with_name("config.json")
+    # With -relay=0 alone it would still relay for anyone. It dials and accepts circuits all the same.
+    config.write_text(json.dumps({"Relay": {"Enabled": False}}))
+    low, high = _RELAY_CONNECTIONS if options.is_relay else _CONNECTIONS
     command = [
         str(_hivemind_file("hivemind_cli/p2pd")),
+        f"-f={config}",
+        "-relay=0",
         f"-id={options.key_file}",
         f"-listen=/unix{control}",
         f"-hostAddrs={','.join(listen)}",
         f"-idleTimeout={_IDLE_SECONDS}s",
         "-tls=0",  # Noise only: a TLS certificate is refused if the peer's clock is an hour ahead
-        "-dhtServer",
+        "-dhtClient"
+        if options.is_behind_nat
+        else "-dhtServer",  # lookups would wait on what they cannot dial
         "-connManager",
-        "-connLo=48",
-        "-connHi=96",
+        f"-connLo={low}",
+        f"-connHi={high}",
         f"-natPortMap={options.upnp:d}",
-        f"-relayService={options.is_relay:d}",
-        "-relayDiscovery=0",
         "-q",
     ]
     if options.announce:
         command.append(f"-announceAddrs={','.join(options.announce)}")
-    if options.is_relay:  # the daemon relays only if it considers itself publicly reachable
-        command += ["-forceReachabilityPublic", f"-relayBufferSize={_RELAY_BUFFER_BYTES}"]
-    elif options.relays:
-        command += ["-autoRelay", "-forceReachabilityPrivate", f"-trustedRelays={','.join(options.relays)}"]
+    if options.is_behind_nat:
+        command += ["-autonat", "-forceReachabilityPrivate"]  # together they turn hole punching on
+    # Punching a hole means dialling from the listening port. But with port reuse, two nodes would bind
+    # one port without error and each get half the dials.
+    reuses_port = options.is_behind_nat and all(can_listen(one) for one in listen if "/tcp/" in one)
     # The daemon's heap is small, so frequent garbage collection is cheap and saves a seed node memory.
-    # With port reuse, two nodes would bind one port without error and each get half the dials.
-    environment = {"GOGC": "25"} | dict(os.environ) | {"LIBP2P_TCP_REUSEPORT": "false"}
+    environment = {"GOGC": "25"} | dict(os.environ) | {"LIBP2P_TCP_REUSEPORT": str(reuses_port).lower()}
     process = await trio.lowlevel.open_process(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment
     )

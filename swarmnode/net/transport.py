@@ -30,6 +30,11 @@ class HostOptions:
     upnp: bool = False
     lan_discovery: bool = False
 
+    @property
+    def is_behind_nat(self) -> bool:
+        """A relay may be reachable though its address is private, as a cloud server is."""
+        return bool(self.relays) and not (self.is_relay or self.announce or self.upnp)
+
 
 class Transport(Protocol):
     peer_id: str

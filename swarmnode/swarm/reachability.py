@@ -26,7 +26,7 @@ def host_options(settings: NetworkSettings, role: str, earlier: Sequence[str]) -
         listen,
         settings.announce,
         relays,
-        role == "seed",
+        role == "seed" or settings.relay_service,
         settings.upnp,
         settings.lan_discovery,
     )

@@ -51,8 +51,8 @@ class Lab(ExitStack):
         self._ip(name, f"addr add {PUBLIC}.{self._hosts}/24 dev wan", "route add 224.0.0.0/4 dev wan")
         return f"{PUBLIC}.{self._hosts}"
 
-    def host_behind_nat(self, name):
-        """Its router picks a new port for every connection, and lets nothing in."""
+    def host_behind_nat(self, name, keeps_ports=False):
+        """Its router lets nothing in. Unless it keeps ports, it picks a new one for every connection."""
         router = f"{name}-nat"
         self.public_host(router)
         self._namespace(name)
@@ -64,8 +64,15 @@ class Lab(ExitStack):
             f"route add default via 192.168.{self._hosts}.1",
         )
         self.inside(router, "sh", "-c", "echo 1 > /proc/sys/net/ipv4/ip_forward")
-        self._nft(router, "nat", "type nat hook postrouting priority 100; oifname wan masquerade random;")
+        masquerade = "masquerade" if keeps_ports else "masquerade random"
+        self._nft(router, "nat", f"type nat hook postrouting priority 100; oifname wan {masquerade};")
         self._nft(router, "wall", "type filter hook forward priority 0; iifname wan ct state new drop;")
+        self._nft(router, "wall", "type filter hook input priority 0; iifname wan ct state new drop;", "own")
+
+    def isolate(self, name):
+        """The nodes on this host cannot dial each other, as on a school's wireless network."""
+        rule = "type filter hook output priority 0; oifname lo tcp flags == syn reject with tcp reset;"
+        self.inside(name, "nft", f"table inet apart {{ chain main {{ {rule} }}; }}")
 
     def cut_off(self, name):
         """Packets vanish, so nobody is told. Returns the way to mend it."""
@@ -101,6 +108,11 @@ class Lab(ExitStack):
             (folder / "sitecustomize.py").write_text(_WRONG_CLOCK.format(clock))
         command = [sys.executable, "-m", "tests.support.light_node", seconds, json.dumps(defaults | settings)]
         self.start(name, host, command, {"PYTHONPATH": os.pathsep.join(path)})
+
+    def script(self, name, host, module, *arguments):
+        """Runs a module of tests.support."""
+        command = [sys.executable, "-m", f"tests.support.{module}", *arguments]
+        self.start(name, host, command, {"PYTHONPATH": str(ROOT)})
 
     def kill(self, name):
         self.processes[name].kill()

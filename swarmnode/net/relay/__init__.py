@@ -1,0 +1,1 @@
+"""libp2p circuit relay v2, through which members behind NAT are called."""

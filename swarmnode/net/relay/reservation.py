@@ -1,0 +1,88 @@
+"""The side of a node behind NAT: it keeps a reservation at a relay, so that others can call it there.
+
+The daemon accepts circuits by itself. Its own way to reserve is not used, because after losing a
+reservation it waits up to an hour.
+"""
+
+import logging
+import math
+
+import trio
+
+from swarmnode.errors import first_line
+from swarmnode.net.daemon_control import TIMEOUT_SECONDS, DaemonControl
+from swarmnode.net.dialer import Dialer
+from swarmnode.net.relay.messages import HOP_PROTOCOL, Hop, HopMessage, Status, receive_message, send_message
+from swarmnode.net.transport import Unreachable
+from swarmnode.protocol.address import Contact
+from swarmnode.protocol.codec import Rejected
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 2.0
+# Renewing finds a dead connection, and a relay that restarted between two checks.
+_RENEW_SECONDS = 10.0
+# go-libp2p's relay, which always sets a limit, counts each renewal against a small quota.
+_LIMITED_RENEW_SECONDS = 1200.0
+_ENOUGH_BYTES = 2**28
+
+
+class Reservation:
+    def __init__(self, relay: Contact, control: DaemonControl, dialer: Dialer) -> None:
+        self._relay, self._control, self._dialer = relay, control, dialer
+        self._is_held, self._said = False, ""
+
+    @property
+    def addresses(self) -> list[str]:
+        return [f"{address}/p2p-circuit" for address in self._relay.full_addresses() if self._is_held]
+
+    async def keep(self) -> None:
+        due = -math.inf
+        while True:
+            try:
+                if trio.current_time() >= due or not await self._control.is_connected(self._relay.peer_id):
+                    with trio.fail_after(2 * TIMEOUT_SECONDS):
+                        due = trio.current_time() + await self._reserve()
+            except (Rejected, Unreachable, trio.TooSlowError) as error:
+                log.debug("No reservation at %s: %.300r", self._relay.peer_id, error)
+                if isinstance(error, trio.TooSlowError):
+                    await self._control.disconnect(self._relay.peer_id)
+                if self._is_held:
+                    self._say(logging.INFO, f"is out of reach ({first_line(error)}). Trying again.")
+                self._is_held, due = False, -math.inf
+            await trio.sleep(_CHECK_SECONDS)
+
+    async def _reserve(self) -> float:
+        """Returns the seconds until it is to be asked again."""
+        try:
+            stream = await self._dialer.open(self._relay, HOP_PROTOCOL)
+        except Unreachable as error:
+            if "protocols not supported" not in str(error):
+                raise
+            return self._refused("does not relay; it would with --relay-service")
+        async with stream:
+            await send_message(stream, HopMessage(type=Hop.RESERVE))
+            reply = await receive_message(stream, HopMessage)
+        if reply.status != Status.OK:
+            return self._refused(f"refused a reservation, with status {reply.status}")
+        await self._control.protect(self._relay.peer_id)
+        self._is_held = True
+        if 0 < reply.limit.data < _ENOUGH_BYTES:
+            self._say(
+                logging.WARNING,
+                f"relays only {reply.limit.data >> 10} KiB a connection, too little for task files and "
+                "adapters. Ask its owner to upgrade swarmnode.",
+            )
+        else:
+            self._say(logging.INFO, "relays calls to this node.")
+        return _LIMITED_RENEW_SECONDS if reply.HasField("limit") else _RENEW_SECONDS
+
+    def _refused(self, how: str) -> float:
+        self._is_held = False
+        self._say(logging.INFO, f"{how}. This node can still call out.")
+        return _RENEW_SECONDS
+
+    def _say(self, level: int, news: str) -> None:
+        if news != self._said:
+            log.log(level, "The peer at %s %s", self._relay.addresses[0], news)
+        self._said = news

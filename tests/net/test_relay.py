@@ -1,0 +1,191 @@
+"""Circuits between real daemons on loopback, and with go-libp2p's own relay and client."""
+
+import os
+import socket
+import subprocess
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import base58
+import pytest
+import trio
+
+from swarmnode.errors import SwarmnodeError, innermost
+from swarmnode.net import daemon_process
+from swarmnode.net.daemon_control import DaemonControl
+from swarmnode.net.relay import service
+from swarmnode.net.relay.messages import HOP_PROTOCOL, Hop, HopMessage, Status, receive_message
+from swarmnode.net.transport import Unreachable, receive_frame, send_frame
+from swarmnode.protocol.address import Contact
+from swarmnode.protocol.frames import MAX_TURN_BYTES, PROTOCOL_ID
+from swarmnode.protocol.identity import Identity
+from tests.net.test_transport import connect, contact
+from tests.support.hosts import by_circuit, circuits, new_host, until
+from tests.support.lab import LOOPBACK
+
+
+@pytest.fixture
+def play(tmp_path):
+    """Runs `scenario(start)`. Hosts that it starts are given a relay host, or are one."""
+
+    async def main(scenario):
+        async def start(relay=None, **options):
+            relays = (await contact(relay)).full_addresses() if relay else ()
+            return await stack.enter_async_context(new_host(tmp_path, **{"relays": relays} | options))
+
+        with trio.fail_after(120):
+            async with AsyncExitStack() as stack:
+                await scenario(start)
+
+    return lambda scenario: trio.run(main, scenario)
+
+
+@asynccontextmanager
+async def released_daemon(folder, *flags):
+    """As the first release ran it, with go-libp2p's relay and its way to reserve."""
+    program, control = daemon_process._hivemind_file("hivemind_cli/p2pd"), DaemonControl(folder / "control")
+    command = [program, f"-listen=/unix{folder}/control", f"-hostAddrs={LOOPBACK}", "-dhtServer", "-tls=0"]
+    with subprocess.Popen([*command, "-relayService=0", "-relayDiscovery=0", "-q", *flags]) as process:
+        try:
+            async with await control.attach():
+                yield control
+        finally:
+            process.kill()
+
+
+async def pass_the_largest_frame(sender, receiver):
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(send_frame, sender, frame := os.urandom(MAX_TURN_BYTES))
+        assert await receive_frame(receiver, MAX_TURN_BYTES) == frame
+
+
+async def ask(host, relay, data):
+    async with await host._control.open(await contact(relay), HOP_PROTOCOL) as stream:
+        await send_frame(stream, data)
+        return (await receive_message(stream, HopMessage)).status
+
+
+def call(peer_id):
+    return HopMessage(type=Hop.CONNECT, peer={"id": base58.b58decode(peer_id)}).SerializeToString()
+
+
+def test_a_circuit_carries_the_largest_frames_both_ways(play):
+    async def scenario(start):
+        one, other = await start(), await start(await start(is_relay=True))
+        ours, theirs = await connect(one, other, await by_circuit(other))
+        await pass_the_largest_frame(ours, theirs)
+        await pass_the_largest_frame(theirs, ours)
+        assert not await one._control.is_connected(other.peer_id, directly=True)
+
+    play(scenario)
+
+
+def test_a_node_that_did_not_choose_to_relay_does_not_and_the_asker_says_so(play, told):
+    async def is_said():
+        return "does not relay" in told.text
+
+    async def scenario(start):
+        asker = await start(await start())
+        await until(is_said)
+        assert not await circuits(asker)
+
+    play(scenario)
+
+
+def test_a_reservation_is_made_again_when_the_relay_is_back(play, tmp_path):
+    identity = Identity.generate()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        listen = f"/ip4/127.0.0.1/tcp/{probe.getsockname()[1]}"
+
+    async def scenario(start):
+        async def is_lost():
+            return not await circuits(member)
+
+        member = await start(relays=[f"{listen}/p2p/{identity.peer_id}"])
+        for _ in range(2):
+            await until(is_lost)
+            caller = await start()
+            async with new_host(tmp_path, identity, listen, is_relay=True):
+                await connect(caller, member, await by_circuit(member))
+
+    play(scenario)
+
+
+def test_a_relay_refuses_bad_and_endless_requests_and_serves_others(play, told):
+    async def scenario(start):
+        relay = await start(is_relay=True)
+        stranger, member = await start(), await start(relay)
+        assert await ask(stranger, relay, call(stranger.peer_id)) == Status.NO_RESERVATION
+        assert await ask(stranger, relay, call("")) == Status.MALFORMED_MESSAGE
+        for junk in (b"\xff", bytes(5000)):
+            with pytest.raises(Unreachable):
+                await ask(stranger, relay, junk)
+        with pytest.raises(Unreachable):
+            for _ in range(100 * service.REQUESTS_AT_ONCE):
+                await ask(stranger, relay, b"\x08\x07")
+        assert f"refused {stranger.peer_id}: too many requests" in told.text
+        await connect(await start(), member, await by_circuit(member))
+
+    play(scenario)
+
+
+@pytest.mark.parametrize("limit", ["MAX_CIRCUITS", "MAX_CIRCUITS_PER_PEER"])
+def test_a_full_relay_closes_its_idlest_circuit(play, monkeypatch, limit):
+    monkeypatch.setattr(service, limit, 2)
+
+    async def scenario(start):
+        relay, caller = await start(is_relay=True), await start()
+        first, second, third = [await start(relay) for _ in range(3)]
+        busy, idle = [await connect(caller, one, await by_circuit(one)) for one in (first, second)]
+        await pass_the_largest_frame(*busy)
+        await connect(caller, third, await by_circuit(third))
+        with pytest.raises(Unreachable):
+            await receive_frame(idle[0], 1)
+        await pass_the_largest_frame(*busy)
+
+    play(scenario)
+
+
+def test_a_released_node_is_reached_through_todays_relay(play, tmp_path_factory):
+    async def scenario(start):
+        relay, caller = await start(is_relay=True), await start()
+        (address,) = (await contact(relay)).full_addresses()
+        flags = "-autoRelay", "-forceReachabilityPrivate", f"-trustedRelays={address}"
+        async with (
+            released_daemon(tmp_path_factory.mktemp("d"), *flags) as old,
+            old.listen(PROTOCOL_ID) as calls,
+        ):
+            peer_id = (await old.identify()).peer_id
+
+            async def is_reserved():
+                await trio.sleep(0.3)
+                return await ask(caller, relay, call(peer_id)) == Status.OK
+
+            await until(is_reserved)
+            ours = await caller.open(Contact(peer_id, (f"{address}/p2p-circuit",)))
+            await send_frame(ours, b"")
+            _, theirs = await calls.accept()
+            await pass_the_largest_frame(theirs, ours)
+
+    play(scenario)
+
+
+def test_a_released_relay_serves_with_a_warning_of_its_limit(play, tmp_path_factory, told):
+    async def scenario(start):
+        async with released_daemon(tmp_path_factory.mktemp("d")) as old:
+            relays = (await old.identify()).full_addresses()
+            async with new_host(folder, relays=relays) as member, new_host(folder) as caller:
+                await connect(caller, member, await by_circuit(member))
+
+    folder = tmp_path_factory.mktemp("keys")
+    play(scenario)
+    assert "relays only 128 KiB a connection" in told.text
+
+
+def test_two_nodes_behind_nat_cannot_share_a_port(play):
+    async def scenario(start):
+        relay = await start(is_relay=True)
+        await start(relay, listen=(await (await start(relay)).addresses())[0])
+
+    with pytest.raises(BaseExceptionGroup) as raised:
+        play(scenario)
+    assert isinstance(cause := innermost(raised.value), SwarmnodeError) and "Cannot listen" in str(cause)
