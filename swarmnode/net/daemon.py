@@ -5,7 +5,7 @@ import os
 import shutil
 import socket
 import tempfile
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
@@ -16,9 +16,9 @@ from swarmnode.net.daemon_control import (
     MAX_CONTROL_BYTES,
     TIMEOUT_SECONDS,
     DaemonControl,
-    Listener,
     contact_of,
 )
+from swarmnode.net.daemon_listener import Listener
 from swarmnode.net.daemon_process import run_daemon
 from swarmnode.net.dialer import Dialer
 from swarmnode.net.relay.messages import HOP_PROTOCOL
@@ -97,7 +97,10 @@ class DaemonTransport(Transport):
         return await self._dialer.open(contact, PROTOCOL_ID)
 
     async def accept(self) -> tuple[str, Stream]:
-        return await self._calls.accept()
+        return await self.accept_from(lambda _: True)
+
+    async def accept_from(self, admits: Callable[[str], bool]) -> tuple[str, Stream]:
+        return await self._calls.accept_from(admits)
 
     async def disconnect(self, peer_id: str) -> None:
         await self._control.disconnect(peer_id)

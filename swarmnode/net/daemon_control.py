@@ -1,5 +1,6 @@
 """The client of the go-libp2p daemon's control socket: requests, and streams in both directions."""
 
+import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from multiaddr import Multiaddr
 from multiaddr.exceptions import Error as MultiaddrError
 from trio.abc import Stream
 
+from swarmnode.net.daemon_listener import Listener
 from swarmnode.net.daemon_process import control_messages
 from swarmnode.net.transport import Unreachable, WrongPeer, receive_frame, send_frame
 from swarmnode.protocol.address import Contact, dialable
@@ -67,17 +69,18 @@ class DaemonControl:
         await self.ask("CONNMANAGER", connManager=tag)
 
     @asynccontextmanager
-    async def listen(self, protocol: str) -> AsyncIterator["Listener"]:
+    async def listen(self, protocol: str) -> AsyncIterator[Listener]:
         self._listeners += 1
         path = bytes(self._path.with_name(f"in{self._listeners}"))
-        with trio.socket.socket(trio.socket.AF_UNIX) as server:
-            await server.bind(path)
+        with socket.socket(socket.AF_UNIX) as server:
+            server.setblocking(False)
+            server.bind(path)
             server.listen(_BACKLOG)
             address = bytes.fromhex("9003") + bytes([len(path)]) + path  # /unix, with its leading slash
             await self.ask(
                 "STREAM_HANDLER", streamHandler={"addr": address, "proto": [protocol], "balanced": False}
             )
-            yield Listener(trio.SocketListener(server))
+            yield Listener(server)
 
     async def ask(self, kind: str, **body: Any) -> Any:
         response, stream = await self.request(kind, **body)
@@ -102,25 +105,6 @@ class DaemonControl:
             return await trio.open_unix_socket(str(self._path))
         except OSError as error:
             raise Unreachable("the daemon does not answer") from error
-
-
-class Listener:
-    """The daemon connects here once for each stream that a peer opens, and first says whose it is."""
-
-    def __init__(self, listener: trio.SocketListener) -> None:
-        self._listener = listener
-
-    async def accept(self) -> tuple[str, Stream]:
-        while True:
-            stream = await self._listener.accept()
-            try:
-                info = control_messages().StreamInfo.FromString(
-                    await receive_frame(stream, MAX_CONTROL_BYTES)
-                )
-            except Unreachable:
-                await stream.aclose()
-            else:
-                return base58.b58encode(info.peer).decode(), stream
 
 
 def contact_of(info: Any) -> Contact:

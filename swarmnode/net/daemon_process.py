@@ -79,8 +79,10 @@ async def run_daemon(options: HostOptions, control: Path) -> AsyncIterator[None]
     # Punching a hole means dialling from the listening port. But with port reuse, two nodes would bind
     # one port without error and each get half the dials.
     reuses_port = options.is_behind_nat and all(can_listen(one) for one in listen if "/tcp/" in one)
-    # The daemon's heap is small, so frequent garbage collection is cheap and saves a seed node memory.
-    environment = {"GOGC": "25"} | dict(os.environ) | {"LIBP2P_TCP_REUSEPORT": str(reuses_port).lower()}
+    # Frequent garbage collection saves a seed memory. Beside a trainer CPU matters more, and one thread
+    # with Go's usual collection halves the cost of a stream.
+    tuning = {"GOGC": "25"} if options.is_relay else {"GOMAXPROCS": "1"}
+    environment = tuning | dict(os.environ) | {"LIBP2P_TCP_REUSEPORT": str(reuses_port).lower()}
     process = await trio.lowlevel.open_process(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment
     )

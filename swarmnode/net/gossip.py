@@ -14,6 +14,7 @@ from typing import Protocol
 import trio
 from trio.abc import Stream
 
+from swarmnode.net.callers import Callers
 from swarmnode.net.envelope_store import MAX_AGE_SECONDS, EnvelopeStore, Item
 from swarmnode.net.token_bucket import TokenBucket
 from swarmnode.net.transport import receive_frame, send_frame
@@ -39,7 +40,7 @@ from swarmnode.protocol.frames import (
     Turn,
     membership_proof,
 )
-from swarmnode.protocol.identity import Identity
+from swarmnode.protocol.identity import Identity, peer_id_of
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import CHUNK_BYTES
 from swarmnode.protocol.replay import ReplayWindow
@@ -86,6 +87,7 @@ class Gossip:
     ) -> None:
         self.room: Counter[str] = Counter()  # how many more groups and successes to fetch
         self.background: trio.Nursery | None = None  # validates groups there, so that no exchange waits
+        self.callers = Callers(4096 if hub else 256)
         self.given = 0  # how often one of our own groups was handed over
         self.rejected: Counter[str] = Counter()
         self.store = EnvelopeStore(identity.public_key, rng, 512 if hub else 64)
@@ -192,12 +194,19 @@ class Gossip:
                 and len(wanted) < MAX_WANTS
                 and offer.age < MAX_AGE_SECONDS[offer.kind]
                 and not self._is_known(offer.id)
+                and not self._is_from_a_flooder(offer)
                 and self.validator.wants(offer, neighbour, beside)
             ):
                 beside.append(offer)
                 wanted[place] = offer
         self._statuses.spend(len(chosen[STATUS]), trio.current_time())
         return wanted
+
+    def _is_from_a_flooder(self, offer: Offer) -> bool:
+        """Through other neighbours, its groups would still take a share of each batch."""
+        return offer.kind in ROLLOUT_KINDS and self.callers.is_flooding(
+            peer_id_of(offer.origin), trio.current_time()
+        )
 
     def _is_known(self, item: ItemId) -> bool:
         if item.kind == MANIFEST:

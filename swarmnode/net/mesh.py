@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import trio
-from cachetools import LRUCache
 from trio.abc import Stream
 
 from swarmnode.net.gossip import Gossip
@@ -17,7 +16,7 @@ from swarmnode.net.transport import MeteredStream, Transport, Unreachable
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.archive import ArchivePage, ArchiveQuery
 from swarmnode.protocol.codec import Reason, Rejected
-from swarmnode.protocol.frames import MAX_CALLS_AT_ONCE, MAX_CALLS_PER_SECOND
+from swarmnode.protocol.frames import MAX_CALLS_PER_SECOND
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +27,7 @@ REQUEST_SECONDS = 1.5 / MAX_CALLS_PER_SECOND  # between requests for chunks or p
 _FAREWELL_SECONDS, _FAREWELL_CALLS = 2.0, 4
 _TICK_SECONDS = 1.0
 _IDLE_TICKS = 5  # between calls, when no groups are wanted and neighbours are at hand
-_MAX_CALLS, _MAX_ANSWERS, _MAX_CALLERS = 16, 32, 256
+_MAX_CALLS, _MAX_ANSWERS = 16, 32
 _ANSWERS_PER_SECOND = 20
 _HUB_FACTOR = 10
 _LOOKUP_SECONDS, _FULL_LOOKUP_SECONDS = 30.0, 600.0
@@ -54,7 +53,6 @@ class Mesh:
         self._all_callers = TokenBucket(
             _ANSWERS_PER_SECOND * self._scale, 2 * _ANSWERS_PER_SECOND * self._scale
         )
-        self._callers = LRUCache[str, TokenBucket](_MAX_CALLERS * self._scale)
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -128,6 +126,8 @@ class Mesh:
 
         try:
             self._gossip.validator.admit_neighbour(contact.peer_id)
+            if self._gossip.callers.is_flooding(contact.peer_id, trio.current_time()):
+                raise Rejected(Reason.TOO_FAST)
         except Rejected:
             self._book.forget(contact.peer_id)
         else:
@@ -137,20 +137,16 @@ class Mesh:
 
     async def _keep_answering(self, nursery: trio.Nursery) -> None:
         while True:
-            peer_id, stream = await self._transport.accept()
-            if self._will_answer(peer_id):
-                self._answering.add(peer_id)
-                nursery.start_soon(self._answer, peer_id, stream)
-            else:
-                await trio.aclose_forcefully(stream)
+            peer_id, stream = await self._transport.accept_from(self._will_answer)
+            self._answering.add(peer_id)
+            nursery.start_soon(self._answer, peer_id, stream)
 
     def _will_answer(self, peer_id: str) -> bool:
         """Decided before a byte is read."""
         now = trio.current_time()
-        caller = self._callers.setdefault(peer_id, TokenBucket(MAX_CALLS_PER_SECOND, MAX_CALLS_AT_ONCE))
         try:
             self._gossip.validator.admit_neighbour(peer_id)
-            if not (caller.take(now) and self._all_callers.take(now)):
+            if not (self._gossip.callers.admit(peer_id, now) and self._all_callers.take(now)):
                 raise Rejected(Reason.TOO_FAST)
         except Rejected as rejection:
             self._gossip.rejected[rejection.reason.value] += 1

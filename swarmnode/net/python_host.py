@@ -24,7 +24,7 @@ from trio.abc import Stream
 
 from swarmnode.errors import SwarmnodeError
 from swarmnode.net.interfaces import can_listen, expand
-from swarmnode.net.transport import HostOptions, Unreachable, WrongPeer
+from swarmnode.net.transport import HostOptions, Transport, Unreachable, WrongPeer
 from swarmnode.protocol.address import Contact, dialable, is_relayed
 from swarmnode.protocol.frames import PROTOCOL_ID
 
@@ -68,7 +68,7 @@ async def open_python_host(options: HostOptions) -> AsyncIterator["PythonTranspo
         yield transport
 
 
-class PythonTransport:
+class PythonTransport(Transport):
     def __init__(self, host: Any, options: HostOptions) -> None:
         self.peer_id = str(host.get_id())
         self.dht = KadDHT(host, DHTMode.SERVER)

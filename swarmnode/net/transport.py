@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 import trio
-from trio.abc import Stream
+from trio.abc import ReceiveStream, Stream
 
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.codec import Reason, Rejected
@@ -47,6 +47,14 @@ class Transport(Protocol):
 
     async def accept(self) -> tuple[str, Stream]:
         """The next stream that a peer opened, with its authenticated peer id."""
+
+    async def accept_from(self, admits: Callable[[str], bool]) -> tuple[str, Stream]:
+        """The next stream of a peer that `admits` agrees to. The others are closed unread."""
+        while True:
+            peer_id, stream = await self.accept()
+            if admits(peer_id):
+                return peer_id, stream
+            await trio.aclose_forcefully(stream)
 
     async def disconnect(self, peer_id: str) -> None: ...
 
@@ -91,7 +99,7 @@ async def send_frame(stream: Stream, data: bytes) -> None:
         raise Unreachable("the stream broke") from error
 
 
-async def receive_frame(stream: Stream, max_bytes: int) -> bytes:
+async def receive_frame(stream: ReceiveStream, max_bytes: int) -> bytes:
     """A frame is a varint length and that many bytes. An oversized one is refused before it is read."""
     length = 0
     for shift in range(0, 35, 7):
@@ -104,7 +112,7 @@ async def receive_frame(stream: Stream, max_bytes: int) -> bytes:
     raise Rejected(Reason.OVERSIZED)
 
 
-async def _receive_exactly(stream: Stream, count: int) -> bytes:
+async def _receive_exactly(stream: ReceiveStream, count: int) -> bytes:
     data = bytearray()
     while len(data) < count:
         try:

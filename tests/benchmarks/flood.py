@@ -1,40 +1,47 @@
-"""A real node's rounds and memory, before and during a flood at a hundred times the honest rate.
+"""A real node's rounds with and without a flood at a hundred times the honest rate, in alternating phases.
 
-    python -m tests.benchmarks.flood [MODEL] [--seconds S]
+    python -m tests.benchmarks.flood [MODEL] [--seconds S] [--pairs N] [--local N]
 
 An honest peer calls about once a second. The flooder calls 100 times a second, and signs 100 times as
-many valid groups. It runs on the same machine, so its own CPU time counts against the node.
+many valid groups, under a new key in each phase. On Linux the node's three processes share one core, and
+the other peers keep off it. The model is the tests' tiny one unless another is given.
+
+Other programs disturb the clock's figures, so the slowdown is also worked out from CPU seconds: the
+trainer's for a round, divided by the share of the core that the network leaves. Each change has
+its standard error.
 """
 
 import argparse
 import itertools
+import os
 import random
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 
+import psutil
 import trio
 
-from swarmnode.net.hosts import open_host
-from swarmnode.net.transport import HostOptions, Unreachable
+from swarmnode.net.transport import Unreachable
 from swarmnode.protocol.address import parse_peer
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.swarm.member import Member, MemberState
 from swarmnode.swarm.validator import Hooks
+from tests.support.hosts import new_host
 from tests.support.lab import LOOPBACK, Lab
 from tests.support.swarms import STARTER, SWARM, make_group
 
-CALLS_A_SECOND, HONEST_ROUND_SECONDS = 100, 4
+CALLS_A_SECOND, HONEST_ROUND_SECONDS, MAX_FLOOD_SECONDS = 100, 1, 600
 
 
-async def flood(folder, address, seconds):
-    identity, victim, calls = Identity.generate(), parse_peer(address), 0
-    (folder / "key").write_bytes(identity.to_key_file())
-    async with open_host("daemon", HostOptions(folder / "key", [LOOPBACK])) as host:
+async def flood(folder, address):
+    identity, victim = Identity.generate(), parse_peer(address)
+    async with new_host(folder, identity) as host, trio.open_nursery() as nursery:
         member = Member(
             identity, Invite(swarm=SWARM), host, MemberState(itertools.count(1)), random.Random(), Hooks()
         )
@@ -45,46 +52,117 @@ async def flood(folder, address, seconds):
                 async with await host.open(victim) as stream:
                     await member.gossip.call(victim.peer_id, stream)
 
-        async with trio.open_nursery() as nursery:
-            start = trio.current_time()
-            for calls in range(int(seconds * CALLS_A_SECOND)):
-                await trio.sleep_until(start + calls / CALLS_A_SECOND)
-                member.publish_group(make_group(calls))
-                nursery.start_soon(call)
-    return calls
+        start = trio.current_time()
+        for calls in range(MAX_FLOOD_SECONDS * CALLS_A_SECOND):
+            await trio.sleep_until(start + calls / CALLS_A_SECOND)
+            member.publish_group(make_group(f"{identity.peer_id} {calls}"))
+            nursery.start_soon(call)
 
 
-def watch(lab, name, work):
-    def usage():
-        children = lab.children("victim")
-        return sum(sum(one.cpu_times()[:2]) for one in children), sum(
-            one.memory_info().rss for one in children
-        )
+def refused(lab):
+    return lab.status("victim")["rejected"].get("too_fast", 0)
 
-    first, started, (cpu, _) = len(lab.metrics("victim")), time.monotonic(), usage()
-    work()
-    lines, honest, (later, memory) = lab.metrics("victim")[first:], lab.status("honest")["peer_id"], usage()
-    print(
-        f"{name}: {fmean(line['seconds'] for line in lines):.2f} s a round, "
-        f"{fmean(line['origins'].count(honest) for line in lines):.1f} honest groups a round, "
-        f"network {(later - cpu) / (time.monotonic() - started):.1%} of a core and {memory / 1e6:.0f} MB",
-        flush=True,
+
+def watch(lab, work):
+    """The phase's figures. It begins and ends as a round does."""
+
+    def mark():
+        played = len(lab.metrics("victim"))
+        lab.wait(lambda: len(lab.metrics("victim")) > played, "victim", seconds=600)
+        processes = psutil.Process(lab.processes["victim"].pid), *lab.children("victim")
+        return played + 1, time.monotonic(), [sum(one.cpu_times()[:2]) for one in processes], refused(lab)
+
+    with work():
+        first, started, before, before_refused = mark()
+        time.sleep(options.seconds)
+        last, ended, after, after_refused = mark()
+    trainer, python, daemon = (late - early for early, late in zip(before, after, strict=True))
+    lines, honest = lab.metrics("victim")[first:last], lab.status("honest")["peer_id"]
+    network = (python + daemon) / (ended - started)
+    return {
+        "rounds": len(lines),
+        "clock s a round": fmean(line["seconds"] for line in lines),
+        "trainer's CPU s a round": trainer / len(lines),
+        "network's % of a core": 100 * network,
+        "of which the daemon's": 100 * daemon / (ended - started),
+        "s a round, from CPU": trainer / len(lines) / (1 - network),
+        "honest groups a round": fmean(line["origins"].count(honest) for line in lines),
+        "calls refused a second": (after_refused - before_refused) / (ended - started),
+        "network's MB": sum(one.memory_info().rss for one in lab.children("victim")) / 1e6,
+    }
+
+
+@contextmanager
+def flooding(lab, address):
+    lab.start("flooder", None, [sys.executable, "-m", __spec__.name, "--flood", lab.folder, address])
+    earlier = refused(lab)
+    lab.wait(lambda: refused(lab) > earlier, "flooder")
+    yield
+    assert lab.processes["flooder"].poll() is None, lab.output("flooder")
+    lab.kill("flooder")
+
+
+def pin(processes, cores):
+    for process in processes if hasattr(os, "sched_setaffinity") else ():
+        for thread in process.threads():
+            os.sched_setaffinity(thread.id, cores)
+
+
+def main(lab):
+    from tests.support.models import save_random_model
+
+    model = options.model or save_random_model(lab.folder / "model", "llama")
+    # Batches of one size, from a model that hardly changes, so that only the flood differs.
+    steady = [
+        "--local",
+        options.local,
+        "--group-size",
+        32,
+        "--external",
+        2,
+        "--recipe",
+        "groups",
+        "--learning-rate",
+        1e-9,
+    ]
+    steady += ["--no-grow-limits", "--threads", 1, "--eval-every", 0, "--priority", "normal"]
+    lab.command("victim", "join", "--model", model, "--listen", LOOPBACK, *steady)
+    (address,) = lab.wait(lambda: lab.status("victim")["addresses"], "victim")
+    lab.light_node("honest", "starter", seconds=HONEST_ROUND_SECONDS, peer=address)
+    lab.wait(
+        lambda: sum(line["groups_external"] for line in lab.metrics("victim")) > 4, "victim", seconds=600
     )
+    own = [psutil.Process(lab.processes["victim"].pid), *lab.children("victim")]
+    pin(own, {0})
+    pin({psutil.Process(), *psutil.Process().children(recursive=True)} - set(own), range(1, os.cpu_count()))
+    phases = {"calm": [], "flood": []}
+    for _ in range(options.pairs):
+        for name, work in (("calm", nullcontext), ("flood", partial(flooding, lab, address))):
+            phases[name].append(watch(lab, work))
+            print(name, *(f"{value:.3f}" for value in phases[name][-1].values()), file=sys.stderr)
+    for key in phases["calm"][0]:
+        calm, flood = ([one[key] for one in phases[name]] for name in phases)
+        changes = [during - before for before, during in zip(calm, flood, strict=True)]
+        error = stdev(changes) / len(changes) ** 0.5
+        print(
+            f"{key:26}calm {fmean(calm):7.3f}, flood {fmean(flood):7.3f}: {fmean(changes):+.3f} ± {error:.3f}"
+        )
+    print("refused:", lab.status("victim")["rejected"])
+    for name in ("victim", "honest"):  # a killed node's network process would still write in its home
+        lab.processes[name].terminate()
+        lab.processes[name].wait()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--seconds", type=float, default=45)
+    parser.add_argument("model", nargs="?")
+    parser.add_argument("--seconds", type=float, default=6, help="of a phase")
+    parser.add_argument("--pairs", type=int, default=12, help="of a calm phase and a flood; 2 or more")
+    parser.add_argument("--local", type=int, default=32, help="the node's own questions a round")
+    parser.add_argument("--flood", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch)) as lab:
-        # Batches of one size, from a model that hardly changes, so that only the flood differs.
-        steady = ["--external", 2, "--learning-rate", 1e-9, "--threads", 1, "--eval-every", 0]
-        lab.command("victim", "join", "--model", options.model, "--listen", LOOPBACK, *steady)
-        (address,) = lab.status("victim")["addresses"]
-        lab.light_node("honest", "starter", seconds=HONEST_ROUND_SECONDS, peer=address)
-        lab.wait(lambda: len(lab.metrics("victim")) > 2, "victim", seconds=600)
-        watch(lab, "calm", lambda: time.sleep(options.seconds))
-        for phase in ("flood", "flood again"):
-            watch(lab, phase, lambda: trio.run(flood, lab.folder, address, options.seconds))
-        print("refused:", lab.status("victim")["rejected"], file=sys.stderr)
+    if options.flood:
+        trio.run(flood, Path(options.flood[0]), options.flood[1])
+    else:
+        with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch)) as lab:
+            main(lab)

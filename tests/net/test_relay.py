@@ -163,7 +163,7 @@ def test_a_released_node_is_reached_through_todays_relay(play, tmp_path_factory)
             await until(is_reserved)
             ours = await caller.open(Contact(peer_id, (f"{address}/p2p-circuit",)))
             await send_frame(ours, b"")
-            _, theirs = await calls.accept()
+            _, theirs = await calls.accept_from(bool)
             await pass_the_largest_frame(theirs, ours)
 
     play(scenario)

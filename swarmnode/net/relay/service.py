@@ -16,7 +16,8 @@ from cachetools import LRUCache, TTLCache
 from trio.abc import Stream
 
 from swarmnode.errors import RepeatedWarnings
-from swarmnode.net.daemon_control import TIMEOUT_SECONDS, DaemonControl, Listener
+from swarmnode.net.daemon_control import TIMEOUT_SECONDS, DaemonControl
+from swarmnode.net.daemon_listener import Listener
 from swarmnode.net.relay.messages import (
     STOP_PROTOCOL,
     Hop,
@@ -62,16 +63,15 @@ class RelayService:
     async def serve(self, listener: Listener) -> None:
         async with trio.open_nursery() as nursery:
             while True:
-                peer_id, stream = await listener.accept()
-                bucket = self._requests.setdefault(
-                    peer_id, TokenBucket(REQUESTS_PER_SECOND, REQUESTS_AT_ONCE)
-                )
-                if bucket.take(trio.current_time()) and self._handshakes < _MAX_HANDSHAKES:
-                    self._handshakes += 1
-                    nursery.start_soon(self._answer, peer_id, stream)
-                else:
-                    self._warnings.warn("The relay refused %s: too many requests.", peer_id)
-                    await trio.aclose_forcefully(stream)
+                peer_id, stream = await listener.accept_from(self._will_answer)
+                self._handshakes += 1
+                nursery.start_soon(self._answer, peer_id, stream)
+
+    def _will_answer(self, peer_id: str) -> bool:
+        bucket = self._requests.setdefault(peer_id, TokenBucket(REQUESTS_PER_SECOND, REQUESTS_AT_ONCE))
+        if not (will := bucket.take(trio.current_time()) and self._handshakes < _MAX_HANDSHAKES):
+            self._warnings.warn("The relay refused %s: too many requests.", peer_id)
+        return will
 
     async def _answer(self, peer_id: str, stream: Stream) -> None:
         async with stream:
