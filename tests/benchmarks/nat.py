@@ -10,7 +10,6 @@ import argparse
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
 from tests.support import nats
 from tests.support.lab import Lab
@@ -37,7 +36,7 @@ def restart(lab, seed):
 
 def classroom(lab, seed):
     records, started = nats.start_crowd(lab, seed, 20, 2), time.monotonic()
-    lab.wait(lambda: nats.taking_part(records()) == 20, "crowd", "seed")
+    lab.wait(lambda: nats.taking_part(records()) == 20, "crowd0", "seed")
     return (
         f"all 20 hold a reservation, give and get, {time.monotonic() - started:.0f} s after the last starts"
     )
@@ -51,15 +50,17 @@ def full_seed(lab, seed):
     def cpu():
         return sum(sum(one.cpu_times()[:2]) for one in lab.children("seed"))
 
-    records = nats.start_crowd(lab, seed, options.members, 60)
+    records = nats.start_crowd(lab, seed, options.members, 30, "quiet")
+    time.sleep(5)
     before, used = connections(), cpu()
     time.sleep(HOLD_SECONDS)
     used, memory = cpu() - used, sum(one.memory_info().rss for one in lab.children("seed"))
+    relayed = [went for one in records().values() for went in one["relayed"]]
     return (
         f"{len(before & connections())} of {len(before)} connections kept for {HOLD_SECONDS} s; "
         f"{lab.status('seed')['peers']} peers at the seed; "
         f"{nats.taking_part(records())} members hold a reservation, give and get, "
-        f"with a median of {median(one['peers'] for one in records().values()):.0f} neighbours; "
+        f"and {sum(relayed)} of their {len(relayed)} relayed calls succeeded; "
         f"the seed's network takes {used / HOLD_SECONDS:.0%} of a core and {memory / 1e6:.0f} MB"
     )
 

@@ -1,8 +1,9 @@
 """Many members of `starter` in one process, each with its own daemon, gossip and verification.
 
-    python -m tests.support.crowd FOLDER SEED COUNT SECONDS_A_ROUND
+    python -m tests.support.crowd RECORDS.json SEED COUNT SECONDS_A_ROUND full|quiet
 
-In a round each signs one group and asks for two. FOLDER/crowd.json says how each is doing.
+In a round each signs one group and asks for two. A quiet member answers as usual, but calls only twice a
+round: the seed, and one other member through the seed's relay. Hundreds of those fit on one machine.
 """
 
 import itertools
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import trio
 
+from swarmnode.protocol.address import Contact, parse_peer
 from swarmnode.protocol.envelope import GROUP
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
@@ -22,12 +24,19 @@ from swarmnode.swarm.validator import Hooks
 from tests.support.hosts import circuits, new_host
 from tests.support.swarms import STARTER, SWARM, make_group
 
-_QUESTIONS = itertools.count()
+
+async def call(member, contact):
+    async def exchange(peer_id, stream):
+        await member.gossip.call(peer_id, stream)
+        return True
+
+    member.book.learn(contact)
+    return bool(await member.mesh._request(contact.peer_id, exchange))
 
 
-async def run_member(folder, seed, seconds, records, task_status):
+async def run_member(folder, seed, seconds, is_quiet, records, all_started, task_status):
     identity, invite = Identity.generate(), Invite(swarm=SWARM, addresses=(seed,))
-    record = records[identity.peer_id] = {"from": [], "reserved": False, "peers": 0}
+    record = records[identity.peer_id] = {"from": [], "reserved": False, "relayed": []}
     hooks = Hooks(lambda group: record["from"].append(group.origin))
     async with (
         new_host(folder, identity, "/ip4/0.0.0.0/tcp/0", relays=[seed]) as host,
@@ -35,22 +44,30 @@ async def run_member(folder, seed, seconds, records, task_status):
     ):
         member = Member(identity, invite, host, MemberState(itertools.count(1)), random.Random(), hooks)
         member.follow(STARTER)
-        nursery.start_soon(member.run)
+        nursery.start_soon(*(member.mesh._keep_answering, nursery) if is_quiet else (member.run,))
         task_status.started()
-        while True:
-            member.publish_group(make_group(next(_QUESTIONS)))
-            member.gossip.room[GROUP] = 2
+        await all_started.wait()
+        await trio.sleep(random.uniform(0, seconds))
+        for number in itertools.count():
+            member.publish_group(make_group(f"{identity.peer_id} {number}"))
+            member.gossip.room[GROUP], record["reserved"] = 2, bool(await circuits(host))
+            if is_quiet:
+                await member.publish_status()
+                await call(member, parse_peer(seed))
+                other = random.choice([key for key in records if key != identity.peer_id])
+                record["relayed"].append(await call(member, Contact(other, (f"{seed}/p2p-circuit",))))
             await trio.sleep(seconds)
-            record |= {"reserved": bool(await circuits(host)), "peers": len(member.neighbours)}
 
 
-async def main(folder, seed, count, seconds):
-    records = {}
+async def main(file, seed, count, seconds, pace):
+    records, all_started = {}, trio.Event()
     async with trio.open_nursery() as nursery:
         for _ in range(int(count)):
-            await nursery.start(run_member, Path(folder), seed, float(seconds), records)
+            arguments = Path(file).parent, seed, float(seconds), pace == "quiet", records, all_started
+            await nursery.start(run_member, *arguments)
+        all_started.set()
         while True:
-            write_atomically(Path(folder, "crowd.json"), json.dumps(records).encode(), durable=False)
+            write_atomically(Path(file), json.dumps(records).encode(), durable=False)
             await trio.sleep(1)
 
 

@@ -1,9 +1,11 @@
 """Trials with members behind NAT, which the tests run small and the benchmark runs large."""
 
 import json
+import math
 import random
 import re
 import time
+from collections import ChainMap
 
 import numpy
 from safetensors.numpy import load_file, save_file
@@ -13,6 +15,8 @@ from swarmnode.protocol.address import is_public, is_relayed
 from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
 from swarmnode.storage.home import Home, Profile
 from tests.support.processes import COMMAND
+
+_MEMBERS_A_PROCESS = 75
 
 
 def start_seed(lab, name="seed"):
@@ -89,13 +93,16 @@ def restart_the_relay(lab, relay, outage):
     return lab.exchange("a", "b")
 
 
-def start_crowd(lab, seed, count, round_seconds):
+def start_crowd(lab, seed, count, round_seconds, pace="full"):
     """Members behind one address, which cannot dial each other. Returns the way to read their records."""
     lab.host_behind_nat("crowd")
     lab.isolate("crowd")
-    lab.script("crowd", "crowd", "crowd", lab.folder, seed, count, round_seconds)
-    lab.wait((file := lab.folder / "crowd.json").exists, "crowd", "seed", seconds=600)
-    return lambda: json.loads(file.read_text())
+    processes = math.ceil(count / _MEMBERS_A_PROCESS)
+    files = {f"crowd{n}": lab.folder / f"crowd{n}.json" for n in range(processes)}
+    for n, (name, file) in enumerate(files.items()):
+        lab.script(name, "crowd", "crowd", file, seed, len(range(n, count, processes)), round_seconds, pace)
+    lab.wait(lambda: all(file.exists() for file in files.values()), "seed", *files, seconds=600)
+    return lambda: ChainMap(*(json.loads(file.read_text()) for file in files.values()))
 
 
 def taking_part(records):

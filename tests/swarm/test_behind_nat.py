@@ -19,7 +19,7 @@ def test_exchange_through_a_relay_resumes_when_it_restarts(lab):
 
 def test_more_members_behind_one_address_than_libp2p_would_relay_all_give_and_get(lab):
     records = nats.start_crowd(lab, nats.start_seed(lab), 10, 1)
-    lab.wait(lambda: nats.taking_part(records()) == 10, "crowd", "seed")
+    lab.wait(lambda: nats.taking_part(records()) == 10, "crowd0", "seed")
 
 
 def test_a_hole_is_punched_once_four_public_members_have_seen_both_ends(lab):
