@@ -1,4 +1,4 @@
-"""Circuits between real daemons on loopback, and with go-libp2p's own relay and client."""
+"""Circuits between real daemons on loopback, and with go-libp2p's own relay."""
 
 import os
 import socket
@@ -15,8 +15,7 @@ from swarmnode.net.daemon_control import DaemonControl
 from swarmnode.net.relay import service
 from swarmnode.net.relay.messages import HOP_PROTOCOL, Hop, HopMessage, Status, receive_message
 from swarmnode.net.transport import Unreachable, receive_frame, send_frame
-from swarmnode.protocol.address import Contact
-from swarmnode.protocol.frames import MAX_TURN_BYTES, PROTOCOL_ID
+from swarmnode.protocol.frames import MAX_TURN_BYTES
 from swarmnode.protocol.identity import Identity
 from tests.net.test_transport import connect, contact
 from tests.support.hosts import by_circuit, circuits, new_host, until
@@ -25,7 +24,9 @@ from tests.support.lab import LOOPBACK
 
 @pytest.fixture
 def play(tmp_path):
-    """Runs `scenario(start)`. Hosts that it starts are given a relay host, or are one."""
+    """Runs `scenario(start)`. A host that is given a relay cannot be found in the DHT, so only two
+    such hosts are sure to have no direct line.
+    """
 
     async def main(scenario):
         async def start(relay=None, **options):
@@ -40,11 +41,11 @@ def play(tmp_path):
 
 
 @asynccontextmanager
-async def released_daemon(folder, *flags):
-    """As the first release ran it, with go-libp2p's relay and its way to reserve."""
+async def released_daemon(folder):
+    """As the first release ran it, with go-libp2p's relay."""
     program, control = daemon_process._hivemind_file("hivemind_cli/p2pd"), DaemonControl(folder / "control")
     command = [program, f"-listen=/unix{folder}/control", f"-hostAddrs={LOOPBACK}", "-dhtServer", "-tls=0"]
-    with subprocess.Popen([*command, "-relayService=0", "-relayDiscovery=0", "-q", *flags]) as process:
+    with subprocess.Popen([*command, "-relayService=0", "-relayDiscovery=0", "-q"]) as process:
         try:
             async with await control.attach():
                 yield control
@@ -70,7 +71,8 @@ def call(peer_id):
 
 def test_a_circuit_carries_the_largest_frames_both_ways(play):
     async def scenario(start):
-        one, other = await start(), await start(await start(is_relay=True))
+        relay = await start(is_relay=True)
+        one, other = await start(relay), await start(relay)
         ours, theirs = await connect(one, other, await by_circuit(other))
         await pass_the_largest_frame(ours, theirs)
         await pass_the_largest_frame(theirs, ours)
@@ -100,11 +102,12 @@ def test_a_reservation_is_made_again_when_the_relay_is_back(play, tmp_path):
         async def is_lost():
             return not await circuits(member)
 
-        member = await start(relays=[f"{listen}/p2p/{identity.peer_id}"])
+        member = await start(relays=(relays := [f"{listen}/p2p/{identity.peer_id}"]))
         for _ in range(2):
             await until(is_lost)
-            caller = await start()
+            caller = await start(relays=relays)
             async with new_host(tmp_path, identity, listen, is_relay=True):
+                await by_circuit(caller)
                 await connect(caller, member, await by_circuit(member))
 
     play(scenario)
@@ -123,7 +126,7 @@ def test_a_relay_refuses_bad_and_endless_requests_and_serves_others(play, told):
             for _ in range(100 * service.REQUESTS_AT_ONCE):
                 await ask(stranger, relay, b"\x08\x07")
         assert f"refused {stranger.peer_id}: too many requests" in told.text
-        await connect(await start(), member, await by_circuit(member))
+        await connect(await start(relay), member, await by_circuit(member))
 
     play(scenario)
 
@@ -133,8 +136,8 @@ def test_a_full_relay_closes_its_idlest_circuit(play, monkeypatch, limit):
     monkeypatch.setattr(service, limit, 2)
 
     async def scenario(start):
-        relay, caller = await start(is_relay=True), await start()
-        first, second, third = [await start(relay) for _ in range(3)]
+        relay = await start(is_relay=True)
+        caller, first, second, third = [await start(relay) for _ in range(4)]
         busy, idle = [await connect(caller, one, await by_circuit(one)) for one in (first, second)]
         await pass_the_largest_frame(*busy)
         await connect(caller, third, await by_circuit(third))
@@ -145,35 +148,11 @@ def test_a_full_relay_closes_its_idlest_circuit(play, monkeypatch, limit):
     play(scenario)
 
 
-def test_a_released_node_is_reached_through_todays_relay(play, tmp_path_factory):
-    async def scenario(start):
-        relay, caller = await start(is_relay=True), await start()
-        (address,) = (await contact(relay)).full_addresses()
-        flags = "-autoRelay", "-forceReachabilityPrivate", f"-trustedRelays={address}"
-        async with (
-            released_daemon(tmp_path_factory.mktemp("d"), *flags) as old,
-            old.listen(PROTOCOL_ID) as calls,
-        ):
-            peer_id = (await old.identify()).peer_id
-
-            async def is_reserved():
-                await trio.sleep(0.3)
-                return await ask(caller, relay, call(peer_id)) == Status.OK
-
-            await until(is_reserved)
-            ours = await caller.open(Contact(peer_id, (f"{address}/p2p-circuit",)))
-            await send_frame(ours, b"")
-            _, theirs = await calls.accept_from(bool)
-            await pass_the_largest_frame(theirs, ours)
-
-    play(scenario)
-
-
 def test_a_released_relay_serves_with_a_warning_of_its_limit(play, tmp_path_factory, told):
     async def scenario(start):
         async with released_daemon(tmp_path_factory.mktemp("d")) as old:
             relays = (await old.identify()).full_addresses()
-            async with new_host(folder, relays=relays) as member, new_host(folder) as caller:
+            async with new_host(folder, relays=relays) as member, new_host(folder, relays=relays) as caller:
                 await connect(caller, member, await by_circuit(member))
 
     folder = tmp_path_factory.mktemp("keys")

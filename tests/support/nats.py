@@ -47,14 +47,19 @@ def echo_a_frame(lab, relays, keeps_ports=False):
     return float(printed(lab, "caller", r"Echoed in (\S+) s"))
 
 
-def trade_files(lab, relay, task_bytes, adapter_bytes):
-    """`b` gets the task file and the adapter of `a`. Returns each one's size and seconds."""
+def write_task_file(lab, size):
     rng, file = random.Random(0), lab.folder / "notes.jsonl"
     rows = (
         {"question": f"{rng.randbytes(500).hex()} What is {n} + 1?", "answer": n + 1}
-        for n in range(task_bytes // 1000)
+        for n in range(size // 1000)
     )
     file.write_text("\n".join(map(json.dumps, rows)))
+    return file
+
+
+def trade_files(lab, relay, task_bytes, adapter_bytes):
+    """`b` gets the task file and the adapter of `a`. Returns each one's size and seconds."""
+    file = write_task_file(lab, task_bytes)
     for name in "ab":
         lab.host_behind_nat(name)
     invite, home = lab.create("a", "--tasks", file, host="a"), Home(lab.folder / "a")
