@@ -4,11 +4,12 @@
 
 An honest peer calls about once a second. The flooder calls 100 times a second, and signs 100 times as
 many valid groups, under a new key in each phase. On Linux the node's three processes share one core, and
-the other peers keep off it. The model is the tests' tiny one unless another is given.
+the other peers keep off it. In a calm phase the flooder calls a decoy, so that its own load on the machine
+is in both. The model is the tests' tiny one unless another is given.
 
 Other programs disturb the clock's figures, so the slowdown is also worked out from CPU seconds: the
 trainer's for a round, divided by the share of the core that the network leaves. Each change has
-its standard error.
+its standard error. A flood counts only if the node refuses 90 calls a second; a weaker one is run again.
 """
 
 import argparse
@@ -18,8 +19,7 @@ import random
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -27,7 +27,7 @@ import psutil
 import trio
 
 from swarmnode.net.transport import Unreachable
-from swarmnode.protocol.address import parse_peer
+from swarmnode.protocol.address import Contact, parse_peer
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.swarm.member import Member, MemberState
@@ -40,8 +40,10 @@ CALLS_A_SECOND, HONEST_ROUND_SECONDS, MAX_FLOOD_SECONDS = 100, 1, 600
 
 
 async def flood(folder, address):
-    identity, victim = Identity.generate(), parse_peer(address)
-    async with new_host(folder, identity) as host, trio.open_nursery() as nursery:
+    identity = Identity.generate()
+    async with new_host(folder, identity) as host, new_host(folder) as decoy, trio.open_nursery() as nursery:
+        nursery.start_soon(decoy.accept_from, lambda _: False)
+        victim = parse_peer(address) if address else Contact(decoy.peer_id, await decoy.addresses())
         member = Member(
             identity, Invite(swarm=SWARM), host, MemberState(itertools.count(1)), random.Random(), Hooks()
         )
@@ -49,9 +51,11 @@ async def flood(folder, address):
 
         async def call():
             with suppress(Unreachable, trio.TooSlowError):
-                async with await host.open(victim) as stream:
+                async with await host.open(Contact(victim.peer_id)) as stream:
                     await member.gossip.call(victim.peer_id, stream)
 
+        await (await host.open(victim)).aclose()  # so that the calls need no addresses
+        print("Flooding", flush=True)
         start = trio.current_time()
         for calls in range(MAX_FLOOD_SECONDS * CALLS_A_SECOND):
             await trio.sleep_until(start + calls / CALLS_A_SECOND)
@@ -63,7 +67,7 @@ def refused(lab):
     return lab.status("victim")["rejected"].get("too_fast", 0)
 
 
-def watch(lab, work):
+def watch(lab, target):
     """The phase's figures. It begins and ends as a round does."""
 
     def mark():
@@ -72,7 +76,7 @@ def watch(lab, work):
         processes = psutil.Process(lab.processes["victim"].pid), *lab.children("victim")
         return played + 1, time.monotonic(), [sum(one.cpu_times()[:2]) for one in processes], refused(lab)
 
-    with work():
+    with flooding(lab, target):
         first, started, before, before_refused = mark()
         time.sleep(options.seconds)
         last, ended, after, after_refused = mark()
@@ -94,11 +98,14 @@ def watch(lab, work):
 
 @contextmanager
 def flooding(lab, address):
+    (lab.folder / "flooder.out").unlink(missing_ok=True)
     lab.start("flooder", None, [sys.executable, "-m", __spec__.name, "--flood", lab.folder, address])
     earlier = refused(lab)
-    lab.wait(lambda: refused(lab) > earlier, "flooder")
+    lab.wait(lambda: refused(lab) > earlier if address else "Flooding" in lab.output("flooder"), "flooder")
     yield
     assert lab.processes["flooder"].poll() is None, lab.output("flooder")
+    for process in lab.children("flooder"):  # its daemons would linger into the next phase
+        process.kill()
     lab.kill("flooder")
 
 
@@ -136,10 +143,16 @@ def main(lab):
     pin(own, {0})
     pin({psutil.Process(), *psutil.Process().children(recursive=True)} - set(own), range(1, os.cpu_count()))
     phases = {"calm": [], "flood": []}
-    for _ in range(options.pairs):
-        for name, work in (("calm", nullcontext), ("flood", partial(flooding, lab, address))):
-            phases[name].append(watch(lab, work))
-            print(name, *(f"{value:.3f}" for value in phases[name][-1].values()), file=sys.stderr)
+    for _ in range(2 * options.pairs):
+        pair = {"calm": watch(lab, ""), "flood": watch(lab, address)}
+        for name, figures in pair.items():
+            print(name, *(f"{value:.3f}" for value in figures.values()), file=sys.stderr)
+            if pair["flood"]["calls refused a second"] >= 0.9 * CALLS_A_SECOND:
+                phases[name].append(figures)
+        if len(phases["flood"]) == options.pairs:
+            break
+    else:
+        sys.exit("The machine is too busy for the flooder to keep up its rate.")
     for key in phases["calm"][0]:
         calm, flood = ([one[key] for one in phases[name]] for name in phases)
         changes = [during - before for before, during in zip(calm, flood, strict=True)]
@@ -162,6 +175,7 @@ if __name__ == "__main__":
     parser.add_argument("--flood", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.flood:
+        os.setsid()  # Linux shares the CPU between sessions, and the flooder must not take the node's share
         trio.run(flood, Path(options.flood[0]), options.flood[1])
     else:
         with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch)) as lab:
