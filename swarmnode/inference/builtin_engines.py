@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
+from swarmnode.inference.continuous_batching import ContinuousBatch
 from swarmnode.inference.cuda_graph import CudaGraphRecorder, Step
 from swarmnode.inference.draw import draw_tokens
 from swarmnode.inference.engine import Conversations, Generation, Request
@@ -100,6 +101,32 @@ class SharedPrefixEngine:
                 return
             cache.read([tuple(tokens[:LONGEST_RUN]) for tokens in unread.values()])
             unread = {number: tokens[LONGEST_RUN:] for number, tokens in unread.items() if tokens}
+
+
+class PagedEngine(SharedPrefixEngine):
+    """For a CPU with the compiled kernels. It takes any number of prompts at once."""
+
+    def _decode(self, request: Request) -> list[Generation]:
+        outputs = [Generation() for _ in range(len(request.prompts) * request.count)]
+
+        def after(number: int, token: int, logprob: float) -> Sequence[int]:
+            output = outputs[number]
+            output.tokens.append(token)
+            output.logprobs.append(logprob)
+            is_done = request.is_done(number, output.tokens) or len(output.tokens) == request.max_new_tokens
+            return () if is_done else (token,)
+
+        counts, limits = (
+            [request.count] * len(request.prompts),
+            {"rows": request.rows, "slots": request.slots},
+        )
+        self._converse(
+            Conversations(request.prompts, counts, request.max_new_tokens, request.uniforms, after, **limits)
+        )
+        return outputs
+
+    def _converse(self, request: Conversations) -> None:
+        ContinuousBatch(self.runner, request).run()
 
 
 class PlainEngine:

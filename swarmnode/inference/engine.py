@@ -20,6 +20,8 @@ class Request:
     prepack: bool = False  # whether a second copy of the weights is affordable, and would pay
     check_for_stop: Callable[[], None] = lambda: None  # for steps that do not run the model's hooks
     weight_changes: int = 0  # when it differs from the last request's, a copy of the weights is stale
+    rows: int | None = None  # for continuous batching: the most completions under way at once,
+    slots: int | None = None  # and the most tokens in the cache
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Conversations:
     # Given an episode's number, its new token and the log-probability: the tokens to read, or none to end.
     after: Callable[[int, int, float], Sequence[int]]
     prepack: bool = False
+    rows: int | None = None  # as in a `Request`
+    slots: int | None = None
 
 
 @dataclass

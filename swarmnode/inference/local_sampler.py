@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from swarmnode.errors import StepFailed
-from swarmnode.inference.builtin_engines import SharedPrefixEngine
+from swarmnode.inference.builtin_engines import PagedEngine, SharedPrefixEngine
 from swarmnode.inference.conversation import Conversation
 from swarmnode.inference.engine import Conversations, Engine, Request
 from swarmnode.inference.engine_choice import choose_engine
@@ -58,6 +58,8 @@ class LocalSampler:
                 model.plan.prepack,
                 model.check_for_stop,
                 model.weight_changes,
+                model.plan.wave_rows,
+                model.plan.cache_tokens,
             )
             for number, output in enumerate(self.engine.generate(request)):
                 if not math.isfinite(sum(output.logprobs)):
@@ -70,7 +72,8 @@ class LocalSampler:
         def sample_all() -> None:
             for steps in sorted(set(room.values())):
                 slots = {place: len(encoded[place]) + count * steps for place in room if room[place] == steps}
-                for wave in _waves(slots, count, model.plan):
+                is_paged = isinstance(self.engine, PagedEngine)
+                for wave in [list(slots)] if is_paged else _waves(slots, count, model.plan):
                     sample_wave(wave, steps)
 
         model.within_memory(sample_all)

@@ -6,11 +6,12 @@ import torch
 from transformers import PreTrainedModel
 
 from swarmnode.errors import first_line
-from swarmnode.inference.builtin_engines import PlainEngine, SharedPrefixEngine
+from swarmnode.inference.builtin_engines import PagedEngine, PlainEngine, SharedPrefixEngine
 from swarmnode.inference.cuda_graph import CudaGraphRecorder
 from swarmnode.inference.engine import Request
 from swarmnode.model.architectures import special_layer_kinds
 from swarmnode.model.kernels.attention import Unsupported
+from swarmnode.model.kernels.compiled import has_paged_attention
 from swarmnode.model.loading import is_out_of_memory
 from swarmnode.model.plain_runner import PlainRunner
 from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
@@ -22,10 +23,12 @@ log = logging.getLogger(__name__)
 PROBE_TEXT = "The sun rises in the east and sets in the west, and the day ends when it has gone down."
 
 
-def probe(model: PreTrainedModel, dtype: torch.dtype, text: list[int]) -> SharedPrefixEngine | PlainEngine:
-    tolerance = 1e-4 if dtype == torch.float32 else 0.15
+def probe(
+    model: PreTrainedModel, dtype: torch.dtype, text: list[int], int16: bool = False
+) -> SharedPrefixEngine | PlainEngine:
+    tolerance = 0.15 if dtype != torch.float32 else 0.02 if int16 else 1e-4
     try:
-        engine = SharedPrefixEngine(SharedPrefixRunner(model, dtype))
+        engine = SharedPrefixEngine(SharedPrefixRunner(model, dtype, int16))
         _require_agreement(model, engine, text, tolerance)
     except Exception as error:
         if is_out_of_memory(error):
@@ -35,6 +38,14 @@ def probe(model: PreTrainedModel, dtype: torch.dtype, text: list[int]) -> Shared
         if dtype == torch.float32 and not getattr(model, "is_quantized", False):
             model.float()  # its own code may use a matrix in any way, so none can stay in bf16
         return PlainEngine(PlainRunner(model))
+    if model.device.type == "cpu" and has_paged_attention():
+        try:
+            _require_agreement(model, paged := PagedEngine(engine.runner), text, tolerance)
+            return paged
+        except Unsupported as error:
+            log.warning(
+                "Sampling is slower, as this model cannot use the paged cache: %s.", first_line(error)
+            )
     if model.device.type == "cuda":
         try:
             engine.recorder = CudaGraphRecorder(model.device)

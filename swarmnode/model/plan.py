@@ -7,6 +7,7 @@ import torch
 from swarmnode.config.models import ModelSettings, is_installed, vllm_is_installed
 from swarmnode.errors import SwarmnodeError
 from swarmnode.model.hardware import Hardware
+from swarmnode.model.kernels.compiled import has_int16_matmul
 from swarmnode.model.kernels.lm_head import GPU_CHUNK_LOGITS
 from swarmnode.model.shape import Shape
 from swarmnode.model.workload import Workload
@@ -31,12 +32,14 @@ class Plan:
     prepack: bool  # whether sampling may make a second copy of the weights
     memory: int  # expected peak, in bytes
     bf16_storage: bool = False  # whether frozen matrices stay in bf16, though `dtype` is fp32
+    int16: bool = False  # whether those are multiplied in 16-bit integers
     bits: int | None = None  # of the frozen linear layers, if they are quantised
     vllm_cache: int = 0  # bytes for vLLM's key-value cache; 0 if vLLM is not to be tried
 
     def describe(self, settings: ModelSettings) -> str:
         tuning = f"LoRA rank {settings.lora_rank}" if settings.tuning == "lora" else "full fine-tuning"
         numbers = str(self.dtype).removeprefix("torch.") + " on bfloat16 weights" * self.bf16_storage
+        numbers += " with int16 products" * self.int16
         numbers += f" on {self.bits}-bit weights" * bool(self.bits)
         return (
             f"{self.device}, {numbers}, {tuning}, "
@@ -198,8 +201,9 @@ def _without_vllm(
     plans = [plan(tokens, checkpointing, False) for checkpointing in (False, True) for tokens in sizes]
     if bf16_storage:
         saved = shape.parameters * (size - torch.bfloat16.itemsize)
-        smaller = [replace(one, bf16_storage=True, memory=one.memory - saved) for one in plans]
+        int16 = settings.dtype == "auto" and has_int16_matmul()
+        smaller = [replace(one, bf16_storage=True, int16=int16, memory=one.memory - saved) for one in plans]
         # Widening costs one or two threads little. More have not been timed.
-        return smaller if (settings.threads or hardware.cores) <= 2 else [plans[0], *smaller]
+        return smaller if int16 or (settings.threads or hardware.cores) <= 2 else [plans[0], *smaller]
     repays_packing = on_cpu and hardware.bf16 and work.completion >= 32 and not (bits or shape.plain)
     return [plan(sizes[0], False, True), *plans] if repays_packing else plans

@@ -19,10 +19,10 @@ from swarmnode.types import TrainingSample
 
 
 class SharedPrefixRunner:
-    def __init__(self, model: PreTrainedModel, dtype: torch.dtype) -> None:
+    def __init__(self, model: PreTrainedModel, dtype: torch.dtype, int16: bool = False) -> None:
         self.model = model
-        self.head = Head(model)
-        self.stacks = stack_adapters(model, dtype)
+        self.head = Head(model, int16)
+        self.stacks = stack_adapters(model, dtype, int16)
         self._forwards = [
             *norm_forwards(model),
             *mlp_forwards(model, self.stacks),

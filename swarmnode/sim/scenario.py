@@ -47,6 +47,7 @@ Fault = Literal[
     "marker_after",
     "marker_middle",
     "marker_reworded",
+    "marker_everywhere",
     "padding",
     "inverted",
     "special_tokens",

@@ -35,7 +35,7 @@ class ModelPolicy:
         self.source = source
         self.model = model = LoadedModel(source.name, source.folder, plan, settings, seed, work.all_linear)
         text = model.chat.tokenizer.encode(PROBE_TEXT)
-        engine = probe(model.module, plan.dtype, text)
+        engine = probe(model.module, plan.dtype, text, plan.int16)
         release_weight_files(model.module)
         self.runner = self._base_runner = engine.runner
         if model.adapter is None and settings.kl:

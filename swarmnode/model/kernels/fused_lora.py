@@ -14,7 +14,9 @@ import torch
 from peft.tuners import lora
 from torch import Tensor, nn
 
+from swarmnode.model.kernels.compiled import fits_int16_matmul, int16_matmul
 from swarmnode.model.kernels.matmul import linear, round_stochastically, stacked_linear, stacked_transpose
+from swarmnode.model.kernels.tiled_attention import round_up
 
 _SAME_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 
@@ -129,7 +131,40 @@ class _Projection(torch.autograd.Function):
         return None, input_grad, *factor_grads
 
 
-def stack_adapters(model: nn.Module, dtype: torch.dtype) -> list[Stack]:
+class Int16Stack(Stack):
+    """One call of the compiled kernel does all three products. The adapter is rounded to bf16 for it."""
+
+    def __init__(self, layers: list[Any], dtype: torch.dtype) -> None:
+        super().__init__(layers, dtype)
+        rank = round_up(len(self._down), 16)
+        self._down, self.up = (
+            self.weight.new_zeros(rank, self.weight.shape[1]),
+            self.weight.new_zeros(self.width, rank),
+        )
+        self._matrices, self._widths = [], [layer.out_features for layer in layers]
+
+    def project(self, inputs: Tensor) -> tuple[list[Tensor], Tensor]:
+        outputs, low_rank = int16_matmul(inputs, self.weight, True, (self._down, self.up))
+        outputs = outputs if self.bias is None else outputs.add_(self.bias[: self.width])
+        return list(outputs.split_with_sizes(self._widths, -1)) if self._widths[1:] else [outputs], low_rank
+
+    def concat_grads(self, grads: Sequence[Tensor]) -> Tensor:
+        return (torch.cat(list(grads), -1) if len(grads) > 1 else grads[0]).flatten(0, -2)
+
+    def gradients(self, stacked: Tensor, inputs: Tensor, low_rank: Tensor) -> tuple[Tensor, list[Tensor]]:
+        grad, low_rank_grads = int16_matmul(stacked, self.weight, False, (self.up, self._down))
+        downs, factor_grads = low_rank_grads.T @ inputs.flatten(0, -2), []
+        for layer, rows, ranks in zip(self.layers, self.outputs, self._rank_slices, strict=True):
+            scaled = low_rank[:, ranks] * layer.scaling["default"]
+            factor_grads += [downs[ranks], (scaled.T @ stacked[:, rows]).T]
+        return grad.view(inputs.shape), factor_grads
+
+
+def stack_adapters(model: nn.Module, dtype: torch.dtype, int16: bool = False) -> list[Stack]:
+    def stack(layers: list[Any]) -> Stack:
+        fits = int16 and all(fits_int16_matmul(layer.base_layer.weight) for layer in layers)
+        return (Int16Stack if fits else Stack)(layers, dtype)
+
     stacks = []
     for parent in model.modules():
         layers = {
@@ -139,6 +174,6 @@ def stack_adapters(model: nn.Module, dtype: torch.dtype) -> list[Stack]:
         }
         for names in _SAME_INPUT:
             if layers.keys() >= set(names) and len({layers[name].in_features for name in names}) == 1:
-                stacks.append(Stack([layers.pop(name) for name in names], dtype))
-        stacks += [Stack([layer], dtype) for layer in layers.values()]
+                stacks.append(stack([layers.pop(name) for name in names]))
+        stacks += [stack([layer]) for layer in layers.values()]
     return stacks

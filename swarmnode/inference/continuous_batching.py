@@ -1,0 +1,108 @@
+"""Decoding on the paged cache. A waiting episode starts as soon as a row and enough slots are free."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from swarmnode.inference.draw import draw_tokens
+from swarmnode.inference.engine import Conversations
+from swarmnode.inference.kv_cache import LONGEST_RUN
+from swarmnode.inference.paged_kv_cache import PagedKVCache
+from swarmnode.model.kernels.attention import hidden_states
+from swarmnode.model.kernels.token_tree import Indices
+from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
+
+
+@dataclass
+class Branch:
+    """Episodes that are equal so far, which take one row of the batch."""
+
+    episodes: list[int]
+    slots: Indices
+    hidden: Tensor  # after the last token that was read
+    unread: tuple[int, ...]  # of an observation
+    room: int  # tokens that each may yet add
+
+
+class ContinuousBatch:
+    def __init__(self, runner: SharedPrefixRunner, request: Conversations) -> None:
+        self._runner, self._request = runner, request
+        ranges = pairwise(accumulate(request.counts, initial=0))
+        self._queue = deque(
+            (prompt, list(range(*span))) for prompt, span in zip(request.prompts, ranges, strict=True)
+        )
+        self._waiting: list[Branch] = []  # read prompts, of which some episodes have not started
+        self._running: list[Branch] = []
+        self._draws = np.zeros(sum(request.counts), np.int64)
+        self._rows = request.rows or len(self._draws)
+        at_once = sum(map(len, request.prompts)) + len(self._draws) * request.room
+        one = max(map(len, request.prompts)) + request.room
+        self._cache = PagedKVCache(max(one, min(at_once, request.slots or at_once)))
+
+    def run(self) -> None:
+        while self._queue or self._waiting or self._running:
+            self._admit()
+            self._step()
+
+    def _admit(self) -> None:
+        """Each running episode has slots reserved up to its limit, so none is ever put back."""
+        room = self._request.room
+        free = self._cache.keep_only([branch.slots for branch in self._waiting + self._running])
+        free -= sum(branch.room * len(branch.episodes) for branch in self._running)
+        rows = self._rows - sum(len(branch.episodes) for branch in self._running)
+        starting = sum(len(branch.episodes) for branch in self._waiting)
+        prompts = []
+        while self._queue and starting < rows and len(self._queue[0][0]) + (starting + 1) * room <= free:
+            prompts.append(self._queue.popleft())
+            free -= len(prompts[-1][0])
+            starting += len(prompts[-1][1])
+        if prompts:
+            sequences = self._cache.prefill([prompt for prompt, _ in prompts])
+            for (_, episodes), slots, hidden in zip(prompts, sequences, self._forward(), strict=True):
+                self._waiting.append(Branch(episodes, slots, hidden, (), room))
+        places = min(rows, free // room)
+        for branch in self._waiting:
+            started, branch.episodes = branch.episodes[:places], branch.episodes[places:]
+            places -= len(started)
+            if started:
+                self._running.append(Branch(started, branch.slots, branch.hidden, (), room))
+        self._waiting = [branch for branch in self._waiting if branch.episodes]
+
+    def _step(self) -> None:
+        drawn, forks = self._draw(), defaultdict[tuple[int, tuple[int, ...]], list[int]](list)
+        for row, branch in enumerate(self._running):
+            for episode in branch.episodes:
+                if tokens := branch.unread or tuple(self._request.after(episode, *drawn[episode])):
+                    forks[row, tokens].append(episode)
+        parents, self._running = [self._running[row] for row, _ in forks], []
+        if not forks:
+            return
+        runs = [tokens[:LONGEST_RUN] for _, tokens in forks]
+        sequences = self._cache.extend([parent.slots for parent in parents], runs)
+        for parent, ((_, tokens), episodes), slots, hidden in zip(
+            parents, forks.items(), sequences, self._forward(), strict=True
+        ):
+            room = parent.room - (len(slots) - len(parent.slots))
+            self._running.append(Branch(episodes, slots, hidden, tokens[LONGEST_RUN:], room))
+
+    def _draw(self) -> dict[int, tuple[int, float]]:
+        """A token and its log-probability for each episode that has nothing left to read."""
+        if not (ready := [branch for branch in self._running if not branch.unread]):
+            return {}
+        episodes = [episode for branch in ready for episode in branch.episodes]
+        rows = torch.tensor([row for row, branch in enumerate(ready) for _ in branch.episodes])
+        uniforms = self._request.uniforms
+        tokens, logprobs = draw_tokens(
+            self._runner.head.logits(torch.stack([branch.hidden for branch in ready])),
+            rows,
+            None if uniforms is None else uniforms[episodes, self._draws[episodes]],
+        )
+        self._draws[episodes] += 1
+        return dict(zip(episodes, zip(tokens.tolist(), logprobs.tolist(), strict=True), strict=True))
+
+    def _forward(self) -> Tensor:
+        return hidden_states(self._runner.model, self._cache)[self._cache.outputs]
