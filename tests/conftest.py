@@ -1,5 +1,6 @@
 import logging
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -15,26 +16,43 @@ pytest.register_assert_rewrite("tests.support")
 
 
 @pytest.fixture
-def sandbox(isolated, tmp_path, tmp_path_factory):
-    """Tests share one build of the interpreter, which takes most of a minute."""
-    (built := tmp_path_factory.getbasetemp().parent / "swarmnode-sandbox").mkdir(exist_ok=True)
-    (cache := tmp_path / "cache" / "swarmnode").mkdir(parents=True, exist_ok=True)
-    (cache / "sandbox").symlink_to(built)
+def sandbox(isolated, tmp_path_factory):
+    """The interpreter takes most of a minute to build."""
+    share_between_tests("sandbox", tmp_path_factory)
+
+
+def share_between_tests(name, tmp_path_factory):
+    (built := tmp_path_factory.getbasetemp().parent / f"swarmnode-{name}").mkdir(exist_ok=True)
+    (cache := Path(os.environ["XDG_CACHE_HOME"], "swarmnode")).mkdir(parents=True, exist_ok=True)
+    (cache / name).symlink_to(built)
 
 
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch, tmp_path):
+def isolated(monkeypatch, tmp_path, tmp_path_factory):
     """Keep tests away from the user's own settings and nodes, and on loopback."""
     for name in [name for name in os.environ if name.startswith("SWARMNODE_")]:
         monkeypatch.delenv(name)
     from huggingface_hub.constants import HF_HOME
 
     monkeypatch.setenv("HF_HOME", HF_HOME)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    share_between_tests("kernels", tmp_path_factory)
     monkeypatch.setenv("SWARMNODE_HOME", str(tmp_path / "default-home"))
     monkeypatch.setenv("SWARMNODE_PRIORITY", "normal")  # or other tests would starve its nodes
     monkeypatch.setenv("SWARMNODE_ON_BATTERY", "run")
     monkeypatch.setenv("SWARMNODE_LISTEN", "/ip4/127.0.0.1/tcp/0")
+
+
+@pytest.fixture(params=["compiled", "torch"])
+def either_kernels(request, monkeypatch):
+    """With the kernels in C, and as on a machine that has no compiler."""
+    from swarmnode.model.kernels import compiled
+
+    if request.param == "torch":
+        monkeypatch.setattr(compiled, "_library", lambda: None)
+    elif not compiled.is_built():
+        pytest.skip("no C compiler")
+    return request.param
 
 
 @pytest.fixture(scope="session")

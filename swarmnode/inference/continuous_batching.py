@@ -12,7 +12,6 @@ from swarmnode.inference.draw import draw_tokens
 from swarmnode.inference.engine import Conversations
 from swarmnode.inference.kv_cache import LONGEST_RUN
 from swarmnode.inference.paged_kv_cache import PagedKVCache
-from swarmnode.model.kernels.attention import hidden_states
 from swarmnode.model.kernels.token_tree import Indices
 from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
 
@@ -41,7 +40,7 @@ class ContinuousBatch:
         self._rows = request.rows or len(self._draws)
         at_once = sum(map(len, request.prompts)) + len(self._draws) * request.room
         one = max(map(len, request.prompts)) + request.room
-        self._cache = PagedKVCache(max(one, min(at_once, request.slots or at_once)))
+        self._cache = PagedKVCache(runner, max(one, min(at_once, request.slots or at_once)))
 
     def run(self) -> None:
         while self._queue or self._waiting or self._running:
@@ -62,7 +61,7 @@ class ContinuousBatch:
             starting += len(prompts[-1][1])
         if prompts:
             sequences = self._cache.prefill([prompt for prompt, _ in prompts])
-            for (_, episodes), slots, hidden in zip(prompts, sequences, self._forward(), strict=True):
+            for (_, episodes), slots, hidden in zip(prompts, sequences, self._cache.forward(), strict=True):
                 self._waiting.append(Branch(episodes, slots, hidden, (), room))
         places = min(rows, free // room)
         for branch in self._waiting:
@@ -84,7 +83,7 @@ class ContinuousBatch:
         runs = [tokens[:LONGEST_RUN] for _, tokens in forks]
         sequences = self._cache.extend([parent.slots for parent in parents], runs)
         for parent, ((_, tokens), episodes), slots, hidden in zip(
-            parents, forks.items(), sequences, self._forward(), strict=True
+            parents, forks.items(), sequences, self._cache.forward(), strict=True
         ):
             room = parent.room - (len(slots) - len(parent.slots))
             self._running.append(Branch(episodes, slots, hidden, tokens[LONGEST_RUN:], room))
@@ -103,6 +102,3 @@ class ContinuousBatch:
         )
         self._draws[episodes] += 1
         return dict(zip(episodes, zip(tokens.tolist(), logprobs.tolist(), strict=True), strict=True))
-
-    def _forward(self) -> Tensor:
-        return hidden_states(self._runner.model, self._cache)[self._cache.outputs]

@@ -11,7 +11,8 @@ from swarmnode.inference.cuda_graph import CudaGraphRecorder
 from swarmnode.inference.engine import Request
 from swarmnode.model.architectures import special_layer_kinds
 from swarmnode.model.kernels.attention import Unsupported
-from swarmnode.model.kernels.compiled import has_paged_attention
+from swarmnode.model.kernels.compiled import is_built
+from swarmnode.model.kernels.fused_decoder import FusedDecoder
 from swarmnode.model.loading import is_out_of_memory
 from swarmnode.model.plain_runner import PlainRunner
 from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
@@ -38,14 +39,8 @@ def probe(
         if dtype == torch.float32 and not getattr(model, "is_quantized", False):
             model.float()  # its own code may use a matrix in any way, so none can stay in bf16
         return PlainEngine(PlainRunner(model))
-    if model.device.type == "cpu" and has_paged_attention():
-        try:
-            _require_agreement(model, paged := PagedEngine(engine.runner), text, tolerance)
-            return paged
-        except Unsupported as error:
-            log.warning(
-                "Sampling is slower, as this model cannot use the paged cache: %s.", first_line(error)
-            )
+    if model.device.type == "cpu" and is_built():
+        return _with_compiled_kernels(model, engine, text, tolerance)
     if model.device.type == "cuda":
         try:
             engine.recorder = CudaGraphRecorder(model.device)
@@ -55,6 +50,25 @@ def probe(
             log.debug("The CUDA graph failed its check", exc_info=True)
             engine.recorder = None
     return engine
+
+
+def _with_compiled_kernels(
+    model: PreTrainedModel, engine: SharedPrefixEngine, text: list[int], tolerance: float
+) -> SharedPrefixEngine:
+    runner, paged = engine.runner, PagedEngine(engine.runner)
+    try:
+        _require_agreement(model, paged, text, tolerance)
+    except Unsupported as error:
+        log.warning("Sampling is slower, as this model cannot use the paged cache: %s.", first_line(error))
+        return engine
+    try:
+        runner.compiled_attention = True
+        runner.decoder = FusedDecoder.of(model, runner.stacks)
+        _require_agreement(model, paged, text, tolerance)
+    except Unsupported as error:
+        log.debug("Training's attention stays with torch: %s.", first_line(error))
+        runner.compiled_attention, runner.decoder = False, None
+    return paged
 
 
 @torch.no_grad()

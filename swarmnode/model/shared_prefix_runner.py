@@ -8,19 +8,23 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from swarmnode.model.kernels.attention import hidden_states, using_layouts
+from swarmnode.model.kernels.attention import Layout, hidden_states, using_layouts
+from swarmnode.model.kernels.fused_decoder import FusedDecoder
 from swarmnode.model.kernels.fused_lora import stack_adapters
 from swarmnode.model.kernels.fused_mlp import mlp_forwards
 from swarmnode.model.kernels.fused_norm import norm_forwards
 from swarmnode.model.kernels.lm_head import Head
 from swarmnode.model.kernels.tiled_attention import TiledTree, round_up
 from swarmnode.model.kernels.token_tree import TokenTree, tree_size
+from swarmnode.model.kernels.tree_attention import CompiledTree
 from swarmnode.types import TrainingSample
 
 
 class SharedPrefixRunner:
     def __init__(self, model: PreTrainedModel, dtype: torch.dtype, int16: bool = False) -> None:
         self.model = model
+        self.compiled_attention = False
+        self.decoder: FusedDecoder | None = None
         self.head = Head(model, int16)
         self.stacks = stack_adapters(model, dtype, int16)
         self._forwards = [
@@ -43,6 +47,9 @@ class SharedPrefixRunner:
             for module, _ in self._forwards:
                 del vars(module)["forward"]
 
+    def layout(self, tree: TokenTree) -> Layout:
+        return CompiledTree(tree) if self.compiled_attention else TiledTree(tree, self.model.device)
+
     def logprobs(self, samples: Sequence[TrainingSample]) -> Tensor:
         tree = TokenTree([sample.inputs for sample in samples])
         nodes = np.concatenate(
@@ -56,7 +63,7 @@ class SharedPrefixRunner:
         def tensor(array: np.ndarray) -> Tensor:
             return torch.as_tensor(array, device=self.model.device)
 
-        hidden = hidden_states(self.model, TiledTree(tree, self.model.device))
+        hidden = hidden_states(self.model, self.layout(tree))
         logprobs = self.head.logprobs(hidden[tensor(predicting)], tensor(slots), tensor(targets[order]))
         return logprobs[tensor(np.argsort(order))]
 

@@ -48,17 +48,19 @@ def largest_gap(policy, episodes):
 @pytest.mark.parametrize("greedy", [False, True])
 @pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt2"])
 def test_turns_on_one_cache_have_the_probabilities_that_the_trainer_finds(
-    tiny_model, architecture, greedy, device, monkeypatch
+    tiny_model, architecture, greedy, device, monkeypatch, either_kernels
 ):
-    policy, caches, kind = disturb(load_policy(tiny_model(architecture), device)), [], builtin_engines.KVCache
+    policy, caches = disturb(load_policy(tiny_model(architecture), device)), []
+    name = "ContinuousBatch" if (either_kernels, device) == ("compiled", "cpu") else "KVCache"
+    kind = getattr(builtin_engines, name)
     policy.sampler.engine.recorder, policy.model.plan = None, replace(policy.model.plan, cache_tokens=10**4)
-    monkeypatch.setattr(builtin_engines, "KVCache", lambda *given: caches.append(given) or kind(*given))
+    monkeypatch.setattr(builtin_engines, name, lambda *given: caches.append(given) or kind(*given))
     episodes = converse(policy, greedy)
     assert [len(one.turns) for one in episodes] == [2, 3, 4, 2, 2] and len(caches) == 1
     assert largest_gap(policy, episodes) < 1e-3
 
 
-def test_a_small_cache_or_a_lack_of_memory_ends_episodes_between_turns(tiny_model):
+def test_a_small_cache_or_a_lack_of_memory_ends_episodes_between_turns(tiny_model, either_kernels):
     policy = disturb(load_policy(tiny_model("llama")))
     cut_short = converse(policy, fail_after=3)
     policy.model.plan = replace(policy.model.plan, cache_tokens=64)

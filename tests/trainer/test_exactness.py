@@ -11,6 +11,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import AutoModelForCausalLM
 
+from swarmnode.inference.builtin_engines import SharedPrefixEngine
 from swarmnode.inference.engine import Request
 from swarmnode.model.kernels import matmul as kernels
 from swarmnode.model.plain_runner import PlainRunner
@@ -104,7 +105,7 @@ def assert_matches_naive(policy, folder, groups=GROUPS, kl=0.0, tolerance=1e-4):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("tuning", ["lora", "full"])
 @pytest.mark.parametrize("architecture", SHARED_PREFIX | PLAIN)
-def test_loss_and_gradients(tiny_model, architecture, tuning, device, caplog):
+def test_loss_and_gradients(tiny_model, architecture, tuning, device, caplog, either_kernels):
     folder = tiny_model(architecture, chat=architecture != "gpt2")
     policy = disturb(load_policy(folder, device, tuning=tuning, kl=0.3, max_grad_norm=1e9))
     assert isinstance(policy.runner, SharedPrefixRunner if architecture in SHARED_PREFIX else PlainRunner)
@@ -177,7 +178,7 @@ def test_norms_with_uneven_tiny_and_zero_weights_keep_exact_gradients(tiny_model
     assert_matches_naive(policy, tmp_path)
 
 
-def test_large_key_biases_do_not_swamp_bfloat16_scores(tiny_model, tmp_path):
+def test_large_key_biases_do_not_swamp_bfloat16_scores(tiny_model, tmp_path, either_kernels):
     """Qwen2.5 has such biases, in the dimensions that its rotary encoding turns least."""
     model = stock_model(tiny_model("qwen2"))
     with torch.no_grad():
@@ -256,7 +257,9 @@ def assert_samples_as_stock(policy, folder, prepack=True):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("architecture", SHARED_PREFIX | PLAIN)
-def test_sampling_follows_the_models_own_distribution(tiny_model, architecture, device, caplog):
+def test_sampling_follows_the_models_own_distribution(
+    tiny_model, architecture, device, caplog, either_kernels
+):
     policy = disturb(load_policy(tiny_model(architecture), device))
     assert_samples_as_stock(policy, tiny_model(architecture))
     assert "cannot use CUDA graphs" not in caplog.text
@@ -271,6 +274,7 @@ def test_a_recorded_step_stays_exact_without_the_models_python(tiny_model, archi
         step()
         return make_fx(step)()
 
+    policy.sampler.engine = SharedPrefixEngine(policy.runner)
     policy.sampler.engine.recorder = recorder = Mock(**{"record.side_effect": rehearse_and_trace})
     assert_samples_as_stock(policy, tiny_model(architecture), prepack=False)
     recorder.record.assert_called_once()
@@ -292,7 +296,7 @@ def test_a_model_that_waits_for_its_device_gets_no_cuda_graph(tiny_model, tmp_pa
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_any_tree_gives_the_plain_log_probabilities(tiny_model, seed):
+def test_any_tree_gives_the_plain_log_probabilities(tiny_model, seed, either_kernels):
     policy, rng = load_policy(tiny_model("gemma3_text")), random.Random(seed)
 
     def tokens(most):

@@ -26,44 +26,49 @@ _FLAGS += ["-mavx2", "-mfma"] * _CAPABILITY.startswith("AVX")
 
 
 @cache
-def _library(name: str) -> ctypes.CDLL | None:
-    source = Path(__file__).with_name(f"{name}.c")
+def _library() -> ctypes.CDLL | None:
+    sources = sorted(Path(__file__).with_name("csrc").glob("*.[ch]"))
     command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS]
-    key = hashlib.sha256(repr((command, platform.platform(), source.read_bytes())).encode()).hexdigest()
-    path = cache_folder() / "kernels" / f"{name}-{key[:16]}.so"
+    key = repr((command, platform.platform(), [source.read_bytes() for source in sources]))
+    path = cache_folder() / "kernels" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
     try:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-                built = Path(folder, path.name)
-                subprocess.run([*command, source, "-o", built, "-lm"], check=True, capture_output=True)
+                built, units = Path(folder, path.name), [one for one in sources if one.suffix == ".c"]
+                subprocess.run([*command, *units, "-o", built, "-lm"], check=True, capture_output=True)
                 built.replace(path)
         return ctypes.CDLL(str(path))
     except (OSError, subprocess.CalledProcessError) as error:
-        log.debug("%s was not built: %s", name, getattr(error, "stderr", None) or first_line(error))
+        log.info("A C compiler with OpenMP would make this node faster. None was found that works.")
+        log.debug("The kernels were not built: %s", getattr(error, "stderr", None) or first_line(error))
         return None
 
 
-def has_paged_attention() -> bool:
-    return _library("paged_attention") is not None
+def is_built() -> bool:
+    return _library() is not None
 
 
 def has_int16_matmul() -> bool:
     """With AVX-512, fp32 is as fast."""
-    return _CAPABILITY == "AVX2" and _library("int16_matmul") is not None
+    return _CAPABILITY == "AVX2" and is_built()
 
 
 @cache
-def _kernel(library: str, function: str, integers: int, floats: int = 0) -> Any:
-    """Its arguments are pointers and sizes, then floats. It returns 0 if memory ran out."""
+def kernel(name: str, integers: int, floats: int = 0) -> Any:
+    """Its arguments are pointers and sizes, then floats."""
 
     def check(done: int, *_: object) -> None:
         if not done:
             raise MemoryError
 
-    kernel = getattr(_library(library), function)
-    kernel.argtypes, kernel.errcheck = [ctypes.c_int64] * integers + [ctypes.c_float] * floats, check
-    return kernel
+    function = getattr(_library(), name)
+    function.argtypes, function.errcheck = [ctypes.c_int64] * integers + [ctypes.c_float] * floats, check
+    return function
+
+
+def pointers(*tensors: Tensor | None) -> list[int]:
+    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
 
 
 def fits_int16_matmul(weight: Tensor) -> bool:
@@ -84,10 +89,8 @@ def int16_matmul(
     rows, columns = inputs.numel() // inner, weight.shape[not transposed]
     rank = back.shape[transposed] if adapter else 0
     out, low_rank = inputs.new_empty(*leading, columns), inputs.new_empty(rows, rank)
-    pointers = map(Tensor.data_ptr, (inputs, weight, into, back, low_rank, out))
-    _kernel("int16_matmul", "matmul", 12)(
-        *pointers, rows, inner, columns, rank, transposed, torch.get_num_threads()
-    )
+    tensors = pointers(inputs, weight, into, back, low_rank, out)
+    kernel("matmul", 12)(*tensors, rows, inner, columns, rank, transposed, torch.get_num_threads())
     return out, low_rank
 
 
@@ -97,8 +100,6 @@ def paged_attention(
     """Token t attends to `slots[starts[t] : ends[t]]` of the pools, whose keys are already scaled."""
     (tokens, heads, size), fp32 = query.shape, query.float().contiguous()
     out = torch.empty_like(fp32)
-    pointers = map(Tensor.data_ptr, (fp32, keys, values, slots, starts, ends, out))
-    _kernel("paged_attention", "attend", 13, 1)(
-        *pointers, tokens, heads, keys.shape[1], size, keys.element_size(), torch.get_num_threads(), softcap
-    )
+    sizes = tokens, heads, keys.shape[1], size, keys.element_size(), torch.get_num_threads()
+    kernel("attend", 13, 1)(*pointers(fp32, keys, values, slots, starts, ends, out), *sizes, softcap)
     return out.to(query.dtype)

@@ -38,8 +38,8 @@ class Stack:
         else:  # bf16 storage: the A matrices are kept apart, in full precision
             down = like.new_zeros(total_rank, inputs, dtype=dtype)
             self._matrices = [like.new_zeros(self.width, inputs), down]
-        self.weight, self._down = self._matrices[0][: self.width], self._matrices[-1][-total_rank:]
-        self.up = self._down.new_zeros(self.width + total_rank, total_rank)  # the B matrices, block-diagonal
+        self.weight, self.down = self._matrices[0][: self.width], self._matrices[-1][-total_rank:]
+        self.up = self.down.new_zeros(self.width + total_rank, total_rank)  # the B matrices, block-diagonal
         self.bias = None
         self.packed: Tensor | None = None  # while sampling: `sampling_weight`, prepacked for oneDNN
         for layer, rows in zip(layers, self.outputs, strict=True):
@@ -58,7 +58,7 @@ class Stack:
         """Copy the adapter's current weights into the stacked matrices."""
         self._input, self._cached = None, {}
         for layer, rows, ranks in zip(self.layers, self.outputs, self._rank_slices, strict=True):
-            self._down[ranks] = layer.lora_A["default"].weight
+            self.down[ranks] = layer.lora_A["default"].weight
             scale = 0.0 if layer.disable_adapters else layer.scaling["default"]
             self.up[rows, ranks] = layer.lora_B["default"].weight * scale
 
@@ -136,15 +136,15 @@ class Int16Stack(Stack):
 
     def __init__(self, layers: list[Any], dtype: torch.dtype) -> None:
         super().__init__(layers, dtype)
-        rank = round_up(len(self._down), 16)
-        self._down, self.up = (
+        rank = round_up(len(self.down), 16)
+        self.down, self.up = (
             self.weight.new_zeros(rank, self.weight.shape[1]),
             self.weight.new_zeros(self.width, rank),
         )
         self._matrices, self._widths = [], [layer.out_features for layer in layers]
 
     def project(self, inputs: Tensor) -> tuple[list[Tensor], Tensor]:
-        outputs, low_rank = int16_matmul(inputs, self.weight, True, (self._down, self.up))
+        outputs, low_rank = int16_matmul(inputs, self.weight, True, (self.down, self.up))
         outputs = outputs if self.bias is None else outputs.add_(self.bias[: self.width])
         return list(outputs.split_with_sizes(self._widths, -1)) if self._widths[1:] else [outputs], low_rank
 
@@ -152,7 +152,7 @@ class Int16Stack(Stack):
         return (torch.cat(list(grads), -1) if len(grads) > 1 else grads[0]).flatten(0, -2)
 
     def gradients(self, stacked: Tensor, inputs: Tensor, low_rank: Tensor) -> tuple[Tensor, list[Tensor]]:
-        grad, low_rank_grads = int16_matmul(stacked, self.weight, False, (self.up, self._down))
+        grad, low_rank_grads = int16_matmul(stacked, self.weight, False, (self.up, self.down))
         downs, factor_grads = low_rank_grads.T @ inputs.flatten(0, -2), []
         for layer, rows, ranks in zip(self.layers, self.outputs, self._rank_slices, strict=True):
             scaled = low_rank[:, ranks] * layer.scaling["default"]

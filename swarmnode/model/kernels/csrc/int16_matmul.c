@@ -4,20 +4,19 @@
 // rounded. By Cauchy-Schwarz no sum can then overflow 32 bits, and the rounding error is a fifth of bf16's.
 // Weights are rounded as they are read, so there is no second copy of them.
 
+#ifdef __AVX2__
 #include <immintrin.h>
-#include <math.h>
-#include <omp.h>
-#include <stdint.h>
-#include <stdlib.h>
+
+#include "common.h"
 
 #define NORM 32700.0f
 #define BLOCK 768  // a panel of 16 columns then fits in the first-level cache
 #define TILE 6     // rows; with 16 columns, the sums fill 12 of the 16 registers
+#define FEW 3
 #define TINY 1e-30f
 
 typedef __m256i Pairs;  // eight pairs of 16-bit numbers that are neighbours in the inner dimension
 
-static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline Pairs load(const void *from) { return _mm256_loadu_si256(from); }
 static inline __m256 first(Pairs bf16) { return (__m256)_mm256_slli_epi32(bf16, 16); }
 static inline __m256 second(Pairs bf16) { return (__m256)(bf16 & _mm256_set1_epi32(-65536)); }
@@ -105,7 +104,7 @@ static void round_panel(Pairs *panel, int64_t count, __m256 factors[2], const ch
 #define STORE(i, left, right) \
     "vmovdqa %%ymm" #left ", 32 * " #left "(%[sums]); vmovdqa %%ymm" #right ", 32 * " #right "(%[sums])\n"
 
-static inline __attribute__((always_inline)) void tile(int rows, const int16_t *x, const float *x_factors,
+INLINE void tile(int rows, const int16_t *x, const float *x_factors,
                                                        int64_t count, const Pairs *panel,
                                                        const __m256 *factors, const __m256 *so_far,
                                                        float *out, int64_t stride) {
@@ -178,12 +177,47 @@ static void multiply(int terms, const Rounded *inputs, const uint16_t *const *we
         }
 }
 
+// out = x @ weights.T, or that is added to it, in fp32. For so few rows, rounding the weights would not pay.
+INLINE void multiply_few(int rows, const float *x, const uint16_t *weights, int64_t inner, int64_t columns, int adds,
+                         float *out) {
+#pragma omp for
+    for (int64_t n = 0; n < columns; n += 4) {
+        Floats sums[4][FEW] = {{{0}}};
+        for (int64_t k = 0; k < inner; k += 8) {
+            __builtin_prefetch(weights + (n + 8) * inner + 4 * k);
+            for (int j = 0; j < 4; j++) {
+                __m128i bf16 = _mm_loadu_si128((const __m128i *)(weights + (n + j) * inner + k));
+                Floats widened = first(_mm256_cvtepu16_epi32(bf16));
+                for (int i = 0; i < rows; i++) sums[j][i] += widened * AT(x + i * inner + k);
+            }
+        }
+        for (int i = 0; i < rows; i++)
+            for (int j = 0; j < 4; j++)
+                out[i * columns + n + j] = total(sums[j][i]) + (adds ? out[i * columns + n + j] : 0);
+    }
+}
+
+static void few_rows(int64_t rows, const float *x, const uint16_t *weights, int64_t inner, int64_t columns, int adds,
+                     float *out) {
+    if (rows == 1) multiply_few(1, x, weights, inner, columns, adds, out);
+    else if (rows == 2) multiply_few(2, x, weights, inner, columns, adds, out);
+    else multiply_few(FEW, x, weights, inner, columns, adds, out);
+}
+
 // low_rank = x @ into, and out = x @ weights + low_rank @ from. With a rank of 0 it is just x @ weights.
 // If `transposed`, the three bf16 matrices are stored so. Sizes other than `rows` are multiples of 16.
-// Returns 0 if memory ran out.
 int matmul(const float *x, const uint16_t *weights, const uint16_t *into, const uint16_t *from, float *low_rank,
            float *out, int64_t rows, int64_t inner, int64_t columns, int64_t rank, int64_t transposed,
            int64_t threads) {
+    if (!rows) return 1;
+    if (transposed && rows <= FEW) {
+#pragma omp parallel num_threads(threads)
+        {
+            few_rows(rows, x, weights, inner, columns, 0, out);
+            if (rank) few_rows(rows, x, into, inner, rank, 0, low_rank), few_rows(rows, low_rank, from, rank, columns, 1, out);
+        }
+        return 1;
+    }
     Rounded wide = allocate(rows, inner), narrow = rank ? allocate(rows, rank) : (Rounded){0};
     __m256 *partials = aligned_alloc(64, threads * rows * 64);
     int fits = wide.factors && (narrow.factors || !rank) && partials;
@@ -204,3 +238,4 @@ int matmul(const float *x, const uint16_t *weights, const uint16_t *into, const 
     free(wide.factors), free(narrow.factors), free(partials);
     return fits;
 }
+#endif

@@ -1,30 +1,14 @@
 // Attention of single tokens over lists of slots in a pool of keys and values, which is never copied.
 
-#include <math.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
+#include "common.h"
 
-#define INLINE static inline __attribute__((always_inline))
 #define KEYS 4  // at a time, so that their sums do not wait for each other
 
-typedef float Floats __attribute__((vector_size(32), aligned(4)));
-typedef uint32_t Words __attribute__((vector_size(32), aligned(4)));
 typedef uint16_t Halves __attribute__((vector_size(16), aligned(2)));
 
 INLINE Floats load(const char *from, int64_t at, int bytes) {
-    if (bytes == 4) return *(const Floats *)(from + 4 * at);
+    if (bytes == 4) return AT(from + 4 * at);
     return (Floats)(__builtin_convertvector(*(const Halves *)(from + 2 * at), Words) << 16);
-}
-
-INLINE float total(Floats v) { return ((v[0] + v[4]) + (v[1] + v[5])) + ((v[2] + v[6]) + (v[3] + v[7])); }
-
-// Of numbers that are at most 0: a power of two, times Taylor's series for the rest.
-INLINE Floats exponential(Floats x) {
-    Floats shifted = x * 1.44269504f + 0x1.8p23f, power = shifted - 0x1.8p23f;
-    Floats r = x - power * 0.693359375f + power * 2.12194440e-4f;
-    Floats series = 1 + r * (1 + r * (.5f + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720))))));
-    return (Floats)(((Words)series + ((Words)shifted << 23)) & ~(Words)(x < -87.f));
 }
 
 // Leaves the unnormalised weights, padded with zeros, and returns their sum.
@@ -32,15 +16,11 @@ INLINE float softmax(float *scores, int64_t count, float softcap) {
     if (softcap)
         for (int64_t j = 0; j < count; j++) scores[j] = tanhf(scores[j] / softcap) * softcap;
     for (int64_t j = count; j % 8; j++) scores[j] = -INFINITY;
-    Floats peaks = *(Floats *)scores, sum = {0};
-    for (int64_t j = 8; j < count; j += 8) {
-        Floats next = *(Floats *)(scores + j);
-        Words higher = (Words)(next > peaks);
-        peaks = (Floats)(((Words)next & higher) | ((Words)peaks & ~higher));
-    }
+    Floats peaks = AT(scores), sum = {0};
+    for (int64_t j = 8; j < count; j += 8) peaks = larger(peaks, AT(scores + j));
     float peak = peaks[0];
     for (int i = 1; i < 8; i++) peak = peaks[i] > peak ? peaks[i] : peak;
-    for (int64_t j = 0; j < count; j += 8) sum += *(Floats *)(scores + j) = exponential(*(Floats *)(scores + j) - peak);
+    for (int64_t j = 0; j < count; j += 8) sum += AT(scores + j) = exponential(AT(scores + j) - peak);
     return total(sum);
 }
 
@@ -65,7 +45,7 @@ INLINE void attend_one(const float *query, const char *keys, const char *values,
                 Floats sums[KEYS] = {{0}};
                 for (int64_t d = 0; d < size; d += 8)
                     for (int i = 0; i < KEYS; i++)
-                        sums[i] += *(const Floats *)(query + head * size + d) * load(found[i], start + d, bytes);
+                        sums[i] += AT(query + head * size + d) * load(found[i], start + d, bytes);
                 for (int i = 0; i < KEYS; i++) scores[head * width + j + i] = total(sums[i]);
             }
     }
@@ -81,16 +61,16 @@ INLINE void attend_one(const float *query, const char *keys, const char *values,
                 float weights[KEYS];
                 memcpy(weights, scores + head * width + j, sizeof weights);
                 for (int64_t d = 0; d < size; d += 8) {
-                    Floats sum = *(Floats *)(out + head * size + d);
+                    Floats sum = AT(out + head * size + d);
                     for (int i = 0; i < KEYS; i++) sum += weights[i] * load(found[i], start + d, bytes);
-                    *(Floats *)(out + head * size + d) = sum;
+                    AT(out + head * size + d) = sum;
                 }
             }
     }
 }
 
 // Token t attends to slots[starts[t]] up to slots[ends[t] - 1]. Queries and `out` are [token, head, size] in fp32,
-// and the pools [slot, key head, size] in fp32 or bf16. `size` is a multiple of 8. Returns 0 if memory ran out.
+// and the pools [slot, key head, size] in fp32 or bf16. `size` is a multiple of 8.
 int attend(const float *queries, const char *keys, const char *values, const int64_t *slots, const int64_t *starts,
            const int64_t *ends, float *out, int64_t tokens, int64_t heads, int64_t key_heads, int64_t size,
            int64_t bytes, int64_t threads, float softcap) {
