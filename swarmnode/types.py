@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -253,7 +254,9 @@ class Sampler(Protocol):
 
 
 # Given a prompt's place, an episode's number and its new turn: the observation to go on from, if any.
-Follow = Callable[[int, int, Turn], Sequence[Message]]
+# It is a future while the environment is still at work.
+Observation = Sequence[Message] | Future[Sequence[Message]]
+Follow = Callable[[int, int, Turn], Observation]
 
 
 class Trainer:

@@ -12,7 +12,7 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 from swarmnode.inference.continuous_batching import ContinuousBatch
 from swarmnode.inference.cuda_graph import CudaGraphRecorder, Step
 from swarmnode.inference.draw import draw_tokens
-from swarmnode.inference.engine import Conversations, Generation, Request
+from swarmnode.inference.engine import Awaited, Conversations, Generation, Request
 from swarmnode.inference.kv_cache import LONGEST_RUN, KVCache
 from swarmnode.inference.static_kv_cache import StaticKVCache
 from swarmnode.model.kernels.attention import hidden_states
@@ -96,7 +96,8 @@ class SharedPrefixEngine:
                 for number, token, logprob in zip(
                     ready.tolist(), tokens.tolist(), logprobs.tolist(), strict=True
                 ):
-                    unread[number] = request.after(number, token, logprob)
+                    following = request.after(number, token, logprob)
+                    unread[number] = () if isinstance(following, Awaited) else following
             if not any(unread.values()):
                 return
             cache.read([tuple(tokens[:LONGEST_RUN]) for tokens in unread.values()])

@@ -1,7 +1,8 @@
 """Decoding on the paged cache. A waiting episode starts as soon as a row and enough slots are free."""
 
 from collections import defaultdict, deque
-from dataclasses import dataclass
+from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -9,14 +10,17 @@ import torch
 from torch import Tensor
 
 from swarmnode.inference.draw import draw_tokens
-from swarmnode.inference.engine import Conversations
+from swarmnode.inference.engine import Awaited, Conversations
 from swarmnode.inference.kv_cache import LONGEST_RUN
 from swarmnode.inference.paged_kv_cache import PagedKVCache
 from swarmnode.model.kernels.token_tree import Indices
 from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
 
 
-@dataclass
+_GATHERING_SECONDS = 0.05
+
+
+@dataclass(eq=False)
 class Branch:
     """Episodes that are equal so far, which take one row of the batch."""
 
@@ -36,6 +40,7 @@ class ContinuousBatch:
         )
         self._waiting: list[Branch] = []  # read prompts, of which some episodes have not started
         self._running: list[Branch] = []
+        self._parked: list[tuple[Branch, int, Awaited]] = []  # they keep their slots while their environment works
         self._draws = np.zeros(sum(request.counts), np.int64)
         self._rows = request.rows or len(self._draws)
         at_once = sum(map(len, request.prompts)) + len(self._draws) * request.room
@@ -43,16 +48,16 @@ class ContinuousBatch:
         self._cache = PagedKVCache(runner, max(one, min(at_once, request.slots or at_once)))
 
     def run(self) -> None:
-        while self._queue or self._waiting or self._running:
+        while self._queue or self._waiting or self._running or self._parked:
             self._admit()
             self._step()
 
     def _admit(self) -> None:
         """Each running episode has slots reserved up to its limit, so none is ever put back."""
-        room = self._request.room
-        free = self._cache.keep_only([branch.slots for branch in self._waiting + self._running])
-        free -= sum(branch.room * len(branch.episodes) for branch in self._running)
-        rows = self._rows - sum(len(branch.episodes) for branch in self._running)
+        room, begun = self._request.room, self._running + [replace(one, episodes=[number]) for one, number, _ in self._parked]
+        free = self._cache.keep_only([branch.slots for branch in self._waiting + begun])
+        free -= sum(branch.room * len(branch.episodes) for branch in begun)
+        rows = self._rows - sum(len(branch.episodes) for branch in begun)
         starting = sum(len(branch.episodes) for branch in self._waiting)
         prompts = []
         while self._queue and starting < rows and len(self._queue[0][0]) + (starting + 1) * room <= free:
@@ -72,12 +77,23 @@ class ContinuousBatch:
         self._waiting = [branch for branch in self._waiting if branch.episodes]
 
     def _step(self) -> None:
-        drawn, forks = self._draw(), defaultdict[tuple[int, tuple[int, ...]], list[int]](list)
-        for row, branch in enumerate(self._running):
+        drawn, forks = self._draw(), defaultdict[tuple[Branch, tuple[int, ...]], list[int]](list)
+        for branch in self._running:
             for episode in branch.episodes:
-                if tokens := branch.unread or tuple(self._request.after(episode, *drawn[episode])):
-                    forks[row, tokens].append(episode)
-        parents, self._running = [self._running[row] for row, _ in forks], []
+                tokens = branch.unread or self._request.after(episode, *drawn[episode])
+                if isinstance(tokens, Awaited):
+                    self._parked.append((branch, episode, tokens))
+                elif tokens:
+                    forks[branch, tuple(tokens)].append(episode)
+        if not forks:  # one row takes nearly as long as several, so let a few more come
+            futures = [awaited.future for *_, awaited in self._parked]
+            wait(futures, return_when=FIRST_COMPLETED)
+            wait(futures, _GATHERING_SECONDS)
+        for branch, episode, awaited in [one for one in self._parked if one[2].future.done()]:
+            self._parked.remove((branch, episode, awaited))
+            if tokens := awaited.tokens():
+                forks[branch, tuple(tokens)].append(episode)
+        parents, self._running = [parent for parent, _ in forks], []
         if not forks:
             return
         runs = [tokens[:LONGEST_RUN] for _, tokens in forks]

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from swarmnode.errors import StepFailed
-from swarmnode.inference.engine import Generation
+from swarmnode.inference.engine import Awaited, Generation
 from swarmnode.model.chat_tokenizer import ChatTokenizer
-from swarmnode.types import Message, Prompt, Turn
+from swarmnode.types import Message, Observation, Prompt, Turn
 
 
 @dataclass
@@ -16,10 +17,10 @@ class Conversation:
     prompt: Prompt
     max_new_tokens: int
     room: int  # tokens that the cache and the model's context still hold
-    follow: Callable[[Turn], Sequence[Message]]
+    follow: Callable[[Turn], Observation]
     _turn: Generation = field(default_factory=Generation)
 
-    def after(self, token: int, logprob: float) -> Sequence[int]:
+    def after(self, token: int, logprob: float) -> Sequence[int] | Awaited:
         """What the model reads next. It stops between turns if another whole one might not fit."""
         if not math.isfinite(logprob):
             raise StepFailed("the model's output is not finite")
@@ -29,7 +30,12 @@ class Conversation:
         if len(tokens) < self.max_new_tokens and not self.chat.is_finished(tokens, self.prompt.stop):
             return (token,)
         self._turn = Generation()
-        messages = self.follow(self.chat.turn(tokens, logprobs, self.prompt))
+        said = self.follow(self.chat.turn(tokens, logprobs, self.prompt))
+        if isinstance(said, Future):
+            return Awaited(said, lambda: self._to_read(tokens, said.result()))
+        return self._to_read(tokens, said)
+
+    def _to_read(self, tokens: list[int], messages: Sequence[Message]) -> Sequence[int]:
         observation = self.chat.observation(messages, self.prompt, tokens)
         self.room -= len(tokens) + len(observation)
-        return (token, *observation) if messages and self.room >= self.max_new_tokens else ()
+        return (tokens[-1], *observation) if messages and self.room >= self.max_new_tokens else ()

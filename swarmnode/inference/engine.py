@@ -1,8 +1,9 @@
 """The interface of whatever generates tokens: our own decoding loops, or vLLM."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -24,6 +25,13 @@ class Request:
     slots: int | None = None  # and the most tokens in the cache
 
 
+class Awaited(NamedTuple):
+    """Tokens that are known once the future is done. An engine that cannot wait for them ends the episode."""
+
+    future: Future[Any]
+    tokens: Callable[[], Sequence[int]]
+
+
 @dataclass(frozen=True)
 class Conversations:
     """`counts[i]` episodes of prompt i, numbered prompt by prompt, that keep their cache between turns."""
@@ -33,7 +41,7 @@ class Conversations:
     room: int  # the most tokens that one adds to its prompt
     uniforms: Tensor | None  # [episode, draw]
     # Given an episode's number, its new token and the log-probability: the tokens to read, or none to end.
-    after: Callable[[int, int, float], Sequence[int]]
+    after: Callable[[int, int, float], Sequence[int] | Awaited]
     prepack: bool = False
     rows: int | None = None  # as in a `Request`
     slots: int | None = None

@@ -18,7 +18,7 @@ from swarmnode.inference.vllm_engine import VllmEngine
 from swarmnode.model.loaded_model import LoadedModel
 from swarmnode.model.plan import Plan
 from swarmnode.model.workload import OBSERVATION_TOKENS, Workload, planned_tokens
-from swarmnode.types import Follow, Message, Prompt, Turn
+from swarmnode.types import Follow, Observation, Prompt, Turn
 
 _VLLM_PROMPT_TOKENS = 2048  # vLLM must have cache for the longest sequence that it is told of
 
@@ -90,7 +90,7 @@ class LocalSampler:
         wanted = request.max_turns * (limit + OBSERVATION_TOKENS)
         generator = torch.Generator().manual_seed(request.seed)
 
-        def noting(place: int, number: int, turn: Turn) -> Sequence[Message]:
+        def noting(place: int, number: int, turn: Turn) -> Observation:
             left.discard(place)  # if memory runs out, its prompt is out of date
             return follow(place, number, turn)
 

@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
 from swarmnode.envs.episode import EpisodeRunner
+from swarmnode.envs.python.lanes import lane, this_thread
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import Unscorable
 from swarmnode.inference.turns import TurnRequest, take_turns
 from swarmnode.protocol.messages import MAX_TURNS
-from swarmnode.types import Message, Question, RolloutGroup, Sampler, Turn
+from swarmnode.types import Message, Observation, Question, RolloutGroup, Sampler, Turn
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +53,7 @@ def rollout(
     ]
     _play(
         sampler,
+        tasks,
         groups,
         TurnRequest((), (), limit, min(max_turns, tasks.max_turns), seed, greedy),
         waiting is not None,
@@ -89,6 +92,18 @@ class _Episode:
         ends = self.runner.over, self.pending, self.unscored, self.skipped
         return any(ends) or len(self.turns) >= self._max_turns
 
+    def add_in_lane(self, turn: Turn, number: int) -> Future[Sequence[Message]]:
+        """Nothing else may touch this episode until the future is done."""
+
+        def add() -> Sequence[Message]:
+            self.add(turn)
+            return self.observation()
+
+        return lane(number).submit(add)
+
+    def observation(self) -> Sequence[Message]:
+        return () if self.over else self.runner.next_prompt().turns[-1].observation
+
     def add(self, turn: Turn) -> None:
         self.turns.append(turn)
         self.pending = self.runner.begin_scoring(turn)
@@ -108,7 +123,7 @@ class _Episode:
             self.unscored = True
 
 
-def _play(sampler: Sampler, groups: list[list[_Episode]], request: TurnRequest, may_wait: bool) -> None:
+def _play(sampler: Sampler, tasks: TaskSet, groups: list[list[_Episode]], request: TurnRequest, may_wait: bool) -> None:
     everyone = [one for group in groups for one in group]
     # A group that has waited once goes to its end, or it might wait for ever.
     overdue = [one for group in groups if any(one.turns for one in group) for one in group]
@@ -117,9 +132,15 @@ def _play(sampler: Sampler, groups: list[list[_Episode]], request: TurnRequest, 
         few = may_wait and sum(not one.over for one in everyone) <= _STRAGGLERS * len(everyone)
         return few and all(one.over for one in overdue) and all(one.turns or one.over for one in everyone)
 
-    def follow(place: int, number: int, turn: Turn) -> Sequence[Message]:
-        (episode := batch[place][number]).add(turn)
-        return () if episode.over or only_stragglers() else episode.runner.next_prompt().turns[-1].observation
+    def follow(place: int, number: int, turn: Turn) -> Observation:
+        episode = batch[place][number]
+        if tasks.steps_wait:
+            stepping.append(episode.add_in_lane(turn, everyone.index(episode)))
+            return stepping[-1]
+        this_thread.waited = False
+        episode.add(turn)
+        tasks.steps_wait = this_thread.waited
+        return () if episode.over or only_stragglers() else episode.observation()
 
     while not (all(one.over for one in everyone) or only_stragglers()):
         batch: list[list[_Episode]] = []  # of episodes with the same prompt
@@ -128,9 +149,16 @@ def _play(sampler: Sampler, groups: list[list[_Episode]], request: TurnRequest, 
             batch += [[one] for one in going] if any(one.turns for one in going) else [going] * bool(going)
         prompts = [alike[0].runner.next_prompt() for alike in batch]
         request = replace(request, prompts=prompts, counts=list(map(len, batch)))
-        for place in take_turns(sampler, request, follow):
-            for episode in batch[place]:
-                episode.skipped = True
+        stepping: list[Future[Sequence[Message]]] = []
+        try:
+            for place in take_turns(sampler, request, follow):
+                for episode in batch[place]:
+                    episode.skipped = True
+            for step in stepping:
+                step.result()
+        finally:
+            for step in stepping:
+                step.cancel()
         request = replace(request, seed=request.seed + 1)
 
 

@@ -17,11 +17,15 @@ from typing import Any
 
 import psutil
 
+from swarmnode.envs.python.lanes import LANES, this_thread
+
 CALL_SECONDS = 3.0
 LOAD_SECONDS = 60.0
 MEMORY_BYTES = 2**30
 _MAX_REPLY_BYTES = 2**20
 _POLL_SECONDS = 0.05
+_CALLS_THAT_WAIT = 4  # in a row; a single one may have been reading from a slow disk
+_COPIES_BYTES = 2**30
 
 
 class CallFailed(Exception):
@@ -37,6 +41,8 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._described: dict[str, Any] | None = None
         self._lock = threading.Lock()
+        self._waits_in_a_row, self._max_workers = 0, 0
+        self._lanes: list[Worker] = []  # itself and its copies, once it is known to wait
         atexit.register(self.stop)
 
     @property
@@ -48,6 +54,19 @@ class Worker:
             return self._described or self._start()
 
     def call(self, *request: object, seconds: float | None = None) -> Any:
+        if self._lanes:
+            this_thread.waited = True
+            return self._lanes[this_thread.lane % len(self._lanes)]._call(request, seconds)
+        result = self._call(request, seconds)
+        if self._waits_in_a_row >= _CALLS_THAT_WAIT and (process := self._process):
+            count = min(LANES, self._max_workers or LANES, _COPIES_BYTES // (_resident_bytes(process.pid) or 1))
+            copies = [Worker(self._target, self._given_memory) for _ in range(count - 1)]
+            for copy in copies:
+                copy._described = self._described
+            self._lanes = [self, *copies]
+        return result
+
+    def _call(self, request: tuple[object, ...], seconds: float | None) -> Any:
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self._start()
@@ -120,7 +139,8 @@ class Worker:
         except BaseException:  # otherwise the next call would read this call's late reply
             self.stop()
             raise
-        succeeded, result = json.loads(replies[0])
+        succeeded, result, waited, self._max_workers = json.loads(replies[0])
+        self._waits_in_a_row = self._waits_in_a_row + 1 if waited else 0
         if not succeeded:
             raise CallFailed(result)
         return result

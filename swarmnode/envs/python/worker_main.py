@@ -8,6 +8,7 @@ import os
 import pkgutil
 import signal
 import sys
+import time
 import traceback
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
@@ -23,6 +24,7 @@ from swarmnode.errors import SwarmnodeError, first_line
 
 API = 1
 _GRACE_SECONDS = 2
+_WAIT_SECONDS = 0.005
 _MODULE = "swarmnode_own_task"
 _METHODS = "method generate(dice, level), or reset(seed) and step(text)"
 
@@ -112,6 +114,23 @@ def _explain(error: BaseException) -> str:
     return f"it raised {type(error).__name__}{place} ({first_line(error)})"
 
 
+def _sleeps() -> float:
+    """It changes when this process sleeps, and not when a busy machine holds it up. Windows cannot tell."""
+    if sys.platform == "win32":
+        return time.perf_counter()
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+
+
+def _max_workers(runner: object) -> int:
+    """What the user's module says, or 0."""
+    module = sys.modules.get(_MODULE) or sys.modules[type(getattr(runner, "_task", runner)).__module__]
+    if type(count := getattr(module, "max_workers", 0)) is not int or count < 0:
+        raise SwarmnodeError("`max_workers` must be a whole number")
+    return count
+
+
 def main() -> None:
     # Move the pipes off stdin and stdout, so that the task's print() and input() cannot touch them.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -129,10 +148,13 @@ def main() -> None:
         seconds, method, *arguments = json.loads(line)
         # Exits on a hang even if the node has been killed. Unlike a Python thread, it needs no GIL.
         faulthandler.dump_traceback_later(seconds + _GRACE_SECONDS, exit=True, file=devnull)
+        sleeps, idle = _sleeps(), time.perf_counter() - time.process_time()
         try:
-            reply = json.dumps([True, getattr(runner, method)(*arguments)])
+            result = getattr(runner, method)(*arguments)
+            waited = _sleeps() != sleeps and time.perf_counter() - time.process_time() - idle > _WAIT_SECONDS
+            reply = json.dumps([True, result, waited, _max_workers(runner)])
         except BaseException as error:  # noqa: BLE001 - any error in the task fails only this call
-            reply = json.dumps([False, _explain(error)])
+            reply = json.dumps([False, _explain(error), False, 0])
         faulthandler.cancel_dump_traceback_later()
         replies.write(reply.encode() + b"\n")
         replies.flush()
