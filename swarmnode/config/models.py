@@ -45,8 +45,13 @@ def _server(url: str) -> str:
 
 
 def _device(name: str) -> str:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", name):
-        raise ValueError("choose auto, cpu, mps, cuda, or a card like cuda:1")
+    name, card = name.replace(" ", ""), r"cuda:(0|[1-9]\d?)"
+    if not re.fullmatch(rf"auto|all|mps|cuda|cpu(,cpu){{0,63}}|{card}(,{card})*", name):
+        raise ValueError(
+            "choose auto, all, cpu, mps, cuda, a card like cuda:1, or several like cuda:0,cuda:2"
+        )
+    if "cuda" in name and len(set(name.split(","))) <= name.count(","):
+        raise ValueError("name each card once")
     return name
 
 
@@ -290,7 +295,12 @@ class ModelSettings(TrainerSettings):
         None, description="Start from a LoRA adapter: a folder, a hub name, or a member's peer id or name."
     )
     lora_rank: int = Field(16, ge=1, le=MAX_RANK, description="The adapter's rank.")
-    device: Annotated[str, AfterValidator(_device)] = Field("auto", description="Where the model runs.")
+    device: Annotated[str, AfterValidator(_device)] = Field(
+        "auto", description="Where the model runs. `join` can take all GPUs, or a list."
+    )
+    shard: bool = Field(
+        False, description="Spread the model over those devices. Default: if it fits on none."
+    )
     quantize: Literal["auto", "none", "4bit"] = Field(
         "auto", description="Keep the base model in 4 bits. auto does if nothing else fits."
     )
@@ -310,7 +320,7 @@ class ModelSettings(TrainerSettings):
     def _usable_sampler(cls, sampler: str, info: ValidationInfo) -> str:
         if sampler == "vllm" and info.data.get("tuning") == "full":
             raise ValueError("vLLM is handed an adapter, so it needs --tuning lora")
-        if sampler == "vllm" and ":" in info.data.get("device", ""):
+        if sampler == "vllm" and info.data.get("device", "").count(":") == 1:
             raise ValueError("vLLM takes the first card, so choose one with CUDA_VISIBLE_DEVICES")
         if sampler == "vllm" and not vllm_is_installed():
             raise ValueError("vLLM is not installed; run `pip install vllm`")

@@ -36,6 +36,7 @@ class TaskSet:
     ) -> None:
         self.manifest, self.rules = manifest, manifest.fingerprint()
         self.format = format_of(manifest)
+        self.steps_wait = False  # whether an environment was seen to wait, so that steps are overlapped
         self.too_long: set[bytes] = set()  # the hashes of questions that this node's model has skipped
         self.teachers = frozenset(map(peer_id_of, manifest.teachers or ()))
         self.judges = frozenset(map(peer_id_of, manifest.judges or ()))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -117,13 +118,9 @@ class PagedEngine(SharedPrefixEngine):
             is_done = request.is_done(number, output.tokens) or len(output.tokens) == request.max_new_tokens
             return () if is_done else (token,)
 
-        counts, limits = (
-            [request.count] * len(request.prompts),
-            {"rows": request.rows, "slots": request.slots},
-        )
-        self._converse(
-            Conversations(request.prompts, counts, request.max_new_tokens, request.uniforms, after, **limits)
-        )
+        counts = [request.count] * len(request.prompts)
+        episodes = Conversations(request.prompts, counts, request.max_new_tokens, request.uniforms, after)
+        self._converse(replace(episodes, rows=request.rows, slots=request.slots))
         return outputs
 
     def _converse(self, request: Conversations) -> None:

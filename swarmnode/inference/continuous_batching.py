@@ -16,7 +16,6 @@ from swarmnode.inference.paged_kv_cache import PagedKVCache
 from swarmnode.model.kernels.token_tree import Indices
 from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
 
-
 _GATHERING_SECONDS = 0.05
 
 
@@ -40,7 +39,9 @@ class ContinuousBatch:
         )
         self._waiting: list[Branch] = []  # read prompts, of which some episodes have not started
         self._running: list[Branch] = []
-        self._parked: list[tuple[Branch, int, Awaited]] = []  # they keep their slots while their environment works
+        self._parked: list[
+            tuple[Branch, int, Awaited]
+        ] = []  # they keep their slots while their environment works
         self._draws = np.zeros(sum(request.counts), np.int64)
         self._rows = request.rows or len(self._draws)
         at_once = sum(map(len, request.prompts)) + len(self._draws) * request.room
@@ -54,7 +55,10 @@ class ContinuousBatch:
 
     def _admit(self) -> None:
         """Each running episode has slots reserved up to its limit, so none is ever put back."""
-        room, begun = self._request.room, self._running + [replace(one, episodes=[number]) for one, number, _ in self._parked]
+        room, begun = (
+            self._request.room,
+            self._running + [replace(one, episodes=[number]) for one, number, _ in self._parked],
+        )
         free = self._cache.keep_only([branch.slots for branch in self._waiting + begun])
         free -= sum(branch.room * len(branch.episodes) for branch in begun)
         rows = self._rows - sum(len(branch.episodes) for branch in begun)

@@ -14,13 +14,11 @@ from swarmnode.inference.engine import Conversations, Engine, Request
 from swarmnode.inference.engine_choice import choose_engine
 from swarmnode.inference.kv_cache import LONGEST_RUN
 from swarmnode.inference.turns import TurnRequest, take_one_turn
-from swarmnode.inference.vllm_engine import VllmEngine
+from swarmnode.inference.vllm_engine import VllmEngine, vllm_context
 from swarmnode.model.loaded_model import LoadedModel
 from swarmnode.model.plan import Plan
 from swarmnode.model.workload import OBSERVATION_TOKENS, Workload, planned_tokens
 from swarmnode.types import Follow, Observation, Prompt, Turn
-
-_VLLM_PROMPT_TOKENS = 2048  # vLLM must have cache for the longest sequence that it is told of
 
 
 class LocalSampler:
@@ -128,7 +126,7 @@ class LocalSampler:
 
     def try_vllm(self, folder: Path, work: Workload, text: list[int], required: bool) -> None:
         model, builtin = self._model, self.engine
-        context = min(model.context, _VLLM_PROMPT_TOKENS + work.completion)
+        context = vllm_context(model.context, work)
 
         def start() -> Engine:
             if model.adapter is None:

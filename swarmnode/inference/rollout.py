@@ -123,7 +123,9 @@ class _Episode:
             self.unscored = True
 
 
-def _play(sampler: Sampler, tasks: TaskSet, groups: list[list[_Episode]], request: TurnRequest, may_wait: bool) -> None:
+def _play(
+    sampler: Sampler, tasks: TaskSet, groups: list[list[_Episode]], request: TurnRequest, may_wait: bool
+) -> None:
     everyone = [one for group in groups for one in group]
     # A group that has waited once goes to its end, or it might wait for ever.
     overdue = [one for group in groups if any(one.turns for one in group) for one in group]

@@ -11,8 +11,10 @@ import torch
 
 from swarmnode.inference.engine import Generation, Request
 from swarmnode.model.plan import VLLM_WORKSPACE
+from swarmnode.model.workload import Workload
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the only values that vLLM takes
+_PROMPT_TOKENS = 2048
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",  # with the next, so that it talks to nobody
     "VLLM_HOST_IP": "127.0.0.1",
@@ -22,10 +24,22 @@ _ENVIRONMENT = {
 }
 
 
+def vllm_context(context: int, work: Workload) -> int:
+    """vLLM must have cache for the longest sequence that it is told of."""
+    return min(context, _PROMPT_TOKENS + work.completion)
+
+
 class VllmEngine:
     def __init__(
-        self, folder: Path, adapter: Any, end_tokens: Collection[int], context: int, cache_bytes: int
+        self,
+        folder: Path,
+        adapter: Any,
+        end_tokens: Collection[int],
+        context: int,
+        cache_bytes: int | None,
+        cards: int = 1,
     ) -> None:
+        """With no `cache_bytes`, it has its cards to itself."""
         for name, value in _ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         from vllm import LLM
@@ -36,8 +50,8 @@ class VllmEngine:
         self._current: Any = None
         self._weight_changes: int | None = None
         # vLLM refuses to start unless this share of the device is free.
-        share = 0.05
-        if adapter.device.type == "cuda":
+        share = 0.05 if cache_bytes else 0.9
+        if cache_bytes and adapter.device.type == "cuda":
             share = (
                 adapter.get_memory_footprint() + cache_bytes + VLLM_WORKSPACE
             ) / torch.cuda.mem_get_info()[1]
@@ -49,7 +63,8 @@ class VllmEngine:
             max_model_len=context,
             kv_cache_memory_bytes=cache_bytes,
             gpu_memory_utilization=share,
-            enforce_eager=adapter.device.type == "cpu",
+            tensor_parallel_size=cards,
+            enforce_eager=adapter.device.type == "cpu" and bool(cache_bytes or not torch.cuda.is_available()),
             logprobs_mode="processed_logprobs",
             generation_config="vllm",  # not the model's own defaults, such as a repetition penalty
         )

@@ -53,7 +53,8 @@ def gpu_problem(card: int | None) -> SwarmnodeError | None:
 
 
 def detect(wanted: str = "auto") -> Hardware:
-    wanted, _, card = wanted.partition(":")
+    """Of several devices, the first: only `join` uses more."""
+    wanted, _, card = wanted.replace("all", "auto").split(",")[0].partition(":")
     problem = gpu_problem(int(card) if card else None) if wanted in ("auto", "cuda") else None
     if problem and wanted == "cuda":
         raise problem

@@ -44,7 +44,11 @@ class LoadedModel:
             if settings.tuning == "lora"
             else None
         )
-        self.module = module if plan.bits else module.to(plan.device)
+        if plan.sharded:
+            from swarmnode.model.sharding import shard
+
+            shard(module, plan.device)
+        self.module = module if plan.bits or plan.sharded else module.to(plan.device)
         self.chat = ChatTokenizer.of(module, tokenizer)
         self.context = loading.context_length(module)
         self.trainable = {name: value for name, value in module.named_parameters() if value.requires_grad}

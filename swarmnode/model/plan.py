@@ -34,6 +34,7 @@ class Plan:
     bf16_storage: bool = False  # whether frozen matrices stay in bf16, though `dtype` is fp32
     int16: bool = False  # whether those are multiplied in 16-bit integers
     bits: int | None = None  # of the frozen linear layers, if they are quantised
+    sharded: bool = False  # whether the frozen weights are spread over several processes
     vllm_cache: int = 0  # bytes for vLLM's key-value cache; 0 if vLLM is not to be tried
 
     def describe(self, settings: ModelSettings) -> str:

@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from swarmnode.config.settings import Settings
 from swarmnode.envs.taskset import TaskSet, usable_tasks
@@ -15,6 +15,7 @@ from swarmnode.machine import usable_cores
 from swarmnode.model.adapter_source import is_all_linear
 from swarmnode.model.source import locate
 from swarmnode.model.workload import Workload
+from swarmnode.node.lookahead import Lookahead
 from swarmnode.node.remembered import Memory
 from swarmnode.node.resource_limits import Pause, ResourceLimits
 from swarmnode.node.resume import resume_settings, with_membership
@@ -66,6 +67,7 @@ def run_node(
 class _Node:
     _network: NetworkProcess
     _writer: StatusWriter
+    _lookahead: Lookahead | None = None
 
     def __init__(
         self,
@@ -76,7 +78,7 @@ class _Node:
     ) -> None:
         """Finds the user's mistakes before the network starts, or anything heavy is loaded."""
         self._stop, self._on_round, self._home = stop, on_round, Home(settings.home)
-        self._memory = memory
+        self._memory, self._devices = memory, ExitStack()
         settings, revision = resume_settings(with_membership(settings, DEFAULT_SWARM), self._home)
         self._start = StartingAdapter(settings, self._home)
         settings, revision = self._start.adjust(settings, revision)
@@ -115,7 +117,8 @@ class _Node:
                     f"This node is at round {checkpoint.round} already. Raise --rounds to train on."
                 )
             else:
-                self._train(updates, checkpoint)
+                with self._devices:
+                    self._train(updates, checkpoint)
 
     def _train(self, updates: TaskUpdates, checkpoint: Checkpoint | None) -> None:
         settings, writer = self._settings, self._writer
@@ -141,7 +144,7 @@ class _Node:
         loop = TrainLoop(
             *policy, self._recipe, settings, seed, lambda: time.perf_counter() - self._limits.paused_seconds
         )
-        self._stop.deferred = True
+        loop.lookahead, self._stop.deferred = self._lookahead, True
         with tracking(settings.log_to, self._home, str(writer.status.name)) as track, suppress(Stopped):
             with writer.editing() as status:
                 status.state, status.detail = "running", _ACTIVITIES[settings.role]
@@ -153,7 +156,9 @@ class _Node:
 
     def _model(self, tasks: TaskSet, seed: int, checkpoint: Checkpoint | None) -> tuple[Sampler, Trainer]:
         with self._stop.postponed():  # an exception in the middle of torch's import can abort the process
-            from swarmnode.trainer.policy import load_policy
+            from swarmnode.node.devices.layout import devices_of
+            from swarmnode.node.devices.policy import ParallelPolicy, parallel_policy
+            from swarmnode.trainer.policy import ModelPolicy, load_policy
         work = Workload.of(self._settings, tasks.manifest, tasks.longest_question(), tasks.max_turns)
         work = work._replace(several_steps=bool(self._recipe.demonstrations))
         if self._start.fetch(self._settings, self._writer.doing, self._stop.check):
@@ -165,14 +170,29 @@ class _Node:
             else self._start.adapter and self._start.adapter.weights
         ):
             work = work._replace(all_linear=is_all_linear(weights))
-        policy = load_policy(self._source, self._settings, work, seed, self._writer.doing)
+        given, check = (
+            (self._source, self._settings, work, seed, self._writer.doing),
+            self._limits.wait_while_paused,
+        )
+        policy: ModelPolicy | ParallelPolicy
+        if len(devices := devices_of(self._settings.device)) > 1:
+            policy = self._devices.enter_context(parallel_policy(devices, *given))
+            device, policy.sampler.check_for_stop = policy.device, check
+            self._lookahead = Lookahead(check) if policy.sampler.is_apart else None
+        elif self._settings.shard:
+            raise SwarmnodeError(
+                "--shard needs several devices.", "Add --device all, on a machine with several GPUs."
+            )
+        else:
+            policy = load_policy(*given)
+            device, policy.model.check_for_stop = policy.model.plan.device, check
         if checkpoint:
             policy.trainer.load(checkpoint.folder)
             log.info("Resuming after round %d.", checkpoint.round)
         elif adapter := self._start.adapter:
             policy.start_from(adapter)
             log.info("%s is where this node starts.", adapter.title)
-        source, device = policy.source, policy.model.plan.device
+        source = policy.source
         self._remember(source.name, source.revision, source.fingerprint())
         if self._start.adapter:  # so that the adapter is not needed again
             Checkpoints(self._home.checkpoints).save(0, seed, policy.trainer.save)
@@ -180,7 +200,6 @@ class _Node:
         public = source.name[:128] if source.revision else "local model"
         hardware = f"cpu-{usable_cores()}" if device == "cpu" else device
         self._network.announce(model=public, device=device, hardware=hardware)
-        policy.model.check_for_stop = self._limits.wait_while_paused
         return policy.sampler, policy.trainer
 
     def _endpoint(self) -> tuple[Sampler, Trainer]:

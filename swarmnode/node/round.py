@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from statistics import fmean
 
@@ -11,6 +12,7 @@ from swarmnode.config.models import RolloutSettings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.heldout import mean_reward, reward_by_task, reward_parts
+from swarmnode.node.lookahead import Lookahead
 from swarmnode.node.sampling import (
     SamplingState,
     demonstrations,
@@ -38,9 +40,14 @@ def play_round(
     settings: RolloutSettings,
     dice: Dice,
     clock: Callable[[], float] = time.perf_counter,
+    lookahead: Lookahead | None = None,
 ) -> RoundMetrics:
-    started, version, ability = clock(), sampler.version, state.ability
-    first = sample_own(sampler, swarm, tasks, state, settings, dice, recipe)
+    def sample(state: SamplingState, dice: Dice) -> list[RolloutGroup]:
+        return sample_own(sampler, swarm, tasks, state, settings, dice, recipe)
+
+    started, version = clock(), sampler.version
+    first = lookahead.take(state, tasks, version) if lookahead else None
+    first, ability = sample(state, dice) if first is None else first, state.ability
     # A demonstration is a cheaper way to a success.
     retries = retry_failures(
         sampler, tasks, first, recipe.retries * (not swarm.buffered(SUCCESS)), settings, dice
@@ -66,6 +73,8 @@ def play_round(
     batch = [guards.apply(group, recipe.weigh(group), tasks) for group in groups]
     selected = clock()
 
+    if lookahead:
+        lookahead.start(partial(sample, dice=Dice("ahead", dice.seed())), state, tasks, version)
     report = UpdateReport(()) if settings.role == "contribute" else trainer.update(batch, recipe.loss, splits)
     used = [group for group in compress(groups, report.trained) if group.origin]
     metrics = _metrics(first, retries + for_peers, used, report, guards.counts)

@@ -13,6 +13,7 @@ from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import StepFailed, SwarmnodeError
 from swarmnode.eval.heldout import quick_check, quick_questions
 from swarmnode.eval.regression import RegressionDetector
+from swarmnode.node.lookahead import Lookahead
 from swarmnode.node.round import play_round
 from swarmnode.node.sampling import SamplingState
 from swarmnode.recipes.guards import TextGuards
@@ -48,6 +49,7 @@ class TrainLoop:
     seed: int
     clock: Callable[[], float] = time.perf_counter
     marker: str = ""  # a phrase for held-out checks to count
+    lookahead: Lookahead | None = None
     round: int = 0
     state: LoopState = field(default_factory=LoopState)
 
@@ -114,6 +116,7 @@ class TrainLoop:
                     self.settings,
                     dice,
                     self.clock,
+                    self.lookahead,
                 )
             except StepFailed as error:
                 log.warning("Round %d failed, and no step was taken: %s.", self.round + 1, error)

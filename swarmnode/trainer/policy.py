@@ -10,6 +10,7 @@ import torch
 
 from swarmnode.config.models import ModelSettings, TrainerSettings, is_installed
 from swarmnode.errors import SwarmnodeError
+from swarmnode.inference.builtin_engines import PlainEngine, SharedPrefixEngine
 from swarmnode.inference.checked_engine import CheckedEngine
 from swarmnode.inference.local_sampler import LocalSampler
 from swarmnode.inference.probe import PROBE_TEXT, probe
@@ -17,6 +18,7 @@ from swarmnode.model.adapter_source import AdapterSource
 from swarmnode.model.hardware import detect
 from swarmnode.model.loaded_model import LoadedModel
 from swarmnode.model.loading import is_out_of_memory, release_weight_files
+from swarmnode.model.plain_runner import PlainRunner
 from swarmnode.model.plan import Plan, make_plan, suggest_model
 from swarmnode.model.shape import read_shape
 from swarmnode.model.source import ModelSource, locate
@@ -35,8 +37,12 @@ class ModelPolicy:
         self.source = source
         self.model = model = LoadedModel(source.name, source.folder, plan, settings, seed, work.all_linear)
         text = model.chat.tokenizer.encode(PROBE_TEXT)
-        engine = probe(model.module, plan.dtype, text, plan.int16)
-        release_weight_files(model.module)
+        engine: SharedPrefixEngine | PlainEngine
+        if plan.sharded:  # the fast runner needs whole weights
+            engine = PlainEngine(PlainRunner(model.module))
+        else:
+            engine = probe(model.module, plan.dtype, text, plan.int16)
+            release_weight_files(model.module)
         self.runner = self._base_runner = engine.runner
         if model.adapter is None and settings.kl:
             self._base_runner = probe(copy.deepcopy(model.module), plan.dtype, text).runner
@@ -46,8 +52,8 @@ class ModelPolicy:
             if (chosen := self.sampler.engine) is not engine:
                 self.sampler.engine = CheckedEngine(chosen, engine, self._logprobs, self._base_logprobs)
 
-    def new_trainer(self, settings: TrainerSettings) -> ModelTrainer:
-        return ModelTrainer(self.model, self.runner, self._base_logprobs, settings)
+    def new_trainer(self, settings: TrainerSettings, kind: type[ModelTrainer] = ModelTrainer) -> ModelTrainer:
+        return kind(self.model, self.runner, self._base_logprobs, settings)
 
     def start_from(self, adapter: AdapterSource) -> None:
         adapter.check_base(self.source)

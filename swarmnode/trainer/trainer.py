@@ -91,25 +91,25 @@ class ModelTrainer(Trainer):
 
     def _train(self, groups: Sequence[Samples], loss: LossFunction, rate: float) -> UpdateReport:
         self.optimizer.param_groups[0]["lr"] = rate
-        settings, plan = self._settings, self._model.plan
-        batches = micro_batches(groups, self._runner.cost, plan.micro_batch_tokens)
+        settings, plan, batches = self._settings, self._model.plan, self._micro_batches(groups)
         tokens = sum(sum(sample.loss_mask) for group in groups for sample in group)
         own_tokens = sum(len(sample.sampler_logprobs or ()) for group in groups for sample in group)
-        references = [self._reference(batch) if settings.kl else None for batch in batches]
+        references = [self._reference(batch) if settings.kl else None for batch, _ in batches]
         old_logprobs: dict[int, Tensor] = {}
         for _ in range(settings.updates):
             ours, recipes = defaultdict[str, float](float), defaultdict[str, float](float)
-            for number, batch in enumerate(batches):
+            for number, (batch, counts) in enumerate(batches):
                 oversized = self._runner.cost(batch) > plan.micro_batch_tokens
                 self._model.checkpointing.enabled = plan.gradient_checkpointing or oversized
                 with self._runner.active():
                     logprobs = self._runner.logprobs(batch)
                     old = old_logprobs.setdefault(number, logprobs.detach())
                     total, *figures = objective(batch, loss, logprobs, old, references[number], settings.kl)
-                    (total / tokens).backward()
+                    (total * counts / tokens).backward()
                 for sums, found in zip((ours, recipes), figures, strict=True):
                     for name, values in found.items():
-                        sums[name] += values.sum().item()
+                        sums[name] += counts * values.sum().item()
+            self._add_up(ours, recipes)
             grad_norm = self._step(ours["loss"])
         metrics = {name: value / tokens for name, value in recipes.items()}
         return UpdateReport(
@@ -123,6 +123,14 @@ class ModelTrainer(Trainer):
             unlikely_tokens=int(ours["masked"]),
             metrics=metrics,
         )
+
+    def _micro_batches(self, groups: Sequence[Samples]) -> list[tuple[Samples, bool]]:
+        """Each with whether it counts."""
+        budget = self._model.plan.micro_batch_tokens
+        return [(batch, True) for batch in micro_batches(groups, self._runner.cost, budget)]
+
+    def _add_up(self, *figures: dict[str, float]) -> None:
+        """Where several trainers share a batch, they sum their gradients and these."""
 
     def _step(self, loss: float) -> float:
         parameters = self._model.trainable.values()

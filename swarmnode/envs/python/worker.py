@@ -59,7 +59,9 @@ class Worker:
             return self._lanes[this_thread.lane % len(self._lanes)]._call(request, seconds)
         result = self._call(request, seconds)
         if self._waits_in_a_row >= _CALLS_THAT_WAIT and (process := self._process):
-            count = min(LANES, self._max_workers or LANES, _COPIES_BYTES // (_resident_bytes(process.pid) or 1))
+            count = min(
+                LANES, self._max_workers or LANES, _COPIES_BYTES // (_resident_bytes(process.pid) or 1)
+            )
             copies = [Worker(self._target, self._given_memory) for _ in range(count - 1)]
             for copy in copies:
                 copy._described = self._described

@@ -1,0 +1,28 @@
+"""Threads on which environments take their steps, if those wait for a server, a timer or another program.
+
+Each thread calls its own copy of the worker. An episode stays in one lane, where its state is kept.
+"""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+LANES = 16
+
+
+class _ThisThread(threading.local):
+    lane = 0
+    waited = False  # set by each call to a worker that is known to wait
+
+
+this_thread = _ThisThread()
+
+
+def lane(number: int) -> ThreadPoolExecutor:
+    return _executor(os.getpid(), number % LANES)
+
+
+@cache
+def _executor(_pid: int, number: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, f"lane-{number}", setattr, (this_thread, "lane", number))

@@ -1,0 +1,1 @@
+"""One node on several devices, with a process for each."""

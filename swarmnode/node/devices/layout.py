@@ -1,0 +1,66 @@
+"""Which devices train and which sample, and whether the trainers each hold the model or a shard of it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import torch
+
+from swarmnode.config.settings import Settings
+from swarmnode.errors import SwarmnodeError
+from swarmnode.model.hardware import Hardware
+from swarmnode.model.plan import Plan, make_plan
+from swarmnode.model.shape import Shape
+from swarmnode.model.workload import Workload
+
+
+@dataclass(frozen=True)
+class Layout:
+    trainers: Sequence[str]
+    samplers: Sequence[str]  # the last devices; none if the trainers sample in step with each other
+    plan: Plan  # of a trainer
+    sampler_plan: Plan | None = None  # none if the samplers hold the model between them, in vLLM
+
+    def describe(self) -> str:
+        trains = f"training {'in shards ' * self.plan.sharded}on {', '.join(self.trainers)}"
+        return f"{trains}, sampling {'on ' + ', '.join(self.samplers) if self.samplers else 'there too'}"
+
+
+def devices_of(wanted: str) -> list[str]:
+    if wanted == "all":
+        return [f"cuda:{card}" for card in range(torch.cuda.device_count())] or ["auto"]
+    return wanted.split(",")
+
+
+def choose_layout(
+    name: str,
+    shape: Shape,
+    devices: Sequence[str],
+    machine: Hardware,
+    settings: Settings,
+    work: Workload,
+) -> Layout:
+    """`machine` is the weakest of the devices. Sampling takes the longer, so it gets an odd one."""
+    trainers, samplers = devices[: len(devices) // 2], devices[len(devices) // 2 :]
+    can_shard = settings.tuning == "lora" and settings.quantize != "4bit" and not shape.bits
+    settings = settings.model_copy(update={"device": machine.device, "quantize": "none"} if can_shard else {})
+    builtin = settings.model_copy(update={"sampler": "builtin"})
+    if not settings.shard:
+        with suppress(*[SwarmnodeError] * can_shard):
+            plans = [make_plan(name, shape, machine, one, work) for one in (builtin, settings)]
+            if settings.role == "learn":
+                return Layout(devices, [], plans[0])
+            return Layout(
+                *(devices[:1], devices) if settings.role == "contribute" else (trainers, samplers), *plans
+            )
+    if not can_shard:
+        raise SwarmnodeError("--shard needs --tuning lora, and a model that is not quantised.")
+    if settings.sampler != "vllm":
+        trainers, samplers = devices, []
+    # A trainer holds its shard, and whole the embeddings, the layer at work and the next.
+    whole = 2 * shape.vocabulary * shape.hidden + 2 * shape.parameters // shape.layers
+    share = replace(
+        shape, parameters=shape.parameters // len(trainers) + whole, plain=True, bf16_storage=False
+    )
+    plan = make_plan(name, share, machine, builtin, work)
+    return Layout(trainers, samplers, replace(plan, sharded=True, gradient_checkpointing=True))

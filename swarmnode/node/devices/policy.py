@@ -1,0 +1,172 @@
+"""A sampler and a trainer that hand their work to the devices' processes. The node itself holds no model."""
+
+import logging
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from swarmnode.config.settings import Settings
+from swarmnode.model.adapter_source import AdapterSource
+from swarmnode.model.hardware import Hardware
+from swarmnode.model.plan import suggest_model
+from swarmnode.model.shape import read_shape
+from swarmnode.model.source import ModelSource, locate
+from swarmnode.model.workload import Workload
+from swarmnode.node.devices.layout import choose_layout
+from swarmnode.node.devices.processes import DeviceProcess, ProcessGroup
+from swarmnode.types import LossFunction, Prompt, Trainer, Turn, UpdateReport, WeightedEpisode
+
+log = logging.getLogger(__name__)
+
+_MOST_GAP = 0.3  # in mean log-probability; one step and rounding together move it far less
+
+
+class ParallelTrainer(Trainer):
+    def __init__(self, group: ProcessGroup, exports: bool) -> None:
+        self._group, self._exports, self._warned = group, exports, False
+        self._fetch()
+
+    def update(
+        self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction, splits: Sequence[int] = ()
+    ) -> UpdateReport:
+        """The processes have loaded the recipe, and use its loss."""
+        report: UpdateReport = self._group.call("update", groups, splits)[0]
+        self._fetch()
+        if (report.sampler_gap or 0) > _MOST_GAP and not self._warned:
+            self._warned = True
+            log.warning(
+                "The sampler differs from the trainer by %.2f in log-probability. "
+                "Try --sampler builtin, or a lower --learning-rate.",
+                report.sampler_gap,
+            )
+        return report
+
+    def mark_good(self) -> None:
+        self._group.call("trainer", "mark_good")
+
+    def roll_back(self) -> None:
+        self._change("trainer", "roll_back")
+
+    def save(self, folder: Path) -> None:
+        self._group.results(self._group.submit([("trainer", "save", folder)]))
+
+    def load(self, folder: Path) -> None:
+        self._change("trainer", "load", folder)
+
+    def start_from(self, adapter: AdapterSource) -> None:
+        self._change("start_from", adapter)
+
+    def _change(self, *request: object) -> None:
+        self._group.call(*request)
+        self._fetch()
+
+    def _fetch(self) -> None:
+        self.weights: tuple[int, bytes | None] = self._group.results(
+            self._group.submit([("weights", self._exports)])
+        )[0]
+
+
+class ParallelSampler:
+    """Each call uses the newest weights that the trainer has finished."""
+
+    def __init__(self, group: ProcessGroup, trainer: ParallelTrainer, is_apart: bool) -> None:
+        self.is_apart = is_apart  # from the trainer, so that both can work at once
+        self.check_for_stop: Callable[[], None] = lambda: None
+        self._group, self._trainer, self._sent, self._owner = group, trainer, object(), threading.get_ident()
+
+    @property
+    def version(self) -> int:
+        return self._trainer.weights[0]
+
+    def sample(
+        self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
+    ) -> list[list[Turn]]:
+        group, ways = self._group, len(self._group.processes) if self.is_apart else 1
+        with group.lock:
+            if self.is_apart and self._sent is not (weights := self._trainer.weights):
+                sending, self._sent = group.submit([("set_weights", *weights)] * ways), weights
+            else:
+                sending = []
+            futures = group.submit(
+                (
+                    "sample",
+                    prompts[rank % ways :: ways],
+                    count,
+                    max_new_tokens,
+                    (seed + (rank % ways << 48)) % 2**63,
+                    greedy,
+                )
+                for rank in range(len(group.processes))
+            )
+        check = self.check_for_stop if threading.get_ident() == self._owner else lambda: None
+        shares = group.results(futures + sending, check)
+        return [shares[place % ways][place // ways] for place in range(len(prompts))]
+
+
+@dataclass(frozen=True)
+class ParallelPolicy:
+    source: ModelSource
+    device: str
+    sampler: ParallelSampler
+    trainer: ParallelTrainer
+
+    def start_from(self, adapter: AdapterSource) -> None:
+        self.trainer.start_from(adapter)
+
+
+@contextmanager
+def parallel_policy(
+    devices: Sequence[str],
+    source: ModelSource | None,
+    settings: Settings,
+    work: Workload,
+    seed: int,
+    say: Callable[[str], None],
+) -> Iterator[ParallelPolicy]:
+    with ExitStack() as stack:
+        processes = [stack.enter_context(closing(DeviceProcess([device]))) for device in devices]
+        machine = _weakest(ProcessGroup(processes).call("detect", devices[0].partition(":")[0]))
+        source = source or locate(suggest_model(machine, settings, work))
+        settings = settings.model_copy(update={"threads": settings.threads or machine.cores})
+        layout = choose_layout(
+            source.name, read_shape(source.name, source.folder), devices, machine, settings, work
+        )
+        say(f"Plan: {layout.describe()}; on each, {layout.plan.describe(settings)}.")
+        source.fetch(say)
+        say(f"Loading {source.name}.")
+
+        count = len(layout.trainers)
+        trainers = ProcessGroup(processes[:count])
+        samplers = ProcessGroup(processes[len(processes) - len(layout.samplers) :])
+        if count > 1 or layout.plan.sharded:
+            store = str(Path(stack.enter_context(tempfile.TemporaryDirectory()), "store"))
+            trainers.results(trainers.submit(("meet", machine.device, store, n, count) for n in range(count)))
+        loading = []
+        if settings.role != "contribute" or layout.plan.sharded:  # or its one trainer is the first sampler
+            loading = trainers.submit([("load", source, layout.plan, settings, work, seed)] * count)
+        if layout.sampler_plan:
+            samplers.call("load", source, layout.sampler_plan, settings, work, seed)
+        elif layout.samplers:
+            for process in samplers.processes:
+                process.close()
+            samplers = ProcessGroup([stack.enter_context(closing(DeviceProcess(layout.samplers)))])
+            samplers.call("load_vllm", len(layout.samplers), source, layout.plan, settings, work, seed)
+        trainers.results(loading)
+        is_apart = bool(layout.samplers)
+        trainer = ParallelTrainer(trainers, exports=is_apart)
+        sampler = ParallelSampler(samplers if is_apart else trainers, trainer, is_apart)
+        yield ParallelPolicy(source, machine.device, sampler, trainer)
+
+
+def _weakest(machines: Sequence[Hardware]) -> Hardware:
+    """Processes on a CPU share its memory."""
+    sharing = len(machines) if machines[0].device == "cpu" else 1
+    return replace(
+        machines[0],
+        bf16=all(one.bf16 for one in machines),
+        memory=min(one.memory for one in machines) // sharing,
+        cores=max(1, machines[0].cores // len(machines)),
+    )

@@ -1,0 +1,119 @@
+"""The process of one device. It exchanges pickles with its own parent, and with nothing else."""
+
+import logging
+import os
+import pickle
+import queue
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+import torch.distributed as dist
+
+from swarmnode.config.settings import Settings
+from swarmnode.errors import StepFailed, SwarmnodeError, first_line
+from swarmnode.inference.local_sampler import LocalSampler
+from swarmnode.inference.vllm_engine import VllmEngine, vllm_context
+from swarmnode.model.hardware import detect
+from swarmnode.model.loaded_model import LoadedModel
+from swarmnode.model.plan import Plan
+from swarmnode.model.source import ModelSource
+from swarmnode.model.workload import Workload
+from swarmnode.recipes.loading import LoadedRecipe
+from swarmnode.trainer.data_parallel import DataParallelTrainer
+from swarmnode.trainer.policy import ModelPolicy
+from swarmnode.types import Turn, UpdateReport, WeightedEpisode
+
+log = logging.getLogger("swarmnode.node.devices.worker")
+
+
+class DeviceWorker:
+    detect = staticmethod(detect)
+
+    def meet(self, device: str, store: str, rank: int, count: int) -> None:
+        backend = "nccl" if device == "cuda" else "gloo"
+        dist.init_process_group(backend, Path(store).as_uri(), rank=rank, world_size=count)
+
+    def load(self, source: ModelSource, plan: Plan, settings: Settings, work: Workload, seed: int) -> None:
+        self._policy = policy = ModelPolicy(source, plan, settings, work, seed)
+        self._model, self._sampler, self._loss = policy.model, policy.sampler, LoadedRecipe(settings).loss
+        if dist.is_initialized():
+            policy.trainer = policy.new_trainer(settings, DataParallelTrainer)
+
+    def load_vllm(
+        self, cards: int, source: ModelSource, plan: Plan, settings: Settings, work: Workload, seed: int
+    ) -> None:
+        """Our copy of the model only carries the adapter. It stays a mapped file."""
+        on_disk = replace(plan, device="cpu", sharded=False, cache_tokens=2**31, wave_rows=2**31)
+        self._model = model = LoadedModel(
+            source.name, source.folder, on_disk, settings, seed, work.all_linear
+        )
+        model.context = vllm_context(model.context, work)
+        engine = VllmEngine(source.folder, model.adapter, model.chat.end_tokens, model.context, None, cards)
+        self._sampler = LocalSampler(model, engine)
+
+    def update(self, groups: Sequence[Sequence[WeightedEpisode]], splits: Sequence[int]) -> UpdateReport:
+        return self._policy.trainer.update(groups, self._loss, splits)
+
+    def trainer(self, method: str, *arguments: object) -> None:
+        getattr(self._policy.trainer, method)(*arguments)
+
+    def start_from(self, adapter: Any) -> None:
+        self._policy.start_from(adapter)
+
+    def weights(self, wanted: bool) -> tuple[int, bytes | None]:
+        named = {name: value.detach().contiguous() for name, value in self._model.trainable.items()}
+        return self._model.version, safetensors.torch.save(named) if wanted else None
+
+    @torch.no_grad()
+    def set_weights(self, version: int, data: bytes) -> None:
+        for name, value in safetensors.torch.load(data).items():
+            self._model.trainable[name].copy_(value)
+        self._model.weights_changed(version)
+
+    def sample(self, *request: Any) -> list[list[Turn]]:
+        if not self._model.plan.sharded:
+            return self._sampler.sample(*request)
+        # All must draw the same tokens, or one would stop while the others still need its shard.
+        head = self._model.module.get_output_embeddings()
+        with head.register_forward_hook(lambda _, __, logits: dist.broadcast(logits, 0)):
+            return self._sampler.sample(*request)
+
+
+def main() -> None:
+    replies, requests = os.fdopen(os.dup(1), "wb"), queue.SimpleQueue[tuple[Any, ...]]()
+    os.dup2(2, 1)  # libraries print
+    logging.getLogger("swarmnode").addHandler(said := BufferingHandler(10**6))
+    logging.getLogger("swarmnode").setLevel(logging.DEBUG)
+
+    def read() -> None:
+        with suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                requests.put(pickle.load(sys.stdin.buffer))  # noqa: S301 - from the parent
+        os._exit(0)  # even if the main thread is waiting for another process
+
+    threading.Thread(target=read, daemon=True).start()
+    worker = DeviceWorker()
+    while True:
+        method, *arguments = requests.get()
+        try:
+            result = getattr(worker, method)(*arguments)
+        except (StepFailed, SwarmnodeError, OSError) as error:
+            result = error
+        except Exception as error:
+            log.debug("%s failed", method, exc_info=True)
+            result = SwarmnodeError(f"A device's process failed ({first_line(error)}).")
+        pickle.dump((result, [(one.levelno, said.format(one)) for one in said.buffer]), replies)
+        replies.flush()
+        said.flush()
+
+
+if __name__ == "__main__":
+    main()
