@@ -49,7 +49,7 @@ def either_kernels(request, monkeypatch):
     from swarmnode.model.kernels import compiled
 
     if request.param == "torch":
-        monkeypatch.setattr(compiled, "_library", lambda: None)
+        monkeypatch.setattr(compiled, "_library", lambda _: None)
     elif not compiled.is_built():
         pytest.skip("no C compiler")
     return request.param

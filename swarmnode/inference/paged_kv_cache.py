@@ -77,7 +77,7 @@ class PagedKVCache:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: LayerRule) -> Tensor:
         if rule.index not in self._pools:
-            if key.shape != value.shape or key.shape[2] % 8 or key.dtype == torch.float16:
+            if key.shape != value.shape or key.shape[2] % 16 or key.dtype == torch.float16:
                 raise Unsupported("its attention heads do not suit the kernel")
             shape, self._windows[rule.index] = (len(self._free), *key.shape[1:]), rule.window
             self._pools[rule.index] = key.new_empty(shape), key.new_empty(shape), key.mean(0)

@@ -25,11 +25,11 @@ PROBE_TEXT = "The sun rises in the east and sets in the west, and the day ends w
 
 
 def probe(
-    model: PreTrainedModel, dtype: torch.dtype, text: list[int], int16: bool = False
+    model: PreTrainedModel, dtype: torch.dtype, text: list[int], products: str | None = None
 ) -> SharedPrefixEngine | PlainEngine:
-    tolerance = 0.15 if dtype != torch.float32 else 0.02 if int16 else 1e-4
+    tolerance = 0.15 if dtype != torch.float32 or products == "bfloat16" else 0.02 if products else 1e-4
     try:
-        engine = SharedPrefixEngine(SharedPrefixRunner(model, dtype, int16))
+        engine = SharedPrefixEngine(SharedPrefixRunner(model, dtype, bool(products)))
         _require_agreement(model, engine, text, tolerance)
     except Exception as error:
         if is_out_of_memory(error):

@@ -52,6 +52,10 @@ def gpu_problem(card: int | None) -> SwarmnodeError | None:
     return None
 
 
+def cards() -> list[str]:
+    return [f"cuda:{card}" for card in range(torch.cuda.device_count())]
+
+
 def detect(wanted: str = "auto") -> Hardware:
     """Of several devices, the first: only `join` uses more."""
     wanted, _, card = wanted.replace("all", "auto").split(",")[0].partition(":")
@@ -75,4 +79,5 @@ def detect(wanted: str = "auto") -> Hardware:
         memory = min(memory, torch.mps.recommended_max_memory())
         return Hardware(device, torch.backends.mps.is_macos_or_newer(14, 0), int(memory), usable_cores())
     bf16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    bf16 &= torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can rule it out
     return Hardware(device, bf16, int(memory), usable_cores())

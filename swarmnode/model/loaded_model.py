@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+import safetensors.torch
 import torch
 
 from swarmnode.config.models import ModelSettings
@@ -60,6 +61,17 @@ class LoadedModel:
             self.check_for_stop()
 
         module.get_input_embeddings().register_forward_pre_hook(before_each_pass)
+
+    def trainable_bytes(self) -> bytes:
+        return safetensors.torch.save(
+            {name: one.detach().contiguous() for name, one in self.trainable.items()}
+        )
+
+    @torch.no_grad()
+    def take_trainable(self, version: int, data: bytes) -> None:
+        for name, value in safetensors.torch.load(data).items():
+            self.trainable[name].copy_(value)
+        self.weights_changed(version)
 
     def weights_changed(self, version: int) -> None:
         self.version = version

@@ -7,7 +7,7 @@ import torch
 from swarmnode.config.models import ModelSettings, is_installed, vllm_is_installed
 from swarmnode.errors import SwarmnodeError
 from swarmnode.model.hardware import Hardware
-from swarmnode.model.kernels.compiled import has_int16_matmul
+from swarmnode.model.kernels.compiled import matmul_type
 from swarmnode.model.kernels.lm_head import GPU_CHUNK_LOGITS
 from swarmnode.model.shape import Shape
 from swarmnode.model.workload import Workload
@@ -32,7 +32,7 @@ class Plan:
     prepack: bool  # whether sampling may make a second copy of the weights
     memory: int  # expected peak, in bytes
     bf16_storage: bool = False  # whether frozen matrices stay in bf16, though `dtype` is fp32
-    int16: bool = False  # whether those are multiplied in 16-bit integers
+    products: str | None = None  # what the compiled kernel multiplies those in, if it is used
     bits: int | None = None  # of the frozen linear layers, if they are quantised
     sharded: bool = False  # whether the frozen weights are spread over several processes
     vllm_cache: int = 0  # bytes for vLLM's key-value cache; 0 if vLLM is not to be tried
@@ -40,7 +40,7 @@ class Plan:
     def describe(self, settings: ModelSettings) -> str:
         tuning = f"LoRA rank {settings.lora_rank}" if settings.tuning == "lora" else "full fine-tuning"
         numbers = str(self.dtype).removeprefix("torch.") + " on bfloat16 weights" * self.bf16_storage
-        numbers += " with int16 products" * self.int16
+        numbers += f" with {self.products} products" * bool(self.products)
         numbers += f" on {self.bits}-bit weights" * bool(self.bits)
         return (
             f"{self.device}, {numbers}, {tuning}, "
@@ -143,13 +143,17 @@ def _without_vllm(
     shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload, bits: int | None = None
 ) -> list[Plan]:
     lora = settings.tuning == "lora"
+    on_cpu = hardware.device == "cpu"
+    may_store_bf16 = on_cpu and shape.bf16_storage and lora and settings.sampler != "vllm" and not bits
+    products = matmul_type() if may_store_bf16 and settings.dtype == "auto" else None
+    if products != ("bfloat16" if hardware.bf16 else "int16"):
+        products = None
     # Full fine-tuning stays in fp32: its small steps would round away in bf16 weights.
-    automatic = "bfloat16" if hardware.bf16 and lora else "float32"
+    automatic = "bfloat16" if hardware.bf16 and lora and not products else "float32"
     dtype: torch.dtype = getattr(torch, automatic if settings.dtype == "auto" else settings.dtype)
     size = dtype.itemsize
-    on_cpu = hardware.device == "cpu"
     slow_cpu = on_cpu and not hardware.bf16 and dtype == torch.float32
-    bf16_storage = slow_cpu and shape.bf16_storage and lora and settings.sampler != "vllm" and not bits
+    bf16_storage = may_store_bf16 and bool(slow_cpu or products)
     if lora:
         resident = shape.parameters * size + shape.linear_sides * settings.lora_rank * (
             16 + 2 * size * (not bits)
@@ -175,7 +179,7 @@ def _without_vllm(
     if shape.plain:  # recurrent layers compute in fp32
         layer = max(layer, 4 * shape.traced // shape.layers) if shape.traced else 2 * layer
     # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
-    enough = 256 if slow_cpu else 512
+    enough = 256 if slow_cpu or products else 512
     sizes = (
         [min(max(group, enough), work.prompt + enough), enough, enough * 3 // 4]
         if on_cpu
@@ -202,9 +206,10 @@ def _without_vllm(
     plans = [plan(tokens, checkpointing, False) for checkpointing in (False, True) for tokens in sizes]
     if bf16_storage:
         saved = shape.parameters * (size - torch.bfloat16.itemsize)
-        int16 = settings.dtype == "auto" and has_int16_matmul()
-        smaller = [replace(one, bf16_storage=True, int16=int16, memory=one.memory - saved) for one in plans]
+        smaller = [
+            replace(one, bf16_storage=True, products=products, memory=one.memory - saved) for one in plans
+        ]
         # Widening costs one or two threads little. More have not been timed.
-        return smaller if int16 or (settings.threads or hardware.cores) <= 2 else [plans[0], *smaller]
+        return smaller if products or (settings.threads or hardware.cores) <= 2 else [plans[0], *smaller]
     repays_packing = on_cpu and hardware.bf16 and work.completion >= 32 and not (bits or shape.plain)
     return [plan(sizes[0], False, True), *plans] if repays_packing else plans

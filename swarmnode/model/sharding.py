@@ -1,10 +1,18 @@
 """Spreading a model's frozen weights over the trainers' processes, with torch's FSDP."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch.distributed as dist
+from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+
+
+def same_logits(model: Any) -> AbstractContextManager[Any]:
+    """All must draw the same tokens, or one would stop while the others still need its shard."""
+    head: nn.Module = model.get_output_embeddings()
+    return head.register_forward_hook(lambda _, __, logits: dist.broadcast(logits, 0))
 
 
 def shard(model: Any, device: str) -> None:

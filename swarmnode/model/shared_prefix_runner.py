@@ -21,12 +21,12 @@ from swarmnode.types import TrainingSample
 
 
 class SharedPrefixRunner:
-    def __init__(self, model: PreTrainedModel, dtype: torch.dtype, int16: bool = False) -> None:
+    def __init__(self, model: PreTrainedModel, dtype: torch.dtype, compiled: bool = False) -> None:
         self.model = model
         self.compiled_attention = False
         self.decoder: FusedDecoder | None = None
-        self.head = Head(model, int16)
-        self.stacks = stack_adapters(model, dtype, int16)
+        self.head = Head(model, compiled)
+        self.stacks = stack_adapters(model, dtype, compiled)
         self._forwards = [
             *norm_forwards(model),
             *mlp_forwards(model, self.stacks),

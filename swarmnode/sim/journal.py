@@ -23,7 +23,7 @@ from swarmnode.storage.records import RoundMetrics
 from swarmnode.types import (
     Follow,
     LossFunction,
-    Message,
+    Observation,
     Prompt,
     Trainer,
     Turn,
@@ -130,7 +130,7 @@ class JournalledPolicy(Trainer):
             nonlocal is_catching_up
             is_catching_up, turns = False, []
 
-            def noting(place: int, number: int, turn: Turn) -> Sequence[Message]:
+            def noting(place: int, number: int, turn: Turn) -> Observation:
                 turns.append((place, number, turn.text, turn.finished, turn.tokens, turn.logprobs))
                 return follow(place, number, turn)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -11,6 +12,11 @@ from swarmnode.model.loading import is_out_of_memory
 from swarmnode.trainer.packing import Samples
 from swarmnode.trainer.trainer import ModelTrainer
 from swarmnode.types import LossFunction, UpdateReport
+
+
+def join_trainers(device: str, store: str, rank: int, count: int) -> None:
+    backend = "nccl" if device == "cuda" else "gloo"
+    dist.init_process_group(backend, Path(store).as_uri(), rank=rank, world_size=count)
 
 
 class DataParallelTrainer(ModelTrainer):

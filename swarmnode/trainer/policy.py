@@ -41,7 +41,7 @@ class ModelPolicy:
         if plan.sharded:  # the fast runner needs whole weights
             engine = PlainEngine(PlainRunner(model.module))
         else:
-            engine = probe(model.module, plan.dtype, text, plan.int16)
+            engine = probe(model.module, plan.dtype, text, plan.products)
             release_weight_files(model.module)
         self.runner = self._base_runner = engine.runner
         if model.adapter is None and settings.kl:

@@ -25,6 +25,7 @@ class Workload:
     dtype: str
     device: str = "cpu"
     max_memory: str | None = None
+    is_dtype_forced: bool = False  # otherwise swarmnode chooses, as it does for a user
 
     @property
     def groups_at_once(self):
@@ -64,9 +65,8 @@ def swarmnode(work):
     from swarmnode.trainer.policy import load_policy
     from swarmnode.types import Episode, Prompt, RolloutGroup
 
-    shared = {
-        name: getattr(work, name) for name in ("group_size", "max_new_tokens", "threads", "dtype", "device")
-    }
+    shared = {name: getattr(work, name) for name in ("group_size", "max_new_tokens", "threads", "device")}
+    shared["dtype"] = work.dtype if work.is_dtype_forced else "auto"
     settings = Settings(learning_rate=LEARNING_RATE, lora_rank=RANK, max_memory=work.max_memory, **shared)
     planned = workload.Workload.of(settings, None, max(map(len, work.prompts)))
     policy, recipe = (

@@ -20,19 +20,27 @@ from tests.trainer.test_exactness import (
 )
 
 pytestmark = pytest.mark.skipif(not compiled.is_built(), reason="no C compiler")
-needs_avx2 = pytest.mark.skipif(
-    not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="the int16 kernel needs AVX2"
-)
 
 
-@needs_avx2
+@pytest.fixture(params=["int16", "bfloat16"])
+def products(request, monkeypatch):
+    """Each kernel for products that this CPU can run."""
+    capability = {"int16": "AVX2", "bfloat16": "AVX512_BF16"}[request.param]
+    if capability != compiled._CAPABILITY and not (capability == "AVX2" and "AVX" in compiled._CAPABILITY):
+        pytest.skip(f"this CPU has no {capability}")
+    monkeypatch.setattr(compiled, "_CAPABILITY", capability)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
+    return request.param
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("rows", [0, 1, 2, 3, 4, 11, 20])
-def test_int16_products_are_closer_than_bfloat16s(rows, transposed, threads, monkeypatch):
+@pytest.mark.parametrize("rows", [0, 1, 2, 3, 4, 11, 20, 48, 57, 100])
+def test_products_are_within_their_rounding(products, rows, transposed, threads, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     torch.manual_seed(rows)
-    for inner, columns, rank in [(16, 16, 16), (784, 48, 32), (2320, 32, 16)]:
+    tolerance = {"int16": 1e-3, "bfloat16": 2**-7}[products]  # two roundings to bf16 at the worst
+    for inner, columns, rank in [(16, 16, 16), (784, 48, 32), (2320, 32, 16), (64, 112, 48)]:
         matrices = [
             torch.randn(shape).bfloat16() for shape in [(inner, columns), (inner, rank), (rank, columns)]
         ]
@@ -42,33 +50,31 @@ def test_int16_products_are_closer_than_bfloat16s(rows, transposed, threads, mon
         whole, into, back = (one.float() for one in matrices)
         for ours, exact in zip(
             [
-                compiled.int16_matmul(inputs, weight, transposed)[0],
-                *compiled.int16_matmul(inputs, weight, transposed, adapter),
+                compiled.compiled_matmul(inputs, weight, transposed)[0],
+                *compiled.compiled_matmul(inputs, weight, transposed, adapter),
             ],
             [inputs @ whole, inputs @ whole + inputs @ into @ back, inputs @ into],
             strict=True,
         ):
             assert (
-                ours.shape == exact.shape and ((ours - exact).norm(dim=1) <= 1e-3 * exact.norm(dim=1)).all()
+                ours.shape == exact.shape
+                and ((ours - exact).norm(dim=1) <= tolerance * exact.norm(dim=1)).all()
             )
 
 
-@needs_avx2
-def test_int16_sums_do_not_overflow_and_what_is_not_finite_stays_so():
+def test_sums_do_not_overflow_and_what_is_not_finite_stays_so(products):
     inputs, weight = torch.full((5, 768), 3.0), torch.full((16, 768), -2.0).bfloat16()
     inputs[1], inputs[2, 7], inputs[3, 7], inputs[4, 1:] = 0, torch.nan, torch.inf, 0
-    out = compiled.int16_matmul(inputs, weight, True)[0][:, 0]
+    out = compiled.compiled_matmul(inputs, weight, True)[0][:, 0]
     assert (
         out[[0, 1, 4]].tolist() == pytest.approx([-4608, 0, -6], rel=1e-3) and not out[2:4].isfinite().any()
     )
 
 
-@needs_avx2
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "mistral", "phi3", "gpt_neox"])
-def test_int16_training_and_sampling_are_within_their_rounding(
-    tiny_model, architecture, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(compiled, "_CAPABILITY", "AVX2")
+def test_training_and_sampling_are_within_their_rounding(products, tiny_model, architecture, tmp_path):
+    has_bf16 = products == "bfloat16"
+    slack = 8 if has_bf16 else 1  # bf16 rounds that much more coarsely
     model = stock_model(tiny_model(architecture))
     with torch.no_grad():
         for name, parameter in model.named_parameters():
@@ -76,15 +82,17 @@ def test_int16_training_and_sampling_are_within_their_rounding(
                 parameter += 0.1 * torch.randn_like(parameter)
     model.bfloat16().save_pretrained(tmp_path)
     make_tokenizer().save_pretrained(tmp_path)
-    policy = disturb(load_policy(tmp_path, bf16=False, dtype="auto", lora_rank=5, kl=0.3, max_grad_norm=1e9))
-    assert policy.model.plan.int16 and policy.runner.compiled_attention
+    policy = disturb(
+        load_policy(tmp_path, bf16=has_bf16, dtype="auto", lora_rank=5, kl=0.3, max_grad_norm=1e9)
+    )
+    assert policy.model.plan.products == products and policy.runner.compiled_attention
     assert bool(policy.runner.decoder) == (architecture not in ("phi3", "gpt_neox"))
     twin = stock_twin(policy, tmp_path)
     for count in (1, 7):
         for sample in policy.sampler.sample(PROMPTS[1:], count, 16, seed=0)[0]:
             expected = naive_logprobs(twin, policy.model.chat.prompt(PROMPTS[1]), sample.tokens)
-            assert sample.logprobs == pytest.approx(expected.tolist(), abs=0.02)
-    assert_matches_naive(policy, tmp_path, kl=0.3, tolerance=0.01)
+            assert sample.logprobs == pytest.approx(expected.tolist(), abs=0.02 * slack)
+    assert_matches_naive(policy, tmp_path, kl=0.3, tolerance=0.01 * slack)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -120,7 +120,8 @@ def _sleeps() -> float:
         return time.perf_counter()
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+    # Where the system can tell threads apart, the watchdog's own sleep is left out.
+    return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_nvcsw
 
 
 def _max_workers(runner: object) -> int:

@@ -20,15 +20,18 @@ from swarmnode.machine import cache_folder
 
 log = logging.getLogger(__name__)
 
-_CAPABILITY = torch.backends.cpu.get_cpu_capability()
 _FLAGS = ["-O3", "-shared", "-fPIC", "-fopenmp", "-fno-strict-aliasing"]
-_FLAGS += ["-mavx2", "-mfma"] * _CAPABILITY.startswith("AVX")
+_AVX512 = ["-mfma", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+_CPU_FLAGS = {"AVX2": ["-mavx2", "-mfma"], "AVX512": _AVX512, "AVX512_BF16": [*_AVX512, "-mavx512bf16"]}
+_CAPABILITY = torch.backends.cpu.get_cpu_capability()
+if _CAPABILITY == "AVX512" and torch.cpu._is_avx512_bf16_supported():
+    _CAPABILITY = "AVX512_BF16"
 
 
 @cache
-def _library() -> ctypes.CDLL | None:
+def _library(capability: str) -> ctypes.CDLL | None:
     sources = sorted(Path(__file__).with_name("csrc").glob("*.[ch]"))
-    command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS]
+    command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, *_CPU_FLAGS.get(capability, [])]
     key = repr((command, platform.platform(), [source.read_bytes() for source in sources]))
     path = cache_folder() / "kernels" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
     try:
@@ -46,23 +49,28 @@ def _library() -> ctypes.CDLL | None:
 
 
 def is_built() -> bool:
-    return _library() is not None
+    return _library(_CAPABILITY) is not None
 
 
-def has_int16_matmul() -> bool:
-    """With AVX-512, fp32 is as fast."""
-    return _CAPABILITY == "AVX2" and is_built()
+def matmul_type() -> str | None:
+    """What `compiled_matmul` multiplies in. None with AMX or AVX-512 alone, where torch's products will do."""
+    has_amx = _CAPABILITY != "AVX2" and torch.cpu._is_amx_tile_supported()
+    wanted = None if has_amx else {"AVX2": "int16", "AVX512_BF16": "bfloat16"}.get(_CAPABILITY)
+    return wanted if wanted and is_built() else None
+
+
+def kernel(name: str, integers: int, floats: int = 0) -> Any:
+    """Its arguments are pointers and sizes, then floats."""
+    return _declared(_library(_CAPABILITY), name, integers, floats)
 
 
 @cache
-def kernel(name: str, integers: int, floats: int = 0) -> Any:
-    """Its arguments are pointers and sizes, then floats."""
-
+def _declared(library: ctypes.CDLL, name: str, integers: int, floats: int) -> Any:
     def check(done: int, *_: object) -> None:
         if not done:
             raise MemoryError
 
-    function = getattr(_library(), name)
+    function = getattr(library, name)
     function.argtypes, function.errcheck = [ctypes.c_int64] * integers + [ctypes.c_float] * floats, check
     return function
 
@@ -71,12 +79,12 @@ def pointers(*tensors: Tensor | None) -> list[int]:
     return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
 
 
-def fits_int16_matmul(weight: Tensor) -> bool:
+def fits_matmul(weight: Tensor) -> bool:
     rows, columns = weight.shape
     return weight.dtype == torch.bfloat16 and weight.is_contiguous() and rows % 16 == columns % 16 == 0
 
 
-def int16_matmul(
+def compiled_matmul(
     inputs: Tensor, weight: Tensor, transposed: bool, adapter: tuple[Tensor, Tensor] | None = None
 ) -> tuple[Tensor, Tensor]:
     """`inputs @ weight + low_rank @ adapter[1]`, and `low_rank`, which is `inputs @ adapter[0]`.
@@ -92,6 +100,23 @@ def int16_matmul(
     tensors = pointers(inputs, weight, into, back, low_rank, out)
     kernel("matmul", 12)(*tensors, rows, inner, columns, rank, transposed, torch.get_num_threads())
     return out, low_rank
+
+
+def adapter_gradient(narrow: Tensor, wide: Tensor, scale: float = 1.0) -> Tensor:
+    """`scale * narrow.T @ wide`."""
+    (tokens, rank), wide = narrow.shape, wide if wide.stride(1) == 1 else wide.contiguous()
+    out = wide.new_empty(rank + -rank % 8, wide.shape[1])
+    sizes = narrow.stride(0), wide.stride(0), tokens, rank, wide.shape[1], torch.get_num_threads()
+    kernel("adapter_gradient", 9, 1)(*pointers(narrow, wide, out), *sizes, scale)
+    return out[:rank]
+
+
+def gated_silu(both: Tensor, grad: Tensor | None = None) -> Tensor:
+    """`silu(gate) * up`, where `both` has the two side by side. With `grad`, the gradient of `both`."""
+    rows, size = len(both), both.shape[1] // 2
+    out = both.new_empty(rows, size if grad is None else 2 * size)
+    kernel("gated_silu", 6)(*pointers(both, grad, out), rows, size, torch.get_num_threads())
+    return out
 
 
 def paged_attention(

@@ -1,4 +1,4 @@
-"""A whole decoding step in one compiled call, for Llama-like models whose layers all use the int16 kernel."""
+"""A whole decoding step in one compiled call, for Llama-like models whose layers all use the compiled product."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from swarmnode.model.kernels.compiled import kernel, pointers
-from swarmnode.model.kernels.fused_lora import Int16Stack, Stack
+from swarmnode.model.kernels.fused_lora import CompiledStack, Stack
 
 _MODELS = ("LlamaModel", "MistralModel", "Qwen2Model", "Qwen3Model")
 
@@ -23,7 +23,7 @@ class FusedDecoder:
         base, layers = model.base_model, []
         if type(base).__name__ not in _MODELS or base.config.hidden_act != "silu":
             return None
-        by_parts = {tuple(stack.layers): stack for stack in stacks if isinstance(stack, Int16Stack)}
+        by_parts = {tuple(stack.layers): stack for stack in stacks if isinstance(stack, CompiledStack)}
         for attention, mlp in ((layer.self_attn, layer.mlp) for layer in base.layers):
             inputs, gate_up = (
                 (attention.q_proj, attention.k_proj, attention.v_proj),

@@ -14,7 +14,7 @@ import torch
 from peft.tuners import lora
 from torch import Tensor, nn
 
-from swarmnode.model.kernels.compiled import fits_int16_matmul, int16_matmul
+from swarmnode.model.kernels.compiled import adapter_gradient, compiled_matmul, fits_matmul
 from swarmnode.model.kernels.matmul import linear, round_stochastically, stacked_linear, stacked_transpose
 from swarmnode.model.kernels.tiled_attention import round_up
 
@@ -131,7 +131,7 @@ class _Projection(torch.autograd.Function):
         return None, input_grad, *factor_grads
 
 
-class Int16Stack(Stack):
+class CompiledStack(Stack):
     """One call of the compiled kernel does all three products. The adapter is rounded to bf16 for it."""
 
     def __init__(self, layers: list[Any], dtype: torch.dtype) -> None:
@@ -143,27 +143,30 @@ class Int16Stack(Stack):
         )
         self._matrices, self._widths = [], [layer.out_features for layer in layers]
 
+    def project_together(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        outputs, low_rank = compiled_matmul(inputs, self.weight, True, (self.down, self.up))
+        return outputs if self.bias is None else outputs.add_(self.bias[: self.width]), low_rank
+
     def project(self, inputs: Tensor) -> tuple[list[Tensor], Tensor]:
-        outputs, low_rank = int16_matmul(inputs, self.weight, True, (self.down, self.up))
-        outputs = outputs if self.bias is None else outputs.add_(self.bias[: self.width])
+        outputs, low_rank = self.project_together(inputs)
         return list(outputs.split_with_sizes(self._widths, -1)) if self._widths[1:] else [outputs], low_rank
 
     def concat_grads(self, grads: Sequence[Tensor]) -> Tensor:
         return (torch.cat(list(grads), -1) if len(grads) > 1 else grads[0]).flatten(0, -2)
 
     def gradients(self, stacked: Tensor, inputs: Tensor, low_rank: Tensor) -> tuple[Tensor, list[Tensor]]:
-        grad, low_rank_grads = int16_matmul(stacked, self.weight, False, (self.up, self.down))
-        downs, factor_grads = low_rank_grads.T @ inputs.flatten(0, -2), []
+        grad, low_rank_grads = compiled_matmul(stacked, self.weight, False, (self.up, self.down))
+        downs, factor_grads = adapter_gradient(low_rank_grads, inputs.flatten(0, -2)), []
         for layer, rows, ranks in zip(self.layers, self.outputs, self._rank_slices, strict=True):
-            scaled = low_rank[:, ranks] * layer.scaling["default"]
-            factor_grads += [downs[ranks], (scaled.T @ stacked[:, rows]).T]
+            ups = adapter_gradient(low_rank[:, ranks], stacked[:, rows], layer.scaling["default"])
+            factor_grads += [downs[ranks], ups.T]
         return grad.view(inputs.shape), factor_grads
 
 
-def stack_adapters(model: nn.Module, dtype: torch.dtype, int16: bool = False) -> list[Stack]:
+def stack_adapters(model: nn.Module, dtype: torch.dtype, compiled: bool = False) -> list[Stack]:
     def stack(layers: list[Any]) -> Stack:
-        fits = int16 and all(fits_int16_matmul(layer.base_layer.weight) for layer in layers)
-        return (Int16Stack if fits else Stack)(layers, dtype)
+        fits = compiled and all(fits_matmul(layer.base_layer.weight) for layer in layers)
+        return (CompiledStack if fits else Stack)(layers, dtype)
 
     stacks = []
     for parent in model.modules():

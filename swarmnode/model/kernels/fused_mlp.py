@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from swarmnode.model.kernels.fused_lora import Stack
+from swarmnode.model.kernels.compiled import gated_silu
+from swarmnode.model.kernels.fused_lora import CompiledStack, Stack
 
 
 def mlp_forwards(
@@ -33,7 +34,8 @@ def mlp_forwards(
 
 def _mlp(gate_up: Stack, down: Stack, inputs: Tensor) -> Tensor:
     if torch.is_grad_enabled():
-        output: Tensor = _GatedMlp.apply(gate_up, down, inputs, *gate_up.factors, *down.factors)  # type: ignore[no-untyped-call]
+        block = _CompiledGatedMlp if isinstance(gate_up, CompiledStack) else _GatedMlp
+        output: Tensor = block.apply(gate_up, down, inputs, *gate_up.factors, *down.factors)  # type: ignore[no-untyped-call]
         return output
     gate, up = gate_up.infer(inputs)
     return down.infer(silu(gate).mul_(up))[0]
@@ -61,4 +63,22 @@ class _GatedMlp(torch.autograd.Function):
         torch.ops.aten.silu_backward.grad_input(inner_grad.mul_(up), gate, grad_input=stacked[:, gate_part])
         stacked[:, gate_up.width :] = 0
         input_grad, gate_up_grads = gate_up.gradients(stacked, inputs, gate_up_low_rank)
+        return None, None, input_grad, *gate_up_grads, *down_grads
+
+
+class _CompiledGatedMlp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gate_up: CompiledStack, down: Stack, inputs: Tensor, *_factors: Tensor) -> Tensor:
+        both, gate_up_low_rank = gate_up.project_together(inputs.flatten(0, -2))
+        (output,), down_low_rank = down.project(gated_silu(both))
+        ctx.stacks = gate_up, down
+        ctx.save_for_backward(inputs, both, gate_up_low_rank, down_low_rank)
+        return output.view(*inputs.shape[:-1], -1).detach()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        gate_up, down = ctx.stacks
+        inputs, both, gate_up_low_rank, down_low_rank = ctx.saved_tensors
+        inner_grad, down_grads = down.gradients(down.concat_grads(grads), gated_silu(both), down_low_rank)
+        input_grad, gate_up_grads = gate_up.gradients(gated_silu(both, inner_grad), inputs, gate_up_low_rank)
         return None, None, input_grad, *gate_up_grads, *down_grads

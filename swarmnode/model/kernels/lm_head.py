@@ -14,8 +14,8 @@ CPU_CHUNK_LOGITS, GPU_CHUNK_LOGITS = 2**20, 2**25
 
 
 class Head:
-    def __init__(self, model: PreTrainedModel, int16: bool = False) -> None:
-        self._int16 = int16
+    def __init__(self, model: PreTrainedModel, compiled: bool = False) -> None:
+        self._compiled = compiled
         layer: nn.Linear = model.get_output_embeddings()
         self.weight, self._bias = layer.weight, layer.bias
         self.packed: Tensor | None = None  # a copy of `weight` prepacked for oneDNN
@@ -29,7 +29,7 @@ class Head:
             logits = nn.functional.linear(hidden, self.weight.to(hidden.dtype), self._bias)
         else:
             weight = self.weight if self.packed is None else self.packed
-            logits = stacked_linear(hidden, [weight], self._bias, self._int16)
+            logits = stacked_linear(hidden, [weight], self._bias, self._compiled)
         return logits if self._softcap is None else torch.tanh(logits / self._softcap) * self._softcap
 
     def logprobs(self, hidden: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ class Head:
         budget = CPU_CHUNK_LOGITS if hidden.is_cpu else GPU_CHUNK_LOGITS
         if not self.weight.requires_grad and self._softcap is None:
             slice_size = max(budget // len(hidden) // 512, 1) * 512
-            layer = self.weight, self._bias, slice_size, self._int16
+            layer = self.weight, self._bias, slice_size, self._compiled
             logprobs: Tensor = _FrozenHead.apply(hidden, rows, targets, *layer)  # type: ignore[no-untyped-call]
             return logprobs
         size = max(budget // len(self.weight), 64)
@@ -70,7 +70,7 @@ class _FrozenHead(torch.autograd.Function):
         weight: Tensor,
         bias: Tensor | None,
         slice_size: int,
-        int16: bool,
+        compiled: bool,
     ) -> Tensor:
         picked = torch.zeros_like(targets, dtype=torch.float32)
         expected = torch.zeros_like(hidden, dtype=torch.float32)
@@ -79,7 +79,7 @@ class _FrozenHead(torch.autograd.Function):
         for start in range(0, len(weight), slice_size):
             part = slice(start, start + slice_size)
             logits = stacked_linear(
-                hidden, [weight[part]], None if bias is None else bias[part], int16
+                hidden, [weight[part]], None if bias is None else bias[part], compiled
             ).float()
             here = logits[rows, (targets - start).clamp(0, logits.shape[1] - 1)]
             picked = torch.where(targets >= start, here, picked)
@@ -87,7 +87,9 @@ class _FrozenHead(torch.autograd.Function):
             rescale, masses = (earlier - peak).exp(), logits.sub_(peak).exp_()
             total = total * rescale + masses.sum(-1, keepdim=True)
             if ctx.needs_input_grad[0]:
-                expected.mul_(rescale).add_(stacked_transpose(masses.to(hidden.dtype), [weight[part]], int16))
+                expected.mul_(rescale).add_(
+                    stacked_transpose(masses.to(hidden.dtype), [weight[part]], compiled)
+                )
         ctx.save_for_backward(weight[targets] - (expected / total)[rows], rows)
         ctx.shape, ctx.dtype = hidden.shape, hidden.dtype
         return picked - (peak + total.log())[rows, 0]

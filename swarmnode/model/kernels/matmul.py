@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from swarmnode.model.kernels.compiled import fits_int16_matmul, int16_matmul
+from swarmnode.model.kernels.compiled import compiled_matmul, fits_matmul
 
 _ONEDNN = torch.backends.mkldnn.is_available()
 _CAPABILITY = torch.backends.cpu.get_cpu_capability()
@@ -53,14 +53,14 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 def stacked_linear(
-    inputs: Tensor, weights: Sequence[Tensor], bias: Tensor | None = None, int16: bool = False
+    inputs: Tensor, weights: Sequence[Tensor], bias: Tensor | None = None, compiled: bool = False
 ) -> Tensor:
     """`linear` with `torch.cat(weights)` as its weight. They may be in bf16 storage."""
     if len(weights) == 1 and weights[0].dtype == inputs.dtype:
         return linear(inputs, weights[0], bias)
     flat = inputs.flatten(0, -2)
-    if int16 and len(weights) == 1 and fits_int16_matmul(weights[0]):
-        pieces = [int16_matmul(flat, weights[0], transposed=True)[0]]
+    if compiled and len(weights) == 1 and fits_matmul(weights[0]):
+        pieces = [compiled_matmul(flat, weights[0], transposed=True)[0]]
     else:
         pieces = [
             torch.bmm(flat.expand(len(chunk), -1, -1), chunk.mT).transpose(0, 1).flatten(1)[:, :rows]
@@ -70,12 +70,12 @@ def stacked_linear(
     return (product if bias is None else product.add_(bias)).view(*inputs.shape[:-1], -1)
 
 
-def stacked_transpose(outputs: Tensor, weights: Sequence[Tensor], int16: bool = False) -> Tensor:
+def stacked_transpose(outputs: Tensor, weights: Sequence[Tensor], compiled: bool = False) -> Tensor:
     """`outputs @ torch.cat(weights)`, for the backward pass of `stacked_linear`."""
     if len(weights) == 1 and weights[0].dtype == outputs.dtype:
         return linear(outputs, weights[0].T)
-    if int16 and len(weights) == 1 and fits_int16_matmul(weights[0]):
-        return int16_matmul(outputs, weights[0], transposed=False)[0]
+    if compiled and len(weights) == 1 and fits_matmul(weights[0]):
+        return compiled_matmul(outputs, weights[0], transposed=False)[0]
     product = outputs.new_zeros(len(outputs), weights[0].shape[1])
     for rows, chunk in _fp32_chunks(weights):
         piece, outputs = outputs[:, :rows], outputs[:, rows:]

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import torch
-
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError
-from swarmnode.model.hardware import Hardware
+from swarmnode.model.hardware import Hardware, cards
 from swarmnode.model.plan import Plan, make_plan
 from swarmnode.model.shape import Shape
 from swarmnode.model.workload import Workload
@@ -27,9 +25,7 @@ class Layout:
 
 
 def devices_of(wanted: str) -> list[str]:
-    if wanted == "all":
-        return [f"cuda:{card}" for card in range(torch.cuda.device_count())] or ["auto"]
-    return wanted.split(",")
+    return (cards() or ["auto"]) if wanted == "all" else wanted.split(",")
 
 
 def choose_layout(

@@ -10,12 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from logging.handlers import BufferingHandler
-from pathlib import Path
 from typing import Any
-
-import safetensors.torch
-import torch
-import torch.distributed as dist
 
 from swarmnode.config.settings import Settings
 from swarmnode.errors import StepFailed, SwarmnodeError, first_line
@@ -24,10 +19,11 @@ from swarmnode.inference.vllm_engine import VllmEngine, vllm_context
 from swarmnode.model.hardware import detect
 from swarmnode.model.loaded_model import LoadedModel
 from swarmnode.model.plan import Plan
+from swarmnode.model.sharding import same_logits
 from swarmnode.model.source import ModelSource
 from swarmnode.model.workload import Workload
 from swarmnode.recipes.loading import LoadedRecipe
-from swarmnode.trainer.data_parallel import DataParallelTrainer
+from swarmnode.trainer.data_parallel import DataParallelTrainer, join_trainers
 from swarmnode.trainer.policy import ModelPolicy
 from swarmnode.types import Turn, UpdateReport, WeightedEpisode
 
@@ -36,15 +32,16 @@ log = logging.getLogger("swarmnode.node.devices.worker")
 
 class DeviceWorker:
     detect = staticmethod(detect)
+    _has_met = False
 
     def meet(self, device: str, store: str, rank: int, count: int) -> None:
-        backend = "nccl" if device == "cuda" else "gloo"
-        dist.init_process_group(backend, Path(store).as_uri(), rank=rank, world_size=count)
+        join_trainers(device, store, rank, count)
+        self._has_met = True
 
     def load(self, source: ModelSource, plan: Plan, settings: Settings, work: Workload, seed: int) -> None:
         self._policy = policy = ModelPolicy(source, plan, settings, work, seed)
         self._model, self._sampler, self._loss = policy.model, policy.sampler, LoadedRecipe(settings).loss
-        if dist.is_initialized():
+        if self._has_met:
             policy.trainer = policy.new_trainer(settings, DataParallelTrainer)
 
     def load_vllm(
@@ -69,21 +66,15 @@ class DeviceWorker:
         self._policy.start_from(adapter)
 
     def weights(self, wanted: bool) -> tuple[int, bytes | None]:
-        named = {name: value.detach().contiguous() for name, value in self._model.trainable.items()}
-        return self._model.version, safetensors.torch.save(named) if wanted else None
+        return self._model.version, self._model.trainable_bytes() if wanted else None
 
-    @torch.no_grad()
     def set_weights(self, version: int, data: bytes) -> None:
-        for name, value in safetensors.torch.load(data).items():
-            self._model.trainable[name].copy_(value)
-        self._model.weights_changed(version)
+        self._model.take_trainable(version, data)
 
     def sample(self, *request: Any) -> list[list[Turn]]:
         if not self._model.plan.sharded:
             return self._sampler.sample(*request)
-        # All must draw the same tokens, or one would stop while the others still need its shard.
-        head = self._model.module.get_output_embeddings()
-        with head.register_forward_hook(lambda _, __, logits: dist.broadcast(logits, 0)):
+        with same_logits(self._model.module):
             return self._sampler.sample(*request)
 
 

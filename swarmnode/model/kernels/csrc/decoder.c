@@ -21,9 +21,9 @@ typedef struct {
 static void normalise(const float *x, const float *weight, float *out, int64_t rows, int64_t size, float epsilon) {
     for (int64_t row = 0; row < rows; row++, x += size, out += size) {
         Floats squares = {0};
-        for (int64_t d = 0; d < size; d += 8) squares += AT(x + d) * AT(x + d);
+        for (int64_t d = 0; d < size; d += LANES) squares += AT(x + d) * AT(x + d);
         float scale = 1 / sqrtf(total(squares) / size + epsilon);
-        for (int64_t d = 0; d < size; d += 8) AT(out + d) = AT(x + d) * scale * AT(weight + d);
+        for (int64_t d = 0; d < size; d += LANES) AT(out + d) = AT(x + d) * scale * AT(weight + d);
     }
 }
 
@@ -73,12 +73,7 @@ int decode(const Layer *layers, float *hidden, const float *cos, const float *si
 
         normalise(hidden, layer->mlp_norm, x, rows, width, epsilon);
         if (!project(layer->gate_up, x, low_rank, y, rows, threads)) return 0;
-#pragma omp parallel for num_threads(threads)
-        for (int64_t row = 0; row < rows; row++)
-            for (int64_t d = 0; d < inner; d += 8) {
-                Floats gate = AT(y + 2 * row * inner + d), limited = larger(gate, (Floats){0} - 80);
-                AT(x + row * inner + d) = gate / (1 + exponential(-limited)) * AT(y + (2 * row + 1) * inner + d);
-            }
+        gated_silu(y, NULL, x, rows, inner, threads);
         if (!project(layer->mlp_out, x, low_rank, y, rows, threads)) return 0;
         for (int64_t d = 0; d < rows * width; d++) hidden[d] += y[d];
     }

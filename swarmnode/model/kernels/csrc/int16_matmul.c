@@ -4,7 +4,7 @@
 // rounded. By Cauchy-Schwarz no sum can then overflow 32 bits, and the rounding error is a fifth of bf16's.
 // Weights are rounded as they are read, so there is no second copy of them.
 
-#ifdef __AVX2__
+#if defined __AVX2__ && !defined __AVX512BF16__
 #include <immintrin.h>
 
 #include "common.h"
@@ -204,8 +204,6 @@ static void few_rows(int64_t rows, const float *x, const uint16_t *weights, int6
     else multiply_few(FEW, x, weights, inner, columns, adds, out);
 }
 
-// low_rank = x @ into, and out = x @ weights + low_rank @ from. With a rank of 0 it is just x @ weights.
-// If `transposed`, the three bf16 matrices are stored so. Sizes other than `rows` are multiples of 16.
 int matmul(const float *x, const uint16_t *weights, const uint16_t *into, const uint16_t *from, float *low_rank,
            float *out, int64_t rows, int64_t inner, int64_t columns, int64_t rank, int64_t transposed,
            int64_t threads) {

@@ -4,7 +4,7 @@
 
 #define KEYS 4  // at a time, so that their sums do not wait for each other
 
-typedef uint16_t Halves __attribute__((vector_size(16), aligned(2)));
+typedef uint16_t Halves __attribute__((vector_size(2 * LANES), aligned(2)));
 
 INLINE Floats load(const char *from, int64_t at, int bytes) {
     if (bytes == 4) return AT(from + 4 * at);
@@ -15,12 +15,12 @@ INLINE Floats load(const char *from, int64_t at, int bytes) {
 INLINE float softmax(float *scores, int64_t count, float softcap) {
     if (softcap)
         for (int64_t j = 0; j < count; j++) scores[j] = tanhf(scores[j] / softcap) * softcap;
-    for (int64_t j = count; j % 8; j++) scores[j] = -INFINITY;
+    for (int64_t j = count; j % LANES; j++) scores[j] = -INFINITY;
     Floats peaks = AT(scores), sum = {0};
-    for (int64_t j = 8; j < count; j += 8) peaks = larger(peaks, AT(scores + j));
+    for (int64_t j = LANES; j < count; j += LANES) peaks = larger(peaks, AT(scores + j));
     float peak = peaks[0];
-    for (int i = 1; i < 8; i++) peak = peaks[i] > peak ? peaks[i] : peak;
-    for (int64_t j = 0; j < count; j += 8) sum += AT(scores + j) = exponential(AT(scores + j) - peak);
+    for (int i = 1; i < LANES; i++) peak = peaks[i] > peak ? peaks[i] : peak;
+    for (int64_t j = 0; j < count; j += LANES) sum += AT(scores + j) = exponential(AT(scores + j) - peak);
     return total(sum);
 }
 
@@ -36,14 +36,14 @@ INLINE void find(const char **found, const char *pool, const int64_t *slots, int
 INLINE void attend_one(const float *query, const char *keys, const char *values, const int64_t *slots,
                        int64_t count, int64_t heads, int64_t key_heads, int64_t size, int bytes, float softcap,
                        float *scores, float *out) {
-    int64_t width = (count + 7) / 8 * 8, group = heads / key_heads;
+    int64_t width = (count + LANES - 1) / LANES * LANES, group = heads / key_heads;
     const char *found[KEYS];
     for (int64_t j = 0; j < count; j += KEYS) {
         find(found, keys, slots + j, count - j, key_heads * size * bytes);
         for (int64_t start = 0, head = 0; head < heads; start += size)
             for (int64_t end = head + group; head < end; head++) {
                 Floats sums[KEYS] = {{0}};
-                for (int64_t d = 0; d < size; d += 8)
+                for (int64_t d = 0; d < size; d += LANES)
                     for (int i = 0; i < KEYS; i++)
                         sums[i] += AT(query + head * size + d) * load(found[i], start + d, bytes);
                 for (int i = 0; i < KEYS; i++) scores[head * width + j + i] = total(sums[i]);
@@ -60,7 +60,7 @@ INLINE void attend_one(const float *query, const char *keys, const char *values,
             for (int64_t end = head + group; head < end; head++) {
                 float weights[KEYS];
                 memcpy(weights, scores + head * width + j, sizeof weights);
-                for (int64_t d = 0; d < size; d += 8) {
+                for (int64_t d = 0; d < size; d += LANES) {
                     Floats sum = AT(out + head * size + d);
                     for (int i = 0; i < KEYS; i++) sum += weights[i] * load(found[i], start + d, bytes);
                     AT(out + head * size + d) = sum;
@@ -70,7 +70,7 @@ INLINE void attend_one(const float *query, const char *keys, const char *values,
 }
 
 // Token t attends to slots[starts[t]] up to slots[ends[t] - 1]. Queries and `out` are [token, head, size] in fp32,
-// and the pools [slot, key head, size] in fp32 or bf16. `size` is a multiple of 8.
+// and the pools [slot, key head, size] in fp32 or bf16. `size` is a multiple of 16.
 int attend(const float *queries, const char *keys, const char *values, const int64_t *slots, const int64_t *starts,
            const int64_t *ends, float *out, int64_t tokens, int64_t heads, int64_t key_heads, int64_t size,
            int64_t bytes, int64_t threads, float softcap) {
@@ -78,7 +78,7 @@ int attend(const float *queries, const char *keys, const char *values, const int
 #pragma omp parallel for schedule(dynamic) num_threads(threads) reduction(& : done)
     for (int64_t t = 0; t < tokens; t++) {
         int64_t count = ends[t] - starts[t], at = t * heads * size;
-        float *scores = malloc(heads * (count + 8) * sizeof(float));
+        float *scores = malloc(heads * (count + LANES) * sizeof(float));
 #define ATTEND(bytes) \
     attend_one(queries + at, keys, values, slots + starts[t], count, heads, key_heads, size, bytes, softcap, scores, out + at)
         if (!scores) done = 0;

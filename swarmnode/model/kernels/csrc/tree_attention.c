@@ -6,26 +6,32 @@
 #include "common.h"
 
 #define TILE 16
+#define ROWS (LANES / 2)
 
-// c[i][:] = the sum over k of a[i * a_row + k * a_inner] * b[k][:]. `rows` is a multiple of 4, `columns` of 16.
+INLINE void product_tile(int width, int64_t columns, int64_t inner, const float *a, int64_t a_row, int64_t a_inner,
+                         const float *b, float *c) {
+    Floats sums[ROWS][3] = {{{0}}};
+    for (int64_t k = 0; k < inner; k++)
+        for (int r = 0; r < ROWS; r++)
+            for (int v = 0; v < width; v++) sums[r][v] += a[r * a_row + k * a_inner] * AT(b + k * columns + v * LANES);
+    for (int r = 0; r < ROWS; r++)
+        for (int v = 0; v < width; v++) AT(c + r * columns + v * LANES) = sums[r][v];
+}
+
+// c[i][:] = the sum over k of a[i * a_row + k * a_inner] * b[k][:]. `rows` is a multiple of ROWS, `columns` of 16.
 static void product(int64_t rows, int64_t columns, int64_t inner, const float *a, int64_t a_row, int64_t a_inner,
                     const float *b, float *c) {
-    for (int64_t i = 0; i < rows; i += 4)
-        for (int64_t j = 0; j < columns; j += 16) {
-            Floats sums[8] = {{0}};
-            for (int64_t k = 0; k < inner; k++) {
-                Floats left = AT(b + k * columns + j), right = AT(b + k * columns + j + 8);
-                for (int r = 0; r < 4; r++) {
-                    float factor = a[(i + r) * a_row + k * a_inner];
-                    sums[2 * r] += factor * left, sums[2 * r + 1] += factor * right;
-                }
-            }
-            for (int r = 0; r < 8; r++) AT(c + (i + r / 2) * columns + j + r % 2 * 8) = sums[r];
+    for (int64_t i = 0; i < rows; i += ROWS)
+        for (int64_t j = 0; j < columns; j += 2 * LANES) {
+#define TILE_OF(width) product_tile(width, columns, inner, a + i * a_row, a_row, a_inner, b + j, c + i * columns + j)
+            if (columns - j == LANES) TILE_OF(1);
+            else if (columns - j == 3 * LANES) TILE_OF(3), j += LANES;
+            else TILE_OF(2);
         }
 }
 
 static void softmax_columns(float *scores, int64_t rows, int64_t columns) {
-    for (float *column = scores; column < scores + columns; column += 8) {
+    for (float *column = scores; column < scores + columns; column += LANES) {
         Floats peak = AT(column), sum = {0};
         for (int64_t at = 0; at < rows * columns; at += columns) peak = larger(peak, AT(column + at));
         for (int64_t at = 0; at < rows * columns; at += columns)
@@ -36,7 +42,7 @@ static void softmax_columns(float *scores, int64_t rows, int64_t columns) {
 
 // Turns the weights' gradients into the scores'.
 static void softmax_backward(float *grads, const float *weights, int64_t rows, int64_t columns) {
-    for (int64_t column = 0; column < columns; column += 8) {
+    for (int64_t column = 0; column < columns; column += LANES) {
         Floats mean = {0};
         for (int64_t at = column; at < rows * columns; at += columns) mean += AT(grads + at) * AT(weights + at);
         for (int64_t at = column; at < rows * columns; at += columns)
@@ -51,7 +57,7 @@ int attend_tree(const float *queries, const float *keys, const float *values, co
                 const int64_t *positions, const float *grad, float *out, float *key_grads, float *value_grads,
                 int64_t tokens, int64_t heads, int64_t key_heads, int64_t size, int64_t depth, int64_t window,
                 int64_t threads) {
-    int64_t group = heads / key_heads, width = TILE * group, most = depth + TILE + 4;
+    int64_t group = heads / key_heads, width = TILE * group, most = depth + TILE + ROWS;
     int64_t each = most * (2 + 2 * size + 2 * width) + 4 * width * size;
     float *memory = malloc(threads * each * sizeof(float));
     if (!memory) return 0;
@@ -67,7 +73,7 @@ int attend_tree(const float *queries, const float *keys, const float *values, co
 #define QUERY_AT(r) (((first + (r) / group) * heads + head * group + (r) % group) * size)
         for (int64_t node = 0; node < first + TILE; node++)
             if (ends[node] > first) seen[count++] = node;
-        int64_t padded = (count + 3) / 4 * 4;
+        int64_t padded = (count + ROWS - 1) / ROWS * ROWS;
         for (int64_t j = 0; j < padded; j++) {
             memcpy(k + j * size, keys + KEY_AT(least(j, count - 1)), size * sizeof(float));
             memcpy(v + j * size, values + KEY_AT(least(j, count - 1)), size * sizeof(float));
@@ -96,7 +102,7 @@ int attend_tree(const float *queries, const float *keys, const float *values, co
             product(padded, size, width, weights, width, 1, g, v);
 #pragma omp ordered
             for (int64_t j = 0; j < count; j++)
-                for (int64_t d = 0; d < size; d += 8) {
+                for (int64_t d = 0; d < size; d += LANES) {
                     AT(key_grads + KEY_AT(j) + d) += AT(k + j * size + d);
                     AT(value_grads + KEY_AT(j) + d) += AT(v + j * size + d);
                 }
