@@ -1,13 +1,14 @@
-"""One GRPO round, four ways. Each engine yields the figures of round after round.
+"""One GRPO round, several ways. Each engine yields the figures of round after round.
 
 All get the same prompts, sample at temperature 1 until the model's end token or the length limit,
-and are paid alternately 1 and 0, so that no group is flat.
+and are paid alternately 1 and 0, so that no group is flat. If the workload sets lengths, all keep to those.
 """
 
 import os
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
@@ -26,11 +27,31 @@ class Workload:
     device: str = "cpu"
     max_memory: str | None = None
     is_dtype_forced: bool = False  # otherwise swarmnode chooses, as it does for a user
+    lengths: list[int] | None = None  # of each completion
+    gguf: str | None = None
 
     @property
-    def groups_at_once(self):
-        """A peer's micro-batch: small ones suit a CPU's cache, and large ones fill a GPU."""
-        return 1 if self.device == "cpu" else len(self.prompts)
+    def micro_batch(self):
+        """A peer's, in completions. Small ones suit a CPU's cache, and of one none is padded."""
+        if self.device != "cpu":
+            return len(self.prompts) * self.group_size
+        return 1 if self.lengths else self.group_size
+
+    def keeping_lengths(self, end_token):
+        """Arguments for `generate`, with which each completion ends just at its length."""
+        from transformers import LogitsProcessorList
+
+        if not self.lengths:
+            return {}
+        step, lengths = 0, torch.tensor(self.lengths, device=self.device)
+
+        def process(_, scores):
+            nonlocal step
+            step += 1
+            scores[:, end_token] = torch.where(lengths <= step, 1e9, -torch.inf)
+            return scores
+
+        return {"logits_processor": LogitsProcessorList([process])}
 
     def rewards(self, count):
         return [float(number % 2) for number in range(count)]
@@ -74,6 +95,14 @@ def swarmnode(work):
         LoadedRecipe(settings),
     )
     prompts = [Prompt.user(text) for text in work.prompts]
+    if work.lengths:
+        generate = policy.sampler.engine.generate
+
+        def keeping_lengths(request):
+            assert len(request.prompts) == len(prompts), "it takes more than one wave"
+            return generate(replace(request, is_done=lambda row, tokens: len(tokens) >= work.lengths[row]))
+
+        policy.sampler.engine.generate = keeping_lengths
     for seed in range(10**6):
         started = now()
         groups = policy.sampler.sample(prompts, work.group_size, work.max_new_tokens, seed)
@@ -102,10 +131,13 @@ def plain(work, **generation):
         {"input_ids": [prompt for prompt in prompts for _ in range(size)]}, return_tensors="pt"
     ).to(work.device)
     rewards = torch.tensor(work.rewards(size), device=work.device)
-    advantages = ((rewards - rewards.mean()) / (rewards.std() + 1e-4)).repeat(work.groups_at_once)
-    parts = [part.split(len(advantages)) for part in (batch["input_ids"], batch["attention_mask"])]
+    advantages = ((rewards - rewards.mean()) / (rewards.std() + 1e-4)).repeat(len(prompts))
+    parts = [
+        part.split(work.micro_batch) for part in (advantages, batch["input_ids"], batch["attention_mask"])
+    ]
     while True:
         started = now()
+        generation |= work.keeping_lengths(tokenizer.eos_token_id)
         with torch.inference_mode():
             output = model.generate(
                 **batch, do_sample=True, top_k=0, max_new_tokens=work.max_new_tokens, **generation
@@ -114,8 +146,8 @@ def plain(work, **generation):
         sampled = now()
         ends = completions == tokenizer.eos_token_id
         counted = ends.cumsum(1) - ends.long() == 0
-        answers = completions.split(len(advantages)), counted.split(len(advantages))
-        for prompt, real, tokens, mask in zip(*parts, *answers, strict=True):
+        answers = completions.split(work.micro_batch), counted.split(work.micro_batch)
+        for advantages, prompt, real, tokens, mask in zip(*parts, *answers, strict=True):
             asked, width = int(real.sum(1).max()), int(mask.sum(1).max())
             tokens, mask = tokens[:, :width], mask[:, :width]
             inputs = torch.cat([prompt[:, -asked:], tokens[:, :-1]], 1)
@@ -165,8 +197,8 @@ def trl(work):
             use_cpu=work.device == "cpu",
             bf16=False,  # the weights are in the working dtype already, and autocast only adds casts
             gradient_checkpointing=False,
-            per_device_train_batch_size=work.group_size * work.groups_at_once,
-            gradient_accumulation_steps=len(work.prompts) // work.groups_at_once,
+            per_device_train_batch_size=work.micro_batch,
+            gradient_accumulation_steps=len(work.prompts) * work.group_size // work.micro_batch,
             num_generations=work.group_size,
             max_completion_length=work.max_new_tokens,
             epsilon_high=0.28,
@@ -188,7 +220,9 @@ def trl(work):
             processing_class=AutoTokenizer.from_pretrained(work.model, padding_side="left"),
             callbacks=[Stopwatch()],
         )
+        generate, end_token = trainer.model.generate, trainer.processing_class.eos_token_id
         while True:
+            trainer.model.generate = partial(generate, **work.keeping_lengths(end_token))
             trainer.train()
             yield marks["figures"]
 
@@ -200,13 +234,68 @@ def vllm(work):
     from vllm import LLM, SamplingParams
 
     engine = LLM(
-        work.model, dtype=work.dtype, enforce_eager=True, max_model_len=1024, generation_config="vllm"
+        work.model, dtype=work.dtype, enforce_eager=True, max_model_len=2048, generation_config="vllm"
     )
     prompts = [{"prompt_token_ids": prompt} for prompt in work.encoded(engine.get_tokenizer())]
     parameters = SamplingParams(n=work.group_size, max_tokens=work.max_new_tokens, detokenize=False)
     while True:
         engine.reset_prefix_cache()  # a new round has new questions, and new weights
-        started = now()
-        results = engine.generate(prompts, parameters, use_tqdm=False)
+        started, asked = now(), prompts
+        if work.lengths:
+            asked = [prompt for prompt in prompts for _ in range(work.group_size)]
+            parameters = [
+                SamplingParams(max_tokens=one, ignore_eos=True, detokenize=False) for one in work.lengths
+            ]
+        results = engine.generate(asked, parameters, use_tqdm=False)
         tokens = sum(len(output.token_ids) for result in results for output in result.outputs)
         yield figures(started, now(), tokens)
+
+
+def llama_cpp(work):
+    """Sampling only, as for vLLM. A group shares its prompt's cache, and a finished row leaves the batch."""
+    import llama_cpp as llama
+    from transformers import AutoTokenizer
+
+    tokenizer, size = AutoTokenizer.from_pretrained(work.model), work.group_size
+    prompts, settings = work.encoded(tokenizer), llama.llama_context_default_params()
+    settings.n_seq_max, settings.n_threads, settings.n_threads_batch = (
+        len(prompts) * size,
+        *[work.threads] * 2,
+    )
+    settings.n_ctx = settings.n_seq_max * (max(map(len, prompts)) + work.max_new_tokens)
+    settings.kv_unified = os.environ.get("KVU") == "1"
+    settings.flash_attn_type = int(os.environ.get("FA", -1))
+    llama.llama_backend_init()
+    model = llama.llama_model_load_from_file(work.gguf.encode(), llama.llama_model_default_params())
+    context, batch = llama.llama_init_from_model(model, settings), llama.llama_batch_init(2048, 0, 1)
+    memory, sampler = llama.llama_get_memory(context), llama.llama_sampler_init_dist(0)
+
+    def decode(entries):
+        batch.n_tokens = len(entries)
+        for at, (row, position, token, wants_logits) in enumerate(entries):
+            batch.token[at], batch.pos[at], batch.logits[at] = token, position, wants_logits
+            batch.n_seq_id[at], batch.seq_id[at][0] = 1, row
+        assert llama.llama_decode(context, batch) == 0
+
+    def is_done(row, tokens):
+        if work.lengths:
+            return len(tokens) == work.lengths[row]
+        return len(tokens) == work.max_new_tokens or tokens[-1] == tokenizer.eos_token_id
+
+    while True:
+        started, drawn = now(), []
+        llama.llama_memory_clear(memory, False)
+        for prompt in prompts:
+            first = len(drawn)
+            decode([(first, at, token, at == len(prompt) - 1) for at, token in enumerate(prompt)])
+            drawn += [[llama.llama_sampler_sample(sampler, context, -1)] for _ in range(size)]
+            for row in range(first + 1, len(drawn)):
+                llama.llama_memory_seq_cp(memory, first, row, -1, -1)
+        rows = range(len(drawn))
+        while rows := [row for row in rows if not is_done(row, drawn[row])]:
+            decode(
+                [(row, len(prompts[row // size]) + len(drawn[row]) - 1, drawn[row][-1], True) for row in rows]
+            )
+            for at, row in enumerate(rows):
+                drawn[row].append(llama.llama_sampler_sample(sampler, context, at))
+        yield figures(started, now(), sum(map(len, drawn)))

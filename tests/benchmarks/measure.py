@@ -69,6 +69,8 @@ def needed_flops(work, completion_tokens):
     depths = TokenTree(prompts).positions + 1
     weights = (shape.parameters - head) * (len(depths) + completion_tokens) + head * completion_tokens
     mean_completion = completion_tokens / (len(prompts) * work.group_size)
+    if work.lengths:  # most tokens are in the long ones
+        mean_completion = fmean(work.lengths, work.lengths)
     attended = int(depths.sum()) + completion_tokens * (fmean(map(len, prompts)) + mean_completion / 2)
     return 2 * (3 * weights + 4 * attended * 2 * shape.layers * shape.hidden)
 
@@ -84,8 +86,12 @@ if __name__ == "__main__":
     name, fields, window, destination = json.load(sys.stdin)
     torch.set_num_threads(fields["threads"])
     torch.manual_seed(0)
-    rounds = getattr(engines, name)(engines.Workload(**fields))
-    first, timed = next(rounds), [next(rounds)]
+    work = engines.Workload(**fields)
+    rounds = getattr(engines, name)(work)
+    work.lengths = work.lengths and [length // 8 for length in work.lengths]  # enough to warm up
+    first = next(rounds)
+    work.lengths = fields["lengths"]
+    timed = [next(rounds)]
     while sum(figures["seconds"] for figures in timed) < window:
         timed.append(next(rounds))
     means = {key: fmean(figures[key] for figures in timed) for key in first}

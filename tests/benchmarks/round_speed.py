@@ -1,8 +1,8 @@
-"""One full round of 8 questions x 8 completions of SmolLM2-135M-Instruct: swarmnode against its peers.
+"""One full round of SmolLM2-135M-Instruct, in groups of 8 completions: swarmnode against its peers.
 
-    python tests/benchmarks/round_speed.py [--case short|long] [--json]
+    python tests/benchmarks/round_speed.py [--case short|long|reasoning] [--json]
 
-TRL comes with the `bench` extra. Run this on a quiet machine.
+TRL comes with the `bench` extra, and `--gguf` needs llama-cpp-python. Run this on a quiet machine.
 """
 
 import argparse
@@ -19,29 +19,39 @@ from swarmnode.envs.taskset import TaskSet
 from swarmnode.model.hardware import detect
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CASES = {"short": 16, "long": 128}
+CASES = {"short": 16, "long": 128, "reasoning": 1024}
+# Two groups, each from 32 to 1,024 tokens in equal ratios, as reasoning is: most are short, and a few are long.
+REASONING_LENGTHS = [round(32 * 32 ** (step / 15)) for start in (0, 1) for step in range(start, 16, 2)]
 
 
 def workload(case, groups=8, threads=None, dtype=None, device="cpu", model=MODEL):
     """The questions ask for reasoning, so completions are long and varied, and few can be shared."""
     machine, tasks = detect(device), TaskSet(BUILTIN_SWARMS["starter"], ["starter:1"])
-    prompts = [f"{question.text} Explain." for question in tasks.draw(Dice("benchmark"), groups)]
-    dtype = dtype or ("bfloat16" if machine.bf16 else "float32")
-    return Workload(model, prompts, 8, CASES[case], threads or machine.cores, dtype, device)
+    lengths = REASONING_LENGTHS if case == "reasoning" else None
+    questions = tasks.draw(Dice("benchmark"), len(lengths) // 8 if lengths else groups)
+    prompts = [f"{question.text} Explain." for question in questions]
+    numbers = dtype or ("bfloat16" if machine.bf16 else "float32")
+    sizes = 8, CASES[case], threads or machine.cores
+    return Workload(model, prompts, *sizes, numbers, device, is_dtype_forced=bool(dtype), lengths=lengths)
 
 
 def compare(case, options):
     work = workload(case, 8, options.threads, options.dtype, options.device, options.model)
-    results = {}
-    for engine in ["swarmnode", *options.peers, *(["vllm"] if options.vllm_python else [])]:
+    work.gguf, results = options.gguf, {}
+    samplers = ["vllm"] * bool(options.vllm_python) + ["llama_cpp"] * bool(options.gguf)
+    for engine in ["swarmnode", *options.peers, *samplers]:
         print(f"{case}: running {engine}", file=sys.stderr)
         python = options.vllm_python if engine == "vllm" else sys.executable
         results[engine] = measure(engine, work, options.seconds, python)
     ours, rate = results["swarmnode"], matrix_rate(work)
     floor = needed_flops(work, ours["tokens"]) / rate
     fastest = min((results[peer]["seconds"] for peer in options.peers), default=None)
+    peers = [results[name] for name in options.peers + samplers]
+    training = min((one["seconds"] - one["sampling"] for one in peers[: len(options.peers)]), default=None)
+    best_parts = training and training + min(one["sampling"] for one in peers)
     return {
         "case": case,
+        "speedup_over_best_parts": best_parts and best_parts / ours["seconds"],
         "speedup": fastest and fastest / ours["seconds"],
         "peak_rss_mb": ours["peak_rss_mb"],
         "floor_ratio": ours["seconds"] / floor,
@@ -65,6 +75,7 @@ def show(result):
     print("floor {floor_seconds:.2f} s at {gflops:.0f} GFLOP/s: ratio {floor_ratio:.2f}".format(**result))
     if result["speedup"]:
         print(f"speedup over the fastest peer: {result['speedup']:.2f}")
+        print(f"over the fastest sampler with the fastest trainer: {result['speedup_over_best_parts']:.2f}")
 
 
 if __name__ == "__main__":
@@ -75,6 +86,7 @@ if __name__ == "__main__":
     parser.add_argument("--json", action="store_true", help="print one JSON object for each case")
     parser.add_argument("--peers", nargs="*", choices=["plain", "compiled", "trl"], default=["plain", "trl"])
     parser.add_argument("--vllm-python", metavar="PATH", help="also time sampling with this Python's vLLM")
+    parser.add_argument("--gguf", metavar="FILE", help="also time sampling with llama.cpp, on this copy")
     parser.add_argument("--seconds", type=float, default=45, help="time each engine for at least this long")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--dtype", choices=["bfloat16", "float32"])

@@ -53,7 +53,7 @@ def is_built() -> bool:
 
 
 def matmul_type() -> str | None:
-    """What `compiled_matmul` multiplies in. None with AMX or AVX-512 alone, where torch's products will do."""
+    """What `compiled_matmul` multiplies in. None with AMX or AVX-512 alone, where torch will do."""
     has_amx = _CAPABILITY != "AVX2" and torch.cpu._is_amx_tile_supported()
     wanted = None if has_amx else {"AVX2": "int16", "AVX512_BF16": "bfloat16"}.get(_CAPABILITY)
     return wanted if wanted and is_built() else None

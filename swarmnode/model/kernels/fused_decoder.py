@@ -1,4 +1,4 @@
-"""A whole decoding step in one compiled call, for Llama-like models whose layers all use the compiled product."""
+"""A whole decoding step in one compiled call, for Llama-like models whose products are all compiled."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
