@@ -14,7 +14,7 @@ from swarmnode.model.workload import Workload
 
 _MB, _GB = 10**6, 10**9
 _LIBRARIES = 600 * _MB  # Python, torch and transformers, or on a GPU its context and workspaces
-_SLACK = 1.9  # what the allocator holds beyond the tensors that are alive
+_SLACK, _COMPILED_SLACK = 1.9, 1.5  # what the allocator holds beyond the tensors that are alive
 _WAVE_GROUPS = 16
 _QUANTISED_BYTES = {4: 0.516, 8: 1.0}  # of a weight, with its share of the scales
 _INSTALL_QUANTISER = "Run `pip install bitsandbytes`"
@@ -172,7 +172,9 @@ def _without_vllm(
     group = work.prompt + work.group_size * work.completion
     slot = shape.slot_bytes(dtype)
     # Bytes that one layer keeps of one token for the backward pass.
-    layer = size * (2 * shape.intermediate + 4 * shape.hidden + 2 * shape.key_width + shape.heads * depth)
+    layer = size * (2 * shape.intermediate + 4 * shape.hidden + 2 * shape.key_width)
+    layer += 0 if products else size * shape.heads * depth  # the compiled attention keeps no weights
+    slack = _COMPILED_SLACK if products else _SLACK
     if bits or not (shape.fused and lora):
         layer += size * 3 * shape.intermediate + 17 * shape.hidden
     layer += size * 2 * shape.active_experts * shape.hidden
@@ -191,13 +193,14 @@ def _without_vllm(
         cache_tokens = max(group, min(tokens * kept // slot, _WAVE_GROUPS * group))
         rows = max(work.group_size, 96 if on_cpu else tokens // 16)
         logits = 10 * max(rows * shape.vocabulary, 0 if on_cpu else GPU_CHUNK_LOGITS)
-        working = max(_SLACK * tokens * kept, cache_tokens * slot) + _SLACK * logits
+        working = max(slack * tokens * kept, cache_tokens * slot) + slack * logits
         if shape.plain:  # nothing is shared, so sampling reads every row's prompt at once
             training = _SLACK * tokens * kept + 12 * tokens * shape.vocabulary
             row = work.prompt * layer + depth * slot + 4 * shape.state + 10 * shape.vocabulary
             rows = max(work.group_size, min(rows, int(training // row)))
             working = max(training, rows * row)
-        memory = int(_LIBRARIES + resident + working + prepack * shape.parameters * size)
+        packed = prepack * size * (shape.quantisable + shape.vocabulary * shape.hidden)  # experts are not
+        memory = int(_LIBRARIES + resident + working + packed)
         return Plan(
             hardware.device, dtype, tokens, checkpointing, cache_tokens, rows, prepack, memory, bits=bits
         )

@@ -2,8 +2,8 @@
 
 python -m tests.benchmarks.memory_plan FOLDER [dense|hybrid|moe|MODEL [QUANTIZE]]
 
-Two rounds of 2 questions x 8 completions run at the lengths that were planned for. The peak is that of
-anonymous memory: the pages of the mapped weight file are not counted, as the system can drop them.
+Two rounds of 2 questions x 8 completions run at the lengths that were planned for, which fill a micro-batch.
+The peak is that of RSS in those rounds. Anonymous memory, which leaves out mapped files, is printed too.
 """
 
 import os
@@ -24,7 +24,7 @@ from swarmnode.trainer.policy import load_policy
 from swarmnode.types import Prompt
 from tests.support.episodes import group_of, learn
 
-PROMPT, COMPLETION = 96, 24
+PROMPT, COMPLETION = 96, 52
 _SIZE = {"vocab_size": 49152, "hidden_size": 512, "num_attention_heads": 8, "num_key_value_heads": 2}
 _SIZE |= {"num_hidden_layers": 12, "intermediate_size": 1536, "head_dim": 64, "tie_word_embeddings": True}
 SHAPES = {
@@ -35,23 +35,26 @@ SHAPES = {
 
 
 def measure(model, quantize):
-    peak = [0]
+    peak = [0, 0]
 
     def watch():
         while True:
             memory = psutil.Process().memory_info()
-            peak[0] = max(peak[0], memory.rss - memory.shared)
+            peak[:] = max(peak[0], memory.rss), max(peak[1], memory.rss - memory.shared)
             time.sleep(0.01)
 
     threading.Thread(target=watch, daemon=True).start()
     settings = Settings(threads=1, quantize=quantize, max_memory="3GB")
     policy = load_policy(locate(model), settings, Workload(COMPLETION, PROMPT, groups=2), 0, print)
+    loading, peak[0] = peak[0], 0
+    policy.model.chat.is_finished = lambda *_: False
     prompts = [Prompt.user(f"{word} " * (PROMPT - 32)) for word in ("one", "two")]
     for seed in range(2):
         groups = policy.sampler.sample(prompts, 8, COMPLETION, seed)
         report = learn(policy, [group_of(*pair, [0, 1] * 4) for pair in zip(prompts, groups, strict=True)])
     planned = policy.model.plan.memory
     print(f"{model}: planned {planned / 1e9:.2f} GB, peak {peak[0] / 1e9:.2f}, ratio {planned / peak[0]:.2f}")
+    print(f"anonymous {peak[1] / 1e9:.2f} GB; while loading, with the mapped weights, {loading / 1e9:.2f}")
     print(f"sampler gap {report.sampler_gap:.1g}, gradient norm {report.grad_norm:.2g}", flush=True)
 
 

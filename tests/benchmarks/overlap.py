@@ -2,8 +2,8 @@
 
 python -m tests.benchmarks.overlap [MODEL] [ROUNDS]
 
-A round samples and trains on 4 games x 8 episodes of four turns. Rounds without any wait are timed first. Each step then
-sleeps for so long that, taken in turn, the waits are as long as the rest: half of the round.
+A round samples and trains on 4 games x 8 episodes of four turns. Rounds without any wait are timed first.
+Each step then sleeps for so long that, taken in turn, the waits are half of the round.
 """
 
 import math

@@ -20,7 +20,7 @@ from swarmnode.model.hardware import detect
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CASES = {"short": 16, "long": 128, "reasoning": 1024}
-# Two groups, each from 32 to 1,024 tokens in equal ratios, as reasoning is: most are short, and a few are long.
+# Two groups, from 32 to 1,024 tokens in equal ratios: most are short, and a few are long.
 REASONING_LENGTHS = [round(32 * 32 ** (step / 15)) for start in (0, 1) for step in range(start, 16, 2)]
 
 
