@@ -13,6 +13,7 @@ from swarmnode.cli.options import setting_options
 from swarmnode.cli.watching import keep_serving, watched
 from swarmnode.config.settings import load_settings
 from swarmnode.config.user_input import read_toml
+from swarmnode.storage.files import read_as
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import RoundMetrics
 
@@ -43,8 +44,9 @@ _MARKS = "*o+x#@%&=~"
 def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, **flags: Any) -> None:
     """Run swarms on this machine, and compare them.
 
-    SCENARIO is a TOML file, like those in examples/. Without one, a small swarm runs beside nodes
-    that train alone. Flags replace the top of the file. The same command resumes.
+    SCENARIO is a TOML file, like those in examples/. Without one, a node learns from a teacher beside
+    one that trains alone; with flags for nodes, models, tasks or recipes, a small swarm of equals does.
+    Flags replace the top of the file. The same command resumes.
     """
     from swarmnode.sim import runner
     from swarmnode.sim.reports.report import REPORT_FILE
@@ -52,6 +54,8 @@ def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, 
 
     watching = load_settings({key: flags.pop(key) for key in ("dashboard", "dashboard_port")})
     folder = Path(out).expanduser().absolute()
+    if scenario is None and not processes and _shows_a_teacher(flags, folder):
+        scenario = str(DEFAULT_SCENARIO.with_name("teacher.toml"))
     with printing_logs(click.echo):
         loaded = load_scenario(scenario, flags, Home(folder).store)
     arms, seeds = ", ".join(arm.name for arm in loaded.arms), ", ".join(map(str, loaded.sweep.seeds))
@@ -64,6 +68,15 @@ def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, 
         click.echo(f"Report: {folder / REPORT_FILE}")
         if watching.dashboard:
             keep_serving(folder)
+
+
+def _shows_a_teacher(flags: dict[str, Any], folder: Path) -> bool:
+    """A folder that was begun with the swarm of equals goes on with it."""
+    from swarmnode.sim.layout import RUN_FILE, RunSpec, run_names
+
+    begun = [read_as(RunSpec, folder / "runs" / name / RUN_FILE) for name in run_names(folder)[:1]]
+    is_shaped = any(value for name, value in flags.items() if name not in ("rounds", "seed", "arms"))
+    return not is_shaped and all(run.arm.groups[0][0].name == "student" for run in begun if run)
 
 
 class _Progress:

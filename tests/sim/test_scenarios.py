@@ -4,7 +4,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from swarmnode.cli.simulate import simulate as simulate_command
 from swarmnode.errors import SwarmnodeError
 from swarmnode.sim.layout import Run
 from swarmnode.sim.reports.estimates import estimate
@@ -124,3 +126,16 @@ def test_an_unmeasured_teacher_enters_no_figure_and_skipped_rounds_count_as_the_
     assert None in [line["reward_local"] for line in lines] and list(arm.groups) == ["student"]
     assert 0.1 < arm.heldout < 0.3 and 0.12 < arm.cumulative_reward / 14 < 0.3
     assert row[headings.index("Predicted ceiling")] == "too short"
+
+
+def test_the_bare_command_shows_a_teacher_unless_flags_or_the_folder_ask_for_equals(tmp_path, monkeypatch):
+    def begin(scenario, out, *_):
+        Run.within(out, scenario.arms[0], 0).prepare(False)
+        raise SwarmnodeError(scenario.sweep.title)
+
+    def played(out, *flags):
+        return str(CliRunner().invoke(simulate_command, ["--out", str(tmp_path / out), *flags]).exception)
+
+    monkeypatch.setattr("swarmnode.sim.runner.simulate", begin)
+    assert "teacher" in played("new") == played("new", "--rounds", "50", "--arm", "swarm")
+    assert "small swarm" in played("old", "--nodes", "6") == played("old")
