@@ -11,6 +11,7 @@ import torch
 
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.machine import container_memory, usable_cores
+from swarmnode.model.kernels.compiled import matmul_type
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ class Hardware:
     bf16: bool  # native; emulated bf16 is slower than fp32
     memory: int  # bytes that this process could use on the device, what it holds already included
     cores: int
+    products: str | None = None  # what the compiled kernel multiplies in, if there is one for this CPU
 
 
 def gpu_problem(card: int | None) -> SwarmnodeError | None:
@@ -80,4 +82,4 @@ def detect(wanted: str = "auto") -> Hardware:
         return Hardware(device, torch.backends.mps.is_macos_or_newer(14, 0), int(memory), usable_cores())
     bf16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
     bf16 &= torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can rule it out
-    return Hardware(device, bf16, int(memory), usable_cores())
+    return Hardware(device, bf16, int(memory), usable_cores(), matmul_type())

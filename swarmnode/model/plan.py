@@ -7,7 +7,6 @@ import torch
 from swarmnode.config.models import ModelSettings, is_installed, vllm_is_installed
 from swarmnode.errors import SwarmnodeError
 from swarmnode.model.hardware import Hardware
-from swarmnode.model.kernels.compiled import matmul_type
 from swarmnode.model.kernels.lm_head import GPU_CHUNK_LOGITS
 from swarmnode.model.shape import Shape
 from swarmnode.model.workload import Workload
@@ -145,9 +144,7 @@ def _without_vllm(
     lora = settings.tuning == "lora"
     on_cpu = hardware.device == "cpu"
     may_store_bf16 = on_cpu and shape.bf16_storage and lora and settings.sampler != "vllm" and not bits
-    products = matmul_type() if may_store_bf16 and settings.dtype == "auto" else None
-    if products != ("bfloat16" if hardware.bf16 else "int16"):
-        products = None
+    products = hardware.products if may_store_bf16 and settings.dtype == "auto" else None
     # Full fine-tuning stays in fp32: its small steps would round away in bf16 weights.
     automatic = "bfloat16" if hardware.bf16 and lora and not products else "float32"
     dtype: torch.dtype = getattr(torch, automatic if settings.dtype == "auto" else settings.dtype)

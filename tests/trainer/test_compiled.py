@@ -73,8 +73,7 @@ def test_sums_do_not_overflow_and_what_is_not_finite_stays_so(products):
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "mistral", "phi3", "gpt_neox"])
 def test_training_and_sampling_are_within_their_rounding(products, tiny_model, architecture, tmp_path):
-    has_bf16 = products == "bfloat16"
-    slack = 8 if has_bf16 else 1  # bf16 rounds that much more coarsely
+    slack = 8 if products == "bfloat16" else 1  # bf16 rounds that much more coarsely
     model = stock_model(tiny_model(architecture))
     with torch.no_grad():
         for name, parameter in model.named_parameters():
@@ -83,7 +82,9 @@ def test_training_and_sampling_are_within_their_rounding(products, tiny_model, a
     model.bfloat16().save_pretrained(tmp_path)
     make_tokenizer().save_pretrained(tmp_path)
     policy = disturb(
-        load_policy(tmp_path, bf16=has_bf16, dtype="auto", lora_rank=5, kl=0.3, max_grad_norm=1e9)
+        load_policy(
+            tmp_path, products=compiled.matmul_type(), dtype="auto", lora_rank=5, kl=0.3, max_grad_norm=1e9
+        )
     )
     assert policy.model.plan.products == products and policy.runner.compiled_attention
     assert bool(policy.runner.decoder) == (architecture not in ("phi3", "gpt_neox"))
