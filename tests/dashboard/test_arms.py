@@ -92,6 +92,17 @@ def test_arms_under_way_are_compared_on_the_rounds_that_all_have_played(tmp_path
     assert "interrupted" in web.get("/api/arms").json()["health"]["sentence"]
 
 
+def test_a_failing_node_that_rests_from_sampling_does_not_lift_its_arm(tmp_path, client):
+    run = Run.within(tmp_path, load(tmp_path, ARMS, nodes=2, rounds=9).arms[0], 0)
+    run.prepare(processes=False)
+    for round, weak in enumerate((0.2, None, None, 0.4), 1):
+        by_node = {"node-1": 1, "node-2": weak}
+        append(run.folder / "rounds.jsonl", (line(round, node=n, reward_local=by_node[n]) for n in by_node))
+    (arm,) = client(tmp_path).get("/api/arms").json()["arms"]
+    assert [reward for _, reward in arm["curves"]["local"]] == pytest.approx([0.6, 0.6, 0.6, 0.7])
+    assert arm["reward"] == pytest.approx(arm["cumulative_reward"] / 4)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a terminal with job control")
 def test_the_page_stays_for_a_person_and_a_script_in_the_same_terminal_ends(finished, stack):
     ours, theirs = os.openpty()

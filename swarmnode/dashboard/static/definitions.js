@@ -24,7 +24,8 @@ export const DEFINITIONS = {
   gain: "Cumulative reward over the baseline's, once both have a finished run.",
   arm_heldout: "Held-out reward at each checked node's last check. Each group of nodes counts by its size.",
   cpu_seconds: "CPU seconds a node, without loading and held-out checks. The network's share is added when a run ends.",
-  arm_curve: "Mean local reward by round, smoothed, over an arm's nodes and then its seeds.",
+  arm_curve:
+    "Mean local reward by round, smoothed, over an arm's nodes and then its seeds. A node that sampled nothing in a round counts with its last reward.",
   arm_checks: "Held-out reward by round. Each group of nodes counts by its size.",
 
   round: "Rounds played. In each, a node samples answers, scores them and takes one training step.",

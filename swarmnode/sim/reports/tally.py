@@ -27,7 +27,8 @@ def gain(cumulative_reward: float, baseline: float | None) -> float | None:
 class _Node:
     group: NodeGroup
     rounds: int = 0
-    reward: float = 0.0  # a round in which it sampled nothing counts as the last in which it did
+    # A round in which it sampled nothing counts as the last in which it did. It is failing nodes that rest.
+    rewards: dict[str, float] = field(default_factory=dict)
     cumulative_reward: float = 0.0
     cpu_seconds: float = 0.0
     checks: Checks = field(default_factory=Checks)
@@ -51,15 +52,13 @@ class Tally:
         if (node := self._nodes.get(line.node)) is None:
             return
         node.rounds += 1
-        node.reward = node.reward if line.reward_local is None else line.reward_local
-        node.cumulative_reward += node.reward
+        node.rewards = _named(line.reward_local, line.reward_by_task) or node.rewards
+        node.cumulative_reward += node.rewards.get(ALL_TASKS, 0.0)
         node.cpu_seconds += line.cpu_seconds
         node.checks.add(line)
         if line.heldout is not None:
             node.measured[line.round] = line.figures()
-        values = {
-            ("local", task): one for task, one in _named(line.reward_local, line.reward_by_task).items()
-        }
+        values = {("local", task): reward for task, reward in node.rewards.items()}
         for key, value in (values | {("cpu_seconds", ALL_TASKS): line.cpu_seconds}).items():
             total, count = self._sums[key].get(line.round, (0.0, 0))
             self._sums[key][line.round] = total + value, count + 1
