@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import trio
@@ -13,7 +13,7 @@ from swarmnode.net.gossip import Gossip
 from swarmnode.net.mesh import EXCHANGE_SECONDS
 from swarmnode.net.token_bucket import TokenBucket
 from swarmnode.net.transport import Transport, Unreachable
-from swarmnode.protocol.codec import Reason, Rejected
+from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.envelope import MANIFEST, unseal
 from swarmnode.protocol.frames import Offer
 from swarmnode.protocol.identity import Identity, peer_id_of
@@ -51,14 +51,23 @@ class BanNotices:
         banned = manifest.banned if manifest.allowed is None else None
         self._banned = frozenset(map(peer_id_of, banned or ()))
 
-    async def accept(self) -> tuple[str, Stream]:
-        while True:
-            peer_id, stream = await self._transport.accept()
+    async def accept_from(self, admits: Callable[[str], bool]) -> tuple[str, Stream]:
+        to_tell: set[str] = set()
+
+        def is_answered(peer_id: str) -> bool:
+            if admits(peer_id):
+                return True
             is_due = peer_id in self._banned and peer_id not in self._told
-            if not (self.nursery and is_due and self._notices.take(trio.current_time())):
+            if self.nursery and is_due and self._notices.take(trio.current_time()):
+                self._told[peer_id] = None
+                to_tell.add(peer_id)
+            return peer_id in to_tell
+
+        while True:
+            peer_id, stream = await self._transport.accept_from(is_answered)
+            if not (self.nursery and peer_id in to_tell):
                 return peer_id, stream
-            self._told[peer_id] = None
-            self._gossip.rejected[Reason.BANNED.value] += 1
+            to_tell.remove(peer_id)
             self.nursery.start_soon(self._tell, peer_id, stream)
 
     async def _tell(self, peer_id: str, stream: Stream) -> None:
