@@ -4,7 +4,8 @@ The signature covers the payload's exact bytes, so a relay forwards what it got 
 it does not know survives the trip.
 """
 
-from typing import Annotated, NamedTuple
+from contextlib import suppress
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
@@ -46,9 +47,9 @@ class Envelope(Message):
         return ItemId(self.kind, self.origin, self.sequence)
 
 
-def signed_bytes(swarm: bytes, item: ItemId, payload: bytes) -> bytes:
+def signed_bytes(swarm: bytes, item: ItemId, payload: bytes, version: int = VERSION) -> bytes:
     kind = item.kind.encode()
-    header = bytes([VERSION]) + swarm + item.origin + item.sequence.to_bytes(8) + bytes([len(kind)]) + kind
+    header = bytes([version]) + swarm + item.origin + item.sequence.to_bytes(8) + bytes([len(kind)]) + kind
     return b"swarmnode-envelope\0" + header + payload
 
 
@@ -61,14 +62,31 @@ def seal(identity: Identity, swarm: bytes, kind: str, sequence: int, payload: by
 
 
 def unseal(data: bytes, swarm: bytes) -> Envelope:
-    """Check size, version, shape, swarm and signature: the cheapest first."""
+    """Check size, version, shape, swarm and signature: the cheapest first.
+
+    A manifest of a later version passes if its signature holds, so that the node can learn that it must
+    upgrade. `read_manifest` refuses it.
+    """
     fields = unpack(data, MAX_ENVELOPE_BYTES)
+    if _is_later_manifest(fields):
+        with suppress(Rejected):
+            return _authentic(fields, swarm)
     require_version(fields)
+    return _authentic(fields, swarm)
+
+
+def _is_later_manifest(fields: Any) -> bool:
+    match fields:
+        case {"version": int(version), "kind": kind}:
+            return bool(kind == MANIFEST and VERSION < version < 256)
+    return False
+
+
+def _authentic(fields: Any, swarm: bytes) -> Envelope:
     envelope = Envelope.from_fields(fields)
     if envelope.swarm != swarm:
         raise Rejected(Reason.WRONG_SWARM)
-    if not is_signed_by(
-        envelope.origin, envelope.signature, signed_bytes(swarm, envelope.id, envelope.payload)
-    ):
+    signed = signed_bytes(swarm, envelope.id, envelope.payload, envelope.version)
+    if not is_signed_by(envelope.origin, envelope.signature, signed):
         raise Rejected(Reason.BAD_SIGNATURE)
     return envelope

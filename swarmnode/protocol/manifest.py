@@ -8,6 +8,7 @@ from pydantic import Field
 
 from swarmnode.protocol.codec import (
     MAX_CONTAINER_ITEMS,
+    VERSION,
     Bytes16,
     Bytes32,
     Count,
@@ -164,6 +165,8 @@ def is_the_swarms_own(envelope: Envelope) -> bool:
 def read_manifest(envelope: Envelope) -> Manifest:
     if envelope.kind != MANIFEST:
         raise Rejected(Reason.MALFORMED)
+    if envelope.version != VERSION:
+        raise Rejected(Reason.UNSUPPORTED_VERSION)
     manifest = Manifest.decode(envelope.payload, MAX_MANIFEST_BYTES)
     if not is_the_swarms_own(envelope):
         raise Rejected(Reason.NOT_ORGANISER)

@@ -1,6 +1,7 @@
 """Whom a node speaks to, what it asks for, and what it checks before it uses or relays an envelope."""
 
 import hashlib
+import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from cachetools import FIFOCache
 
 from swarmnode.data.rows import BeingFetched
 from swarmnode.envs.taskset import TaskSet
+from swarmnode.errors import RepeatedWarnings
 from swarmnode.protocol.archive import ArchivePage, ArchiveQuery
 from swarmnode.protocol.codec import Reason, Rejected, pack
 from swarmnode.protocol.envelope import (
@@ -34,6 +36,8 @@ from swarmnode.swarm.quotas import Quotas
 from swarmnode.swarm.reputation import MISCONDUCT, Reputation
 from swarmnode.swarm.verification import Refuted, Unverifiable, Verdict, Verified, verify
 from swarmnode.types import Episode, Question, RolloutGroup
+
+log = logging.getLogger(__name__)
 
 _CROSSING_EXCHANGES = 2  # each of which may fill the same share
 _REMEMBERED_GROUPS = 8192
@@ -83,6 +87,7 @@ class GossipValidator:
         self._contents = FIFOCache[bytes, None](_REMEMBERED_GROUPS)
         self._banned: frozenset[str] = frozenset()
         self._allowed: frozenset[str] | None = None
+        self._warnings = RepeatedWarnings(log)
 
     def follow(self, manifest: Manifest, organiser: bytes | None) -> None:
         self.manifest, self._tasks = (
@@ -131,6 +136,10 @@ class GossipValidator:
     def blame(self, peer_id: str, reason: Reason) -> None:
         if reason in MISCONDUCT:
             self._note(peer_id, fault=True)
+        elif reason is Reason.UNSUPPORTED_VERSION:  # anyone can claim a version, so this only advises
+            self._warnings.warn(
+                "A peer speaks another protocol version. If no rules or groups arrive, upgrade swarmnode."
+            )
 
     def wants(self, offer: Offer, neighbour: str, beside: Sequence[Offer]) -> bool:
         if offer.kind == MANIFEST:

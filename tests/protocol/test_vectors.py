@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import re
+import subprocess
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -12,6 +15,10 @@ from pydantic.json_schema import models_json_schema
 
 from swarmnode.data.checks import Check
 from swarmnode.data.final_answers import final_answer
+from swarmnode.envs.catalog import BUILT_IN
+from swarmnode.envs.code.generated import CODE_TASKS
+from swarmnode.envs.multi_turn.games import GAMES
+from swarmnode.envs.rewards.formats import ANSWER_FORMATS
 from swarmnode.envs.rewards.math_check import same_math
 from swarmnode.envs.starter import BUILTIN_SWARMS, STARTER_TASKS
 from swarmnode.envs.taskset import TaskSet
@@ -30,6 +37,7 @@ from tests.support.environments import replies
 
 FOLDER = Path(__file__).parents[2] / "protocol"
 SCHEMA = json.loads((FOLDER / "schema.json").read_text())
+GENERATED = STARTER_TASKS | CODE_TASKS | GAMES
 
 
 def vectors(name):
@@ -150,14 +158,46 @@ def test_frames(case):
     assert_fits_schema(case["type"], case["fields"])
 
 
-@pytest.mark.parametrize("case", vectors("questions"), ids=lambda case: f"{case['task']}-{case['level']}")
+@pytest.mark.parametrize(
+    "case", vectors("questions") + vectors("seeds"), ids=lambda case: "{task}-{level}-{seed}".format(**case)
+)
 def test_questions(case):
-    task = STARTER_TASKS[case["task"]]
-    made = task.question(case["level"], case["seed"])
+    task, level = GENERATED[case["task"]], case["level"]
+    made = task.question(level, int(case["seed"]))
     assert (made.version, made.text, made.answer) == (case["version"], case["text"], case["answer"])
     assert (made.hash.hex(), made.held_out) == (case["hash"], case["held_out"])
-    many = "".join(f"{q.text}\n{q.answer}\n" for q in (task.question(case["level"], s) for s in range(200)))
-    assert hashlib.sha256(many.encode()).hexdigest() == case["first_200"]
+    if "first_200" in case:
+        many = "".join(f"{q.text}\n{q.answer}\n" for q in (task.question(level, s) for s in range(200)))
+        assert hashlib.sha256(many.encode()).hexdigest() == case["first_200"]
+    if "inputs" in case:
+        source = (
+            replace(task, rules=BUILT_IN[task.id].sandbox).env(made, ANSWER_FORMATS["short"]).tests.source
+        )
+        assert re.findall(r"== expected\((.*)\)", source) == list(map(repr, case["inputs"]))
+    for turns in case.get("plays", ()):
+        game = task.env(made, ANSWER_FORMATS["short"])
+        for turn in turns:
+            rewards, (reply,), done = game.step(turn["action"])
+            assert (reply.content, rewards["answer"], done) == (turn["reply"], turn["reward"], turn["done"])
+
+
+def test_every_generator_and_level_has_a_vector():
+    pinned = {(case["task"], case["level"]) for case in vectors("seeds")}
+    assert pinned == {(task.id, level) for task in GENERATED.values() for level in task.levels}
+
+
+@pytest.mark.parametrize("case", vectors("scoring"), ids=lambda case: "{format}-{text}".format(**case))
+def test_scoring(case):
+    rules = {"answer_format": case["format"], "thinking": case["thinking"]}
+    question = replace(STARTER_TASKS["story"].question(1, 0), answer=case["truth"])
+    tasks = TaskSet(BUILTIN_SWARMS["starter"].model_copy(update=rules))
+    assert tasks.score(question, case["text"], case["finished"]) == case["reward"]
+
+
+def test_javascript_rebuilds_the_vectors_from_the_specification():
+    ran = subprocess.run(["node", FOLDER / "vectors/check.mjs"], capture_output=True, text=True)
+    questions, scores = len(vectors("questions") + vectors("seeds")), len(vectors("scoring"))
+    assert ran.stdout == f"{questions} questions and {scores} scores agree\n", ran.stderr
 
 
 @pytest.mark.parametrize("case", vectors("manifests"))
