@@ -1,28 +1,35 @@
 PYTHON ?= python3
 ARGS ?=
+# What `make test` and `make lint` install. CI adds the extras that need a compiler.
+EXTRAS ?= dev
 BIN := .venv/bin
+comma := ,
+DEV := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 
 .PHONY: run test lint
 
 run: .venv/installed
 	$(BIN)/swarmnode join $(ARGS)
 
-test: .venv/installed-dev
+test: $(DEV)
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
-lint: .venv/installed-dev
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The version is checked first, because a .venv of too old a Python would be reused by every later run.
 $(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "swarmnode needs Python 3.11 or later. Name one, as in: make run PYTHON=python3.13" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install -c constraints.txt -e .
 	touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -c constraints.txt -e '.[dev]'
+$(DEV): pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -c constraints.txt -e '.[$(EXTRAS)]'
 	touch .venv/installed $@

@@ -6,6 +6,7 @@ RUN useradd --create-home --uid 10001 node && install -d -o node -g node /data /
 ENV SWARMNODE_HOME=/data \
     SWARMNODE_LISTEN=/ip4/0.0.0.0/tcp/4001 \
     HF_HOME=/models \
+    PATH=/opt/swarmnode/bin:$PATH \
     PIP_NO_CACHE_DIR=1 \
     PYTHONUNBUFFERED=1
 WORKDIR /src
@@ -19,7 +20,7 @@ CMD ["join"]
 # torch's default wheels bring the CUDA libraries. The host needs the NVIDIA driver and container toolkit.
 FROM base AS cuda
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
-RUN mamba install -y python=3.11 pip && mamba clean -afy && pip install -c constraints.txt torch
+RUN mamba create -y -p /opt/swarmnode python=3.11 pip && mamba clean -afy && pip install -c constraints.txt torch
 COPY pyproject.toml README.md LICENSE ./
 COPY swarmnode swarmnode
 RUN pip install -c constraints.txt .
@@ -28,7 +29,8 @@ WORKDIR /data
 
 # conda-forge's torch has none of them, which saves several gigabytes.
 FROM base AS cpu
-RUN mamba install -y python=3.11 pip pytorch-cpu && mamba clean -afy && sed -i '/^torch==/d' constraints.txt
+# Its version must be one that constraints.txt allows, or pip would replace it.
+RUN mamba create -y -p /opt/swarmnode python=3.11 pip pytorch-cpu=2.13 && mamba clean -afy
 COPY pyproject.toml README.md LICENSE ./
 COPY swarmnode swarmnode
 RUN pip install -c constraints.txt .

@@ -4,7 +4,7 @@ name: swarmnode
 
 x-common: &common
   image: swarmnode
-  build: { context: .., dockerfile: docker/Dockerfile, target: cpu }
+  pull_policy: never # the seed builds it, and the others wait for the seed
   init: true
   restart: unless-stopped
   stop_grace_period: 2m
@@ -21,6 +21,8 @@ x-node: &node
 services:
   seed:
     <<: *common
+    build: { context: .., dockerfile: docker/Dockerfile, target: cpu }
+    pull_policy: build
     entrypoint: [sh, -c]
     command: ['test -e "$$SWARMNODE_HOME/membership.json" || swarmnode create compose --private; exec swarmnode seed']
     environment:

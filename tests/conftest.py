@@ -107,7 +107,12 @@ def pytest_addoption(parser):
     parser.addoption("--vllm", action="store_true", help="also run the checks that need a real vLLM")
 
 
+@pytest.hookimpl(tryfirst=True)  # before a file's own skipif, which would pass in CI
 def pytest_runtest_setup(item):
+    from tests.support.optional import missing_for
+
+    if reason := missing_for(item):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     if item.get_closest_marker("vllm") and not item.config.getoption("--vllm"):
         pytest.skip("needs --vllm")
     if item.get_closest_marker("namespaces") and not os.environ.get("CI"):

@@ -14,6 +14,14 @@ from tests.support.lab import ROOT
 SERVICES = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
 
 
+def test_one_service_builds_the_image_and_the_others_wait_for_it():
+    (builder,) = [name for name, service in SERVICES.items() if "build" in service]
+    for name in SERVICES.keys() - {builder}:
+        service = SERVICES[name]
+        assert (service["image"], service["pull_policy"]) == (SERVICES[builder]["image"], "never")
+        assert builder in service["depends_on"]
+
+
 @pytest.mark.namespaces
 def test_the_seed_a_node_and_the_dashboard_come_up_as_composed(lab, pupil):
     address = lab.public_host("seed")
