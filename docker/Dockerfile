@@ -27,9 +27,11 @@ RUN pip install -c constraints.txt .
 USER node
 WORKDIR /data
 
-# conda-forge's torch has none of them, which saves several gigabytes.
 FROM base AS cpu
-# Its version must be one that constraints.txt allows, or pip would replace it.
+# The CPU kernels are compiled at first use.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
+# conda-forge's torch has no CUDA libraries, which saves several gigabytes. pip would replace a version
+# that constraints.txt does not allow.
 RUN mamba create -y -p /opt/swarmnode python=3.11 pip pytorch-cpu=2.13 && mamba clean -afy
 COPY pyproject.toml README.md LICENSE ./
 COPY swarmnode swarmnode

@@ -154,7 +154,7 @@ def unlisted_swarm_id(payload: bytes) -> bytes:
 def is_the_swarms_own(envelope: Envelope) -> bool:
     """Needs only the salt, so it also holds for a manifest that this release cannot read."""
     if envelope.sequence == 0 and unlisted_swarm_id(envelope.payload) == envelope.swarm:
-        return True
+        return envelope.version == VERSION  # anyone may sign it, so a later version proves nothing
     with suppress(Rejected):
         match unpack(envelope.payload, MAX_ENVELOPE_BYTES):
             case {"salt": bytes(salt)}:
