@@ -47,6 +47,7 @@ def test_a_running_node_and_a_newcomer_both_say_upgrade(tmp_path, pupil, start_n
         trio.from_thread.run_sync(publish)
         node.wait_for_output("Upgrade swarmnode")
         node.wait_for(lambda: "Upgrade swarmnode" in (node.status()["trouble"] or ""))
+        node.process.kill()  # or it would hand the newcomer the old rules
         return run("join", invite, "--home", tmp_path / "new", "--model", pupil)
 
     async def organise():
