@@ -23,7 +23,8 @@ from tests.support.processes import read_metrics, run, succeed
 def manifest_envelope(identity, swarm, sequence, payload, version):
     item = ItemId(MANIFEST, identity.public_key, sequence)
     signature = identity.sign(signed_bytes(swarm, item, payload, version))
-    return pack(item._asdict() | dict(version=version, swarm=swarm, payload=payload, signature=signature))
+    fields = {"version": version, "swarm": swarm, "payload": payload, "signature": signature}
+    return pack(item._asdict() | fields)
 
 
 @pytest.mark.parametrize("version", [1, 2])
