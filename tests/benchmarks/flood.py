@@ -7,9 +7,9 @@ many valid groups, under a new key in each phase. On Linux the node's three proc
 the other peers keep off it. In a calm phase the flooder calls a decoy, so that its own load on the machine
 is in both. The model is the tests' tiny one unless another is given.
 
-Other programs disturb the clock's figures, so the slowdown is also worked out from CPU seconds: the
-trainer's for a round, divided by the share of the core that the network leaves. Each change has
-its standard error. A flood counts only if the node refuses 90 calls a second; a weaker one is run again.
+Other programs disturb the clock's figures, and the trainer's CPU seconds too. So the slowdown is also worked
+out from the share of the core that the network leaves to the trainer. Each change has its standard error.
+A flood counts only if the node refuses 90 calls a second; a weaker one is run again.
 """
 
 import argparse
@@ -89,7 +89,7 @@ def watch(lab, target):
         "trainer's CPU s a round": trainer / len(lines),
         "network's % of a core": 100 * network,
         "of which the daemon's": 100 * daemon / (ended - started),
-        "s a round, from CPU": trainer / len(lines) / (1 - network),
+        "round, if no network is 1": 1 / (1 - network),
         "honest groups a round": fmean(line["origins"].count(honest) for line in lines),
         "calls refused a second": (after_refused - before_refused) / (ended - started),
         "network's MB": sum(one.memory_info().rss for one in lab.children("victim")) / 1e6,
