@@ -263,8 +263,7 @@ def llama_cpp(work):
         *[work.threads] * 2,
     )
     settings.n_ctx = settings.n_seq_max * (max(map(len, prompts)) + work.max_new_tokens)
-    settings.kv_unified = os.environ.get("KVU") == "1"
-    settings.flash_attn_type = int(os.environ.get("FA", -1))
+    settings.kv_unified, settings.flash_attn_type = True, 1  # the fastest of the four pairs, on a CPU
     llama.llama_backend_init()
     model = llama.llama_model_load_from_file(work.gguf.encode(), llama.llama_model_default_params())
     context, batch = llama.llama_init_from_model(model, settings), llama.llama_batch_init(2048, 0, 1)
