@@ -80,10 +80,11 @@ class PagedKVCache:
             if key.shape != value.shape or key.shape[2] % 16 or key.dtype == torch.float16:
                 raise Unsupported("its attention heads do not suit the kernel")
             shape, self._windows[rule.index] = (len(self._free), *key.shape[1:]), rule.window
-            self._pools[rule.index] = key.new_empty(shape), key.new_empty(shape), key.mean(0)
+            keys, values = (key.new_empty(shape, dtype=self._runner.cache_dtype) for _ in range(2))
+            self._pools[rule.index] = keys, values, key.mean(0)
         keys, values, centre = self._pools[rule.index]
-        keys.index_copy_(0, self._newest, prepare_keys(key[: len(self._newest)], centre, rule))
-        values.index_copy_(0, self._newest, value[: len(self._newest)])
+        keys.index_copy_(0, self._newest, prepare_keys(key[: len(self._newest)], centre, rule).to(keys.dtype))
+        values.index_copy_(0, self._newest, value[: len(self._newest)].to(keys.dtype))
         if self._prefill is not None:
             return self._prefill.attend(query, key, value, rule)
         starts = self._first_slots(rule.window)

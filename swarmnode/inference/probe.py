@@ -29,7 +29,7 @@ def probe(
 ) -> SharedPrefixEngine | PlainEngine:
     tolerance = 0.15 if dtype != torch.float32 or products == "bfloat16" else 0.02 if products else 1e-4
     try:
-        engine = SharedPrefixEngine(SharedPrefixRunner(model, dtype, bool(products)))
+        engine = SharedPrefixEngine(SharedPrefixRunner(model, dtype, products))
         _require_agreement(model, engine, text, tolerance)
     except Exception as error:
         if is_out_of_memory(error):

@@ -167,7 +167,7 @@ def _without_vllm(
 
     depth = work.prompt + work.completion
     group = work.prompt + work.group_size * work.completion
-    slot = shape.slot_bytes(dtype)
+    slot = shape.slot_bytes(torch.bfloat16 if products == "bfloat16" else dtype)
     # Bytes that one layer keeps of one token for the backward pass.
     layer = size * (2 * shape.intermediate + 4 * shape.hidden + 2 * shape.key_width)
     layer += 0 if products else size * shape.heads * depth  # the compiled attention keeps no weights

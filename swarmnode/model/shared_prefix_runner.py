@@ -21,8 +21,9 @@ from swarmnode.types import TrainingSample
 
 
 class SharedPrefixRunner:
-    def __init__(self, model: PreTrainedModel, dtype: torch.dtype, compiled: bool = False) -> None:
-        self.model = model
+    def __init__(self, model: PreTrainedModel, dtype: torch.dtype, products: str | None = None) -> None:
+        self.model, compiled = model, bool(products)
+        self.cache_dtype = torch.bfloat16 if products == "bfloat16" else dtype  # of the paged cache
         self.compiled_attention = False
         self.decoder: FusedDecoder | None = None
         self.head = Head(model, compiled)

@@ -56,9 +56,16 @@ class FusedDecoder:
         )
         scratch = hidden.new_empty(3, len(hidden), self._widest)
         heads = config.num_attention_heads, config.num_key_value_heads, attention.head_dim
-        kernel("decode", 14, 2)(
+        kernel("decode", 15, 2)(
             *pointers(layers, hidden, cos, sin, slots, ends, scratch),
-            *(len(layers), len(hidden), self._widest, *heads, torch.get_num_threads()),
+            *(
+                len(layers),
+                len(hidden),
+                self._widest,
+                *heads,
+                stored[0][0].element_size(),
+                torch.get_num_threads(),
+            ),
             *(attention.scaling, config.rms_norm_eps),
         )
         normed: Tensor = base.norm(hidden)

@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
     Linear attention_in, attention_out, gate_up, mlp_out;
     const float *attention_norm, *mlp_norm, *query_norm, *key_norm;  // the last two may be absent
-    float *keys, *values;
+    char *keys, *values;
     const float *centre;
     const int64_t *starts;
 } Layer;
@@ -34,6 +34,13 @@ static void rotate(float *head, const float *cos, const float *sin, int64_t size
     }
 }
 
+// In fp32, or rounded to the nearest bf16.
+static void store(char *to, const float *from, int64_t count, int64_t bytes) {
+    if (bytes == 4) memcpy(to, from, count * bytes);
+    else
+        for (int64_t d = 0; d < count; d++) ((uint16_t *)to)[d] = (((const uint32_t *)from)[d] + 0x8000) >> 16;
+}
+
 static int project(Linear layer, const float *x, float *low_rank, float *out, int64_t rows, int64_t threads) {
     if (!matmul(x, layer.weights, layer.down, layer.up, low_rank, out, rows, layer.inner, layer.columns, layer.rank, 1,
                 threads))
@@ -46,7 +53,7 @@ static int project(Linear layer, const float *x, float *low_rank, float *out, in
 // `hidden` is changed in place. `scratch` has three parts of `rows` times `widest` floats.
 int decode(const Layer *layers, float *hidden, const float *cos, const float *sin, const int64_t *slots,
            const int64_t *ends, float *scratch, int64_t count, int64_t rows, int64_t widest, int64_t heads,
-           int64_t key_heads, int64_t size, int64_t threads, float scale, float epsilon) {
+           int64_t key_heads, int64_t size, int64_t bytes, int64_t threads, float scale, float epsilon) {
     float *x = scratch, *y = x + rows * widest, *low_rank = y + rows * widest;
     for (const Layer *layer = layers; layer < layers + count; layer++) {
         int64_t width = layer->attention_in.inner, inner = layer->mlp_out.inner, key_width = key_heads * size;
@@ -61,12 +68,13 @@ int decode(const Layer *layers, float *hidden, const float *cos, const float *si
             }
             for (int64_t head = 0; head < heads + key_heads; head++)
                 rotate(query + head * size, cos + row * size, sin + row * size, size);
-            for (int64_t d = 0; d < key_width; d++) layer->keys[slot + d] = (key[d] - layer->centre[d]) * scale;
-            memcpy(layer->values + slot, key + key_width, key_width * sizeof(float));
+            for (int64_t d = 0; d < key_width; d++) key[d] = (key[d] - layer->centre[d]) * scale;
+            store(layer->keys + slot * bytes, key, key_width, bytes);
+            store(layer->values + slot * bytes, key + key_width, key_width, bytes);
             memcpy(x + row * heads * size, query, heads * size * sizeof(float));
         }
-        if (!attend(x, (char *)layer->keys, (char *)layer->values, slots, layer->starts, ends, y, rows, heads, key_heads,
-                    size, sizeof(float), threads, 0) ||
+        if (!attend(x, layer->keys, layer->values, slots, layer->starts, ends, y, rows, heads, key_heads, size, bytes,
+                    threads, 0) ||
             !project(layer->attention_out, y, low_rank, x, rows, threads))
             return 0;
         for (int64_t d = 0; d < rows * width; d++) hidden[d] += x[d];

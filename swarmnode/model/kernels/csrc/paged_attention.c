@@ -8,7 +8,11 @@ typedef uint16_t Halves __attribute__((vector_size(2 * LANES), aligned(2)));
 
 INLINE Floats load(const char *from, int64_t at, int bytes) {
     if (bytes == 4) return AT(from + 4 * at);
+#if LANES == 16  // gcc would widen it in two halves
+    return (Floats)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)(from + 2 * at))), 16);
+#else
     return (Floats)(__builtin_convertvector(*(const Halves *)(from + 2 * at), Words) << 16);
+#endif
 }
 
 // Leaves the unnormalised weights, padded with zeros, and returns their sum.
