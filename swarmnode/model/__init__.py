@@ -1,5 +1,6 @@
 """Finding, planning, loading and running a model. Importing this package does not load torch."""
 
+import logging
 import os
 
 # torch reads each of these once, on first use, so they are set before anything here imports it.
@@ -8,3 +9,5 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 # oneDNN compiles and keeps a kernel for every shape it meets: over 100 MB of them in one round.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "160")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "160")
+# On import it warns that it could not fetch a kernel for inference, which a node never uses.
+logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
