@@ -24,10 +24,15 @@ log = logging.getLogger(__name__)
 PROBE_TEXT = "The sun rises in the east and sets in the west, and the day ends when it has gone down."
 
 
+def rounding_tolerance(dtype: torch.dtype, products: str | None) -> float:
+    """In mean log-probability."""
+    return 0.15 if dtype != torch.float32 or products == "bfloat16" else 0.02 if products else 1e-4
+
+
 def probe(
     model: PreTrainedModel, dtype: torch.dtype, text: list[int], products: str | None = None
 ) -> SharedPrefixEngine | PlainEngine:
-    tolerance = 0.15 if dtype != torch.float32 or products == "bfloat16" else 0.02 if products else 1e-4
+    tolerance = rounding_tolerance(dtype, products)
     try:
         engine = SharedPrefixEngine(SharedPrefixRunner(model, dtype, products))
         _require_agreement(model, engine, text, tolerance)

@@ -9,14 +9,16 @@ from swarmnode.config.models import ModelSettings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet
+from swarmnode.inference.probe import rounding_tolerance
 from swarmnode.model.plain_runner import PlainRunner
 from swarmnode.model.source import ModelSource
 from swarmnode.model.workload import Workload
-from swarmnode.trainer.policy import load_policy
-from swarmnode.types import Episode, LossFunction, TrainingSample, WeightedEpisode
+from swarmnode.trainer.policy import ModelPolicy, load_policy
+from swarmnode.types import Episode, LossFunction, Prompt, TrainingSample, WeightedEpisode
 
 _QUESTIONS, _GROUP_SIZE, _TOKENS = 4, 8, 32
 _ROUNDS, _SECONDS = 4, 30.0
+_MOST_DOUBLINGS = 12
 
 
 class Measurement(NamedTuple):
@@ -29,7 +31,7 @@ class Measurement(NamedTuple):
 
 
 def measure(source: ModelSource, settings: ModelSettings, loss: LossFunction) -> Measurement:
-    """The figures are the last round's. By then the kernels are warm, and the adapter has moved."""
+    """The speeds are the last round's, by which the kernels are warm."""
     policy = load_policy(source, settings, Workload(_TOKENS, groups=_QUESTIONS), 0, lambda _: None)
     tasks, model, begun = TaskSet(BUILTIN_SWARMS["starter-reasoning"]), policy.model, time.perf_counter()
     for number in range(_ROUNDS):
@@ -37,16 +39,6 @@ def measure(source: ModelSource, settings: ModelSettings, loss: LossFunction) ->
         prompts, started = list(map(tasks.format.prompt, questions)), time.perf_counter()
         groups = policy.sampler.sample(prompts, _GROUP_SIZE, _TOKENS, number)
         sampling = time.perf_counter() - started
-        is_last = number == _ROUNDS - 1 or (number > 0 and time.perf_counter() - begun > _SECONDS)
-        if is_last:
-            samples = [
-                TrainingSample.of(model.chat.prompt(prompts[0]), one.tokens or ()) for one in groups[0][:4]
-            ]
-            drawn = torch.tensor([value for one in groups[0][:4] for value in one.logprobs or ()])
-            with torch.no_grad():
-                own = torch.cat([PlainRunner(model.module).logprobs([one]) for one in samples]).cpu()
-                with policy.runner.active():
-                    ours = policy.runner.logprobs(samples).cpu()
         batch = [
             [
                 WeightedEpisode(Episode(question, prompt, (turn,), {}), (-1.0) ** place)
@@ -56,14 +48,40 @@ def measure(source: ModelSource, settings: ModelSettings, loss: LossFunction) ->
         ]
         started = time.perf_counter()
         tokens = policy.trainer.update(batch, loss).tokens
-        if is_last:
+        training = time.perf_counter() - started
+        if number > 0 and time.perf_counter() - begun > _SECONDS:
             break
+    tolerance = max(1e-3, rounding_tolerance(model.plan.dtype, model.plan.products))
     return Measurement(
         f"{'plain' if isinstance(policy.runner, PlainRunner) else 'fast'} path"
         + ", CUDA graphs" * bool(getattr(policy.sampler.engine, "recorder", None)),
-        (drawn - own).abs().mean().item(),
-        (ours - own).abs().mean().item(),
-        1e-3 if model.plan.dtype == torch.float32 else 0.15,
+        *_gaps(policy, prompts[0], tolerance),
+        tolerance,
         tokens / sampling,
-        tokens / (time.perf_counter() - started),
+        tokens / training,
     )
+
+
+@torch.no_grad()
+def _gaps(policy: ModelPolicy, prompt: Prompt, tolerance: float) -> tuple[float, float]:
+    """The adapter is first made so large that a mistake in applying it cannot pass for rounding."""
+    model, stock = policy.model, PlainRunner(policy.model.module)
+
+    def sample() -> tuple[list[TrainingSample], torch.Tensor]:
+        (turns,) = policy.sampler.sample([prompt], 4, _TOKENS, 0)
+        samples = [TrainingSample.of(model.chat.prompt(prompt), one.tokens or ()) for one in turns]
+        return samples, torch.tensor([value for one in turns for value in one.logprobs or ()])
+
+    probe, ups = sample()[0][:1], [value for name, value in model.trainable.items() if "lora_B" in name]
+    before = stock.logprobs(probe)
+    for _ in range(_MOST_DOUBLINGS if ups else 0):
+        for up in ups:
+            up.mul_(2)
+        model.weights_changed(model.version)
+        if (stock.logprobs(probe) - before).abs().mean() > 3 * tolerance:
+            break
+    samples, drawn = sample()
+    own = torch.cat([stock.logprobs([one]) for one in samples]).cpu()
+    with policy.runner.active():
+        ours = policy.runner.logprobs(samples).cpu()
+    return (drawn - own).abs().mean().item(), (ours - own).abs().mean().item()

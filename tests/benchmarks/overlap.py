@@ -63,6 +63,7 @@ def main(name="HuggingFaceTB/SmolLM2-135M-Instruct", rounds=2):
         print(f"{label}: {seconds:.1f} s a round, {QUESTIONS * GROUP * 3600 / seconds:.0f} episodes an hour")
         return seconds
 
+    round_seconds("warming up", 0)
     wait = round_seconds("no waiting", 0) / (QUESTIONS * GROUP * TURNS)
     with patch.object(worker, "_CALLS_THAT_WAIT", math.inf):
         in_turn = round_seconds(f"waits of {wait:.2f} s, in turn", wait)

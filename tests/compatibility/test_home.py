@@ -32,14 +32,18 @@ def copy(release, pupil, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def resumed(release, today, copy):
-    """A copy that the release trained on with the paper's recipe, and one that today's code did."""
+    """A copy that the release trained on with the paper's recipe, and one that today's code did.
+
+    Both compute with torch alone. The compiled kernels add in another order, so their last bits differ.
+    """
 
     def resume(version):
         home = copy()
         settings = {"home": home, "recipe": "sapo", "rounds": ROUNDS + 4}
         return SimpleNamespace(home=home, **version.call("join", LESSON | settings))
 
-    return resume(release), resume(today)
+    with today.without_a_compiler():
+        return resume(release), resume(today)
 
 
 def weights(version, home, *flags):

@@ -67,6 +67,16 @@ class Version:
         """What a `swarmnode` command prints. It must succeed."""
         return self.call("command", *map(str, arguments))
 
+    @contextmanager
+    def without_a_compiler(self):
+        usual, self._variables = self._variables, self._variables | {"CC": "no-such-compiler"}
+        self.close()
+        try:
+            yield
+        finally:
+            self.close()
+            self._variables = usual
+
     def json(self, *arguments):
         return json.loads(self.run(*arguments, "--json"))
 
