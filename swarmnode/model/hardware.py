@@ -11,7 +11,7 @@ import torch
 
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.machine import container_memory, usable_cores
-from swarmnode.model.kernels.compiled import matmul_type
+from swarmnode.model.kernels.compiled import HAS_BF16, matmul_type
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +80,4 @@ def detect(wanted: str = "auto") -> Hardware:
     if device == "mps":
         memory = min(memory, torch.mps.recommended_max_memory())
         return Hardware(device, torch.backends.mps.is_macos_or_newer(14, 0), int(memory), usable_cores())
-    bf16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    bf16 &= torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can rule it out
-    return Hardware(device, bf16, int(memory), usable_cores(), matmul_type())
+    return Hardware(device, HAS_BF16, int(memory), usable_cores(), matmul_type())

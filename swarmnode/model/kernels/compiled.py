@@ -22,10 +22,21 @@ log = logging.getLogger(__name__)
 
 _FLAGS = ["-O3", "-shared", "-fPIC", "-fopenmp", "-fno-strict-aliasing"]
 _AVX512 = ["-mfma", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
-_CPU_FLAGS = {"AVX2": ["-mavx2", "-mfma"], "AVX512": _AVX512, "AVX512_BF16": [*_AVX512, "-mavx512bf16"]}
+_CPU_FLAGS = {
+    "AVX2": ["-mavx2", "-mfma"],
+    "AVX512": _AVX512,
+    "AVX512_VNNI": [*_AVX512, "-mavx512vnni"],
+    "AVX512_BF16": [*_AVX512, "-mavx512bf16"],
+}
+_PRODUCTS = {"AVX2": "int16", "AVX512_VNNI": "int16", "AVX512_BF16": "bfloat16"}
+# torch's word for it follows ATEN_CPU_CAPABILITY, and its tests for extensions do not.
 _CAPABILITY = torch.backends.cpu.get_cpu_capability()
-if _CAPABILITY == "AVX512" and torch.cpu._is_avx512_bf16_supported():
+HAS_AVX512 = _CAPABILITY == "AVX512"
+HAS_BF16 = HAS_AVX512 and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+if HAS_AVX512 and torch.cpu._is_avx512_bf16_supported():
     _CAPABILITY = "AVX512_BF16"
+elif HAS_AVX512 and torch.cpu._is_vnni_supported():
+    _CAPABILITY = "AVX512_VNNI"
 
 
 @cache
@@ -55,7 +66,7 @@ def is_built() -> bool:
 def matmul_type() -> str | None:
     """What `compiled_matmul` multiplies in. None with AMX or AVX-512 alone, where torch will do."""
     has_amx = _CAPABILITY != "AVX2" and torch.cpu._is_amx_tile_supported()
-    wanted = None if has_amx else {"AVX2": "int16", "AVX512_BF16": "bfloat16"}.get(_CAPABILITY)
+    wanted = None if has_amx else _PRODUCTS.get(_CAPABILITY)
     return wanted if wanted and is_built() else None
 
 

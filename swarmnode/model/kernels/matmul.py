@@ -6,17 +6,16 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from swarmnode.model.kernels.compiled import compiled_matmul, fits_matmul
+from swarmnode.model.kernels.compiled import HAS_AVX512, compiled_matmul, fits_matmul
 
 _ONEDNN = torch.backends.mkldnn.is_available()
-_CAPABILITY = torch.backends.cpu.get_cpu_capability()
 # For fp32, torch's default library ignores AMD's AVX-512. Without AVX-512 it is the faster of the two.
-_ONEDNN_FOR_FP32 = _ONEDNN and _CAPABILITY == "AVX512"
+_ONEDNN_FOR_FP32 = _ONEDNN and HAS_AVX512
 _WIDENED_AT_ONCE = 2**21  # bf16 weights converted to fp32 at a time: few enough to stay in the CPU's cache
 
 
 def can_prepack(weight: Tensor) -> bool:
-    if not (_ONEDNN and _CAPABILITY.startswith("AVX") and weight.is_cpu):
+    if not (_ONEDNN and torch.backends.cpu.get_cpu_capability().startswith("AVX") and weight.is_cpu):
         return False
     return weight.dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 

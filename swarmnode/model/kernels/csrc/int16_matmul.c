@@ -1,4 +1,4 @@
-// fp32 activations times bf16 weights, in 16-bit integers, which AVX2 multiplies twice as fast as fp32.
+// fp32 activations times bf16 weights, in 16-bit integers, which AVX2 and AVX-512 VNNI multiply faster than fp32.
 //
 // The inner dimension is cut into blocks. Within one, each row and column is scaled to the length NORM and
 // rounded. By Cauchy-Schwarz no sum can then overflow 32 bits, and the rounding error is a fifth of bf16's.
@@ -10,16 +10,29 @@
 #include "common.h"
 
 #define NORM 32700.0f
-#define BLOCK 768  // a panel of 16 columns then fits in the first-level cache
-#define TILE 6     // rows; with 16 columns, the sums fill 12 of the 16 registers
+#define WIDTH (2 * LANES)      // columns of a panel, which is [pair, two vectors]
+#define BLOCK (12288 / WIDTH)  // a panel then fits in the first-level cache
+#define STEP (WIDTH / 8)       // `Pairs` across a panel
 #define FEW 3
 #define TINY 1e-30f
 
 typedef __m256i Pairs;  // eight pairs of 16-bit numbers that are neighbours in the inner dimension
+typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
 
-static inline Pairs load(const void *from) { return _mm256_loadu_si256(from); }
-static inline __m256 first(Pairs bf16) { return (__m256)_mm256_slli_epi32(bf16, 16); }
-static inline __m256 second(Pairs bf16) { return (__m256)(bf16 & _mm256_set1_epi32(-65536)); }
+INLINE Pairs load(const void *from) { return _mm256_loadu_si256(from); }
+INLINE Floats first(Words bf16) { return (Floats)(bf16 << 16); }
+INLINE Floats second(Words bf16) { return (Floats)(bf16 & 0xFFFF0000); }
+#if LANES == 16
+INLINE Floats square_root(Floats x) { return _mm512_sqrt_ps(x); }
+INLINE Floats widen(const uint16_t *bf16) { return first((Words)_mm512_cvtepu16_epi32(load(bf16))); }
+INLINE Words low_halves(Floats a, Floats b) {
+    return (Words)_mm512_mask_blend_epi16(0xAAAAAAAA, (__m512i)a, (__m512i)((Words)b << 16));
+}
+#else
+INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
+INLINE Floats widen(const uint16_t *bf16) { return first((Words)_mm256_cvtepu16_epi32(_mm_loadu_si128((void *)bf16))); }
+INLINE Words low_halves(Floats a, Floats b) { return (Words)_mm256_blend_epi16((Pairs)a, (Pairs)((Words)b << 16), 0xAA); }
+#endif
 
 // Returns the factor that undoes the scaling.
 static float round_row(const float *row, int64_t count, int16_t *rounded) {
@@ -39,11 +52,11 @@ static float round_row(const float *row, int64_t count, int16_t *rounded) {
     return length / NORM;
 }
 
-// The panel's 16 columns are rows of the weights.
+// Fills 16 columns of a panel, which are rows of the weights.
 static void read_rows(const uint16_t *weights, int64_t stride, int64_t count, Pairs *panel) {
     for (int half = 0; half < 2; half++, weights += 8 * stride)
         for (int64_t k = 0; k < count; k += 16) {
-            Pairs twos[8], fours[8], *to = panel + k + half;
+            Pairs twos[8], fours[8], *to = panel + k / 2 * STEP + half;
             for (int i = 0; i < 8; i += 2) {
                 Pairs a = load(weights + i * stride + k), b = load(weights + (i + 1) * stride + k);
                 twos[i] = _mm256_unpacklo_epi32(a, b), twos[i + 1] = _mm256_unpackhi_epi32(a, b);
@@ -54,45 +67,62 @@ static void read_rows(const uint16_t *weights, int64_t stride, int64_t count, Pa
                 fours[2 * i + 1] = _mm256_unpackhi_epi64(twos[from], twos[from + 2]);
             }
             for (int i = 0; i < 4; i++) {
-                to[2 * i] = _mm256_permute2x128_si256(fours[i], fours[i + 4], 0x20);
-                to[2 * i + 8] = _mm256_permute2x128_si256(fours[i], fours[i + 4], 0x31);
+                to[STEP * i] = _mm256_permute2x128_si256(fours[i], fours[i + 4], 0x20);
+                to[STEP * (i + 4)] = _mm256_permute2x128_si256(fours[i], fours[i + 4], 0x31);
             }
         }
 }
 
-// The panel's 16 columns are columns of the weights.
+// Fills 16 columns of a panel, which are columns of the weights.
 static void read_columns(const uint16_t *weights, int64_t stride, int64_t count, Pairs *panel) {
-    for (int64_t k = 0; k < count; k += 2, weights += 2 * stride) {
+    for (int64_t k = 0; k < count; k += 2, weights += 2 * stride, panel += STEP) {
         Pairs a = load(weights), b = load(weights + stride);
         Pairs low = _mm256_unpacklo_epi16(a, b), high = _mm256_unpackhi_epi16(a, b);
-        panel[k] = _mm256_permute2x128_si256(low, high, 0x20);
-        panel[k + 1] = _mm256_permute2x128_si256(low, high, 0x31);
+        panel[0] = _mm256_permute2x128_si256(low, high, 0x20);
+        panel[1] = _mm256_permute2x128_si256(low, high, 0x31);
         __builtin_prefetch(weights + 32, 0, 2), __builtin_prefetch(weights + stride + 32, 0, 2);
     }
 }
 
 // In place, from bf16. `factors` undo the scaling. `next` is memory to fetch meanwhile.
-static void round_panel(Pairs *panel, int64_t count, __m256 factors[2], const char *next) {
-    const __m256 shift = _mm256_set1_ps(0x1.8p23f);  // adding it leaves the nearest integer in the low bits
-    __m256 squares[4] = {{0}}, scales[2];
-    for (int64_t k = 0; k < count; k += 2)
-        for (int half = 0; half < 2; half++) {
-            __m256 a = first(panel[k + half]), b = second(panel[k + half]);
-            squares[half] += a * a, squares[half + 2] += b * b;
-        }
-    for (int half = 0; half < 2; half++) {
-        factors[half] = _mm256_sqrt_ps(squares[half] + squares[half + 2] + TINY) / NORM;
-        scales[half] = 1.0f / factors[half];
+static void round_panel(Words *panel, int64_t count, Floats factors[2], const char *next) {
+    const float shift = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+    Floats squares[4][2] = {{{0}}}, scales[2];
+    for (int64_t pair = 0; pair < count / 2; pair += 2)
+        for (int i = 0; i < 2; i++)
+            for (int c = 0; c < 2; c++) {
+                Floats a = first(panel[(pair + i) * 2 + c]), b = second(panel[(pair + i) * 2 + c]);
+                squares[i][c] += a * a, squares[i + 2][c] += b * b;
+            }
+    for (int c = 0; c < 2; c++) {
+        factors[c] = square_root(squares[0][c] + squares[1][c] + squares[2][c] + squares[3][c] + TINY) / NORM;
+        scales[c] = 1.0f / factors[c];
     }
-    for (int64_t k = 0; k < count; k += 2) {
-        __builtin_prefetch(next + 32 * k, 0, 2);
-        for (int half = 0; half < 2; half++) {
-            Pairs a = (Pairs)_mm256_fmadd_ps(first(panel[k + half]), scales[half], shift);
-            Pairs b = (Pairs)_mm256_fmadd_ps(second(panel[k + half]), scales[half], shift);
-            panel[k + half] = _mm256_blend_epi16(a, _mm256_slli_epi32(b, 16), 0xAA);
-        }
+    for (int64_t pair = 0; pair < count / 2; pair++, panel += 2) {
+        for (int line = 0; line < WIDTH / 16; line++) __builtin_prefetch(next + 4 * WIDTH * pair + 64 * line, 0, 2);
+        for (int c = 0; c < 2; c++)
+            panel[c] = low_halves(first(panel[c]) * scales[c] + shift, second(panel[c]) * scales[c] + shift);
     }
 }
+
+#ifdef __AVX512VNNI__
+#define TILE 12  // rows; the sums fill 24 of the 32 registers
+
+INLINE void add_up(int rows, const int16_t *x, int64_t count, const Pairs *panel, Integers *sums) {
+    __m512i held[2 * TILE] = {{0}};
+    for (int64_t k = 0; k < count; k += 2, panel += STEP) {
+        __m512i left = _mm512_load_si512(panel), right = _mm512_load_si512(panel + 2);
+#pragma GCC unroll 12
+        for (int i = 0; i < rows; i++)  // with the intrinsic, compilers spill the sums
+            __asm__("vpdpwssd %4, %2, %0; vpdpwssd %4, %3, %1"
+                    : "+&v"(held[2 * i]), "+&v"(held[2 * i + 1])
+                    : "v"(left), "v"(right), "v"(_mm512_set1_epi32(*(int32_t *)(x + i * BLOCK + k))));
+    }
+#pragma GCC unroll 24
+    for (int i = 0; i < 2 * rows; i++) sums[i] = (Integers)held[i];
+}
+#else
+#define TILE 6  // rows; the sums fill 12 of the 16 registers
 
 // Sums row i of x times the panel in registers ymm<left> and ymm<right>. Compilers spill some of the twelve.
 #define EACH_ROW(DO) DO(0, 0, 1) DO(1, 2, 3) DO(2, 4, 5) DO(3, 6, 7) DO(4, 8, 9) DO(5, 10, 11)
@@ -104,11 +134,7 @@ static void round_panel(Pairs *panel, int64_t count, __m256 factors[2], const ch
 #define STORE(i, left, right) \
     "vmovdqa %%ymm" #left ", 32 * " #left "(%[sums]); vmovdqa %%ymm" #right ", 32 * " #right "(%[sums])\n"
 
-INLINE void tile(int rows, const int16_t *x, const float *x_factors,
-                                                       int64_t count, const Pairs *panel,
-                                                       const __m256 *factors, const __m256 *so_far,
-                                                       float *out, int64_t stride) {
-    Pairs sums[2 * TILE];
+INLINE void add_up(int rows, const int16_t *x, int64_t count, const Pairs *panel, Integers *sums) {
     __asm__ volatile(EACH_ROW(CLEAR)
                      "1: .irp k, 0, 1, 2, 3\n"
                      "vmovdqa 64 * \\k(%[panel]), %%ymm12; vmovdqa 64 * \\k + 32(%[panel]), %%ymm13\n"
@@ -119,10 +145,17 @@ INLINE void tile(int rows, const int16_t *x, const float *x_factors,
                      : [sums] "r"(sums), [rows] "i"(rows), [row] "i"(2 * BLOCK)
                      : "memory", "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8",
                        "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
+}
+#endif
+
+// A row's second vector goes `right` floats after its first.
+INLINE void tile(int rows, const int16_t *x, const float *x_factors, int64_t count, const Pairs *panel,
+                 const Floats *factors, const Floats *so_far, float *out, int64_t stride, int64_t right) {
+    Integers sums[2 * TILE];
+    add_up(rows, x, count, panel, sums);
     for (int i = 0; i < 2 * rows; i++) {
-        __m256 value = _mm256_cvtepi32_ps(sums[i]) * factors[i % 2] * x_factors[i / 2];
-        if (so_far) value += so_far[i];
-        _mm256_storeu_ps(out + i / 2 * stride + i % 2 * 8, value);
+        Floats value = __builtin_convertvector(sums[i], Floats) * factors[i % 2] * x_factors[i / 2];
+        AT(out + i / 2 * stride + i % 2 * right) = so_far ? value + so_far[i] : value;
     }
 }
 
@@ -147,31 +180,34 @@ static void round_rows(const float *x, int64_t rows, Rounded to) {
 
 // out = the sum of inputs[t] times weights[t]. `partial` has room for one panel's sums.
 static void multiply(int terms, const Rounded *inputs, const uint16_t *const *weights, int64_t rows, int64_t columns,
-                     int transposed, __m256 *partial, float *out) {
-    Pairs panel[BLOCK];
-    __m256 factors[2];
+                     int transposed, Floats *partial, float *out) {
+    _Alignas(64) Pairs panel[BLOCK / 2 * STEP];
+    Floats factors[2];
 #pragma omp for
-    for (int64_t n = 0; n < columns; n += 16)
+    for (int64_t n = 0; n < columns; n += WIDTH)
         for (int t = 0; t < terms; t++) {
             Rounded x = inputs[t];
             for (int64_t k = 0, at = 0; k < x.inner; k += x.size, at += rows) {
                 int64_t count = least(x.size, x.inner - k), is_last = t == terms - 1 && k + count == x.inner;
-                if (transposed) read_rows(weights[t] + n * x.inner + k, x.inner, count, panel);
-                else read_columns(weights[t] + k * columns + n, columns, count, panel);
-                round_panel(panel, count, factors, transposed ? (void *)(weights[t] + (n + 16) * x.inner + 16 * k) : panel);
-                for (int64_t m = 0; m < rows; m += TILE) {
-                    float *to = is_last ? out + m * columns + n : (float *)(partial + 2 * m);
-#define TILE_OF(height)                                                                                         \
-    tile(height, x.values + (at + m) * BLOCK, x.factors + at + m, count, panel, factors, t || k ? partial + 2 * m : NULL, \
-         to, is_last ? columns : 16)
-                    switch (rows - m) {
-                    case 1: TILE_OF(1); break;
-                    case 2: TILE_OF(2); break;
-                    case 3: TILE_OF(3); break;
-                    case 4: TILE_OF(4); break;
-                    case 5: TILE_OF(5); break;
-                    default: TILE_OF(6);
-                    }
+                int64_t right = n + LANES < columns ? LANES : 0;  // a last half panel is computed twice
+                for (int half = 0; half < WIDTH / 16; half++) {
+                    int64_t column = n + half * right;
+                    if (transposed) read_rows(weights[t] + column * x.inner + k, x.inner, count, panel + 2 * half);
+                    else read_columns(weights[t] + k * columns + column, columns, count, panel + 2 * half);
+                }
+                const void *next = transposed ? (void *)(weights[t] + (n + WIDTH) * x.inner + WIDTH * k) : panel;
+                round_panel((Words *)panel, count, factors, next);
+                for (int64_t m = 0; m < rows;) {
+                    Floats *sums = partial + 2 * m;
+                    float *to = is_last ? out + m * columns + n : (float *)sums;
+#define TILE_OF(height)                                                                                           \
+    if (height <= TILE && height <= rows - m) {                                                                   \
+        tile(height, x.values + (at + m) * BLOCK, x.factors + at + m, count, panel, factors, t || k ? sums : NULL, \
+             to, is_last ? columns : WIDTH, is_last ? right : LANES);                                             \
+        m += height;                                                                                              \
+        continue;                                                                                                 \
+    }
+                    TILE_OF(12) TILE_OF(8) TILE_OF(6) TILE_OF(5) TILE_OF(4) TILE_OF(3) TILE_OF(2) TILE_OF(1)
                 }
             }
         }
@@ -183,11 +219,10 @@ INLINE void multiply_few(int rows, const float *x, const uint16_t *weights, int6
 #pragma omp for
     for (int64_t n = 0; n < columns; n += 4) {
         Floats sums[4][FEW] = {{{0}}};
-        for (int64_t k = 0; k < inner; k += 8) {
-            __builtin_prefetch(weights + (n + 8) * inner + 4 * k);
+        for (int64_t k = 0; k < inner; k += LANES) {
+            for (int line = 0; line < LANES / 8; line++) __builtin_prefetch(weights + (n + 8) * inner + 4 * k + 32 * line);
             for (int j = 0; j < 4; j++) {
-                __m128i bf16 = _mm_loadu_si128((const __m128i *)(weights + (n + j) * inner + k));
-                Floats widened = first(_mm256_cvtepu16_epi32(bf16));
+                Floats widened = widen(weights + (n + j) * inner + k);
                 for (int i = 0; i < rows; i++) sums[j][i] += widened * AT(x + i * inner + k);
             }
         }
@@ -217,12 +252,12 @@ int matmul(const float *x, const uint16_t *weights, const uint16_t *into, const 
         return 1;
     }
     Rounded wide = allocate(rows, inner), narrow = rank ? allocate(rows, rank) : (Rounded){0};
-    __m256 *partials = aligned_alloc(64, threads * rows * 64);
+    Floats *partials = aligned_alloc(64, threads * rows * 2 * sizeof(Floats));
     int fits = wide.factors && (narrow.factors || !rank) && partials;
     if (fits)
 #pragma omp parallel num_threads(threads)
     {
-        __m256 *partial = partials + omp_get_thread_num() * 2 * rows;
+        Floats *partial = partials + omp_get_thread_num() * 2 * rows;
         round_rows(x, rows, wide);
         if (rank) {
             multiply(1, &wide, &into, rows, rank, transposed, partial, low_rank);
