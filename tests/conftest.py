@@ -1,5 +1,6 @@
 import logging
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,11 +46,12 @@ def isolated(monkeypatch, tmp_path, tmp_path_factory):
 
 @pytest.fixture(params=["compiled", "torch"])
 def either_kernels(request, monkeypatch):
-    """With the kernels in C, and as on a machine that has no compiler."""
+    """With the kernels in C or Triton, and as on a machine that has no compiler."""
     from swarmnode.model.kernels import compiled
 
     if request.param == "torch":
         monkeypatch.setattr(compiled, "_library", lambda _: None)
+        monkeypatch.setitem(sys.modules, "swarmnode.inference.cuda_kv_cache", None)
     elif not compiled.is_built():
         pytest.skip("no C compiler")
     return request.param

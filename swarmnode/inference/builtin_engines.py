@@ -25,9 +25,15 @@ from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
 
 
 class SharedPrefixEngine:
-    def __init__(self, runner: SharedPrefixRunner) -> None:
-        self.runner = runner
-        self.recorder: CudaGraphRecorder | None = None
+    refills = False  # whether it takes any number of prompts, and starts each when there is room
+
+    def __init__(self, runner: SharedPrefixRunner, recorder: CudaGraphRecorder | None = None) -> None:
+        self.runner, self.recorder = runner, recorder
+
+    @property
+    def can_converse(self) -> bool:
+        """The static cache, which graphs need here, takes only steps of one shape."""
+        return self.refills or self.recorder is None
 
     def generate(self, request: Request) -> list[Generation]:
         with self.runner.active(), torch.inference_mode(), self._packed_weights(request.prepack):
@@ -106,7 +112,9 @@ class SharedPrefixEngine:
 
 
 class PagedEngine(SharedPrefixEngine):
-    """For a CPU with the compiled kernels. It takes any number of prompts at once."""
+    """For the compiled kernels, in C or Triton."""
+
+    refills = True
 
     def _decode(self, request: Request) -> list[Generation]:
         outputs = [Generation() for _ in range(len(request.prompts) * request.count)]
@@ -120,11 +128,13 @@ class PagedEngine(SharedPrefixEngine):
 
         counts = [request.count] * len(request.prompts)
         episodes = Conversations(request.prompts, counts, request.max_new_tokens, request.uniforms, after)
-        self._converse(replace(episodes, rows=request.rows, slots=request.slots))
+        self._converse(
+            replace(episodes, rows=request.rows, slots=request.slots, check_for_stop=request.check_for_stop)
+        )
         return outputs
 
     def _converse(self, request: Conversations) -> None:
-        ContinuousBatch(self.runner, request).run()
+        ContinuousBatch(self.runner, request, self.recorder).run()
 
 
 class PlainEngine:

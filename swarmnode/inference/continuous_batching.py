@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from swarmnode.inference.cuda_graph import CudaGraphRecorder
 from swarmnode.inference.draw import draw_tokens
 from swarmnode.inference.engine import Awaited, Conversations
 from swarmnode.inference.kv_cache import LONGEST_RUN
@@ -31,25 +32,32 @@ class Branch:
 
 
 class ContinuousBatch:
-    def __init__(self, runner: SharedPrefixRunner, request: Conversations) -> None:
-        self._runner, self._request = runner, request
+    def __init__(
+        self, runner: SharedPrefixRunner, request: Conversations, recorder: CudaGraphRecorder | None
+    ) -> None:
+        self._runner, self._request, self._device = runner, request, runner.model.device
         ranges = pairwise(accumulate(request.counts, initial=0))
         self._queue = deque(
             (prompt, list(range(*span))) for prompt, span in zip(request.prompts, ranges, strict=True)
         )
         self._waiting: list[Branch] = []  # read prompts, of which some episodes have not started
         self._running: list[Branch] = []
-        self._parked: list[
-            tuple[Branch, int, Awaited]
-        ] = []  # they keep their slots while their environment works
+        self._parked: list[tuple[Branch, int, Awaited]] = []  # until their environment answers
         self._draws = np.zeros(sum(request.counts), np.int64)
-        self._rows = request.rows or len(self._draws)
+        self._rows = min(request.rows or len(self._draws), len(self._draws))
         at_once = sum(map(len, request.prompts)) + len(self._draws) * request.room
         one = max(map(len, request.prompts)) + request.room
-        self._cache = PagedKVCache(runner, max(one, min(at_once, request.slots or at_once)))
+        capacity = max(one, min(at_once, request.slots or at_once))
+        if self._device.type == "cpu":
+            self._cache = PagedKVCache(runner, capacity)
+        else:
+            from swarmnode.inference.cuda_kv_cache import CudaKVCache
+
+            self._cache = CudaKVCache(runner, capacity, self._rows, one, recorder)
 
     def run(self) -> None:
         while self._queue or self._waiting or self._running or self._parked:
+            self._request.check_for_stop()
             self._admit()
             self._step()
 
@@ -114,11 +122,10 @@ class ContinuousBatch:
             return {}
         episodes = [episode for branch in ready for episode in branch.episodes]
         rows = torch.tensor([row for row, branch in enumerate(ready) for _ in branch.episodes])
-        uniforms = self._request.uniforms
-        tokens, logprobs = draw_tokens(
-            self._runner.head.logits(torch.stack([branch.hidden for branch in ready])),
-            rows,
-            None if uniforms is None else uniforms[episodes, self._draws[episodes]],
-        )
+        # These copies do not wait, so the drawing is queued while a GPU is still busy with the model.
+        if (uniforms := self._request.uniforms) is not None:
+            uniforms = uniforms[episodes, self._draws[episodes]].to(self._device, non_blocking=True)
+        logits = self._runner.head.logits(torch.stack([branch.hidden for branch in ready]))
+        tokens, logprobs = draw_tokens(logits, rows.to(self._device, non_blocking=True), uniforms)
         self._draws[episodes] += 1
         return dict(zip(episodes, zip(tokens.tolist(), logprobs.tolist(), strict=True), strict=True))

@@ -45,6 +45,7 @@ class Conversations:
     prepack: bool = False
     rows: int | None = None  # as in a `Request`
     slots: int | None = None
+    check_for_stop: Callable[[], None] = lambda: None
 
 
 @dataclass

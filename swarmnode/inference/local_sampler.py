@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from swarmnode.errors import StepFailed
-from swarmnode.inference.builtin_engines import PagedEngine, SharedPrefixEngine
+from swarmnode.inference.builtin_engines import SharedPrefixEngine
 from swarmnode.inference.conversation import Conversation
 from swarmnode.inference.engine import Conversations, Engine, Request
 from swarmnode.inference.engine_choice import choose_engine
@@ -16,7 +16,6 @@ from swarmnode.inference.kv_cache import LONGEST_RUN
 from swarmnode.inference.turns import TurnRequest, take_one_turn
 from swarmnode.inference.vllm_engine import VllmEngine, vllm_context
 from swarmnode.model.loaded_model import LoadedModel
-from swarmnode.model.plan import Plan
 from swarmnode.model.workload import OBSERVATION_TOKENS, Workload, planned_tokens
 from swarmnode.types import Follow, Observation, Prompt, Turn
 
@@ -70,22 +69,22 @@ class LocalSampler:
         def sample_all() -> None:
             for steps in sorted(set(room.values())):
                 slots = {place: len(encoded[place]) + count * steps for place in room if room[place] == steps}
-                is_paged = isinstance(self.engine, PagedEngine)
-                for wave in [list(slots)] if is_paged else _waves(slots, count, model.plan):
+                for wave in self._waves(slots, count):
                     sample_wave(wave, steps)
 
         model.within_memory(sample_all)
         return groups
 
     def converse(self, request: TurnRequest, follow: Follow) -> list[int]:
-        """Other engines take one turn. vLLM has a prefix cache, and CUDA graphs need steps of one shape."""
+        """Other engines take one turn. vLLM has a prefix cache of its own."""
         model, engine, limit = self._model, self.engine, request.max_new_tokens
-        if not isinstance(engine, SharedPrefixEngine) or engine.recorder:
+        if not (isinstance(engine, SharedPrefixEngine) and engine.can_converse):
             return take_one_turn(self, request, follow, range(len(request.prompts)))
         encoded = [model.chat.prompt(prompt) for prompt in request.prompts]
         left = {place for place, tokens in enumerate(encoded) if len(tokens) + limit <= model.context}
         too_long = take_one_turn(self, request, follow, sorted(set(range(len(encoded))) - left))
         wanted = request.max_turns * (limit + OBSERVATION_TOKENS)
+        planned = planned_tokens(limit, request.max_turns)
         generator = torch.Generator().manual_seed(request.seed)
 
         def noting(place: int, number: int, turn: Turn) -> Observation:
@@ -97,7 +96,9 @@ class LocalSampler:
                 [request.counts[place] for place in wave],
                 max(len(encoded[place]) for place in wave),
             )
-            spare = (model.plan.cache_tokens // len(wave) - longest) // max(counts) - LONGEST_RUN
+            slots = model.plan.cache_tokens
+            together = min(len(wave), max(1, slots // (longest + max(counts) * planned)))
+            spare = (slots // together - longest) // max(counts) - LONGEST_RUN
             room = max(limit, min(wanted, spare, model.context - longest))
             episodes = [
                 Conversation(model.chat, request.prompts[place], limit, room, partial(noting, place, number))
@@ -112,13 +113,16 @@ class LocalSampler:
                     None if request.greedy else torch.rand(len(episodes), room, generator=generator),
                     lambda number, token, logprob: episodes[number].after(token, logprob),
                     model.plan.prepack,
+                    model.plan.wave_rows,
+                    slots,
+                    model.check_for_stop,
                 )
             )
 
         def converse_all() -> None:
-            count, planned = max(request.counts), planned_tokens(limit, request.max_turns)
+            count = max(request.counts)
             slots = {place: len(encoded[place]) + count * planned for place in sorted(left)}
-            for wave in _waves(slots, count, model.plan):
+            for wave in self._waves(slots, count):
                 converse_in(wave)
 
         model.within_memory(converse_all)
@@ -142,14 +146,15 @@ class LocalSampler:
         if self.engine is not builtin:
             model.context = context
 
-
-def _waves(slots: dict[int, int], count: int, plan: Plan) -> list[list[int]]:
-    """Prompts of like length go together, since each gets as many cache slots as the longest."""
-    waves: list[list[int]] = []
-    for index in sorted(slots, key=slots.__getitem__):
-        prompts = len(waves[-1]) + 1 if waves else math.inf
-        if prompts * slots[index] <= plan.cache_tokens and prompts * count <= plan.wave_rows:
-            waves[-1].append(index)
-        else:
-            waves.append([index])
-    return waves
+    def _waves(self, slots: dict[int, int], count: int) -> list[list[int]]:
+        """Prompts of like length go together, since each gets as many cache slots as the longest."""
+        if slots and isinstance(self.engine, SharedPrefixEngine) and self.engine.refills:
+            return [list(slots)]
+        plan, waves = self._model.plan, list[list[int]]()
+        for index in sorted(slots, key=slots.__getitem__):
+            prompts = len(waves[-1]) + 1 if waves else math.inf
+            if prompts * slots[index] <= plan.cache_tokens and prompts * count <= plan.wave_rows:
+                waves[-1].append(index)
+            else:
+                waves.append([index])
+        return waves

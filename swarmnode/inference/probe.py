@@ -54,26 +54,40 @@ def probe(
             log.warning("Sampling is slower, as this model cannot use CUDA graphs: %s.", first_line(error))
             log.debug("The CUDA graph failed its check", exc_info=True)
             engine.recorder = None
+        return _with_compiled_kernels(model, engine, text, tolerance)
     return engine
 
 
 def _with_compiled_kernels(
     model: PreTrainedModel, engine: SharedPrefixEngine, text: list[int], tolerance: float
 ) -> SharedPrefixEngine:
-    runner, paged = engine.runner, PagedEngine(engine.runner)
+    runner, paged = engine.runner, PagedEngine(engine.runner, engine.recorder)
+    # Triton fails in many ways: without a C compiler, on an old card, or with too little shared memory.
+    failure = Unsupported if model.device.type == "cpu" else Exception
     try:
         _require_agreement(model, paged, text, tolerance)
-    except Unsupported as error:
-        log.warning("Sampling is slower, as this model cannot use the paged cache: %s.", first_line(error))
+    except failure as error:
+        log.warning("Sampling is slower, as the paged cache cannot be used: %s.", first_line(error))
+        log.debug("The paged cache failed its check", exc_info=True)
         return engine
     try:
         runner.compiled_attention = True
         runner.decoder = FusedDecoder.of(model, runner.stacks)
         _require_agreement(model, paged, text, tolerance)
-    except Unsupported as error:
+        if model.device.type == "cuda":
+            _try_backward(runner, text)
+    except failure as error:
         log.debug("Training's attention stays with torch: %s.", first_line(error))
         runner.compiled_attention, runner.decoder = False, None
     return paged
+
+
+def _try_backward(runner: SharedPrefixRunner, text: list[int]) -> None:
+    """Its kernels are built at their first use, and need more shared memory than the forward pass's."""
+    with torch.enable_grad(), runner.active():
+        if (total := runner.logprobs([TrainingSample.of(text[:4], text[4:])]).sum()).requires_grad:
+            total.backward()
+    runner.model.zero_grad()
 
 
 @torch.no_grad()

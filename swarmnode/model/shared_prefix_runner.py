@@ -49,7 +49,13 @@ class SharedPrefixRunner:
                 del vars(module)["forward"]
 
     def layout(self, tree: TokenTree) -> Layout:
-        return CompiledTree(tree) if self.compiled_attention else TiledTree(tree, self.model.device)
+        if not self.compiled_attention:
+            return TiledTree(tree, self.model.device)
+        if self.model.device.type == "cpu":
+            return CompiledTree(tree)
+        from swarmnode.model.kernels.cuda.tree_attention import CudaTree
+
+        return CudaTree(tree, self.model.device)
 
     def logprobs(self, samples: Sequence[TrainingSample]) -> Tensor:
         tree = TokenTree([sample.inputs for sample in samples])

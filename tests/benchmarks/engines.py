@@ -4,6 +4,7 @@ All get the same prompts, sample at temperature 1 until the model's end token or
 and are paid alternately 1 and 0, so that no group is flat. If the workload sets lengths, all keep to those.
 """
 
+import math
 import os
 import tempfile
 import time
@@ -33,8 +34,8 @@ class Workload:
     @property
     def micro_batch(self):
         """A peer's, in completions. Small ones suit a CPU's cache, and of one none is padded."""
-        if self.device != "cpu":
-            return len(self.prompts) * self.group_size
+        if self.device != "cpu":  # enough to fill a large card's cores, and to fit its memory
+            return min(len(self.prompts) * self.group_size, 2 ** int(math.log2(8192 / self.max_new_tokens)))
         return 1 if self.lengths else self.group_size
 
     def keeping_lengths(self, end_token):
@@ -170,7 +171,16 @@ def compiled(work):
     return plain(work, cache_implementation="static")
 
 
-def trl(work):
+def trl_batching(work):
+    """TRL sampling with transformers' continuous batching and CUDA graphs. It cannot keep to set lengths."""
+    assert not work.lengths
+    batching = {"use_cuda_graph": True, "max_memory_percent": 0.3}
+    return trl(
+        work, use_transformers_continuous_batching=True, transformers_continuous_batching_config=batching
+    )
+
+
+def trl(work, **sampling):
     """No gradient checkpointing, reference model, logging or saving."""
     from datasets import Dataset
     from peft import get_peft_model
@@ -209,6 +219,7 @@ def trl(work):
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
+            **sampling,
         )
         trainer = GRPOTrainer(
             model=get_peft_model(base, lora_config(), autocast_adapter_dtype=False),

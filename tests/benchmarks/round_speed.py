@@ -19,6 +19,7 @@ from swarmnode.envs.taskset import TaskSet
 from swarmnode.model.hardware import detect
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PEERS = ["plain", "compiled", "trl", "trl_batching"]
 CASES = {"short": 16, "long": 128, "reasoning": 1024}
 # Two groups, from 32 to 1,024 tokens in equal ratios: most are short, and a few are long.
 REASONING_LENGTHS = [round(32 * 32 ** (step / 15)) for start in (0, 1) for step in range(start, 16, 2)]
@@ -37,12 +38,13 @@ def workload(case, groups=8, threads=None, dtype=None, device="cpu", model=MODEL
 
 def compare(case, options):
     work = workload(case, 8, options.threads, options.dtype, options.device, options.model)
-    work.gguf, results = options.gguf, {}
+    work.gguf, work.max_new_tokens, results = options.gguf, options.tokens or work.max_new_tokens, {}
     samplers = ["vllm"] * bool(options.vllm_python) + ["llama_cpp"] * bool(options.gguf)
     for engine in ["swarmnode", *options.peers, *samplers]:
         print(f"{case}: running {engine}", file=sys.stderr)
         python = options.vllm_python if engine == "vllm" else sys.executable
         results[engine] = measure(engine, work, options.seconds, python)
+        print(f"  {results[engine]['seconds']:.2f} s a round", file=sys.stderr)
     ours, rate = results["swarmnode"], matrix_rate(work)
     floor = needed_flops(work, ours["tokens"]) / rate
     fastest = min((results[peer]["seconds"] for peer in options.peers), default=None)
@@ -66,10 +68,10 @@ def compare(case, options):
 
 def show(result):
     print(f"\n{result['case']}, {result['device']}, {result['dtype']}, {result['threads']} threads")
-    print(f"{'':10}{'round s':>9}{'sampling s':>12}{'tokens':>8}{'peak RSS MB':>13}{'GPU MB':>8}")
+    print(f"{'':13}{'round s':>9}{'sampling s':>12}{'tokens':>8}{'peak RSS MB':>13}{'GPU MB':>8}")
     for name, one in result["engines"].items():
         print(
-            f"{name:10}{one['seconds']:9.2f}{one['sampling']:12.2f}{one['tokens']:8.0f}"
+            f"{name:13}{one['seconds']:9.2f}{one['sampling']:12.2f}{one['tokens']:8.0f}"
             f"{one['peak_rss_mb']:13.0f}{one.get('peak_gpu_mb', 0):8.0f}"
         )
     print("floor {floor_seconds:.2f} s at {gflops:.0f} GFLOP/s: ratio {floor_ratio:.2f}".format(**result))
@@ -84,7 +86,8 @@ if __name__ == "__main__":
     )
     parser.add_argument("--case", choices=CASES)
     parser.add_argument("--json", action="store_true", help="print one JSON object for each case")
-    parser.add_argument("--peers", nargs="*", choices=["plain", "compiled", "trl"], default=["plain", "trl"])
+    parser.add_argument("--tokens", type=int, help="another limit on the case's completions")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=["plain", "trl"])
     parser.add_argument("--vllm-python", metavar="PATH", help="also time sampling with this Python's vLLM")
     parser.add_argument("--gguf", metavar="FILE", help="also time sampling with llama.cpp, on this copy")
     parser.add_argument("--seconds", type=float, default=45, help="time each engine for at least this long")

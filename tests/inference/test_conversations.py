@@ -51,13 +51,28 @@ def test_turns_on_one_cache_have_the_probabilities_that_the_trainer_finds(
     tiny_model, architecture, greedy, device, monkeypatch, either_kernels
 ):
     policy, caches = disturb(load_policy(tiny_model(architecture), device)), []
-    name = "ContinuousBatch" if (either_kernels, device) == ("compiled", "cpu") else "KVCache"
-    kind = getattr(builtin_engines, name)
-    policy.sampler.engine.recorder, policy.model.plan = None, replace(policy.model.plan, cache_tokens=10**4)
+    name = "ContinuousBatch" if either_kernels == "compiled" and device != "mps" else "KVCache"
+    kind, policy.model.plan = getattr(builtin_engines, name), replace(policy.model.plan, cache_tokens=10**4)
+    if name == "KVCache":
+        policy.sampler.engine.recorder = None
     monkeypatch.setattr(builtin_engines, name, lambda *given: caches.append(given) or kind(*given))
     episodes = converse(policy, greedy)
     assert [len(one.turns) for one in episodes] == [2, 3, 4, 2, 2] and len(caches) == 1
     assert largest_gap(policy, episodes) < 1e-3
+
+
+@pytest.mark.parametrize("device", DEVICES[:2])
+@pytest.mark.parametrize("either_kernels", ["compiled"], indirect=True)
+def test_an_episode_that_has_ended_gives_its_row_to_one_that_waits(tiny_model, device, either_kernels):
+    policy, order = disturb(load_policy(tiny_model("llama"), device)), []
+    policy.model.plan = replace(policy.model.plan, wave_rows=2, cache_tokens=10**4)
+
+    def follow(place, number, turn):
+        order.append(place)
+        return (Message("user", "Go on."),) if place == 0 and order.count(0) < 6 else ()
+
+    assert policy.sampler.converse(TurnRequest(PROMPTS[1:] * 4, (1,) * 4, 6, 4, 0, True), follow) == []
+    assert sorted(order) == [0] * 6 + [1, 2, 3] and order[-1] == 0
 
 
 def test_a_small_cache_or_a_lack_of_memory_ends_episodes_between_turns(tiny_model, either_kernels):

@@ -27,6 +27,7 @@ from swarmnode.types import Prompt
 from tests.support.episodes import group_of, learn
 from tests.support.models import (
     CURRENT,
+    DEVICES,
     PUPIL_TASKS,
     disturb,
     load_policy,
@@ -44,18 +45,19 @@ def stock(folder):
     return model_class(AutoConfig.from_pretrained(folder)).from_pretrained(folder)
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", CURRENT)
-def test_it_samples_and_trains_as_its_own_code_computes(name, tmp_path):
-    policy = disturb(load_policy(save_current_model(tmp_path / "base", name), learning_rate=1e-3))
+def test_it_samples_and_trains_as_its_own_code_computes(name, device, tmp_path):
+    policy = disturb(load_policy(save_current_model(tmp_path / "base", name), device, learning_rate=1e-3))
     assert isinstance(policy.runner, PlainRunner) != CURRENT[name][2]
     assert not [one for one in policy.model.trainable if "experts" in one or "vis" in one]
     policy.model.adapter.save_pretrained(tmp_path / "adapter")
-    twin = peft.PeftModel.from_pretrained(stock(tmp_path / "base"), tmp_path / "adapter")
+    twin = peft.PeftModel.from_pretrained(stock(tmp_path / "base"), tmp_path / "adapter").cpu()
     groups = policy.sampler.sample(PROMPTS, 2, 12, seed=0)
 
     def logprobs(model, prompt, turn):
         tokens = torch.tensor([policy.model.chat.prompt(prompt) + list(turn.tokens)])
-        logits = model(input_ids=tokens[:, :-1]).logits[0, -len(turn.tokens) :]
+        logits = model(input_ids=tokens[:, :-1].to(model.device)).logits[0, -len(turn.tokens) :]
         return logits.log_softmax(-1)[range(len(logits)), turn.tokens]
 
     for prompt, turns in zip(PROMPTS, groups, strict=True):

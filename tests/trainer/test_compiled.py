@@ -10,7 +10,7 @@ from swarmnode.inference.builtin_engines import PagedEngine, SharedPrefixEngine
 from swarmnode.inference.continuous_batching import ContinuousBatch
 from swarmnode.inference.engine import Request
 from swarmnode.model.kernels import compiled
-from tests.support.models import disturb, load_policy, make_tokenizer
+from tests.support.models import DEVICES, disturb, load_policy, make_tokenizer
 from tests.trainer.test_exactness import (
     PROMPTS,
     assert_matches_naive,
@@ -22,20 +22,21 @@ from tests.trainer.test_exactness import (
 pytestmark = pytest.mark.skipif(not compiled.is_built(), reason="no C compiler")
 
 
-@pytest.fixture(params=["int16", "bfloat16"])
+@pytest.fixture(params=compiled._PRODUCTS)
 def products(request, monkeypatch):
     """Each kernel for products that this CPU can run."""
-    capability = {"int16": "AVX2", "bfloat16": "AVX512_BF16"}[request.param]
-    if capability != compiled._CAPABILITY and not (capability == "AVX2" and "AVX" in compiled._CAPABILITY):
-        pytest.skip(f"this CPU has no {capability}")
-    monkeypatch.setattr(compiled, "_CAPABILITY", capability)
+    ascending = ["none", *compiled._CPU_FLAGS]
+    own = compiled._CAPABILITY if compiled._CAPABILITY in ascending else "none"
+    if ascending.index(request.param) > ascending.index(own):
+        pytest.skip(f"this CPU has no {request.param}")
+    monkeypatch.setattr(compiled, "_CAPABILITY", request.param)
     monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
-    return request.param
+    return compiled._PRODUCTS[request.param]
 
 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("rows", [0, 1, 2, 3, 4, 11, 20, 48, 57, 100])
+@pytest.mark.parametrize("rows", [0, 1, 2, 3, 4, 11, 20, 29, 48, 57, 100])
 def test_products_are_within_their_rounding(products, rows, transposed, threads, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     torch.manual_seed(rows)
@@ -96,9 +97,10 @@ def test_training_and_sampling_are_within_their_rounding(products, tiny_model, a
     assert_matches_naive(policy, tmp_path, kl=0.3, tolerance=0.01 * slack)
 
 
+@pytest.mark.parametrize("device", DEVICES[:2])
 @pytest.mark.parametrize("seed", range(6))
-def test_rows_are_refilled_at_once_and_limits_change_no_token(tiny_model, seed, monkeypatch):
-    policy, rng = disturb(load_policy(tiny_model("gemma2"))), random.Random(seed)
+def test_rows_are_refilled_at_once_and_limits_change_no_token(tiny_model, seed, device, monkeypatch):
+    policy, rng = disturb(load_policy(tiny_model("gemma2"), device)), random.Random(seed)
     prompts = [[7, 8, *rng.choices(range(5, 99), k=rng.randint(0, 30))] for _ in range(5)]
     lengths, rows = [rng.choice([1, 2, 5, 30]) for _ in range(15)], rng.randint(1, 7)
     uniforms = torch.rand(15, 30, generator=torch.Generator().manual_seed(seed))

@@ -11,7 +11,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import AutoModelForCausalLM
 
-from swarmnode.inference.builtin_engines import SharedPrefixEngine
+from swarmnode.inference.builtin_engines import PagedEngine, SharedPrefixEngine
 from swarmnode.inference.engine import Request
 from swarmnode.model.kernels import matmul as kernels
 from swarmnode.model.plain_runner import PlainRunner
@@ -263,6 +263,8 @@ def test_sampling_follows_the_models_own_distribution(
     policy = disturb(load_policy(tiny_model(architecture), device))
     assert_samples_as_stock(policy, tiny_model(architecture))
     assert "cannot use CUDA graphs" not in caplog.text
+    is_paged = either_kernels == "compiled" and architecture in SHARED_PREFIX and device != "mps"
+    assert isinstance(policy.sampler.engine, PagedEngine) == is_paged, caplog.text
 
 
 @pytest.mark.parametrize("architecture", SHARED_PREFIX)
@@ -295,9 +297,11 @@ def test_a_model_that_waits_for_its_device_gets_no_cuda_graph(tiny_model, tmp_pa
     assert_samples_as_stock(policy, tmp_path)
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("seed", range(8))
-def test_any_tree_gives_the_plain_log_probabilities(tiny_model, seed, either_kernels):
-    policy, rng = load_policy(tiny_model("gemma3_text")), random.Random(seed)
+def test_any_tree_gives_the_plain_log_probabilities(tiny_model, seed, device, either_kernels):
+    policy, rng = load_policy(tiny_model("gemma3_text"), device), random.Random(seed)
+    assert policy.runner.compiled_attention == (either_kernels == "compiled" and device != "mps")
 
     def tokens(most):
         return tuple(rng.choices([5, 6], k=rng.randint(1, most)))

@@ -80,11 +80,14 @@ class Stack:
         merged = linear(inputs, self.packed, None if self.bias is None else self.bias[: self.width])
         return [merged[..., columns] for columns in self.outputs]
 
-    def project(self, inputs: Tensor) -> tuple[list[Tensor], Tensor]:
-        flat = inputs.flatten(0, -2)
-        stacked = stacked_linear(flat, self._matrices, self.bias)
+    def project_together(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs side by side, perhaps with spare columns after them, and the low-rank activations."""
+        stacked = stacked_linear(inputs.flatten(0, -2), self._matrices, self.bias)
         low_rank = stacked[:, self.width :].clone()
-        stacked = stacked.addmm_(low_rank, self.up.T).view(*inputs.shape[:-1], -1)
+        return stacked.addmm_(low_rank, self.up.T).view(*inputs.shape[:-1], -1), low_rank
+
+    def project(self, inputs: Tensor) -> tuple[list[Tensor], Tensor]:
+        stacked, low_rank = self.project_together(inputs)
         return [stacked[..., columns] for columns in self.outputs], low_rank
 
     def concat_grads(self, grads: Sequence[Tensor]) -> Tensor:

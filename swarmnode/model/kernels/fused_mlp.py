@@ -34,8 +34,7 @@ def mlp_forwards(
 
 def _mlp(gate_up: Stack, down: Stack, inputs: Tensor) -> Tensor:
     if torch.is_grad_enabled():
-        block = _CompiledGatedMlp if isinstance(gate_up, CompiledStack) else _GatedMlp
-        output: Tensor = block.apply(gate_up, down, inputs, *gate_up.factors, *down.factors)  # type: ignore[no-untyped-call]
+        output: Tensor = _GatedMlp.apply(gate_up, down, inputs, *gate_up.factors, *down.factors)  # type: ignore[no-untyped-call]
         return output
     gate, up = gate_up.infer(inputs)
     return down.infer(silu(gate).mul_(up))[0]
@@ -44,33 +43,8 @@ def _mlp(gate_up: Stack, down: Stack, inputs: Tensor) -> Tensor:
 class _GatedMlp(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gate_up: Stack, down: Stack, inputs: Tensor, *_factors: Tensor) -> Tensor:
-        (gate, up), gate_up_low_rank = gate_up.project(inputs.flatten(0, -2))
-        (output,), down_low_rank = down.project(silu(gate).mul_(up))
-        ctx.stacks = gate_up, down
-        ctx.save_for_backward(inputs, gate, up, gate_up_low_rank, down_low_rank)
-        return output.view(*inputs.shape[:-1], -1).detach()
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        gate_up, down = ctx.stacks
-        inputs, gate, up, gate_up_low_rank, down_low_rank = ctx.saved_tensors
-        activated = silu(gate)
-        inner_grad, down_grads = down.gradients(down.concat_grads(grads), activated * up, down_low_rank)
-
-        stacked = gate.new_empty(len(gate), len(gate_up.up))
-        gate_part, up_part = gate_up.outputs
-        torch.mul(inner_grad, activated, out=stacked[:, up_part])
-        torch.ops.aten.silu_backward.grad_input(inner_grad.mul_(up), gate, grad_input=stacked[:, gate_part])
-        stacked[:, gate_up.width :] = 0
-        input_grad, gate_up_grads = gate_up.gradients(stacked, inputs, gate_up_low_rank)
-        return None, None, input_grad, *gate_up_grads, *down_grads
-
-
-class _CompiledGatedMlp(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, gate_up: CompiledStack, down: Stack, inputs: Tensor, *_factors: Tensor) -> Tensor:
         both, gate_up_low_rank = gate_up.project_together(inputs.flatten(0, -2))
-        (output,), down_low_rank = down.project(gated_silu(both))
+        (output,), down_low_rank = down.project(_activation(gate_up, both))
         ctx.stacks = gate_up, down
         ctx.save_for_backward(inputs, both, gate_up_low_rank, down_low_rank)
         return output.view(*inputs.shape[:-1], -1).detach()
@@ -79,6 +53,26 @@ class _CompiledGatedMlp(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         gate_up, down = ctx.stacks
         inputs, both, gate_up_low_rank, down_low_rank = ctx.saved_tensors
-        inner_grad, down_grads = down.gradients(down.concat_grads(grads), gated_silu(both), down_low_rank)
-        input_grad, gate_up_grads = gate_up.gradients(gated_silu(both, inner_grad), inputs, gate_up_low_rank)
-        return None, None, input_grad, *gate_up_grads, *down_grads
+        grad, down_grads = down.gradients(down.concat_grads(grads), _activation(gate_up, both), down_low_rank)
+        grad, gate_up_grads = gate_up.gradients(_gradient(gate_up, both, grad), inputs, gate_up_low_rank)
+        return None, None, grad, *gate_up_grads, *down_grads
+
+
+def _activation(gate_up: Stack, both: Tensor) -> Tensor:
+    if isinstance(gate_up, CompiledStack):
+        return gated_silu(both)
+    gate, up = (both[:, columns] for columns in gate_up.outputs)
+    return silu(gate).mul_(up)
+
+
+def _gradient(gate_up: Stack, both: Tensor, grad: Tensor) -> Tensor:
+    """Of `both`, as `concat_grads` would give it, from that of the activation, which may be overwritten."""
+    if isinstance(gate_up, CompiledStack):
+        return gated_silu(both, grad)
+    stacked, (gate, up) = torch.empty_like(both), gate_up.outputs
+    torch.mul(grad, silu(both[:, gate]), out=stacked[:, up])
+    torch.ops.aten.silu_backward.grad_input(
+        grad.mul_(both[:, up]), both[:, gate], grad_input=stacked[:, gate]
+    )
+    stacked[:, gate_up.width :] = 0
+    return stacked

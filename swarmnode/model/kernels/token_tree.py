@@ -46,6 +46,12 @@ class TokenTree:
             ends[path] = np.maximum(ends[path], path[-1] + 1)
         return ends
 
+    def padded(self, multiple: int) -> tuple[Indices, Indices, Indices]:
+        """Tokens, positions and subtree ends, filled up with nodes that are trees of their own."""
+        spare = -len(self) % multiple
+        ends = np.concatenate([self.subtree_ends(), len(self) + 1 + np.arange(spare)])
+        return np.pad(self.tokens, (0, spare), mode="edge"), np.pad(self.positions, (0, spare)), ends
+
 
 def tree_size(sequences: Sequence[Sequence[int]]) -> int:
     ordered = sorted(sequences, key=list)

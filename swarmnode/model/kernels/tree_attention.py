@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from swarmnode.model.kernels.attention import LayerRule, Unsupported, prepare_keys
 from swarmnode.model.kernels.compiled import kernel, pointers
-from swarmnode.model.kernels.tiled_attention import round_up
 from swarmnode.model.kernels.token_tree import TokenTree
 
 _TILE = 16
@@ -19,10 +17,7 @@ class CompiledTree:
     """An attention `Layout`."""
 
     def __init__(self, tree: TokenTree) -> None:
-        padding = np.arange(len(tree), round_up(len(tree), _TILE))
-        self.tokens = torch.from_numpy(np.pad(tree.tokens, (0, len(padding)), mode="edge"))
-        self.positions = torch.from_numpy(np.pad(tree.positions, (0, len(padding))))
-        self._ends = torch.from_numpy(np.concatenate([tree.subtree_ends(), padding + 1]))
+        self.tokens, self.positions, self._ends = map(torch.from_numpy, tree.padded(_TILE))
         self._depth = int(tree.positions.max())
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: LayerRule) -> Tensor:
