@@ -31,6 +31,8 @@ def diagnose(node: Node, simulated: bool, now: float, history_is_read: bool = Tr
     if found := _of_state(node, now):
         return found
     if status.role in _NOT_TRAINING:
+        if status.role == "seed" and not (status.peers or status.expects_peers):
+            return Health("good", "Waiting for the first member.", "Send people the swarm's invite.")
         if not status.peers:
             fix = "Check the invite, and that a firewall lets this machine's port through."
             return Health("warning", "No peer is in touch yet.", fix)

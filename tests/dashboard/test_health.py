@@ -18,6 +18,8 @@ NOW = 10_000.0
     [
         ({}, {}, "good", "Training with 2 peers", ""),
         ({"role": "seed", "peers": 1}, {}, "good", "in touch with 1 peer.", ""),
+        ({"role": "seed", "peers": 0, "expects_peers": False}, {}, "good", "first member", "invite"),
+        ({"role": "seed", "peers": 0}, {}, "warning", "No peer", "firewall"),
         ({"role": "observe", "peers": 0}, {}, "warning", "No peer", "invite"),
         ({"peers": 0}, {}, "warning", "Training alone", "--peer"),
         ({"peers": 0, "expects_peers": False}, {}, "good", "Training alone", "--peer"),
