@@ -6,7 +6,7 @@ import shutil
 # For each module: how to get it, and what the ids of its tests contain.
 _MODULES = {
     "libp2p": ("EXTRAS=dev,libp2p", ("[libp2p", "with_mdns", "two_hosts_share", "noise_and_yamux")),
-    "reasoning_gym": ("EXTRAS=dev,gym", ("envs/test_gym.py",)),
+    "reasoning_gym": ("EXTRAS=dev,gym", ("envs/test_gym.py", "[paper.toml]")),
     "bitsandbytes": ("EXTRAS=dev,4bit", ("4_bit",)),
 }
 
