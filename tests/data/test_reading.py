@@ -208,7 +208,12 @@ GOOD = '{"question": "a", "answer": "b"}'
         (f'{GOOD}\n{{"question": "\\ud800", "answer": 1}}\n', "line 2: .* U.D800"),
         (f"[{GOOD}, 3]", r"line 1 \(record 2\): this is not an object"),
         (f"[{GOOD},\n{GOOD},", "line 2: the list is cut off"),
-        pytest.param(f"{GOOD}\n{'[' * 9999}", "line 2: .*nested too deeply", id="deep"),
+        pytest.param(f"{GOOD}\n{'[' * 10**6}", "line 2: .*nested too deeply", id="deep"),
+        pytest.param(  # from Python 3.14 the parser itself takes this
+            f'{GOOD}\n{{"question": "c", "answer": {"[" * 9999}{"]" * 9999}}}',
+            "line 2: .*nested too deeply",
+            id="deep answer",
+        ),
         (lines([{"messages": CHATS[0][1:] + CHATS[1]}]), "line 1: a chat must be a system message"),
         (lines([{"question": "?", "choices": ["x", "y"], "answer": 2}]), "line 1: .* none of the choices"),
     ],

@@ -8,6 +8,7 @@ from swarmnode.types import Message
 
 CALL, END_OF_CALL = "<tool_call>", "</tool_call>"
 TOOL_ROLE = "tool"
+_MOST_LEVELS = 64  # members must agree on what is a call, and the parser's own limit varies with Python
 
 
 class ToolCall(NamedTuple):
@@ -32,7 +33,14 @@ def leading_json(text: str) -> Any:
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # it must be able to travel
     except (ValueError, RecursionError):
         return None
-    return value
+    return value if _is_within(_MOST_LEVELS, value) else None
+
+
+def _is_within(levels: int, value: Any) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    inner = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(_is_within(levels - 1, one) for one in inner)
 
 
 def in_text_form(messages: Sequence[Message], tools: Sequence[str] = ()) -> list[Message]:
