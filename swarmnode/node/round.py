@@ -1,5 +1,6 @@
 """One round: sample, exchange, select, guard, train. Its parts are handed in, so it runs anywhere."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -53,7 +54,7 @@ def play_round(
         sampler, tasks, first, recipe.retries * (not swarm.buffered(SUCCESS)), settings, dice
     )
     own = [with_successes(group, retries) for group in first]
-    for_peers = sample_for_peers(sampler, swarm, tasks, ability, own, settings, dice)
+    for_peers = sample_for_peers(sampler, swarm, tasks, state, own, settings, dice)
     sampled = clock()
 
     shown = demonstrations(own + for_peers, swarm, tasks, ability)
@@ -64,11 +65,13 @@ def play_round(
         replace(one, own_success_rate=ability.rate(one.question.skill))
         for one in swarm.take(recipe.demonstrations_beside(len(external)), dice, tasks, SUCCESS)
     ]
+    if recipe.demonstrations and swarm.peers:
+        state.rehearsal.observe(own + for_peers, tasks, ability, ability.teachable(tasks, swarm.requests))
     groups, splits = own + external, []
-    for number, start in enumerate(range(0, len(successes), recipe.demonstrations_per_step)):
+    for start in range(0, len(successes), recipe.demonstrations_per_step):
         splits.append(len(groups))
-        # With one of its own in each step, a node keeps the skills that it teaches while it learns others.
-        groups += successes[start : start + recipe.demonstrations_per_step] + shown[number : number + 1]
+        step = successes[start : start + recipe.demonstrations_per_step]
+        groups += step + state.rehearsal.draw(math.ceil(len(step) / 2), successes, dice)
     guards.observe(own)
     batch = [guards.apply(group, recipe.weigh(group), tasks) for group in groups]
     selected = clock()

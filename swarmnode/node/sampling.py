@@ -12,6 +12,7 @@ from swarmnode.protocol.envelope import GROUP, SUCCESS
 from swarmnode.protocol.messages import MAX_TURNS
 from swarmnode.recipes.ability import Ability
 from swarmnode.recipes.loading import LoadedRecipe
+from swarmnode.recipes.rehearsal import Rehearsal
 from swarmnode.swarm.buffer import BufferedSwarm
 from swarmnode.types import RolloutGroup, Sampler
 
@@ -28,6 +29,7 @@ class SamplingState:
     skipped: int = 0  # questions in a row that were too long
     waiting: list[PartialGroup] = field(default_factory=list)
     horizon: Horizon = field(default_factory=Horizon)
+    rehearsal: Rehearsal = field(default_factory=Rehearsal)
 
 
 def sample_own(
@@ -112,7 +114,7 @@ def sample_for_peers(
     sampler: Sampler,
     swarm: BufferedSwarm,
     tasks: TaskSet,
-    ability: Ability,
+    state: SamplingState,
     own: list[RolloutGroup],
     settings: RolloutSettings,
     dice: Dice,
@@ -120,8 +122,12 @@ def sample_for_peers(
     """One episode a question, of skills at which this node is clearly better than a peer that asks.
 
     It also tries the tasks that it has never drawn, or it would not learn for many rounds what it can teach.
+    While it imitates, it goes on trying what it rehearses, or one bad round would end its teaching.
     """
-    skills = ability.teachable(tasks, swarm.requests) + ability.untried(tasks, swarm.requests, own)
+    ability, requests, rehearsed = state.ability, swarm.requests, state.rehearsal.skills
+    skills = ability.teachable(tasks, requests) + ability.untried(tasks, requests, own)
+    if swarm.buffered(SUCCESS):
+        skills += [one for one in tasks.skills() if one in requests and one in rehearsed]
     if not (skills and settings.teach):
         return []
     questions = tasks.draw(dice, settings.teach, dict.fromkeys(skills, 1))

@@ -1,6 +1,8 @@
 """Demonstrations: who asks for them, who makes them, and what a node does with them."""
 
-from dataclasses import replace
+from collections import Counter
+from dataclasses import asdict, replace
+from itertools import pairwise
 from statistics import fmean
 
 import pytest
@@ -8,11 +10,14 @@ import pytest
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.starter import STARTER_TASKS
 from swarmnode.envs.taskset import TaskSet
+from swarmnode.inference.rollout import rollout
 from swarmnode.node.sampling import SamplingState
 from swarmnode.protocol.messages import MAX_STATUS_ENTRIES
 from swarmnode.recipes.ability import Ability
+from swarmnode.recipes.rehearsal import CAPACITY, Rehearsal
 from swarmnode.sim.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.sim.worked_solutions import worked_solution
+from swarmnode.storage.files import read_as, write_record
 from swarmnode.swarm.verification import verify
 from swarmnode.types import Trainer
 from tests.support.episodes import one_round
@@ -131,19 +136,51 @@ def test_a_given_external_limits_groups_and_demonstrations_together(tmp_path):
     assert max(line["groups_external"] for line in groups["five"]) == 5
 
 
-def test_a_node_rehearses_what_it_teaches_and_tries_what_it_has_never_drawn():
+def test_a_node_tries_what_it_has_never_drawn_and_rehearses_it_even_once_it_has_forgotten(tmp_path):
     class Recording(Trainer):
         def update(self, groups, loss, splits=()):
-            steps.extend([one.origin for (one,) in groups[start : start + 5]] for start in splits)
+            for start, end in pairwise([*splits, None]):
+                steps.append([(one.origin, one.episode.question.task) for (one,) in groups[start:end]])
             return super().update(groups, loss)
 
     tasks, swarm, steps = RecordingTaskSet(STARTER, ["story:1", "swaps:1"]), ListedSwarm(1), []
     swarm.requests, state = {"story:1": 0.0}, SamplingState(Ability({"swaps:1": (0.0, 10.0)}))
-    for question in TaskSet(STARTER, ["swaps:1"]).draw(Dice(0), 12):
-        swarm.add(replace(verify(success_for(question), tasks).group, origin="teacher"))
-    metrics = one_round(ScriptedSampler(tasks, 1), Recording(), swarm, tasks, state=state)
-    assert (metrics.groups_local, metrics.demonstrations_made, metrics.demonstrations_used) == (0, 12, 12)
-    assert steps == [[*["teacher"] * 4, None]] * 3
+    rounds = []
+    for number, skill in enumerate([1, *[0] * 8, 1]):
+        for question in TaskSet(STARTER, ["swaps:1"]).draw(Dice(number), 12):
+            swarm.add(replace(verify(success_for(question), tasks).group, origin="teacher"))
+        rounds.append(one_round(ScriptedSampler(tasks, skill), Recording(), swarm, tasks, number, state))
+        write_record(tmp_path / "state.json", asdict(state))
+        saved, state = state, read_as(SamplingState, tmp_path / "state.json")
+        assert state == saved
+    first = rounds[0]
+    assert (first.groups_local, first.demonstrations_made, first.demonstrations_used) == (0, 12, 12)
+    assert steps == [[("teacher", "swaps")] * 4 + [(None, "story")] * 2] * 3 * 10
+    assert rounds[-1].demonstrations_made >= 12  # it noticed that the skill was back
+
+
+def test_rehearsal_keeps_only_what_a_node_does_well_and_gives_way_to_a_better_teacher():
+    tasks, rehearsal = RecordingTaskSet(STARTER, ["story:1", "swaps:1"]), Rehearsal()
+
+    def observe(skill, count, rate, teachable=()):
+        questions = tasks.draw(Dice(skill, rate), count, {skill: 1})
+        groups = rollout(ScriptedSampler(tasks, 1), tasks, questions, 2, None, 0)
+        rehearsal.observe(groups, tasks, Ability({skill: (100 * rate, 100)}), teachable)
+        return Counter(one.question.task for one in rehearsal.kept)
+
+    assert not observe("swaps:1", 5, 0.4)
+    assert observe("swaps:1", 5, 0.4, ["swaps:1"]) == {"swaps": 5}
+    assert observe("story:1", 2 * CAPACITY, 0.9) == {"swaps": 5, "story": CAPACITY - 5}
+    kept = list(rehearsal.kept)
+    assert observe("story:1", 5, 0.7) and rehearsal.kept == kept
+
+    def drawn(*beside):
+        return sorted(one.question.task for one in rehearsal.draw(2, beside, Dice(0)))
+
+    assert drawn() == drawn(replace(kept[-1], success_rate=0.8)) == ["story", "swaps"]
+    assert drawn(replace(kept[-1], success_rate=1)) == ["swaps", "swaps"]
+    rehearsal.observe([], TaskSet(STARTER.model_copy(update={"answer_format": "bare"})), Ability(), ())
+    assert not rehearsal.kept  # they were scored under other rules
 
 
 def test_retries_rescue_failed_groups_and_leave_the_reward_as_it_was(tmp_path):
