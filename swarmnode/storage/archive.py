@@ -19,6 +19,10 @@ from swarmnode.types import Message, RolloutGroup
 VERSION = 1
 _PAGE_BYTES, _MOST_LOG_PAGES = 4096, 1000
 _BATCH, _MOST_COUNTED = 256, 64
+_CLAIM = (
+    "UPDATE skills SET rate = ?1, leader = ?2 "
+    "WHERE rules = ?3 AND name = ?4 AND ?1 IS NOT NULL AND (leader = ?2 OR rate < ?1)"
+)
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE skills (
@@ -118,11 +122,7 @@ class Archive:
         with self._explained(), self._db as db:
             db.execute("INSERT OR IGNORE INTO skills (rules, name) VALUES (?, ?)", (rules, question.skill))
             skill = self._number("SELECT id FROM skills WHERE rules = ? AND name = ?", rules, question.skill)
-            db.execute(
-                "UPDATE skills SET rate = :rate, leader = :origin "
-                "WHERE id = :id AND :rate IS NOT NULL AND (leader = :origin OR rate < :rate)",
-                {"rate": rate, "origin": group.origin, "id": skill},
-            )
+            db.execute(_CLAIM, (rate, group.origin, rules, question.skill))
             held = self._number(
                 "SELECT count(*) FROM (SELECT 1 FROM groups WHERE question = ? LIMIT ?)",
                 *(question.hash, _MOST_COUNTED),
@@ -137,6 +137,11 @@ class Archive:
             db.commit()
             self._shrink()
         return bool(added.rowcount)
+
+    def claim(self, origin: str, rates: Mapping[tuple[bytes, str], float | None]) -> None:
+        """A member's newer success rates, by rules and skill."""
+        with self._explained(), self._db as db:
+            db.executemany(_CLAIM, [(rate, origin, *skill) for skill, rate in rates.items()])
 
     def ahead_of(self, skills: Mapping[tuple[bytes, str], float]) -> dict[int, tuple[str, float]]:
         """Of these rules and skills, those where a member has done better: by id, the name and its rate."""

@@ -26,6 +26,7 @@ class Archivist:
     def __init__(self, path: Path, max_bytes: int) -> None:
         self.episodes: int | None = None  # None if the archive could not be opened
         self._rates = LRUCache[str, dict[str, float]](_ORIGINS)  # as each origin claims, by skill or task
+        self._given = LRUCache[str, set[tuple[bytes, str]]](_ORIGINS)  # the rules and skills of its groups
         self._warnings = RepeatedWarnings(log)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -35,7 +36,17 @@ class Archivist:
             log.warning("%s This node goes on without an archive.", error)
 
     def note_status(self, origin: str, status: Status) -> None:
+        """A member's last status comes after its last group, and may be the first to show what it learned."""
         self._rates[origin] = (status.tasks or {}) | (status.failing or {})
+        if given := self._given.get(origin):
+            try:
+                self._archive.claim(origin, {one: self._claimed(origin, one[1]) for one in given})
+            except SwarmnodeError as error:
+                self._warnings.warn("A member's success rates were not archived. %s", error)
+
+    def _claimed(self, origin: str, skill: str) -> float | None:
+        claimed = self._rates.get(origin, {})
+        return claimed.get(skill, claimed.get(skill.partition(":")[0]))
 
     def keep(self, group: RolloutGroup, tasks: TaskSet) -> None:
         question = group.question
@@ -44,11 +55,11 @@ class Archivist:
         has_successes = tasks.has_successes(question.task)
         if group.zero_variance and not (has_successes and group.rewards[0] >= 1):
             return
-        claimed = self._rates.get(str(group.origin), {})
-        rate = group.success_rate or claimed.get(question.skill, claimed.get(question.task))
+        rate = group.success_rate or self._claimed(str(group.origin), question.skill)
         try:
             rules = scoring_rules(tasks.manifest, tasks.entry(question.task))
             self._archive.add(group, rules, has_successes, rate)
+            self._given.setdefault(str(group.origin), set()).add((rules, question.skill))
             self.episodes = self._archive.episodes()
         except SwarmnodeError as error:
             self._warnings.warn("A group was not archived. %s", error)

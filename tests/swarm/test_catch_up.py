@@ -65,6 +65,14 @@ def test_a_newcomer_gets_each_success_once_even_after_a_change_of_name_and_weigh
     assert found == {(1, 0.6, AUTHOR.peer_id)}
 
 
+def test_a_rate_that_is_claimed_after_the_last_group_counts_but_only_from_a_member_that_gave_groups(tmp_path):
+    archivist = filled(tmp_path)
+    for origin, rate in ((AUTHOR.peer_id, 0.9), ("bystander", 1.0)):
+        archivist.note_status(origin, Status(addresses=(), tasks={one.id: rate for one in STARTER.tasks}))
+    _, newcomer = meet(archivist, rate=0.7)
+    assert [one.success_rate for one in newcomer.groups] == [0.9] * len(GROUPS)
+
+
 def test_it_takes_no_more_than_it_has_room_and_bandwidth_for(tmp_path):
     assert len(meet(archivist := filled(tmp_path), room=5)[1].groups) == 5
     assert 0 < len(meet(archivist, seconds=30, bandwidth=TokenBucket(300, 3000))[1].groups) < len(GROUPS)
