@@ -147,8 +147,9 @@ class RolloutGroup:
     neighbour: str | None = None  # the peer that delivered it
     envelope: bytes | None = None  # as its origin signed it
     success_rate: float | None = None  # only of a demonstration: its origin's, on this task and level
-    own_success_rate: float = 0.0  # of a demonstration that a peer sent: this node's there
+    own_success_rate: float = 0.0  # of what a peer sent: this node's there
     skipped: bool = False  # the question is too long for this model, so there are no episodes
+    failing_rate: float | None = None  # its origin's success rate there, if that asks for demonstrations
 
     @property
     def is_demonstration(self) -> bool:

@@ -22,7 +22,7 @@ from swarmnode.node.sampling import (
     sample_own,
     with_successes,
 )
-from swarmnode.protocol.envelope import SUCCESS
+from swarmnode.protocol.envelope import GROUP, SUCCESS
 from swarmnode.recipes.guards import TextGuards
 from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.records import RoundMetrics
@@ -46,6 +46,10 @@ def play_round(
     def sample(state: SamplingState, dice: Dice) -> list[RolloutGroup]:
         return sample_own(sampler, swarm, tasks, state, settings, dice, recipe)
 
+    def take(count: int, kind: str) -> list[RolloutGroup]:
+        taken = swarm.take(count, dice, tasks, kind)
+        return [replace(one, own_success_rate=state.ability.rate(one.question.skill)) for one in taken]
+
     started, version = clock(), sampler.version
     first = lookahead.take(state, tasks, version) if lookahead else None
     first, ability = sample(state, dice) if first is None else first, state.ability
@@ -60,13 +64,11 @@ def play_round(
     shown = demonstrations(own + for_peers, swarm, tasks, ability)
     swarm.share(own + shown)
     swarm.ask(ability.failing(tasks) if recipe.demonstrations else {})
-    external = swarm.take(recipe.external_groups, dice, tasks)
-    successes = [
-        replace(one, own_success_rate=ability.rate(one.question.skill))
-        for one in swarm.take(recipe.demonstrations_beside(len(external)), dice, tasks, SUCCESS)
-    ]
+    external = take(recipe.external_groups, GROUP)
+    successes = take(recipe.demonstrations_beside(len(external)), SUCCESS)
     if recipe.demonstrations and swarm.peers:
         state.rehearsal.observe(own + for_peers, tasks, ability, ability.teachable(tasks, swarm.requests))
+    ability.age(successes)
     groups, splits = own + external, []
     for start in range(0, len(successes), recipe.demonstrations_per_step):
         splits.append(len(groups))

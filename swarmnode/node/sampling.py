@@ -14,7 +14,7 @@ from swarmnode.recipes.ability import Ability
 from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.recipes.rehearsal import Rehearsal
 from swarmnode.swarm.buffer import BufferedSwarm
-from swarmnode.types import RolloutGroup, Sampler
+from swarmnode.types import Question, RolloutGroup, Sampler
 
 _MOST_WAVES = 4
 _MOST_SKIPPED = 1000  # by then none is likely to fit
@@ -48,7 +48,7 @@ def sample_own(
     count = settings.questions(alone=not swarm.peers) * is_due
     groups: list[RolloutGroup] = []
     for _ in range(_MOST_WAVES if count else 0):
-        questions = tasks.draw(dice, count, state.ability.curriculum(tasks) if recipe.curriculum else None)
+        questions = _questions(swarm, tasks, count, state.ability if recipe.curriculum else None, dice)
         groups += rollout(
             sampler, tasks, questions, settings.group_size, tokens, dice.seed(), False, turns, state.waiting
         )
@@ -65,6 +65,15 @@ def sample_own(
     if settings.grow_limits:
         state.horizon.observe(groups)
     return groups
+
+
+def _questions(
+    swarm: BufferedSwarm, tasks: TaskSet, count: int, ability: Ability | None, dice: Dice
+) -> list[Question]:
+    """Half are on what the node is being taught, or among many tasks it would miss that it has caught up."""
+    taught = dict.fromkeys(swarm.taught_skills().intersection(tasks.skills()), 1)
+    questions = tasks.draw(dice, count // 2, taught) if taught else []
+    return questions + tasks.draw(dice, count - len(questions), ability and ability.curriculum(tasks))
 
 
 def retry_failures(

@@ -8,10 +8,25 @@ from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol.messages import MAX_STATUS_ENTRIES
 from swarmnode.types import RolloutGroup
 
-MIN_LEAD = 0.25  # in success rate; a smaller lead of one node over another may be luck
-_DECAY = 0.8  # of older questions' weight, at each round that brings new ones of their task
+_MIN_LEAD = 0.25  # in success rate; a smaller lead of one node over another may be luck
+_MIN_RATIO = 3
+HELD_RATE = 0.5  # below it, a node's right episodes may be mostly luck
+_DECAY = 0.8  # of older questions' weight, at each round that tries or imitates their task
 _UNMASTERED = 1.1
 _FAILING_BYTES = 768  # of names in a status record, which has a limit
+
+
+def leads(rate: float, other: float) -> bool:
+    """Whether one node is clearly better than another.
+
+    Middling rates are the noisiest, and among equals one is always far ahead by luck. So a node that
+    is still failing must also succeed several times as often.
+    """
+    return rate - other >= _MIN_LEAD and (not _is_failing(rate) or rate >= _MIN_RATIO * other)
+
+
+def _is_failing(rate: float) -> bool:
+    return rate <= 1 - _MIN_LEAD
 
 
 @dataclass
@@ -21,13 +36,17 @@ class Ability:
     def observe(self, groups: Sequence[RolloutGroup]) -> None:
         """Only these groups' tasks age, so that teaching one task keeps what is known of the rest."""
         scored = [group for group in groups if group.episodes]
-        tasks = {_task(group.question.skill) for group in scored}
-        for skill, (reward, count) in self.totals.items():
-            if _task(skill) in tasks:
-                self.totals[skill] = _DECAY * reward, _DECAY * count
+        self.age(scored)
         for group in scored:
             reward, count = self.totals.get(group.question.skill, (0.0, 0.0))
             self.totals[group.question.skill] = reward + min(max(fmean(group.rewards), 0), 1), count + 1
+
+    def age(self, groups: Sequence[RolloutGroup]) -> None:
+        """Earlier questions of these groups' tasks will count for less."""
+        tasks = {_task(group.question.skill) for group in groups}
+        for skill, (reward, count) in self.totals.items():
+            if _task(skill) in tasks:
+                self.totals[skill] = _DECAY * reward, _DECAY * count
 
     def rate(self, skill: str = "") -> float:
         """With no skill, the mean over tasks.
@@ -49,7 +68,7 @@ class Ability:
         for skill in tasks.skills():
             if len(failing) == MAX_STATUS_ENTRIES or len(skill + "".join(failing)) > _FAILING_BYTES:
                 break
-            if tasks.has_successes(_task(skill)) and (rate := self.rate(skill)) <= 1 - MIN_LEAD:
+            if tasks.has_successes(_task(skill)) and _is_failing(rate := self.rate(skill)):
                 failing[skill] = rate
         return failing
 
@@ -59,7 +78,7 @@ class Ability:
 
     def teachable(self, tasks: TaskSet, requests: Mapping[str, float]) -> list[str]:
         asked = (one for one in tasks.skills() if one in requests and tasks.has_successes(_task(one)))
-        return [one for one in asked if self.rate(one) - requests[one] >= MIN_LEAD]
+        return [one for one in asked if leads(self.rate(one), requests[one])]
 
     def untried(
         self, tasks: TaskSet, requests: Mapping[str, float], drawn: Sequence[RolloutGroup]

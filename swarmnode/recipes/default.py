@@ -4,14 +4,23 @@ A demonstration's advantage is its origin's lead in success rate, so imitation f
 """
 
 from swarmnode.recipes import Loss, LossInputs, Recipe, RolloutGroup, clipped_loss, group_advantages, groups
+from swarmnode.recipes.ability import HELD_RATE, leads
 
 
 def lead(group: RolloutGroup) -> float:
     return (group.success_rate or 0) - group.own_success_rate
 
 
+def is_from_weaker_peer(group: RolloutGroup) -> bool:
+    """Its right answers may be guesses after wrong steps, which would spoil a skill that this node has."""
+    own, theirs = group.own_success_rate, group.failing_rate
+    return theirs is not None and own >= HELD_RATE and leads(own, theirs)
+
+
 def select(group: RolloutGroup) -> list[bool]:
-    return [lead(group) > 0] if group.is_demonstration else groups.select(group)
+    if group.is_demonstration:
+        return [lead(group) > 0]
+    return [False] * len(group.episodes) if is_from_weaker_peer(group) else groups.select(group)
 
 
 def advantages(group: RolloutGroup) -> list[float]:

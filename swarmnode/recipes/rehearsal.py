@@ -10,11 +10,10 @@ from itertools import chain, islice, zip_longest
 
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.recipes.ability import Ability
+from swarmnode.recipes.ability import HELD_RATE, Ability
 from swarmnode.types import RolloutGroup
 
 CAPACITY = 128
-_LEAST_RATE = 0.5  # below it, right episodes may be mostly luck, unless peers do far worse
 _MOST_DECLINE = 0.1  # while a skill is being forgotten, its right episodes are worse than those kept
 
 
@@ -35,7 +34,7 @@ class Rehearsal:
             skill, right = group.question.skill, [one for one in group.episodes if one.reward == 1]
             rate = ability.rate(skill)
             best = max((one.success_rate or 0 for one in self.kept if one.question.skill == skill), default=0)
-            is_held = (rate >= _LEAST_RATE or skill in teachable) and rate >= best - _MOST_DECLINE
+            is_held = (rate >= HELD_RATE or skill in teachable) and rate >= best - _MOST_DECLINE
             if right and is_held and tasks.has_successes(group.question.task):
                 turns = tuple(replace(turn, tokens=None, logprobs=None) for turn in right[0].turns)
                 episodes = (replace(right[0], turns=turns),)

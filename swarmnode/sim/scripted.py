@@ -1,9 +1,11 @@
 """A sampler with no model, for studies of the network and for faulty peers. It reads the true answers."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import cached_property
+from weakref import WeakValueDictionary
 
-from swarmnode.envs.dice import Dice
+from swarmnode.envs.episode import EpisodeRunner
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.sim.worked_solutions import worked_solution
 from swarmnode.types import Prompt, Question, Turn
@@ -17,17 +19,16 @@ _THOUGHTS = (
 
 
 class RecordingTaskSet(TaskSet):
-    """Keeps the questions that it last handed out."""
+    """Knows the question behind each prompt that is being played."""
 
-    asked: Sequence[Question] = ()
+    @cached_property
+    def asked(self) -> WeakValueDictionary[str, Question]:
+        return WeakValueDictionary()
 
-    def draw(self, dice: Dice, count: int, skills: Mapping[str, float] | None = None) -> list[Question]:
-        self.asked = super().draw(dice, count, skills)
-        return self.asked
-
-    def held_out(self, per_task: int) -> list[Question]:
-        self.asked = super().held_out(per_task)
-        return self.asked
+    def start(self, question: Question, verdict: float | None = None) -> EpisodeRunner:
+        runner = super().start(question, verdict)
+        self.asked[runner.next_prompt().messages[-1].content] = question
+        return runner
 
 
 class ScriptedSampler:
@@ -43,9 +44,6 @@ class ScriptedSampler:
         self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
     ) -> list[list[Turn]]:
         rng, style = random.Random(seed), self._tasks.format
-        answers = {
-            self._tasks.start(one).next_prompt().messages[-1].content: one for one in self._tasks.asked
-        }
 
         def write(question: Question) -> Turn:
             truth = question.answer
@@ -57,4 +55,5 @@ class ScriptedSampler:
             answer = truth if rng.random() < self._skill else wrong
             return Turn(thought + self._tasks.task(question.task).write(answer, style), True)
 
-        return [[write(answers[prompt.messages[-1].content]) for _ in range(count)] for prompt in prompts]
+        asked = self._tasks.asked
+        return [[write(asked[prompt.messages[-1].content]) for _ in range(count)] for prompt in prompts]

@@ -64,6 +64,10 @@ class BufferedSwarm(ABC):
     def buffered(self, *kinds: str) -> int:
         return sum(len(self._buffers[kind]) for kind in kinds)
 
+    def taught_skills(self) -> set[str]:
+        with self._lock:
+            return {group.question.skill for group in self._buffers[SUCCESS]}
+
     def add(self, group: RolloutGroup) -> None:
         with self._lock:
             self._buffers[SUCCESS if group.is_demonstration else GROUP].append(group)

@@ -69,7 +69,7 @@ class Member:
         self.describe: Callable[[], dict[str, Any]] = dict  # the fields of our status record
         self.book = PeerBook(identity.peer_id, rng, _HUB_PEERS if hub else MAX_PEERS)
         self.validator = GossipValidator(
-            hooks, state.reputation if guarded else None, self.follow, self._on_status
+            hooks, state.reputation if guarded else None, self.follow, self._on_status, self._failing_of
         )
         self.gossip = Gossip(identity, invite, state.seen, self.validator, rng, hub)
         self._notices = BanNotices(identity, invite, transport, self.gossip)
@@ -122,8 +122,9 @@ class Member:
     def requests(self) -> dict[str, float]:
         """For each skill that members say they are failing at, the lowest success rate."""
         lowest: dict[str, float] = {}
-        for origin, (heard, failing) in self._failing.items():
-            if trio.current_time() - heard < _REQUEST_SECONDS and not self.validator.objection(origin):
+        for origin in self._failing:
+            if not self.validator.objection(origin):
+                failing = self._failing_of(origin)
                 lowest |= {skill: min(rate, lowest.get(skill, 1)) for skill, rate in failing.items()}
         return lowest
 
@@ -193,6 +194,10 @@ class Member:
                     await trio.sleep(1)
                 else:
                     await trio.sleep(STATUS_SECONDS)
+
+    def _failing_of(self, origin: str) -> dict[str, float]:
+        heard, failing = self._failing.get(origin, (0.0, {}))
+        return failing if trio.current_time() - heard < _REQUEST_SECONDS else {}
 
     def _on_status(self, origin: str, status: Status, sequence: int) -> None:
         if origin == self._identity.peer_id:

@@ -30,7 +30,7 @@ from swarmnode.protocol.frames import Offer
 from swarmnode.protocol.identity import peer_id_of
 from swarmnode.protocol.manifest import Manifest, is_the_swarms_own, read_manifest
 from swarmnode.protocol.messages import MAX_STATUS_BYTES, Group, Status, Success, skill_name
-from swarmnode.recipes.ability import MIN_LEAD
+from swarmnode.recipes.ability import leads
 from swarmnode.swarm.archiving import Archivist
 from swarmnode.swarm.quotas import Quotas
 from swarmnode.swarm.reputation import MISCONDUCT, Reputation
@@ -72,6 +72,7 @@ class GossipValidator:
         reputation: Reputation | None,
         on_manifest: Callable[[Manifest, bytes], None],
         on_status: Callable[[str, Status, int], None],
+        failing_of: Callable[[str], Mapping[str, float]],
     ) -> None:
         """With no reputation to keep, only the protocol's own checks are made."""
         self.manifest: Manifest | None = None
@@ -80,7 +81,7 @@ class GossipValidator:
         self.is_missed = hooks.is_missed
         self.unreadable_revision = -1  # the newest that the organiser signed and this release cannot read
         self._hooks, self._reputation = hooks, reputation
-        self._on_manifest, self._on_status = on_manifest, on_status
+        self._on_manifest, self._on_status, self._failing_of = on_manifest, on_status, failing_of
         self._tasks: TaskSet | None = None  # None while they load
         self._tasks_are_stale = trio.Event()
         self._one_thread_a_task = defaultdict[str, trio.CapacityLimiter](lambda: trio.CapacityLimiter(1))
@@ -205,7 +206,8 @@ class GossipValidator:
         self.quotas[envelope.kind].add(origin, neighbour)
         verified = replace(verdict.group, origin=origin, neighbour=neighbour, envelope=data)
         self._accept(group, verified)
-        self._hooks.on_group(verified)
+        failing_rate = self._failing_of(origin).get(verified.question.skill)
+        self._hooks.on_group(replace(verified, failing_rate=failing_rate))
         return offer_of(envelope.id, group, age)
 
     async def validate_archived(self, envelope: Envelope, data: bytes, neighbour: str) -> RolloutGroup:
@@ -257,7 +259,7 @@ class GossipValidator:
         if offer.kind == GROUP:
             return offer.reward not in (0, 1)
         skill = skill_name(offer.task or "", offer.level or 0)
-        return self.failing is None or (offer.reward or 0) - self.failing.get(skill, 1) >= MIN_LEAD
+        return self.failing is None or leads(offer.reward or 0, self.failing.get(skill, 1))
 
     def _refuse(
         self, origin: str, group: Group | Success, question: Question | None, reason: Reason

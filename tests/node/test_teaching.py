@@ -13,7 +13,7 @@ from swarmnode.envs.taskset import TaskSet
 from swarmnode.inference.rollout import rollout
 from swarmnode.node.sampling import SamplingState
 from swarmnode.protocol.messages import MAX_STATUS_ENTRIES
-from swarmnode.recipes.ability import Ability
+from swarmnode.recipes.ability import Ability, leads
 from swarmnode.recipes.rehearsal import CAPACITY, Rehearsal
 from swarmnode.sim.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.sim.worked_solutions import worked_solution
@@ -63,6 +63,46 @@ def test_a_strong_node_imitates_no_weaker_one_and_the_weakest_learn_from_both(tm
     assert (
         total(groups["middle"], "demonstrations_made") and total(groups["weak"], "demonstrations_used") > 50
     )
+
+
+def test_a_node_that_has_a_skill_leaves_out_the_groups_of_peers_that_are_failing_at_it(tmp_path):
+    strong = "{name='default', skill=0.95}, {name='groups', skill=0.95, recipe='groups'}"
+    groups = by_group(tmp_path, f"{strong}, {{name='weak', skill=0.2}}")
+    origins = {
+        name: {origin for line in lines[3:] for origin in line["origins"]} for name, lines in groups.items()
+    }
+    assert origins["default"] == {"groups-1"} and "weak-1" in origins["groups"]
+
+
+@pytest.mark.parametrize(
+    ("rate", "other", "expected"),
+    [
+        (1, 0.75, True),
+        (0.25, 0, True),
+        (0.8, 0.5, True),
+        (0.7, 0.2, True),
+        (0.7, 0.3, False),
+        (1, 0.8, False),
+    ],
+)
+def test_a_node_that_is_still_failing_needs_a_longer_lead_to_teach(rate, other, expected):
+    assert leads(rate, other) is expected
+
+
+def test_among_many_tasks_a_node_soon_sees_that_it_has_learned_the_one_it_is_taught():
+    class Learned(ScriptedSampler):
+        def sample(self, prompts, *rest):
+            known = (tasks.asked[one.messages[-1].content].task == "story" for one in prompts)
+            pairs = zip(known, prompts, strict=True)
+            return [ScriptedSampler(tasks, skill).sample([one], *rest)[0] for skill, one in pairs]
+
+    tasks, swarm = RecordingTaskSet(STARTER, ["starter:1"]), ListedSwarm(1)
+    state = SamplingState(Ability(dict.fromkeys(tasks.skills(), (0.0, 5.0))))
+    for number in range(15):
+        for question in tasks.draw(Dice(number), 12, {"story:1": 1}):
+            swarm.add(replace(verify(success_for(question), tasks).group, origin="teacher"))
+        one_round(Learned(tasks, 0), Trainer(), swarm, tasks, number, state)
+    assert set(tasks.skills()) - swarm.demand().failing.keys() == {"story:1"}
 
 
 @pytest.mark.parametrize("recipe", ["groups", "sapo"])
