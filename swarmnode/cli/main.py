@@ -148,6 +148,7 @@ for _command in (
     organise.update,
     organise.invite,
     organise.seed,
+    organise.teach,
     organise.key,
     products.chat,
     products.dataset,

@@ -109,6 +109,20 @@ def seed(config: str | None, **flags: Any) -> None:
         run_seed(settings, memory)
 
 
+@click.command()
+@click.argument("invite", required=False)
+@setting_options("home", *NETWORK_OPTIONS, "name")
+def teach(**flags: Any) -> None:
+    """Write worked solutions of the starter tasks, for members that are failing. It needs no model.
+
+    INVITE is as for `join`. Without --home, the teacher has a new key each time.
+    """
+    from swarmnode.node.teach import run_teacher
+
+    with printing_logs(click.echo):
+        run_teacher(load_settings(flags))
+
+
 @click.group()
 def key() -> None:
     """Back up or move a node's key."""

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from swarmnode.cli.logs import printing_logs
-from swarmnode.cli.reports import round_text, status_rows
+from swarmnode.cli.reports import round_text, status_rows, taught_text
 from swarmnode.storage.records import NodeStatus, RoundMetrics
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -38,7 +38,7 @@ class LiveView:
         if line.reward_local is not None:
             self._rewards.append(line.reward_local)
             self._rows = self._rows | {"Trend": _curve(list(self._rewards))}
-        groups = f"{line.groups_local} local + {line.groups_external} external groups"
+        groups = f"{line.groups_local} local + {line.groups_external} external groups{taught_text(line)}"
         self._rows = self._rows | {"Last round": f"{groups}, {line.seconds:.1f} s"}
 
     def on_status(self, status: NodeStatus) -> None:

@@ -55,12 +55,17 @@ def status_text(status: NodeStatus) -> str:
     return "\n".join(f"{name:<14}{value}" for name, value in rows)
 
 
+def taught_text(line: RoundMetrics) -> str:
+    count = line.demonstrations_used
+    return f", with {count} demonstration{'s' * (count > 1)}" if count else ""
+
+
 def round_text(line: RoundMetrics) -> str:
     company = f"{line.peers} peer{'s' * (line.peers > 1)}" if line.peers else "alone"
     reward = "" if line.reward_local is None else f"reward {line.reward_local:.3f}  "
     return (
         f"round {line.round}  {reward}"
-        f"groups {line.groups_local} local + {line.groups_external} external  "
+        f"groups {line.groups_local} local + {line.groups_external} external{taught_text(line)}  "
         f"{company}  {line.seconds:.1f} s"
         + (f"  held-out {line.heldout:.3f}" if line.heldout is not None else "")
     )

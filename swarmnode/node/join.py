@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from swarmnode.config.settings import Settings
+from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
 from swarmnode.machine import usable_cores
@@ -127,6 +128,8 @@ class _Node:
         if seed is None:
             seed = checkpoint.seed if checkpoint else secrets.randbits(63)
         policy = self._endpoint() if settings.endpoint else self._model(updates.tasks(), seed, checkpoint)
+        if not checkpoint:
+            self._suggest_a_teacher()
 
         def before_round() -> TaskSet:
             self._limits.wait_while_paused()
@@ -153,6 +156,14 @@ class _Node:
         log.info("The same command resumes from there.")
         if settings.publish:
             log.info("%s keeps offering its adapter, without training.", self._home.command("seed --publish"))
+
+    def _suggest_a_teacher(self) -> None:
+        invite, is_alone = self._settings.invite, not (self._network.peers or self._settings.peer)
+        if is_alone and invite in BUILTIN_SWARMS and self._recipe.demonstrations:
+            peer = "" if self._settings.local_discovery else " --peer ADDRESS"
+            log.info(
+                "To see it learn from a peer, run in another terminal: swarmnode teach %s%s", invite, peer
+            )
 
     def _model(self, tasks: TaskSet, seed: int, checkpoint: Checkpoint | None) -> tuple[Sampler, Trainer]:
         with self._stop.postponed():  # an exception in the middle of torch's import can abort the process
@@ -235,8 +246,4 @@ class _Node:
             time.sleep(0.1)
 
     def _on_pause(self, pause: Pause | None) -> None:
-        self._network.announce(paused=bool(pause))
-        with self._writer.editing() as status:
-            status.state = "paused" if pause else "running"
-            status.paused_by, status.detail = pause or (None, _ACTIVITIES[self._settings.role])
-        log.info("%s", status.detail)
+        self._writer.note_pause(pause, _ACTIVITIES[self._settings.role])

@@ -48,7 +48,8 @@ def sample_own(
     count = settings.questions(alone=not swarm.peers) * is_due
     groups: list[RolloutGroup] = []
     for _ in range(_MOST_WAVES if count else 0):
-        questions = _questions(swarm, tasks, count, state.ability if recipe.curriculum else None, dice)
+        curriculum = state.ability.curriculum(tasks) if recipe.curriculum else None
+        questions = _questions(swarm, tasks, count, curriculum, dice)
         groups += rollout(
             sampler, tasks, questions, settings.group_size, tokens, dice.seed(), False, turns, state.waiting
         )
@@ -68,12 +69,12 @@ def sample_own(
 
 
 def _questions(
-    swarm: BufferedSwarm, tasks: TaskSet, count: int, ability: Ability | None, dice: Dice
+    swarm: BufferedSwarm, tasks: TaskSet, count: int, curriculum: dict[str, float] | None, dice: Dice
 ) -> list[Question]:
     """Half are on what the node is being taught, or among many tasks it would miss that it has caught up."""
     taught = dict.fromkeys(swarm.taught_skills().intersection(tasks.skills()), 1)
     questions = tasks.draw(dice, count // 2, taught) if taught else []
-    return questions + tasks.draw(dice, count - len(questions), ability and ability.curriculum(tasks))
+    return questions + tasks.draw(dice, count - len(questions), curriculum)
 
 
 def retry_failures(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from swarmnode.errors import first_line
+from swarmnode.node.resource_limits import Pause
 from swarmnode.node.self_report import SelfReport
 from swarmnode.node.stopping import StopRequest
 from swarmnode.storage.checkpoints import Checkpoints
@@ -71,6 +72,13 @@ class StatusWriter:
         log.info("%s", detail)
         with self.editing() as status:
             status.detail = detail
+
+    def note_pause(self, pause: Pause | None, activity: str) -> None:
+        self._network.announce(paused=bool(pause))
+        with self.editing() as status:
+            status.state = "paused" if pause else "running"
+            status.paused_by, status.detail = pause or (None, activity)
+        log.info("%s", status.detail)
 
     @contextmanager
     def kept_fresh(self, stop: StopRequest) -> Iterator[None]:

@@ -13,6 +13,7 @@ from trio.testing import MockClock
 
 from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
+from swarmnode.inference.scripted import SCRIPTED, RecordingTaskSet, ScriptedSampler
 from swarmnode.model.source import locate
 from swarmnode.model.workload import Workload
 from swarmnode.net.memory import MemoryNetwork
@@ -22,8 +23,7 @@ from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.sim.faulty_node import FaultyNode
 from swarmnode.sim.journal import Journal
 from swarmnode.sim.layout import Run, RunResult
-from swarmnode.sim.scenario import SCRIPTED, NodeGroup, Partition
-from swarmnode.sim.scripted import RecordingTaskSet, ScriptedSampler
+from swarmnode.sim.scenario import NodeGroup, Partition
 from swarmnode.sim.virtual_node import VirtualNode, identity_of
 from swarmnode.sim.warm_start import warm_start
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics

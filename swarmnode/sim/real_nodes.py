@@ -11,11 +11,12 @@ from collections.abc import Iterable
 from swarmnode.config.settings import ENV_PREFIX, LEARNING_SETTINGS, Settings
 from swarmnode.envs.dice import Dice
 from swarmnode.errors import SwarmnodeError
+from swarmnode.inference.scripted import SCRIPTED
 from swarmnode.protocol.envelope import MANIFEST, seal
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import swarm_id
 from swarmnode.sim.layout import ROUNDS_FILE, Run, RunResult, read_rounds
-from swarmnode.sim.scenario import SCRIPTED, Arm
+from swarmnode.sim.scenario import Arm
 from swarmnode.storage.files import json_line, write_atomically
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import RoundMetrics

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Protocol
 
 from swarmnode.errors import SwarmnodeError
+from swarmnode.inference.scripted import SCRIPTED
 from swarmnode.machine import usable_cores
 from swarmnode.model.source import locate
 from swarmnode.sim.layout import ROUNDS_FILE, SUMMARY_FILE, SWEEP_FILE, Run, SweepPlan
@@ -20,7 +21,7 @@ from swarmnode.sim.real_nodes import RealNodes, require_real
 from swarmnode.sim.reports.earlier_runs import with_earlier_runs
 from swarmnode.sim.reports.report import write_report
 from swarmnode.sim.reports.results import Results
-from swarmnode.sim.scenario import SCRIPTED, Scenario
+from swarmnode.sim.scenario import Scenario
 from swarmnode.storage.files import write_record
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import RoundMetrics

@@ -28,13 +28,13 @@ from swarmnode.config.user_input import (
 from swarmnode.envs.catalog import entries_for
 from swarmnode.envs.taskset import usable_tasks
 from swarmnode.errors import SwarmnodeError
+from swarmnode.inference.scripted import SCRIPTED
 from swarmnode.protocol.manifest import FormatName, Manifest
 from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.swarm.rules import manifest_for
 
 DEFAULT_SCENARIO = Path(__file__).with_name("default.toml")
-SCRIPTED = "scripted"
 _NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,39}", re.ASCII)
 _LISTED = "docs/simulation.md lists them."
 _Rounds = Annotated[float, Field(ge=0)]

@@ -2,8 +2,8 @@
 
 from swarmnode.envs.dice import Dice
 from swarmnode.inference.rollout import rollout
+from swarmnode.inference.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.recipes import clipped_loss
-from swarmnode.sim.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.types import Trainer, WeightedEpisode
 
 _SOLUTIONS_PER_STEP = 4

@@ -72,7 +72,7 @@ class GossipValidator:
         reputation: Reputation | None,
         on_manifest: Callable[[Manifest, bytes], None],
         on_status: Callable[[str, Status, int], None],
-        failing_of: Callable[[str], Mapping[str, float]],
+        failing_of: Callable[[str], Mapping[str, float]] = lambda _: {},
     ) -> None:
         """With no reputation to keep, only the protocol's own checks are made."""
         self.manifest: Manifest | None = None

@@ -9,21 +9,22 @@ import pytest
 
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.starter import STARTER_TASKS
+from swarmnode.envs.starter.worked_solutions import worked_solution
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.inference.rollout import rollout
+from swarmnode.inference.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.node.sampling import SamplingState
 from swarmnode.protocol.messages import MAX_STATUS_ENTRIES
 from swarmnode.recipes.ability import Ability, leads
 from swarmnode.recipes.rehearsal import CAPACITY, Rehearsal
-from swarmnode.sim.scripted import RecordingTaskSet, ScriptedSampler
-from swarmnode.sim.worked_solutions import worked_solution
 from swarmnode.storage.files import read_as, write_record
+from swarmnode.storage.home import Home, Profile
 from swarmnode.swarm.verification import verify
 from swarmnode.types import Trainer
 from tests.support.episodes import one_round
 from tests.support.lab import LOOPBACK
 from tests.support.models import PUPIL_TASKS, load_policy
-from tests.support.processes import succeed
+from tests.support.processes import run, succeed
 from tests.support.simulations import play
 from tests.support.swarms import STARTER, ListedSwarm, success_for
 from tests.trainer.test_exactness import record_steps
@@ -167,6 +168,33 @@ def test_real_processes_pass_demonstrations_on_and_the_organiser_vouches_for_the
     lab.wait(lambda: total(lab.metrics("student"), "demonstrations_used") > 24, "teacher", "student")
     assert lab.status("seed")["groups_received"] and not lab.status("student")["banned"]
     assert "Teachers: nobody" in succeed("update", *boss, "--remove-teacher", teacher)
+
+
+def test_the_teach_command_gives_a_failing_member_worked_steps_and_obeys_pause_and_stop(lab):
+    lab.light_node("student", "starter-reasoning", skill=0, tasks=["story:3"])
+    lab.wait(lambda: lab.status("student")["addresses"], "student")
+    peer, home = lab.status("student")["addresses"][0], ("--home", lab.folder / "teacher")
+    lab.command("teacher", "teach", "starter-reasoning", "--peer", peer, "--listen", LOOPBACK)
+    lab.wait(lambda: total(lab.metrics("student"), "demonstrations_used") > 24, "teacher", "student")
+    assert lab.status("teacher")["model"] == "scripted" and not lab.status("student")["banned"]
+    succeed("pause", *home)
+    assert lab.status("teacher")["state"] == "paused"
+    succeed("stop", *home)
+    assert lab.processes["teacher"].wait(30) == 0
+
+
+def test_the_teach_command_refuses_tasks_that_it_cannot_solve_and_a_models_home(lab):
+    (sums := lab.folder / "sums.csv").write_text(
+        "question,answer\n" + "".join(f"{n} + 1?,{n + 1}\n" for n in range(50))
+    )
+    lab.create("own", "--tasks", sums, "--listen", LOOPBACK)
+    assert (
+        "none of the starter tasks"
+        in run("teach", "--home", lab.folder / "own", "--no-local-discovery").stderr
+    )
+    (home := Home(lab.folder / "trained")).make()
+    home.save_profile(Profile("some/model", "main", "lora", 16, "starter", (), None))
+    assert "belongs to some/model" in run("teach", "--home", home.path).stderr
 
 
 def test_a_given_external_limits_groups_and_demonstrations_together(tmp_path):

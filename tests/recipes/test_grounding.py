@@ -6,11 +6,11 @@ import pytest
 
 from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
+from swarmnode.envs.starter.worked_solutions import worked_solution
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.recipes.guards import TextGuards
 from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.sim.faults import spoil_success
-from swarmnode.sim.worked_solutions import worked_solution
 from swarmnode.swarm.verification import verify
 from tests.support.swarms import ORGANISER, STARTER, success_for
 

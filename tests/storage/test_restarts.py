@@ -37,7 +37,7 @@ def test_a_members_last_figures_stand_until_it_gives_others(tmp_path):
     def restarted_and_told(**fields):
         table = MemberTable(Home(tmp_path), ME, SWARM, hub=False)
         table.note(peer_id(1), Status(addresses=(), **fields), 0)
-        table.write(GossipValidator(Hooks(), None, print, print, print), (), Reputation())
+        table.write(GossipValidator(Hooks(), None, print, print), (), Reputation())
         (member,) = Home(tmp_path).members(SWARM)
         return member.round, list(member.solved), table.taught
 

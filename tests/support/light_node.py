@@ -11,13 +11,13 @@ import time
 from contextlib import suppress
 
 from swarmnode.config.settings import Settings
+from swarmnode.inference.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.node.running import running
 from swarmnode.node.stopping import Stopped, StopRequest
 from swarmnode.node.task_updates import TaskUpdates
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
 from swarmnode.recipes.loading import LoadedRecipe
-from swarmnode.sim.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home
 from swarmnode.types import Trainer

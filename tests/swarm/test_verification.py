@@ -12,12 +12,12 @@ from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.python import worker
 from swarmnode.envs.taskset import TaskSet
+from swarmnode.inference.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.net.memory import MemoryNetwork
 from swarmnode.protocol.codec import Reason
 from swarmnode.protocol.envelope import GROUP
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.messages import Completion, Group
-from swarmnode.sim.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.storage.home import Home
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles

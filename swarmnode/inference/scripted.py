@@ -1,4 +1,4 @@
-"""A sampler with no model, for studies of the network and for faulty peers. It reads the true answers."""
+"""A sampler with no model, for scripted teachers and simulated peers. It reads the true answers."""
 
 import random
 from collections.abc import Sequence
@@ -6,10 +6,11 @@ from functools import cached_property
 from weakref import WeakValueDictionary
 
 from swarmnode.envs.episode import EpisodeRunner
+from swarmnode.envs.starter.worked_solutions import worked_solution
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.sim.worked_solutions import worked_solution
 from swarmnode.types import Prompt, Question, Turn
 
+SCRIPTED = "scripted"  # in place of a model's name
 _THOUGHTS = (
     "Let us look at the question. ",
     "First we note what is given. ",
