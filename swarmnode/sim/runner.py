@@ -71,6 +71,8 @@ def simulate(
             {str(settings.model) for run in waiting for _, settings in run.arm.groups} - {SCRIPTED}
         ):
             locate(model).fetch(log.info)
+        if steps := max(map(_warm_start_steps, waiting), default=0):
+            log.info("Before a run's first round, its nodes learn what they know, in up to %d steps.", steps)
         if processes:
             _carry_out(waiting, RealNodes, jobs or 1, progress)
         else:
@@ -82,6 +84,10 @@ def simulate(
         write_record(out / SUMMARY_FILE, results.summary.as_json())
         write_report(results, out)
     return results
+
+
+def _warm_start_steps(run: Run) -> int:
+    return sum(spec.warm_start_steps for _, spec, _ in run.arm.nodes() if spec.knows)
 
 
 def _carry_out(runs: Sequence[Run], start: Callable[[Run], Job], at_once: int, progress: Progress) -> None:
