@@ -48,7 +48,8 @@ def play_round(
 
     def take(count: int, kind: str) -> list[RolloutGroup]:
         taken = swarm.take(count, dice, tasks, kind)
-        return [replace(one, own_success_rate=state.ability.rate(one.question.skill)) for one in taken]
+        rate = state.ability.rate if kind == SUCCESS else state.ability.proven_rate
+        return [replace(one, own_success_rate=rate(one.question.skill)) for one in taken]
 
     started, version = clock(), sampler.version
     first = lookahead.take(state, tasks, version) if lookahead else None

@@ -9,7 +9,7 @@ from swarmnode.protocol.messages import MAX_STATUS_ENTRIES
 from swarmnode.types import RolloutGroup
 
 _MIN_LEAD = 0.25  # in success rate; a smaller lead of one node over another may be luck
-_MIN_RATIO = 3
+_MIN_RATIO, _FEWEST_TRIES = 3, 3
 HELD_RATE = 0.5  # below it, a node's right episodes may be mostly luck
 _DECAY = 0.8  # of older questions' weight, at each round that tries or imitates their task
 _UNMASTERED = 1.1
@@ -61,6 +61,10 @@ class Ability:
         for reward, count in (by_task.get(_task(skill), (0, 0)), self.totals.get(skill, (0, 0))):
             rate = (reward + rate) / (count + 1)
         return round(rate, 3)
+
+    def proven_rate(self, skill: str) -> float:
+        """0 until the skill has had several recent tries, since one lucky episode gives a high rate."""
+        return self.rate(skill) if self.totals.get(skill, (0, 0))[1] >= _FEWEST_TRIES else 0.0
 
     def failing(self, tasks: TaskSet) -> dict[str, float]:
         """Skills at which another node could be clearly better, the most often drawn first."""

@@ -147,6 +147,8 @@ def test_a_model_learns_from_demonstrations_in_steps_of_four_and_then_stops_aski
 def test_a_skill_with_few_tries_is_judged_by_its_task_and_requests_fit_a_status_record():
     ability = Ability({"story:1": (9.0, 10.0), "swaps:1": (0.0, 10.0)})
     assert ability.rate("story:2") > 0.8 > ability.rate("calendar:1") == 0.45 > 0.1 > ability.rate("swaps:2")
+    assert ability.proven_rate("story:1") > 0.8 and ability.proven_rate("story:2") == 0
+    assert Ability({"story:1": (1.0, 1.0)}).proven_rate("story:1") == 0
     failing = ability.failing(TaskSet(STARTER))
     assert len(failing) == MAX_STATUS_ENTRIES and "swaps:1" in failing and "story:1" not in failing
 
