@@ -47,8 +47,8 @@ def sample_own(
         tokens, turns = state.horizon.limits(tokens, tasks.max_turns)
     count = settings.questions(alone=not swarm.peers) * is_due
     groups: list[RolloutGroup] = []
+    curriculum = state.ability.curriculum(tasks) if recipe.curriculum else None
     for _ in range(_MOST_WAVES if count else 0):
-        curriculum = state.ability.curriculum(tasks) if recipe.curriculum else None
         questions = _questions(swarm, tasks, count, curriculum, dice)
         groups += rollout(
             sampler, tasks, questions, settings.group_size, tokens, dice.seed(), False, turns, state.waiting

@@ -43,7 +43,7 @@ class Ability:
 
     def age(self, groups: Sequence[RolloutGroup]) -> None:
         """Earlier questions of these groups' tasks will count for less."""
-        tasks = {_task(group.question.skill) for group in groups}
+        tasks = {group.question.task for group in groups}
         for skill, (reward, count) in self.totals.items():
             if _task(skill) in tasks:
                 self.totals[skill] = _DECAY * reward, _DECAY * count

@@ -32,10 +32,11 @@ class Rehearsal:
         self.kept = list(filter(tasks.covers, self.kept))
         for group in groups:
             skill, right = group.question.skill, [one for one in group.episodes if one.reward == 1]
+            if not (right and tasks.has_successes(group.question.task)):
+                continue
             rate = ability.rate(skill)
             best = max((one.success_rate or 0 for one in self.kept if one.question.skill == skill), default=0)
-            is_held = (rate >= HELD_RATE or skill in teachable) and rate >= best - _MOST_DECLINE
-            if right and is_held and tasks.has_successes(group.question.task):
+            if (rate >= HELD_RATE or skill in teachable) and rate >= best - _MOST_DECLINE:
                 turns = tuple(replace(turn, tokens=None, logprobs=None) for turn in right[0].turns)
                 episodes = (replace(right[0], turns=turns),)
                 self.kept.append(RolloutGroup(group.question, episodes, group.rules, success_rate=rate))
