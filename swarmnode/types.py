@@ -150,6 +150,7 @@ class RolloutGroup:
     own_success_rate: float = 0.0  # of what a peer sent: this node's there
     skipped: bool = False  # the question is too long for this model, so there are no episodes
     failing_rate: float | None = None  # its origin's success rate there, if that asks for demonstrations
+    targeted: bool = False  # this node drew it among only the skills that it is being taught
 
     @property
     def is_demonstration(self) -> bool:

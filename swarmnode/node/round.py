@@ -100,13 +100,14 @@ def _metrics(
     report: UpdateReport,
     guarded: Counter[str],
 ) -> RoundMetrics:
-    """`own` holds first attempts only, since retries would flatter the reward."""
+    """Retries, which are `extra`, and targeted questions would flatter the reward, so it leaves them out."""
+    usual = [group for group in own if not group.targeted]
     used = sorted(used, key=lambda group: str(group.origin))
     turns = [turn for group in own + extra for episode in group.episodes for turn in episode.turns]
     logprobs = [value for turn in turns for value in turn.logprobs or ()]
     return RoundMetrics(
-        reward_local=mean_reward(own),
-        reward_by_task=reward_by_task(own),
+        reward_local=mean_reward(usual),
+        reward_by_task=reward_by_task(usual),
         groups_local=sum(not group.skipped for group in own),
         questions_skipped=sum(group.skipped for group in own + extra),
         episodes_cut_off=sum(episode.truncated for group in own for episode in group.episodes),

@@ -14,7 +14,7 @@ from swarmnode.recipes.ability import Ability
 from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.recipes.rehearsal import Rehearsal
 from swarmnode.swarm.buffer import BufferedSwarm
-from swarmnode.types import Question, RolloutGroup, Sampler
+from swarmnode.types import RolloutGroup, Sampler
 
 _MOST_WAVES = 4
 _MOST_SKIPPED = 1000  # by then none is likely to fit
@@ -49,10 +49,15 @@ def sample_own(
     groups: list[RolloutGroup] = []
     curriculum = state.ability.curriculum(tasks) if recipe.curriculum else None
     for _ in range(_MOST_WAVES if count else 0):
-        questions = _questions(swarm, tasks, count, curriculum, dice)
-        groups += rollout(
+        # Half check what the node is being taught, or among many tasks it would miss that it has caught up.
+        taught = dict.fromkeys(swarm.taught_skills().intersection(tasks.skills()), 1)
+        checks = tasks.draw(dice, count // 2, taught) if taught else []
+        questions = checks + tasks.draw(dice, count - len(checks), curriculum)
+        wave = rollout(
             sampler, tasks, questions, settings.group_size, tokens, dice.seed(), False, turns, state.waiting
         )
+        is_narrower = len(taught) < len(tasks.skills())
+        groups += [replace(one, targeted=is_narrower and one.question in checks) for one in wave]
         useful = sum(not group.zero_variance for group in groups)
         if useful >= settings.resample and (state.waiting or not all(group.skipped for group in groups)):
             break
@@ -66,15 +71,6 @@ def sample_own(
     if settings.grow_limits:
         state.horizon.observe(groups)
     return groups
-
-
-def _questions(
-    swarm: BufferedSwarm, tasks: TaskSet, count: int, curriculum: dict[str, float] | None, dice: Dice
-) -> list[Question]:
-    """Half are on what the node is being taught, or among many tasks it would miss that it has caught up."""
-    taught = dict.fromkeys(swarm.taught_skills().intersection(tasks.skills()), 1)
-    questions = tasks.draw(dice, count // 2, taught) if taught else []
-    return questions + tasks.draw(dice, count - len(questions), curriculum)
 
 
 def retry_failures(

@@ -90,20 +90,33 @@ def test_a_node_that_is_still_failing_needs_a_longer_lead_to_teach(rate, other, 
     assert leads(rate, other) is expected
 
 
-def test_among_many_tasks_a_node_soon_sees_that_it_has_learned_the_one_it_is_taught():
+def a_round_of_story_lessons(tasks, swarm, state, number=0, **settings):
+    """The node gets `story` right, and nothing else."""
+
     class Learned(ScriptedSampler):
         def sample(self, prompts, *rest):
             known = (tasks.asked[one.messages[-1].content].task == "story" for one in prompts)
             pairs = zip(known, prompts, strict=True)
             return [ScriptedSampler(tasks, skill).sample([one], *rest)[0] for skill, one in pairs]
 
+    for question in tasks.draw(Dice(number), 12, {"story:1": 1}):
+        swarm.add(replace(verify(success_for(question), tasks).group, origin="teacher"))
+    return one_round(Learned(tasks, 0), Trainer(), swarm, tasks, number, state, **settings)
+
+
+def test_among_many_tasks_a_node_soon_sees_that_it_has_learned_the_one_it_is_taught():
     tasks, swarm = RecordingTaskSet(STARTER, ["starter:1"]), ListedSwarm(1)
     state = SamplingState(Ability(dict.fromkeys(tasks.skills(), (0.0, 5.0))))
     for number in range(15):
-        for question in tasks.draw(Dice(number), 12, {"story:1": 1}):
-            swarm.add(replace(verify(success_for(question), tasks).group, origin="teacher"))
-        one_round(Learned(tasks, 0), Trainer(), swarm, tasks, number, state)
+        a_round_of_story_lessons(tasks, swarm, state, number)
     assert set(tasks.skills()) - swarm.demand().failing.keys() == {"story:1"}
+
+
+def test_questions_on_the_taught_task_do_not_flatter_the_reward():
+    tasks, state = RecordingTaskSet(STARTER, ["starter:1"]), SamplingState(credit=1)
+    metrics = a_round_of_story_lessons(tasks, ListedSwarm(1), state, local=200, group_size=2)
+    assert metrics.groups_local == 200 and metrics.reward_by_task["story"] == 1
+    assert metrics.reward_local == pytest.approx(1 / 10, abs=0.07)
 
 
 @pytest.mark.parametrize("recipe", ["groups", "sapo"])
