@@ -181,7 +181,8 @@ def test_real_processes_pass_demonstrations_on_and_the_organiser_vouches_for_the
     teacher = lab.status("teacher")["peer_id"]
     assert f"Teachers: {teacher}" in succeed("update", *boss, "--teacher", teacher)
     lab.wait(lambda: total(lab.metrics("student"), "demonstrations_used") > 24, "teacher", "student")
-    assert lab.status("seed")["groups_received"] and not lab.status("student")["banned"]
+    lab.wait(lambda: lab.status("seed")["groups_received"], "seed")  # gossip may reach it after the student
+    assert not lab.status("student")["banned"]
     assert "Teachers: nobody" in succeed("update", *boss, "--remove-teacher", teacher)
 
 
