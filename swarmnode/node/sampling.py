@@ -110,7 +110,8 @@ def _is_worth_sampling(
     if not (coming := min(swarm.buffered(SUCCESS), recipe.demonstrations_beside(swarm.buffered(GROUP)))):
         return True
     # Whole rounds are skipped, because a smaller batch takes nearly as long to decode.
-    state.credit += max(rate, _LEAST_SAMPLING, 1 - coming / recipe.demonstrations)
+    # The rate is cubed because, even at 50%, demonstrations teach more for their cost than own groups do.
+    state.credit += max(rate**3, _LEAST_SAMPLING, 1 - coming / recipe.demonstrations)
     is_due = state.credit >= 1
     state.credit -= is_due
     return is_due

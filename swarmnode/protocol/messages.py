@@ -67,6 +67,10 @@ def skill_name(task: str, level: int) -> str:
     return f"{task}:{level}"
 
 
+def task_of(skill: str) -> str:
+    return skill.partition(":")[0]
+
+
 class Status(Message):
     """Self-reported. It names no host, user or local path."""
 

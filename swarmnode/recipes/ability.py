@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.protocol.messages import MAX_STATUS_ENTRIES
+from swarmnode.protocol.messages import MAX_STATUS_ENTRIES, task_of
 from swarmnode.types import RolloutGroup
 
 _MIN_LEAD = 0.25  # in success rate; a smaller lead of one node over another may be luck
@@ -45,7 +45,7 @@ class Ability:
         """Earlier questions of these groups' tasks will count for less."""
         tasks = {group.question.task for group in groups}
         for skill, (reward, count) in self.totals.items():
-            if _task(skill) in tasks:
+            if task_of(skill) in tasks:
                 self.totals[skill] = _DECAY * reward, _DECAY * count
 
     def rate(self, skill: str = "") -> float:
@@ -55,10 +55,10 @@ class Ability:
         """
         by_task: dict[str, tuple[float, float]] = {}
         for one, (reward, count) in self.totals.items():
-            rewards, counts = by_task.get(_task(one), (0.0, 0.0))
-            by_task[_task(one)] = rewards + reward, counts + count
+            rewards, counts = by_task.get(task_of(one), (0.0, 0.0))
+            by_task[task_of(one)] = rewards + reward, counts + count
         rate = fmean([reward / count for reward, count in by_task.values()] or [0])
-        for reward, count in (by_task.get(_task(skill), (0, 0)), self.totals.get(skill, (0, 0))):
+        for reward, count in (by_task.get(task_of(skill), (0, 0)), self.totals.get(skill, (0, 0))):
             rate = (reward + rate) / (count + 1)
         return round(rate, 3)
 
@@ -72,7 +72,7 @@ class Ability:
         for skill in tasks.skills():
             if len(failing) == MAX_STATUS_ENTRIES or len(skill + "".join(failing)) > _FAILING_BYTES:
                 break
-            if tasks.has_successes(_task(skill)) and _is_failing(rate := self.rate(skill)):
+            if tasks.has_successes(task_of(skill)) and _is_failing(rate := self.rate(skill)):
                 failing[skill] = rate
         return failing
 
@@ -81,17 +81,13 @@ class Ability:
         return {skill: _UNMASTERED - self.rate(skill) for skill in tasks.skills()}
 
     def teachable(self, tasks: TaskSet, requests: Mapping[str, float]) -> list[str]:
-        asked = (one for one in tasks.skills() if one in requests and tasks.has_successes(_task(one)))
+        asked = (one for one in tasks.skills() if one in requests and tasks.has_successes(task_of(one)))
         return [one for one in asked if leads(self.rate(one), requests[one])]
 
     def untried(
         self, tasks: TaskSet, requests: Mapping[str, float], drawn: Sequence[RolloutGroup]
     ) -> list[str]:
         """Groups that were just `drawn` count as tries even if none of their episodes could be scored."""
-        tried = {*map(_task, self.totals), *(group.question.task for group in drawn)}
-        asked = (one for one in tasks.skills() if one in requests and tasks.has_successes(_task(one)))
-        return [one for one in asked if _task(one) not in tried]
-
-
-def _task(skill: str) -> str:
-    return skill.partition(":")[0]
+        tried = {*map(task_of, self.totals), *(group.question.task for group in drawn)}
+        asked = (one for one in tasks.skills() if one in requests and tasks.has_successes(task_of(one)))
+        return [one for one in asked if task_of(one) not in tried]

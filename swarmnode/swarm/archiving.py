@@ -11,7 +11,7 @@ from swarmnode.errors import RepeatedWarnings, SwarmnodeError
 from swarmnode.protocol.archive import ArchivePage, ArchiveQuery, scoring_rules
 from swarmnode.protocol.frames import ENVELOPE_BYTES_PER_TURN
 from swarmnode.protocol.manifest import Manifest
-from swarmnode.protocol.messages import Status
+from swarmnode.protocol.messages import Status, task_of
 from swarmnode.storage.archive import Archive
 from swarmnode.types import RolloutGroup
 
@@ -46,7 +46,7 @@ class Archivist:
 
     def _claimed(self, origin: str, skill: str) -> float | None:
         claimed = self._rates.get(origin, {})
-        return claimed.get(skill, claimed.get(skill.partition(":")[0]))
+        return claimed.get(skill, claimed.get(task_of(skill)))
 
     def keep(self, group: RolloutGroup, tasks: TaskSet) -> None:
         question = group.question
@@ -71,7 +71,7 @@ class Archivist:
         skills = {
             (scoring_rules(manifest, entry), skill): rate
             for skill, rate in query.failing.items()
-            if (entry := entries.get(skill.partition(":")[0]))
+            if (entry := entries.get(task_of(skill)))
         }
         try:
             ahead = self._archive.ahead_of(skills)

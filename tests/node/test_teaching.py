@@ -112,6 +112,14 @@ def test_among_many_tasks_a_node_soon_sees_that_it_has_learned_the_one_it_is_tau
     assert set(tasks.skills()) - swarm.demand().failing.keys() == {"story:1"}
 
 
+@pytest.mark.parametrize(("rate", "share"), [(0.1, 1 / 6), (0.5, 1 / 6), (0.9, 0.729)])
+def test_a_taught_node_samples_little_until_it_is_nearly_always_right(rate, share):
+    tasks = RecordingTaskSet(STARTER, ["starter:1"])
+    state = SamplingState(Ability(dict.fromkeys(tasks.skills(), (100 * rate, 100.0))))
+    assert not a_round_of_story_lessons(tasks, ListedSwarm(1), state).groups_local
+    assert state.credit == pytest.approx(share)
+
+
 def test_questions_on_the_taught_task_do_not_flatter_the_reward():
     tasks, state = RecordingTaskSet(STARTER, ["starter:1"]), SamplingState(credit=1)
     metrics = a_round_of_story_lessons(tasks, ListedSwarm(1), state, local=200, group_size=2)
