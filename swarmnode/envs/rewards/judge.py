@@ -24,6 +24,7 @@ from swarmnode.types import Prompt, Question, Step
 log = logging.getLogger(__name__)
 
 KEY_VARIABLE = "JUDGE_API_KEY"
+_CHOICE_FILE = "judge.json"
 _AT_ONCE, _VERDICTS_KEPT, _SECONDS, _TOKENS = 4, 16384, 120, 512
 _TOP_SCORE = 10
 _BRIEF = (
@@ -44,11 +45,19 @@ class JudgeServer(BaseModel, frozen=True):
 def choose_judge(server: JudgeServer, store: BlobStore) -> None:
     """The home keeps it, for its network process and for later commands."""
     store.folder.mkdir(parents=True, exist_ok=True)
-    write_record(store.folder / "judge.json", server.model_dump())
+    write_record(store.folder / _CHOICE_FILE, server.model_dump())
+
+
+def chosen_judge(store: BlobStore) -> JudgeServer | None:
+    return read_as(JudgeServer, store.folder / _CHOICE_FILE)
+
+
+def forget_judge(store: BlobStore) -> None:
+    (store.folder / _CHOICE_FILE).unlink(missing_ok=True)
 
 
 def own_judge(store: BlobStore | None) -> "Judge | None":
-    server = read_as(JudgeServer, store.folder / "judge.json") if store else None
+    server = chosen_judge(store) if store else None
     return _judge_at(server) if server else None
 
 
