@@ -8,15 +8,15 @@ import platform
 import shlex
 import subprocess
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from swarmnode.errors import first_line
-from swarmnode.machine import cache_folder
+from swarmnode.errors import SwarmnodeError, first_line
+from swarmnode.storage.cache import load_cached
 
 log = logging.getLogger(__name__)
 
@@ -44,19 +44,23 @@ def _library(capability: str) -> ctypes.CDLL | None:
     sources = sorted(Path(__file__).with_name("csrc").glob("*.[ch]"))
     command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, *_CPU_FLAGS.get(capability, [])]
     key = repr((command, platform.platform(), [source.read_bytes() for source in sources]))
-    path = cache_folder() / "kernels" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
+    name = f"kernels/{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
     try:
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-                built, units = Path(folder, path.name), [one for one in sources if one.suffix == ".c"]
-                subprocess.run([*command, *units, "-o", built, "-lm"], check=True, capture_output=True)
-                built.replace(path)
-        return ctypes.CDLL(str(path))
-    except (OSError, subprocess.CalledProcessError) as error:
+        return load_cached(name, partial(_compile, command, sources), lambda path: ctypes.CDLL(str(path)))
+    except (OSError, SwarmnodeError) as error:
         log.info("A C compiler with OpenMP would make this node faster. None was found that works.")
-        log.debug("The kernels were not built: %s", getattr(error, "stderr", None) or first_line(error))
+        log.debug("The kernels were not built: %s", error)
         return None
+
+
+def _compile(command: list[str], sources: list[Path]) -> bytes:
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            built, units = Path(folder, "kernels.so"), [one for one in sources if one.suffix == ".c"]
+            subprocess.run([*command, *units, "-o", built, "-lm"], check=True, capture_output=True)
+            return built.read_bytes()
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise SwarmnodeError(str(getattr(error, "stderr", None) or first_line(error))) from None
 
 
 def is_built() -> bool:
