@@ -119,7 +119,7 @@ def test_a_false_test_result_is_refuted_and_a_machine_that_cannot_tell_blames_no
     group = on_the_wire(*(play(tasks, row(tasks), code) for code in (DOUBLE, SQUARE)))
     assert verify(group, tasks).group.rewards == [1, 0]
     assert verify(altered(group, 1, reward=1.0), tasks) == Refuted(Reason.FALSE_REWARD, row(tasks))
-    monkeypatch.setattr("swarmnode.envs.sandbox.instance.MEMORY_BYTES", 1)
+    monkeypatch.setattr("swarmnode.envs.sandbox.runtime.MEMORY_BYTES", 1)
     assert verify(group, tasks) == Unverifiable(Reason.UNSCORABLE, row(tasks))
 
 

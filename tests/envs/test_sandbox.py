@@ -2,11 +2,14 @@
 
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from swarmnode.data.code_rows import CodeTests
 from swarmnode.data.rows import Unusable
+from swarmnode.envs.sandbox import build, instance
 from swarmnode.envs.sandbox.release import VERSION, require_sandbox
 from swarmnode.envs.sandbox.runtime import run_program, run_tests
 from swarmnode.errors import Unscorable
@@ -33,7 +36,7 @@ def test_a_program_reads_standard_input_and_prints():
         ("def f(): f()\nf()", "RecursionError"),
         (
             "import sys\nsys.setrecursionlimit(10**8)\ndef f(): list(map(lambda _: f(), [0]))\nf()",
-            "Recursion|crashed",
+            "RecursionError",
         ),
         ("open('notes.txt', 'w')", "no files here"),
         ("import os\nos.listdir('.')", "crashed|Error"),
@@ -63,6 +66,70 @@ def test_there_is_no_verdict_just_above_the_limit():
     )
     with pytest.raises(Unscorable):
         run_program(code, "", used - 1)
+
+
+DEEP = "import functools, json, sys\nsys.setrecursionlimit(10**6)\n"
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        "@functools.lru_cache(None)\ndef f(n): return n and f(n - 1) + 1",
+        "def f(n): return n and max(f(n - step) + step for step in [1])",
+    ],
+)
+def test_deep_recursion_works_in_both_guests_from_a_thread_with_a_small_stack(function):
+    source = function.replace("f(", "g(")
+    source += "\ndef through(n): return max(map(through, [n - 1])) if n else f(15000)"
+    tests = CodeTests(
+        prelude=DEEP, source=f"{source}\nassert through(9000) == g(15000) == 15000", names=("f",)
+    )
+    usual = threading.stack_size(2**19)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            result = pool.submit(run_tests, DEEP + function, tests, FUEL).result()
+    finally:
+        assert threading.stack_size(usual) == 2**19
+    assert (result.passed, result.total, result.error) == (1, 1, "")
+
+
+def test_there_is_no_verdict_at_the_end_of_the_native_stack():
+    code = DEEP + "def f(): return json.loads('[' * 10**6)\n"
+    with pytest.raises(Unscorable, match="this machine's stack"):
+        run_program(code + "f()", "", FUEL)
+    with pytest.raises(Unscorable, match="this machine's stack"):
+        run_tests(code, CodeTests(source="assert f()", names=("f",)), FUEL)
+    with pytest.raises(Unscorable, match="this machine's stack"):
+        run_tests("f = 1", CodeTests(source="assert f and json.loads('[' * 10**6)", names=("f",)), FUEL)
+
+
+def test_there_is_no_verdict_just_above_the_memory_limit():
+    def ending(mebibytes):
+        try:
+            return run_program(f"x = bytes({mebibytes} * 2**20)", "", FUEL).error
+        except Unscorable as cause:
+            return str(cause)
+
+    endings = list(dict.fromkeys(map(ending, range(80, 130, 2))))
+    assert endings == ["", "its memory is too near the limit for nodes to agree", "MemoryError"]
+
+
+def test_a_sandbox_that_cannot_be_built_gives_no_verdict_and_is_tried_again_later(monkeypatch, tmp_path):
+    tries = []
+
+    def full_disk():
+        tries.append(1)
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path))
+        patch.setattr(build, "_componentize", full_disk)
+        instance._interpreter.cache_clear()
+        for _ in range(2):
+            with pytest.raises(Unscorable, match=r"could not be built.*No space"):
+                run_program("print(1)", "", FUEL)
+    instance._failed_build.clear()  # as a minute's wait does
+    assert len(tries) == 1 and run_program("print(1)", "", FUEL).output == "1\n"
 
 
 @pytest.mark.parametrize(

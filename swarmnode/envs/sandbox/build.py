@@ -10,13 +10,11 @@ import tempfile
 from pathlib import Path
 
 import wasmtime
-from filelock import FileLock
 from wasmtime.component import Component
 
 from swarmnode.envs.sandbox.release import RELEASES
-from swarmnode.errors import SwarmnodeError
-from swarmnode.machine import cache_folder
-from swarmnode.storage.files import write_atomically
+from swarmnode.errors import SwarmnodeError, first_line
+from swarmnode.storage.cache import load_cached
 
 log = logging.getLogger(__name__)
 
@@ -27,28 +25,44 @@ world sandbox {
   import solution: func(request: string) -> string;
   export run: func(request: string) -> string;
 }"""
-# Each build would have its own hash seed, and so its own order of sets. componentize-py passes no variables
-# on, but it links extension modules, and this one's constructor runs before CPython starts.
-_FIXED_HASH_SEED = r"""(module
+# componentize-py has no options for these two, but it links extension modules, and this module's constructor
+# runs before CPython starts.
+# 1. It fixes the hash seed. Each build would otherwise have its own, and so its own order of sets.
+# 2. It moves the C stack from the linker's 1 MiB to 8 MiB, as on Linux, for recursion through functools.cache
+#    or generators. __wasi_init_tp has libc read the new bounds, from which CPython takes its own limit.
+_BEFORE_PYTHON = r"""(module
   (@dylink.0 (mem-info (memory 32 0)) (needed "libc.so"))
   (import "env" "memory" (memory 1))
   (import "env" "__memory_base" (global $base i32))
+  (import "env" "__stack_pointer" (global $pointer (mut i32)))
+  (import "GOT.mem" "__stack_low" (global $low (mut i32)))
+  (import "GOT.mem" "__stack_high" (global $high (mut i32)))
   (import "env" "putenv" (func $putenv (param i32) (result i32)))
+  (import "env" "malloc" (func $malloc (param i32) (result i32)))
+  (import "env" "__wasi_init_tp" (func $read_stack_bounds))
+  (global $stack_bytes i32 (i32.const 0x800000))
   (data (global.get $base) "PYTHONHASHSEED=0\00")
-  (func (export "_initialize") (drop (call $putenv (global.get $base)))))"""
+  (func (export "_initialize")
+    (drop (call $putenv (global.get $base)))
+    (global.set $low (call $malloc (global.get $stack_bytes)))
+    (global.set $high (i32.add (global.get $low) (global.get $stack_bytes)))
+    (global.set $pointer (global.get $high))
+    (call $read_stack_bounds)))"""
 
 
 def load_interpreter(engine: wasmtime.Engine) -> Component:
-    sources = [_WORLD, _FIXED_HASH_SEED, str(RELEASES), *(one.read_text() for one in _guest_files())]
-    path = cache_folder() / "sandbox" / f"{hashlib.sha256(''.join(sources).encode()).hexdigest()[:32]}.cwasm"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
+    """Raises SwarmnodeError or OSError if it cannot be built."""
+
+    def build() -> bytes:
+        log.info("Building the sandbox, which takes up to a minute.")
         try:
-            return Component.deserialize_file(engine, str(path))
-        except wasmtime.WasmtimeError:  # absent, damaged, or compiled for another CPU
-            log.info("Building the sandbox. This happens once, and takes up to a minute.")
-            write_atomically(path, bytes(Component(engine, _componentize()).serialize()))
-            return Component.deserialize_file(engine, str(path))
+            return bytes(Component(engine, _componentize()).serialize())
+        except (OSError, wasmtime.WasmtimeError) as error:
+            raise SwarmnodeError(first_line(error)) from None
+
+    sources = [_WORLD, _BEFORE_PYTHON, str(RELEASES), *(one.read_text() for one in _guest_files())]
+    name = f"sandbox/{hashlib.sha256(''.join(sources).encode()).hexdigest()[:32]}.cwasm"
+    return load_cached(name, build, lambda path: Component.deserialize_file(engine, str(path)))
 
 
 def _guest_files() -> list[Path]:
@@ -64,7 +78,7 @@ def _componentize() -> bytes:
             shutil.copy(file, folder / "guest")
         (folder / "app.py").write_text("from guest.main import WitWorld")
         (folder / "world.wit").write_text(_WORLD)
-        (folder / "seed.cpython-314-wasm32-wasi.so").write_bytes(wasmtime.wat2wasm(_FIXED_HASH_SEED))
+        (folder / "start.cpython-314-wasm32-wasi.so").write_bytes(wasmtime.wat2wasm(_BEFORE_PYTHON))
         tool = [sys.executable, "-P", "-c", "import componentize_py; componentize_py.script()"]
         done = subprocess.run(
             [*tool, "-d", "world.wit", "-w", "sandbox", "componentize", "--stub-wasi", "app"],
@@ -74,5 +88,5 @@ def _componentize() -> bytes:
             text=True,
         )
         if done.returncode:
-            raise SwarmnodeError(f"The sandbox could not be built: {done.stderr.strip()[-500:]}")
+            raise SwarmnodeError(done.stderr.strip()[-500:] or "componentize-py was killed")
         return (folder / "index.wasm").read_bytes()

@@ -3,24 +3,30 @@
 import json
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import wasmtime
+from cachetools import TTLCache
+from wasmtime._bindings import wasmtime_config_async_stack_size_set
 from wasmtime.component import Component, Linker
 
 from swarmnode.envs.sandbox.build import load_interpreter
-from swarmnode.envs.sandbox.release import CRASHED
-from swarmnode.errors import Unscorable
+from swarmnode.envs.sandbox.release import CRASHED, MARGIN
+from swarmnode.errors import SwarmnodeError, Unscorable
 
-MEMORY_BYTES = 128 * 2**20
-# Builds differ slightly in their heaps, and so in fuel. Within this margin above the limit there is no
-# verdict, so that two nodes never reach opposite ones.
-_MARGIN = 1.05
+T = TypeVar("T")
+
+# How many calls fit in the native stack differs between CPUs, so reaching its end gives no verdict. It is so
+# large that ordinary recursion first reaches the end of the guest's own stack, which is the same everywhere.
+_NATIVE_STACK_BYTES = 96 * 2**20
+_THREAD_STACK_BYTES = 2 * _NATIVE_STACK_BYTES + 8 * 2**20  # tests, the solution that they call, and the host
 _OUT_OF_FUEL = "The program ran too long."
 
 _thread = threading.local()  # `solution` answers the tests' calls on this thread
-_loading = threading.Lock()
+_loading, _starting = threading.Lock(), threading.Lock()
+_failed_build = TTLCache[str, str](1, ttl=60)  # so that a lasting fault does not cost a build for each answer
 
 
 class _Interpreter(NamedTuple):
@@ -30,12 +36,14 @@ class _Interpreter(NamedTuple):
 
 
 class Guest:
-    def __init__(self, fuel: int) -> None:
-        with _loading:
-            engine, component, linker = _interpreter()
-        self.failure, self._limit, self._given = "", fuel, int(_MARGIN * fuel)
+    """Use it only within `on_large_stack`."""
+
+    def __init__(self, fuel: int, memory: int) -> None:
+        engine, component, linker = _loaded_interpreter()
+        self.failure, self._limit, self._given = "", fuel, int(MARGIN * fuel)
+        self.may_lack_memory = self._reached_native_limit = False
         self._store = wasmtime.Store(engine)
-        self._store.set_limits(memory_size=MEMORY_BYTES)
+        self._store.set_limits(memory_size=memory)
         self._store.set_fuel(2**62)
         try:
             run = linker.instantiate(self._store, component).get_func(self._store, "run")
@@ -59,18 +67,56 @@ class Guest:
         outer, _thread.solution = getattr(_thread, "solution", None), solution
         try:
             if not self.failure:
-                return str(self._run(self._store, request))
-        except wasmtime.WasmtimeError:
+                reply = str(self._run(self._store, request))
+                self.may_lack_memory |= "MemoryError" in reply
+                return reply
+        except wasmtime.WasmtimeError as error:
             self.failure = CRASHED if self._store.get_fuel() else _OUT_OF_FUEL
+            self.may_lack_memory |= self.failure == CRASHED
+            self._reached_native_limit = "wasm trap: call stack exhausted" in str(error)
         finally:
             _thread.solution = outer
         return json.dumps({"error": self.failure})
 
     def settled_fuel(self) -> int:
+        """The fuel used. Raises Unscorable if another machine might have reached another result."""
+        if self._reached_native_limit:
+            raise Unscorable("it nests its calls deeper than this machine's stack allows")
         used = self._given - self._store.get_fuel()
         if self._limit < used < self._given:
             raise Unscorable("its fuel is too near the limit for nodes to agree")
         return used
+
+
+def on_large_stack(work: Callable[[], T]) -> T:
+    """Runs `work` on a new thread whose stack has room for guests. Its pages are freed when it ends."""
+    result = Future[T]()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except BaseException as error:  # noqa: BLE001 - the caller raises it
+            result.set_exception(error)
+
+    with _starting:
+        usual = threading.stack_size(_THREAD_STACK_BYTES)
+        try:
+            threading.Thread(target=run, name="sandbox", daemon=True).start()
+        except RuntimeError as error:
+            raise Unscorable(f"the sandbox did not start: {error}") from None
+        finally:
+            threading.stack_size(usual)
+    return result.result()
+
+
+def _loaded_interpreter() -> _Interpreter:
+    with _loading:
+        if (cause := _failed_build.get("cause")) is None:
+            try:
+                return _interpreter()
+            except (SwarmnodeError, OSError) as error:
+                cause = _failed_build["cause"] = str(error)
+    raise Unscorable(f"the sandbox could not be built: {cause}")
 
 
 @cache
@@ -78,7 +124,9 @@ def _interpreter() -> _Interpreter:
     config = wasmtime.Config()
     config.consume_fuel = True
     config.cranelift_nan_canonicalization = True
-    config.max_wasm_stack = 2**20
+    config.max_wasm_stack = _NATIVE_STACK_BYTES
+    # Unused here, but no engine is made unless it is the larger. Config has no property for it.
+    wasmtime_config_async_stack_size_set(config.ptr(), _THREAD_STACK_BYTES)
     engine = wasmtime.Engine(config)
     linker = Linker(engine)
     with linker.root() as root:

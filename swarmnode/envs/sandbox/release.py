@@ -7,6 +7,10 @@ from swarmnode.protocol.manifest import SandboxRules
 
 VERSION = 1  # manifests pin it; it stands for the guest and these two releases
 RELEASES = {"componentize-py": "0.25.1", "wasmtime": "51.0.0"}
+MEMORY_BYTES = 128 * 2**20
+# Builds differ slightly in their heaps, and so in the fuel and memory that a program takes. Up to this factor
+# above either limit there is no verdict, so that two nodes never reach opposite ones.
+MARGIN = 1.05
 CRASHED = "The program crashed, or used a file, a socket or the clock."
 
 

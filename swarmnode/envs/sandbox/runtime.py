@@ -1,16 +1,20 @@
 """Runs programs and tests in fresh guests. Limits are fuel and memory, so no verdict depends on a clock."""
 
+import logging
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from swarmnode.data.code_rows import CodeTests
-from swarmnode.envs.sandbox.release import CRASHED
+from swarmnode.envs.sandbox.release import CRASHED, MARGIN, MEMORY_BYTES
+from swarmnode.errors import RepeatedWarnings, Unscorable
 
 if TYPE_CHECKING:
     from swarmnode.envs.sandbox.instance import Guest
 
 _TESTS_FUEL_FACTOR = 4
+_warnings = RepeatedWarnings(logging.getLogger(__name__))
 
 
 class ProgramResult(BaseModel):
@@ -27,35 +31,66 @@ class TestResults(BaseModel):
 
 
 Result = TypeVar("Result", ProgramResult, TestResults)
+_NewGuest = Callable[[int], "Guest"]  # given its fuel
 
 
 def run_program(code: str, stdin: str, fuel: int, echo: bool = False) -> ProgramResult:
     """With `echo`, the value of a closing expression is printed. Raises Unscorable."""
-    with _guest(fuel) as guest:
-        result = _parsed(ProgramResult, guest.call(op="program", code=code, stdin=stdin, echo=echo))
-        return result.model_copy(update={"fuel": guest.settled_fuel()})
+
+    def run(new_guest: _NewGuest) -> ProgramResult:
+        with new_guest(fuel) as guest:
+            result = _parsed(ProgramResult, guest.call(op="program", code=code, stdin=stdin, echo=echo))
+            return result.model_copy(update={"fuel": guest.settled_fuel()})
+
+    return _same_on_every_machine(run)
 
 
 def run_tests(code: str, tests: CodeTests, fuel: int) -> TestResults:
     """The tests run in a guest of their own, and only values pass between the two. Raises Unscorable."""
-    with _guest(fuel) as solution:
-        result = _parsed(TestResults, solution.call(op="load", code=code))
-        if result.error:
-            result = TestResults(error=result.error)
-        else:
-            with _guest(_TESTS_FUEL_FACTOR * fuel) as tester:
-                request = tests.model_dump(include={"prelude", "source", "names"})
-                result = _parsed(TestResults, tester.call(solution.send, op="test", **request))
-                tester.settled_fuel()
-        if solution.failure:
-            result = TestResults(error=solution.failure)
-        return result.model_copy(update={"fuel": solution.settled_fuel()})
+
+    def run(new_guest: _NewGuest) -> TestResults:
+        with new_guest(fuel) as solution:
+            result = _parsed(TestResults, solution.call(op="load", code=code))
+            if result.error:
+                result = TestResults(error=result.error)
+            else:
+                with new_guest(_TESTS_FUEL_FACTOR * fuel) as tester:
+                    request = tests.model_dump(include={"prelude", "source", "names"})
+                    result = _parsed(TestResults, tester.call(solution.send, op="test", **request))
+                    tester.settled_fuel()
+            if solution.failure:
+                result = TestResults(error=solution.failure)
+            return result.model_copy(update={"fuel": solution.settled_fuel()})
+
+    return _same_on_every_machine(run)
 
 
-def _guest(fuel: int) -> "Guest":
-    from swarmnode.envs.sandbox.instance import Guest  # only nodes that run code load wasmtime
+def _same_on_every_machine(run: Callable[[_NewGuest], Result]) -> Result:
+    """A run that may have lacked memory counts only if it ends the same way with a little more."""
+    from swarmnode.envs.sandbox.instance import (
+        Guest,
+        on_large_stack,
+    )  # only nodes that run code load wasmtime
 
-    return Guest(fuel)
+    guests: list[Guest] = []
+
+    def run_with(memory: int) -> Result:
+        def new_guest(fuel: int) -> Guest:
+            guests.append(Guest(fuel, memory))
+            return guests[-1]
+
+        return on_large_stack(lambda: run(new_guest))
+
+    try:
+        result = run_with(MEMORY_BYTES)
+        if any(guest.may_lack_memory for guest in guests):
+            again = run_with(int(MARGIN * MEMORY_BYTES))
+            if again.model_dump(exclude={"fuel"}) != result.model_dump(exclude={"fuel"}):
+                raise Unscorable("its memory is too near the limit for nodes to agree")
+    except Unscorable as cause:
+        _warnings.warn("The sandbox gave no verdict, so the answer is left out: %s.", cause)
+        raise
+    return result
 
 
 def _parsed(kind: type[Result], reply: str) -> Result:
