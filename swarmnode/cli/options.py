@@ -22,7 +22,7 @@ NETWORK_OPTIONS = (
     "local_discovery",
     "lan_discovery",
 )
-READING_OPTIONS = ("question_column", "answer_column", "answer_check", "tolerance")
+READING_OPTIONS = ("question_column", "answer_column", "answer_check", "tolerance", "encoding")
 JUDGE_OPTIONS = ("judge", "judge_model")
 SCORING_OPTIONS = (*READING_OPTIONS, "reward", "reward_seconds", *PROMPT_RULES, *TASK_RULES, *JUDGE_OPTIONS)
 
@@ -35,6 +35,7 @@ _METAVARS = (
         "device": "auto|cpu|cuda|mps|cuda:N",
         "from_adapter": "ADAPTER",
         "log_to": "NAME",
+        "encoding": "NAME",
         "instruction": "TEXT",
         "system_prompt": "TEXT",
         "reward": "FILE",

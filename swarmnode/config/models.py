@@ -170,9 +170,13 @@ class ImportSettings(EnvironmentSettings):
     question_column: _Text | None = Field(None, description="In task files. Default: found by its name.")
     answer_column: _Text | None = Field(None, description="In task files. Default: found by its name.")
     answer_check: Literal[
-        "auto", "exact", "text", "number", "fraction", "math", "choice", "any", "json", "code"
+        "auto", "exact", "cased", "text", "number", "fraction", "math", "choice", "any", "json", "code"
     ] = Field("auto", description="How a task file's answers are compared.")
     tolerance: float = Field(1e-6, ge=0, description="The relative error that the number check allows.")
+    encoding: _Text | None = Field(
+        None,
+        description="Of task files and rubrics that are not Unicode, like windows-1250. Default: detected.",
+    )
     test_tasks: _List = Field((), description="A file of held-out rows for each task file, in their order.")
     reward: _TextOrPath | None = Field(
         None, description="TRL reward functions that score the task files: FILE.py, or FILE.py:name@2,other."
