@@ -276,5 +276,8 @@ class Trainer:
     def roll_back(self) -> None:
         """Return to those."""
 
+    def swap_with_good(self) -> None:
+        """Exchange the present weights with those, to measure them. A second call undoes the first."""
+
     def save(self, folder: "Path") -> None:
         """Write the weights and the optimiser's state into a checkpoint."""

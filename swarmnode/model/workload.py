@@ -20,7 +20,7 @@ class Workload(NamedTuple):
     prompt: int = 256
     group_size: int = 8
     groups: int = 8
-    rolls_back: bool = True  # if so, a copy of the trained weights is kept
+    rolls_back: bool = True  # whether held-out checks keep a copy of the best weights
     several_steps: bool = False  # in a round, whatever --updates is
     all_linear: bool = False  # whether the adapter covers experts and vision layers too
 
@@ -34,5 +34,5 @@ class Workload(NamedTuple):
             max(256, _TEMPLATE_TOKENS + longest_question // _CHARACTERS_PER_TOKEN),
             settings.group_size,
             settings.questions(alone=True) or 1,
-            settings.guarded,
+            settings.eval_every > 0,
         )

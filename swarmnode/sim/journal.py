@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from swarmnode.trainer.adapter_slots import AdapterSlot
 
 _ANSWERS_FILE = "answers.jsonl"
+_NO_ANSWER = json.dumps(None)
 _CHECKPOINT_SECONDS = 120.0
 
 
@@ -64,6 +65,8 @@ class Journal:
         return JournalledPolicy(slot, self)
 
     def answer(self, work: Callable[[], Any]) -> Any:
+        while self._earlier and self._earlier[0] == _NO_ANSWER:
+            self._earlier.popleft()
         if self._earlier:
             text = self._earlier.popleft()
         else:
@@ -77,6 +80,16 @@ class Journal:
         if isinstance(found, str):
             raise StepFailed(found)
         return found
+
+    def act(self, work: Callable[[], None]) -> None:
+        """For a choice among weights, which the checkpoint of a resumed run already reflects.
+
+        The run may have begun under a release that chose otherwise, so a choice never takes another's answer.
+        """
+        if not self._earlier:
+            self.answer(work)
+        elif self._earlier[0] == _NO_ANSWER:
+            self._earlier.popleft()
 
     def record(self, metrics: RoundMetrics) -> None:
         self._played += 1
@@ -106,7 +119,7 @@ class JournalledPolicy(Trainer):
 
     def __init__(self, slot: "AdapterSlot", journal: Journal) -> None:
         self.version = 0  # counted here too, since the slot's is ahead while a run catches up
-        self._policy, self._answer = slot.activate, journal.answer
+        self._policy, self._answer, self._act = slot.activate, journal.answer, journal.act
 
     def sample(
         self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
@@ -149,8 +162,8 @@ class JournalledPolicy(Trainer):
         return report
 
     def mark_good(self) -> None:
-        self._answer(lambda: self._policy().trainer.mark_good())
+        self._act(lambda: self._policy().trainer.mark_good())
 
     def roll_back(self) -> None:
-        self._answer(lambda: self._policy().trainer.roll_back())
+        self._act(lambda: self._policy().trainer.roll_back())
         self.version += 1

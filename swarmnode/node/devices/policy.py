@@ -50,6 +50,9 @@ class ParallelTrainer(Trainer):
     def roll_back(self) -> None:
         self._change("trainer", "roll_back")
 
+    def swap_with_good(self) -> None:
+        self._change("trainer", "swap_with_good")
+
     def save(self, folder: Path) -> None:
         self._group.results(self._group.submit([("trainer", "save", folder)]))
 
