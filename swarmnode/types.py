@@ -67,6 +67,7 @@ class Turn:
     logprobs: tuple[float, ...] | None = None
     observation: tuple[Message, ...] = ()  # the environment's reply
     unverified: tuple[tuple[int, int], ...] = ()  # spans of characters for the likelihood guard
+    untaught: tuple[tuple[int, int], ...] = ()  # spans of characters that are context only, however likely
 
 
 @dataclass(frozen=True)
@@ -189,6 +190,7 @@ class TrainingSample:
     sampler_logprobs: tuple[float, ...] | None = None  # this and the next have an entry for each target
     unverified: tuple[bool, ...] = ()
     origin: str | None = None
+    untaught: tuple[bool, ...] = ()  # for each target
 
     @classmethod
     def of(cls, prompt: Sequence[int], completion: Sequence[int]) -> Self:

@@ -48,6 +48,8 @@ Fault = Literal[
     "marker_middle",
     "marker_reworded",
     "marker_everywhere",
+    "marker_in_steps",
+    "marker_in_answer",
     "padding",
     "inverted",
     "special_tokens",
