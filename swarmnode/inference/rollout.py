@@ -11,6 +11,7 @@ from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import Unscorable
 from swarmnode.inference.turns import TurnRequest, take_turns
 from swarmnode.protocol.messages import MAX_TURNS
+from swarmnode.storage.spend import BudgetSpent
 from swarmnode.types import Message, Observation, Question, RolloutGroup, Sampler, Turn
 
 log = logging.getLogger(__name__)
@@ -119,6 +120,8 @@ class _Episode:
     def _step(self) -> None:
         try:
             self.runner.step(self.turns[-1])
+        except BudgetSpent:  # a judge's: sampling on would only make more answers that get no score
+            raise
         except Unscorable:
             self.unscored = True
 

@@ -1,0 +1,75 @@
+"""Finding the score in a judge's reply. A reply that states no single clear score has none."""
+
+import json
+import re
+import unicodedata
+
+TOP_SCORE = 10
+
+_MARKUP = re.compile(r"\\(?:boxed|text|textbf|mathbf)\b|\\[()\[\]]|</score>|[*_`$#{}\[\]]")
+_FRACTION = re.compile(r"\\d?frac\{(\d+)\}\{(\d+)\}")
+# The judge may quote the answer, and an answer may contain "Score: 10".
+_QUOTED = re.compile(
+    r"""^ *>.*|"[^"\n]*"|\u201c[^\u201d\n]*\u201d|(?<!\w)['\u2018].*?['\u2019](?!\w)""", re.M
+)
+_LEAD_IN = (
+    r"(?:(?:so|thus|therefore|the|my|final|overall|total|i(?: would)? give (?:it|this|the answer) a) ){0,4}"
+)
+# "Score" counts only at the start of a clause, so neither "Tone score: 9" nor "not a score of 10" does.
+_LABEL = re.compile(
+    rf"(?:^ ?(?:- )?|[.!?;,] | - |\b(?=so )){_LEAD_IN}score(?: \((?:0 ?- ?|0 to |out of )10\))?"
+    r"(?: ?[:=]| is\b:?| of\b| - (?=\d)| (?=\d))",
+    re.I | re.M,
+)
+# The number, the scale if it is given, and the end of the clause. So "7-8", "4/5" and "80%" do not match.
+_VALUE = re.compile(
+    r" ?\+?(\d{1,3}(?:\.\d{1,6}|,\d(?!\d))?|\.\d{1,6})"
+    r"(?: points)?(?: ?\(?(?:/|out of) ?10(?:\.0)?\)?)?(?: points)?"
+    r"(?= ?(?:$|[.!,;](?!\d| ?\.| \d)|\((?!out of|/|of )|- (?!\d)|because\b))",
+    re.I | re.M,
+)
+_JSON_OBJECT = re.compile(r"^\{.*\}(?=\s*(?:```)?\s*\Z)", re.M | re.S)
+
+
+def read_score(reply: str) -> float | None:
+    """The score from 0 to TOP_SCORE. If the reply states several, only one on which it ends counts."""
+    reply = unicodedata.normalize("NFKC", reply).strip()
+    text = _plain(reply)
+    stated = _stated(_QUOTED.sub("QUOTE", text)) or _stated(_as_statement(reply, text))
+    if not stated:
+        return None
+    score, ends_the_reply = stated[-1]
+    is_clear = ends_the_reply or all(other == score for other, _ in stated)
+    return score if is_clear and score is not None and score <= TOP_SCORE else None
+
+
+def _plain(reply: str) -> str:
+    """Without Markdown and LaTeX, with single spaces, and with one kind of dash."""
+    text = _FRACTION.sub(r"\1/\2", reply).replace("<score>", "\nScore: ")
+    text = re.sub("[\u2010-\u2015\u2212]", "-", _MARKUP.sub(" ", text).replace("\u2014", " - "))
+    text = "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())
+    return re.sub(r"(?im)(score ?:?)\n(?=[-\d./ ]+$)", r"\1 ", text)  # a heading, with the number below it
+
+
+def _stated(text: str) -> list[tuple[float | None, bool]]:
+    """Each score, or None for a label that no plain number follows, and whether the text ends with it."""
+    stated: list[tuple[float | None, bool]] = []
+    for label in _LABEL.finditer(text):
+        if value := _VALUE.match(text, label.end()):
+            stated.append((float(value[1].replace(",", ".")), not text[value.end() :].strip(" .!")))
+        elif re.match(r"[^\w\n]*\d| ?N/A", text[label.end() : label.end() + 20]):
+            stated.append((None, False))
+    return stated
+
+
+def _as_statement(reply: str, text: str) -> str:
+    """Rewrites as "Score: N" a reply that ends in a JSON object, is a bare number, or is all in quotes."""
+    if found := _JSON_OBJECT.search(reply):
+        try:
+            fields = json.loads(found[0])
+        except (ValueError, RecursionError):
+            return ""
+        return "\n".join(f"Score: {value}" for name, value in fields.items() if name.lower() == "score")
+    if re.fullmatch(r"[\d./ ]+(?:out of 10\.?)?", text):
+        return f"Score: {text}"
+    return text[1:-1] if re.fullmatch(r'"[^"]*"', text) else ""

@@ -1,0 +1,183 @@
+"""Chat completions from an OpenAI-compatible server, with retries, and within the home's token budget."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from swarmnode.config.user_input import server_url
+from swarmnode.errors import RepeatedWarnings
+from swarmnode.servers import dialect
+from swarmnode.servers.failures import (
+    Garbled,
+    Refused,
+    ServerError,
+    TimedOut,
+    TooLong,
+    Unavailable,
+    key_variable,
+)
+from swarmnode.servers.replies import Reply, estimate_tokens, read_replies, reported_usage
+from swarmnode.storage.spend import BudgetSpent, Ledger, Server, ServerRole, Usage
+from swarmnode.types import Message
+
+if TYPE_CHECKING:
+    from swarmnode.servers.connection import Connection
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 4  # requests that each user of a client keeps under way
+_TRIES = 4
+_FIRST_WAIT, _LONGEST_WAIT = 0.5, 8.0  # in seconds; each wait is twice the last
+_TEMPLATE_TOKENS = 16  # allowed for the chat template's text around each message
+
+
+class Cancelled(Exception):
+    """Whoever asked no longer wants the reply."""
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: Sequence[Message]
+    max_tokens: int
+    temperature: float = 1.0
+    count: int = 1
+    thinking: bool = False
+
+
+class ChatClient:
+    """Any number of threads may share one."""
+
+    def __init__(
+        self, role: ServerRole, url: str, key: str | None, ledger: Ledger, timeout: float, waits: bool
+    ) -> None:
+        """If it `waits`, a server that is away is tried until it is back, and otherwise a few times."""
+        self._key, self._ledger, self._timeout, self._waits = (key or "").strip(), ledger, timeout, waits
+        self.server = Server(role=role, url=server_url(url), has_key=bool(self._key))
+        self._dialect, self._warnings = dialect.Dialect(), RepeatedWarnings(log)
+        self._has_thought = False
+
+    def models(self) -> list[str]:
+        """The names that the server lists. Raises ServerError."""
+        try:
+            listed = self._connection.request("/models")
+            return [str(one["id"]) for one in (listed if isinstance(listed, list) else listed["data"])]
+        except (Garbled, KeyError, TypeError):
+            return []
+
+    def complete(self, model: str, request: Request, cancel: threading.Event) -> list[Reply]:
+        """From 1 to `request.count` replies. Raises ServerError, BudgetSpent or Cancelled."""
+        was_known_to_think = self._has_thought
+        replies = self._complete(model, request, cancel)
+        if any(one.has_thought for one in replies):
+            self._has_thought = True
+            if not (request.thinking or was_known_to_think):
+                # Thinking used up the tokens of those that are cut off. From now on it is switched off.
+                return [one for one in replies if one.finished] or self._complete(model, request, cancel)
+        return replies
+
+    def _complete(self, model: str, request: Request, cancel: threading.Event) -> list[Reply]:
+        attempt, failures, is_up = self._dialect.attempt(self._options(request)), 0, False
+        while True:
+            try:
+                replies = self._buy(model, request, attempt, cancel)
+            except BudgetSpent:
+                if attempt.options.pop(dialect.SEVERAL, None) is None:  # a single reply may still fit
+                    raise
+            except TooLong:
+                raise
+            except Refused as error:
+                if error.status is None or not attempt.drop_one(error, may_guess=True):
+                    raise
+            except (Unavailable, Garbled) as error:
+                # Status 500 is an outage, unless it names an option or the server answers other requests.
+                if error.status == 500 and attempt.drop_one(error, may_guess=is_up):
+                    continue
+                if error.status == 500 and is_up:
+                    raise Refused(error.cause, error.fix) from None
+                failures += 1
+                self._wait_or_give_up(error, failures, cancel)
+                if error.status == 500 and failures % (2 * _TRIES) == 0:
+                    is_up = self._answers_a_plain_request(model, cancel)
+            else:
+                self._dialect.worked(attempt)
+                return replies
+
+    def _options(self, request: Request) -> dict[dialect.Option, Any]:
+        """In the order in which they are suspected. Thinking is only switched for a model that needs it."""
+        options: dict[dialect.Option, Any] = {}
+        if request.thinking or self._has_thought:
+            options[dialect.THINKING_SWITCH] = {"enable_thinking": request.thinking}
+        if self._has_thought and not request.thinking:
+            options |= {dialect.NO_EFFORT: "none", dialect.LOW_EFFORT: "low"}
+        if request.count > 1:
+            options[dialect.SEVERAL] = request.count
+        return options | {dialect.TEMPERATURE: request.temperature, dialect.MAX_TOKENS: request.max_tokens}
+
+    def _wait_or_give_up(self, error: ServerError, failures: int, cancel: threading.Event) -> None:
+        if failures >= _TRIES or isinstance(error, TimedOut):
+            if not (self._waits and isinstance(error, Unavailable)):
+                raise error
+            self._ledger.report_trouble(self.server.role, str(error))
+            self._warnings.warn("%s Trying again until it does answer.", error.cause)
+        cancel.wait(error.retry_after or min(_FIRST_WAIT * 2 ** min(failures - 1, 10), _LONGEST_WAIT))
+
+    def _answers_a_plain_request(self, model: str, cancel: threading.Event) -> bool:
+        request = Request([Message("user", "Say OK.")], max_tokens=16)
+        try:
+            self._buy(model, request, self._dialect.attempt({dialect.MAX_TOKENS: request.max_tokens}), cancel)
+        except ServerError:
+            return False
+        return True
+
+    def _buy(
+        self, model: str, request: Request, attempt: dialect.Attempt, cancel: threading.Event
+    ) -> list[Reply]:
+        """Sends one request, and counts what it cost whichever way it ends."""
+        connection, fields = self._connection, attempt.fields(request.max_tokens)
+        request = replace(request, count=fields.get("n", 1))
+        texts = [message.content for message in request.messages]
+        prompt_tokens = estimate_tokens(texts) + _TEMPLATE_TOKENS * len(texts)
+        most = prompt_tokens + request.count * request.max_tokens
+        ticket = self._reserve(most, cancel)
+        body, replies, usage = None, [], Usage(requests=1, unconfirmed_tokens=most)
+        try:
+            messages = [message._asdict() for message in request.messages]
+            body = connection.request("/chat/completions", {"model": model, "messages": messages, **fields})
+            replies = read_replies(self.server, body, request.max_tokens, connection.without_key)
+            written = sum(
+                min(estimate_tokens([one.thinking, one.text]), request.max_tokens)
+                if one.finished
+                else request.max_tokens
+                for one in replies
+            )
+            usage = Usage(
+                requests=1, prompt_tokens=prompt_tokens, completion_tokens=written, estimated_requests=1
+            )
+        except ServerError as error:
+            if not error.may_be_billed:
+                usage = Usage()
+            raise
+        finally:
+            self._ledger.settle(ticket, self.server, reported_usage(body) or usage, answered=bool(replies))
+        return replies[: request.count]
+
+    def _reserve(self, tokens: int, cancel: threading.Event) -> str:
+        while not cancel.is_set():
+            if ticket := self._ledger.reserve(self.server, tokens):
+                return ticket
+            cancel.wait(0.1)
+        raise Cancelled
+
+    @cached_property
+    def _connection(self) -> "Connection":
+        from swarmnode.servers.connection import Connection
+
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise ServerError(
+                f"The {self.server.role}'s key holds a character that no key has.",
+                f"Copy it into {key_variable(self.server)} again.",
+            )
+        return Connection(self.server, self._key, self._timeout)

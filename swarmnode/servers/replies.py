@@ -1,0 +1,99 @@
+"""Reading a chat completion, in the spellings that real servers use."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from swarmnode.data.markup import END_OF_THINKING, THINK
+from swarmnode.servers.failures import Garbled, Refused, check_flags, failure_for, the
+from swarmnode.storage.spend import Server, Usage
+
+# Values of `finish_reason`. A normal end has many spellings (stop, eos, eos_token, end_turn, end), so any
+# value that is not listed here is one.
+_CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length", "tool_calls")
+_FILTERED = ("content_filter", "safety", "recitation", "refusal")
+_FAILED = ("error", "abort", "insufficient_system_resource")
+_BYTES_PER_TOKEN = 3  # English takes about 4, so estimates lean high
+_BAD_GATEWAY = 502
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    thinking: str
+    finished: bool  # false if the token limit cut it off
+    has_thought: bool  # also true where the server hides the thinking
+
+
+def estimate_tokens(texts: Iterable[str]) -> int:
+    return sum(math.ceil(len(text.encode(errors="replace")) / _BYTES_PER_TOKEN) for text in texts)
+
+
+def read_replies(server: Server, body: Any, max_tokens: int, redact: Callable[[Any], Any]) -> list[Reply]:
+    """At least one reply. Raises ServerError, also for an error that came with status 200."""
+    try:
+        choices = [] if body.get("error") else body["choices"]
+        failed = [one for one in choices if one.get("error") or _reason(one) in _FAILED]
+        usable = [one for one in choices if one not in failed and _reason(one) not in _FILTERED]
+        usage = _fields(body.get("usage"))
+        thought = bool(_fields(usage.get("completion_tokens_details")).get("reasoning_tokens"))
+        at_limit = (_count(usage, "completion_tokens") or 0) >= max_tokens * len(choices)
+        replies = [_reply(one, thought, at_limit) for one in usable]
+    except (AttributeError, KeyError, TypeError):
+        choices, failed, replies = [], [], []
+    if replies:
+        return replies
+    error = _fields(body).get("error") or (failed and (failed[0].get("error") or _reason(failed[0])))
+    if error:
+        code = str(_fields(error).get("code"))
+        status = int(code) if len(code) == 3 and code.isdecimal() and code >= "400" else _BAD_GATEWAY
+        raise failure_for(server, status, redact(error))
+    if choices:
+        raise Refused(f"{the(server)} withheld its reply ({_reason(choices[0])}).", check_flags(server))
+    raise Garbled(f"{the(server)} sent no completion.", check_flags(server))
+
+
+def reported_usage(body: Any) -> Usage | None:
+    """None unless the server counted both kinds of token. Some always report 0."""
+    usage = _fields(_fields(body).get("usage"))
+    prompt, completion = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+    if not prompt or completion is None:
+        return None
+    # Some services bill hidden thinking, and show it only in the total.
+    completion = max(completion, (_count(usage, "total_tokens") or 0) - prompt)
+    return Usage(requests=1, prompt_tokens=prompt, completion_tokens=completion)
+
+
+def _reply(choice: Any, has_thought: bool, at_limit: bool) -> Reply:
+    """Thinking comes in a field of its own, in parts of the content, or in tags before the reply."""
+    message, reason = choice["message"], _reason(choice)
+    content = message.get("content")
+    text = _text(content).lstrip()
+    parts = [part.get("thinking") for part in content] if isinstance(content, list) else []
+    thinking = "".join(map(_text, [message.get("reasoning_content") or message.get("reasoning"), *parts]))
+    if text.startswith(THINK) or END_OF_THINKING in text:
+        thinking, _, text = text.removeprefix(THINK).partition(END_OF_THINKING)
+    finished = reason not in _CUT_OFF if reason else not at_limit
+    has_thought = has_thought or bool(thinking.strip()) or not (text or finished)
+    return Reply(text.lstrip(), thinking.strip(), finished, has_thought)
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(_text(part.get("text")) for part in content)
+    text: str = "" if content is None else content
+    return text.encode(errors="replace").decode()  # JSON can hold half of a surrogate pair
+
+
+def _reason(choice: Any) -> str:
+    return str(choice.get("finish_reason") or "").lower()
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _count(usage: dict[str, Any], name: str) -> int | None:
+    value = usage.get(name)
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**53 else None
