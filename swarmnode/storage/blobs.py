@@ -1,14 +1,13 @@
 """A folder of content-addressed files, which travel in chunks."""
 
 import hashlib
-import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from swarmnode.protocol.manifest import CHUNK_BYTES, TaskFile
-from swarmnode.storage.files import flush_to_disk, write_atomically
+from swarmnode.storage.files import draft_in, flush_to_disk, open_private, write_atomically
 
 
 class BlobStore:
@@ -27,10 +26,10 @@ class BlobStore:
 
     def put(self, parts: Iterable[bytes], expected: TaskFile | None = None) -> TaskFile:
         """Returns what the parts make. If that is not `expected`, nothing is stored."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        draft = self.folder / f"{secrets.token_hex(8)}.tmp"
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = draft_in(self.folder)
         try:
-            with draft.open("wb") as output:
+            with open(draft, "xb", opener=open_private) as output:
                 output.writelines(parts)
             flush_to_disk(draft)
             file = _describe(draft)
@@ -56,7 +55,7 @@ class BlobStore:
         return self.partial / digest.hex()
 
     def put_piece(self, digest: bytes, data: bytes) -> None:
-        self.partial.mkdir(parents=True, exist_ok=True)
+        self.partial.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(self.piece(digest), data, durable=False)
 
     def drop_damaged_pieces(self, digests: Iterable[bytes]) -> bool:

@@ -14,9 +14,11 @@ from swarmnode.storage.files import Damaged, flush_to_disk, read_record, write_r
 log = logging.getLogger(__name__)
 
 KEPT = 3
-WEIGHTS = "weights.safetensors"
+WEIGHTS, BEST_WEIGHTS = "weights.safetensors", "good.safetensors"
+LOOP_STATE = "student.json"
+DRAFT, _TRASH = ".swarmnode-draft", ".swarmnode-trash"  # names that no folder of the user's has
 _RECORD = "checkpoint.json"
-_NAME = re.compile(r"round-(\d+)")
+_NAME = re.compile(r"round-\d{8,}")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,16 @@ class Checkpoint:
     folder: Path
     round: int
     seed: int
+
+    def best_round(self) -> int:
+        """The round whose weights are kept here as those of the best held-out check."""
+        state = read_record(self.folder / LOOP_STATE)
+        if not (state and (self.folder / BEST_WEIGHTS).exists()):
+            raise SwarmnodeError(
+                "This node has made no held-out check, so it has no best weights.",
+                "Leave --best out, or train for --eval-every rounds.",
+            )
+        return int(state["watchdog"]["good_round"])
 
 
 class Checkpoints:
@@ -64,11 +76,12 @@ class Checkpoints:
                 folder.rename(target)
 
     def save(self, round: int, seed: int, write_tensors: Callable[[Path], None]) -> None:
-        draft, trash = self._folder / "draft", self._folder / "trash"
+        draft, trash = self._folder / DRAFT, self._folder / _TRASH
         try:
             for leftover in (draft, trash):
                 shutil.rmtree(leftover, ignore_errors=True)
-            draft.mkdir(parents=True)
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft.mkdir(mode=0o700)
             write_tensors(draft)
             digests = {}
             for file in sorted(filter(Path.is_file, draft.rglob("*"))):

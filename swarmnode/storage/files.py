@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -24,11 +25,21 @@ class Damaged(SwarmnodeError):
         return cls(f"{path} is damaged.", "Restore it from a backup, or use another --home.")
 
 
-def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
-    """Only the owner can read the result: keys and invites' secrets are written this way."""
-    draft = path.with_name(path.name + ".tmp")
+def open_private(path: str | Path, flags: int) -> int:
+    """An `opener` for `open`: a file that it creates is readable only by its owner."""
+    return os.open(path, flags, 0o600)
+
+
+def draft_in(folder: Path) -> Path:
+    """A name that no file of the user's, and no other process's draft, has."""
+    return folder / f".swarmnode-{secrets.token_hex(8)}.tmp"
+
+
+def write_atomically(path: Path, data: bytes, durable: bool = True, private: bool = True) -> None:
+    """Only its owner can read a private file. Any other gets the user's umask."""
+    draft = draft_in(path.parent)
     try:
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        with open(draft, "xb", opener=open_private if private else None) as file:
             file.write(data)
         if durable:
             flush_to_disk(draft)
@@ -48,8 +59,11 @@ def flush_to_disk(path: Path) -> None:
             os.close(descriptor)
 
 
-def write_record(path: Path, fields: Mapping[str, object], durable: bool = True) -> None:
-    write_atomically(path, json.dumps({"format": FORMAT, **fields}, indent=1).encode() + b"\n", durable)
+def write_record(
+    path: Path, fields: Mapping[str, object], durable: bool = True, private: bool = True
+) -> None:
+    data = json.dumps({"format": FORMAT, **fields}, indent=1).encode() + b"\n"
+    write_atomically(path, data, durable, private)
 
 
 def read_record(path: Path) -> dict[str, Any] | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from filelock import FileLock, Timeout
 
@@ -14,8 +14,12 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.identity import Identity
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.files import Damaged, read_as, write_atomically, write_record
+from swarmnode.storage.ownership import NODE_HOME, SIMULATION
 from swarmnode.storage.records import KnownMember, KnownMembers, Leaderboard, NodeStatus
 from swarmnode.storage.refusals import COULD_NOT_START, last_refusal
+
+User = Literal["node", "simulation"]
+_KINDS = {"node": NODE_HOME, "simulation": SIMULATION}
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,10 @@ class Home:
     @classmethod
     def at(cls, given: str | Path | None) -> Self:
         """The home that a flag names, or else the user's variables, file or default."""
-        return cls(load_settings({"home": given}).home)
+        home = cls(load_settings({"home": given}).home)
+        if not NODE_HOME.owns(home.path):  # or a user's settings.json would be read, and reset, as ours
+            home.check()
+        return home
 
     def command(self, words: str) -> str:
         """For a message, so that it works when pasted."""
@@ -74,32 +81,47 @@ class Home:
     def swarm_folder(self, swarm: bytes) -> Path:
         return self.path / "swarms" / swarm.hex()
 
-    def make(self) -> None:
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    def check(self, user: User = "node") -> None:
+        """Raises if the folder holds a file of the user's under a name that we write. Nothing is written."""
+        _KINDS[user].check(self.path)
+
+    def make(self, user: User = "node") -> None:
+        """Call this before the first write. It refuses a folder that `check` refuses."""
+        with self._explaining_errors(_KINDS[user].option):
+            _KINDS[user].claim(self.path)
 
     @contextmanager
-    def locked(self, user: str = "node", option: str = "--home") -> Iterator[None]:
-        lock = FileLock(self._lock_file, timeout=1)  # long enough to outwait `is_running`
-        try:
-            self.make()
-            lock.acquire()
-        except Timeout:
-            raise SwarmnodeError(
-                f"A {user} is already running in {self.path}. Stop it, or give this one its own {option}."
-            ) from None
-        except OSError as error:
-            raise SwarmnodeError(
-                f"Cannot use {self.path} as a home: {error.strerror}. "
-                f"Give {option} a folder that you can write to."
-            ) from None
+    def locked(self, user: User = "node", option: str = "--home") -> Iterator[None]:
+        self.make(user)
+        lock = FileLock(self._lock_file, timeout=1, mode=0o600)  # long enough to outwait `is_running`
+        with self._explaining_errors(option):
+            try:
+                lock.acquire()
+            except Timeout:
+                raise SwarmnodeError(
+                    f"A {user} is already running in {self.path}. Stop it, or give this one its own {option}."
+                ) from None
         try:
             yield
         finally:
             lock.release()
 
-    def is_running(self) -> bool:
+    @contextmanager
+    def _explaining_errors(self, option: str) -> Iterator[None]:
         try:
-            with FileLock(self._lock_file, timeout=0.1, poll_interval=0.01):
+            yield
+        except OSError as error:
+            raise SwarmnodeError(
+                f"Cannot use {self.path} as a home: {error.strerror}. "
+                f"Give {option} a folder that you can write to."
+            ) from None
+
+    def is_running(self) -> bool:
+        """Taking a lock creates or empties its file, so only a lock file of ours is tried."""
+        if not (self._lock_file.is_file() and any(kind.owns(self.path) for kind in _KINDS.values())):
+            return False
+        try:
+            with FileLock(self._lock_file, timeout=0.1, mode=0o600, poll_interval=0.01):
                 return False
         except Timeout:
             return True

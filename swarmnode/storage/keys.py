@@ -1,5 +1,7 @@
 """Moving a node's key, and with it its identity and any swarm that it organises, between homes."""
 
+import os
+from itertools import count
 from pathlib import Path
 
 from swarmnode.errors import SwarmnodeError
@@ -12,7 +14,7 @@ def export_key(home: Home, file: Path) -> str:
     """Returns the peer id."""
     if not home.key_file.exists():
         raise SwarmnodeError(f"{home.path} has no key yet. Check --home.")
-    if file.exists():
+    if os.path.lexists(file):
         raise SwarmnodeError(f"{file} exists already. Choose another name.")
     identity = home.identity()
     write_atomically(file, identity.to_key_file())
@@ -34,7 +36,7 @@ def import_key(home: Home, file: Path, replace: bool) -> str:
                 raise SwarmnodeError(
                     f"{home.path} has another key. Add --replace; the old one is kept beside it."
                 )
-            earlier = len(list(home.path.glob("identity.*.key")))
-            home.key_file.rename(home.path / f"identity.{earlier + 1}.key")
+            names = (home.path / f"identity.{number}.key" for number in count(1))
+            home.key_file.rename(next(name for name in names if not os.path.lexists(name)))
         write_atomically(home.key_file, identity.to_key_file())
     return identity.peer_id

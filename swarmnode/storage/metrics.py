@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
-from swarmnode.storage.files import json_line, parse_line
+from swarmnode.storage.files import json_line, open_private, parse_line
 from swarmnode.storage.records import RoundMetrics
 from swarmnode.storage.tail import Tail
 
@@ -37,7 +37,7 @@ class MetricsLog:
                 if newer.exists():
                     newer.replace(older)
         data = json_line(metrics.as_json())
-        with path.open("ab", buffering=0) as file:
+        with open(path, "ab", buffering=0, opener=open_private) as file:
             start = file.tell()
             if file.write(data) != len(data):
                 file.truncate(start)  # half a line would spoil the next one too

@@ -45,7 +45,8 @@ def _scalars(metrics: RoundMetrics) -> dict[str, float]:
 
 @contextmanager
 def _tensorboard(home: Home, _run_name: str) -> Iterator[Write]:
-    writer = importlib.import_module("tensorboard.summary").Writer(str(home.path / "tensorboard"))
+    (folder := home.path / "tensorboard").mkdir(mode=0o700, exist_ok=True)
+    writer = importlib.import_module("tensorboard.summary").Writer(str(folder))
 
     def write(round: int, scalars: dict[str, float]) -> None:
         for key, value in scalars.items():
@@ -60,6 +61,7 @@ def _tensorboard(home: Home, _run_name: str) -> Iterator[Write]:
 @contextmanager
 def _wandb(home: Home, run_name: str) -> Iterator[Write]:
     wandb = importlib.import_module("wandb")
+    (home.path / "wandb").mkdir(mode=0o700, exist_ok=True)
     try:
         # A short wait for a login, which it would otherwise prompt for without end.
         options = wandb.Settings(login_timeout=1, console="off")

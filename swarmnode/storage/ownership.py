@@ -1,0 +1,149 @@
+"""Telling swarmnode's files from the user's, in a folder that may hold both.
+
+A folder becomes a home, or a simulation's folder, only while none of the names that swarmnode writes there
+is taken. A marker file then records that those names are swarmnode's. Other names are never touched.
+"""
+
+import json
+import re
+import stat
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.identity import Identity
+from swarmnode.storage.files import write_record
+
+_HEAD_BYTES = 2**20
+_IN_A_TASK_STORE = re.compile(
+    r"[0-9a-f]{64}|(\.swarmnode-)?[0-9a-f]{16}\.tmp|tmp\w{8}|pinned-[0-9a-f]{64}\.path|python-.+\.json"
+)
+
+
+@dataclass(frozen=True)
+class FolderKind:
+    """What swarmnode writes at the top of one kind of folder."""
+
+    option: str  # the flag that names the folder
+    marker: str
+    mode: int  # of a folder that swarmnode makes
+    private_names: str  # this and the next are regular expressions
+    public_names: str
+    subfolders: tuple[str, ...]  # made at once, so that whatever is put there later is private
+    proofs: tuple[tuple[str, str], ...]  # a record's glob and one of its keys, for a folder without a marker
+
+    def owns(self, folder: Path) -> bool:
+        """Earlier releases wrote no marker, so their folders are known by their records."""
+        return (folder / self.marker).exists() or any(
+            {"format", key} <= _first_object(path).keys()
+            for pattern, key in self.proofs
+            for path in folder.glob(pattern)
+        )
+
+    def check(self, folder: Path) -> None:
+        """Raises if using the folder could change a file of the user's. Nothing is written."""
+        # Listed first: a process that claims the folder meanwhile writes its marker before any other file.
+        entries = _entries(folder, f"{self.private_names}|{self.public_names}")
+        is_ours = self.owns(folder)
+        taken = [one.name for one in entries if (_was_replaced(one) if is_ours else not _is_leftover(one))]
+        if taken:
+            raise SwarmnodeError(
+                f"{folder} holds {', '.join(taken)}, which swarmnode did not write and would overwrite.",
+                f"Give {self.option} a new or empty folder, such as {folder / 'swarmnode'}.",
+            )
+
+    def claim(self, folder: Path) -> None:
+        """A folder that exists keeps its permissions, so each entry is made private by itself."""
+        self.check(folder)
+        folder.mkdir(mode=self.mode, parents=True, exist_ok=True)
+        if not (folder / self.marker).exists():
+            for entry in _entries(folder, self.private_names):
+                _make_private(entry)
+            write_record(folder / self.marker, {})
+        for name in self.subfolders:
+            (folder / name).mkdir(mode=0o700, exist_ok=True)
+
+
+NODE_HOME = FolderKind(
+    option="--home",
+    marker=".swarmnode-home",
+    mode=0o700,
+    private_names=(
+        r"identity\.key|(node|status|membership|baseline|swarm|settings|leaderboard|rollouts)\.json"
+        r"|(metrics|online)(\.[1-3])?\.jsonl|node\.log(\.[12])?|lock|pause|stop"
+        r"|checkpoints|tasks|swarms|tensorboard|wandb"
+    ),
+    public_names="",
+    subfolders=("tasks", "swarms"),
+    proofs=(
+        ("membership.json", "invite"),
+        ("node.json", "invite"),
+        ("status.json", "peer_id"),
+        ("swarms/*/invite.json", "invite"),
+    ),
+)
+SIMULATION = FolderKind(
+    option="--out",
+    marker=".swarmnode-simulation",
+    mode=0o777,
+    private_names=r"sweep\.json|lock|runs|tasks",
+    public_names=(
+        r"summary\.json|report\.html|(arms|curves|solutions)\.csv"
+        r"|(curves|local-by-task|heldout-by-task|spread)\.png"
+    ),
+    subfolders=("tasks", "runs"),
+    proofs=(("runs/*/seed-*/run.json", "arm"),),
+)
+
+
+def _entries(folder: Path, names: str) -> list[Path]:
+    return sorted(one for one in folder.glob("*") if re.fullmatch(names, one.name))
+
+
+def _is_leftover(entry: Path) -> bool:
+    """Whether it is what a command writes before its first record, and so may leave behind when it fails."""
+    with suppress(OSError, ValueError):
+        if entry.name in ("lock", "node.log"):
+            return entry.is_file() and entry.stat().st_size == 0
+        if entry.name == "identity.key":
+            return bool(Identity.from_key_file(_head(entry)))
+        if entry.name == "tasks":
+            stored = entry.iterdir()
+            return all(
+                _IN_A_TASK_STORE.fullmatch(one.name) or "format" in _first_object(one) for one in stored
+            )
+        if entry.name == "swarms":
+            return all(re.fullmatch("[0-9a-f]{32,}", one.name) for one in entry.iterdir())
+    return False
+
+
+def _was_replaced(entry: Path) -> bool:
+    """Whether the user has put a file of their own under one of our names. A damaged file is still ours."""
+    if entry.name in ("pause", "stop"):
+        return entry.is_dir() or bool(_head(entry))
+    found = _first_object(entry) if entry.suffix in (".json", ".jsonl") else {}
+    return bool(found) and "format" not in found
+
+
+def _first_object(path: Path) -> dict[str, object]:
+    """Empty unless the file begins with a JSON object."""
+    try:
+        found, _ = json.JSONDecoder().raw_decode(_head(path).decode("utf-8-sig", "replace").lstrip())
+    except (ValueError, RecursionError):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def _head(path: Path) -> bytes:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(_HEAD_BYTES)
+    return b""
+
+
+def _make_private(entry: Path) -> None:
+    if not entry.is_symlink():  # its target is a folder or a file that the user made
+        with suppress(PermissionError):  # a FAT disk has no permissions
+            entry.chmod(entry.stat().st_mode & stat.S_IRWXU)
