@@ -1,37 +1,66 @@
-"""A command's result as a folder that is written whole or not at all, and replaces nothing."""
+"""Writing a command's result so that it is whole or absent, replaces nothing, and can be run again.
 
+The files are written in a hidden draft folder, which its process keeps locked, and are then moved out one by
+one. The draft lists them before the first move. So the next run can tell the draft of a killed command from a
+running one's, and remove what that command had moved.
+"""
+
+import os
 import re
 import shutil
 import string
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from swarmnode.errors import SwarmnodeError, first_line
+from swarmnode.storage.files import flush_to_disk, read_record, write_record
+
+_DRAFT_PREFIX = ".swarmnode-draft-"
+_LOCK, _FILES, _MOVES = "lock", "files", "moves.json"  # in a draft
 
 
 def require_unused(out: Path) -> None:
-    if out.exists() and (out.is_file() or any(out.iterdir())):
+    """`out` must be a new or an empty folder, apart from what a killed command left in it."""
+    for draft in out.glob(f"{_DRAFT_PREFIX}*"):
+        _discard_unless_running(draft)
+    if out.is_file():
         raise SwarmnodeError(f"{out} exists and is not an empty folder. Choose another, or remove it.")
+    if entry := min(out.glob("*"), default=None):
+        if entry.name.startswith(_DRAFT_PREFIX):
+            raise SwarmnodeError(f"Another command is writing in {out}.", "Wait for it, or choose another.")
+        raise SwarmnodeError(
+            f"{out} is not an empty folder: it holds {entry.name}.", "Choose another, or empty it."
+        )
+
+
+def require_new(folder: Path, names: Collection[str]) -> None:
+    """None of these files may exist in `folder`, apart from those that a killed command left."""
+    for files in folder.glob(f"{_DRAFT_PREFIX}*/{_FILES}"):
+        moves = _moves(files.parent)
+        if not moves or moves.keys() & set(names):
+            _discard_unless_running(files.parent)
+    _refuse_taken(folder, names)
 
 
 @contextmanager
 def drafting(folder: Path) -> Iterator[Path]:
-    """Yields a scratch folder whose files then move into `folder`, which may be the current one."""
+    """Yields a scratch folder whose files then move into `folder`, with the user's ordinary permissions."""
     is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as scratch:
-            yield Path(scratch)
-            (ordinary := Path(scratch, ".mode")).touch()
-            files = [one for one in Path(scratch).iterdir() if one != ordinary]
-            for path in filter(Path.is_file, files):
-                shutil.copymode(ordinary, path)  # safetensors writes files that only their owner can read
-            for path in files:
-                path.rename(folder / path.name)
+        draft = Path(tempfile.mkdtemp(prefix=_DRAFT_PREFIX, dir=folder))
+        try:
+            with FileLock(draft / _LOCK):
+                (draft / _FILES).mkdir()
+                yield draft / _FILES
+                _move_out(draft)
+        finally:
+            _discard(draft)
     except BaseException as error:
         if is_new and folder.is_dir() and not any(folder.iterdir()):
             folder.rmdir()
@@ -45,6 +74,62 @@ def drafting(folder: Path) -> Iterator[Path]:
         raise
 
 
+def _move_out(draft: Path) -> None:
+    (ordinary := draft / "mode").touch()
+    for file in _files_of(draft / _FILES):
+        shutil.copymode(ordinary, file)  # safetensors writes files that only their owner can read
+        flush_to_disk(file)
+    entries = sorted((draft / _FILES).iterdir())
+    _refuse_taken(draft.parent, [one.name for one in entries])  # a name may have been taken meanwhile
+    write_record(draft / _MOVES, {"entries": {one.name: _stamp(one) for one in entries}})
+    for entry in entries:
+        entry.rename(draft.parent / entry.name)
+    (draft / _MOVES).unlink()
+
+
+def _refuse_taken(folder: Path, names: Collection[str]) -> None:
+    for name in names:
+        if os.path.lexists(folder / name):
+            raise SwarmnodeError(f"{folder / name} exists. Choose another name, or remove it.")
+
+
+def _discard_unless_running(draft: Path) -> None:
+    with suppress(Timeout):
+        with FileLock(draft / _LOCK, timeout=0):
+            pass  # Windows cannot remove a lock file that is held
+        _discard(draft)
+
+
+def _discard(draft: Path) -> None:
+    """Also removes the files of an unfinished move, unless the user has changed them since."""
+    for name, stamp in _moves(draft).items():
+        if _stamp(moved := draft.parent / name) == stamp:
+            moved.rename(draft / _FILES / name)
+    shutil.rmtree(draft, ignore_errors=True)
+
+
+def _moves(draft: Path) -> dict[str, object]:
+    """The stamp of each entry that was about to be moved. Empty before the first move and after the last."""
+    entries = (read_record(draft / _MOVES) or {}).get("entries", {})
+    return {name: stamp for name, stamp in entries.items() if Path(name).name == name}
+
+
+def _stamp(entry: Path) -> list[list[int]]:
+    """The size and the time of each of its files, which a move keeps and an edit changes."""
+    return [[found.st_size, found.st_mtime_ns] for found in map(Path.stat, _files_of(entry))]
+
+
+def _files_of(entry: Path) -> list[Path]:
+    return [one for one in (entry, *sorted(entry.rglob("*"))) if one.is_file()]
+
+
 def markdown_text(text: str) -> str:
-    """For names that peers and organisers chose."""
+    """A name that a peer or an organiser chose, as plain text on one line of Markdown."""
     return re.sub(f"([{re.escape(string.punctuation)}])", r"\\\1", " ".join(text.split()))
+
+
+def markdown_block(text: str) -> str:
+    """An organiser's text in a code block that it cannot close. Control characters are escaped."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    shown = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
+    return f"{fence}text\n{shown}\n{fence}"
