@@ -9,10 +9,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
 from swarmnode.errors import SwarmnodeError, first_line
-from swarmnode.storage.checkpoints import WEIGHTS
+from swarmnode.storage.checkpoints import BEST_WEIGHTS, WEIGHTS
 from swarmnode.storage.files import read_record, write_record
 
-OPTIMIZER, GOOD = "optimizer.safetensors", "good.safetensors"
+OPTIMIZER = "optimizer.safetensors"
 _POLICY = "policy.json"
 Parameters = dict[str, torch.nn.Parameter]
 
@@ -33,7 +33,7 @@ def save_state(
         save_file({name: value.detach().contiguous() for name, value in parameters.items()}, folder / WEIGHTS)
         save_file(moments, folder / OPTIMIZER)
         if good:
-            save_file({name: value.contiguous() for name, value in good.items()}, folder / GOOD)
+            save_file({name: value.contiguous() for name, value in good.items()}, folder / BEST_WEIGHTS)
     except SafetensorError as error:
         raise OSError(first_line(error)) from error
     write_record(folder / _POLICY, {"version": version}, durable=False)
@@ -42,16 +42,18 @@ def save_state(
 def load_good(folder: Path) -> dict[str, torch.Tensor]:
     """Copied, since the checkpoint will be deleted while they are still held."""
     return (
-        {name: value.clone() for name, value in load_file(folder / GOOD).items()}
-        if (folder / GOOD).exists()
+        {name: value.clone() for name, value in load_file(folder / BEST_WEIGHTS).items()}
+        if (folder / BEST_WEIGHTS).exists()
         else {}
     )
 
 
 @torch.no_grad()
-def load_state(folder: Path, parameters: Parameters, optimizer: torch.optim.Optimizer | None) -> int:
+def load_state(
+    folder: Path, parameters: Parameters, optimizer: torch.optim.Optimizer | None, weights: str = WEIGHTS
+) -> int:
     """Returns the policy version. The first release stored none."""
-    with safe_open(folder / WEIGHTS, "pt") as saved:
+    with safe_open(folder / weights, "pt") as saved:
         shapes = {name: saved.get_slice(name).get_shape() for name in saved.keys()}  # noqa: SIM118
         if shapes != {name: list(value.shape) for name, value in parameters.items()}:
             raise SwarmnodeError(

@@ -33,7 +33,7 @@ class ModelTrainer(Trainer):
             model.trainable.values(), settings.step_size, weight_decay=0.0, fused=True
         )
         self._model, self._runner, self._reference, self._settings = model, runner, reference, settings
-        self._good: dict[str, Tensor] = {}  # the weights to roll back to
+        self._good: dict[str, Tensor] = {}  # the weights of the best held-out check
 
     def update(
         self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction, splits: Sequence[int] = ()
@@ -69,6 +69,14 @@ class ModelTrainer(Trainer):
         for name, value in self._good.items():
             self._model.trainable[name].copy_(value)
         self.optimizer.state.clear()  # its momentum points the way that went wrong
+        self._set_version(self.version + 1)
+
+    @torch.no_grad()
+    def swap_with_good(self) -> None:
+        for name, value in self._good.items():
+            parameter = self._model.trainable[name]
+            self._good[name] = parameter.detach().to("cpu", copy=True)
+            parameter.copy_(value)
         self._set_version(self.version + 1)
 
     def save(self, folder: Path) -> None:
