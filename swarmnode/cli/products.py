@@ -1,5 +1,6 @@
 """The commands that take something usable from a swarm: its data set, its adapters, and a chat."""
 
+import io
 import json
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from swarmnode.cli.logs import printing_logs, to_standard_error
 from swarmnode.cli.options import JUDGE_OPTIONS, Command, json_option, setting_options
 from swarmnode.cli.reports import print_leaderboard
 from swarmnode.config.settings import Settings, load_settings
+from swarmnode.config.user_input import require_text
 from swarmnode.errors import SwarmnodeError
 from swarmnode.node.resume import with_membership
 from swarmnode.storage.files import FORMAT
@@ -26,6 +28,9 @@ _CHAT_HELP = (
 def _weights_options(command: Command) -> Command:
     command = click.option(
         "--model", help="That adapter's base, or the full-precision base of a quantised model."
+    )(command)
+    command = click.option(
+        "--best", is_flag=True, help="Use the weights of the best held-out check, and not the last."
     )(command)
     text = "Use this adapter, a folder or a hub name, in place of the home's."
     return click.option("--from-adapter", metavar="ADAPTER", help=text)(setting_options("home")(command))
@@ -137,6 +142,7 @@ def chat(
     message: str | None,
     from_adapter: str | None,
     model: str | None,
+    best: bool,
     compare: bool,
     as_task: bool,
     max_new_tokens: int,
@@ -149,7 +155,7 @@ def chat(
 
     settings = load_settings(flags)
     with to_standard_error():
-        weights = choose_weights(Home(settings.home), from_adapter, model)
+        weights = choose_weights(Home(settings.home), from_adapter, model, best)
         session = Chat(weights, settings.device, max_new_tokens, temperature, as_task)
 
     def answer(text: str) -> None:
@@ -162,9 +168,12 @@ def chat(
         return answer(message)
     after = "" if session.round is None else f", after round {session.round}"
     click.echo(f"{session.name}{after}. {_CHAT_HELP}", err=True)
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="surrogateescape")  # so that a bad byte spoils only its own line
     while True:
         try:
             text = input("> " * sys.stdin.isatty()).strip()
+            require_text(text, "That message")
             if text.lower() in ("/quit", "/exit", "/bye"):
                 return None
             if text.lower() == "/reset":
@@ -177,4 +186,4 @@ def chat(
         except EOFError:
             return None
         except SwarmnodeError as error:
-            click.echo(f"{error} /reset starts anew.", err=True)
+            click.echo(str(error), err=True)

@@ -59,8 +59,13 @@ def refuse_unknown(found: Sourced, known: Collection[str], where_listed: str) ->
 
 def validated(kind: type[Kind], found: Sourced) -> Kind:
     """From those of `found` that are its fields."""
+    given = {name: value for name, (value, _) in found.items() if name in kind.model_fields}
+    for name, value in given.items():
+        for part in value if isinstance(value, tuple | list) else [value]:
+            if isinstance(part, str | Path):
+                require_text(str(part), found[name][1])
     try:
-        return kind(**{name: value for name, (value, _) in found.items() if name in kind.model_fields})
+        return kind(**given)
     except ValidationError as error:
         problem = error.errors()[0]
         value, where = found[str(problem["loc"][0])]
@@ -70,6 +75,15 @@ def validated(kind: type[Kind], found: Sourced) -> Kind:
             f"{part}: " for part in problem["loc"][1:2] + problem["loc"][2:3] if isinstance(part, str)
         )
         raise SwarmnodeError(f"{where} cannot be {shown!r}: {inner}{reason}.") from None
+
+
+def require_text(text: str, where: str) -> None:
+    """Python hands over each byte that it could not decode as a lone surrogate, which no library accepts."""
+    if found := re.search("[\ud800-\udfff]", text):
+        raise SwarmnodeError(
+            f"{where} is not UTF-8 text, at character {found.start() + 1}.",
+            "Set the terminal to UTF-8, or convert the text with `iconv -f windows-1252 -t utf-8`.",
+        )
 
 
 def flag(name: str) -> str:

@@ -11,7 +11,7 @@ from huggingface_hub.utils._validators import validate_repo_id
 from swarmnode.envs.rewards.formats import format_of
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.eval import ollama
-from swarmnode.eval.output import drafting, require_unused
+from swarmnode.eval.output import drafting, markdown_block, markdown_text, require_unused
 from swarmnode.eval.weights import Weights
 from swarmnode.model.source import hub_failure
 
@@ -35,15 +35,20 @@ def export_model(weights: Weights, out: Path, adapter: bool, push: str | None, g
         else:
             model.write_merged(draft)
             if converter:
-                ollama.convert(converter, draft)
+                ollama.convert(converter, draft, _base_name(weights))
             ollama.name_pre_tokenizer(draft)
             system_prompt = weights.manifest.system_prompt if weights.manifest else None
             text = ollama.modelfile(model.chat, system_prompt, bool(converter))
             (draft / "Modelfile").write_text(text, encoding="utf-8")
         (draft / "README.md").write_text(_model_card(weights, model.round, adapter), encoding="utf-8")
+        # From the draft, so that the command can be run again if it is interrupted during the upload.
+        failure = _push(draft, push) if push else None
     log.info("Wrote %s to %s.", "it" if model.round is None else f"round {model.round}", out)
-    if push:
-        _push(out, push)
+    if failure:
+        raise SwarmnodeError(
+            f"{failure.cause} The model is in {out}; {failure.fix}, "
+            f"then run `hf upload {push} {shlex.quote(str(out))}`."
+        )
     return out
 
 
@@ -56,34 +61,36 @@ def _check_can_push(repo: str) -> None:
         raise SwarmnodeError("--push needs a Hugging Face token that can write. Run `hf auth login`.")
 
 
-def _push(folder: Path, repo: str) -> None:
+def _push(folder: Path, repo: str) -> SwarmnodeError | None:
+    """A failure is returned, so that the export is kept."""
     try:
         hub = HfApi()
         url = hub.create_repo(repo, private=True, exist_ok=True)
         hub.upload_folder(repo_id=url.repo_id, folder_path=folder, commit_message="Upload from swarmnode")
-    except Exception as error:  # the hub client raises its HTTP library's errors as well as its own
-        busy = hub_failure(repo, error)
-        cause = busy.cause if busy else f"Could not push to {repo} ({first_line(error)})."
-        raise SwarmnodeError(
-            f"{cause} The model is in {folder}; {'wait' if busy else 'check your token'}, "
-            f"then run `hf upload {repo} {shlex.quote(str(folder))}`."
-        ) from error
+    except Exception as error:  # noqa: BLE001 - the hub client also raises its HTTP library's errors
+        if busy := hub_failure(repo, error):
+            return SwarmnodeError(busy.cause, "wait")
+        return SwarmnodeError(f"Could not push to {repo} ({first_line(error)}).", "check your token")
     log.info("Pushed to %s. A new repository is private until you change that.", url)
+    return None
+
+
+def _base_name(weights: Weights) -> str:
+    """A folder's name, like its path, is the user's own business."""
+    return weights.source.name if weights.source.revision else "A local model"
 
 
 def _model_card(weights: Weights, round: int | None, adapter: bool) -> str:
     source, manifest = weights.source, weights.manifest
-    base = source.name if source.revision else Path(source.name).name
     tuning = f"a LoRA adapter of rank {weights.lora_rank}" if weights.lora_rank else "every weight"
-    loader = "peft import AutoPeftModelForCausalLM" if adapter else "transformers import AutoModelForCausalLM"
     lines = [
         "---",
-        *([f"base_model: {base}"] if source.revision else []),
+        *([f"base_model: {source.name}"] if source.revision else []),
         f"library_name: {'peft' if adapter else 'transformers'}",
         "pipeline_tag: text-generation",
         "tags: [swarmnode, grpo]",
         "---",
-        f"# {base}, trained with swarmnode",
+        f"# {markdown_text(_base_name(weights))}, trained with swarmnode",
         "",
         f"It has {tuning}."
         if round is None
@@ -91,9 +98,7 @@ def _model_card(weights: Weights, round: int | None, adapter: bool) -> str:
         "The base model's licence applies.",
         "",
         "```python",
-        f"from {loader}",
-        "",
-        f'model = {loader.split()[-1]}.from_pretrained("path/to/this/folder")',
+        _loading_code(adapter, bool(source.revision)),
         "```",
     ]
     if not adapter:
@@ -104,11 +109,26 @@ def _model_card(weights: Weights, round: int | None, adapter: bool) -> str:
             "",
             "## Prompting it as it was trained",
             "",
-            f"- The swarm's tasks: {', '.join(entry.id for entry in manifest.tasks)}.",
-            *([f'- Give the system prompt "{style.system_prompt}"'] if style.system_prompt else []),
-            *([f'- End the question with the line "{style.instruction}"'] if style.instruction else []),
+            f"- The swarm's tasks: {', '.join(f'`{entry.id}`' for entry in manifest.tasks)}.",
             "- Use the chat template. Without one, put `Question: ` before the text and a line break after.",
             *([f"- Begin the model's turn with `{style.opening.strip()}`."] if style.opening else []),
             f"- Stop at the end token{f' or at `{style.stop!r}`' if style.stop else ''}.",
         ]
+        if style.system_prompt:
+            lines += ["", "Give this system prompt:", "", markdown_block(style.system_prompt)]
+        if style.instruction:
+            lines += ["", "End the question with this, on a new line:", "", markdown_block(style.instruction)]
     return "\n".join(lines) + "\n"
+
+
+def _loading_code(adapter: bool, base_is_on_the_hub: bool) -> str:
+    if adapter and not base_is_on_the_hub:
+        return (
+            "from peft import PeftModel\nfrom transformers import AutoModelForCausalLM\n\n"
+            'base = AutoModelForCausalLM.from_pretrained("path/to/the/base/model")\n'
+            'model = PeftModel.from_pretrained(base, "path/to/this/folder")'
+        )
+    library, loader = (
+        ("peft", "AutoPeftModelForCausalLM") if adapter else ("transformers", "AutoModelForCausalLM")
+    )
+    return f'from {library} import {loader}\n\nmodel = {loader}.from_pretrained("path/to/this/folder")'

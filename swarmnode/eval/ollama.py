@@ -15,6 +15,7 @@ _QWEN2_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|"
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+_ESCAPES = {'"': r"\x22", "\\": r"\\", "\n": r"\n"}
 _WITH_SYSTEM = "{{ if .System }}%s{{ .System }}%s{{ else }}%s{{ end }}"
 _TEMPLATE = (
     "%(opening)s{{ range $i, $m := .Messages }}{{ $last := eq (len (slice $.Messages $i)) 1 }}"
@@ -51,7 +52,12 @@ def modelfile(chat: ChatTokenizer, system_prompt: str | None, is_gguf: bool) -> 
 
 def _literal(text: str) -> str:
     """As a Go string, so that an organiser's system prompt can neither act in the template nor end it."""
-    return "{{ " + json.dumps(text, ensure_ascii=False).replace('\\"', "\\x22") + " }}" if text else ""
+    return '{{ "' + "".join(map(_escaped, text)) + '" }}' if text else ""
+
+
+def _escaped(character: str) -> str:
+    """Ollama drops unprintable characters from a Modelfile, and ends a value at three quotes."""
+    return _ESCAPES.get(character, character if character.isprintable() else f"\\U{ord(character):08x}")
 
 
 def name_pre_tokenizer(folder: Path) -> None:
@@ -84,11 +90,13 @@ def find_converter(llama_cpp: Path) -> Path:
     return script
 
 
-def convert(script: Path, folder: Path) -> None:
+def convert(script: Path, folder: Path, name: str) -> None:
+    """Without a `name`, the converter would name the model after its folder."""
     command = [
         sys.executable,
         str(script),
         str(folder),
+        f"--model-name={name}",
         "--outtype",
         "f16",
         "--outfile",

@@ -24,16 +24,21 @@ class Weights:
     lora_rank: int | None
     origin: Checkpoints | AdapterSource
     manifest: Manifest | None
+    best: bool = False  # those of the best held-out check, and not the last
 
     def load(self, dtype: str) -> "TrainedModel":
         from swarmnode.trainer.trained_model import TrainedModel
 
         self.source.fetch(log.info)
-        return TrainedModel(self.source, self.lora_rank, self.origin, dtype)
+        return TrainedModel(self.source, self.lora_rank, self.origin, dtype, self.best)
 
 
-def choose_weights(home: Home, adapter_name: str | None, model: str | None = None) -> Weights:
+def choose_weights(
+    home: Home, adapter_name: str | None, model: str | None = None, best: bool = False
+) -> Weights:
     """`model` is an adapter's base, where it names none or one that is elsewhere."""
+    if adapter_name and best:
+        raise SwarmnodeError("--best chooses among a home's own weights.", "Leave it or --from-adapter out.")
     if adapter_name:
         adapter, profile, membership = locate_adapter(adapter_name), home.profile(), home.membership()
         manifest = SwarmFiles(home, membership.invite).manifest() if membership else None
@@ -62,4 +67,5 @@ def choose_weights(home: Home, adapter_name: str | None, model: str | None = Non
         rank,
         checkpoints,
         SwarmFiles(home, profile.invite).manifest(),
+        best,
     )

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from safetensors import SafetensorError, numpy, safe_open
 
 from swarmnode.errors import SwarmnodeError, first_line
+from swarmnode.model.local_bases import recall_base
 from swarmnode.model.source import ADAPTER_CONFIG, ModelSource, canonical_name, hub_failure, is_on_disk
 from swarmnode.protocol.adapter import MAX_RANK
 from swarmnode.storage.files import read_record, write_record
@@ -148,7 +149,7 @@ def locate_adapter(given: str) -> AdapterSource:
         folder / ADAPTER_WEIGHTS,
         config.r,
         config.lora_alpha * (config.r**0.5 if config.use_rslora else 1),
-        config.base_model_name_or_path,
+        config.base_model_name_or_path or recall_base(record.get("base_fingerprint")),
         config.revision,
         record.get("base_fingerprint"),
         record.get("round"),

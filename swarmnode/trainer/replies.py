@@ -25,7 +25,8 @@ class Replier:
         tokens = chat.prompt(prompt)
         if (room := min(self._limit, context_length(model.module) - len(tokens))) < 1:
             raise SwarmnodeError(
-                f"The conversation has {len(tokens)} tokens, which fill this model's context."
+                f"The conversation has {len(tokens)} tokens, which fill this model's context.",
+                "Send a shorter message. In a chat, /reset starts anew.",
             )
 
         def is_finished(sequences: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import torch
@@ -11,16 +11,25 @@ from transformers import AutoConfig
 from swarmnode.model.adapter_source import AdapterSource, is_all_linear, write_provenance
 from swarmnode.model.chat_tokenizer import ChatTokenizer
 from swarmnode.model.loading import add_adapter, load_model
-from swarmnode.model.source import ModelSource
-from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
+from swarmnode.model.local_bases import remember_base
+from swarmnode.model.source import ADAPTER_CONFIG, ModelSource
+from swarmnode.storage.checkpoints import BEST_WEIGHTS, WEIGHTS, Checkpoints
 from swarmnode.trainer.adapters import load_adapter
 from swarmnode.trainer.state import load_state
+
+_LOADED_FROM = ("_name_or_path", "name_or_path", "is_local", "local_files_only")
 
 
 class TrainedModel:
     def __init__(
-        self, source: ModelSource, lora_rank: int | None, origin: Checkpoints | AdapterSource, dtype: str
+        self,
+        source: ModelSource,
+        lora_rank: int | None,
+        origin: Checkpoints | AdapterSource,
+        dtype: str,
+        best: bool = False,
     ) -> None:
+        """With `best`, a checkpoint gives the weights of its best held-out check, and not its last."""
         if isinstance(origin, AdapterSource):
             origin.check_base(source)
         self.source = source
@@ -29,10 +38,12 @@ class TrainedModel:
         # Found only now, because a running node replaces its checkpoints.
         found = origin if isinstance(origin, AdapterSource) else origin.latest()
         assert found
-        weights, self.round = (
-            found.weights if isinstance(found, AdapterSource) else found.folder / WEIGHTS,
-            found.round,
-        )
+        if isinstance(found, AdapterSource):
+            weights, self.round = found.weights, found.round
+        elif best:
+            weights, self.round = found.folder / BEST_WEIGHTS, found.best_round()
+        else:
+            weights, self.round = found.folder / WEIGHTS, found.round
         if getattr(self.module, "is_quantized", False):
             self.module = self.module.dequantize(getattr(torch, dtype))
         self.adapter = (
@@ -42,15 +53,23 @@ class TrainedModel:
         if isinstance(found, AdapterSource):
             load_adapter(found, trainable)
         else:
-            load_state(found.folder, trainable, None)
+            load_state(found.folder, trainable, None, weights.name)
 
     def write_adapter(self, out: Path) -> None:
         assert self.adapter
-        config = self.adapter.peft_config["default"]
-        config.base_model_name_or_path, config.revision = self.source.name, self.source.revision
         self.adapter.save_pretrained(out, save_embedding_layers=False)
-        write_provenance(out, self.source.fingerprint(), self.round)
+        source, fingerprint = self.source, self.source.fingerprint()
+        base = {
+            "base_model_name_or_path": source.name if source.revision else None,
+            "revision": source.revision,
+        }
+        _write_json(out / ADAPTER_CONFIG, json.loads((out / ADAPTER_CONFIG).read_bytes()) | base)
+        if not source.revision:
+            remember_base(fingerprint, source.name)
+        write_provenance(out, fingerprint, self.round)
+        (out / "README.md").unlink(missing_ok=True)  # peft's card names the base model's folder
         self._write_tokenizer(out)
+        _remove_local_paths(out)
 
     def write_merged(self, out: Path) -> None:
         module = self.adapter.merge_and_unload() if self.adapter else self.module
@@ -58,6 +77,7 @@ class TrainedModel:
         module.generation_config.eos_token_id = ends if ends[1:] else next(iter(ends), None)
         module.save_pretrained(out)
         self._write_tokenizer(out)
+        _remove_local_paths(out)
         _add_older_rope_keys(out)
 
     def _write_tokenizer(self, out: Path) -> None:
@@ -67,7 +87,25 @@ class TrainedModel:
             if isinstance(template, dict):
                 template = [{"name": name, "template": text} for name, text in template.items()]
             config = json.loads((path := out / "tokenizer_config.json").read_bytes())
-            path.write_text(json.dumps(config | {"chat_template": template}, indent=2) + "\n")
+            _write_json(path, config | {"chat_template": template})
+
+
+def _write_json(path: Path, content: object) -> None:
+    path.write_text(json.dumps(content, indent=2) + "\n")
+
+
+def _remove_local_paths(folder: Path) -> None:
+    """transformers notes in its configs where a model was loaded from, here or on an earlier machine."""
+
+    def is_local(key: str, value: object) -> bool:
+        names_a_file = key.endswith(("_file", "_path", "_dir")) and isinstance(value, str)
+        return key in _LOADED_FROM or (names_a_file and bool(PureWindowsPath(str(value)).anchor))
+
+    def without_paths(fields: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in fields.items() if not is_local(key, value)}
+
+    for path in folder.glob("*config.json"):
+        _write_json(path, json.loads(path.read_bytes(), object_hook=without_paths))
 
 
 def _add_older_rope_keys(folder: Path) -> None:

@@ -51,8 +51,8 @@ def test_an_export_is_the_trained_model(trained, pupil, tmp_path, tuning, adapte
     policy = load_policy(pupil, tuning=tuning)
     base = policy.model.module(TOKENS).logits
     policy.trainer.load(home / "checkpoints/round-00000005")
-    loader = peft.AutoPeftModelForCausalLM if adapter else AutoModelForCausalLM
-    exported = loader.from_pretrained(out)(TOKENS).logits
+    model = AutoModelForCausalLM.from_pretrained(pupil if adapter else out)
+    exported = (peft.PeftModel.from_pretrained(model, out) if adapter else model)(TOKENS).logits
     torch.testing.assert_close(exported, policy.model.module(TOKENS).logits, atol=1e-4, rtol=0)
     assert (exported - base).abs().max() > 0.05
     assert (out / "model.safetensors").exists() != adapter
