@@ -19,7 +19,7 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs process g
 
 # `generate` runs the method that is named in place of a level, and returns its result as the answer.
 PROBE = """
-import os, pathlib, re, subprocess, sys, threading, time
+import contextlib, os, pathlib, re, subprocess, sys, threading, time
 
 class Probe:
     kept = []
@@ -64,6 +64,50 @@ class Probe:
 
     def crash(self):
         os._exit(1)
+
+    def leak_memory(self):
+        self.kept.append(bytes(2**26))
+
+    def leak_files(self):
+        self.kept += [open(os.devnull) for _ in range(100)]
+
+    def leak_threads(self):
+        for _ in range(4):
+            self.thread()
+
+    def leak_processes(self):
+        for _ in range(6):
+            if not os.fork():
+                os._exit(0)
+
+    def __getattr__(self, name):
+        if not name.startswith("quietly_"):
+            raise AttributeError(name)
+        def call():
+            with contextlib.suppress(Exception):
+                return getattr(self, name.removeprefix("quietly_"))() or "scored"
+        return call
+
+    def burst(self):
+        self.kept.append(bytes(600 * 2**20))
+
+    def exit_the_second_time(self):
+        self.kept.append(1)
+        return os._exit(0) if len(self.kept) > 1 else "scored"
+
+    def break_state(self):
+        self.score = None
+
+    def fork(self):
+        if child := os.fork():
+            os.waitpid(child, 0)
+        return bool(child)
+
+    def scribble(self):
+        os.write(4, b"noise\\n")
+
+    def flood(self):
+        return "x" * 2**21
 """
 
 
@@ -180,6 +224,42 @@ def test_a_task_may_grow_within_the_memory_limit(probe):
     for _ in range(5):
         ask(probe, "grow")
     assert ask(probe, "pid") == pid
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not limit untouched memory")
+@pytest.mark.parametrize(
+    ("leak", "named"),
+    [("memory", "memory"), ("files", "open files"), ("threads", "memory"), ("processes", "child processes")],
+)
+def test_a_leak_is_ended_before_code_that_hides_its_errors_meets_the_limit(leak, named, probe, told):
+    assert {ask(probe, f"quietly_leak_{leak}") for _ in range(60)} == {"scored"}
+    assert f"probe.py is started again: 'it keeps taking more {named}'" in told.text
+
+
+@pytest.mark.parametrize(("method", "answer"), [("burst", "None"), ("exit_the_second_time", "scored")])
+def test_a_call_that_fails_because_of_earlier_ones_is_made_again(method, answer, probe):
+    assert [ask(probe, method) for _ in range(3)] == [answer] * 3
+
+
+def test_a_worker_that_keeps_failing_is_replaced(probe):
+    ask(probe, "break_state")
+    for _ in range(8):
+        with pytest.raises(CallFailed, match="TypeError"):
+            probe.call("score", "?", "1", "1")
+    assert probe.call("score", "?", "1", "1") == 1
+
+
+@posix_only
+def test_only_the_worker_itself_replies_after_a_fork(probe):
+    assert ask(probe, "fork") == "True"
+    assert probe.call("score", "?", "1", "0.5") == 0.5
+
+
+@pytest.mark.parametrize(("method", "message"), [("scribble", "crashed"), ("flood", "more than 1,048,576")])
+def test_a_reply_that_cannot_be_read_costs_one_call(method, message, probe):
+    with pytest.raises(CallFailed, match=message):
+        ask(probe, method)
+    assert probe.call("score", "?", "1", "0.5") == 0.5
 
 
 def test_children_count_towards_the_memory_limit(probe, monkeypatch):

@@ -72,6 +72,45 @@ def test_a_file_that_cannot_work_is_refused_before_training(rewarded, code, mess
         rewarded(code)
 
 
+ECHO = """
+from decimal import Decimal
+from math import inf, nan
+def f(completions, **_):
+    if "np." in completions[0]: import numpy as np
+    if "torch." in completions[0]: import torch
+    return eval(completions[0][1:]) if completions[0].startswith("=") else [0]
+def other(completions, **_): return [1]
+"""
+
+
+def test_any_kind_of_number_is_a_reward_and_nothing_else_is(rewarded, told):
+    tasks = rewarded(ECHO, chosen=":f@2,other", reward_seconds=120)
+    numbers = (
+        "[True]",
+        "(1,)",
+        "[Decimal(1)]",
+        "(x for x in [1])",
+        "np.ones(1)",
+        "[np.bool_(1)]",
+        "np.ones((1, 1))",
+    )
+    for result in (*numbers, "torch.ones(1, requires_grad=True)", "[torch.ones(1).bfloat16()]"):
+        assert parts(tasks, f"={result}") == {"f": 2, "other": 1}, result
+    assert parts(tasks, "=[-5e11]")["f"] == -1e12 and parts(tasks, "=[None]") == {"other": 1}
+    too_large = "[nan]", "[inf]", "[-1e308]", "[10**400]", "[6e11]", "torch.tensor([nan])"
+    no_numbers = "['1']", "'1'", "b'1'", "{1: 0}", "[1j]", "[[1]]", "np.array(['1'])", "[object()]"
+    for result in (*too_large, *no_numbers, "None", "[]", "[1, 1]", "[np.ones(2)]", "torch.tensor(1)"):
+        with pytest.raises(Unscorable, match="from -1e12 to 1e12"):
+            parts(tasks, f"={result}")
+    assert "gave no score, so the answer is left out" in told.text
+
+
+def test_async_functions_share_one_event_loop(rewarded):
+    code = "import asyncio\nloops = set()\nasync def f(completions, **_):\n"
+    code += "  loops.add(asyncio.get_running_loop())\n  return [len(loops)]"
+    assert parts(rewarded(code), "Hi") == {"f": 1}
+
+
 def test_a_function_that_hangs_gives_no_score(rewarded, told):
     code = "def f(completions, **_):\n  while completions == ['hang']: pass\n  return [5]"
     tasks = rewarded(code, reward_seconds=2)

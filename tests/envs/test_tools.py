@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from swarmnode.envs.taskset import TaskSet
+from swarmnode.envs.tools.builtin import Search
 from swarmnode.envs.tools.calls import ToolCall, read_call
-from swarmnode.errors import SwarmnodeError
+from swarmnode.errors import SwarmnodeError, Unscorable
 from swarmnode.inference.endpoint import EndpointSampler
 from swarmnode.model.chat_tokenizer import ChatTokenizer
 from swarmnode.protocol.codec import Reason
@@ -96,6 +97,46 @@ def test_a_files_tools_are_called_up_to_the_limit_and_only_where_it_was_named(ta
     (other := BlobStore(tmp_path / "other")).folder.mkdir()
     other.put([next((tmp_path / "store").glob("[0-9a-f]" * 64)).read_bytes()])
     assert "--tools tools.py" in str(TaskSet(tasks.manifest, (), other).missing["sums"])
+
+
+UNRULY = '''
+import urllib.error
+def run(code: str) -> str:
+    """Runs it.
+
+    Args:
+        code: Python
+    """
+    scope = {"urllib": urllib}
+    exec(code, scope)
+    return scope["result"]
+'''
+
+
+def test_a_tools_error_is_its_result_unless_another_machine_might_not_have_it(save, store):
+    tasks = tasks_of(store, save("sums.csv", SUMS), tools=save("unruly.py", UNRULY))
+
+    def result(code):
+        return replies(play(tasks, row(tasks), call("run", code=code)))[0]
+
+    assert result("raise FileNotFoundError('no such city')") == "Error: no such city"
+    assert result("result = 'x' * 10**7") == "x" * 2000 + "\n(cut off)"
+    for code in (
+        "raise OSError(24, 'Too many open files')",
+        "raise urllib.error.URLError('away') from ConnectionRefusedError()",
+        "raise TimeoutError",
+        "def f(): f()\nf()",
+    ):
+        with pytest.raises(Unscorable):
+            result(code)
+
+
+def test_a_search_whose_index_failed_gives_no_score_and_starts_over():
+    attempts = iter([[object()], ["red fox"]])
+    search = Search(lambda: next(attempts))
+    with pytest.raises(Unscorable):
+        search("fox")
+    assert search("fox") == "red fox"
 
 
 def test_a_result_that_a_peer_writes_itself_is_not_the_tools(tasks):

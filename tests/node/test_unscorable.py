@@ -1,6 +1,7 @@
 """An own answer that the scorer could not score is left out, in training and in every report."""
 
 import json
+import math
 
 from tests.support.processes import read_metrics, run, succeed
 
@@ -30,6 +31,37 @@ def test_it_is_not_trained_against(pupil, save, tmp_path):
     assert (
         0 < json.loads(result.stdout)["overall"]["questions"] < 20 and "could not be scored" in result.stderr
     )
+
+
+UNRULY = """
+import math, os, zlib
+kept = []
+def unruly(completions, n, **_):
+    try:
+        kept.append(bytes(2**28))
+    except MemoryError:
+        return [0]
+    print("noise")
+    if n == [1]:
+        raise SystemExit
+    if n == [2] and not os.fork():
+        return [0]
+    odd = {3: math.nan, 4: 1e308, 5: "1"}
+    return [odd.get(n[0], (-1e12, 1e12)[zlib.crc32(completions[0].encode()) % 2])]
+"""
+
+
+def test_a_node_trains_on_the_largest_rewards_beside_a_function_that_misbehaves(tiny_model, save, tmp_path):
+    rows = save("rows.csv", "prompt,n\n" + "".join(f"Say {n}.,{n % 10}\n" for n in range(60)))
+    flags = "--tasks", rows, "--reward", save("unruly.py", UNRULY), "--max-new-tokens", 3, "--local", 6
+    flags += "--group-size", 4, "--rounds", 3, "--seed", 0, "--eval-every", 0, "--threads", 1
+    output = succeed("join", "--home", tmp_path / "home", "--model", tiny_model("llama"), *flags)
+    lines = read_metrics(tmp_path / "home")
+    assert len(lines) == 3 and all(0 < line["grad_norm"] < math.inf for line in lines)
+    assert 0 < sum(line["episodes_unscored"] for line in lines) < 3 * 6 * 4
+    groups = json.loads((tmp_path / "home/rollouts.json").read_text())["groups"]
+    assert {one["reward"] for group in groups for one in group["completions"]} == {-1e12, 1e12}
+    assert "keeps taking more memory" in output and "left out" in output and "noise" not in output
 
 
 def test_a_simulation_whose_scorer_always_fails_reports_no_reward(save, tmp_path):

@@ -1,19 +1,20 @@
 """Plays a user's environment in the worker. Each episode has its own instance and its own random state."""
 
 import inspect
-import math
 import random
 import sys
 from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
 from cachetools import LRUCache
 
+from swarmnode.envs.python.reward_values import REWARD_RANGE, as_reward
 from swarmnode.errors import SwarmnodeError
 
 _EPISODES_KEPT = 512
 _OPENINGS_COMPARED = 20
+_MAX_REWARD_PARTS = 32
+_ROLES = ("system", "user", "assistant", "tool")
 
 
 class _Episode:
@@ -33,13 +34,9 @@ class _Episode:
         result = self.env.step(text)
         self._keep_random_state()
         match result:
-            case (str() | None as observation, dict() | Real() as reward, done):
-                rewards = reward if isinstance(reward, dict) else {"reward": reward}
-                if all(isinstance(one, Real) and math.isfinite(one) for one in rewards.values()):
-                    return [observation or "", {str(k): float(v) for k, v in rewards.items()}, bool(done)]
-        raise SwarmnodeError(
-            "step must return (text, reward, done), with a number or a dict of them as reward"
-        )
+            case (str() | None as observation, reward, done):
+                return [observation or "", _reward_parts(reward), bool(done)]
+        raise SwarmnodeError("step must return (text, reward, done)")
 
     def _keep_random_state(self) -> None:
         numpy = sys.modules.get("numpy")
@@ -76,8 +73,21 @@ class EnvRunner:
         return step
 
 
+def _reward_parts(reward: Any) -> dict[str, float | None]:
+    named = reward if isinstance(reward, dict) else {"reward": reward}
+    parts = {str(name).encode(errors="replace").decode(): as_reward(one) for name, one in named.items()}
+    if None in parts.values() or len(parts) > _MAX_REWARD_PARTS:
+        raise SwarmnodeError(
+            f"step must return a reward {REWARD_RANGE}, or a dict of up to {_MAX_REWARD_PARTS}, "
+            f"not {reward!r:.40}"
+        )
+    return parts
+
+
 def _messages(opening: Any) -> list[list[str]]:
     match [{"role": "user", "content": opening}] if isinstance(opening, str) else opening:
         case [*_, {"role": "user", "content": str(text)}] as chat if text.strip():
-            return [[str(one["role"]), str(one["content"])] for one in chat]
+            if any(one["role"] not in _ROLES for one in chat):
+                raise SwarmnodeError(f"the roles of reset's messages must be among {', '.join(_ROLES)}")
+            return [[one["role"], str(one["content"])] for one in chat]
     raise SwarmnodeError("reset must return the opening text, or chat messages that end with the user's")

@@ -5,6 +5,7 @@ This guards against mistakes in code that the user chose to run. It is not a san
 
 import atexit
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -16,13 +17,18 @@ from functools import cache
 from typing import Any
 
 import psutil
+from pydantic import BaseModel
 
 from swarmnode.envs.python.lanes import LANES, this_thread
+from swarmnode.envs.python.worker_main import MAX_REPLY_BYTES
+from swarmnode.errors import RepeatedWarnings, first_line
+
+log = logging.getLogger(__name__)
 
 CALL_SECONDS = 3.0
 LOAD_SECONDS = 60.0
 MEMORY_BYTES = 2**30
-_MAX_REPLY_BYTES = 2**20
+_FAILURES_BEFORE_RESTART = 8  # in a row, and then at each doubling
 _POLL_SECONDS = 0.05
 _CALLS_THAT_WAIT = 4  # in a row; a single one may have been reading from a slow disk
 _COPIES_BYTES = 2**30
@@ -32,8 +38,21 @@ class CallFailed(Exception):
     """The message is a clause for use inside a sentence, such as "its process crashed"."""
 
 
+class _ProcessLost(CallFailed):
+    """The process crashed or ran out of something. If earlier calls are why, a new one will succeed."""
+
+
+class _Reply(BaseModel, extra="forbid"):
+    result: Any = None
+    error: str | None = None
+    exhausted: bool = False  # the error is a lack of memory, files or threads
+    leak: str = ""  # what the process is about to run out of
+    waited: bool = False
+    max_workers: int = 0
+
+
 class Worker:
-    """Started on the first call, and again after one that hung or crashed."""
+    """Started on the first call, and again if it hangs, crashes, leaks or keeps failing."""
 
     def __init__(self, target: dict[str, str], memory: int | None = None) -> None:
         """`target` goes to the runner's `load`. Its `runner` names that class, if not for a Python task."""
@@ -42,6 +61,8 @@ class Worker:
         self._described: dict[str, Any] | None = None
         self._lock = threading.Lock()
         self._waits_in_a_row, self._max_workers = 0, 0
+        self._calls_served = self._failures_in_a_row = 0
+        self._warnings = RepeatedWarnings(log)
         self._lanes: list[Worker] = []  # itself and its copies, once it is known to wait
         atexit.register(self.stop)
 
@@ -70,9 +91,31 @@ class Worker:
 
     def _call(self, request: tuple[object, ...], seconds: float | None) -> Any:
         with self._lock:
-            if self._process is None or self._process.poll() is not None:
-                self._start()
-            return self._exchange(request, seconds or CALL_SECONDS)
+            try:
+                result = self._call_with_one_retry(request, seconds or CALL_SECONDS)
+            except CallFailed:
+                self._failures_in_a_row = count = self._failures_in_a_row + 1
+                if count >= _FAILURES_BEFORE_RESTART and count.bit_count() == 1:
+                    self.stop()  # its state may be broken, such as a connection that was closed
+                raise
+            self._failures_in_a_row = 0
+            return result
+
+    def _call_with_one_retry(self, request: tuple[object, ...], seconds: float) -> Any:
+        if self._process is None or self._process.poll() is not None:
+            self._start()
+        self._calls_served += 1
+        try:
+            return self._exchange(request, seconds)
+        except _ProcessLost as failure:
+            if self._calls_served == 1:
+                raise
+            self._warn_of_restart(str(failure))
+        return self._call_with_one_retry(request, seconds)
+
+    def _warn_of_restart(self, cause: str) -> None:
+        name = self._target.get("path") or next(iter(self._target.values()))
+        self._warnings.warn("The process that runs %s is started again: %r.", name, cause)
 
     def stop(self) -> None:
         process, self._process = self._process, None
@@ -97,14 +140,18 @@ class Worker:
         overrides = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         runner = self._target.get("runner", "")
         # Not a pool: pebble reruns the caller's script, and loky's helper processes keep our stdout open.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "swarmnode.envs.python.worker_main", str(self._memory), runner],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=os.environ | overrides | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            start_new_session=True,  # out of Ctrl-C's reach: a stopping node may still need scores
-        )
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "swarmnode.envs.python.worker_main", str(self._memory), runner],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | overrides | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                start_new_session=True,  # out of Ctrl-C's reach: a stopping node may still need scores
+            )
+        except OSError as error:
+            raise CallFailed(f"its process could not be started ({first_line(error)})") from None
+        self._calls_served = 0
         try:
             described = dict(self._exchange(("load", self._target), LOAD_SECONDS))
             if described != (self._described or described):
@@ -124,7 +171,7 @@ class Worker:
             with suppress(OSError, ValueError):
                 process.stdin.write(json.dumps([seconds, *request]).encode() + b"\n")
                 process.stdin.flush()
-                replies.append(process.stdout.readline(_MAX_REPLY_BYTES))
+                replies.append(process.stdout.readline(2 * MAX_REPLY_BYTES))
 
         thread, deadline = threading.Thread(target=send_and_receive, daemon=True), time.monotonic() + seconds
         try:
@@ -134,18 +181,29 @@ class Worker:
                 if time.monotonic() > deadline:
                     raise CallFailed(f"it took more than {seconds:g} s")
                 if _resident_bytes(process.pid) > self._memory:  # macOS and Windows enforce no rlimit
-                    raise CallFailed(f"it took more than {self._memory // 2**20} MiB of memory")
+                    raise _ProcessLost(f"it took more than {self._memory // 2**20} MiB of memory")
                 thread.join(_POLL_SECONDS)
-            if not replies or not replies[0].endswith(b"\n"):
-                raise CallFailed("its process crashed")
+            reply = _parsed(replies[0] if replies else b"")
+            if reply.exhausted:
+                raise _ProcessLost(reply.error)
         except BaseException:  # otherwise the next call would read this call's late reply
             self.stop()
             raise
-        succeeded, result, waited, self._max_workers = json.loads(replies[0])
-        self._waits_in_a_row = self._waits_in_a_row + 1 if waited else 0
-        if not succeeded:
-            raise CallFailed(result)
-        return result
+        self._max_workers = reply.max_workers
+        self._waits_in_a_row = self._waits_in_a_row + 1 if reply.waited else 0
+        if reply.leak:
+            self._warn_of_restart(f"it keeps taking more {reply.leak}")
+            self.stop()
+        if reply.error is not None:
+            raise CallFailed(reply.error)
+        return reply.result
+
+
+def _parsed(line: bytes) -> _Reply:
+    try:
+        return _Reply.model_validate(json.loads(line))  # pydantic's own parser refuses lone surrogates
+    except ValueError:
+        raise _ProcessLost("its process crashed") from None
 
 
 def shared_worker(memory: int | None = None, /, **target: str) -> Worker:

@@ -12,7 +12,6 @@ import time
 import traceback
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
-from numbers import Real
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,9 +19,12 @@ from typing import Any
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.python import text_arena
 from swarmnode.envs.python.env_runner import EnvRunner
+from swarmnode.envs.python.leaks import LeakWatch, is_out_of_resources
+from swarmnode.envs.python.reward_values import as_reward
 from swarmnode.errors import SwarmnodeError, first_line
 
 API = 1
+MAX_REPLY_BYTES = 2**20
 _GRACE_SECONDS = 2
 _WAIT_SECONDS = 0.005
 _MODULE = "swarmnode_own_task"
@@ -63,10 +65,10 @@ class _TaskRunner:
         raise SwarmnodeError("generate must return a question's text and its answer, as text or a number")
 
     def score(self, question: str, answer: str, given: str) -> float:
-        score = self._task.score(question, answer, given)
-        if not isinstance(score, Real) or not 0 <= float(score) <= 1:
-            raise SwarmnodeError(f"score must return a number from 0 to 1, not {score!r:.40}")
-        return float(score)
+        returned = self._task.score(question, answer, given)
+        if (score := as_reward(returned)) is None or not 0 <= score <= 1:
+            raise SwarmnodeError(f"score must return a number from 0 to 1, not {returned!r:.40}")
+        return score
 
 
 def load_module(path: Path) -> ModuleType:
@@ -132,6 +134,18 @@ def _max_workers(runner: object) -> int:
     return count
 
 
+def _answer(runner: object, method: str, arguments: list[Any]) -> dict[str, Any]:
+    sleeps, idle = _sleeps(), time.perf_counter() - time.process_time()
+    try:
+        result = getattr(runner, method)(*arguments)
+        waited = _sleeps() != sleeps and time.perf_counter() - time.process_time() - idle > _WAIT_SECONDS
+        if len(json.dumps(result)) > MAX_REPLY_BYTES:
+            raise SwarmnodeError(f"it returned more than {MAX_REPLY_BYTES:,} bytes")
+        return {"result": result, "waited": waited, "max_workers": _max_workers(runner)}
+    except BaseException as error:  # noqa: BLE001 - any error in the task fails only this call
+        return {"error": _explain(error), "exhausted": is_out_of_resources(error)}
+
+
 def main() -> None:
     # Move the pipes off stdin and stdout, so that the task's print() and input() cannot touch them.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -145,19 +159,18 @@ def main() -> None:
             with suppress(ValueError, OSError):
                 resource.setrlimit(limit, (value, value))
     runner = (pkgutil.resolve_name(sys.argv[2]) if sys.argv[2] else _TaskRunner)()
+    pid, leaks = os.getpid(), LeakWatch(int(sys.argv[1]))
     for line in requests:
         seconds, method, *arguments = json.loads(line)
         # Exits on a hang even if the node has been killed. Unlike a Python thread, it needs no GIL.
         faulthandler.dump_traceback_later(seconds + _GRACE_SECONDS, exit=True, file=devnull)
-        sleeps, idle = _sleeps(), time.perf_counter() - time.process_time()
-        try:
-            result = getattr(runner, method)(*arguments)
-            waited = _sleeps() != sleeps and time.perf_counter() - time.process_time() - idle > _WAIT_SECONDS
-            reply = json.dumps([True, result, waited, _max_workers(runner)])
-        except BaseException as error:  # noqa: BLE001 - any error in the task fails only this call
-            reply = json.dumps([False, _explain(error), False, 0])
+        reply = _answer(runner, method, arguments)
+        if os.getpid() != pid:  # the task forked, and a second reply would pass for the next call's
+            os._exit(0)
         faulthandler.cancel_dump_traceback_later()
-        replies.write(reply.encode() + b"\n")
+        if method != "load" and not reply.get("exhausted"):
+            reply["leak"] = leaks.after_call()
+        replies.write(json.dumps(reply).encode() + b"\n")
         replies.flush()
 
 

@@ -2,11 +2,12 @@
 
 import asyncio
 import inspect
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Set
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from swarmnode.envs.python.pinned import load_pinned
+from swarmnode.envs.python.reward_values import REWARD_RANGE, as_reward
 from swarmnode.errors import SwarmnodeError
 
 
@@ -25,6 +26,9 @@ class _Unavailable:
 
 
 class FunctionRunner:
+    def __init__(self) -> None:
+        self._loop = asyncio.Runner()  # one for all calls, since a file's clients and locks are bound to it
+
     def load(self, target: dict[str, str]) -> dict[str, Any]:
         module = load_pinned(target)
         own = [
@@ -57,7 +61,11 @@ class FunctionRunner:
             "prompts": [prompt],
             "completions": [completion],
         }
-        return [_reward(name, self._functions[name], arguments) for name in names]
+        return [_reward(name, self._call(name, arguments)) for name in names]
+
+    def _call(self, name: str, arguments: dict[str, Any]) -> Any:
+        result = self._functions[name](**arguments)
+        return self._loop.run(result) if inspect.iscoroutine(result) else result
 
 
 def _is_reward(name: str, function: Callable[..., Any]) -> bool:
@@ -68,16 +76,17 @@ def _is_reward(name: str, function: Callable[..., Any]) -> bool:
     )
 
 
-def _reward(name: str, function: Callable[..., Any], arguments: dict[str, Any]) -> float | None:
-    result = function(**arguments)
-    result = asyncio.run(result) if inspect.iscoroutine(result) else result
-    try:
-        (value,) = result
-        reward = math.nan if value is None else float(value)
-        if not math.isinf(reward):
-            return None if math.isnan(reward) else reward
-    except (TypeError, ValueError):
-        pass
+def _reward(name: str, result: Any) -> float | None:
+    """None where the function says that it does not apply. NaN is a fault, and must not count as 0."""
+    if isinstance(result, Iterable) and not isinstance(result, str | bytes | Mapping | Set):
+        with suppress(TypeError):  # an array or tensor of no dimensions
+            result = list(result)
+        match result:
+            case [None]:
+                return None
+            case [value] if (reward := as_reward(value)) is not None:
+                return reward
     raise SwarmnodeError(
-        f"{name} must return a finite number or None for each completion, not {result!r:.40}"
+        f"{name} must return a finite number or None for each completion, "
+        f"and the number must be {REWARD_RANGE}; it returned {result!r:.40}"
     )

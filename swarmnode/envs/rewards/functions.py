@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from swarmnode.envs.python import pinned
+from swarmnode.envs.python.reward_values import REWARD_RANGE, as_reward
 from swarmnode.envs.python.worker import CallFailed
 from swarmnode.errors import RepeatedWarnings, SwarmnodeError, Unscorable
 from swarmnode.protocol.manifest import RewardFile
@@ -56,11 +57,15 @@ class RewardFunctions:
         """Each function's weighted reward, but for those that return None. Raises CallFailed."""
         weights = self._file.weights
         values = self._worker.call("score", list(weights), prompt, text, columns, seconds=self._file.seconds)
-        return {
+        rewards = {
             name: weight * value
             for (name, weight), value in zip(weights.items(), values, strict=True)
             if value is not None
         }
+        for name, reward in rewards.items():
+            if as_reward(reward) is None:
+                raise CallFailed(f"{name} times its weight is {reward:g}, and must be {REWARD_RANGE}")
+        return rewards
 
     def rewards(self, prompt: Any, text: str, columns: dict[str, Any]) -> dict[str, float]:
         """Raises Unscorable."""

@@ -1,6 +1,7 @@
 """The built-in tools. Any change to what they say needs new names, since peers replay them."""
 
 import json
+import logging
 import re
 import sqlite3
 import threading
@@ -8,9 +9,11 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from swarmnode.envs.sandbox.runtime import run_program
+from swarmnode.errors import RepeatedWarnings, Unscorable
 
 _RESULTS = 3
 _MOST_WORDS = 32
+_warnings = RepeatedWarnings(logging.getLogger(__name__))
 
 
 class Signature(NamedTuple):
@@ -54,14 +57,20 @@ class Search:
         self._index: sqlite3.Connection | None = None
 
     def __call__(self, query: str) -> str:
+        """Raises Unscorable."""
         words = " OR ".join(f'"{word}"' for word in re.findall(r"[^\W_]+", query)[:_MOST_WORDS])
-        with self._lock:
-            if self._index is None:
-                self._index = sqlite3.connect("", check_same_thread=False)
-                self._index.execute("CREATE VIRTUAL TABLE documents USING fts5(text, tokenize=porter)")
-                self._index.executemany(
-                    "INSERT INTO documents VALUES (?)", zip(dict.fromkeys(self._documents()))
-                )
-            best = "SELECT text FROM documents WHERE documents MATCH ? ORDER BY rank, rowid LIMIT ?"
-            found = self._index.execute(best, (words, _RESULTS)).fetchall() if words else []
+        best = "SELECT text FROM documents WHERE documents MATCH ? ORDER BY rank, rowid LIMIT ?"
+        try:
+            with self._lock:
+                self._index = self._index or self._new_index()
+                found = self._index.execute(best, (words, _RESULTS)).fetchall() if words else []
+        except sqlite3.Error as error:  # such as a full disk
+            _warnings.warn("The tool search failed, so the episode is left out: %s.", error)
+            raise Unscorable(str(error)) from None
         return "\n\n".join(text for (text,) in found) or "Nothing was found."
+
+    def _new_index(self) -> sqlite3.Connection:
+        index = sqlite3.connect("", check_same_thread=False)
+        index.execute("CREATE VIRTUAL TABLE documents USING fts5(text, tokenize=porter)")
+        index.executemany("INSERT INTO documents VALUES (?)", zip(dict.fromkeys(self._documents())))
+        return index

@@ -4,13 +4,18 @@ import asyncio
 import inspect
 import json
 import random
+import socket
 from typing import Any
 
+from swarmnode.envs.python.leaks import is_out_of_resources
 from swarmnode.envs.python.pinned import load_pinned
 from swarmnode.errors import SwarmnodeError
 
 
 class ToolRunner:
+    def __init__(self) -> None:
+        self._loop = asyncio.Runner()
+
     def load(self, target: dict[str, str]) -> dict[str, Any]:
         from transformers.utils import chat_template_utils as schemas
 
@@ -28,13 +33,31 @@ class ToolRunner:
                 f"each tool needs type hints and a docstring with `Args:` ({error})"
             ) from None
 
-    def call(self, name: str, arguments: dict[str, Any]) -> str:
-        """What a tool raises is its result, as in TRL: the model chose the arguments."""
+    def call(self, name: str, arguments: dict[str, Any], characters: int) -> str:
+        """The first `characters` of the result.
+
+        What a tool raises is its result, as in TRL, since the model chose the arguments. An error that
+        another machine might not have fails the call instead.
+        """
         random.seed(json.dumps([name, arguments]))
         try:
             result = self._tools[name](**arguments)
-            return str(asyncio.run(result) if inspect.iscoroutine(result) else result)
-        except MemoryError:
-            raise
-        except Exception as error:  # noqa: BLE001
-            return f"Error: {error}"
+            return str(self._loop.run(result) if inspect.iscoroutine(result) else result)[:characters]
+        except Exception as error:
+            if any(map(_depends_on_the_machine, _with_causes(error))):
+                raise
+            return f"Error: {error}"[:characters]
+
+
+def _depends_on_the_machine(error: BaseException) -> bool:
+    varying = ConnectionError | TimeoutError | socket.gaierror | RecursionError
+    return isinstance(error, varying) or is_out_of_resources(error)
+
+
+def _with_causes(error: BaseException | None) -> list[BaseException]:
+    """HTTP libraries wrap the system's errors in their own."""
+    chain: list[BaseException] = []
+    while error is not None and error not in chain:
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain

@@ -82,7 +82,8 @@ class Toolbox:
                 return f"Error: {name} takes one argument, {argument}."
             return self._built_in[name](str(arguments[argument]))
         try:
-            return str(self._worker.call("call", name, arguments)).encode(errors="replace").decode()
+            result = self._worker.call("call", name, arguments, _RESULT_CHARACTERS + 1)  # to see if it is cut
+            return str(result).encode(errors="replace").decode()
         except CallFailed as failure:
             self._warnings.warn("The tool %s failed, so the episode is left out: %r.", name, str(failure))
             raise Unscorable(str(failure)) from None

@@ -1,0 +1,72 @@
+"""Tells when a worker should be replaced because the user's code leaks.
+
+That must happen before a limit is reached: code that catches every error would score all answers 0 there.
+"""
+
+import errno
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+
+_MAX_OPEN_FILES = 4096
+_MAX_CHILDREN = 256
+_CALLS_BETWEEN_CHILD_COUNTS = 16  # counting reads the machine's whole list of processes
+_EXHAUSTED = {errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EAGAIN}
+_EXHAUSTED_MESSAGES = ("can't start new thread", "can't allocate memory")  # Python's and torch's
+
+
+def is_out_of_resources(error: BaseException) -> bool:
+    """Whether the process lacked memory, files or threads, which says nothing about the call's arguments."""
+    if isinstance(error, OSError):
+        return error.errno in _EXHAUSTED
+    if isinstance(error, RuntimeError):
+        return any(message in str(error) for message in _EXHAUSTED_MESSAGES)
+    return isinstance(error, MemoryError)
+
+
+@dataclass
+class _Gauge:
+    name: str
+    limit: int
+    read: Callable[[], int]
+    every: int = 1  # calls
+    first: int | None = None  # the first call may load a model, which is no leak
+    last: int = 0
+
+    def is_nearly_full(self) -> bool:
+        """Whether it grew, and what is left is less than that growth or a quarter of what was first left."""
+        used = self.read()
+        if self.first is None:
+            self.first = self.last = used
+        growth, self.last = used - self.last, used
+        return growth > 0 and self.limit - used < max(growth, (self.limit - self.first) / 4)
+
+
+class LeakWatch:
+    def __init__(self, memory: int) -> None:
+        process, self._calls = psutil.Process(), 0
+        # Linux limits the data segment, touched or not. Elsewhere the node watches resident memory.
+        measure = "data" if sys.platform == "linux" else "rss"
+        self._gauges = [
+            _Gauge("memory", memory, lambda: getattr(process.memory_info(), measure)),
+            _Gauge(
+                "child processes",
+                _MAX_CHILDREN,
+                lambda: len(process.children(recursive=True)),
+                _CALLS_BETWEEN_CHILD_COUNTS,
+            ),
+        ]
+        if sys.platform != "win32":
+            import resource
+
+            allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            limit = allowed if 0 < allowed < _MAX_OPEN_FILES else _MAX_OPEN_FILES
+            self._gauges.append(_Gauge("open files", limit, process.num_fds))
+
+    def after_call(self) -> str:
+        """The name of what is running out, or nothing."""
+        due = [gauge for gauge in self._gauges if self._calls % gauge.every == 0]
+        self._calls += 1
+        return next((gauge.name for gauge in due if gauge.is_nearly_full()), "")
