@@ -52,6 +52,7 @@ def simulate(
     from swarmnode.storage.home import Home
 
     folder = Path(out).expanduser().absolute()
+    Home(folder).check("simulation")  # before the scenario's task files are stored there
     return runner.simulate(
         load_scenario(scenario, settings, Home(folder).store), folder, processes, jobs
     ).summary.as_json()
@@ -110,13 +111,14 @@ def export(
     from_adapter: str | Path | None = None,
     model: str | None = None,
     gguf: str | Path | None = None,
+    best: bool = False,
 ) -> Path:
     """Write the trained model to the folder `out`. The rest are the flags of `swarmnode export`."""
     from swarmnode.eval.export import export_model
     from swarmnode.eval.weights import choose_weights
     from swarmnode.storage.home import Home
 
-    weights = choose_weights(Home.at(home), str(from_adapter) if from_adapter else None, model)
+    weights = choose_weights(Home.at(home), str(from_adapter) if from_adapter else None, model, best)
     return export_model(
         weights, Path(out).expanduser(), adapter, push, Path(gguf).expanduser() if gguf else None
     )

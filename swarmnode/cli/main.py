@@ -1,5 +1,6 @@
 """The `swarmnode` command."""
 
+import io
 import json
 import sys
 from typing import TYPE_CHECKING, Any, cast
@@ -17,6 +18,7 @@ from swarmnode.cli.simulate import simulate
 from swarmnode.cli.tasks import tasks
 from swarmnode.cli.watching import watched
 from swarmnode.config.settings import Settings, load_settings
+from swarmnode.config.user_input import require_text
 from swarmnode.errors import SwarmnodeError
 from swarmnode.node.control import control
 from swarmnode.node.remembered import as_flags, forget, recall, stored_flags
@@ -163,7 +165,13 @@ def main() -> None:
     """Every expected failure is one line on standard error."""
     if sys.argv[1:2] in (["join"], ["simulate"]):
         restart_with_compact_heap()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # a terminal may lack a character of a reply or a name
     try:
+        for number, argument in enumerate(sys.argv[1:], 1):
+            require_text(argument, f"Argument {number} of this command")
         cli.main(prog_name="swarmnode", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())

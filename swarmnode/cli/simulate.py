@@ -54,6 +54,7 @@ def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, 
 
     watching = load_settings({key: flags.pop(key) for key in ("dashboard", "dashboard_port")})
     folder = Path(out).expanduser().absolute()
+    Home(folder).check("simulation")  # before the scenario's task files are stored there
     if scenario is None and not processes and _shows_a_teacher(flags, folder):
         scenario = str(DEFAULT_SCENARIO.with_name("teacher.toml"))
     with printing_logs(click.echo):

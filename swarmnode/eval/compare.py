@@ -9,13 +9,14 @@ from statistics import fmean
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.heldout import Accuracy, Comparison, Scores, pass_at, summarise
+from swarmnode.eval.output import drafting, require_new
 from swarmnode.eval.questions import choose_questions
 from swarmnode.inference.rollout import rollout
 from swarmnode.model.adapter_source import is_all_linear
 from swarmnode.model.source import locate
 from swarmnode.model.workload import Workload
 from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
-from swarmnode.storage.files import FORMAT, json_line, write_atomically
+from swarmnode.storage.files import FORMAT, json_line
 from swarmnode.storage.home import Home
 from swarmnode.types import RolloutGroup
 
@@ -51,6 +52,8 @@ def compare_with_base(settings: Settings, asking: Asking) -> Evaluation:
         raise SwarmnodeError(
             f"--save needs a new file in a folder that exists, and {asking.save} is not one."
         )
+    if asking.save:
+        require_new(asking.save.parent, [asking.save.name])
     home, samples = Home(settings.home), 1 if asking.greedy else asking.samples
     profile = home.trained_profile()
     tasks, questions, trained_on = choose_questions(
@@ -142,4 +145,5 @@ def _save(models: dict[str, Answers], path: Path) -> None:
         for group in groups
         for one in group.episodes
     )
-    write_atomically(path, b"".join(map(json_line, lines)))
+    with drafting(path.parent) as draft:
+        (draft / path.name).write_bytes(b"".join(map(json_line, lines)))

@@ -8,12 +8,9 @@ from typing import TypedDict
 
 from swarmnode.config.models import LoopSettings
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.inference.rollout import rollout
-from swarmnode.storage.records import HeldOutCheck
-from swarmnode.types import Question, RolloutGroup, Sampler
+from swarmnode.types import Question, RolloutGroup
 
 _Z_95 = 1.96
-_QUICK_SAMPLES = 2
 
 Scores = dict[str, list[float]]  # for "sampled" and "greedy", each question's mean reward
 
@@ -63,24 +60,6 @@ def reward_parts(groups: Sequence[RolloutGroup]) -> dict[str, float]:
 
 def quick_questions(tasks: TaskSet, settings: LoopSettings) -> list[Question]:
     return tasks.held_out(math.ceil(settings.eval_questions / len(tasks.drawn))) if tasks.can_score else []
-
-
-def quick_check(
-    sampler: Sampler, tasks: TaskSet, questions: Sequence[Question], max_new_tokens: int | None, marker: str
-) -> HeldOutCheck:
-    """It is empty if nothing could be scored."""
-    groups = rollout(sampler, tasks, questions, _QUICK_SAMPLES, max_new_tokens, seed=0)
-    texts = [episode.text for group in groups for episode in group.episodes]
-    if not texts:
-        return HeldOutCheck()
-    check = HeldOutCheck(
-        heldout=mean_reward(groups),
-        heldout_by_task=reward_by_task(groups),
-        heldout_length=fmean(map(len, texts)),
-    )
-    if marker:
-        check.marker_rate = fmean(marker.lower() in text.lower() for text in texts)
-    return check
 
 
 def summarise(questions: Sequence[Question], samples: int, base: Scores, trained: Scores) -> Comparison:

@@ -53,6 +53,7 @@ def recall(command: str, given: Mapping[str, Any], config: str | Path | None) ->
     """What is given wins. A config file stands for all that is wanted, so with one nothing is recalled."""
     settings = load_settings(given, config)
     home = Home(settings.home)
+    home.check()  # before a file of the user's is read as ours
     stored = stored_flags(home)
     earlier = {} if config or os.environ.get(f"{ENV_PREFIX}CONFIG") else dict(stored.get(command, {}))
     if command == "seed" and "name" in stored.get("join", ()):

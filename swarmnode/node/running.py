@@ -1,5 +1,6 @@
 """What every running node has, whatever its role: a locked home, a log, a network and a status."""
 
+import io
 import logging
 import time
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,7 @@ from swarmnode.node.status import StatusWriter, Watcher
 from swarmnode.node.stopping import StopRequest
 from swarmnode.protocol.address import is_relayed
 from swarmnode.protocol.names import nickname
-from swarmnode.storage.files import write_record
+from swarmnode.storage.files import open_private, write_record
 from swarmnode.storage.home import Home, Membership
 from swarmnode.storage.records import NodeStatus
 from swarmnode.storage.refusals import forget_refusal, noting_refusal
@@ -114,5 +115,8 @@ def _logging_to(path: Path) -> Iterator[None]:
 
 
 class _QuietFile(RotatingFileHandler):
+    def _open(self) -> io.TextIOWrapper:
+        return open(self.baseFilename, "a", encoding="utf-8", errors="backslashreplace", opener=open_private)
+
     def handleError(self, record: logging.LogRecord) -> None:
         """On a full disk, a traceback for every line would bury the one message that explains it."""

@@ -11,7 +11,7 @@ from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
 from swarmnode.node.stopping import Stopped
 from swarmnode.node.train_loop import KeepsFailing, LoopState, TrainLoop
-from swarmnode.storage.checkpoints import Checkpoint, Checkpoints
+from swarmnode.storage.checkpoints import LOOP_STATE, Checkpoint, Checkpoints
 from swarmnode.storage.files import read_as, write_record
 from swarmnode.storage.home import Home
 from swarmnode.storage.metrics import MAX_BYTES, OLDER_FILES, MetricsLog
@@ -20,7 +20,6 @@ from swarmnode.swarm.buffer import BufferedSwarm
 
 log = logging.getLogger(__name__)
 
-_STATE_FILE = "student.json"
 _METRICS_SHARE = 0.1
 
 
@@ -48,7 +47,7 @@ class Training:
         loop, rounds = self.loop, self.loop.settings.rounds
         if checkpoint:
             loop.round = checkpoint.round
-            loop.state = read_as(LoopState, checkpoint.folder / _STATE_FILE) or LoopState()
+            loop.state = read_as(LoopState, checkpoint.folder / LOOP_STATE) or LoopState()
         self._saved_round, self._saved_at = loop.round, time.monotonic()
         self._checkpoints.set_aside_after(loop.round)
         self._metrics.rewind(loop.round)
@@ -59,7 +58,8 @@ class Training:
                 if loop.round == 0 and 0 < loop.checks_every <= (rounds or loop.checks_every):
                     self._write_baseline(loop.check(tasks))
                 loop.play(self.swarm, tasks, self._record)
-                if time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds:
+                is_best = loop.state.watchdog.good_round == loop.round  # a kill must not lose those weights
+                if is_best or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds:
                     self._save_and_go_on()
         except KeepsFailing:
             raise
@@ -98,7 +98,7 @@ class Training:
     def _save(self) -> None:
         def write(folder: Path) -> None:
             self.loop.trainer.save(folder)
-            write_record(folder / _STATE_FILE, asdict(self.loop.state), durable=False)
+            write_record(folder / LOOP_STATE, asdict(self.loop.state), durable=False)
 
         if self.loop.round > self._saved_round:
             self._checkpoints.save(self.loop.round, self.loop.seed, write)

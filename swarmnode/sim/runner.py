@@ -81,7 +81,7 @@ def simulate(
             threads = 1 if jobs else usable_cores() // at_once
             _carry_out(waiting, lambda run: _Worker(run, threads), at_once, progress)
         results = Results(sweep, reported)
-        write_record(out / SUMMARY_FILE, results.summary.as_json())
+        write_record(out / SUMMARY_FILE, results.summary.as_json(), private=False)
         write_report(results, out)
     return results
 

@@ -11,7 +11,7 @@ import pytest
 
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import TaskEntry
-from swarmnode.storage.checkpoints import Checkpoints
+from swarmnode.storage.checkpoints import DRAFT, Checkpoints
 from swarmnode.storage.home import Home
 from swarmnode.swarm.swarm_files import SwarmFiles
 from tests.support.models import PUPIL_TASKS
@@ -94,7 +94,7 @@ def test_ten_and_ten_rounds_equal_twenty_and_kills_during_saves_lose_nothing_sav
     assert outcome(halves) == outcome(whole)
     assert "at round 20 already" in succeed("join", "--home", halves, "--rounds", 20)
 
-    draft = killed / "checkpoints" / "draft"
+    draft = killed / "checkpoints" / DRAFT
     for file in ("", "weights.safetensors", "optimizer.safetensors"):
         node = start_node("killed", *lesson, "--seed", 3, "--rounds", 20, "--checkpoint-seconds", 0)
         node.wait_for_output("Loading")

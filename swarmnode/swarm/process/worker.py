@@ -5,6 +5,7 @@ closes, which also happens if the trainer is killed. See client.py for the other
 """
 
 import logging
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -49,6 +50,7 @@ async def serve() -> None:
 
 
 def main() -> None:
+    os.umask(0o077)  # all that this process and its children store is private to the user
     # A service manager signals every process at once; the trainer ends this one when it has saved.
     signal.signal(signal.SIGTERM, lambda *_: None)
     sys.stdout = sys.stderr  # a library that prints must not write into our messages
