@@ -4,11 +4,11 @@ import logging
 import re
 from collections.abc import Callable
 
-from swarmnode.data.amounts import CURRENCY_SIGNS
-from swarmnode.data.comparisons import READERS
+from swarmnode.data.answer_values import read_choice, read_json
 from swarmnode.data.json_text import read_structure, write_json
 from swarmnode.data.markup import plain
-from swarmnode.data.numbers import MAX_NUMBER_CHARACTERS
+from swarmnode.data.near_misses import NearMisses
+from swarmnode.data.numbers import CURRENCY_SIGNS, MAX_NUMBER_CHARACTERS, read_fraction, read_number
 from swarmnode.data.source import BadRow, Source, shown
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,12 @@ _POINT_KINDS = {"whole", "point", "point_or_thousands", "comma_or_thousands"}
 _COMMA_KINDS = {"whole", "comma", "grouped", "point_or_thousands", "comma_or_thousands"}
 _TO_POINT = str.maketrans(",", ".", ". \u202f'")
 _KINDS_OF_CHECK = {"number": _POINT_KINDS, "fraction": _POINT_KINDS | {"ratio"}, "choice": {"letter"}}
+_READERS: dict[str, Callable[[str], object]] = {
+    "number": read_number,
+    "fraction": read_fraction,
+    "choice": read_choice,
+    "json": read_json,
+}
 _EXPECTED = {"number": "a number", "fraction": "a fraction", "choice": "a choice's letter", "json": "JSON"}
 _AS_WRITTEN = "give --answer-check text to compare them as written"
 
@@ -47,8 +53,10 @@ class AnswerKinds:
         self._source = source
         self._first: dict[str | None, tuple[int, str]] = {}
         self._numbers = 0
+        self._near_misses = NearMisses()
 
-    def add(self, row: int, answer: str) -> None:
+    def add(self, row: int, question: str, answer: str) -> None:
+        self._near_misses.add(question, answer)
         match = _KIND.fullmatch(answer) if len(answer) <= MAX_NUMBER_CHARACTERS else None
         if not match and self._source.version > 1 and len(answer) <= MAX_NUMBER_CHARACTERS:
             match = _KIND.fullmatch(_undressed(answer))
@@ -78,6 +86,13 @@ class AnswerKinds:
         return check, None
 
     def _default(self) -> str:
+        check = self._check_for_kinds()
+        if self._source.version > 1 and (stricter := self._near_misses.stricter_check(check)):
+            check, reason = stricter
+            self._source.note(reason)
+        return check
+
+    def _check_for_kinds(self) -> str:
         kinds = self._first.keys()
         for check, read in _KINDS_OF_CHECK.items():
             if kinds <= read:
@@ -134,7 +149,7 @@ def _with_point(answer: str) -> str:
 
 
 def _validated(check: str, answer: str) -> list[str]:
-    if READERS[check](answer) is None and (check == "json" or READERS[check](_undressed(answer)) is None):
+    if _READERS[check](answer) is None and (check == "json" or _READERS[check](_undressed(answer)) is None):
         raise BadRow(f"the answer {shown(answer)} is not {_EXPECTED[check]}. Repair it, or {_AS_WRITTEN}.")
     return [answer]
 

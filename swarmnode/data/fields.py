@@ -6,8 +6,8 @@ from itertools import groupby, zip_longest
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
+from swarmnode.data.answer_values import read_choice
 from swarmnode.data.code_rows import CodeTests, read_code_row
-from swarmnode.data.comparisons import READERS
 from swarmnode.data.final_answers import claimed_answers
 from swarmnode.data.json_text import read_structure, write_json
 from swarmnode.data.markup import boxes
@@ -206,7 +206,7 @@ def _with_choices(question: str, answer: str, is_index: bool, value: Any, source
         raise BadRow(f"the choices are not a list of 2 to 26. Write them as a JSON list, {_OR_IGNORE}.")
     texts, letters = [clean(text, "choice") for text in texts], list(ascii_uppercase[: len(texts)])
     source.note("the choices were added to each question, and the answer is their letter")
-    letter = (READERS["choice"](answer) or "").upper()
+    letter = (read_choice(answer) or "").upper()
     if isinstance(labels, list) and answer in labels[: len(texts)]:
         place = labels.index(answer)
     elif letter in letters:

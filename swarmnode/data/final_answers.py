@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from swarmnode.data.denials import is_denied, is_taken_back
 from swarmnode.data.markup import Span, after_thinking, boxes, unwrapped
 
 OR = " or "  # joins answers that were given side by side
 _MOST_CHARACTERS = 1000  # of a stated answer, and of the text that links two answers
+_LEAD_UP_CHARACTERS = 200  # before an answer, in which a denial of it is looked for
 
 _HEDGE = r"(?:or|maybe|perhaps|possibly|alternatively)\b"
 _MARKER = re.compile(
@@ -16,10 +18,20 @@ _MARKER = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _STATED = re.compile(r"\s*(\$\$.+?\$\$|\\\[.+?\\\]|[^\n]+?(?=</answer>|\n|\Z))", re.DOTALL)
+_NUMBER_OR_LETTER = re.compile(r"[-$*\d.,]*\d[$*.]*|[$*(]*[A-J][$*.)]*")
 _AFTERWORD = re.compile(r"(?<=[\d$*})%])[.!] |(?<=\w\w\w\w)[.!] |,? (?:because|since|which)\b")
 _SECOND_GUESS = re.compile(
     rf"(?:[\s$*.,;?()]|\\[)\]]){{0,12}}{_HEDGE}(?: {_HEDGE}| it is| it could be)* "
     r"((?:[-$\\(*]{0,4}\d|\(?(?-i:[A-J])\b)[^\n]{0,40}?)\)?(?:[.?] |[.?]?(?:\n|\Z))",
+    re.IGNORECASE,
+)
+_FIRST_GUESS = re.compile(
+    rf"(?:^|\b(?i:is|be|either):? |\n)[$*(]{{0,3}}(-?\d[\d,]*(?:\.\d+)?|[A-J])[$*)]{{0,3}},? "
+    rf"{_HEDGE}(?: {_HEDGE})? (?:[$*]|\\[(\[]){{0,3}}\Z"
+)
+_CORRECTION = re.compile(
+    r"\b(?:no|wait|actually|sorry|oops|correction)[,:.!]? (?:it|that)(?: is|['\u2019]s| (?:should|must) be) "
+    r"\$?(-?\d[\d,]*(?:\.\d+)?|(?-i:[A-J]))\$?(?:[.!](?!\d)|\n|\Z)",
     re.IGNORECASE,
 )
 _FILLER = re.compile(
@@ -31,26 +43,44 @@ _SUBJECT = re.compile(rf"(?!.*\b{_HEDGE}).* (?:is|are|equals):? ", re.IGNORECASE
 
 
 def final_answer(completion: str) -> str | None:
-    """The last box or statement. Those that stand beside it are joined to it, so a hedge is never right."""
+    """The last box or statement that the completion asserts, or None if it has none or takes it back.
+
+    Answers that stand beside it are joined to it with "or", so a hedge is right only if all its answers are.
+    """
     text = after_thinking(completion).rstrip()
     if not (claims := claimed_answers(text)):
         return _unmarked(text)
-    answers = [claims[-1].content]
+    denied = set()
+    # The second box of "\boxed{18}, not \boxed{17}" is no answer.
+    while claims and is_denied(_lead_up(text, claims[-1])):
+        denied.add(unwrapped(claims.pop().content))
+    if not claims or (last := unwrapped(claims[-1].content)) in denied:
+        return None
+    rest = text[claims[-1].end :]
+    if is_taken_back(last, rest):
+        return None
+    beside = [claims[-1]]
     for earlier, later in reversed(list(pairwise(claims))):
         if not _side_by_side(text[earlier.end : later.start]):
             break
-        answers.append(earlier.content)
-    answers.reverse()
-    if guess := _SECOND_GUESS.match(text, claims[-1].end):
+        beside.append(earlier)
+    answers = [claim.content for claim in reversed(beside)]
+    if guess := _FIRST_GUESS.search(_lead_up(text, beside[-1])):
+        answers.insert(0, guess[1])
+    if guess := _SECOND_GUESS.match(rest) or _CORRECTION.search(rest):
         answers.append(guess[1])
     return OR.join(dict.fromkeys(map(unwrapped, answers)))
 
 
+def _lead_up(text: str, claim: Span) -> str:
+    return text[max(0, claim.start - _LEAD_UP_CHARACTERS) : claim.start]
+
+
 def claimed_answers(text: str) -> list[Span]:
-    """Beside a box, a statement counts only if it gives a number: "this answer is right" gives none."""
+    """Beside a box, a statement counts only if it gives a number or a letter: "is right" gives none."""
     found, stated = boxes(text), _statements(text)
     if found:
-        stated = (one for one in stated if re.fullmatch(r"[-$*\d.,]*\d[$*.]*", one.content[:40]))
+        stated = (one for one in stated if _NUMBER_OR_LETTER.fullmatch(one.content[:40]))
     return sorted([*found, *stated])
 
 
@@ -78,6 +108,8 @@ def _unmarked(text: str) -> str | None:
         return None
     if conclusion := _CONCLUSION.search(last):
         subject = _SUBJECT.match(conclusion[1])
+        if subject and is_denied(subject[0]):
+            return None
         return unwrapped(conclusion[1][subject.end() if subject else 0 :])
     is_alone = not earlier or (len(last.split()) == 1 and len(earlier[-1].split()) > 2)
     return unwrapped(last) if is_alone else None

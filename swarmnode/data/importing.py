@@ -118,7 +118,6 @@ def _encoded_rows(
         with closing(_cells(path, source)) as table:
             for row, cells in enumerate(table):
                 found = read_row(cells, source)
-                kinds.add(row, found.answer)
                 q_bytes, a_bytes = found.question.encode(), found.answer.encode()
                 if len(q_bytes) > MAX_QUESTION_BYTES or len(a_bytes) > MAX_ANSWER_BYTES:
                     raise BadRow(
@@ -126,6 +125,7 @@ def _encoded_rows(
                         f"limits are {MAX_QUESTION_BYTES:,} and {MAX_ANSWER_BYTES:,}. "
                         "Shorten or remove the row."
                     )
+                kinds.add(row, found.question, found.answer)
                 extras = [columns.extras(found, cells)] if source.version > 1 else []
                 data = BEFORE_ANSWER.join([q_bytes, *extras, a_bytes] if a_bytes else [q_bytes, *extras])
                 data += END_OF_ROW

@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+from swarmnode.data.answer_values import unique_keys
 from swarmnode.data.columns import NoColumn, find_columns
 from swarmnode.data.source import BadRow, Number, Source, shown
 
@@ -14,16 +14,9 @@ _LONGEST_TOKEN = 16  # an error this near the end of a block may only mean that 
 _VISIBLE = re.compile(r"[^\s\ufeff]")
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        twice, _ = Counter(key for key, _ in pairs).most_common(1)[0]
-        raise ValueError(f"the key {shown(twice)} comes twice")
-    return found
-
-
 # NaN is how pandas writes an empty cell.
 DECODER = json.JSONDecoder(
-    parse_int=Number, parse_float=Number, parse_constant=lambda _: None, object_pairs_hook=_object
+    parse_int=Number, parse_float=Number, parse_constant=lambda _: None, object_pairs_hook=unique_keys
 )
 
 

@@ -12,9 +12,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, JsonValue, ValidationError, field_validator
 
-from swarmnode.data.checks import CHECKS
 from swarmnode.data.code_rows import CodeTests
-from swarmnode.data.comparisons import READERS
 from swarmnode.protocol.manifest import CHUNK_BYTES, MAX_TASK_FILE_BYTES, TaskFile
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.types import Message
@@ -40,7 +38,8 @@ _ROWS = {
         rb"%s\x1f(%s{0,%d}+)%s{0,%d}\x1e" % (_QUESTION, _TEXT, MAX_EXTRAS_BYTES, _ANSWER, MAX_ANSWERS)
     ),
 }
-_CHECKS = {1: tuple(READERS), 2: CHECKS}
+_PLAIN_CHECKS = ("exact", "text", "number", "fraction", "choice", "any", "json")
+_CHECKS = {1: _PLAIN_CHECKS, 2: (*_PLAIN_CHECKS, "cased", "math", "reward", "code")}
 _TELL = "tell the organiser"
 
 

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from swarmnode.data.numbers import read_number, read_ratio, trimmed
+from swarmnode.data.markup import plain
+from swarmnode.data.numbers import read_ratio
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.rewards import propositions
-from swarmnode.envs.task import GeneratedTask, same_words
+from swarmnode.envs.rewards.amounts import read_amount
+from swarmnode.envs.task import GeneratedTask, check_number_or_text, check_text
 from swarmnode.types import Question
 
 # Another release may word a question differently, and peers compare hashes.
@@ -46,30 +48,21 @@ def _generate_logic(dice: Dice, _level: int) -> tuple[str, str]:
             return f"{item['question']} {propositions.RULE}", conclusion
 
 
-def _same_number(question: Question, given: str) -> float:
-    truth = read_number(question.answer)
-    return same_words(question, given) if truth is None else float(read_number(given) == truth)
-
-
 def _same_terms(question: Question, given: str) -> float:
-    """An equal fraction that is not simplified is wrong."""
-    terms = read_ratio(given)
-    return float(terms is not None and terms == read_ratio(question.answer))
-
-
-def _same_cells(question: Question, given: str) -> float:
-    return float(trimmed(given).split() == question.answer.split())
+    """Only the simplified fraction is right, and not an equal fraction or decimal."""
+    found, terms = read_amount(plain(given), question.text), read_ratio(question.answer)
+    return float(found is not None and not found.is_percent and (found.terms or (found.value, 1)) == terms)
 
 
 _CHECKS: dict[str, Callable[[Question, str], float]] = {
-    "base_conversion": same_words,
-    "basic_arithmetic": _same_number,
-    "arc_1d": _same_cells,
-    "bf": same_words,
+    "base_conversion": check_text,  # in base 16, 1e3 is not 1000
+    "basic_arithmetic": check_number_or_text,
+    "arc_1d": check_text,
+    "bf": check_text,
     "fraction_simplification": _same_terms,
-    "decimal_arithmetic": _same_number,
-    "calendar_arithmetic": _same_number,
-    "binary_matrix": _same_cells,
+    "decimal_arithmetic": check_number_or_text,
+    "calendar_arithmetic": check_number_or_text,
+    "binary_matrix": check_text,
 }
 
 GYM_TASKS = {

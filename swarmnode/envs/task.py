@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from swarmnode.data.numbers import trimmed
+from swarmnode.data.markup import after_thinking
+from swarmnode.data.numbers import read_number
 from swarmnode.envs.dice import Dice
+from swarmnode.envs.rewards.checks import Check
 from swarmnode.envs.rewards.formats import AnswerFormat
 from swarmnode.protocol.manifest import FormatName
 from swarmnode.types import Env, Prompt, Question, Step
@@ -26,7 +28,7 @@ class SingleTurnEnv:
         return self.format.prompt(self.question)
 
     def step(self, text: str) -> Step:
-        given = self.format.extract(text)
+        given = self.format.extract(text if self.format.thinking else after_thinking(text))
         return Step({"answer": 0.0 if given is None else self.check(self.question, given)})
 
 
@@ -51,8 +53,14 @@ class Task(ABC):
         return SingleTurnEnv(question, format, self.check)
 
 
-def same_words(question: Question, given: str) -> float:
-    return float(trimmed(given) == trimmed(question.answer))
+def check_text(question: Question, given: str) -> float:
+    return float(Check("text", question.text).accepts([question.answer], given))
+
+
+def check_number_or_text(question: Question, given: str) -> float:
+    """The number check, with no tolerance, where the true answer is a number. Otherwise the text check."""
+    name = "text" if read_number(question.answer) is None else "number"
+    return float(Check(name, question.text).accepts([question.answer], given))
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,7 @@ class GeneratedTask(Task):
     version: int
     levels: tuple[int, ...]
     generate: Callable[[Dice, int], tuple[str, int | str]]
-    scorer: Callable[[Question, str], float] = same_words
+    scorer: Callable[[Question, str], float] = check_number_or_text
 
     def question(self, level: int, seed: int) -> Question:
         text, answer = self.generate(Dice(self.id, self.version, level, seed), level)

@@ -11,6 +11,7 @@ from functools import reduce
 from itertools import combinations
 from operator import and_, or_
 
+from swarmnode.data.markup import plain
 from swarmnode.types import Question
 
 RULE = "Give one formula that follows from the premises together, but from no single one of them."
@@ -28,7 +29,7 @@ _PREMISE = re.compile(r"^\.?\d+\. (.+)$", re.MULTILINE)
 
 
 def check(question: Question, given: str) -> float:
-    conclusion = truth_table(given.strip().removesuffix("."))
+    conclusion = truth_table(plain(given))
     return float(conclusion is not None and _needs_two(_tables(_PREMISE.findall(question.text)), conclusion))
 
 

@@ -1,0 +1,163 @@
+"""Decides whether the words around a number leave it asserted, as in "She has 17 apples left".
+
+A number can be denied in endless ways, so no list of denials would be complete. Instead, each word must be
+one that is known to be harmless, or stand where only a noun or a plain verb can.
+"""
+
+import re
+from collections.abc import Sequence
+
+
+def _word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Words that change the value, deny it, or offer another.
+QUALIFIERS = re.compile(
+    r"(?<![^\W\d])(?:or|nor|not|no|never|neither|either|cannot|nobody|maybe|perhaps|possibly|except|unless"
+    r"|between|least|most|too (?:low|high|small|big|large|few|many|much)"
+    r"|(?:(?:more|less|fewer|greater|larger|smaller|other) than|over|under|above|below|up to)(?= ?\W?\d)"
+    r"|(?:any|every)\w* (?:but|besides)|plus|minus|negative|half|halves|thirds?|tenths|twice|dozens?"
+    r"|(?:hundred|thousand|(?:m|b|tr)illion)(?:th)?s?|lakhs?|crores?|squared|cubed|root|factorial|pi|\u03c0"
+    r"|and (?:an?|one|two|three|four|five|six|seven|eight|nine|ten))\b|n['\u2019]t\b",
+    re.IGNORECASE,
+)
+# Just before a number, these name another number, or offer this one as a mere possibility.
+_SHIFT = re.compile(
+    r"\b(?:but|than|over|under|above|below|before|after|from|besides|without|almost|nearly|double|triple|times"
+    r"|(?:up|close|next) to|(?:might|may|could) (?:be|have|equal))\Z"
+)
+# These deny a number too, unless the question is about them: "How many wrong turns did he take?"
+_DOUBT = re.compile(
+    r"wrong\w*|incorrect\w*|false\w*|untrue|invalid|impossible|unlikely|mistak\w+|errors?|erroneous\w*|bad|worst"
+    r"|fake|bogus|trap|decoy|lies?|jokes?|myths?|opposite|den(?:y|ies|ied)|doubt\w*|reject\w*|exclud\w+|avoid\w*"
+    r"|disput\w+|refut\w+|fail\w*|miss(?:es|ed)|guess\w*|claim\w*|possib\w+|candidates?|options?|alternatives?"
+)
+_NUMBER_WORD = re.compile(
+    r"\w+teen|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty"
+)
+_LINKING_VERBS = _word_set("is are was were be been equals equal has have had")
+_AUXILIARIES = _LINKING_VERBS | {"will", "would", "can", "to", "also", "now", "still"}
+_COPULAS = _word_set("is are was were be seems looks")
+_PEOPLE = _word_set("he she they we you")
+_BEFORE_A_NOUN = _word_set("a an the his her their its each every per of in on at for to from with")
+_HARMLESS = _word_set(
+    """
+    it this that there these those them him i s my our and as by so thus hence therefore then now still also
+    just only exactly about around approximately approx will would should must can do does did get gets got
+    give gives make makes made need needs take takes come comes think answer result solution value number
+    total sum difference product amount count final correct right left remaining altogether overall all both
+    together combined more less fewer extra additional other next last first old long tall wide high deep
+    away ago square cubic sq st nd rd th people children men women fish sheep change yes ok sure than
+    compared further farther could finally who which time worth person remain since without after before
+    """
+)
+# Between semicolons stand the spellings of one unit, without the plural's "s".
+_UNIT_SPELLINGS = (
+    "mm millimeter millimetre; cm centimeter centimetre; m meter metre; km kilometer kilometre; "
+    "inch inche; ft foot feet; yd yard; mi mile; mg milligram; g gram; kg kilogram kilo; oz ounce; "
+    "lb pound; ml milliliter millilitre; l liter litre; gal gallon; s sec second; min minute; h hr hour; "
+    "day; week; month; yr year; mph; kph; usd dollar; cent; eur euro; deg degree; rad radian"
+)
+_UNITS = {spelling: row.split()[0] for row in _UNIT_SPELLINGS.split("; ") for spelling in row.split()}
+_WORD = re.compile(r"[^\W\d_]+")
+_PLURAL = re.compile(r"\w+[^siu]s")
+_NUMBER_NEXT = ([""], ["answer"])  # as in "wrong: 17" and "the wrong answer is 17"
+_STEM_LETTERS = 4
+_MOST_UNKNOWN_WORDS = 3
+
+
+def words_of(text: str) -> list[str]:
+    return _WORD.findall(text.lower())
+
+
+def unit_of(after: str) -> str:
+    """The unit of measure that `after` begins with, in one spelling, or "" if it begins with none."""
+    return _unit(next(iter(words_of(after)), ""))
+
+
+def is_asserted(before: str, after: str, question: str, is_one: bool = False) -> bool:
+    """Whether a reply of `before`, a number and `after` states that number. QUALIFIERS are checked apart.
+
+    With `is_one`, the number is 1, so what it counts is in the singular.
+    """
+    leading, trailing = words_of(before), words_of(after)
+    if not (leading or trailing):
+        return True
+    if ends_in_a_shift(before) or has_doubts(before, after, question) or _offers_another(leading, trailing):
+        return False
+    stems = {word[:_STEM_LETTERS] for word in words_of(question)}
+    unknown = {word for word in (*leading, *trailing) if not _is_known(word, stems)}
+    return (
+        len(unknown) <= _MOST_UNKNOWN_WORDS
+        and _introduces(leading, unknown)
+        and _describes(trailing, unknown, is_one)
+    )
+
+
+def ends_in_a_shift(before: str) -> bool:
+    """Whether these words turn the number after them into another, as "the one after" and "almost" do."""
+    return bool(_SHIFT.search(" ".join(words_of(before))))
+
+
+def has_doubts(before: str, after: str, question: str) -> bool:
+    """Whether the words around a number include one like "wrong", other than as the question's topic."""
+    said, asked = [*words_of(before), "", *words_of(after)], set(words_of(question))
+    for place, word in enumerate(said):
+        is_verdict = (place > 0 and said[place - 1] in _COPULAS) or said[
+            place + 1 : place + 2
+        ] in _NUMBER_NEXT
+        if _DOUBT.fullmatch(word) and (is_verdict or word not in asked):
+            return True
+    return False
+
+
+def _offers_another(leading: Sequence[str], trailing: Sequence[str]) -> bool:
+    """As "sixteen, 17" and "17 to twenty" do. The "two" of "17 in two days" offers none."""
+    nearest = [word for word in leading if word != "and"][-1:] + list(trailing[:1])
+    return any(map(_NUMBER_WORD.fullmatch, [*nearest, *trailing[-1:]]))
+
+
+def _unit(word: str) -> str:
+    return _UNITS.get(word) or (_UNITS.get(word.removesuffix("s"), "") if len(word) > 2 else "")
+
+
+def _is_known(word: str, stems: set[str]) -> bool:
+    is_listed = any(word in listed for listed in (_HARMLESS, _LINKING_VERBS, _PEOPLE, _BEFORE_A_NOUN))
+    return is_listed or bool(_unit(word) or _NUMBER_WORD.fullmatch(word)) or word[:_STEM_LETTERS] in stems
+
+
+def _introduces(words: Sequence[str], unknown: set[str]) -> bool:
+    """An unknown word may be in the subject ("The revenue is"), or be the verb of a person or a thing.
+
+    "She bought 17" and "The box holds 17" assert 17. "The answer exceeds 17" does not.
+    """
+    last_link = max((place for place, word in enumerate(words) if word in _LINKING_VERBS), default=-1)
+    for place, word in enumerate(words):
+        if word not in unknown or len(word) == 1:  # a single letter names a variable
+            continue
+        earlier = [one for one in words[:place] if one not in _AUXILIARIES]
+        if not earlier or "i" in earlier:
+            return False
+        has_actor = earlier[-1] not in _HARMLESS | _BEFORE_A_NOUN | unknown and len(earlier[-1]) > 1
+        if not (place < last_link or (has_actor and words[place - 1] not in _COPULAS)):
+            return False
+    return True
+
+
+def _describes(words: Sequence[str], unknown: set[str], is_one: bool) -> bool:
+    """An unknown word may name what is counted ("red apples"), its fate ("sold") or a place ("at school").
+
+    None may follow "is", where it would be a verdict on the number.
+    """
+    for place, word in enumerate(words):
+        if word not in unknown:
+            continue
+        if place > 0 and words[0] not in _COPULAS and "is" not in words and word.endswith(("ed", "ing")):
+            continue
+        is_counted = any(map(_PLURAL.fullmatch, words[place : place + 2])) or (is_one and place == 0)
+        is_circumstance = not _BEFORE_A_NOUN.isdisjoint(words[max(place - 2, 0) : place])
+        if not (is_counted or is_circumstance) or not _COPULAS.isdisjoint(words[max(place - 4, 0) : place]):
+            return False
+    return True
