@@ -19,7 +19,7 @@ from swarmnode.servers.failures import (
     Unavailable,
     key_variable,
 )
-from swarmnode.servers.replies import Reply, estimate_tokens, read_replies, reported_usage
+from swarmnode.servers.replies import Reply, estimate_tokens, read_replies, usage_of
 from swarmnode.storage.spend import BudgetSpent, Ledger, Server, ServerRole, Usage
 from swarmnode.types import Message
 
@@ -142,26 +142,19 @@ class ChatClient:
         prompt_tokens = estimate_tokens(texts) + _TEMPLATE_TOKENS * len(texts)
         most = prompt_tokens + request.count * request.max_tokens
         ticket = self._reserve(most, cancel)
-        body, replies, usage = None, [], Usage(requests=1, unconfirmed_tokens=most)
+        body, replies, may_be_billed = None, [], True
         try:
             messages = [message._asdict() for message in request.messages]
             body = connection.request("/chat/completions", {"model": model, "messages": messages, **fields})
             replies = read_replies(self.server, body, request.max_tokens, connection.without_key)
-            written = sum(
-                min(estimate_tokens([one.thinking, one.text]), request.max_tokens)
-                if one.finished
-                else request.max_tokens
-                for one in replies
-            )
-            usage = Usage(
-                requests=1, prompt_tokens=prompt_tokens, completion_tokens=written, estimated_requests=1
-            )
         except ServerError as error:
-            if not error.may_be_billed:
-                usage = Usage()
+            may_be_billed = error.may_be_billed
             raise
         finally:
-            self._ledger.settle(ticket, self.server, reported_usage(body) or usage, answered=bool(replies))
+            usage = usage_of(body, replies, prompt_tokens, request.max_tokens)
+            if may_be_billed and not usage.requests:
+                usage = Usage(requests=1, unconfirmed_tokens=most)
+            self._ledger.settle(ticket, self.server, usage, answered=bool(replies))
         return replies[: request.count]
 
     def _reserve(self, tokens: int, cancel: threading.Event) -> str:

@@ -1,7 +1,7 @@
 """Reading a chat completion, in the spellings that real servers use."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length", "tool_c
 _FILTERED = ("content_filter", "safety", "recitation", "refusal")
 _FAILED = ("error", "abort", "insufficient_system_resource")
 _BYTES_PER_TOKEN = 3  # English takes about 4, so estimates lean high
+_MOST_BYTES_PER_TOKEN = 8
 _BAD_GATEWAY = 502
 
 
@@ -54,15 +55,34 @@ def read_replies(server: Server, body: Any, max_tokens: int, redact: Callable[[A
     raise Garbled(f"{the(server)} sent no completion.", check_flags(server))
 
 
-def reported_usage(body: Any) -> Usage | None:
-    """None unless the server counted both kinds of token. Some always report 0."""
+def usage_of(body: Any, replies: Sequence[Reply], prompt_estimate: int, max_tokens: int) -> Usage:
+    """The server's own count, or an estimate where it gives none that can be right."""
     usage = _fields(_fields(body).get("usage"))
     prompt, completion = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
-    if not prompt or completion is None:
-        return None
-    # Some services bill hidden thinking, and show it only in the total.
-    completion = max(completion, (_count(usage, "total_tokens") or 0) - prompt)
-    return Usage(requests=1, prompt_tokens=prompt, completion_tokens=completion)
+    if prompt and completion is not None:  # some servers always report 0
+        # Some services bill hidden thinking, and show it only in the total.
+        completion = max(completion, (_count(usage, "total_tokens") or 0) - prompt)
+        # llama.cpp counts only the first of several replies.
+        least = _written(replies, max_tokens, _MOST_BYTES_PER_TOKEN)
+        if not (len(replies) > 1 and completion <= max_tokens and completion < least):
+            return Usage(requests=1, prompt_tokens=prompt, completion_tokens=completion)
+    if not replies:
+        return Usage()
+    return Usage(
+        requests=1,
+        prompt_tokens=prompt or prompt_estimate,
+        completion_tokens=_written(replies, max_tokens, _BYTES_PER_TOKEN),
+        estimated_requests=1,
+    )
+
+
+def _written(replies: Sequence[Reply], max_tokens: int, bytes_per_token: int) -> int:
+    return sum(
+        min(math.ceil(len((one.thinking + one.text).encode()) / bytes_per_token), max_tokens)
+        if one.finished
+        else max_tokens
+        for one in replies
+    )
 
 
 def _reply(choice: Any, has_thought: bool, at_limit: bool) -> Reply:

@@ -1,13 +1,9 @@
 """Nodes that only give or only take, and models behind a server."""
 
-import json
 import shutil
 import socket
 import subprocess
 import sys
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -17,39 +13,9 @@ from swarmnode.inference.endpoint import EndpointSampler
 from swarmnode.types import Message, Prompt, Turn
 from tests.support.lab import LOOPBACK
 from tests.support.models import CHAT_TEMPLATE, PUPIL_TASKS
+from tests.support.servers import says, scripted_server
 
 SHORT, REASONING = Prompt.user("?", "Answer:", "\n"), Prompt.user("?", "", "</answer>")
-
-
-@contextmanager
-def scripted_server(*replies):
-    """Gives each (status, body) in turn, and then the last for ever."""
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            requests.append((self.path, self.headers["Authorization"], json.loads(body or "{}")))
-            status, answer = replies[min(len(requests), len(replies)) - 1]
-            self.send_response(status)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Retry-After", "0.01")
-            self.end_headers()
-            self.wfile.write(json.dumps(answer).encode())
-
-        do_GET = do_POST
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", requests
-        server.shutdown()
-
-
-def says(*texts, finish="stop"):
-    return 200, {"choices": [{"message": {"content": text}, "finish_reason": finish} for text in texts]}
 
 
 @pytest.mark.parametrize(
@@ -87,7 +53,7 @@ def test_a_servers_thinking_is_kept_only_where_the_swarm_has_it(reply):
         sampler = EndpointSampler(url, "m", None)
         assert sampler.sample([thinking], 1, 16, 0) == [[Turn("Hm.\n</think>\n\n18", True)]]
         assert sampler.sample([SHORT], 1, 16, 0) == [[Turn(" 18", True)]]
-    first, *_, last = (body for _, _, body in requests)
+    first, *_, last = (one.body for one in requests)
     assert first["messages"][0] == {"role": "system", "content": "Be kind."}
     assert [body["chat_template_kwargs"]["enable_thinking"] for body in (first, last)] == [True, False]
 
@@ -120,7 +86,7 @@ def test_passing_trouble_is_waited_out_and_a_server_that_refuses_n_is_asked_one_
     with scripted_server(*[(429, {})] * 5, (400, {}), says("1"), (500, {}), says("2")) as (url, requests):
         (group,) = EndpointSampler(url, "m", None).sample([SHORT], 2, 16, 0)
     assert [sample.text for sample in group] == [" 1", " 2"]
-    assert [body.get("n") for _, _, body in requests] == [*[2] * 6, None, None, None]
+    assert [one.body.get("n") for one in requests] == [*[2] * 6, None, None, None]
     assert "status 429" in caplog.text
 
 
@@ -128,12 +94,18 @@ def test_passing_trouble_is_waited_out_and_a_server_that_refuses_n_is_asked_one_
     ("reply", "model", "message"),
     [
         ((401, {}), "m", "SWARMNODE_ENDPOINT_KEY"),
+        ((403, {}), "m", "SWARMNODE_ENDPOINT_KEY"),
+        ((402, {}), "m", "out of credit"),
+        ((429, {"error": {"code": "insufficient_quota"}}), "m", "out of credit"),
+        ((200, {"error": {"code": 402, "message": "No credit"}}), "m", "out of credit"),
+        ((200, b"<html>Welcome"), "m", "Welcome.*no JSON"),
         ((404, {"error": "no such model"}), "m", "no such model.*--model"),
         ((200, {"choices": []}), "m", "sent no completion"),
         ((200, {"data": [{"id": "a"}, {"id": "b"}]}), None, "lists a, b. Name one"),
     ],
 )
-def test_lasting_trouble_is_explained(reply, model, message):
+def test_lasting_trouble_is_explained(reply, model, message, monkeypatch):
+    monkeypatch.setattr("swarmnode.servers.client._FIRST_WAIT", 0.001)
     with scripted_server(reply) as (url, _), pytest.raises(SwarmnodeError, match=message):
         EndpointSampler(url, model, None).sample([SHORT], 2, 16, 0)
 

@@ -48,7 +48,8 @@ def _plain(reply: str) -> str:
     text = _FRACTION.sub(r"\1/\2", reply).replace("<score>", "\nScore: ")
     text = re.sub("[\u2010-\u2015\u2212]", "-", _MARKUP.sub(" ", text).replace("\u2014", " - "))
     text = "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())
-    return re.sub(r"(?im)(score ?:?)\n(?=[-\d./ ]+$)", r"\1 ", text)  # a heading, with the number below it
+    # A heading, with the number below it.
+    return re.sub(r"(?im)(score ?:?)\n(?=(?:[-\d./ ]|out of)+$)", r"\1 ", text)
 
 
 def _stated(text: str) -> list[tuple[float | None, bool]]:
