@@ -12,7 +12,9 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -32,6 +34,8 @@ _FAILURES_BEFORE_RESTART = 8  # in a row, and then at each doubling
 _POLL_SECONDS = 0.05
 _CALLS_THAT_WAIT = 4  # in a row; a single one may have been reading from a slow disk
 _COPIES_BYTES = 2**30
+
+_check_for_stop = ContextVar[Callable[[], None]]("check_for_stop", default=lambda: None)
 
 
 class CallFailed(Exception):
@@ -178,6 +182,7 @@ class Worker:
             thread.start()
             thread.join(_POLL_SECONDS)
             while thread.is_alive():
+                _check_for_stop.get()()
                 if time.monotonic() > deadline:
                     raise CallFailed(f"it took more than {seconds:g} s")
                 if _resident_bytes(process.pid) > self._memory:  # macOS and Windows enforce no rlimit
@@ -204,6 +209,16 @@ def _parsed(line: bytes) -> _Reply:
         return _Reply.model_validate(json.loads(line))  # pydantic's own parser refuses lone surrogates
     except ValueError:
         raise _ProcessLost("its process crashed") from None
+
+
+@contextmanager
+def stoppable_calls(check_for_stop: Callable[[], None]) -> Iterator[None]:
+    """Inside, this thread keeps calling `check_for_stop`, which may raise, while it waits for a worker."""
+    token = _check_for_stop.set(check_for_stop)
+    try:
+        yield
+    finally:
+        _check_for_stop.reset(token)
 
 
 def shared_worker(memory: int | None = None, /, **target: str) -> Worker:
