@@ -12,7 +12,6 @@ from swarmnode.cli.logs import printing_logs
 from swarmnode.cli.options import setting_options
 from swarmnode.cli.watching import keep_serving, watched
 from swarmnode.config.settings import load_settings
-from swarmnode.config.user_input import read_toml
 from swarmnode.storage.files import read_as
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import RoundMetrics
@@ -61,10 +60,9 @@ def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, 
         loaded = load_scenario(scenario, flags, Home(folder).store)
     arms, seeds = ", ".join(arm.name for arm in loaded.arms), ", ".join(map(str, loaded.sweep.seeds))
     click.echo(f"Simulating {arms}, on seed{'s' * (',' in seeds)} {seeds}.")
-    names = list(read_toml(Path(scenario or DEFAULT_SCENARIO)).get("arms", ()))
     with watched(watching, folder):
         with printing_logs(click.echo):
-            results = runner.simulate(loaded, folder, processes, jobs, _Progress().on_round, names)
+            results = runner.simulate(loaded, folder, processes, jobs, _Progress().on_round)
         _print_results(results)
         click.echo(f"Report: {folder / REPORT_FILE}")
         if watching.dashboard:

@@ -11,7 +11,7 @@ from swarmnode.dashboard.folder import Reading
 from swarmnode.dashboard.health import of_sweep
 from swarmnode.dashboard.sweep_source import TalliedRun
 from swarmnode.sim.reports.estimates import mean_of
-from swarmnode.sim.reports.tally import gain
+from swarmnode.sim.reports.gain import gain
 from swarmnode.storage.totals import RECENT
 
 _FIGURES = ("cumulative_reward", "heldout", "cpu_seconds")
@@ -40,9 +40,12 @@ def arms(reading: Reading, _node: str | None) -> dict[str, Any]:
             **{key: mean_of(getattr(one, key) for one in figures) for key in _FIGURES},
             "curves": {"local": _points(local), "heldout": _points(heldout)},
         }
-    whole = {name: row["cumulative_reward"] for name, row in rows.items() if row["finished"]}
+    rewards = {
+        name: {run.spec.seed: run.tally.curve("local", run.result) for run in runs if run.finished}
+        for name, runs in counted.items()
+    }
     for name, row in rows.items():
-        row["gain"] = gain(whole[name], whole.get(plan.baseline or "")) if name in whole else None
+        row["gain"], row["gain_rounds"] = gain(rewards[name], rewards.get(plan.baseline or "", {}))
     every_run = [run for runs in sweep.by_arm().values() for run in runs]
     running = sweep.is_running()
     health = of_sweep(sum(run.finished for run in every_run), len(every_run), running, progress == 1)

@@ -46,6 +46,23 @@ class RunSpec(Record):
         )
         return replace(arm, groups=groups)
 
+    def differences(self, other: "RunSpec") -> list[str]:
+        """The names of all that differs between the two, but for their seeds and their numbers of rounds."""
+        ours, theirs = self._conditions(), other._conditions()
+        return [name for name in ours if ours[name] != theirs[name]]
+
+    def _conditions(self) -> dict[str, object]:
+        # Through the settings, so that those added by a later release take their defaults.
+        arm = self.arm_as_begun().stored()
+        groups = [spec.model_dump() | settings for spec, settings in arm.groups]
+        return {
+            **{key: [group[key] for group in groups] for key in groups[0]},
+            **arm.world.model_dump(exclude={"rounds"}),
+            "the swarm's tasks or rules": arm.manifest,
+            "a recipe's file": self.recipe_hashes,
+            "--processes": self.processes,
+        }
+
 
 class RunResult(Record):
     base: dict[str, HeldOutCheck] = Field(default_factory=dict)  # by group of nodes
@@ -87,10 +104,8 @@ class Run:
         """An earlier run here can be resumed or lengthened, but not changed."""
         if (earlier := read_as(RunSpec, self.folder / RUN_FILE)) is None:
             return
-        # Through the settings, so that those added by a later release take their defaults.
-        earlier.arm = arm = Arm.restored(earlier.arm).stored()
-        arm.world = arm.world.model_copy(update={"rounds": max(arm.world.rounds, self.arm.world.rounds)})
-        if earlier.model_dump() != self._spec(processes, earlier).model_dump():
+        is_shorter = self.arm.world.rounds < earlier.arm.world.rounds
+        if is_shorter or earlier.differences(self.spec(processes, earlier.version)):
             raise SwarmnodeError(
                 f"{self.folder} holds a run with other settings or more rounds. "
                 "Choose another --out, or delete that folder."
@@ -101,7 +116,8 @@ class Run:
         if earlier is None or earlier.arm.world.rounds < self.arm.world.rounds:
             self.folder.mkdir(parents=True, exist_ok=True)
             (self.folder / RESULT_FILE).unlink(missing_ok=True)
-            write_record(self.folder / RUN_FILE, self._spec(processes, earlier).model_dump(mode="json"))
+            spec = self.spec(processes, earlier.version if earlier else _RUN_VERSION)
+            write_record(self.folder / RUN_FILE, spec.model_dump(mode="json"))
 
     def finish(self, result: RunResult) -> None:
         write_record(self.folder / RESULT_FILE, result.as_json())
@@ -112,7 +128,7 @@ class Run:
     def rounds(self) -> Iterator[RoundMetrics]:
         return read_rounds(self.folder / ROUNDS_FILE)
 
-    def _spec(self, processes: bool, earlier: RunSpec | None) -> RunSpec:
+    def spec(self, processes: bool, version: int) -> RunSpec:
         files = filter(None, (recipe_file(settings.recipe) for _, settings in self.arm.groups))
         hashes = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
         return RunSpec(
@@ -120,7 +136,7 @@ class Run:
             seed=self.seed,
             processes=processes,
             recipe_hashes=hashes,
-            version=earlier.version if earlier else _RUN_VERSION,
+            version=version,
         )
 
 

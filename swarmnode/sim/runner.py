@@ -46,9 +46,7 @@ def simulate(
     processes: bool,
     jobs: int | None,
     progress: Progress = lambda *_: None,
-    arm_names: Sequence[str] = (),
 ) -> Results:
-    """`arm_names` are all the arms of the scenario's file, if only some are to be played."""
     if jobs is not None and jobs < 1:
         raise SwarmnodeError("--jobs must be at least 1.")
     # Seed by seed, so that a sweep that is cut short has every arm to compare.
@@ -60,7 +58,7 @@ def simulate(
     with Home(out).locked("simulation", "--out"):
         for run in runs:
             run.prepare(processes)
-        reported = with_earlier_runs(runs, arm_names or [arm.name for arm in scenario.arms], out)
+        reported = with_earlier_runs(runs, scenario, out)
         sweep, names = scenario.sweep, [run.name for run in reported]
         plan = SweepPlan(title=sweep.title, baseline=sweep.baseline, runs=names)
         write_record(out / SWEEP_FILE, plan.as_json())

@@ -5,9 +5,9 @@ of the file. So one flag scales a whole sweep without erasing what its arms comp
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -158,7 +158,9 @@ class Arm:
 @dataclass(frozen=True)
 class Scenario:
     sweep: Sweep
-    arms: tuple[Arm, ...]
+    arms: tuple[Arm, ...]  # those to be played
+    arm_names: tuple[str, ...]  # all of the file's
+    arm_named: Callable[[str], Arm]  # loads its tasks, and so may raise SwarmnodeError
 
 
 def load_scenario(path: str | Path | None, flags: Mapping[str, Any], store: BlobStore) -> Scenario:
@@ -199,13 +201,17 @@ def load_scenario(path: str | Path | None, flags: Mapping[str, Any], store: Blob
         raise SwarmnodeError(
             f"Arms in {place} name folders: give them distinct names of letters, digits and dashes."
         )
-    arms = []
-    for name, table in tables.items():
-        own = sourced(table, f"arm {name} of {place}")
+    own_keys = {name: sourced(table, f"arm {name} of {place}") for name, table in tables.items()}
+    for own in own_keys.values():
         refuse_unknown(own, arm_keys, _LISTED)
-        if not only or name in only:
-            arms.append(_arm(name, top | own, store))
-    return Scenario(sweep.model_copy(update={"seeds": tuple(dict.fromkeys(sweep.seeds))}), tuple(arms))
+
+    @cache
+    def arm_named(name: str) -> Arm:
+        return _arm(name, top | own_keys[name], store)
+
+    arms = tuple(arm_named(name) for name in tables if not only or name in only)
+    sweep = sweep.model_copy(update={"seeds": tuple(dict.fromkeys(sweep.seeds))})
+    return Scenario(sweep, arms, tuple(tables), arm_named)
 
 
 def _arm(name: str, found: Sourced, store: BlobStore) -> Arm:

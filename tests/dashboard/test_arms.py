@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 from swarmnode.sim import runner
 from swarmnode.sim.layout import Run
+from swarmnode.sim.reports.tables import arms_table
 from swarmnode.storage.home import Home
 from tests.dashboard.folders import MARKUP, append, line
 from tests.dashboard.test_real_swarm import url_of
@@ -90,6 +91,20 @@ def test_arms_under_way_are_compared_on_the_rounds_that_all_have_played(tmp_path
     assert rows == {"swarm": (2, pytest.approx(1.25 / 3), None), "solo": (4, 0.25, None)}
     assert web.get("/api/summary?run=swarm/seed-0").json()["swarm_reward"] == pytest.approx(1.25 / 3)
     assert "interrupted" in web.get("/api/arms").json()["health"]["sentence"]
+
+
+def test_arms_of_equal_skill_gain_nothing_by_playing_more_rounds(tmp_path, client):
+    arms = "arms = { solo = {}, long = { rounds = 5 }, short = { rounds = 1 }, fast.nodes = [{ speed = 3 }] }"
+    text = f"{ARMS.partition('arms =')[0]}skill = 1\nalone = true\n{arms}"
+    played(tmp_path, text, 0)
+    results = runner.simulate(load(tmp_path, text), tmp_path, False, 1)
+    expected = {"solo": (0, 2), "long": (0, 2), "short": (0, 1), "fast": (0, 2)}
+    stored = json.loads((tmp_path / "summary.json").read_text())["arms"]
+    assert {name: (arm["gain"], arm["gain_rounds"]) for name, arm in stored.items()} == expected
+    shown = client(tmp_path).get("/api/arms").json()["arms"]
+    assert {arm["arm"]: (arm["gain"], arm["gain_rounds"]) for arm in shown} == expected
+    headings, rows = arms_table(results)
+    assert [row[headings.index("Gain")] for row in rows[:2]] == ["+0%", "+0% to round 2"]
 
 
 def test_a_failing_node_that_rests_from_sampling_does_not_lift_its_arm(tmp_path, client):

@@ -3,9 +3,12 @@
 import json
 import shutil
 
+import pytest
+
 from swarmnode.sim.in_process import InProcessRun
 from swarmnode.sim.layout import Run
 from swarmnode.sim.reports.earlier_runs import with_earlier_runs
+from swarmnode.sim.reports.gain import gain
 from tests.support.processes import succeed
 from tests.support.simulations import load
 
@@ -44,7 +47,7 @@ def test_runs_that_do_not_compare_are_named_and_left_out(tmp_path, told):
     played(tmp_path, ARMS.replace("swarm =", "other ="), 1, arms=("other",))
     Run.within(tmp_path, swarm.arm, 3).prepare(processes=False)
     (shutil.copytree(swarm.folder, swarm.folder.with_name("seed-4")) / "result.json").write_text("{")
-    kept = with_earlier_runs([solo], ["swarm", "solo"], tmp_path)
+    kept = with_earlier_runs([solo], load(tmp_path, ARMS, arms=("solo",)), tmp_path)
     assert [run.folder for run in kept] == [swarm.folder, solo.folder]
     for name, cause in {
         "solo/seed-2": "not those of seed 1",
@@ -53,3 +56,50 @@ def test_runs_that_do_not_compare_are_named_and_left_out(tmp_path, told):
         "swarm/seed-4": "is damaged",
     }.items():
         assert any(name in line and cause in line for line in told.messages)
+
+
+def test_a_gain_is_over_the_seeds_and_rounds_that_both_played():
+    arm = {1: {1: 0.5, 2: 0.7}, 2: {1: 0.9, 2: 0.9}}
+    baseline = {1: {1: 0.2, 2: 0.4, 3: 0.9}, 3: {1: 0.0}}
+    assert gain(arm, baseline) == (pytest.approx(1.0), 2) and gain(baseline, arm) == (pytest.approx(-0.5), 2)
+    assert gain({1: {1: -1}}, {1: {1: -2}}).share == 0.5
+    assert gain(arm, {3: {1: 1}}) == gain(arm, {1: {1: 0}}) == gain(arm, {}) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("edit", "flags", "named"),
+    [
+        (("nodes = 2", "nodes = 2\nskill = 0.9"), {}, "skill"),
+        (("swaps:1", "calendar:1"), {}, "tasks"),
+        (("alone = true", "alone = false"), {}, "alone"),
+        (("", ""), {"nodes": 3}, "count"),
+    ],
+)
+def test_a_baseline_played_under_other_settings_is_kept_but_not_compared(tmp_path, told, edit, flags, named):
+    (solo,) = played(tmp_path, ARMS, 0, arms=("solo",))
+    stored = {file: file.read_bytes() for file in solo.folder.rglob("*") if file.is_file()}
+    edited = ARMS.replace(*edit)
+    asked = played(tmp_path, edited, 0, arms=("swarm",), **flags)
+    scenario = load(tmp_path, edited, arms=("swarm",), **flags)
+    assert [run.name for run in with_earlier_runs(asked, scenario, tmp_path)] == ["swarm/seed-0"]
+    assert any("solo/seed-0 is left out" in line and named in line for line in told.messages)
+    assert all(file.read_bytes() == data for file, data in stored.items())
+
+
+def test_an_edit_that_leaves_an_arm_as_it_was_keeps_it_in_the_results(tmp_path):
+    played(tmp_path, ARMS, 0, arms=("solo",))
+    edited = ARMS.replace("0.8", "0.9").replace("rounds = 2", 'rounds = 3\ntitle = "New"')
+    asked = played(tmp_path, edited, 0, arms=("swarm",))
+    kept = with_earlier_runs(asked, load(tmp_path, edited, arms=("swarm",)), tmp_path)
+    assert [run.name for run in kept] == ["swarm/seed-0", "solo/seed-0"]
+
+
+def test_runs_on_the_old_default_recipe_are_compared_only_with_each_other(tmp_path):
+    old = played(tmp_path, ARMS, 0)
+    for run in old:
+        spec = json.loads((file := run.folder / "run.json").read_text())
+        file.write_text(json.dumps(spec | {"version": 1}))
+    scenario = load(tmp_path, ARMS)
+    assert len(with_earlier_runs(old[:1], scenario, tmp_path)) == 2
+    new = played(tmp_path, ARMS, 1, arms=("swarm",))
+    assert [run.name for run in with_earlier_runs(old + new, scenario, tmp_path)] == ["swarm/seed-1"]

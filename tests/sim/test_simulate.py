@@ -62,7 +62,8 @@ def test_nodes_learn_from_each_other_and_the_summary_adds_up(finished):
     assert arms["swarm"]["cumulative_reward"] == pytest.approx(
         sum(line["reward_local"] for line in lines) / 3
     )
-    assert arms["swarm"]["gain"] == arms["swarm"]["cumulative_reward"] / arms["solo"]["cumulative_reward"] - 1
+    ratio = arms["swarm"]["cumulative_reward"] / arms["solo"]["cumulative_reward"]
+    assert arms["swarm"]["gain"] == pytest.approx(ratio - 1, abs=1e-12)
     assert (arms["swarm"]["rejected"].keys() <= {"duplicate"}, arms["swarm"]["distrusted"]) == (True, [])
     with (out / "curves.csv").open() as file:
         curve = [row for row in csv.DictReader(file) if list(row.values())[:3] == ["swarm", "heldout", "all"]]

@@ -9,10 +9,11 @@ import numpy as np
 
 from swarmnode.sim.layout import Run
 from swarmnode.sim.reports.estimates import Estimate, estimate, mean_of
+from swarmnode.sim.reports.gain import Rewards, gain
 from swarmnode.sim.reports.outcome import Outcome
 from swarmnode.sim.reports.scaling import fit_ceiling
 from swarmnode.sim.reports.summary import ArmSummary, Figures, MeanFigures, Summary
-from swarmnode.sim.reports.tally import ALL_TASKS, gain
+from swarmnode.sim.reports.tally import ALL_TASKS
 from swarmnode.sim.scenario import Sweep
 from swarmnode.storage.files import FORMAT
 
@@ -36,9 +37,9 @@ class Results:
         self.tasks = list(dict.fromkeys(entry.id for run in runs for entry in run.arm.manifest.tasks))
         arms = {name: self._arm(outcomes) for name, outcomes in self.outcomes.items()}
         budget = min(arm.cpu_seconds for arm in arms.values())
-        base = arms[sweep.baseline].cumulative_reward if sweep.baseline in arms else None
+        baseline = self._rewards(sweep.baseline or "")
         for name, arm in arms.items():
-            arm.gain = gain(arm.cumulative_reward, base)
+            arm.gain, arm.gain_rounds = gain(self._rewards(name), baseline)
             arm.heldout_at_equal_cpu = self._heldout_after(name, budget)
             checks = self.curve(name, "heldout", points=10**9)
             fit = fit_ceiling(
@@ -64,6 +65,9 @@ class Results:
             cpu = fmean(clock[span[-1]] for clock in clocks if span[-1] in clock)
             curve.append(Point(span[-1], cpu, estimate([mean for mean in means if mean is not None])))
         return curve
+
+    def _rewards(self, arm: str) -> Rewards:
+        return {outcome.run.seed: outcome.curve("local") for outcome in self.outcomes.get(arm, ())}
 
     def _heldout_after(self, arm: str, cpu_seconds: float) -> float | None:
         curve = self.curve(arm, "heldout")

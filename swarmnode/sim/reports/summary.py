@@ -30,6 +30,7 @@ class ArmSummary(MeanFigures):
     groups: dict[str, MeanFigures]
     by_seed: dict[str, Figures]
     gain: float | None = None
+    gain_rounds: int | None = None
     heldout_at_equal_cpu: float | None = None
     ceiling: float | None = None
 

@@ -15,7 +15,12 @@ COLUMNS = (
         "{:.2f}",
         "A node's mean reward on its own samples, summed over rounds",
     ),
-    ("gain", "Gain", "{:+.0%}", "Cumulative reward over the baseline's"),
+    (
+        "gain",
+        "Gain",
+        "{:+.0%}",
+        "How much more reward than the baseline, on the seeds and rounds that both played",
+    ),
     ("heldout", "Held out", "{:.1%}", "Sampled accuracy at the end, on questions that nobody trained on"),
     (
         "heldout_at_equal_cpu",
@@ -85,6 +90,8 @@ def _cell(figures: MeanFigures, key: str, form: str) -> str:
         return "too short" if key == "ceiling" and isinstance(figures, ArmSummary) else ""
     if key == "ceiling":
         return f"{value:.0%} ({'-'.join(f'{100 * end:.0f}' for end in figures.intervals[key])})"
+    if key == "gain" and isinstance(figures, ArmSummary) and figures.gain_rounds != figures.rounds:
+        return f"{form.format(value)} to round {figures.gain_rounds}"
     has_interval = key in ("cumulative_reward", "heldout") and key in figures.intervals
     return form.format(value) + (
         f" ±{form.format(figures.intervals[key][1] - value)}" if has_interval else ""

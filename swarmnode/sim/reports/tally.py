@@ -19,10 +19,6 @@ def curve_name(task: str) -> str:
     return f"task {task}" if task == ALL_TASKS else task
 
 
-def gain(cumulative_reward: float, baseline: float | None) -> float | None:
-    return cumulative_reward / baseline - 1 if baseline else None
-
-
 @dataclass
 class _Node:
     group: NodeGroup

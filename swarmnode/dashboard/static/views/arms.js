@@ -38,9 +38,10 @@ export function armsView(_summary, { title, baseline, shared_round, arms }) {
 }
 
 function row(arm, isBaseline, { show }) {
-  const { gain, finished, runs } = arm;
+  const { gain, gain_rounds, finished, runs } = arm;
   const link = h("a", { href: linkTo({ view: "swarm", run: runs[0], node: null }) }, peerName(arm.arm));
   const gained = gain == null ? DASH : `${gain < 0 ? "−" : "+"}${Math.abs(100 * gain).toFixed(0)}%`;
+  const compared = gain == null || gain_rounds === arm.round ? "" : ` to round ${count(gain_rounds)}`;
   return h(
     "tr",
     { "data-key": arm.arm },
@@ -48,7 +49,7 @@ function row(arm, isBaseline, { show }) {
     figure("arm_reward", show(arm.reward)),
     figure("arm_heldout", show(arm.heldout)),
     figure("cumulative_reward", arm.cumulative_reward?.toFixed(2) ?? DASH),
-    figure("gain", isBaseline ? "baseline" : gained),
+    figure("gain", isBaseline ? "baseline" : gained + compared),
     figure("cpu_seconds", arm.cpu_seconds?.toFixed(1) ?? DASH),
     figure("arm_round", count(arm.round)),
     figure("arm_runs", `${count(finished)} of ${count(runs.length)}`),
