@@ -32,7 +32,9 @@ class Question:
     text: str
     answer: str
     context: tuple[Message, ...] = ()  # a system prompt and examples, which come before it
-    is_test: bool | None = None  # whether its task's test file has it, if there is such a file
+    is_test: bool | None = (
+        None  # whether its task's test file has it in any spelling, if there is such a file
+    )
     hidden: str = ""  # what tells it from other games that open with the same text
 
     @cached_property
@@ -42,7 +44,7 @@ class Question:
 
     @property
     def held_out(self) -> bool:
-        """Decided by the text alone, so no other seed, level or peer can bring it into training."""
+        """By its own task's split. `TaskSet.is_held_out` also knows the swarm's other tasks."""
         return int.from_bytes(self.hash) % HELD_OUT_ONE_IN == 0 if self.is_test is None else self.is_test
 
     @property
@@ -142,7 +144,7 @@ class RolloutGroup:
 
     question: Question
     episodes: tuple[Episode, ...]
-    rules: str = ""  # the fingerprint of the manifest that they were scored under
+    rules: str = ""  # the hash of the rules that they were scored under: see protocol/rules.py
     unscored: int = 0  # own episodes that were left out because the scorer failed
     origin: str | None = None  # the peer that made it; None for this node
     neighbour: str | None = None  # the peer that delivered it

@@ -9,11 +9,11 @@ import click
 
 import swarmnode
 from swarmnode.cli import organise, products
-from swarmnode.cli.allocator import restart_with_compact_heap
 from swarmnode.cli.dashboard import dashboard
-from swarmnode.cli.logs import to_standard_error
+from swarmnode.cli.logs import printing_logs, to_standard_error
 from swarmnode.cli.options import SCORING_OPTIONS, json_option, setting_options
 from swarmnode.cli.reports import print_evaluation, status_text
+from swarmnode.cli.restart import restart_if_needed
 from swarmnode.cli.simulate import simulate
 from swarmnode.cli.tasks import tasks
 from swarmnode.cli.watching import watched
@@ -22,6 +22,7 @@ from swarmnode.config.user_input import require_text
 from swarmnode.errors import SwarmnodeError
 from swarmnode.node.control import control
 from swarmnode.node.remembered import as_flags, forget, recall, stored_flags
+from swarmnode.node.resume import with_membership
 from swarmnode.storage.files import FORMAT
 from swarmnode.storage.home import Home
 
@@ -78,6 +79,24 @@ def remembered_settings(home: str | None, names: tuple[str, ...], reset: bool, a
         click.echo(f"{command}: {as_flags(stored.get(command, {})) or 'no flags'}")
     if any(stored.values()):
         click.echo("A flag that is given again replaces its value. --forget FLAG or --reset drops them.")
+
+
+@cli.command()
+@setting_options("home")
+@click.option("--max-disk", required=True, metavar="SIZE", help="The limit to fit, like 500MB.")
+def shrink(home: str | None, max_disk: str) -> None:
+    """Delete archived groups, old checkpoints and old metrics, until a home fits a lower --max-disk."""
+    from swarmnode.node import disk_limit
+
+    folder = Home.at(home)
+    role = str(folder.status().role)
+    command = "seed" if role == "seed" else "join"
+    settings = with_membership(recall(command, {"home": home, "max_disk": max_disk}, None)[0], "starter")
+    if role == "seed" and "archive" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"archive": True})
+    with printing_logs(click.echo):
+        disk_limit.shrink(folder, settings, str(settings.invite), role)
+    click.echo(f"{folder.command(f'{command} --max-disk {max_disk}')} runs within that limit.")
 
 
 @cli.command()
@@ -163,8 +182,7 @@ for _command in (
 
 def main() -> None:
     """Every expected failure is one line on standard error."""
-    if sys.argv[1:2] in (["join"], ["simulate"]):
-        restart_with_compact_heap()
+    restart_if_needed()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(
             errors="backslashreplace"

@@ -46,7 +46,7 @@ _METAVARS = (
         "recipe": "default|groups|sapo|FILE",
     }
     | dict.fromkeys(("peer", "listen", "announce", "relay"), "MULTIADDR")
-    | dict.fromkeys(("max_memory", "max_disk", "max_bandwidth"), "SIZE")
+    | dict.fromkeys(("max_memory", "max_disk", "max_bandwidth", "max_relay"), "SIZE")
 )
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -70,7 +70,7 @@ def _option(name: str) -> Callable[[Command], Command]:
         both = f"{flag(name)}/{flag('no_' + name)}"
         default = "" if "Default:" in text else f" Default: {'on' if field.default else 'off'}."
         return click.option(both, default=None, help=text + default)
-    if field.default not in (None, ()):
+    if field.default not in (None, ()) and "Default:" not in text:
         text += f" Default: {field.default}."
     if name == "answer_format":
         metavar = "|".join(get_args(FormatName))

@@ -92,7 +92,7 @@ def invite(home: str | None) -> None:
 @click.command()
 @click.argument("invite", required=False)
 @setting_options("home", *NETWORK_OPTIONS, "name", "max_bandwidth", "dashboard", "dashboard_port")
-@setting_options("archive", "publish", "max_disk")
+@setting_options("archive", "publish", "max_disk", "relay_service", "max_relay")
 @click.option("--tasks", metavar="FILE", help="The swarm's Python tasks, to verify their groups.")
 @setting_options("reward", "tools", *JUDGE_OPTIONS)
 @click.option("--config", metavar="FILE", help="A TOML file of settings. Flags win over it.")

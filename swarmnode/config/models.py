@@ -19,7 +19,8 @@ from swarmnode.protocol.messages import MAX_GROUP_SIZE, MAX_TURNS
 
 MAX_GROUPS = 4096  # in one round
 SMALL_FILES_BYTES = 12 * 10**6  # logs, and what the dashboard reads
-_ARCHIVE_BYTES, _ARCHIVE_SHARE, _PUBLISHED_SHARE = 10**9, 0.3, 0.15
+_ARCHIVE_BYTES = 10**9
+_ARCHIVE_SHARE, _PUBLISHED_SHARE, METRICS_SHARE = 0.3, 0.15, 0.1  # of --max-disk
 PROMPT_RULES = ("answer_format", "instruction", "system_prompt", "thinking")
 TASK_RULES = ("tools", "max_calls", "fuel", "partial_credit", "rubric")
 
@@ -96,9 +97,10 @@ class DiskSettings(Options):
         return int(self.max_disk * _ARCHIVE_SHARE)
 
     @property
-    def reserved_share(self) -> float:
-        """Of a training node's `max_disk`, what its archive and its published adapters take."""
-        return _ARCHIVE_SHARE * self.archive + _PUBLISHED_SHARE * self.publish
+    def checkpoint_bytes(self) -> int | None:
+        """What `max_disk` leaves for a training node's checkpoints, with the one being written."""
+        share = 1 - METRICS_SHARE - _ARCHIVE_SHARE * self.archive - _PUBLISHED_SHARE * self.publish
+        return None if self.max_disk is None else int(self.max_disk * share) - SMALL_FILES_BYTES
 
 
 class NetworkSettings(DiskSettings, HomeSettings):
@@ -122,7 +124,12 @@ class NetworkSettings(DiskSettings, HomeSettings):
     transport: Literal["auto", "daemon", "libp2p"] = Field(
         "auto", description="go-libp2p's daemon, or py-libp2p. auto is the daemon, except on Windows."
     )
-    relay_service: bool = Field(False, description="Relay calls to members behind NAT, as a seed does.")
+    relay_service: bool = Field(
+        False, description="Relay calls between members behind NAT. Default: only a seed does."
+    )
+    max_relay: Annotated[int, _size(10**6)] = Field(
+        100 * 10**9, description="The most that it relays in a day. Default: 100GB."
+    )
     local_discovery: bool = Field(True, description="Find this user's other nodes on this machine.")
     lan_discovery: bool = Field(
         False, description="Find nodes on the local network. Needs --transport libp2p."

@@ -100,7 +100,7 @@ def _of_learning(node: Node, now: float) -> Iterator[Health]:
         return
     usual = history.round_seconds or 0.0
     waited = now - history.last.time
-    if node.status.role != "learn" and waited > max(_SLOW_ROUND_SECONDS, _SLOW_ROUND_FACTOR * usual):
+    if node.status.role == "train" and waited > max(_SLOW_ROUND_SECONDS, _SLOW_ROUND_FACTOR * usual):
         fix = "That is normal just after a pause or a restart. If it lasts, free some memory or CPU."
         yield Health("warning", f"No round has ended for {waited / 60:,.0f} minutes.", fix)
     heldout = node.figures.heldout

@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,15 @@ from swarmnode.dashboard.curve import Curve
 from swarmnode.dashboard.history import History
 from swarmnode.dashboard.records import Watched
 from swarmnode.dashboard.source import Node, Roster
+from swarmnode.protocol.invite import Invite
+from swarmnode.protocol.membership import Admission
 from swarmnode.storage.files import parse_entries, parse_line
 from swarmnode.storage.home import Home
 from swarmnode.storage.metrics import parse_round, with_older
 from swarmnode.storage.records import HeldOutCheck, KnownMember, Leaderboard, NodeStatus, OnlineCount
 from swarmnode.storage.rollout_log import ROLLOUTS_FILE, as_rollouts
 from swarmnode.storage.tail import Tail
+from swarmnode.swarm.swarm_files import SwarmFiles
 
 STALE_SECONDS = 30.0
 _STATUS_SECONDS = 0.5  # asking whether a node lives takes a while, and a page asks twice in a row
@@ -28,6 +32,7 @@ class HomeSource:
         self._history, self.online = History(), Curve()
         self._status, self._status_read = NodeStatus(), -math.inf
         self._roster = Watched(self._home.swarm_file, _as_roster)
+        self._reviewed: tuple[Roster, Admission, Roster] | None = None
         self._base = Watched(self._home.baseline_file, HeldOutCheck.model_validate)
         self.rollouts = Watched(folder / ROLLOUTS_FILE, as_rollouts)
         self._rounds = Tail(with_older(self._home.metrics_file), self._take_round, self._forget_rounds)
@@ -47,7 +52,18 @@ class HomeSource:
         return self._status.state not in ("stopped", "failed") and time.time() - updated < STALE_SECONDS
 
     def roster(self) -> Roster:
-        return self._roster.get()
+        """By the stored manifest, which the organiser may have changed while the node was stopped."""
+        stored, files = self._roster.get(), self._swarm_files()
+        if files is None or not files.signed_manifest():
+            return stored
+        admission = files.admission()
+        if not (self._reviewed and self._reviewed[0] is stored and self._reviewed[1] == admission):
+            peers = {
+                peer_id: peer.model_copy(update={"shut_out": not admission.admits(peer_id)})
+                for peer_id, peer in stored.peers.items()
+            }
+            self._reviewed = stored, admission, replace(stored, peers=peers, banned=sorted(admission.banned))
+        return self._reviewed[2]
 
     def at_work(self) -> list[KnownMember]:
         peers = self.roster().peers.values() if self.knows_who_is_online() else ()
@@ -59,11 +75,15 @@ class HomeSource:
         ]
 
     def leaderboard(self) -> Leaderboard:
-        return self._home.leaderboard(bytes.fromhex(self.roster().swarm_id or ""))
+        return files.leaderboard() if (files := self._swarm_files()) else Leaderboard()
 
     def node(self, name: str | None) -> Node:
         """A home has the history of one node only."""
         return Node(self._status, self._history, self._base.get())
+
+    def _swarm_files(self) -> SwarmFiles | None:
+        swarm = self._roster.get().swarm_id
+        return SwarmFiles(self._home, Invite(swarm=bytes.fromhex(swarm)).to_text()) if swarm else None
 
     def _take_round(self, text: bytes, _offset: int) -> None:
         if line := parse_round(text):

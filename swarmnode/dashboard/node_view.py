@@ -9,6 +9,7 @@ from swarmnode.dashboard.folder import Reading
 from swarmnode.dashboard.health import diagnose
 from swarmnode.dashboard.source import Node, Roster, model_label
 from swarmnode.sim.reports.estimates import mean_of
+from swarmnode.storage.totals import same_inputs
 
 _MAX_PARTNERS = 100
 
@@ -70,7 +71,7 @@ def node_detail(reading: Reading, name: str | None) -> dict[str, Any]:
                 "task": task,
                 "reward": recent.get(task),
                 "heldout": check.heldout_by_task.get(task),
-                "base": node.base.heldout_by_task.get(task),
+                "base": node.base.heldout_by_task.get(task) if same_inputs(node.base, check) else None,
                 "curves": curves(task),
             }
             for task in sorted({*recent, *check.heldout_by_task, *node.base.heldout_by_task})

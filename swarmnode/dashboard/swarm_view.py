@@ -60,7 +60,9 @@ def swarm(reading: Reading, name: str | None) -> dict[str, Any]:
 def rollouts(reading: Reading, _name: str | None) -> dict[str, Any]:
     source = reading.source
     roster = source.roster()
-    groups = [one.model_dump() | {"name": roster.name_of(one.origin)} for one in source.rollouts.get()]
+    shut_out = {*roster.banned, *(peer_id for peer_id, peer in roster.peers.items() if peer.shut_out)}
+    logged = (one for one in source.rollouts.get() if one.origin not in shut_out)
+    groups = [one.model_dump() | {"name": roster.name_of(one.origin)} for one in logged]
     return _clock(source) | {"groups": groups[::-1]}
 
 

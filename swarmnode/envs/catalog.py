@@ -1,5 +1,6 @@
 """The tasks that this node can have, and how users name them."""
 
+import hashlib
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,7 @@ from swarmnode.envs import gym
 from swarmnode.envs.code.generated import CODE_TASKS
 from swarmnode.envs.file_entries import file_entries
 from swarmnode.envs.file_task import FileTask
+from swarmnode.envs.held_out import held_out_keys
 from swarmnode.envs.multi_turn.games import GAMES
 from swarmnode.envs.python.task import ARENA_GAME, PYTHON_FILE, installed, open_python_task, python_entry
 from swarmnode.envs.rewards.functions import RewardFunctions
@@ -23,6 +25,7 @@ from swarmnode.envs.starter import STARTER_TASKS
 from swarmnode.envs.task import Task
 from swarmnode.envs.task_rules import sandbox_rules, supply_judge, with_task_rules
 from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.codec import pack
 from swarmnode.protocol.manifest import FormatName, Manifest, TaskEntry
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.types import HELD_OUT_ONE_IN
@@ -120,35 +123,47 @@ def select(selection: Sequence[str], entries: Mapping[str, TaskEntry]) -> list[T
 
 
 def entries_for(
-    selection: Sequence[str], settings: ImportSettings, store: BlobStore, as_stored: bool = False
+    selection: Sequence[str],
+    settings: ImportSettings,
+    store: BlobStore,
+    as_stored: bool = False,
+    earlier: Sequence[TaskEntry] = (),
 ) -> list[TaskEntry]:
-    """The tasks of a new swarm. Files are imported into `store`, or with `as_stored` kept as it has them."""
-    entries = []
-    for entry, task in gather(selection, settings, store, as_stored):
-        entries.append(entry)
-        if not isinstance(task, FileTask):
-            continue
-        split = f"one question in {HELD_OUT_ONE_IN} is held out, by its hash"
-        if task.test:
-            _report_overlap(entry, task)
-        elif not task.can_train():
-            raise SwarmnodeError(f"{entry.id} has no row to train on: {split}, and all these are. Add rows.")
-        if not task.held_out(1):
-            log.warning("%s has no row to evaluate on: %s, and none of these is. Add rows.", entry.id, split)
+    """The tasks of a new swarm. Files are imported into `store`, or with `as_stored` kept as it has them.
+
+    Without --test-tasks, a file keeps the test file that it has among the `earlier` tasks.
+    """
+    gathered = gather(selection, settings, store, as_stored, earlier)
+    entries = [entry for entry, _ in gathered]
+    for entry, task in gathered:
+        if isinstance(task, FileTask):
+            task.held_out_elsewhere = held_out_keys(entries, store)
+            _check_split(entry, task, has_company=len(entries) > 1)
     return entries
 
 
-def _report_overlap(entry: TaskEntry, task: FileTask) -> None:
-    if shared := sum(question.held_out for question in task.spread()):
-        if shared == len(task.rows):
-            raise SwarmnodeError(
-                f"Every row of {entry.id} is in its test file too. Give two different files."
-            )
-        log.warning("%d rows of %s are in its test file too, so they are not trained on.", shared, entry.id)
+def _check_split(entry: TaskEntry, task: FileTask, has_company: bool) -> None:
+    """Refuses a file with nothing to train on, and tells of rows that are lost to held-out questions."""
+    split = f"one question in {HELD_OUT_ONE_IN} is held out, by its hash"
+    where = "held out by this or another task" if has_company else "in its test file too"
+    if not task.can_train():
+        if task.test or has_company:
+            raise SwarmnodeError(f"Every row of {entry.id} is {where}. Give two different files.")
+        raise SwarmnodeError(f"{entry.id} has no row to train on: {split}, and all these are. Add rows.")
+    if not task.held_out(1):
+        log.warning("%s has no row to evaluate on: %s, and none of these is. Add rows.", entry.id, split)
+    if task.test or has_company:
+        rows = (one for one in task.spread() if task.test or not one.held_out)
+        if lost := sum(not task.is_for_training(one) for one in rows):
+            log.warning("%d rows of %s are %s, so they are not trained on.", lost, entry.id, where)
 
 
 def gather(
-    selection: Sequence[str], settings: ImportSettings, store: BlobStore, as_stored: bool = False
+    selection: Sequence[str],
+    settings: ImportSettings,
+    store: BlobStore,
+    as_stored: bool = False,
+    earlier: Sequence[TaskEntry] = (),
 ) -> list[tuple[TaskEntry, Task]]:
     """Each task that the user named, even a file that is too small to train on."""
     chosen: dict[str, TaskEntry] = {}
@@ -168,6 +183,7 @@ def gather(
                 f"colon (starter:1-3), and a file with no extension is written ./{item.name}."
             )
     entries = file_entries([item.name for item in files], settings, store, as_stored)
+    entries = [_keeping_test_file(entry, earlier) for entry in entries]
     for item, entry in zip(files, entries, strict=True):  # last, because only a file's id is free to change
         ids = (entry.id if number == 1 else f"{entry.id}-{number}" for number in count(1))
         free = next(one for one in ids if one not in FAMILIES and chosen.get(one, entry).file == entry.file)
@@ -182,6 +198,16 @@ def gather(
         except Unusable as advice:
             raise SwarmnodeError(f"The task {entry.id} is not installed: {advice}.") from None
     return tasks
+
+
+def _keeping_test_file(entry: TaskEntry, earlier: Sequence[TaskEntry]) -> TaskEntry:
+    test = next((one.test for one in earlier if one.id == entry.id or one.file == entry.file), None)
+    if entry.test or not (test and entry.file):
+        return entry
+    log.info("%s keeps the test file that it had. --test-tasks names another.", entry.id)
+    scoring = pack([entry.file.sha256, test.sha256, entry.reward and entry.reward.encode()])
+    version = int.from_bytes(hashlib.sha256(scoring).digest()[:4])
+    return entry.model_copy(update={"test": test, "version": version})
 
 
 def is_python(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -15,6 +15,7 @@ from swarmnode.data.markup import after_thinking
 from swarmnode.data.rows import Extras, Rows
 from swarmnode.envs.code.env import CodeEnv, write_code
 from swarmnode.envs.dice import Dice
+from swarmnode.envs.held_out import held_out_keys_of, question_key
 from swarmnode.envs.rewards.formats import AnswerFormat
 from swarmnode.envs.rewards.functions import RewardFunctions
 from swarmnode.envs.rewards.math_check import same_math
@@ -37,6 +38,7 @@ class FileTask(Task):
         self.has_plain_answers = rows.check not in ("reward", "code")
         self.has_successes = rows.check != "reward"
         self.suits = None if self.has_plain_answers else "free"
+        self.held_out_elsewhere: frozenset[bytes] = frozenset()  # by the swarm's tasks; set before any draw
 
     def question(self, level: int, seed: int) -> Question:
         rows, row = self._locate(seed)
@@ -48,7 +50,7 @@ class FileTask(Task):
             self.has_plain_answers
         ):  # every check reads a line break as a space, and short formats have one line
             answer = answer.replace("\n", " ")
-        is_test = None if self.test is None else text in self.test.questions
+        is_test = None if self.test is None else question_key(text) in self._held_out_keys
         entry = self._entry
         return Question(entry.id, entry.version, level, seed, text, answer, rows.extras(row).context, is_test)
 
@@ -98,17 +100,22 @@ class FileTask(Task):
         return (self.question(self._entry.levels[0], first + step * stride % count) for step in range(count))
 
     def can_train(self) -> bool:
-        return not all(question.held_out for question in self.spread())
+        return any(map(self.is_for_training, self.spread()))
 
-    def held_out(self, count: int) -> list[Question]:
-        """Distinct questions: fewer than `count`, or none, if the file is small."""
-        return list(islice(self._distinct_held_out(), count))
+    def is_for_training(self, question: Question) -> bool:
+        """False for a held-out row, and for one that repeats a held-out question in any spelling."""
+        key = question_key(question.text)
+        return key not in self._held_out_keys and key not in self.held_out_elsewhere
+
+    def held_out(self, count: int, trained_on: Container[bytes] = ()) -> list[Question]:
+        """Distinct questions, without those whose keys are in `trained_on`. There may be fewer."""
+        return list(islice(self._distinct_held_out(trained_on), count))
 
     def draw(self, dice: Dice) -> Question:
         """A training question, if `can_train`."""
         level = self._entry.levels[0]
         for _ in range(_TRIES):
-            if not (question := self.question(level, dice.below(len(self.rows)))).held_out:
+            if self.is_for_training(question := self.question(level, dice.below(len(self.rows)))):
                 return question
         return self.question(level, dice.choice(self._training_rows))
 
@@ -126,16 +133,21 @@ class FileTask(Task):
             (self.test, seed - len(self.rows)) if self.test and seed >= len(self.rows) else (self.rows, seed)
         )
 
-    def _distinct_held_out(self) -> Iterator[Question]:
+    def _distinct_held_out(self, trained_on: Container[bytes]) -> Iterator[Question]:
         seen: set[bytes] = set()
         for question in self.spread(of_test=True):
             if question.held_out and question.hash not in seen:
                 seen.add(question.hash)
-                yield question
+                if question_key(question.text) not in trained_on:
+                    yield question
+
+    @cached_property
+    def _held_out_keys(self) -> frozenset[bytes]:
+        return held_out_keys_of(self.rows, self.test)
 
     @cached_property
     def _training_rows(self) -> "array[int]":
-        return array("I", (question.seed for question in self.spread() if not question.held_out))
+        return array("I", (question.seed for question in self.spread() if self.is_for_training(question)))
 
 
 @dataclass(frozen=True)

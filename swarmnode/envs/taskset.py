@@ -1,6 +1,6 @@
 """A swarm's tasks as one node uses them: drawing questions, and rebuilding those of peers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import partial
 
 from swarmnode.data.rows import BeingFetched, Unusable
@@ -8,6 +8,7 @@ from swarmnode.envs.catalog import open_task, select
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.episode import EpisodeRunner
 from swarmnode.envs.file_task import FileTask
+from swarmnode.envs.held_out import held_out_keys, question_key
 from swarmnode.envs.rewards.formats import format_of
 from swarmnode.envs.rewards.judge import JudgedEnv, own_judge, settled
 from swarmnode.envs.task import NoQuestion, Task
@@ -17,6 +18,7 @@ from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.identity import peer_id_of
 from swarmnode.protocol.manifest import Manifest, TaskEntry
 from swarmnode.protocol.messages import MAX_TURNS, QuestionRef, skill_name
+from swarmnode.protocol.rules import swarm_rules
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.types import Env, Question, RolloutGroup, Turn
 
@@ -34,10 +36,11 @@ class TaskSet:
         store: BlobStore | None = None,
         for_training: bool = True,
     ) -> None:
-        self.manifest, self.rules = manifest, manifest.fingerprint()
+        self.manifest, self.rules = manifest, swarm_rules(manifest)
         self.format = format_of(manifest)
         self.steps_wait = False  # whether an environment was seen to wait, so that steps are overlapped
         self.too_long: set[bytes] = set()  # the hashes of questions that this node's model has skipped
+        self.trained_on: Container[bytes] = ()  # keys of questions that the model under test has seen
         self.teachers = frozenset(map(peer_id_of, manifest.teachers or ()))
         self.judges = frozenset(map(peer_id_of, manifest.judges or ()))
         self._judge = own_judge(store) if any(entry.rubric for entry in manifest.tasks) else None
@@ -45,11 +48,19 @@ class TaskSet:
         self.missing: dict[str, Unusable] = {}  # the tasks that this node lacks, each with the reason
         self._tasks: dict[str, Task] = {}
         entries = {entry.id: entry for entry in manifest.tasks}
+        try:
+            self.held_out_keys, has_all_files = held_out_keys(manifest.tasks, store), True
+        except BeingFetched:
+            self.held_out_keys, has_all_files = frozenset[bytes](), False
         for entry in entries.values():
             try:
                 task = open_task(entry, store)
-                if for_training and isinstance(task, FileTask) and not task.can_train():
-                    raise Unusable("all its rows are held out, so ask the organiser for more")
+                if isinstance(task, FileTask):
+                    task.held_out_elsewhere = self.held_out_keys
+                    if for_training and not has_all_files:  # the missing file may hold out some of its rows
+                        raise BeingFetched
+                    if for_training and not task.can_train():
+                        raise Unusable("all its rows are held out, so ask the organiser for more")
                 if entry.rubric and not (self._judge or self.judges):
                     raise Unusable("it is scored by a judge, so add `--judge URL`")
                 if entry.tools:
@@ -87,6 +98,11 @@ class TaskSet:
         A small task gives fewer than `per_task`, and may give none.
         """
         return [question for entry in self.drawn for question in self._held_out(entry, per_task)]
+
+    def is_held_out(self, question: Question) -> bool:
+        """Whether any task of the swarm holds it out, in any spelling, so that it may not be trained on."""
+        keys = self.held_out_keys
+        return question.held_out or bool(keys and question_key(question.text) in keys)
 
     def longest_question(self) -> int:
         """In characters, among a sample."""
@@ -133,6 +149,8 @@ class TaskSet:
             raise Rejected(Reason.WRONG_QUESTION)
         if question.held_out:
             raise Rejected(Reason.HELD_OUT)
+        if self.is_held_out(question):  # no fault for a generated one: its origin may still lack the file
+            raise Rejected(Reason.HELD_OUT if entry.file else Reason.OTHER_RULES)
         return question
 
     def start(self, question: Question, verdict: float | None = None) -> EpisodeRunner:
@@ -177,7 +195,7 @@ class TaskSet:
 
     def _held_out(self, entry: TaskEntry, count: int) -> list[Question]:
         if isinstance(task := self._tasks[entry.id], FileTask):
-            return task.held_out(count)
+            return task.held_out(count, self.trained_on)
         dice, barren = Dice("held-out", entry.id), set()
         found: dict[bytes, Question] = {}
         for _ in range(20 * count):
@@ -194,7 +212,7 @@ class TaskSet:
     def _search(self, entry: TaskEntry, level: int, dice: Dice, held_out: bool) -> Question | None:
         for _ in range(_SEEDS_TO_TRY):
             question = any_question(entry, self._tasks[entry.id], level, dice)
-            if question.held_out == held_out:
+            if question.held_out if held_out else not self.is_held_out(question):
                 return question
         return None
 

@@ -13,15 +13,17 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from swarmnode.data.rows import Unusable, open_rows
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.envs.tools.calls import in_text_form
 from swarmnode.errors import SwarmnodeError
-from swarmnode.eval.output import drafting, markdown_text, require_unused
-from swarmnode.protocol.identity import peer_id_of
+from swarmnode.eval.output import drafting, markdown_text, require_new, require_unused
 from swarmnode.protocol.manifest import Manifest
+from swarmnode.protocol.membership import Admission
 from swarmnode.protocol.names import nickname
-from swarmnode.storage.archive import Archive, EpisodeTranscript, Transcript
+from swarmnode.storage.archive import Archive, EpisodeTranscript, StoredGroup, Transcript
 from swarmnode.storage.home import Home
+from swarmnode.swarm.archive_review import ArchiveReview, LeftOut
 from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.types import Message
 
@@ -45,19 +47,19 @@ def write_dataset(home: Home, out: Path, layout: str, parquet: bool, vouched: bo
     card = f"{out.name}.md" if is_file else "README.md"
     if parquet and name.lower().endswith(".jsonl"):
         raise SwarmnodeError(f"--parquet does not fit the name {name}.")
-    if not is_file:
+    if is_file:
+        require_new(out.parent, (name, card))
+    else:
         require_unused(out)
-    elif taken := next(filter(Path.exists, (out, out.with_name(card))), None):
-        raise SwarmnodeError(f"{taken} exists. Choose another name, or remove it.")
     membership = home.membership()
     files = SwarmFiles(home, membership.invite) if membership else None
     if not (files and files.archive_file.exists() and (manifest := files.manifest())):
         raise SwarmnodeError(
             f"{home.path} has no archive.", "A seed keeps one, and so does `join --archive`."
         )
-    credit, left_out = Counter[str](), Counter[str]()
+    tasks, credit, left_out = _todays_tasks(manifest, home), Counter[str](), Counter[str]()
     with closing(Archive(files.archive_file)) as archive:
-        groups = _admitted(archive.groups(), home, manifest, vouched, left_out)
+        groups = _counting_today(archive.groups(), tasks, files.admission(), vouched, left_out)
         rows = _rows(groups, layout, credit, left_out)
         first = list(islice(rows, 1))
         if first:
@@ -73,33 +75,31 @@ def write_dataset(home: Home, out: Path, layout: str, parquet: bool, vouched: bo
     log.info("Wrote %d rows from %d contributors to %s.", credit.total(), len(credit), out)
 
 
-def _admitted(
-    groups: Iterable[tuple[bytes, bytes, Transcript]],
-    home: Home,
-    manifest: Manifest,
-    vouched: bool,
-    left_out: Counter[str],
+def _counting_today(
+    groups: Iterable[StoredGroup], tasks: TaskSet, admission: Admission, vouched: bool, left_out: Counter[str]
 ) -> Iterator[tuple[bytes, bytes, Transcript]]:
-    """By today's rules: the organiser may since have banned an origin, or held a question out."""
-    tasks = TaskSet(
-        manifest.model_copy(update={"tasks": tuple(one for one in manifest.tasks if one.test)}),
-        (),
-        home.store,
-        False,
-    )
-    for task, reason in tasks.missing.items():
-        raise SwarmnodeError(f"The held-out questions of {task} are not known here: {reason}.")
-    held_out = {question.hash for task in tasks.files() for question in task.spread(of_test=True)}
-    banned = set(map(peer_id_of, manifest.banned or ()))
-    for question, envelope, group in groups:
-        if question in held_out:
-            left_out["of held-out questions"] += len(group.episodes)
-        elif group.origin in banned:
-            left_out["of banned members"] += len(group.episodes)
+    """Each group's question hash, envelope and transcript. `left_out` counts the rest, by reason."""
+    review = ArchiveReview(tasks, admission)
+    for stored in groups:
+        group = review.with_todays_rewards(stored)
+        if isinstance(group, LeftOut):
+            left_out[group] += len(stored.transcript.episodes)
         elif vouched and group.origin not in tasks.teachers:
             left_out["of members that the organiser has not vouched for"] += len(group.episodes)
         else:
-            yield question, envelope, group
+            yield stored.question, stored.envelope, group
+
+
+def _todays_tasks(manifest: Manifest, home: Home) -> TaskSet:
+    for entry in manifest.tasks:
+        try:
+            for file in entry.files:
+                open_rows(home.store, file)
+        except Unusable as reason:
+            raise SwarmnodeError(
+                f"The held-out questions of {entry.id} are not known here: {reason}."
+            ) from None
+    return TaskSet(manifest, (), home.store, for_training=False)
 
 
 def _rows(

@@ -9,8 +9,7 @@ from swarmnode.eval.leaderboard import Checking, check_adapters
 from swarmnode.eval.output import drafting, markdown_text, require_unused
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import KnownMember
-from swarmnode.swarm.adapters.fetching import FetchedAdapters, find_member
-from swarmnode.swarm.swarm_files import SwarmFiles
+from swarmnode.swarm.adapters.fetching import FetchedAdapters, admitted_member
 from swarmnode.swarm.visit import visiting
 
 log = logging.getLogger(__name__)
@@ -40,9 +39,7 @@ def fetch_adapter(settings: Settings, peer: str, out: Path, checking: Checking) 
 def _named(settings: Settings, peer: str) -> tuple[KnownMember, bytes]:
     home = Home(settings.home)
     with visiting(settings):
-        if not (
-            member := find_member(home.members(SwarmFiles(home, str(settings.invite)).invite.swarm), peer)
-        ):
+        if not (member := admitted_member(home, str(settings.invite), peer)):
             raise SwarmnodeError(
                 f"No member called {peer} is known here.", "`swarmnode leaderboard` lists them."
             )

@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from swarmnode.config.settings import Settings
+from swarmnode.envs.rewards.judge import chosen_judge
 from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.heldout import estimate
@@ -18,12 +19,13 @@ from swarmnode.inference.rollout import rollout
 from swarmnode.model.adapter_source import AdapterSource, is_all_linear
 from swarmnode.model.source import ModelSource, already_here, locate
 from swarmnode.model.workload import Workload
-from swarmnode.protocol.identity import peer_id_of
+from swarmnode.protocol.rules import swarm_rules
 from swarmnode.storage.files import write_record
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import CheckedModel, KnownMember, Leaderboard
+from swarmnode.storage.trained_questions import TrainedQuestions
 from swarmnode.swarm.adapters.fetching import FetchedAdapters
-from swarmnode.swarm.own_tasks import supply_code_and_judge
+from swarmnode.swarm.supplies import supply_code_and_judge
 from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.swarm.visit import visiting
 
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from swarmnode.trainer.policy import ModelPolicy
 
 log = logging.getLogger(__name__)
+
+_MOST_UNSCORED = 0.05  # of the answers; with more, a figure would measure the scorer and not the model
 
 
 @dataclass(frozen=True)
@@ -56,23 +60,28 @@ def check_adapters(settings: Settings, checking: Checking) -> Leaderboard:
         if (manifest := files.manifest()) is None:
             raise SwarmnodeError("No member has sent the swarm's manifest.", "`swarmnode doctor` says why.")
         supply_code_and_judge(settings, home)
-        banned = set(map(peer_id_of, manifest.banned or ()))
-        members = [one for one in home.members(files.invite.swarm) if one.peer_id not in banned]
-        entries, entrants = _gather(settings, members, checking)
-    earlier = home.leaderboard(files.invite.swarm)
-    board = Leaderboard(swarm_id=files.invite.swarm.hex(), time=time.time(), entries=entries)
+        entries, entrants = _gather(settings, files.members(), checking)
+    earlier = files.leaderboard()
+    board = Leaderboard(
+        swarm_id=files.invite.swarm.hex(), time=time.time(), rules=swarm_rules(manifest), entries=entries
+    )
     if entrants:
         exam = _Exam(usable_tasks(manifest, (), 0, home.store), settings, checking)
         board.asked, board.questions, board.samples = exam.digest, len(exam.questions), checking.samples
         board.is_accuracy = all(exam.tasks.has_successes(one.task) for one in exam.questions)
-        known = {one.sha256: one for one in earlier.entries if earlier.asked == exam.digest and one.interval}
+        reusable = earlier.entries if earlier.asked == exam.digest else []
+        known = {one.sha256: one for one in reusable if one.interval and not one.unscored}
         for entrant in sorted(entrants, key=lambda one: (one.base.name, one.adapter.rank)):
             base = CheckedModel(model=entrant.entry.model, sha256=entrant.base.fingerprint())
             for entry, adapter in ((base, None), (entrant.entry, entrant.adapter)):
                 if entry.sha256 not in known:
                     exam.measure(entry, entrant, adapter)
                 found = known.get(entry.sha256, entry)
-                entry.accuracy, entry.interval = found.accuracy, found.interval
+                entry.accuracy, entry.interval, entry.unscored = (
+                    found.accuracy,
+                    found.interval,
+                    found.unscored,
+                )
                 if entry.interval:
                     known[entry.sha256] = entry
             if base.interval and not any(one.sha256 == base.sha256 for one in entries):
@@ -147,13 +156,16 @@ class _Exam:
         self.tasks, self._settings, self._samples = tasks, settings, checking.samples
         if tasks.missing:
             log.warning("The board leaves out tasks that this home lacks: %s.", ", ".join(tasks.missing))
+        home = Home(settings.home)
+        tasks.trained_on = TrainedQuestions(home.path)
         self.questions = tasks.held_out(checking.questions)
         if not self.questions:
             raise SwarmnodeError(
                 "This home has no held-out question of the swarm's. Try again once its task files are here."
             )
         asked = [(one.hash, one.answer, tasks.format.prompt(one)) for one in self.questions]
-        rules = tasks.manifest.model_dump(include={"tasks", "max_new_tokens"})
+        judge = chosen_judge(home.store) if any(entry.rubric for entry in tasks.drawn) else None
+        rules = tasks.rules, tasks.manifest.max_new_tokens, judge and (judge.url, judge.model)
         self.digest = hashlib.sha256(repr([asked, rules, checking.samples]).encode()).hexdigest()
         self._loaded: tuple[tuple[str, int, bool], ModelPolicy] | None = None
 
@@ -170,13 +182,20 @@ class _Exam:
         except SwarmnodeError as error:
             entry.problem = str(error)
             return
-        if not any(group.episodes for group in groups):
-            entry.problem = "None of its answers could be scored."
+        unscored, answers = sum(group.unscored for group in groups), len(groups) * self._samples
+        if not any(group.episodes for group in groups) or unscored > _MOST_UNSCORED * answers:
+            missing = answers - sum(len(group.episodes) for group in groups)
+            entry.problem = (
+                f"{missing} of its {answers} answers could not be scored. "
+                "Run this again once the judge or the scorer works."
+            )
             return
-        if missing := sum(not group.episodes for group in groups):
-            # Left out, they would let a model gain by breaking the scorer on what it cannot answer.
-            log.warning("%d questions were too long or could not be scored, and count as 0.", missing)
-        found = estimate([fmean(group.rewards or [0]) for group in groups], self._samples)
+        if missing := answers - sum(len(group.episodes) for group in groups):
+            log.warning("%d answers were too long or could not be scored, and count as the lowest.", missing)
+        # Left out, they would let a model gain by breaking the scorer on what it cannot answer.
+        lowest, entry.unscored = min(0, *(reward for group in groups for reward in group.rewards)), unscored
+        padded = ([*group.rewards, *[lowest] * (self._samples - len(group.rewards))] for group in groups)
+        found = estimate(list(map(fmean, padded)), self._samples)
         entry.accuracy, entry.interval = found["accuracy"], found["interval"]
 
     def _policy(self, base: ModelSource, rank: int, all_linear: bool) -> "ModelPolicy":

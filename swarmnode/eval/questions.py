@@ -5,13 +5,16 @@ import logging
 from swarmnode.config.models import PROMPT_RULES, SwarmSettings
 from swarmnode.config.user_input import flag
 from swarmnode.envs.catalog import gather
+from swarmnode.envs.held_out import question_key
 from swarmnode.envs.task_rules import differing_task_rules
 from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.storage.home import Home
-from swarmnode.swarm.own_tasks import goes_beyond, supply_code_and_judge
+from swarmnode.storage.trained_questions import TrainedQuestions
+from swarmnode.swarm.own_tasks import goes_beyond, still_offered
 from swarmnode.swarm.rules import manifest_for
+from swarmnode.swarm.supplies import supply_code_and_judge
 from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.types import Question
 
@@ -27,7 +30,7 @@ def choose_questions(
         raise SwarmnodeError(
             f"{home.path} has lost its swarm's manifest. Run {home.command('join')} to fetch it again."
         )
-    selection = settings.tasks or tuple(profile.tasks)
+    selection = settings.tasks or still_offered(profile.tasks, swarm)
     supply_code_and_judge(settings, home)
     if goes_beyond(selection, swarm) or (settings.tasks and differing_task_rules(settings, swarm.tasks)):
         entries = tuple(entry for entry, _ in gather(selection, settings, home.store, as_stored=True))
@@ -43,15 +46,26 @@ def choose_questions(
         manifest = _under_rules(swarm, settings, home) if settings.rules() else swarm
         tasks = usable_tasks(manifest, selection, 0, home.store)
     tasks.require_judge()
+    tasks.trained_on = seen = _SeenInTraining(TaskSet(swarm, (), home.store), home)
     questions = _every_row(tasks) if count is None else _held_out(tasks, count)
-    asked = {question.hash for question in questions}
-    rows = (row for task in TaskSet(swarm, (), home.store).files() for row in task.spread())
-    if trained_on := len(asked.intersection(row.hash for row in rows if not row.held_out)):
+    if trained_on := len({one.hash for one in questions if question_key(one.text) in seen}):
         message = (
             "%d of these %d questions are training rows of this home's swarm, so the result is flattered."
         )
         log.warning(message, trained_on, len(questions))
     return tasks, questions, trained_on
+
+
+class _SeenInTraining:
+    """The keys of the swarm's training rows, and of all that the home has trained on under earlier rules."""
+
+    def __init__(self, swarm: TaskSet, home: Home) -> None:
+        self._earlier = TrainedQuestions(home.path)
+        keys = {question_key(row.text) for task in swarm.files() for row in task.spread()}
+        self._rows = keys - swarm.held_out_keys
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._rows or key in self._earlier
 
 
 def _under_rules(swarm: Manifest, settings: SwarmSettings, home: Home) -> Manifest:
@@ -73,7 +87,8 @@ def _every_row(tasks: TaskSet) -> list[Question]:
 def _held_out(tasks: TaskSet, count: int) -> list[Question]:
     if not (questions := tasks.held_out(count)):
         raise SwarmnodeError(
-            "These tasks have no held-out question here. One row in ten is held out: add rows."
+            "These tasks have no held-out question that this home has not trained on. "
+            "One row in ten is held out: add rows."
         )
     if len(questions) < count * len(tasks.drawn) and tasks.files():
         log.warning("Only %d questions are held out. --all asks every row of a file.", len(questions))

@@ -9,6 +9,7 @@ from swarmnode.storage.totals import groups_taught
 
 
 def standings(members: Iterable[KnownMember], board: Leaderboard) -> dict[str, Any]:
+    """Members that are shut out have no row."""
     known = {one.peer_id: one for one in members}
     checked = {one.peer_id: one for one in board.entries if one.peer_id}
     used = groups_taught(known.values())
@@ -18,7 +19,7 @@ def standings(members: Iterable[KnownMember], board: Leaderboard) -> dict[str, A
             known.get(peer_id) or KnownMember(peer_id=peer_id),
             checked.get(peer_id, CheckedModel()),
         )
-        if member.round or member.verified or member.adapter or peer_id in checked:
+        if not member.shut_out and (member.round or member.verified or member.adapter or peer_id in checked):
             rows.append(
                 {
                     "rank": None,

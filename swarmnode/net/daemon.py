@@ -24,7 +24,7 @@ from swarmnode.net.dialer import Dialer
 from swarmnode.net.relay.messages import HOP_PROTOCOL
 from swarmnode.net.relay.reservation import Reservation
 from swarmnode.net.relay.service import RelayService
-from swarmnode.net.transport import HostOptions, Transport, receive_frame
+from swarmnode.net.transport import HostOptions, Members, Transport, receive_frame
 from swarmnode.protocol.address import MAX_ADDRESSES, Contact, is_public, parse_peer
 from swarmnode.protocol.frames import PROTOCOL_ID
 
@@ -44,10 +44,8 @@ async def open_daemon(options: HostOptions) -> AsyncIterator["DaemonTransport"]:
         await stack.enter_async_context(await control.attach())
         hops = await stack.enter_async_context(control.listen(HOP_PROTOCOL)) if options.is_relay else None
         calls = await stack.enter_async_context(control.listen(PROTOCOL_ID))
-        transport = DaemonTransport((await control.identify()).peer_id, control, calls, options)
+        transport = DaemonTransport((await control.identify()).peer_id, control, calls, hops, options)
         async with trio.open_nursery() as nursery:
-            if hops:
-                nursery.start_soon(RelayService(control).serve, hops)
             for reservation in transport.reservations:
                 nursery.start_soon(reservation.keep)
             yield transport
@@ -79,8 +77,16 @@ def _by_peer(addresses: Sequence[str]) -> list[Contact]:
 
 
 class DaemonTransport(Transport):
-    def __init__(self, peer_id: str, control: DaemonControl, calls: Listener, options: HostOptions) -> None:
-        self.peer_id = peer_id
+    def __init__(
+        self,
+        peer_id: str,
+        control: DaemonControl,
+        calls: Listener,
+        hops: Listener | None,
+        options: HostOptions,
+    ) -> None:
+        """`hops` brings the requests to relay, on a host that is a relay."""
+        self.peer_id, self._hops = peer_id, hops
         self._control, self._calls, self._dialer = control, calls, Dialer(control)
         self._is_behind_nat = options.is_behind_nat
         relays = [relay for relay in _by_peer(options.relays) if relay.peer_id != peer_id]
@@ -104,6 +110,10 @@ class DaemonTransport(Transport):
 
     async def disconnect(self, peer_id: str) -> None:
         await self._control.disconnect(peer_id)
+
+    async def relay_for(self, members: Members, bytes_a_day: int) -> None:
+        if self._hops:
+            await RelayService(self._control, members, bytes_a_day).serve(self._hops)
 
     async def provide(self, key: bytes) -> None:
         await self._control.ask(

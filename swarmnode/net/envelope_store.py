@@ -76,6 +76,15 @@ class EnvelopeStore:
         chosen += [item for item in others if now - item.created < MAX_AGE_SECONDS[STATUS]]
         return chosen + [item for kind in kinds for item in self._rollouts[kind].newest(now)]
 
+    def note_handed_over(self, item: Item) -> None:
+        """For one of our own groups or successes."""
+        self._rollouts[item.offer["kind"]].fetched.append(item.offer["sequence"])
+
+    def unfetched(self, kind: str, since: float) -> int:
+        """How many of our own groups or successes, made after `since`, no peer has fetched yet."""
+        held = self._rollouts[kind]
+        return sum(item.created > since and item.offer["sequence"] not in held.fetched for item in held.own)
+
     def forget_origins(self, unwanted: Callable[[bytes], bool]) -> None:
         for origin in list(filter(unwanted, self._statuses)):
             del self._statuses[origin]
@@ -93,6 +102,9 @@ class _Rollouts:
 
     def __init__(self, capacity: int) -> None:
         self.own: deque[Item] = deque(maxlen=_OWN_GROUPS)
+        self.fetched: deque[int] = deque(
+            maxlen=16 * _OWN_GROUPS
+        )  # sequence numbers of own items, with repeats
         self.by_origin: dict[bytes, list[Item]] = {}  # the origin heard from longest ago comes first
         self._capacity = capacity
 

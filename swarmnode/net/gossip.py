@@ -12,6 +12,7 @@ from itertools import accumulate
 from typing import Protocol
 
 import trio
+from cachetools import LRUCache
 from trio.abc import Stream
 
 from swarmnode.net.callers import Callers
@@ -35,6 +36,7 @@ from swarmnode.protocol.frames import (
     MAX_HELLO_BYTES,
     MAX_TURN_BYTES,
     MAX_WANTS,
+    VERSION_NOTICE,
     Hello,
     Offer,
     Turn,
@@ -47,6 +49,7 @@ from swarmnode.protocol.replay import ReplayWindow
 
 STATUSES_PER_SECOND = 1.0  # so that a node's cost does not grow with the swarm; a hub takes them all
 _HELLO_SECONDS = 6.0
+_REMEMBERED_PROOFS = 4096
 _WANTED_GROUPS, _WANTED_STATUSES, _OFFERED_STATUSES = 16, 15, 32
 _STATUSES_BESIDE_BOTH = 14  # what a turn's 64 offers leave
 
@@ -72,7 +75,8 @@ class Validator(Protocol):
     def chunk(self, digest: bytes) -> bytes:
         """Empty if we lack it."""
 
-    def page(self, query: ArchiveQuery) -> ArchivePage: ...
+    def page(self, query: ArchiveQuery) -> ArchivePage | None:
+        """None if it cannot answer yet."""
 
 
 class Gossip:
@@ -89,6 +93,7 @@ class Gossip:
         self.background: trio.Nursery | None = None  # validates groups there, so that no exchange waits
         self.callers = Callers(4096 if hub else 256)
         self.given = 0  # how often one of our own groups was handed over
+        self.invited = LRUCache[str, None](_REMEMBERED_PROOFS)  # peers that have proved they hold the invite
         self.rejected: Counter[str] = Counter()
         self.store = EnvelopeStore(identity.public_key, rng, 512 if hub else 64)
         self.validator = validator
@@ -106,15 +111,22 @@ class Gossip:
         await _send_turn(stream, envelopes=self._hand_over(offered, turn.wants, wanted))
 
     async def answer(self, peer_id: str, stream: Stream) -> None:
-        hello = await self._receive_hello(peer_id, stream)
+        try:
+            hello = await self._receive_hello(peer_id, stream)
+        except Rejected as rejection:
+            if (
+                rejection.reason is Reason.UNSUPPORTED_VERSION
+            ):  # so that the older of the two can tell its user
+                await send_frame(stream, VERSION_NOTICE)
+            raise
         await self._send_hello(peer_id, stream)
         if hello.chunk:
             await send_frame(stream, self.validator.chunk(hello.chunk))
             return
         if hello.archive:
             query = ArchiveQuery.decode(await receive_frame(stream, MAX_QUERY_BYTES), MAX_QUERY_BYTES)
-            is_same = query.revision == self.store.revision
-            await send_frame(stream, self.validator.page(query).encode() if is_same else b"")
+            page = self.validator.page(query) if query.revision == self.store.revision else None
+            await send_frame(stream, page.encode() if page else b"")
             return
         offered = self._offers_for(hello)
         await _send_turn(stream, offers=offered)
@@ -129,7 +141,7 @@ class Gossip:
         return await receive_frame(stream, CHUNK_BYTES)
 
     async def ask_for_page(self, peer_id: str, stream: Stream, query: ArchiveQuery) -> ArchivePage | None:
-        """None while the two hold different manifests."""
+        """None while the two hold different manifests, or the other is still loading its tasks."""
         await self._send_hello(peer_id, stream, archive=True)
         await self._receive_hello(peer_id, stream)
         await send_frame(stream, query.encode())
@@ -151,7 +163,6 @@ class Gossip:
             _OFFERED_STATUSES if self._hub else min(8, 4 * int(self._statuses.left(trio.current_time())))
         )
         hello = Hello(
-            swarm=self._invite.swarm,
             room=self._free_room(GROUP),
             successes=self._free_room(SUCCESS) or None,
             proof=proof,
@@ -164,7 +175,9 @@ class Gossip:
     async def _receive_hello(self, peer_id: str, stream: Stream) -> Hello:
         proof = membership_proof(self._invite.secret, self._invite.swarm, peer_id, self._identity.peer_id)
         with trio.fail_after(_HELLO_SECONDS):
-            return Hello.read(await receive_frame(stream, MAX_HELLO_BYTES), self._invite.swarm, proof)
+            hello = Hello.read(await receive_frame(stream, MAX_HELLO_BYTES), proof)
+        self.invited[peer_id] = None
+        return hello
 
     def _free_room(self, kind: str) -> int:
         return max(0, self.room[kind] - self._validating[kind])
@@ -283,9 +296,10 @@ class Gossip:
         sizes = accumulate(len(item.data) for item in items)
         items = [item for item, size in zip(items, sizes, strict=True) if size <= ENVELOPE_BYTES_PER_TURN]
         own = self._identity.public_key
-        self.given += sum(
-            item.offer["kind"] in ROLLOUT_KINDS and item.offer["origin"] == own for item in items
-        )
+        for item in items:
+            if item.offer["kind"] in ROLLOUT_KINDS and item.offer["origin"] == own:
+                self.given += 1
+                self.store.note_handed_over(item)
         return [item.data for item in items]
 
 

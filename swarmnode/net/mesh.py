@@ -4,6 +4,7 @@ import hashlib
 import logging
 import random
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import trio
@@ -30,6 +31,7 @@ _IDLE_TICKS = 5  # between calls, when no groups are wanted and neighbours are a
 _MAX_CALLS, _MAX_ANSWERS = 16, 32
 _ANSWERS_PER_SECOND = 20
 _HUB_FACTOR = 10
+_NO_CHUNK = bytes(32)  # asking for it is the shortest exchange that has both greetings
 _LOOKUP_SECONDS, _FULL_LOOKUP_SECONDS = 30.0, 600.0
 
 
@@ -76,6 +78,14 @@ class Mesh:
 
     async def fetch_page(self, peer_id: str, query: ArchiveQuery) -> ArchivePage | None:
         return await self._request(peer_id, lambda key, stream: self._gossip.ask_for_page(key, stream, query))
+
+    async def holds_the_invite(self, peer_id: str) -> bool:
+        """A connected peer that has not proved it yet is asked to."""
+        if peer_id not in self._gossip.invited:
+            with suppress(Rejected, Unreachable, trio.TooSlowError):
+                async with await self._transport.open(Contact(peer_id)) as stream:
+                    await self._gossip.ask_for_chunk(peer_id, stream, _NO_CHUNK)
+        return peer_id in self._gossip.invited
 
     async def say_farewell(self) -> None:
         """One last exchange with a few neighbours, the named ones first, since those are usually seeds."""

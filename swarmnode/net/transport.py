@@ -36,6 +36,15 @@ class HostOptions:
         return bool(self.relays) and not (self.is_relay or self.announce or self.upnp)
 
 
+class Members(Protocol):
+    """Whom a relay serves."""
+
+    def is_shut_out(self, peer_id: str) -> bool:
+        """Whether the swarm's rules, as they stand, refuse this peer."""
+
+    async def holds_the_invite(self, peer_id: str) -> bool: ...
+
+
 class Transport(Protocol):
     peer_id: str
 
@@ -57,6 +66,10 @@ class Transport(Protocol):
             await trio.aclose_forcefully(stream)
 
     async def disconnect(self, peer_id: str) -> None: ...
+
+    async def relay_for(self, members: Members, bytes_a_day: int) -> None:
+        """Carry calls between members, until cancelled. It returns at once unless this host is a relay."""
+        return
 
     def discovered(self) -> list[Contact]:
         """Hosts discovered on the local network since the last call."""

@@ -20,7 +20,7 @@ from swarmnode.net.interfaces import settle_ports
 from swarmnode.net.transport import HostOptions, Transport, Unreachable, WrongPeer, receive_frame, send_frame
 from swarmnode.node.resume import resume_settings, with_membership
 from swarmnode.protocol.address import is_public, is_relayed, parse_peer
-from swarmnode.protocol.codec import Rejected
+from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.frames import MAX_HELLO_BYTES, Hello, membership_proof
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
@@ -153,15 +153,21 @@ async def _member(host: Transport, invite: Invite, address: str) -> Finding:
     contact = parse_peer(address)
     where, connected = contact.addresses[0], False
     proof = membership_proof(invite.secret, invite.swarm, host.peer_id, contact.peer_id)
+    theirs = membership_proof(invite.secret, invite.swarm, contact.peer_id, host.peer_id)
     try:
         with trio.fail_after(_ANSWER_SECONDS):
             async with await host.open(contact) as stream:
                 connected = True
-                await send_frame(stream, Hello(swarm=invite.swarm, room=0, proof=proof).encode())
-                Hello.read(await receive_frame(stream, MAX_HELLO_BYTES), invite.swarm, None)
+                await send_frame(stream, Hello(proof=proof, room=0).encode())
+                Hello.read(await receive_frame(stream, MAX_HELLO_BYTES), theirs)
     except (Unreachable, Rejected, trio.TooSlowError) as error:
+        if isinstance(error, Rejected) and error.reason is Reason.UNSUPPORTED_VERSION:
+            return Finding("fail", "address", f"{where} runs a newer release.", "Upgrade swarmnode.")
         if connected:
-            fix = "Ask the organiser for a new invite, and whether your peer id is banned or needs allowing."
+            fix = (
+                "Ask the organiser for a new invite, whether your peer id is banned or needs allowing, "
+                "and whether that node runs an older release."
+            )
             return Finding("fail", "address", f"{where} answers, but does not admit this node.", fix)
         if isinstance(error, WrongPeer):
             return Finding(

@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from typing import cast
 
 from swarmnode.config.settings import Settings
 from swarmnode.envs.starter import BUILTIN_SWARMS
@@ -16,11 +17,14 @@ from swarmnode.machine import usable_cores
 from swarmnode.model.adapter_source import is_all_linear
 from swarmnode.model.source import locate
 from swarmnode.model.workload import Workload
+from swarmnode.node.disk_limit import require_room
+from swarmnode.node.inputs import QuestionNotingTrainer, warn_of_other_inputs
 from swarmnode.node.lookahead import Lookahead
 from swarmnode.node.remembered import Memory
 from swarmnode.node.resource_limits import Pause, ResourceLimits
 from swarmnode.node.resume import resume_settings, with_membership
 from swarmnode.node.running import running
+from swarmnode.node.sampling_credit import SamplingCredit
 from swarmnode.node.signal_watch import SignalWatch
 from swarmnode.node.starting_adapter import StartingAdapter
 from swarmnode.node.status import StatusWriter, Watcher
@@ -35,7 +39,7 @@ from swarmnode.storage.home import Home, Profile
 from swarmnode.storage.records import RoundMetrics
 from swarmnode.storage.refusals import noting_refusal
 from swarmnode.storage.trackers import require_trackers, tracking
-from swarmnode.swarm.own_tasks import with_own_tasks
+from swarmnode.swarm.own_tasks import still_offered, with_own_tasks
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import DEFAULT_SWARM, SwarmFiles
 from swarmnode.types import Sampler, Trainer
@@ -48,6 +52,7 @@ _ACTIVITIES = {
     "learn": "Learning from peers' groups.",
 }
 _SECONDS_TO_FILL_A_BATCH = 5.0
+_SECONDS_BEFORE_SAYING_IDLE = 15.0
 
 
 def run_node(
@@ -56,8 +61,6 @@ def run_node(
     on_status: Watcher | None = None,
     memory: Memory | None = None,
 ) -> None:
-    if memory:
-        memory.tell()
     stop = StopRequest()
     with stop.handling_signals(), suppress(Stopped):
         with noting_refusal(settings.home):
@@ -80,13 +83,14 @@ class _Node:
         """Finds the user's mistakes before the network starts, or anything heavy is loaded."""
         self._stop, self._on_round, self._home = stop, on_round, Home(settings.home)
         self._memory, self._devices = memory, ExitStack()
+        self._names_endpoint = bool(settings.endpoint)
         settings, revision = resume_settings(with_membership(settings, DEFAULT_SWARM), self._home)
         self._start = StartingAdapter(settings, self._home)
         settings, revision = self._start.adjust(settings, revision)
+        settings = self._settings = self._in_its_swarm(settings)
         with stop.postponed():  # a recipe may import torch, and an exception then can abort the process
             self._recipe = LoadedRecipe(settings)
-        settings, self._supplied = with_own_tasks(settings, self._home)
-        self._settings = settings
+        require_room(self._home, settings, str(settings.invite), settings.role)
         if manifest := SwarmFiles(self._home, str(settings.invite)).manifest():
             usable_tasks(manifest, settings.tasks, settings.group_size, self._home.store)
         if settings.role == "learn" and not any(self._recipe.per_round.values()):
@@ -97,9 +101,35 @@ class _Node:
         self._source = locate(settings.model, revision) if settings.model and not settings.endpoint else None
         self._limits = ResourceLimits(settings, self._home.pause_file, stop.check, self._on_pause)
 
+    def _in_its_swarm(self, settings: Settings) -> Settings:
+        """Settles which swarm the tasks belong to, and which of the remembered flags hold there."""
+        home, memory, self._named_tasks = self._home, self._memory, settings.tasks
+        if (
+            memory
+            and "tasks" in memory.recalled
+            and (manifest := SwarmFiles(home, str(settings.invite)).manifest())
+        ):
+            settings = settings.model_copy(update={"tasks": still_offered(settings.tasks, manifest)})
+            memory.recalled["tasks"] = list(settings.tasks)
+        settings, self._supplied = with_own_tasks(settings, home)
+        profile, swarm = home.profile(), SwarmFiles(home, str(settings.invite)).invite.swarm
+        self._has_moved = bool(profile and SwarmFiles(home, profile.invite).invite.swarm != swarm)
+        if self._has_moved and settings.endpoint and not self._names_endpoint:
+            raise SwarmnodeError(
+                f"{home.path} was given the server {settings.endpoint} for another swarm.",
+                "To spend on this one too, give --role contribute and --endpoint again.",
+            )
+        if memory:
+            settings = memory.for_the_swarm(settings)
+            memory.tell()
+        return settings
+
     def start(self, on_status: Watcher | None) -> None:
         home, settings, wanted = self._home, self._settings, self._recipe.per_round
-        with running(settings, settings.role, self._stop, on_status, wanted) as (self._network, self._writer):
+        with running(settings, settings.role, self._stop, on_status, wanted, self._named_tasks) as (
+            self._network,
+            self._writer,
+        ):
             checkpoint = Checkpoints(home.checkpoints).latest()
             if checkpoint and home.profile() is None:
                 raise SwarmnodeError(
@@ -127,7 +157,13 @@ class _Node:
         seed = settings.seed
         if seed is None:
             seed = checkpoint.seed if checkpoint else secrets.randbits(63)
-        policy = self._endpoint() if settings.endpoint else self._model(updates.tasks(), seed, checkpoint)
+        if self._has_moved:
+            warn_of_other_inputs(self._home, updates.tasks().manifest)
+        sampler, trainer = (
+            self._endpoint() if settings.endpoint else self._model(updates.tasks(), seed, checkpoint)
+        )
+        trainer = cast(Trainer, QuestionNotingTrainer(trainer, updates.trained_on, lambda: updates.present))
+        credit = SamplingCredit(self._network, settings.group_size)
         if not checkpoint:
             self._suggest_a_teacher()
 
@@ -137,15 +173,23 @@ class _Node:
                 # It has no attempts of its own to go by, and no round to ask in until a peer sends something.
                 self._network.ask(Ability().failing(updates.tasks()) if self._recipe.demonstrations else {})
                 self._wait_for_groups()
+            elif settings.endpoint:
+                self._wait_for_demand(credit)
             return updates.tasks()
 
         def on_round(metrics: RoundMetrics) -> None:
+            credit.spend_on(metrics)
             writer.add(metrics, signal.advice_after(metrics))
             track(metrics)
             self._on_round(metrics)
 
         loop = TrainLoop(
-            *policy, self._recipe, settings, seed, lambda: time.perf_counter() - self._limits.paused_seconds
+            sampler,
+            trainer,
+            self._recipe,
+            settings,
+            seed,
+            lambda: time.perf_counter() - self._limits.paused_seconds,
         )
         loop.lookahead, self._stop.deferred = self._lookahead, True
         with tracking(settings.log_to, self._home, str(writer.status.name)) as track, suppress(Stopped):
@@ -244,6 +288,21 @@ class _Node:
                 deadline = min(deadline, time.monotonic() + _SECONDS_TO_FILL_A_BATCH)
             self._limits.wait_while_paused()
             time.sleep(0.1)
+
+    def _wait_for_demand(self, credit: SamplingCredit) -> None:
+        """A set number of rounds is the user's own demand, if the node is alone or keeps an archive."""
+        network, settings = self._network, self._settings
+        is_alone = not (network.peers or self._writer.status.expects_peers)
+        network.samples_on_demand = settings.rounds is None or not (is_alone or settings.archive)
+        waiting_since, has_said_so = time.monotonic(), False
+        while network.samples_on_demand and not credit.allows_a_round():
+            if not has_said_so and time.monotonic() - waiting_since > _SECONDS_BEFORE_SAYING_IDLE:
+                self._writer.doing("No member needs more completions now, so none are bought.")
+                has_said_so = True
+            self._limits.wait_while_paused()
+            time.sleep(0.1)
+        if has_said_so:
+            self._writer.doing(_ACTIVITIES[settings.role])
 
     def _on_pause(self, pause: Pause | None) -> None:
         self._writer.note_pause(pause, _ACTIVITIES[self._settings.role])

@@ -3,12 +3,13 @@
 import io
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 from swarmnode.config.settings import Settings
+from swarmnode.envs.rewards.judge import chosen_judge
 from swarmnode.node.status import StatusWriter, Watcher
 from swarmnode.node.stopping import StopRequest
 from swarmnode.protocol.address import is_relayed
@@ -20,6 +21,8 @@ from swarmnode.storage.refusals import forget_refusal, noting_refusal
 from swarmnode.storage.totals import COUNTS
 from swarmnode.swarm.member import ONE_KEY_EACH
 from swarmnode.swarm.process.client import NetworkProcess
+from swarmnode.swarm.reachability import stays_on_this_machine
+from swarmnode.swarm.supplies import withdraw_earlier_supplies
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
@@ -44,7 +47,9 @@ def running(
     stop: StopRequest,
     watcher: Watcher | None = None,
     per_round: Mapping[str, int] | None = None,
+    named_tasks: Sequence[str] = (),
 ) -> Iterator[tuple[NetworkProcess, StatusWriter]]:
+    """`named_tasks` are --tasks as the user gave them, with any files of Python tasks."""
     home = Home(settings.home)
     files = SwarmFiles(home, str(settings.invite))
     with home.locked(), _logging_to(home.log_file):
@@ -53,6 +58,13 @@ def running(
         earlier = home.last_status()
         _disown(home, earlier)
         peer_id, known = home.identity().peer_id, home.membership() or Membership("")
+        if known.invite and SwarmFiles(home, known.invite).invite.swarm != files.invite.swarm:
+            withdraw_earlier_supplies(settings, home, named_tasks, files.is_unlisted)
+        if not settings.judge and (judge := chosen_judge(home.store)):
+            forget = home.command("settings --forget judge")
+            log.info(
+                "As before, the judge at %s scores this swarm's rubrics. %s ends that.", judge.url, forget
+            )
         if known.invite != settings.invite:
             files.save_invite()
             home.save_membership(Membership(str(settings.invite), known.listen, known.announce))
@@ -83,6 +95,8 @@ def running(
                 for address in network.addresses:
                     if not is_relayed(address):
                         log.info("  --peer %s", address)
+                if stays_on_this_machine(settings, role):
+                    log.info("Only this machine can reach it. For others, add --listen /ip4/0.0.0.0/tcp/0.")
                 yield network, writer
 
 

@@ -1,6 +1,7 @@
 """What a node samples in a round: its own groups, and demonstrations for peers that are failing."""
 
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 
 from swarmnode.config.models import RolloutSettings
 from swarmnode.envs.dice import Dice
@@ -20,12 +21,14 @@ _MOST_WAVES = 4
 _MOST_SKIPPED = 1000  # by then none is likely to fit
 _LEAST_SAMPLING = 1 / 6  # of the rounds: a node must still see when it has begun to succeed
 _NEARLY_ALWAYS = 0.9
+_MOSTLY_FLAT, _FLAT_SHARE_DECAY = 0.45, 0.98
 
 
 @dataclass
 class SamplingState:
     ability: Ability = field(default_factory=Ability)
     credit: float = 0.0  # rounds of sampling that are due
+    flat_share: float = 0.0  # of its recent groups, those whose rewards were all equal
     skipped: int = 0  # questions in a row that were too long
     waiting: list[PartialGroup] = field(default_factory=list)
     horizon: Horizon = field(default_factory=Horizon)
@@ -68,6 +71,8 @@ def sample_own(
             "Lower --max-new-tokens, choose others with --tasks, or use another model.",
         )
     state.ability.observe(groups)
+    if groups:
+        state.flat_share = (state.flat_share + fmean(group.zero_variance for group in groups)) / 2
     if settings.grow_limits:
         state.horizon.observe(groups)
     return groups
@@ -103,10 +108,12 @@ def _is_worth_sampling(
     recipe: LoadedRecipe,
 ) -> bool:
     rate = state.ability.rate()
-    if settings.role == "contribute":  # groups that are all right teach nobody, and cost eight episodes each
-        return not (
-            rate >= _NEARLY_ALWAYS and settings.teach and state.ability.teachable(tasks, swarm.requests)
-        )
+    if settings.role == "contribute":  # a group of equal rewards teaches nobody, and costs eight episodes
+        is_teaching = settings.teach and state.ability.teachable(tasks, swarm.requests)
+        if is_teaching and state.flat_share > _MOSTLY_FLAT:
+            state.flat_share *= _FLAT_SHARE_DECAY  # so that groups are tried again now and then
+            return False
+        return swarm.has_use_for(GROUP) and not (is_teaching and rate >= _NEARLY_ALWAYS)
     if not (coming := min(swarm.buffered(SUCCESS), recipe.demonstrations_beside(swarm.buffered(GROUP)))):
         return True
     # Whole rounds are skipped, because a smaller batch takes nearly as long to decode.
@@ -135,7 +142,7 @@ def sample_for_peers(
     skills = ability.teachable(tasks, requests) + ability.untried(tasks, requests, own)
     if swarm.buffered(SUCCESS):
         skills += [one for one in tasks.skills() if one in requests and one in rehearsed]
-    if not (skills and settings.teach):
+    if not (skills and settings.teach and swarm.has_use_for(SUCCESS)):
         return []
     questions = tasks.draw(dice, settings.teach, dict.fromkeys(skills, 1))
     tries = rollout(sampler, tasks, questions, 1, settings.max_new_tokens, dice.seed())

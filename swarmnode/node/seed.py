@@ -7,10 +7,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from swarmnode.config.settings import Settings
-from swarmnode.envs.catalog import is_python
-from swarmnode.envs.python.task import python_entry
-from swarmnode.envs.selection import parse_item
 from swarmnode.errors import SwarmnodeError
+from swarmnode.node.disk_limit import require_room
 from swarmnode.node.remembered import Memory
 from swarmnode.node.resume import with_membership
 from swarmnode.node.running import running
@@ -18,8 +16,8 @@ from swarmnode.node.status import StatusWriter
 from swarmnode.node.stopping import Stopped, StopRequest
 from swarmnode.storage.home import Home
 from swarmnode.swarm.adapters.publisher import has_adapter
-from swarmnode.swarm.own_tasks import supply_code_and_judge
 from swarmnode.swarm.process.client import NetworkProcess
+from swarmnode.swarm.supplies import supply_code_and_judge
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 
@@ -31,19 +29,18 @@ def run_seed(settings: Settings, memory: Memory | None = None) -> None:
         raise SwarmnodeError(
             f"{settings.home} is in no swarm. Give an invite, or run `swarmnode create` there first."
         )
-    supply_code_and_judge(settings, home := Home(settings.home))
-    if "archive" not in settings.model_fields_set:
-        settings = settings.model_copy(update={"archive": True})
+    supply_code_and_judge(settings, home := Home(settings.home), settings.tasks)
+    unless_given = {"archive": True, "relay_service": settings.host == "daemon"}
+    settings = settings.model_copy(
+        update={name: value for name, value in unless_given.items() if name not in settings.model_fields_set}
+    )
+    require_room(home, settings, str(settings.invite), "seed")
     if settings.publish and not has_adapter(home):
         raise SwarmnodeError(f"{home.path} has no adapter to publish. Leave --publish out.")
-    for item in settings.tasks:
-        if is_python(name := parse_item(item).name):
-            home.make()
-            python_entry(name, home.store)
     with (
         stop.handling_signals(),
         suppress(Stopped),
-        running(settings, "seed", stop) as (network, writer),
+        running(settings, "seed", stop, named_tasks=settings.tasks) as (network, writer),
     ):
         stop.deferred = True
         writer.status.state = "running"

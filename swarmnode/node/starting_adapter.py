@@ -10,8 +10,7 @@ from swarmnode.model.adapter_source import AdapterSource, locate_adapter
 from swarmnode.model.source import is_on_disk
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home
-from swarmnode.swarm.adapters.fetching import FetchedAdapters, find_member
-from swarmnode.swarm.swarm_files import SwarmFiles
+from swarmnode.swarm.adapters.fetching import FetchedAdapters, admitted_member
 
 _SECONDS_TO_HEAR_OF_IT = 45.0
 
@@ -56,12 +55,11 @@ class StartingAdapter:
         if not self._member:
             return False
         say(f"Asking {self._member} for its adapter.")
-        swarm = SwarmFiles(self._home, str(settings.invite)).invite.swarm
         deadline, member = time.monotonic() + _SECONDS_TO_HEAR_OF_IT, None
         while not (member and member.adapter and member.online) and time.monotonic() < deadline:
             check_for_stop()
             time.sleep(0.25)
-            member = find_member(self._home.members(swarm), self._member)
+            member = admitted_member(self._home, str(settings.invite), self._member)
         if member is None:
             raise SwarmnodeError(
                 f"{self._member} is no folder, and no member that this node has heard of.",

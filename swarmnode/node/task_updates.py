@@ -7,9 +7,12 @@ from swarmnode.config.settings import Settings
 from swarmnode.data.rows import BeingFetched
 from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
+from swarmnode.node.inputs import differences
 from swarmnode.node.status import StatusWriter
 from swarmnode.protocol.manifest import Manifest
+from swarmnode.storage.files import Damaged
 from swarmnode.storage.home import Home
+from swarmnode.storage.trained_questions import TrainedQuestions
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.process.messages import MUST_UPGRADE
 from swarmnode.swarm.swarm_files import SwarmFiles
@@ -30,12 +33,20 @@ class TaskUpdates:
         self._settings, self._changed, self._writer = settings, network.manifest_changed, writer
         home = Home(settings.home)
         self._files, self._store = SwarmFiles(home, str(settings.invite)), home.store
-        told = None
+        self.trained_on, told = TrainedQuestions(home.path), None
         while True:
             self._changed.clear()
             if (manifest := self._files.manifest()) is None:
+                is_damaged = self._files.stored_manifest() is not None
+                if is_damaged and not (writer.status.expects_peers or self._files.invite.addresses):
+                    raise Damaged(
+                        f"The swarm's manifest in {home.swarm_folder(self._files.invite.swarm)} is damaged, "
+                        "and no member is known that could send it.",
+                        "Give the --tasks and flags that made this swarm, or a member's address as --peer.",
+                    )
                 writer.doing(
-                    f"Waiting for a member to send the manifest. If none does, "
+                    ("The stored manifest is damaged. " if is_damaged else "")
+                    + "Waiting for a member to send the manifest. If none does, "
                     f"{home.command('doctor')} says why."
                 )
             else:
@@ -55,21 +66,23 @@ class TaskUpdates:
         """New rules never stop a node: if they leave it nothing, it trains on as it was."""
         if self._changed.is_set():
             self._changed.clear()
-            manifest = self._files.manifest() or self._tasks.manifest
+            manifest = self._files.manifest() or self.present.manifest
             try:
                 tasks = self._usable(manifest)
             except SwarmnodeError as error:
                 log.warning("The swarm's rules have changed. %s Training goes on.", error)
                 tasks = TaskSet(manifest, (), self._store)
             if tasks.drawn:
+                if changes := differences(self.present.manifest, manifest):
+                    log.info("The organiser has changed %s.", ", ".join(changes))
                 self._adopt(tasks)
-        return self._tasks
+        return self.present
 
     def _usable(self, manifest: Manifest) -> TaskSet:
         return usable_tasks(manifest, self._settings.tasks, self._settings.group_size, self._store)
 
     def _adopt(self, tasks: TaskSet) -> None:
-        self._tasks = tasks
+        self.present, tasks.trained_on = tasks, self.trained_on
         with self._writer.editing() as status:
             status.swarm = tasks.manifest.name
         log.info("Swarm %s: %s.", tasks.manifest.name, ", ".join(entry.id for entry in tasks.drawn))

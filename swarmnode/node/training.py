@@ -6,21 +6,21 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from swarmnode.config.models import SMALL_FILES_BYTES, StorageSettings
+from swarmnode.config.models import StorageSettings
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
+from swarmnode.node.disk_limit import metrics_file_bytes
+from swarmnode.node.inputs import inputs_of
 from swarmnode.node.stopping import Stopped
 from swarmnode.node.train_loop import KeepsFailing, LoopState, TrainLoop
 from swarmnode.storage.checkpoints import LOOP_STATE, Checkpoint, Checkpoints
 from swarmnode.storage.files import read_as, write_record
 from swarmnode.storage.home import Home
-from swarmnode.storage.metrics import MAX_BYTES, OLDER_FILES, MetricsLog
+from swarmnode.storage.metrics import MetricsLog
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics
 from swarmnode.swarm.buffer import BufferedSwarm
 
 log = logging.getLogger(__name__)
-
-_METRICS_SHARE = 0.1
 
 
 @dataclass
@@ -34,12 +34,10 @@ class Training:
 
     def __post_init__(self) -> None:
         self._checkpoints = Checkpoints(self.home.checkpoints)
-        metrics_bytes = MAX_BYTES
-        if disk := self.settings.max_disk:
-            share = 1 - _METRICS_SHARE - self.settings.reserved_share
-            self._checkpoints.max_bytes = int(disk * share) - SMALL_FILES_BYTES
-            metrics_bytes = min(MAX_BYTES, int(disk * _METRICS_SHARE / (OLDER_FILES + 1)))
-        self._metrics = MetricsLog(self.home.metrics_file, metrics_bytes)
+        self._checkpoints.max_bytes = self.settings.checkpoint_bytes
+        self._metrics = MetricsLog(self.home.metrics_file, metrics_file_bytes(self.settings))
+        self._inputs: dict[str, str] = {}
+        self._has_new_inputs = False
         self._metrics_failed = False
 
     def run(self, checkpoint: Checkpoint | None = None) -> None:
@@ -54,6 +52,8 @@ class Training:
         try:
             while rounds is None or loop.round < rounds:
                 tasks = self.before_round()
+                if (inputs := inputs_of(tasks, loop.settings)) != self._inputs:
+                    self._inputs, self._has_new_inputs = inputs, True
                 # The base model's score, if the run is long enough to have a later one to compare.
                 if loop.round == 0 and 0 < loop.checks_every <= (rounds or loop.checks_every):
                     self._write_baseline(loop.check(tasks))
@@ -70,9 +70,12 @@ class Training:
 
     def _write_baseline(self, check: HeldOutCheck) -> None:
         if check.heldout is not None:
+            check.inputs = self._inputs
             self._write(lambda: write_record(self.home.baseline_file, check.as_json()))
 
     def _record(self, line: RoundMetrics) -> None:
+        if self._has_new_inputs or line.heldout is not None:
+            line.inputs, self._has_new_inputs = self._inputs, False
         self._write(lambda: self._metrics.append(line))
         self.on_round(line)
 

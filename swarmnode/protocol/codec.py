@@ -92,9 +92,9 @@ class Message(BaseModel):
             raise Rejected(Reason.MALFORMED) from error
 
 
-def require_version(fields: Any) -> None:
+def require_version(fields: Any, version: int = VERSION) -> None:
     """Read the version first: the rest of a later version's map may look like anything."""
     if not isinstance(fields, dict) or type(fields.get("version")) is not int:
         raise Rejected(Reason.MALFORMED)
-    if fields["version"] != VERSION:
+    if fields["version"] != version:
         raise Rejected(Reason.UNSUPPORTED_VERSION)

@@ -7,7 +7,6 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from swarmnode.protocol.codec import (
-    VERSION,
     Bytes32,
     Count,
     Fraction,
@@ -15,12 +14,16 @@ from swarmnode.protocol.codec import (
     Reason,
     Rejected,
     Slug,
+    pack,
     require_version,
     unpack,
 )
 from swarmnode.protocol.envelope import ItemId
 
 PROTOCOL_ID = "/swarmnode/exchange/1"
+# Nodes that score answers differently would take each other for liars, so new scoring raises this too.
+EXCHANGE_VERSION = 2
+VERSION_NOTICE = pack({"version": EXCHANGE_VERSION})  # the whole reply to a Hello of another version
 MAX_HELLO_BYTES = 1024
 MAX_TURN_BYTES = 2 * 1024 * 1024
 ENVELOPE_BYTES_PER_TURN = MAX_TURN_BYTES - 16 * 1024
@@ -32,24 +35,21 @@ MAX_CALLS_PER_SECOND, MAX_CALLS_AT_ONCE = 4, 16  # from one peer
 class Hello(Message):
     """Opens an exchange. `room` is how many groups the sender would take now."""
 
-    version: int = VERSION
-    swarm: Bytes32
+    version: int = EXCHANGE_VERSION
+    proof: Bytes32
     room: Count
-    proof: Bytes32 | None = None
     statuses: Count | None = None  # how many other members' status records it would like to be offered
     successes: Count | None = None  # like `room`; a sender that leaves it out is offered none
     chunk: Bytes32 | None = None  # asks for the chunk with this hash, instead of an exchange
     archive: bool | None = None  # an ArchiveQuery follows, instead of an exchange
 
     @classmethod
-    def read(cls, data: bytes, swarm: bytes, proof: bytes | None) -> Self:
+    def read(cls, data: bytes, proof: bytes) -> Self:
+        """Raises Rejected unless it has this version and the expected `proof`."""
         fields = unpack(data, MAX_HELLO_BYTES)
-        if not isinstance(fields, dict) or fields.get("version") is not None:
-            require_version(fields)
+        require_version(fields, EXCHANGE_VERSION)
         hello = cls.from_fields(fields)
-        if hello.swarm != swarm:
-            raise Rejected(Reason.WRONG_SWARM)
-        if proof is not None and not hmac.compare_digest(hello.proof or b"", proof):
+        if not hmac.compare_digest(hello.proof, proof):
             raise Rejected(Reason.NOT_ADMITTED)
         return hello
 
@@ -78,11 +78,13 @@ class Turn(Message):
     envelopes: Annotated[tuple[bytes, ...], Field(max_length=MAX_WANTS)] = ()
 
 
-def membership_proof(secret: bytes | None, swarm: bytes, sender: str, receiver: str) -> bytes | None:
-    """Bound to both peer ids, which libp2p has authenticated, so nobody else can reuse it."""
-    if secret is None:
-        return None
-    return hmac.digest(secret, b"swarmnode-proof\0" + swarm + f"{sender}\0{receiver}".encode(), "sha256")
+def membership_proof(secret: bytes | None, swarm: bytes, sender: str, receiver: str) -> bytes:
+    """Shows that the sender holds the invite, and tells a receiver without it nothing about the swarm.
+
+    It is bound to both peer ids, which libp2p has authenticated, so nobody else can reuse it.
+    """
+    peers = f"{sender}\0{receiver}".encode()
+    return hmac.digest(swarm + (secret or b""), b"swarmnode-proof\0" + peers, "sha256")
 
 
 def rendezvous_key(swarm: bytes, secret: bytes | None) -> bytes:

@@ -133,9 +133,6 @@ class Manifest(Message):
             fields = fields | {key: inner[key] for key in _V2_KEYS if key in inner}
         return super().from_fields(fields)
 
-    def fingerprint(self) -> str:
-        return hashlib.sha256(self.encode()).hexdigest()
-
 
 def swarm_id(organiser: bytes, salt: bytes) -> bytes:
     return hashlib.sha256(b"swarmnode-swarm\0" + organiser + salt).digest()
@@ -149,6 +146,11 @@ def builtin_swarm_id(name: str) -> bytes:
 def unlisted_swarm_id(payload: bytes) -> bytes:
     """A swarm with no organiser is named by its manifest, which anyone may sign and nobody can change."""
     return hashlib.sha256(b"swarmnode-unlisted-swarm\0" + payload).digest()
+
+
+def unlisted_swarm_secret(payload: bytes) -> bytes:
+    """The manifest holds its task files' hashes, so only those who have the files can work this out."""
+    return hashlib.sha256(b"swarmnode-unlisted-secret\0" + payload).digest()
 
 
 def is_the_swarms_own(envelope: Envelope) -> bool:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
-from typing import Self
+from typing import NamedTuple, Self
 
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import pack
@@ -23,6 +23,7 @@ _CLAIM = (
     "UPDATE skills SET rate = ?1, leader = ?2 "
     "WHERE rules = ?3 AND name = ?4 AND ?1 IS NOT NULL AND (leader = ?2 OR rate < ?1)"
 )
+_STORED = "SELECT key, question, rules, envelope, transcript FROM groups JOIN skills ON skills.id = skill"
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE skills (
@@ -82,11 +83,31 @@ class Transcript(Record):
         )
 
 
+class StoredGroup(NamedTuple):
+    key: bytes  # its place in the archive's order
+    question: bytes  # the question's hash
+    rules: bytes  # the hash of the rules that it was scored under
+    envelope: bytes
+    transcript: Transcript
+
+    @classmethod
+    def of_row(cls, row: tuple[bytes, bytes, bytes, bytes, bytes]) -> Self:
+        return cls(*row[:4], Transcript.model_validate_json(zlib.decompress(row[4])))
+
+    @property
+    def question_text(self) -> str:
+        """The last message of the prompt, less the lines of instruction that follow the question."""
+        text = whole = self.transcript.prompt[-1].content
+        while text and hashlib.sha256(text.encode()).digest()[:16] != self.question:
+            text = text.rpartition("\n")[0]
+        return text or whole
+
+
 class Archive:
     """Once `add` has returned, killing the process cannot lose that group. Others may read meanwhile."""
 
     def __init__(self, path: Path, max_bytes: int | None = None) -> None:
-        """Without `max_bytes` it is only read."""
+        """Without `max_bytes` nothing can be added. Opening never removes a group."""
         self.path = path
         with self._explained():
             self._db = sqlite3.connect(path, timeout=5)
@@ -103,7 +124,6 @@ class Archive:
                     f"PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {log_pages};"
                     f"PRAGMA journal_size_limit = {log_pages * _PAGE_BYTES}"
                 )
-                self._shrink()
 
     def close(self) -> None:
         self._db.close()
@@ -135,7 +155,7 @@ class Archive:
                 (key, skill, question.hash, rarity, is_solved, len(texts), group.envelope, packed),
             )
             db.commit()
-            self._shrink()
+            self.shrink()
         return bool(added.rowcount)
 
     def claim(self, origin: str, rates: Mapping[tuple[bytes, str], float | None]) -> None:
@@ -150,34 +170,59 @@ class Archive:
             found = (self._db.execute(query, (*skill, rate)).fetchone() for skill, rate in skills.items())
             return {row[0]: (row[1], row[2]) for row in found if row}
 
-    def solved(self, skills: Mapping[int, object], after: bytes, count: int) -> list[tuple[bytes, bytes]]:
-        """Keys and envelopes. Keys are hashes, so the order is a random one."""
+    def solved(self, skills: Mapping[int, object], after: bytes, count: int) -> list[StoredGroup]:
+        """Groups with a success, by key. Keys are hashes, so the order is a random one."""
         query = "SELECT key, id FROM groups WHERE solved AND skill = ? AND key > ? ORDER BY key LIMIT ?"
         with self._explained():
             ordered = [self._db.execute(query, (skill, after, count)).fetchall() for skill in skills]
             return [
-                self._db.execute("SELECT key, envelope FROM groups WHERE id = ?", (number,)).fetchone()
+                StoredGroup.of_row(self._db.execute(f"{_STORED} WHERE groups.id = ?", (number,)).fetchone())
                 for _, number in islice(heapq.merge(*ordered), count)
             ]
 
-    def groups(self) -> Iterator[tuple[bytes, bytes, Transcript]]:
-        """Question hash, envelope and transcript, with each question's groups together.
+    def groups(self, rules: bytes | None = None) -> Iterator[StoredGroup]:
+        """All of them, or those scored under `rules`, with each question's groups together.
 
         It reads in batches, because the writer's log would grow for as long as one read lasted.
         """
         query = (
-            "SELECT question, id, envelope, transcript FROM groups "
-            "WHERE (question, id) > (?, ?) ORDER BY question, id LIMIT ?"
+            "SELECT question, groups.id, key, question, rules, envelope, transcript "
+            "FROM groups CROSS JOIN skills ON skills.id = skill "
+            "WHERE (question, groups.id) > (?1, ?2) AND (?3 IS NULL OR rules = ?3) "
+            "ORDER BY question, groups.id LIMIT ?4"
         )
         place = b"", 0
         with self._explained():
-            while rows := self._db.execute(query, (*place, _BATCH)).fetchall():
-                for question, _, envelope, packed in rows:
-                    yield question, envelope, Transcript.model_validate_json(zlib.decompress(packed))
+            if rules and not self._number("SELECT total(episodes) FROM skills WHERE rules = ?", rules):
+                return
+            while rows := self._db.execute(query, (*place, rules, _BATCH)).fetchall():
+                yield from (StoredGroup.of_row(row[2:]) for row in rows)
                 place = rows[-1][:2]
 
-    def _shrink(self) -> None:
-        """The commonest successes go first, and of those the oldest."""
+    def move(self, key: bytes, rules: bytes) -> None:
+        """Records that a group has the same rewards under these other rules."""
+        with self._explained(), self._db as db:
+            db.execute("BEGIN IMMEDIATE")
+            query = (
+                "SELECT skill, name, groups.episodes FROM groups "
+                "JOIN skills ON skills.id = skill WHERE key = ?"
+            )
+            if not (found := db.execute(query, (key,)).fetchone()):
+                return
+            old, name, episodes = found
+            db.execute(
+                "INSERT OR IGNORE INTO skills (rules, name, rate, leader) "
+                "SELECT ?, name, rate, leader FROM skills WHERE id = ?",
+                (rules, old),
+            )
+            new = self._number("SELECT id FROM skills WHERE rules = ? AND name = ?", rules, name)
+            db.execute("UPDATE groups SET skill = ? WHERE key = ?", (new, key))
+            db.executemany(
+                "UPDATE skills SET episodes = episodes + ? WHERE id = ?", [(episodes, new), (-episodes, old)]
+            )
+
+    def shrink(self) -> None:
+        """Removes groups until it fits. The commonest successes go first, and of those the oldest."""
         while self._number("PRAGMA page_count") > self._most_pages:
             excess = self._number("PRAGMA page_count") - self._most_pages
             with self._db as db:

@@ -21,6 +21,7 @@ class HeldOutCheck(Record):
     heldout: FiniteFloat | None = None
     heldout_by_task: ByTask = {}
     heldout_length: float | None = None
+    inputs: dict[str, str] = {}  # by task, a hash of what is asked and how it is scored
     marker_rate: float | None = None
     rolled_back_to: int | None = None
 
@@ -154,6 +155,7 @@ class CheckedModel(Record):
     accuracy: FiniteFloat | None = None
     interval: list[FiniteFloat] = []
     problem: str | None = None  # why it has no figure
+    unscored: int = 0  # answers that the scorer failed on; a figure with any is measured again next time
 
 
 class Leaderboard(Record):
@@ -161,7 +163,8 @@ class Leaderboard(Record):
 
     swarm_id: str | None = None
     time: FiniteFloat | None = None
-    asked: str | None = None  # a hash of the questions and of how they were asked
+    rules: str | None = None  # the hash of the swarm's rules at that time
+    asked: str | None = None  # a hash of the questions and of how they were asked and scored
     questions: int = 0
     samples: int = 0
     is_accuracy: bool = True

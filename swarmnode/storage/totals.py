@@ -20,8 +20,12 @@ class Checks:
     def __init__(self) -> None:
         self.last: RoundMetrics | None = None
         self._by_round: dict[int, HeldOutCheck] = {}
+        self._inputs: dict[str, str] = {}  # of the newest line that names them
 
     def add(self, line: RoundMetrics) -> None:
+        self._inputs = line.inputs or self._inputs
+        if self.last and line.inputs and not same_inputs(self.last, line):
+            self.last, self._by_round = None, {}
         if line.heldout is None:
             return
         self.last = line
@@ -33,8 +37,9 @@ class Checks:
     def present(self, base: HeldOutCheck) -> HeldOutCheck:
         """Of the weights that the node has now. After a rollback, those are an earlier check's."""
         if self.last is None or (back := self.last.rolled_back_to) is None:
-            return self.last or HeldOutCheck()
-        return self._by_round.get(back, HeldOutCheck() if back else base)
+            return self.last or HeldOutCheck(inputs=self._inputs)
+        earlier = self._by_round.get(back, HeldOutCheck() if back else base)
+        return earlier if same_inputs(earlier, self.last) else HeldOutCheck(inputs=self._inputs)
 
 
 class NodeTotals:
@@ -106,14 +111,24 @@ class NodeTotals:
 def groups_taught(members: Iterable[KnownMember]) -> Counter[str]:
     """How many of each node's groups the others say that they trained on."""
     counts: Counter[str] = Counter()
-    for member in members:
+    for member in (one for one in members if not one.shut_out):
         counts.update({key: count for key, count in member.learned_from.items() if key != member.peer_id})
     return counts
+
+
+def same_inputs(one: HeldOutCheck, other: HeldOutCheck) -> bool:
+    """Whether they have tasks in common, all asked and scored alike. A record that does not say passes."""
+    if not (one.inputs and other.inputs):
+        return True
+    shared = one.inputs.keys() & other.inputs.keys()
+    return bool(shared) and all(one.inputs[task] == other.inputs[task] for task in shared)
 
 
 def _on_the_tasks_of(check: HeldOutCheck, base: HeldOutCheck) -> float | None:
     """Those may not be the tasks that the node began with."""
     before, now = base.heldout_by_task, check.heldout_by_task
+    if not same_inputs(check, base):
+        return None
     if not (before and now) or before.keys() == now.keys():
         return base.heldout
     return fmean(before[task] for task in now) if now.keys() <= before.keys() else None

@@ -1,18 +1,24 @@
 """A member's archive: it keeps what the member has verified, and answers those who are catching up."""
 
 import logging
-from itertools import accumulate
+from contextlib import closing
+from itertools import accumulate, product
 from pathlib import Path
 
 from cachetools import LRUCache
 
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import RepeatedWarnings, SwarmnodeError
-from swarmnode.protocol.archive import ArchivePage, ArchiveQuery, scoring_rules
+from swarmnode.protocol.archive import ArchivePage, ArchiveQuery
+from swarmnode.protocol.codec import Rejected
+from swarmnode.protocol.envelope import MAX_ENVELOPE_BYTES, Envelope
 from swarmnode.protocol.frames import ENVELOPE_BYTES_PER_TURN
-from swarmnode.protocol.manifest import Manifest
+from swarmnode.protocol.membership import Admission
 from swarmnode.protocol.messages import Status, task_of
+from swarmnode.protocol.rules import CHECKS_VERSION, task_rules
 from swarmnode.storage.archive import Archive
+from swarmnode.swarm.archive_review import ArchiveReview
+from swarmnode.swarm.verification import Verified, group_in, verify
 from swarmnode.types import RolloutGroup
 
 log = logging.getLogger(__name__)
@@ -50,26 +56,26 @@ class Archivist:
 
     def keep(self, group: RolloutGroup, tasks: TaskSet) -> None:
         question = group.question
-        if self.episodes is None or question.held_out or not tasks.has(question.task):
+        if self.episodes is None or tasks.is_held_out(question) or not tasks.has(question.task):
             return
         has_successes = tasks.has_successes(question.task)
         if group.zero_variance and not (has_successes and group.rewards[0] >= 1):
             return
         rate = group.success_rate or self._claimed(str(group.origin), question.skill)
         try:
-            rules = scoring_rules(tasks.manifest, tasks.entry(question.task))
+            rules = task_rules(tasks.manifest, tasks.entry(question.task))
             self._archive.add(group, rules, has_successes, rate)
             self._given.setdefault(str(group.origin), set()).add((rules, question.skill))
             self.episodes = self._archive.episodes()
         except SwarmnodeError as error:
             self._warnings.warn("A group was not archived. %s", error)
 
-    def page(self, query: ArchiveQuery, manifest: Manifest) -> ArchivePage:
+    def page(self, query: ArchiveQuery, tasks: TaskSet, admission: Admission) -> ArchivePage:
         if self.episodes is None:
             return ArchivePage()
-        entries = {entry.id: entry for entry in manifest.tasks}
+        entries = {entry.id: entry for entry in tasks.manifest.tasks}
         skills = {
-            (scoring_rules(manifest, entry), skill): rate
+            (task_rules(tasks.manifest, entry), skill): rate
             for skill, rate in query.failing.items()
             if (entry := entries.get(task_of(skill)))
         }
@@ -79,11 +85,32 @@ class Archivist:
         except SwarmnodeError as error:
             self._warnings.warn("A member's request was not answered. %s", error)
             return ArchivePage()
-        sizes = accumulate(len(envelope) for _, envelope in found)
-        sent = [one for one, size in zip(found, sizes, strict=True) if size <= ENVELOPE_BYTES_PER_TURN]
-        is_end = len(sent) == len(found) < query.count
+        sizes = accumulate(len(one.envelope) for one in found)
+        fitting = [one for one, size in zip(found, sizes, strict=True) if size <= ENVELOPE_BYTES_PER_TURN]
+        is_end, review = len(fitting) == len(found) < query.count, ArchiveReview(tasks, admission)
         return ArchivePage(
-            envelopes=tuple(envelope for _, envelope in sent),
+            envelopes=tuple(one.envelope for one in fitting if not review.reason_to_leave_out(one)),
             rates=dict(ahead.values()),
-            last=None if is_end else sent[-1][0],
+            last=None if is_end else fitting[-1].key,
         )
+
+    def verify_by_todays_checks(self, tasks: TaskSet) -> None:
+        """Lets groups that an earlier version of the answer checks scored be served, if their rewards hold.
+
+        It may take minutes, so call it in a thread.
+        """
+        if self.episodes is None:
+            return
+        try:
+            with closing(Archive(self._archive.path)) as archive:  # a connection belongs to one thread
+                for entry, version in product(tasks.manifest.tasks, range(1, CHECKS_VERSION)):
+                    earlier, today = (
+                        task_rules(tasks.manifest, entry, version),
+                        task_rules(tasks.manifest, entry),
+                    )
+                    for stored in archive.groups(earlier) if earlier != today else ():
+                        sent = group_in(Envelope.decode(stored.envelope, MAX_ENVELOPE_BYTES))
+                        if isinstance(verify(sent, tasks), Verified):
+                            archive.move(stored.key, today)
+        except (SwarmnodeError, Rejected) as error:
+            self._warnings.warn("Some earlier groups of the archive cannot be served. %s", error)

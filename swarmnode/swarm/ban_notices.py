@@ -16,9 +16,9 @@ from swarmnode.net.transport import Transport, Unreachable
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.envelope import MANIFEST, unseal
 from swarmnode.protocol.frames import Offer
-from swarmnode.protocol.identity import Identity, peer_id_of
+from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
-from swarmnode.protocol.manifest import Manifest
+from swarmnode.protocol.membership import Admission
 from swarmnode.protocol.replay import ReplayWindow
 from swarmnode.swarm.validator import GossipValidator, Hooks, offer_of
 
@@ -46,10 +46,9 @@ class BanNotices:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
-    def follow(self, manifest: Manifest) -> None:
+    def follow(self, admission: Admission) -> None:
         # With an allow list the rules are secret. Without one, any new key could fetch them.
-        banned = manifest.banned if manifest.allowed is None else None
-        self._banned = frozenset(map(peer_id_of, banned or ()))
+        self._banned = admission.banned if admission.allowed is None else frozenset()
 
     async def accept_from(self, admits: Callable[[str], bool]) -> tuple[str, Stream]:
         to_tell: set[str] = set()

@@ -56,6 +56,10 @@ class BufferedSwarm(ABC):
     @abstractmethod
     def _send_demand(self, demand: Demand) -> None: ...
 
+    def has_use_for(self, kind: str) -> bool:
+        """Whether more groups, or more demonstrations, are worth sampling for others."""
+        return True
+
     def ask(self, failing: Mapping[str, float]) -> None:
         """For demonstrations of these skills, at which this node has these success rates."""
         self._failing = failing

@@ -25,6 +25,7 @@ from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import Manifest, read_manifest
 from swarmnode.protocol.messages import Completion, Group, Status, Success
 from swarmnode.protocol.replay import ReplayWindow
+from swarmnode.protocol.rules import swarm_rules
 from swarmnode.swarm.ban_notices import BanNotices
 from swarmnode.swarm.buffer import Demand
 from swarmnode.swarm.catch_up import CatchUp
@@ -95,14 +96,21 @@ class Member:
         """Those that only tell it of its ban are none."""
         return [] if self.is_banned else self.book.alive(trio.current_time())
 
+    def is_shut_out(self, peer_id: str) -> bool:
+        """For the relay. Until the manifest has come, its allow list is unknown and everyone is."""
+        return self.validator.manifest is None or self.validator.objection(peer_id) is not None
+
+    async def holds_the_invite(self, peer_id: str) -> bool:
+        return await self.mesh.holds_the_invite(peer_id)
+
     def state(self) -> MemberState:
         self._state.contacts = self.book.worth_remembering()
         return self._state
 
     def follow(self, manifest: Manifest, organiser: bytes | None = None) -> None:
-        self._rules = manifest.fingerprint()
+        self._rules = swarm_rules(manifest)
         self.validator.follow(manifest, organiser)
-        self._notices.follow(manifest)
+        self._notices.follow(self.validator.admission)
         self.gossip.store.forget_rollouts()  # they were scored by the old rules
         self.gossip.store.forget_origins(lambda origin: bool(self.validator.objection(peer_id_of(origin))))
 

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from swarmnode.config.models import TASK_RULES, SwarmSettings
 from swarmnode.config.user_input import flag
 from swarmnode.envs.catalog import entries_for
+from swarmnode.envs.rewards.judge import forget_judge
 from swarmnode.envs.task_rules import supply_judge
 from swarmnode.errors import SwarmnodeError
 from swarmnode.net.interfaces import expand, settle_ports
@@ -68,6 +69,8 @@ def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, Any], priv
         files = SwarmFiles(home, invite.to_text())
         _sign(Revisions(home, files), manifest)
         files.save_invite()
+        if not settings.judge:  # it was chosen for another swarm
+            forget_judge(home.store)
         home.save_membership(Membership(invite.to_text(), settings.listen, settings.announce))
     log.info("%s", describe_answers(manifest))
     log.info("Created the swarm %s. Keep %s safe: it alone can change the rules.", name, home.key_file)
@@ -108,7 +111,8 @@ def _update(
         del fields["max_new_tokens"]
     manifest = _manifest(fields | rules, settings, home)
     if manifest != earlier:
-        _sign(revisions, manifest)
+        _warn_of_a_new_split(earlier, manifest)
+        manifest = _sign(revisions, manifest, earlier)
         when = "now" if home.is_running() else f"once a node or seed runs in {home.path}"
         log.info("Signed the new rules. They spread %s.", when)
     return manifest
@@ -200,14 +204,26 @@ def _members(
     }
 
 
-def _sign(revisions: Revisions, manifest: Manifest) -> None:
+def _warn_of_a_new_split(earlier: Manifest, manifest: Manifest) -> None:
+    tests = {entry.id: entry.test for entry in earlier.tasks if entry.file}
+    for entry in manifest.tasks:
+        if tests.get(entry.id, entry.test) != entry.test:
+            now = (
+                "another test file" if entry.test else "no test file now, so a tenth of its rows is held out"
+            )
+            log.warning(
+                "%s has %s. Each home leaves what it has trained on out of its checks.", entry.id, now
+            )
+
+
+def _sign(revisions: Revisions, manifest: Manifest, made_from: Manifest | None = None) -> Manifest:
     if len(manifest.encode()) > MAX_MANIFEST_BYTES:
         raise SwarmnodeError(
             f"The manifest would pass {MAX_MANIFEST_BYTES:,} bytes. Use fewer or smaller task files."
         )
     if shared := [entry.id for entry in manifest.tasks if entry.file]:
         log.info("Every member will be able to read the questions and answers of %s.", ", ".join(shared))
-    revisions.sign(manifest)
+    return revisions.sign(manifest, made_from)
 
 
 def _described(manifest: Manifest) -> list[str]:

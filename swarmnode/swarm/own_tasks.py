@@ -2,25 +2,26 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 from swarmnode.config.models import PROMPT_RULES, SwarmSettings
 from swarmnode.config.user_input import flag
 from swarmnode.data.importing import import_rows
-from swarmnode.envs.catalog import BUILT_IN, FAMILIES, entries_for, is_own, is_python
+from swarmnode.envs.catalog import BUILT_IN, FAMILIES, entries_for, is_own, is_python, select
 from swarmnode.envs.file_entries import version_1_import
-from swarmnode.envs.python import pinned
-from swarmnode.envs.rewards.functions import supply
 from swarmnode.envs.selection import parse_item
-from swarmnode.envs.task_rules import differing_task_rules, supply_judge
+from swarmnode.envs.starter import BUILTIN_SWARMS
+from swarmnode.envs.task_rules import differing_task_rules
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.envelope import MANIFEST, seal
 from swarmnode.protocol.invite import Invite
-from swarmnode.protocol.manifest import Manifest, TaskEntry, unlisted_swarm_id
+from swarmnode.protocol.manifest import Manifest, TaskEntry, unlisted_swarm_id, unlisted_swarm_secret
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.home import Home
 from swarmnode.swarm.rules import describe_answers, manifest_for
+from swarmnode.swarm.supplies import supply_code_and_judge
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
@@ -42,16 +43,16 @@ def goes_beyond(selection: Sequence[str], manifest: Manifest) -> bool:
     return False
 
 
-def supply_code_and_judge(settings: SwarmSettings, home: Home) -> None:
-    """Lets this home use the files and the judge that the user named, for tasks that ask for them."""
-    files = [one for one in settings.tools if one.lower().endswith(".py")]
-    if files or settings.reward or settings.judge:
-        home.make()
-    if settings.reward:
-        supply(settings.reward, home.store)
-    for name in files:
-        pinned.supply(name, home.store)
-    supply_judge(settings, home.store)
+def still_offered(selection: Sequence[str], manifest: Manifest) -> tuple[str, ...]:
+    """Of a selection that a home remembers, the items that the organiser has not taken away since."""
+    entries, kept = {entry.id: entry for entry in manifest.tasks}, []
+    for item in selection:
+        try:
+            select([item], entries)
+            kept.append(item)
+        except SwarmnodeError:
+            log.warning("The swarm no longer has %s, which this home was told to train on.", item)
+    return tuple(kept)
 
 
 def with_own_tasks(settings: Chosen, home: Home) -> tuple[Chosen, Callable[[Manifest], None]]:
@@ -60,7 +61,7 @@ def with_own_tasks(settings: Chosen, home: Home) -> tuple[Chosen, Callable[[Mani
     Also returns the check of that, for when the manifest is known.
     """
     files = SwarmFiles(home, str(settings.invite))
-    manifest = files.manifest()
+    manifest = files.manifest() or _rebuild_lost_manifest(settings, files, home)
     if manifest:
         is_built_in, is_beyond = not files.signed_manifest(), goes_beyond(settings.tasks, manifest)
         is_unlisted = unlisted_swarm_id(manifest.encode()) == files.invite.swarm
@@ -91,21 +92,48 @@ def _differing(settings: SwarmSettings, manifest: Manifest) -> list[str]:
 
 
 def _in_unlisted_swarm(settings: Chosen, last: Manifest, home: Home) -> Chosen:
+    manifest = _unlisted_manifest(settings, last, home)
+    invite = _store_unlisted(manifest, home)
+    log.info("These tasks make a swarm of their own, with every node that names the same ones.")
+    log.info("%s", describe_answers(manifest))
+    return settings.model_copy(update={"invite": invite.to_text(), "tasks": ()})
+
+
+def _unlisted_manifest(settings: SwarmSettings, last: Manifest, home: Home) -> Manifest:
     home.make()
-    entries = entries_for(settings.tasks or ["starter"], settings, home.store, as_stored=True)
+    entries = entries_for(
+        settings.tasks or ["starter"], settings, home.store, as_stored=True, earlier=last.tasks
+    )
     is_same = tuple(entries) == last.tasks
     kept = PROMPT_RULES if is_same else ["answer_format"] * (last.answer_format == "reasoning")
     rules = {key: getattr(last, key) for key in kept} | settings.rules()
     name = f"unlisted: {', '.join(entry.id for entry in entries)}"[:128]
-    manifest = manifest_for(name, bytes(16), entries, rules, home.store)
-    invite = Invite(swarm=unlisted_swarm_id(manifest.encode()))
+    return manifest_for(name, bytes(16), entries, rules, home.store)
+
+
+def _store_unlisted(manifest: Manifest, home: Home) -> Invite:
+    payload = manifest.encode()
+    invite = Invite(swarm=unlisted_swarm_id(payload), secret=unlisted_swarm_secret(payload))
     with home.locked():
         SwarmFiles(home, invite.to_text()).save_manifest(
-            seal(home.identity(), invite.swarm, MANIFEST, 0, manifest.encode())
+            seal(home.identity(), invite.swarm, MANIFEST, 0, payload)
         )
-    log.info("These tasks make a swarm of their own, with every node that names the same ones.")
-    log.info("%s", describe_answers(manifest))
-    return settings.model_copy(update={"invite": invite.to_text(), "tasks": ()})
+    return invite
+
+
+def _rebuild_lost_manifest(settings: SwarmSettings, files: SwarmFiles, home: Home) -> Manifest | None:
+    """An unlisted swarm's id is the hash of its manifest, so the command that made it can make it again."""
+    is_the_homes_own = home.swarm_folder(files.invite.swarm).exists() and not files.invite.addresses
+    if not (is_the_homes_own and (settings.tasks or settings.rules())):
+        return None
+    for began_in in BUILTIN_SWARMS.values():
+        with suppress(SwarmnodeError):  # these are then not the tasks that made it
+            manifest = _unlisted_manifest(settings, began_in, home)
+            if unlisted_swarm_id(manifest.encode()) == files.invite.swarm:
+                _store_unlisted(manifest, home)
+                log.warning("The swarm's manifest was damaged or missing, and has been made again.")
+                return manifest
+    return None
 
 
 def _require_in(

@@ -10,11 +10,29 @@ from swarmnode.protocol.address import is_loopback, is_public, is_relayed
 from swarmnode.storage.home import Home
 from swarmnode.swarm.swarm_files import SwarmFiles
 
+LOOPBACK = "/ip4/127.0.0.1/tcp/0"
 _INVITE_ADDRESSES, _RELAYS = 6, 4
 
 
+def stays_on_this_machine(settings: NetworkSettings, role: str) -> bool:
+    """Whether the node listens only on loopback, as it has its own tasks and nobody elsewhere to meet."""
+    files = SwarmFiles(Home(settings.home), str(settings.invite))
+    ways_in = (
+        settings.listen,
+        settings.announce,
+        settings.upnp,
+        settings.lan_discovery,
+        settings.relay_service,
+    )
+    if any(ways_in) or role == "seed" or not files.is_unlisted:
+        return False
+    remembered = [address for contact in files.member_state().contacts for address in contact.addresses]
+    return all(map(is_loopback, (*settings.peer, *settings.relay, *files.invite.addresses, *remembered)))
+
+
 def host_options(settings: NetworkSettings, role: str, earlier: Sequence[str]) -> HostOptions:
-    home, listen = Home(settings.home), settle_ports(settings.listen, earlier)
+    home = Home(settings.home)
+    listen = settle_ports([LOOPBACK] if stays_on_this_machine(settings, role) else settings.listen, earlier)
     relays = list(settings.relay)
     # A public IPv6 address does not count: most are behind a firewall, and many peers lack IPv6.
     reachable = any(is_public(one) for one in expand(listen) if one.startswith("/ip4/"))
@@ -26,7 +44,7 @@ def host_options(settings: NetworkSettings, role: str, earlier: Sequence[str]) -
         listen,
         settings.announce,
         relays,
-        role == "seed" or settings.relay_service,
+        settings.relay_service,
         settings.upnp,
         settings.lan_discovery,
     )

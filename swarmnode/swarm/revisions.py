@@ -38,7 +38,15 @@ class Revisions:
         with FileLock(self._folder / "lock", timeout=timeout):
             yield
 
-    def sign(self, manifest: Manifest) -> None:
+    def sign(self, manifest: Manifest, made_from: Manifest | None = None) -> Manifest:
+        """Returns what was signed. Changes that the home has received since `made_from` are kept in it."""
+        with self._files.manifest_lock:
+            if made_from and (present := self._files.manifest()) and present != made_from:
+                manifest = _three_way_merge(made_from, manifest, present)
+            self._sign(manifest)
+        return manifest
+
+    def _sign(self, manifest: Manifest) -> None:
         revision, parent = 1, self._files.signed_manifest()
         if parent:
             # The clock is a floor, for a key that has moved to a home with an older manifest.
@@ -60,22 +68,10 @@ class Revisions:
                 return
             path, parent = gap
             base, theirs = read_manifest(parent), read_manifest(envelope)
-            fields = {
-                name: _merged(name, *(getattr(one, name) for one in (base, ours, theirs)))
-                for name in dict(ours)
-            }
-            restored = [name for name, value in fields.items() if value != getattr(ours, name)]
-            if restored:
-                self.sign(Manifest.model_validate(fields))
+            merged = _three_way_merge(base, ours, theirs)
+            if merged != ours:
+                self.sign(merged)
             write_atomically(path, data)  # so that it is merged once, and no earlier one after it
-        clashes = [
-            name
-            for name in fields
-            if name not in _KEY_LISTS and getattr(theirs, name) not in (getattr(base, name), fields[name])
-        ]
-        if restored or clashes:
-            message = "Members hold changes of the rules that this home lacked. Put back: %s. Overruled: %s."
-            log.warning(message, ", ".join(restored) or "none", ", ".join(clashes) or "none")
 
     def _children(self) -> list[Path]:
         return sorted(self._folder.glob("[0-9]*[0-9]"), key=lambda path: int(path.name))
@@ -86,6 +82,23 @@ class Revisions:
                 parent = unseal(child.read_bytes(), self._swarm)
                 return (child, parent) if parent.sequence < revision else None
         return None
+
+
+def _three_way_merge(base: Manifest, ours: Manifest, theirs: Manifest) -> Manifest:
+    """Both sets of changes to `base`. Where both changed one rule, ours wins. The user is told."""
+    fields = {
+        name: _merged(name, *(getattr(one, name) for one in (base, ours, theirs))) for name in dict(ours)
+    }
+    restored = [name for name, value in fields.items() if value != getattr(ours, name)]
+    clashes = [
+        name
+        for name in fields
+        if name not in _KEY_LISTS and getattr(theirs, name) not in (getattr(base, name), fields[name])
+    ]
+    if restored or clashes:
+        message = "Members hold changes of the rules that this home lacked. Put back: %s. Overruled: %s."
+        log.warning(message, ", ".join(restored) or "none", ", ".join(clashes) or "none")
+    return Manifest.model_validate(fields)
 
 
 def _merged(name: str, base: Any, ours: Any, theirs: Any) -> Any:

@@ -4,19 +4,31 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
 
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.address import parse_peer
 from swarmnode.protocol.codec import Rejected
-from swarmnode.protocol.envelope import unseal
+from swarmnode.protocol.envelope import Envelope, unseal
 from swarmnode.protocol.invite import PREFIX, Invite
-from swarmnode.protocol.manifest import Manifest, builtin_swarm_id, read_manifest
+from swarmnode.protocol.manifest import (
+    Manifest,
+    builtin_swarm_id,
+    read_manifest,
+    unlisted_swarm_id,
+    unlisted_swarm_secret,
+)
+from swarmnode.protocol.membership import Admission
 from swarmnode.protocol.replay import ReplayWindow
+from swarmnode.protocol.rules import swarm_rules
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.files import Damaged, read_record, write_atomically, write_record
 from swarmnode.storage.home import Home
+from swarmnode.storage.records import KnownMember, Leaderboard
 from swarmnode.swarm.member import MemberState
 from swarmnode.swarm.reputation import Reputation
 
@@ -43,9 +55,13 @@ class SwarmFiles:
             if builtin_swarm_id(name) == self.invite.swarm:
                 self._builtin = manifest
         self._folder = home.swarm_folder(self.invite.swarm)
-        self._store = home.store
+        self._home, self._store = home, home.store
         self.archive_file = self._folder / "archive.sqlite"
         self.adapters = BlobStore(self._folder / "adapters")
+        envelope = self._envelope()
+        self.is_unlisted = bool(envelope and unlisted_swarm_id(envelope.payload) == self.invite.swarm)
+        if envelope and self.is_unlisted:
+            self.invite = self.invite.model_copy(update={"secret": unlisted_swarm_secret(envelope.payload)})
 
     def stored_manifest(self) -> bytes | None:
         """Unchecked."""
@@ -66,8 +82,41 @@ class SwarmFiles:
         write_record(self._writable("invite.json"), {"invite": self.invite.to_text()})
 
     def manifest(self) -> Manifest | None:
-        data = self.signed_manifest()
-        return self._builtin if data is None else read_manifest(unseal(data, self.invite.swarm))
+        return read_manifest(envelope) if (envelope := self._envelope()) else self._builtin
+
+    def admission(self) -> Admission:
+        """Who is a member, by the manifest that is stored now."""
+        envelope = self._envelope()
+        return Admission.of(read_manifest(envelope), envelope.origin) if envelope else Admission()
+
+    def members(self) -> list[KnownMember]:
+        """Those that the home has heard of, less those that today's rules shut out."""
+        admission = self.admission()
+        return [one for one in self._home.members(self.invite.swarm) if admission.admits(one.peer_id)]
+
+    def leaderboard(self) -> Leaderboard:
+        """What was last measured, less the shut-out members. It is empty if the tasks have changed since."""
+        board, manifest, admission = (
+            self._home.leaderboard(self.invite.swarm),
+            self.manifest(),
+            self.admission(),
+        )
+        if manifest and board.rules not in (None, swarm_rules(manifest)):
+            return Leaderboard(swarm_id=board.swarm_id)
+        board.entries = [one for one in board.entries if not one.peer_id or admission.admits(one.peer_id)]
+        return board
+
+    @cached_property
+    def manifest_lock(self) -> BaseFileLock:
+        """Held from reading the stored manifest to replacing it. Commands and the network process both do."""
+        return FileLock(self._writable("manifest.lock"))
+
+    def save_if_newer(self, data: bytes) -> None:
+        """For a peer's manifest, which must not replace one that a command has signed here meanwhile."""
+        with self.manifest_lock:
+            stored = self._envelope()
+            if stored is None or stored.sequence <= unseal(data, self.invite.swarm).sequence:
+                self.save_manifest(data)
 
     def save_manifest(self, data: bytes) -> None:
         """Task files that it replaces are removed, unless another of the home's swarms has them."""
@@ -113,6 +162,9 @@ class SwarmFiles:
                 write_record(path, {"reserved": start + _SEQUENCE_BLOCK})
             yield from range(start, start + _SEQUENCE_BLOCK)
             start += _SEQUENCE_BLOCK
+
+    def _envelope(self) -> Envelope | None:
+        return unseal(data, self.invite.swarm) if (data := self.signed_manifest()) else None
 
     def _writable(self, name: str) -> Path:
         self._folder.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,6 @@ from swarmnode.protocol.codec import Reason, Rejected, pack
 from swarmnode.protocol.envelope import (
     GROUP,
     MANIFEST,
-    MAX_ENVELOPE_BYTES,
     ROLLOUT_KINDS,
     STATUS,
     Envelope,
@@ -29,12 +28,13 @@ from swarmnode.protocol.envelope import (
 from swarmnode.protocol.frames import Offer
 from swarmnode.protocol.identity import peer_id_of
 from swarmnode.protocol.manifest import Manifest, is_the_swarms_own, read_manifest
+from swarmnode.protocol.membership import Admission
 from swarmnode.protocol.messages import MAX_STATUS_BYTES, Group, Status, Success, skill_name
 from swarmnode.recipes.ability import leads
 from swarmnode.swarm.archiving import Archivist
 from swarmnode.swarm.quotas import Quotas
 from swarmnode.swarm.reputation import MISCONDUCT, Reputation
-from swarmnode.swarm.verification import Refuted, Unverifiable, Verdict, Verified, verify
+from swarmnode.swarm.verification import Refuted, Unverifiable, Verdict, Verified, group_in, verify
 from swarmnode.types import Episode, Question, RolloutGroup
 
 log = logging.getLogger(__name__)
@@ -76,6 +76,7 @@ class GossipValidator:
     ) -> None:
         """With no reputation to keep, only the protocol's own checks are made."""
         self.manifest: Manifest | None = None
+        self.admission = Admission()
         self.quotas, self.chunk = {kind: Quotas() for kind in ROLLOUT_KINDS}, hooks.chunk
         self.failing: Mapping[str, float] | None = {}  # this node's success rates; None takes every success
         self.is_missed = hooks.is_missed
@@ -86,8 +87,6 @@ class GossipValidator:
         self._tasks_are_stale = trio.Event()
         self._one_thread_a_task = defaultdict[str, trio.CapacityLimiter](lambda: trio.CapacityLimiter(1))
         self._contents = FIFOCache[bytes, None](_REMEMBERED_GROUPS)
-        self._banned: frozenset[str] = frozenset()
-        self._allowed: frozenset[str] | None = None
         self._warnings = RepeatedWarnings(log)
 
     def follow(self, manifest: Manifest, organiser: bytes | None) -> None:
@@ -97,18 +96,18 @@ class GossipValidator:
         )
         self._tasks_are_stale.set()
         self._contents.clear()
-        self._banned = frozenset(map(peer_id_of, manifest.banned or ()))
-        self._allowed = None
-        if manifest.allowed is not None and organiser:
-            self._allowed = frozenset(map(peer_id_of, (organiser, *manifest.allowed)))
+        self.admission = Admission.of(manifest, organiser)
 
     async def keep_loading_tasks(self) -> None:
         """A Python task may take a minute to load, and gossip must go on meanwhile."""
-        while True:
-            await self._tasks_are_stale.wait()
-            self._tasks_are_stale = trio.Event()
-            tasks = await in_thread(self._hooks.tasks_for, self.manifest)
-            self._tasks = None if self._tasks_are_stale.is_set() else tasks
+        async with trio.open_nursery() as nursery:
+            while True:
+                await self._tasks_are_stale.wait()
+                self._tasks_are_stale = trio.Event()
+                tasks = await in_thread(self._hooks.tasks_for, self.manifest)
+                self._tasks = None if self._tasks_are_stale.is_set() else tasks
+                if self._hooks.archivist and self.has_all_tasks:
+                    nursery.start_soon(in_thread, self._hooks.archivist.verify_by_todays_checks, tasks)
 
     @property
     def has_all_tasks(self) -> bool:
@@ -121,12 +120,15 @@ class GossipValidator:
         if self._hooks.archivist and self._tasks:
             self._hooks.archivist.keep(group, self._tasks)
 
-    def page(self, query: ArchiveQuery) -> ArchivePage:
-        archivist = self._hooks.archivist
-        return archivist.page(query, self.manifest) if archivist and self.manifest else ArchivePage()
+    def page(self, query: ArchiveQuery) -> ArchivePage | None:
+        if not self._hooks.archivist:
+            return ArchivePage()
+        if not (self._tasks and self.has_all_tasks):
+            return None
+        return self._hooks.archivist.page(query, self._tasks, self.admission)
 
     def objection(self, peer_id: str) -> Reason | None:
-        if peer_id in self._banned or (self._allowed is not None and peer_id not in self._allowed):
+        if not self.admission.admits(peer_id):
             return Reason.BANNED
         return Reason.DISTRUSTED if self._reputation and self._reputation.distrusts(peer_id) else None
 
@@ -139,7 +141,8 @@ class GossipValidator:
             self._note(peer_id, fault=True)
         elif reason is Reason.UNSUPPORTED_VERSION:  # anyone can claim a version, so this only advises
             self._warnings.warn(
-                "A peer speaks another protocol version. If no rules or groups arrive, upgrade swarmnode."
+                "A peer speaks another protocol version, so nothing is exchanged with it. "
+                "Whoever has the older release must upgrade swarmnode."
             )
 
     def wants(self, offer: Offer, neighbour: str, beside: Sequence[Offer]) -> bool:
@@ -189,7 +192,7 @@ class GossipValidator:
                 self._on_status(origin, status, envelope.sequence)
                 self._hooks.on_status(origin, status, age)
                 return offer_of(envelope.id, age=age)
-            group = _group_in(envelope)
+            group = group_in(envelope)
         except Rejected as rejection:
             if rejection.reason is Reason.MALFORMED:
                 self._note(origin, fault=True)
@@ -215,7 +218,7 @@ class GossipValidator:
         origin = peer_id_of(envelope.origin)
         self.admit_neighbour(origin)
         try:
-            group = _group_in(envelope)
+            group = group_in(envelope)
         except Rejected as rejection:
             self.blame(neighbour, rejection.reason)
             raise
@@ -274,12 +277,6 @@ class GossipValidator:
     def _room(self, kind: str, origin: str, neighbour: str, slack: int) -> tuple[float, float]:
         is_new = self._reputation is not None and self._reputation.is_new(origin)
         return self.quotas[kind].room(origin, is_new, neighbour, trio.current_time(), slack)
-
-
-def _group_in(envelope: Envelope) -> Group | Success:
-    if envelope.kind not in ROLLOUT_KINDS:
-        raise Rejected(Reason.MALFORMED)
-    return (Group if envelope.kind == GROUP else Success).decode(envelope.payload, MAX_ENVELOPE_BYTES)
 
 
 def offer_of(item: ItemId, group: Group | Success | None = None, age: int = 0) -> Offer:

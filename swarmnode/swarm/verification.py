@@ -7,6 +7,7 @@ from swarmnode.envs.episode import EpisodeRunner
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import Unscorable
 from swarmnode.protocol.codec import Reason, Rejected
+from swarmnode.protocol.envelope import GROUP, MAX_ENVELOPE_BYTES, ROLLOUT_KINDS, Envelope
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.protocol.messages import Completion, Group, Success
 from swarmnode.types import Episode, Question, RolloutGroup, Turn
@@ -39,6 +40,12 @@ class Unverifiable:
 Verdict = Verified | Refuted | Unverifiable
 
 
+def group_in(envelope: Envelope) -> Group | Success:
+    if envelope.kind not in ROLLOUT_KINDS:
+        raise Rejected(Reason.MALFORMED)
+    return (Group if envelope.kind == GROUP else Success).decode(envelope.payload, MAX_ENVELOPE_BYTES)
+
+
 def fits(completion: Completion, manifest: Manifest) -> bool:
     return all(len(text.encode()) <= manifest.max_completion_bytes for text in completion.texts)
 
@@ -46,9 +53,6 @@ def fits(completion: Completion, manifest: Manifest) -> bool:
 def verify(group: Group | Success, tasks: TaskSet, origin: str | None = None) -> Verdict:
     """It stops at the first failure, so a group costs one time-out at most."""
     question, manifest = None, tasks.manifest
-    # The first release cannot read such rules, and plays on by those that it had.
-    if manifest.is_v2 and any(one.policy_version is None for one in group.completions):
-        return Unverifiable(Reason.OTHER_RULES)
     if len(group.completions) > manifest.max_group_size or not all(
         fits(one, manifest) for one in group.completions
     ):
@@ -56,7 +60,7 @@ def verify(group: Group | Success, tasks: TaskSet, origin: str | None = None) ->
     try:
         question = tasks.rebuild(group.question)
         if not tasks.entry(question.task).rubric:
-            episodes = tuple(_replay(completion, question, tasks) for completion in group.completions)
+            episodes = tuple(_as_claimed(completion, question, tasks) for completion in group.completions)
         elif isinstance(group, Success):
             raise Unscorable
         else:
@@ -93,14 +97,15 @@ def _judged(group: Group, question: Question, tasks: TaskSet, is_named: bool) ->
     )
 
 
-def _replay(completion: Completion, question: Question, tasks: TaskSet) -> Episode:
+def replay(completion: Completion, question: Question, tasks: TaskSet) -> Episode:
+    """The episode with this node's own rewards. Raises Unscorable, or Rejected if its turns do not fit."""
     runner = tasks.start(question)
     runner.step(_before_last_turn(completion, runner))
-    episode = runner.episode(completion.policy_version)
-    if math.isclose(episode.reward, completion.claimed, abs_tol=_REWARD_TOLERANCE):
-        return episode
-    # The first release, which sends no policy version, claims 0 where a Python task's scorer failed.
-    is_python = any(entry.package and entry.id == question.task for entry in tasks.manifest.tasks)
-    if is_python and completion.policy_version is None and completion.reward == 0:
-        raise Unscorable
-    raise Rejected(Reason.FALSE_REWARD)
+    return runner.episode(completion.policy_version)
+
+
+def _as_claimed(completion: Completion, question: Question, tasks: TaskSet) -> Episode:
+    episode = replay(completion, question, tasks)
+    if not math.isclose(episode.reward, completion.claimed, abs_tol=_REWARD_TOLERANCE):
+        raise Rejected(Reason.FALSE_REWARD)
+    return episode

@@ -61,7 +61,7 @@ def manifest(data):
 
 def frames(data):
     with suppress(Rejected):
-        Hello.read(data, OWN_SWARM, None)
+        Hello.read(data, bytes(32))
     Turn.decode(data, MAX_TURN_BYTES)
 
 

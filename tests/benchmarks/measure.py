@@ -19,7 +19,7 @@ def measure(engine, work, seconds, python=sys.executable):
 
     A shared machine's speed drifts, so a fast engine is watched for as long as a slow one.
     """
-    from swarmnode.cli.allocator import COMPACT_HEAP
+    from swarmnode.cli.restart import COMPACT_HEAP
 
     # Every engine gets swarmnode's huge pages and compact heap, and none inherits its smaller kernel cache.
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_CACHE_CAPACITY")}

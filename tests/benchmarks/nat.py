@@ -22,8 +22,8 @@ def frame(lab, seed):
     return f"2 MiB there and back in {nats.echo_a_frame(lab, seed)} s"
 
 
-def files(lab, seed):
-    sizes = nats.trade_files(lab, seed, 50 * 10**6, 20 * 10**6)
+def files(lab, _seed):
+    sizes = nats.trade_files(lab, 50 * 10**6, 20 * 10**6)
     return "; ".join(
         f"{name} of {size / 1e6:.1f} MB in {seconds:.0f} s"
         for name, (size, seconds) in zip(("a task file", "an adapter"), sizes, strict=True)

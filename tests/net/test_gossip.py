@@ -10,7 +10,7 @@ from swarmnode.net.memory import MemoryNetwork
 from swarmnode.net.transport import Unreachable, receive_frame, send_frame
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.envelope import GROUP, MANIFEST, MAX_ENVELOPE_BYTES, STATUS, SUCCESS, seal
-from swarmnode.protocol.frames import MAX_OFFERS, MAX_TURN_BYTES, Hello, Offer, Turn
+from swarmnode.protocol.frames import MAX_OFFERS, MAX_TURN_BYTES, Hello, Offer, Turn, membership_proof
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.messages import Completion
 from swarmnode.swarm.buffer import Demand, Fill
@@ -61,7 +61,8 @@ async def push(network, target, offered, envelopes, swarm=SWARM):
     async with await host.open(
         Contact(target.identity.peer_id, await target.transport.addresses())
     ) as stream:
-        await send_frame(stream, Hello(swarm=swarm, room=8).encode())
+        proof = membership_proof(None, swarm, SENDER.peer_id, target.identity.peer_id)
+        await send_frame(stream, Hello(proof=proof, room=8).encode())
         await receive_frame(stream, 1024)
         theirs = Turn.decode(await receive_frame(stream, MAX_TURN_BYTES), MAX_TURN_BYTES).offers
         offers = tuple(Offer(kind=kind, origin=key.public_key, sequence=n, age=0) for kind, key, n in offered)
@@ -197,7 +198,7 @@ def test_a_lone_node_keeps_trying_and_a_silent_peer_holds_nobody_up():
 
 
 @pytest.mark.parametrize(
-    ("swarm", "secret", "reason"), [(OWN_SWARM, None, "wrong_swarm"), (SWARM, bytes(32), "not_admitted")]
+    ("swarm", "secret", "reason"), [(OWN_SWARM, None, "not_admitted"), (SWARM, bytes(32), "not_admitted")]
 )
 def test_an_outsider_is_told_nothing(swarm, secret, reason):
     async def scenario(nursery):
@@ -266,6 +267,6 @@ def test_a_full_store_still_fits_in_one_turn():
         for kind in (GROUP, SUCCESS, STATUS, MANIFEST):
             for origin in (store._owner, *(bytes([n]) * 32 for n in range(60))):
                 store.put(Offer(kind=kind, origin=origin, sequence=1, age=0), b"", trio.current_time())
-        assert len(gossip._offers_for(Hello(swarm=SWARM, room=1, successes=1, statuses=32))) == MAX_OFFERS
+        assert len(gossip._offers_for(Hello(proof=bytes(32), room=1, successes=1, statuses=32))) == MAX_OFFERS
 
     in_virtual_time(scenario)

@@ -1,25 +1,21 @@
-"""Circuits between real daemons on loopback, and with go-libp2p's own relay."""
+"""Circuits between real daemons on loopback."""
 
 import os
 import socket
-import subprocess
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, suppress
 
 import base58
 import pytest
 import trio
 
 from swarmnode.errors import SwarmnodeError, innermost
-from swarmnode.net import daemon_process
-from swarmnode.net.daemon_control import DaemonControl
-from swarmnode.net.relay import service
+from swarmnode.net.relay import allowance, service
 from swarmnode.net.relay.messages import HOP_PROTOCOL, Hop, HopMessage, Status, receive_message
 from swarmnode.net.transport import Unreachable, receive_frame, send_frame
 from swarmnode.protocol.frames import MAX_TURN_BYTES
 from swarmnode.protocol.identity import Identity
 from tests.net.test_transport import connect, contact
-from tests.support.hosts import by_circuit, circuits, new_host, until
-from tests.support.lab import LOOPBACK
+from tests.support.hosts import ListedMembers, by_circuit, circuits, new_host, until
 
 
 @pytest.fixture
@@ -38,19 +34,6 @@ def play(tmp_path):
                 await scenario(start)
 
     return lambda scenario: trio.run(main, scenario)
-
-
-@asynccontextmanager
-async def released_daemon(folder):
-    """As the first release ran it, with go-libp2p's relay."""
-    program, control = daemon_process._hivemind_file("hivemind_cli/p2pd"), DaemonControl(folder / "control")
-    command = [program, f"-listen=/unix{folder}/control", f"-hostAddrs={LOOPBACK}", "-dhtServer", "-tls=0"]
-    with subprocess.Popen([*command, "-relayService=0", "-relayDiscovery=0", "-q"]) as process:
-        try:
-            async with await control.attach():
-                yield control
-        finally:
-            process.kill()
 
 
 async def pass_the_largest_frame(sender, receiver):
@@ -148,16 +131,61 @@ def test_a_full_relay_closes_its_idlest_circuit(play, monkeypatch, limit):
     play(scenario)
 
 
-def test_a_released_relay_serves_with_a_warning_of_its_limit(play, tmp_path_factory, told):
+def test_a_relay_serves_only_members_and_a_ban_ends_an_open_circuit(play):
     async def scenario(start):
-        async with released_daemon(tmp_path_factory.mktemp("d")) as old:
-            relays = (await old.identify()).full_addresses()
-            async with new_host(folder, relays=relays) as member, new_host(folder, relays=relays) as caller:
-                await connect(caller, member, await by_circuit(member))
+        relay = await start(is_relay=True, members=(members := ListedMembers()))
+        one, other, stranger = await start(relay), await start(relay), await start()
+        members.strangers.add(stranger.peer_id)
+        ours, theirs = await connect(one, other, await by_circuit(other))
+        for request in (HopMessage(type=Hop.RESERVE).SerializeToString(), call(other.peer_id)):
+            assert await ask(stranger, relay, request) == Status.PERMISSION_DENIED
+        await pass_the_largest_frame(ours, theirs)
+        members.banned.add(other.peer_id)
+        await send_frame(ours, b"after the ban")
+        with pytest.raises(Unreachable):
+            await receive_frame(theirs, 100)
+        assert await ask(one, relay, call(other.peer_id)) == Status.PERMISSION_DENIED
 
-    folder = tmp_path_factory.mktemp("keys")
     play(scenario)
-    assert "relays only 128 KiB a connection" in told.text
+
+
+@pytest.mark.parametrize("limit", ["all together", "one caller"])
+def test_a_relay_carries_no_more_than_its_allowance(play, monkeypatch, told, limit):
+    room = MAX_TURN_BYTES * 3 // 2
+    if limit == "one caller":
+        monkeypatch.setattr(allowance, "BYTES_A_DAY_PER_PEER", room)
+
+    async def scenario(start):
+        relay = await start(is_relay=True, **{"bytes_a_day": room} if limit == "all together" else {})
+        one, other, third = [await start(relay) for _ in range(3)]
+        streams = await connect(one, other, await by_circuit(other))
+        await pass_the_largest_frame(*streams)
+        with pytest.RaisesGroup(Unreachable, flatten_subgroups=True):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(send_until_broken, streams[0])
+                await receive_frame(streams[1], MAX_TURN_BYTES)
+        assert await ask(one, relay, call(other.peer_id)) == Status.RESOURCE_LIMIT_EXCEEDED
+        expected = Status.OK if limit == "one caller" else Status.RESOURCE_LIMIT_EXCEEDED
+        assert await ask(third, relay, call(other.peer_id)) == expected
+
+    async def send_until_broken(stream):
+        with suppress(Unreachable):
+            await send_frame(stream, bytes(MAX_TURN_BYTES))
+
+    play(scenario)
+    assert "--max-relay" in told.text
+
+
+def test_a_circuit_ends_at_its_time_limit(play, monkeypatch):
+    async def scenario(start):
+        relay = await start(is_relay=True)
+        one, other = await start(relay), await start(relay)
+        _, theirs = await connect(one, other, await by_circuit(other))
+        with pytest.raises(Unreachable):
+            await receive_frame(theirs, 1)
+
+    monkeypatch.setattr(service, "MAX_CIRCUIT_SECONDS", 8)
+    play(scenario)
 
 
 def test_two_nodes_behind_nat_cannot_share_a_port(play):

@@ -9,7 +9,7 @@ from swarmnode.net.memory import MemoryNetwork
 from swarmnode.net.transport import Unreachable, receive_frame, send_frame
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.envelope import SUCCESS, Envelope
-from swarmnode.protocol.frames import MAX_TURN_BYTES, Hello, Turn
+from swarmnode.protocol.frames import MAX_TURN_BYTES, Hello, Turn, membership_proof
 from swarmnode.protocol.identity import peer_id_of
 from swarmnode.swarm.validator import offer_of
 from tests.protocol.test_vectors import vectors
@@ -18,7 +18,7 @@ from tests.support.swarms import Peer, in_virtual_time
 CASES = vectors("refusals")
 SWARM, RULES = bytes.fromhex(CASES["swarm"]), bytes.fromhex(CASES["manifest"])
 NEIGHBOUR = peer_id_of(bytes(32))
-HELLO = Hello(swarm=SWARM, room=8).encode()
+HELLO = Hello(proof=membership_proof(None, SWARM, NEIGHBOUR, CASES["receiver"]), room=8).encode()
 
 
 def each(kind):
@@ -105,7 +105,10 @@ def test_frames(case):
 
     answers = []
     assert outcome(after_a_call(talk)) == expected(case, NEIGHBOUR)
-    assert len(answers) == (case["reason"] is None)
+    if case["reason"] == "unsupported_version":
+        assert answers == [bytes.fromhex(CASES["version_notice"])]
+    else:
+        assert len(answers) == (case["reason"] is None)
 
 
 @pytest.mark.parametrize(

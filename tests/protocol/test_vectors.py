@@ -110,6 +110,10 @@ def test_values_derived_from_a_swarm():
     assert frames.rendezvous_key(SWARM, None).hex() == swarm["rendezvous_open"]
     assert frames.rendezvous_key(SWARM, secret).hex() == swarm["rendezvous_private"]
     assert frames.membership_proof(secret, SWARM, proof["sender"], proof["receiver"]).hex() == proof["value"]
+    assert frames.membership_proof(None, SWARM, proof["sender"], proof["receiver"]).hex() == proof["open"]
+    unlisted = IDENTITIES["unlisted"]
+    assert manifest.unlisted_swarm_id(payload := bytes.fromhex(unlisted["manifest"])).hex() == unlisted["id"]
+    assert manifest.unlisted_swarm_secret(payload).hex() == unlisted["secret"]
 
 
 @pytest.mark.parametrize("name", BUILTIN_SWARMS)
@@ -235,9 +239,10 @@ def test_episodes(case, sandbox):
     ]
 
 
-def test_nil_stands_for_an_absent_field_and_a_hello_needs_no_version():
+def test_nil_stands_for_an_absent_field():
     assert Turn.decode(msgpack.packb(dict.fromkeys(("offers", "wants", "envelopes"))), 100) == Turn()
     assert Status.decode(msgpack.packb({"addresses": [], "round": None}), 100).round == 0
-    assert Hello.read(msgpack.packb({"swarm": SWARM, "room": 1}), SWARM, None).version == 1
+    hello = {"version": 2, "proof": bytes(32), "room": 1}
+    assert Hello.read(msgpack.packb(hello | {"statuses": None}), bytes(32)).statuses is None
     with pytest.raises(Rejected, match="malformed"):
-        Hello.read(msgpack.packb({"swarm": SWARM, "room": None}), SWARM, None)
+        Hello.read(msgpack.packb(hello | {"room": None}), bytes(32))

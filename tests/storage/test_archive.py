@@ -24,7 +24,7 @@ def test_a_repeat_is_not_kept_whoever_signs_it(tmp_path):
     copied = replace(group, episodes=group.episodes[::-1], origin="other", envelope=b"signed anew")
     added = [archive.add(one, RULES, True, 0.5) for one in (group, copied, kept(1, wrong=" other"))]
     assert added == [True, False, True] and archive.episodes() == 4
-    assert [envelope for _, envelope, _ in archive.groups()] == [group.envelope] * 2
+    assert [one.envelope for one in archive.groups()] == [group.envelope] * 2
 
 
 def test_a_full_archive_stays_within_its_size_and_keeps_the_rare_successes(tmp_path):
@@ -32,18 +32,21 @@ def test_a_full_archive_stays_within_its_size_and_keeps_the_rare_successes(tmp_p
     for group in [*rare, *(kept(number, 7, 8) for number in range(40, 900))]:
         archive.add(group, RULES, True, 0.5)
         assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 10**6
-    held = [envelope for _, envelope, _ in archive.groups()]
+    held = [one.envelope for one in archive.groups()]
     assert {one.envelope for one in rare} < set(held) and kept(899).envelope in held
     assert 150 < len(held) < 400 and archive.episodes() == 8 * len(held)
     archive.close()
-    assert Archive(tmp_path / "a", 3 * 10**5).episodes() < 8 * 100
+    smaller = Archive(tmp_path / "a", 3 * 10**5)
+    assert smaller.episodes() == 8 * len(held)
+    smaller.shrink()
+    assert smaller.episodes() < 8 * 100
 
 
 def test_many_groups_on_one_question_count_as_common(tmp_path):
     archive, single = Archive(tmp_path / "a", 4 * 10**5), kept(0, 4, 8)
     for group in [single, *(kept(1, 1, 8, wrong=f" x{number}") for number in range(300))]:
         archive.add(group, RULES, True, 0.5)
-    held = [envelope for _, envelope, _ in archive.groups()]
+    held = [one.envelope for one in archive.groups()]
     assert single.envelope in held and len(held) < 200
 
 
@@ -61,7 +64,7 @@ def test_a_kill_loses_nothing_that_was_acknowledged(tmp_path):
             acknowledged += [int(writer.stdout.readline()) for _ in range(150)]
             writer.kill()
             acknowledged += [int(line) for line in writer.stdout if line.endswith(b"\n")]
-    held = {envelope for _, envelope, _ in Archive(tmp_path / "a").groups()}
+    held = {one.envelope for one in Archive(tmp_path / "a").groups()}
     assert {random.Random(number).randbytes(2000) for number in acknowledged} <= held
 
 

@@ -1,4 +1,4 @@
-"""A bare host behind NAT, which prints what happens to it.
+"""A host behind NAT that greets the relays of `starter` and has no other gossip. It prints what happens.
 
     python -m tests.support.echo FOLDER RELAY[,RELAY...] [PEER]
 
@@ -7,22 +7,47 @@ It sends every frame back. Given a peer, it sends that one the largest frame, an
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import trio
 
-from swarmnode.net.transport import receive_frame, send_frame
+from swarmnode.net.transport import Unreachable, receive_frame, send_frame
 from swarmnode.protocol.address import parse_peer
-from swarmnode.protocol.frames import MAX_TURN_BYTES
+from swarmnode.protocol.codec import Rejected
+from swarmnode.protocol.frames import MAX_TURN_BYTES, Hello, membership_proof
 from tests.support.hosts import by_circuit, new_host, until
+from tests.support.swarms import SWARM
+
+
+async def echo(host, peer_id, stream):
+    """A relay asks for the proof of membership. Anything else is sent back."""
+    async with stream:
+        frame = await receive_frame(stream, MAX_TURN_BYTES)
+        with suppress(Rejected):
+            Hello.read(frame, membership_proof(None, SWARM, peer_id, host.peer_id))
+            await send_frame(
+                stream, Hello(proof=membership_proof(None, SWARM, host.peer_id, peer_id), room=0).encode()
+            )
+            frame = b""
+        await send_frame(stream, frame)
+
+
+async def keep_echoing(host):
+    while True:
+        with suppress(Unreachable):
+            await echo(host, *await host.accept())
 
 
 async def main(folder, relays, peer=None):
-    async with new_host(Path(folder), listen="/ip4/0.0.0.0/tcp/4001", relays=relays.split(",")) as host:
+    async with (
+        new_host(Path(folder), listen="/ip4/0.0.0.0/tcp/4001", relays=relays.split(",")) as host,
+        trio.open_nursery() as nursery,
+    ):
+        nursery.start_soon(keep_echoing, host)
         print("At", (await by_circuit(host)).full_addresses()[0], flush=True)
-        while not peer:
-            async with (await host.accept())[1] as stream:
-                await send_frame(stream, await receive_frame(stream, MAX_TURN_BYTES))
+        if not peer:
+            await trio.sleep_forever()
         contact, frame, started = parse_peer(peer), os.urandom(MAX_TURN_BYTES), trio.current_time()
         async with await host.open(contact) as stream:
             await send_frame(stream, frame)

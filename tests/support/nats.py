@@ -19,15 +19,14 @@ from tests.support.processes import COMMAND
 _MEMBERS_A_PROCESS = 75
 
 
-def start_seed(lab, name="seed"):
-    """One of `starter`. To members of another swarm it is only a relay, which holds nothing for them."""
+def start_seed(lab, name="seed", invite="starter"):
     lab.public_host(name)
-    restart_seed(lab, name)
+    restart_seed(lab, name, invite)
     return address_of(lab, name, is_public)
 
 
-def restart_seed(lab, name="seed"):
-    lab.command(name, "seed", "starter", "--listen", "/ip4/0.0.0.0/tcp/4001", host=name)
+def restart_seed(lab, name="seed", invite="starter"):
+    lab.command(name, "seed", invite, "--listen", "/ip4/0.0.0.0/tcp/4001", host=name)
 
 
 def address_of(lab, name, kind=is_relayed):
@@ -57,12 +56,16 @@ def write_task_file(lab, size):
     return file
 
 
-def trade_files(lab, relay, task_bytes, adapter_bytes):
-    """`b` gets the task file and the adapter of `a`. Returns each one's size and seconds."""
+def trade_files(lab, task_bytes, adapter_bytes):
+    """`b` gets the task file and the adapter of `a`. Returns each one's size and seconds.
+
+    Only `a` has the adapter, so that at least comes through the relay.
+    """
     file = write_task_file(lab, task_bytes)
     for name in "ab":
         lab.host_behind_nat(name)
     invite, home = lab.create("a", "--tasks", file, host="a"), Home(lab.folder / "a")
+    relay = start_seed(lab, "relay", invite)
     weights = numpy.random.default_rng(0).random((16, adapter_bytes // 64), numpy.float32)
     tensors = {"model.layers.0.mlp.up_proj.lora_A.default.weight": weights}
     Checkpoints(home.checkpoints).save(1, 0, lambda folder: save_file(tensors, folder / WEIGHTS))
@@ -83,9 +86,8 @@ def restart_the_relay(lab, relay, outage):
     """Seconds from its restart until two nodes that have no other way train on each other's groups."""
     for name in "ab":
         lab.host_behind_nat(name)
-    invite = lab.create("a", host="a")
-    lab.light_node("a", invite, "a", relay=relay)
-    lab.light_node("b", invite, "b", relay=relay, peer=address_of(lab, "a"))
+    lab.light_node("a", "starter", "a", relay=relay)
+    lab.light_node("b", "starter", "b", relay=relay, peer=address_of(lab, "a"))
     lab.exchange("a", "b")
     lab.kill("seed")
     for name in "ab":

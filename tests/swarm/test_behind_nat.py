@@ -9,7 +9,7 @@ pytestmark = pytest.mark.namespaces
 
 
 def test_members_behind_separate_nats_trade_a_task_file_and_an_adapter(lab):
-    (task_file, _), (adapter, _) = nats.trade_files(lab, nats.start_seed(lab), 5 * 10**6, 2 * 2**20)
+    (task_file, _), (adapter, _) = nats.trade_files(lab, 5 * 10**6, 2 * 2**20)
     assert task_file > 2**21 and adapter == 2**21
 
 

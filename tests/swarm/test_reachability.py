@@ -153,10 +153,10 @@ def test_only_a_node_with_no_way_in_asks_for_relays_and_none_asks_its_router_unb
     assert options(relay=private).relays == [private]
 
 
-def test_only_a_seed_relays_unasked_and_py_libp2p_cannot_be_asked():
+def test_a_node_relays_only_if_asked_and_py_libp2p_cannot_be_asked():
     def relays(role, **settings):
         return host_options(Settings(invite="starter", listen=LOOPBACK, **settings), role, []).is_relay
 
-    assert relays("seed") and relays("train", relay_service=True) and not relays("train")
+    assert relays("train", relay_service=True) and not relays("train")
     with pytest.raises(ValueError, match="py-libp2p does not relay"):
         relays("train", relay_service=True, transport="libp2p")

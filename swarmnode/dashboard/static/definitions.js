@@ -110,7 +110,7 @@ const VERDICTS = {
   unsupported_version: "From another version of the protocol. If there are many, upgrade swarmnode.",
   wrong_swarm: "Meant for another swarm.",
   bad_signature: "Forged, or altered on the way.",
-  not_admitted: "Without proof of this private swarm's secret.",
+  not_admitted: "From a peer without this swarm's invite.",
   not_organiser: "A manifest that the organiser did not sign.",
   replayed: "Seen before, and sent again unasked.",
   unsolicited: "Sent unasked.",

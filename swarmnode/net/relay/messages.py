@@ -31,6 +31,8 @@ class Stop(IntEnum):
 
 class Status(IntEnum):
     OK = 100
+    RESOURCE_LIMIT_EXCEEDED = 201
+    PERMISSION_DENIED = 202
     CONNECTION_FAILED = 203
     NO_RESERVATION = 204
     MALFORMED_MESSAGE = 400
@@ -40,12 +42,10 @@ class Status(IntEnum):
 _SCHEMA = {
     "Peer": {"id": (1, "bytes")},
     "Reservation": {"expire": (1, "uint64")},
-    "Limit": {"duration": (1, "uint32"), "data": (2, "uint64")},
     "HopMessage": {
         "type": (1, "uint32"),
         "peer": (2, "Peer"),
         "reservation": (3, "Reservation"),
-        "limit": (4, "Limit"),
         "status": (5, "uint32"),
     },
     "StopMessage": {"type": (1, "uint32"), "peer": (2, "Peer"), "status": (4, "uint32")},

@@ -22,9 +22,6 @@ log = logging.getLogger(__name__)
 _CHECK_SECONDS = 2.0
 # Renewing finds a dead connection, and a relay that restarted between two checks.
 _RENEW_SECONDS = 10.0
-# go-libp2p's relay, which always sets a limit, counts each renewal against a small quota.
-_LIMITED_RENEW_SECONDS = 1200.0
-_ENOUGH_BYTES = 2**28
 
 
 class Reservation:
@@ -48,7 +45,7 @@ class Reservation:
                 if isinstance(error, trio.TooSlowError):
                     await self._control.disconnect(self._relay.peer_id)
                 if self._is_held:
-                    self._say(logging.INFO, f"is out of reach ({first_line(error)}). Trying again.")
+                    self._say(f"is out of reach ({first_line(error)}). Trying again.")
                 self._is_held, due = False, -math.inf
             await trio.sleep(_CHECK_SECONDS)
 
@@ -63,26 +60,22 @@ class Reservation:
         async with stream:
             await send_message(stream, HopMessage(type=Hop.RESERVE))
             reply = await receive_message(stream, HopMessage)
+        if reply.status == Status.PERMISSION_DENIED:
+            self._refused("relays only for its swarm's members, and has not admitted this node")
+            return _CHECK_SECONDS  # it may not have the swarm's rules yet
         if reply.status != Status.OK:
             return self._refused(f"refused a reservation, with status {reply.status}")
         await self._control.protect(self._relay.peer_id)
         self._is_held = True
-        if 0 < reply.limit.data < _ENOUGH_BYTES:
-            self._say(
-                logging.WARNING,
-                f"relays only {reply.limit.data >> 10} KiB a connection, too little for task files and "
-                "adapters. Ask its owner to upgrade swarmnode.",
-            )
-        else:
-            self._say(logging.INFO, "relays calls to this node.")
-        return _LIMITED_RENEW_SECONDS if reply.HasField("limit") else _RENEW_SECONDS
+        self._say("relays calls to this node.")
+        return _RENEW_SECONDS
 
     def _refused(self, how: str) -> float:
         self._is_held = False
-        self._say(logging.INFO, f"{how}. This node can still call out.")
+        self._say(f"{how}. This node can still call out.")
         return _RENEW_SECONDS
 
-    def _say(self, level: int, news: str) -> None:
+    def _say(self, news: str) -> None:
         if news != self._said:
-            log.log(level, "The peer at %s %s", self._relay.addresses[0], news)
+            log.info("The peer at %s %s", self._relay.addresses[0], news)
         self._said = news

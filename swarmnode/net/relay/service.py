@@ -1,4 +1,4 @@
-"""The relay's side: it grants reservations, and joins two peers' streams into a circuit.
+"""The relay's side: it grants members reservations, and joins two members' streams into a circuit.
 
 The daemon has a relay of its own, but its limits cannot be set: it starts a second one with go-libp2p's
 defaults (128 KiB a circuit, 8 reservations an address), and whichever starts last answers.
@@ -18,6 +18,7 @@ from trio.abc import Stream
 from swarmnode.errors import RepeatedWarnings
 from swarmnode.net.daemon_control import TIMEOUT_SECONDS, DaemonControl
 from swarmnode.net.daemon_listener import Listener
+from swarmnode.net.relay.allowance import Allowance
 from swarmnode.net.relay.messages import (
     STOP_PROTOCOL,
     Hop,
@@ -29,13 +30,14 @@ from swarmnode.net.relay.messages import (
     send_message,
 )
 from swarmnode.net.token_bucket import TokenBucket
-from swarmnode.net.transport import Unreachable
+from swarmnode.net.transport import Members, Unreachable
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.codec import Rejected
 
 log = logging.getLogger(__name__)
 
 MAX_CIRCUITS, MAX_CIRCUITS_PER_PEER = 2048, 32
+MAX_CIRCUIT_SECONDS = 3600.0  # after that, ends that still need it dial again
 REQUESTS_PER_SECOND, REQUESTS_AT_ONCE = 4, 32  # from one peer
 _MAX_PEERS, _MAX_HANDSHAKES = 4096, 256
 _RESERVATION_SECONDS = 3600
@@ -51,7 +53,8 @@ class _Circuit:
 
 
 class RelayService:
-    def __init__(self, control: DaemonControl) -> None:
+    def __init__(self, control: DaemonControl, members: Members, bytes_a_day: int) -> None:
+        self._members, self._allowance = members, Allowance(bytes_a_day)
         self._control, self._warnings = control, RepeatedWarnings(log)
         self._reserved = TTLCache[str, None](_MAX_PEERS, _RESERVATION_SECONDS, trio.current_time)
         self._requests = LRUCache[str, TokenBucket](_MAX_PEERS)
@@ -77,7 +80,7 @@ class RelayService:
         async with stream:
             try:
                 with trio.fail_after(2 * TIMEOUT_SECONDS):
-                    onward = await self._handshake(peer_id, stream)
+                    target, onward = await self._handshake(peer_id, stream)
             except (Rejected, Unreachable, trio.TooSlowError) as error:
                 log.debug("No relaying for %s: %.300r", peer_id, error)
                 return
@@ -85,17 +88,20 @@ class RelayService:
                 self._handshakes -= 1
             if onward:
                 async with onward:
-                    await self._join(peer_id, stream, onward)
+                    await self._join(peer_id, target, stream, onward)
 
-    async def _handshake(self, peer_id: str, stream: Stream) -> Stream | None:
-        """Returns the stream to the other end, if a circuit was asked for and granted."""
+    async def _handshake(self, peer_id: str, stream: Stream) -> tuple[str, Stream | None]:
+        """Returns the other end's peer id and stream, if a circuit was asked for and granted."""
         request, reply = await receive_message(stream, HopMessage), HopMessage(type=Hop.STATUS)
-        onward = None
-        if request.type == Hop.RESERVE:
+        target, onward = "", None
+        if self._members.is_shut_out(peer_id) or not await self._members.holds_the_invite(peer_id):
+            reply.status = Status.PERMISSION_DENIED
+        elif request.type == Hop.RESERVE:
             self._reserved[peer_id] = None
             reply.status, reply.reservation.expire = Status.OK, int(time.time()) + _RESERVATION_SECONDS
         elif request.type == Hop.CONNECT and 0 < len(request.peer.id) <= 64:
-            reply.status, onward = await self._call(peer_id, base58.b58encode(request.peer.id).decode())
+            target = base58.b58encode(request.peer.id).decode()
+            reply.status, onward = await self._call(peer_id, target)
         else:
             reply.status = Status.MALFORMED_MESSAGE
         try:
@@ -104,9 +110,13 @@ class RelayService:
             if onward:
                 await trio.aclose_forcefully(onward)
             raise
-        return onward
+        return target, onward
 
     async def _call(self, source: str, target: str) -> tuple[Status, Stream | None]:
+        if self._members.is_shut_out(target):
+            return Status.PERMISSION_DENIED, None
+        if not self._has_room(source):
+            return Status.RESOURCE_LIMIT_EXCEEDED, None
         # Without the second check the daemon would dial the target, perhaps through another relay.
         if target not in self._reserved or not await self._control.is_connected(target, directly=True):
             return Status.NO_RESERVATION, None
@@ -124,22 +134,31 @@ class RelayService:
                 await trio.aclose_forcefully(stream)
         return (Status.OK, stream) if is_accepted else (Status.CONNECTION_FAILED, None)
 
-    async def _join(self, source: str, one: Stream, other: Stream) -> None:
+    async def _join(self, source: str, target: str, one: Stream, other: Stream) -> None:
         self._make_room(source)
         self._circuits.add(circuit := _Circuit(source, trio.current_time()))
 
         async def copy(reader: Stream, writer: Stream) -> None:
             with suppress(trio.BrokenResourceError):
                 while data := await reader.receive_some(_BUFFER_BYTES):
+                    if any(map(self._members.is_shut_out, (source, target))) or not self._has_room(source):
+                        break
                     circuit.last_used = trio.current_time()
+                    self._allowance.spend(source, len(data))
                     await writer.send_all(data)
             circuit.scope.cancel()
 
-        with circuit.scope:
+        with circuit.scope, trio.move_on_after(MAX_CIRCUIT_SECONDS):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(copy, one, other)
                 await copy(other, one)
         self._circuits.discard(circuit)
+
+    def _has_room(self, source: str) -> bool:
+        if not (has_room := self._allowance.has_room(source)):
+            message = "The relay carries no more for %s for now: its daily share, or --max-relay, is used up."
+            self._warnings.warn(message, source)
+        return has_room
 
     def _make_room(self, source: str) -> None:
         """Closes the idlest circuit. Its ends simply dial again, whereas a refused dial causes backoff."""

@@ -139,6 +139,15 @@ def _title(member: KnownMember) -> str:
     return f"The adapter of {member.name or member.peer_id}"
 
 
+def admitted_member(home: Home, invite: str, given: str) -> KnownMember | None:
+    """The member with that peer id or name. One that today's rules shut out is an error."""
+    files = SwarmFiles(home, invite)
+    member = find_member(files.members(), given)
+    if member is None and find_member(home.members(files.invite.swarm), given):
+        raise SwarmnodeError(f"The organiser has shut {given} out of the swarm, so its adapter is not used.")
+    return member
+
+
 def find_member(members: list[KnownMember], given: str) -> KnownMember | None:
     """By peer id, or by a name that only one member has."""
     found = [one for one in members if one.peer_id == given]

@@ -18,6 +18,7 @@ import msgpack
 from swarmnode.config.models import NetworkSettings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import pack
+from swarmnode.protocol.envelope import GROUP, SUCCESS
 from swarmnode.swarm.buffer import BufferedSwarm, Demand
 from swarmnode.swarm.process.messages import BANNED, GROUPS, MUST_UPGRADE, Report, Start
 from swarmnode.types import RolloutGroup
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _SILENT_TICKS = 300  # of about a tenth of a second; ticks, unlike a clock, stop while the machine sleeps
 _MAX_BACKOFF_SECONDS = 10.0
+_MOST_UNFETCHED = 12  # a learner's batch
 
 
 class NetworkProcess(BufferedSwarm):
@@ -40,7 +42,9 @@ class NetworkProcess(BufferedSwarm):
         """`settings` must name the swarm. `role` is the node's, or seed or observe."""
         super().__init__(per_round, round_robin=guarded)
         self.addresses = list(addresses)
-        self.received = self.given = self.taught = self._peers = 0
+        self.received = self.given = self.taught = self.learners = self._peers = 0
+        self.samples_on_demand = False  # if so, it has no use for a kind of which much is still unfetched
+        self._unfetched: Counter[str] = Counter()
         self.distrusted: list[str] = []
         self.must_upgrade = self.is_banned = False
         self._requests: dict[str, float] = {}
@@ -84,6 +88,15 @@ class NetworkProcess(BufferedSwarm):
 
     def share(self, groups: Sequence[RolloutGroup]) -> None:
         self._send("share", GROUPS.dump_python(list(groups)))
+        with self._lock:  # until the next report has the true counts
+            self._unfetched[SUCCESS] += sum(one.is_demonstration for one in groups)
+            self._unfetched[GROUP] += sum(not one.zero_variance for one in groups)
+
+    def has_use_for(self, kind: str) -> bool:
+        return not self.samples_on_demand or self._unfetched[kind] < _MOST_UNFETCHED
+
+    def is_taken_up(self) -> bool:
+        return self.has_use_for(GROUP) or (bool(self._requests) and self.has_use_for(SUCCESS))
 
     def announce(self, **status: object) -> None:
         self._status = self._status | status
@@ -175,6 +188,7 @@ class NetworkProcess(BufferedSwarm):
             elif earlier == BANNED and not self.trouble:
                 log.info("The ban on this node is lifted.")
             self._requests, self.taught = report.requests, report.taught
+            self.learners, self._unfetched = report.learners, Counter(report.unfetched)
             self.given += report.given
             self.rejected.update(report.rejected)
             self._has_run = True

@@ -30,10 +30,14 @@ class MemberTable:
         self._home, self._peer_id, self._swarm, self._hub = home, peer_id, swarm, hub
         self._nodes = FIFOCache[str, KnownMember](_HUB_CAPACITY if hub else _CAPACITY)
         self._counted = 0.0
+        self.learners = 0  # other members that were training at the last write
         with suppress(Damaged):  # members say it all again
             for member in sorted(home.members(swarm), key=lambda one: one.seen or 0):
                 self._nodes[member.peer_id] = member
         self.taught = groups_taught(self._nodes.values())[peer_id]  # as of the last write
+
+    def __contains__(self, peer_id: str) -> bool:
+        return peer_id in self._nodes
 
     def note(self, peer_id: str, status: Status, age: int) -> None:
         made = round(time.time() - age, 1)
@@ -64,6 +68,11 @@ class MemberTable:
             if node.round or objection or now - (node.seen or 0) < _KEPT_SECONDS:
                 nodes.append(node)
         self.taught = groups_taught(nodes)[self._peer_id]
+        self.learners = sum(
+            bool(one.online) and one.role in ("train", "learn") and not (one.paused or one.shut_out)
+            for one in nodes
+            if one.peer_id != self._peer_id
+        )
         record: dict[str, object] = {
             "updated": now,
             "swarm": manifest.name if manifest else None,

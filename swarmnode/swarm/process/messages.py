@@ -31,5 +31,7 @@ class Report(BaseModel):
     must_upgrade: bool
     is_banned: bool
     taught: int  # in all, by what the members say
+    learners: int  # other members that are training
+    unfetched: dict[str, int]  # of this node's recent envelopes, by kind
     given: int
     rejected: dict[str, int]

@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 _REPORT_SECONDS, _SHOW_SECONDS, _SAVE_SECONDS = 1.0, 2.0, 10.0
 _GROUPS_A_SECOND = {"seed": 64, "observe": 2, "visit": 0}  # these have no trainer to ask for groups
 _BURST_SECONDS = 10
+_UNWANTED_SECONDS = 300.0  # a group that nobody has fetched by then no longer holds back the next
 
 
 class NetworkService:
@@ -71,6 +72,7 @@ class NetworkService:
             self._home.identity(), invite, transport, self._state, random.Random(), hooks, start.guarded, hub
         )
         self._addresses: list[str] = []
+        self._max_relay = settings.max_relay
         self._member.describe = self._describe
         self._member.mesh.eager, self._member.is_silent = not is_member, role == "visit"
         if rate := settings.max_bandwidth:
@@ -89,6 +91,7 @@ class NetworkService:
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._member.run)
+                nursery.start_soon(self._transport.relay_for, self._member, self._max_relay)
                 nursery.start_soon(self._keep_reporting)
                 nursery.start_soon(
                     self._transfer.keep_fetching, self._member.mesh.fetch_chunk, self._on_task_file
@@ -133,15 +136,28 @@ class NetworkService:
         return self._transfer.chunk(digest) or (self._publisher.chunk(digest) if self._publisher else b"")
 
     def _describe(self) -> dict[str, Any]:
+        """The fields of our status record, less the tasks and peers of the home's earlier swarms."""
+        status, manifest = dict(self._status), self._member.validator.manifest
+        tasks = {entry.id for entry in manifest.tasks} if manifest else set()
         solved = {
-            task: max(0, round(time.time() - when)) for task, when in self._status.get("solved", {}).items()
+            task: max(0, round(time.time() - when))
+            for task, when in status.get("solved", {}).items()
+            if task in tasks
         }
+        if "tasks" in status:
+            status["tasks"] = {task: reward for task, reward in status["tasks"].items() if task in tasks}
+        if "learned_from" in status:
+            status["learned_from"] = {
+                peer_id: count
+                for peer_id, count in status["learned_from"].items()
+                if peer_id in self._members or self._state.reputation.verified(peer_id)
+            }
         adapter = self._publisher.card_hash if self._publisher else None
-        return self._status | {"solved": solved or None, "adapter": adapter}
+        return status | {"solved": solved or None, "adapter": adapter}
 
     def _on_manifest(self, data: bytes) -> None:
         try:
-            self._files.save_manifest(data)
+            self._files.save_if_newer(data)
         except OSError as error:
             self._unsaved = data
             self._warnings.warn(
@@ -198,6 +214,11 @@ class NetworkService:
             must_upgrade=self._member.validator.unreadable_revision > (gossip.store.revision or -1),
             is_banned=self._member.is_banned,
             taught=self._members.taught,
+            learners=self._members.learners,
+            unfetched={
+                kind: gossip.store.unfetched(kind, trio.current_time() - _UNWANTED_SECONDS)
+                for kind in ROLLOUT_KINDS
+            },
             given=gossip.given,
             rejected=gossip.rejected,
         )

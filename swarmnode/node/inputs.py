@@ -1,0 +1,101 @@
+"""What a home is trained and checked on, so that a change is announced and spoils no score."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from swarmnode.config.models import PROMPT_RULES, RolloutSettings
+from swarmnode.config.user_input import flag
+from swarmnode.envs.held_out import question_key
+from swarmnode.envs.taskset import TaskSet
+from swarmnode.protocol.codec import pack
+from swarmnode.protocol.manifest import Manifest
+from swarmnode.protocol.rules import task_rules
+from swarmnode.storage.checkpoints import Checkpoints
+from swarmnode.storage.files import Damaged, read_as, write_record
+from swarmnode.storage.home import Home
+from swarmnode.storage.records import HeldOutCheck
+from swarmnode.storage.trained_questions import TrainedQuestions
+from swarmnode.swarm.swarm_files import SwarmFiles
+from swarmnode.types import LossFunction, Trainer, UpdateReport, WeightedEpisode
+
+log = logging.getLogger(__name__)
+
+_PARTS_OF_A_TASK = {
+    "file": "rows",
+    "test": "test file",
+    "reward": "reward functions",
+    "rubric": "rubric",
+    "tools": "tools",
+    "sandbox": "sandbox limits",
+}
+
+
+def inputs_of(tasks: TaskSet, settings: RolloutSettings) -> dict[str, str]:
+    """By task, a hash of all that decides its held-out score apart from the weights."""
+    tokens = settings.max_new_tokens or tasks.manifest.max_new_tokens
+    return {
+        entry.id: hashlib.sha256(pack([task_rules(tasks.manifest, entry), entry.levels, tokens])).hexdigest()[
+            :8
+        ]
+        for entry in tasks.drawn
+    }
+
+
+def warn_of_other_inputs(home: Home, now: Manifest) -> None:
+    """Call it before the home's profile is replaced, and only as the home moves to another swarm."""
+    profile = home.profile()
+    if not (profile and Checkpoints(home.checkpoints).exist()):
+        return
+    before = SwarmFiles(home, profile.invite).manifest()
+    if not (changes := differences(before, now) if before else ["the swarm"]):
+        return
+    log.warning(
+        "This home was trained on other inputs. Changed: %s. Its weights train on, but its earlier scores "
+        "are not compared with new ones: %s measures the base model again. A new --home starts afresh.",
+        *(", ".join(changes), home.command("eval")),
+    )
+    with suppress(Damaged, OSError):
+        if (base := read_as(HeldOutCheck, home.baseline_file)) and not base.inputs:
+            unknown = dict.fromkeys(
+                base.heldout_by_task, "unknown"
+            )  # it does not say what it was measured on
+            write_record(home.baseline_file, base.as_json() | {"inputs": unknown})
+
+
+def differences(before: Manifest, now: Manifest) -> list[str]:
+    earlier = {entry.id: entry for entry in before.tasks}
+    found = [] if earlier.keys() == {entry.id for entry in now.tasks} else ["the list of tasks"]
+    for entry in (one for one in now.tasks if one.id in earlier):
+        parts = [
+            f"the {words} of {entry.id}"
+            for name, words in _PARTS_OF_A_TASK.items()
+            if getattr(entry, name) != getattr(earlier[entry.id], name)
+        ]
+        found += parts or (
+            [] if entry.version == earlier[entry.id].version else [f"the version of {entry.id}"]
+        )
+    return found + [flag(name) for name in PROMPT_RULES if getattr(before, name) != getattr(now, name)]
+
+
+class QuestionNotingTrainer:
+    """Stands in for a trainer, and notes each row of a task file before the weights learn from it.
+
+    A generated question needs no note, because it never moves between training and held out.
+    """
+
+    def __init__(self, trainer: Trainer, notes: TrainedQuestions, tasks: Callable[[], TaskSet]) -> None:
+        self._trainer, self._notes, self._tasks = trainer, notes, tasks
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._trainer, name)
+
+    def update(
+        self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction, splits: Sequence[int] = ()
+    ) -> UpdateReport:
+        files = {entry.id for entry in self._tasks().manifest.tasks if entry.file}
+        questions = (group[0].episode.question for group in groups if group)
+        self._notes.add(question_key(one.text) for one in questions if one.task in files)
+        return self._trainer.update(groups, loss, splits)

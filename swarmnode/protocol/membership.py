@@ -1,0 +1,26 @@
+"""Who is a member of a swarm. Gossip, the relay, the archive and every report ask here."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from swarmnode.protocol.identity import peer_id_of
+from swarmnode.protocol.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Admission:
+    """A manifest's ban list and allow list, as peer ids. The default admits everyone who has the invite."""
+
+    banned: frozenset[str] = frozenset()
+    allowed: frozenset[str] | None = None  # None if there is no allow list
+
+    @classmethod
+    def of(cls, manifest: Manifest, organiser: bytes | None) -> Self:
+        """`organiser` is the key that signed the manifest. It is always allowed."""
+        banned = frozenset(map(peer_id_of, manifest.banned or ()))
+        if manifest.allowed is None or organiser is None:
+            return cls(banned)
+        return cls(banned, frozenset(map(peer_id_of, (organiser, *manifest.allowed))))
+
+    def admits(self, peer_id: str) -> bool:
+        return peer_id not in self.banned and (self.allowed is None or peer_id in self.allowed)

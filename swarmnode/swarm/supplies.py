@@ -1,0 +1,45 @@
+"""What a user lets the tasks of one swarm use on this machine: files of code, and a judge."""
+
+from collections.abc import Sequence
+
+from swarmnode.config.models import SwarmSettings
+from swarmnode.envs.catalog import is_python
+from swarmnode.envs.python import pinned
+from swarmnode.envs.python.task import python_entry
+from swarmnode.envs.rewards.functions import supply
+from swarmnode.envs.rewards.judge import forget_judge
+from swarmnode.envs.selection import parse_item
+from swarmnode.envs.task_rules import supply_judge
+from swarmnode.storage.home import Home
+
+_NOTES_OF_CODE = ("pinned-*.path", "python-*.json")  # in the task store; each says where a user's file is
+
+
+def supply_code_and_judge(settings: SwarmSettings, home: Home, tasks: Sequence[str] = ()) -> None:
+    """Lets this home use the files and the judge that the user named, and the Python tasks among `tasks`."""
+    files = [one for one in settings.tools if one.lower().endswith(".py")]
+    python_tasks = [name for item in tasks if is_python(name := parse_item(item).name)]
+    if files or python_tasks or settings.reward or settings.judge:
+        home.make()
+    if settings.reward:
+        supply(settings.reward, home.store)
+    for name in files:
+        pinned.supply(name, home.store)
+    for name in python_tasks:
+        python_entry(name, home.store)
+    supply_judge(settings, home.store)
+
+
+def withdraw_earlier_supplies(
+    settings: SwarmSettings, home: Home, tasks: Sequence[str], is_own: bool
+) -> None:
+    """As a home moves to another swarm, it keeps only what this command names.
+
+    `is_own` says that this command made the swarm's manifest, which then names no other code.
+    """
+    if not settings.judge:
+        forget_judge(home.store)
+    if not is_own:
+        for note in (path for pattern in _NOTES_OF_CODE for path in home.store.folder.glob(pattern)):
+            note.unlink()
+        supply_code_and_judge(settings, home, tasks)
