@@ -23,7 +23,7 @@ from swarmnode.storage.blobs import BlobStore
 from swarmnode.types import Env, Question, RolloutGroup, Turn
 
 _SEEDS_TO_TRY = 500
-_FAILURES_IN_A_ROW = 10
+_FAILURES_IN_A_ROW = 200  # so that a generator which fails on most seeds does not stop a node by chance
 
 
 class TaskSet:

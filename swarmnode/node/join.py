@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from typing import cast
 
 from swarmnode.config.settings import Settings
+from swarmnode.envs.python.worker import stoppable_calls
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
@@ -195,7 +196,8 @@ class _Node:
         with tracking(settings.log_to, self._home, str(writer.status.name)) as track, suppress(Stopped):
             with writer.editing() as status:
                 status.state, status.detail = "running", _ACTIVITIES[settings.role]
-            Training(loop, settings, self._home, self._network, before_round, on_round).run(checkpoint)
+            with stoppable_calls(self._stop.check):
+                Training(loop, settings, self._home, self._network, before_round, on_round).run(checkpoint)
         writer.doing(f"Stopped after round {loop.round}.")
         log.info("The same command resumes from there.")
         if settings.publish:

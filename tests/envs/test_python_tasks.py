@@ -137,3 +137,15 @@ def test_a_generator_with_one_question_ends(task_set, save):
 def test_a_mistake_in_the_code_is_explained(code, message, task_set, save):
     with pytest.raises(SwarmnodeError, match=message):
         task_set(save("bad.py", code))
+
+
+def test_a_generator_that_fails_on_most_seeds_still_gives_questions(task_set, save):
+    code = """
+class Fussy:
+    calls = 0
+    def generate(self, dice, level):
+        self.calls += 1
+        assert self.calls <= 2 or dice.below(5) == 0
+        return f"Why {dice.below(10**6)}?", 1
+"""
+    assert len(task_set(save("fussy.py", code)).draw(Dice(0), 30)) == 30

@@ -70,3 +70,20 @@ def test_a_simulation_whose_scorer_always_fails_reports_no_reward(save, tmp_path
     line = json.loads((out / "runs/swarm/seed-0/rounds.jsonl").read_text().splitlines()[-1])
     assert line["reward_local"] is None and line["episodes_unscored"] == 8 * line["groups_local"]
     assert json.loads((out / "summary.json").read_text())["arms"]["swarm"]["heldout"] is None
+
+
+def test_a_function_that_hangs_does_not_delay_a_stop(start_node, tiny_model, save, tmp_path):
+    code = """
+import pathlib, time
+def slow(completions, n, **_):
+    if n != [0]:
+        pathlib.Path(__file__).with_name("hanging").touch()
+        time.sleep(9999)
+    return [1]
+"""
+    rows = save("rows.csv", "prompt,n\n" + "".join(f"Say {n}.,{n}\n" for n in range(60)))
+    flags = "--tasks", rows, "--reward", save("slow.py", code), "--reward-seconds", 600, "--eval-every", 0
+    node = start_node("home", "--model", tiny_model("llama"), "--max-new-tokens", 2, *flags)
+    node.wait_for((tmp_path / "hanging").exists)
+    node.process.terminate()
+    assert node.process.wait(180) == 0 and "Stopped after round 0" in node.output()

@@ -21,7 +21,7 @@ export const DEFINITIONS = {
   arm_reward:
     "Mean local reward in the last 20 rounds that every started arm has played, so that arms compare like with like while they run.",
   cumulative_reward: "A node's mean reward on its own samples, summed over its rounds so far.",
-  gain: "Cumulative reward over the baseline's, once both have a finished run.",
+  gain: "How much more reward than the baseline, on the seeds that both have finished and the rounds that both played.",
   arm_heldout: "Held-out reward at each checked node's last check. Each group of nodes counts by its size.",
   cpu_seconds: "CPU seconds a node, without loading and held-out checks. The network's share is added when a run ends.",
   arm_curve:
