@@ -4,7 +4,6 @@ import json
 from array import array
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from statistics import fmean
@@ -16,9 +15,10 @@ from swarmnode.envs.dice import Dice
 from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.python.env_task import PythonEnvTask
 from swarmnode.envs.python.task import PythonTask
+from swarmnode.envs.rewards.judge import NoVerdict
 from swarmnode.envs.task import Task
 from swarmnode.envs.taskset import TaskSet, any_question, draw_level
-from swarmnode.errors import Unscorable
+from swarmnode.errors import SwarmnodeError, Unscorable
 from swarmnode.protocol.manifest import TaskEntry
 from swarmnode.types import Question, Turn
 
@@ -101,18 +101,25 @@ class TaskSample:
         """The mean score of one answer to every question and turn, or with None, of the true answers.
 
         What cannot be scored earns nothing here, so true answers that make the scorer fail are noticed.
+        Only a judge's failure is left out, because it says nothing about the answer.
         """
-        total, questions = 0.0, [one for one in self.questions if one.answer or constant is not None][:most]
-        for question in questions:
+        rewards, failure = list[float](), ""
+        for question in [one for one in self.questions if one.answer or constant is not None][:most]:
             answer = spelling.replace("ANSWER", question.answer if constant is None else constant)
             text, runner = self.task.write(answer, tasks.format), tasks.start(question)
             if spelling != "ANSWER":  # in the boxed format, it stands in place of the box
                 text = text.replace(f"\\boxed{{{answer}}}", answer)
-            with suppress(Unscorable):
+            try:
                 while not runner.over:
                     runner.step(Turn(text, True))
-                total += runner.episode().reward
-        return total / len(questions)
+                rewards.append(runner.episode().reward)
+            except NoVerdict as error:
+                failure = str(error)
+            except Unscorable:
+                rewards.append(0.0)
+        if not rewards:
+            raise SwarmnodeError("These tasks cannot be checked without the judge's verdicts.", failure)
+        return fmean(rewards)
 
     def best_constant(self, tasks: TaskSet) -> float:
         common = Counter(question.answer for question in self.questions).most_common(_COMMONEST)

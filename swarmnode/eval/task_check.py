@@ -44,6 +44,8 @@ def check_tasks(settings: Settings, store: BlobStore, questions: int) -> TaskRep
     sampler = load_policy(source, settings, work, 0, log.info).sampler
     log.info("Asking %d questions, %d times each.", questions, settings.group_size)
     groups = rollout(sampler, tasks, drawn, settings.group_size, settings.max_new_tokens, seed=0)
+    if mean_reward(groups) is None and any(group.unscored for group in groups):
+        raise SwarmnodeError("None of the model's answers could be scored.", "See the warnings above.")
     report["pass_rate"] = mean_reward(groups) or 0.0
     report["useful_groups"] = fmean(not group.zero_variance for group in groups)
     report["verdict"] = verdict(report)

@@ -15,10 +15,10 @@ from swarmnode.storage.blobs import BlobStore
 from swarmnode.swarm.verification import Refuted, verify
 from swarmnode.types import Turn
 from tests.data.test_reading import lines
-from tests.node.test_roles import says, scripted_server
 from tests.support.environments import EXAMPLES, altered, on_the_wire, play, replies, row, tasks_of
 from tests.support.lab import LOOPBACK
 from tests.support.models import make_tokenizer
+from tests.support.servers import says, scripted_server
 
 SUMS = "question,answer\nWhat is 6 * 7?,42\n"
 TOOLS = str(EXAMPLES / "tools.py")
