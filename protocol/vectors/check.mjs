@@ -1,4 +1,4 @@
-// A second implementation of generators.md and of plain scoring, checked against the vectors:
+// A second implementation of generators.md and of the answer formats, checked against the vectors:
 //   node protocol/vectors/check.mjs
 // Word lists and tables are read from that page, and each sentence must stand in it, so a slip there fails here.
 import { deepStrictEqual, ok } from "node:assert";
@@ -264,11 +264,9 @@ function question({ task, version, level, seed }) {
 
 function score({ format, thinking, truth, text, finished }) {
   if (!finished || (thinking && !text.includes("</think>"))) return 0;
-  if (thinking || format === "free") {
-    const parts = text.split("</think>");
-    text = parts.at(-1).split("<think>")[0];
-    if (parts.length > 1) text = text.trimStart();
-  }
+  const parts = text.split("</think>");
+  text = parts.at(-1).split("<think>")[0];
+  if (parts.length > 1) text = text.trimStart();
   if (format === "reasoning") {
     if (text.split("<answer>").length !== 2 || text.split("</answer>").length !== 2) return 0;
     text = text.match(/<answer>(.*)<\/answer>[ \t\r\n]*$/s)?.[1] ?? "";

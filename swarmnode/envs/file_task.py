@@ -3,22 +3,19 @@
 import math
 from array import array
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from swarmnode.data.checks import Check
 from swarmnode.data.columns import normalized
-from swarmnode.data.comparisons import is_right
-from swarmnode.data.markup import after_thinking
 from swarmnode.data.rows import Extras, Rows
 from swarmnode.envs.code.env import CodeEnv, write_code
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.held_out import held_out_keys_of, question_key
+from swarmnode.envs.rewards.checks import Check
 from swarmnode.envs.rewards.formats import AnswerFormat
 from swarmnode.envs.rewards.functions import RewardFunctions
-from swarmnode.envs.rewards.math_check import same_math
 from swarmnode.envs.task import NoQuestion, Task
 from swarmnode.protocol.manifest import TaskEntry
 from swarmnode.types import Env, Prompt, Question, Step
@@ -56,22 +53,14 @@ class FileTask(Task):
 
     def check(self, question: Question, given: str) -> float:
         rows, row = self._locate(question.seed)
-        if rows.version == 1:
-            return float(is_right(rows.check, rows.tolerance, rows.read(row)[1], given))
-        return float(
-            Check(rows.check, rows.tolerance, question.text, same_math).accepts(rows.read(row)[1], given)
-        )
+        return float(Check(rows.check, question.text, rows.tolerance).accepts(rows.read(row)[1], given))
 
     def env(self, question: Question, format: AnswerFormat) -> Env:
         if self.functions:
             return _RewardEnv(self, self.functions, question, format)
         if self._entry.sandbox and (tests := self._extras(question).tests):
             return CodeEnv(question, format, tests, self._entry.sandbox)
-        if self.rows.version == 1 or format.thinking:
-            return super().env(question, format)
-        return super().env(
-            question, replace(format, extract=lambda text: format.extract(after_thinking(text)))
-        )
+        return super().env(question, format)
 
     def arguments(self, question: Question, completion: str) -> tuple[Any, str, dict[str, Any]]:
         """For reward functions: the prompt as the file has it, the completion, and the other columns."""

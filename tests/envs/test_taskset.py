@@ -16,10 +16,10 @@ QUESTION = replace(STARTER_TASKS["arithmetic"].question(1, 0), answer="12")
 @pytest.mark.parametrize(
     ("style", "text", "reward"),
     [
-        *[("short", text, 1) for text in ("12", " 12", " 12.", " 12 \n")],
+        *[("short", text, 1) for text in ("12", " 12", " 12.", " 12 \n", "It is 12")],
         *[
             ("short", text, 0)
-            for text in ("", "-12", "120", "1 2", "12 13", "6+6", "12..", "It is 12", "\n12")
+            for text in ("", "-12", "120", "1 2", "12 13", "6+6", "12 is wrong", "not 12", "\n12")
         ],
         ("short", "12\nor 13", 0),
         ("short", "\uff11\uff12", 0),
@@ -33,7 +33,7 @@ QUESTION = replace(STARTER_TASKS["arithmetic"].question(1, 0), answer="12")
         ("reasoning", "12 <answer>-12</answer>", 0),
     ],
 )
-def test_scoring_is_strict(style, text, reward):
+def test_each_format_finds_one_asserted_answer(style, text, reward):
     tasks = TaskSet(STARTER.model_copy(update={"answer_format": style}))
     assert tasks.score(QUESTION, text, finished=True) == reward
     assert tasks.score(QUESTION, text, finished=False) == 0

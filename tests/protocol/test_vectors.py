@@ -13,13 +13,12 @@ import msgpack
 import pytest
 from pydantic.json_schema import models_json_schema
 
-from swarmnode.data.checks import Check
 from swarmnode.data.final_answers import final_answer
 from swarmnode.envs.catalog import BUILT_IN
 from swarmnode.envs.code.generated import CODE_TASKS
 from swarmnode.envs.multi_turn.games import GAMES
+from swarmnode.envs.rewards.checks import Check
 from swarmnode.envs.rewards.formats import ANSWER_FORMATS
-from swarmnode.envs.rewards.math_check import same_math
 from swarmnode.envs.starter import BUILTIN_SWARMS, STARTER_TASKS
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol import codec, envelope, frames, invite, manifest, messages, replay
@@ -220,9 +219,7 @@ def test_final_answers(case):
 
 @pytest.mark.parametrize("case", vectors("answers")["checks"], ids=lambda case: case["truth"])
 def test_answer_checks(case):
-    check = Check(
-        case["check"], Fraction(1, 10**6) * (case["check"] == "number"), case["question"], same_math
-    )
+    check = Check(case["check"], case["question"], Fraction(1, 10**6) * (case["check"] == "number"))
     assert [one for one in case["right"] + case["wrong"] if check.accepts([case["truth"]], one)] == case[
         "right"
     ]

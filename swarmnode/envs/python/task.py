@@ -5,19 +5,17 @@ import json
 import logging
 import re
 from contextlib import suppress
-from fractions import Fraction
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from swarmnode.config.user_input import existing_file
-from swarmnode.data.comparisons import is_right
 from swarmnode.data.rows import MAX_ANSWER_BYTES, MAX_QUESTION_BYTES, Unusable
 from swarmnode.envs.python.env_task import PythonEnvTask, require_replay
 from swarmnode.envs.python.pinned import FILE_NAME
 from swarmnode.envs.python.worker import CallFailed, Worker, shared_worker
 from swarmnode.envs.selection import slug
-from swarmnode.envs.task import NoQuestion, Task
+from swarmnode.envs.task import NoQuestion, Task, check_text
 from swarmnode.errors import RepeatedWarnings, SwarmnodeError, Unscorable
 from swarmnode.protocol.manifest import TaskEntry
 from swarmnode.storage.blobs import BlobStore
@@ -52,7 +50,7 @@ class PythonTask(Task):
 
     def check(self, question: Question, given: str) -> float:
         if not self.has_scorer:
-            return float(is_right("text", Fraction(0), [question.answer], given))
+            return check_text(question, given)
         try:
             return float(self._worker.call("score", question.text, question.answer, given.strip()))
         except CallFailed as failure:
