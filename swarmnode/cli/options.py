@@ -23,7 +23,7 @@ NETWORK_OPTIONS = (
     "lan_discovery",
 )
 READING_OPTIONS = ("question_column", "answer_column", "answer_check", "tolerance", "encoding")
-JUDGE_OPTIONS = ("judge", "judge_model")
+JUDGE_OPTIONS = ("judge", "judge_model", "token_budget")
 SCORING_OPTIONS = (*READING_OPTIONS, "reward", "reward_seconds", *PROMPT_RULES, *TASK_RULES, *JUDGE_OPTIONS)
 
 _METAVARS = (

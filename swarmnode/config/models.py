@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from swarmnode.config.user_input import Options, read_hours, read_size, split_at_commas
+from swarmnode.config.user_input import Options, read_hours, read_size, read_token_count, split_at_commas
 from swarmnode.protocol.adapter import MAX_RANK
 from swarmnode.protocol.address import MAX_ADDRESSES, check_announce, check_listen, parse_peer
 from swarmnode.protocol.codec import Label
@@ -171,6 +171,13 @@ class EnvironmentSettings(Options):
     )
     judge: _Url | None = Field(None, description="An OpenAI-compatible server that judges for this node.")
     judge_model: _Text | None = Field(None, description="Its model. Default: the first that it lists.")
+    token_budget: Annotated[int | None, BeforeValidator(read_token_count)] = Field(
+        None,
+        ge=0,
+        lt=2**63,
+        description="All that this home may buy from its endpoint and judge, earlier runs included, like 5M "
+        "tokens. Default: the home's last, or else 1M with an API key and no limit without.",
+    )
 
 
 class ImportSettings(EnvironmentSettings):

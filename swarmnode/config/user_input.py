@@ -108,6 +108,17 @@ def read_size(value: object, least: int) -> int:
     return size
 
 
+def read_token_count(value: object) -> object:
+    """Text may be like 250000, 250,000, 250k or 1.5M. The setting's own type checks any other value."""
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"\d{1,18}|\d{1,3}([,_]\d{3}){1,5}", text := value.strip().lower()):
+        return int(re.sub("[,_]", "", text))
+    if match := re.fullmatch(r"(\d{1,9}(?:\.\d{1,3})?) ?([kmb])", text):
+        return round(float(match[1]) * {"k": 10**3, "m": 10**6, "b": 10**9}[match[2]])
+    raise ValueError("give a number of tokens, like 250000, 250k or 5M")
+
+
 def read_hours(text: str) -> tuple[int, int]:
     """The start and the end, in minutes after midnight."""
     clock = r" *([01]?\d|2[0-4])(?::([0-5]\d))? *"

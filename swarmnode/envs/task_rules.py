@@ -15,6 +15,7 @@ from swarmnode.envs.tools.toolbox import choose_tools
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import MAX_PROMPT_CHARACTERS, SandboxRules, TaskEntry
 from swarmnode.storage.blobs import BlobStore
+from swarmnode.storage.spend import Ledger
 
 _NEEDS = {"max_calls": "--tools", "fuel": "code to run", "partial_credit": "a code task"}
 
@@ -24,6 +25,9 @@ def sandbox_rules(settings: EnvironmentSettings) -> SandboxRules:
 
 
 def supply_judge(settings: EnvironmentSettings, store: BlobStore) -> None:
+    """Stores the judge and the token budget where every process of this home finds them."""
+    if settings.token_budget is not None:
+        Ledger(store.folder).set_budget(settings.token_budget)
     if settings.judge:
         choose_judge(JudgeServer(url=settings.judge, model=settings.judge_model), store)
     elif settings.judge_model:

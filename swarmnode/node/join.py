@@ -4,6 +4,7 @@ import logging
 import math
 import re
 import secrets
+import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -11,6 +12,7 @@ from typing import cast
 
 from swarmnode.config.settings import Settings
 from swarmnode.envs.python.worker import stoppable_calls
+from swarmnode.envs.rewards.judge import stoppable_judge
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
@@ -149,7 +151,7 @@ class _Node:
                     f"This node is at round {checkpoint.round} already. Raise --rounds to train on."
                 )
             else:
-                with self._devices:
+                with self._devices, stoppable_judge(home.store, self._while_judged):
                     self._train(updates, checkpoint)
 
     def _train(self, updates: TaskUpdates, checkpoint: Checkpoint | None) -> None:
@@ -263,11 +265,13 @@ class _Node:
         from swarmnode.inference.endpoint import EndpointSampler
 
         settings = self._settings
-        sampler = EndpointSampler(str(settings.endpoint), settings.model, settings.endpoint_key)
+        sampler = EndpointSampler(
+            str(settings.endpoint), settings.model, settings.endpoint_key, self._home.ledger
+        )
         self._remember(sampler.model, None)
         is_hub_name = re.fullmatch(r"\w[\w.:-]{0,60}(/[\w.:-]{1,60})?", sampler.model, re.ASCII)
         self._network.announce(model=sampler.model if is_hub_name else "local model", hardware="server")
-        sampler.check_for_stop, self._writer.trouble = self._limits.wait_while_paused, lambda: sampler.trouble
+        sampler.check_for_stop = self._limits.wait_while_paused
         return sampler, Trainer()
 
     def _remember(self, model: str, revision: str | None, fingerprint: str | None = None) -> None:
@@ -305,6 +309,12 @@ class _Node:
             time.sleep(0.1)
         if has_said_so:
             self._writer.doing(_ACTIVITIES[settings.role])
+
+    def _while_judged(self) -> None:
+        """A slow judge delays neither a stop nor a pause. The thread that samples ahead only stops."""
+        self._stop.check()
+        if threading.current_thread() is threading.main_thread():
+            self._limits.wait_while_paused()
 
     def _on_pause(self, pause: Pause | None) -> None:
         self._writer.note_pause(pause, _ACTIVITIES[self._settings.role])

@@ -129,6 +129,8 @@ def forget(home: Home, names: Sequence[str] | None) -> None:
     """None forgets all."""
     if names is None:
         forget_judge(home.store)
+        if home.store.folder.exists():
+            home.ledger.set_budget(None)
         if home.settings_file.exists():
             write_record(home.settings_file, {})
         return

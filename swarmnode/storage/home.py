@@ -17,6 +17,7 @@ from swarmnode.storage.files import Damaged, read_as, write_atomically, write_re
 from swarmnode.storage.ownership import NODE_HOME, SIMULATION
 from swarmnode.storage.records import KnownMember, KnownMembers, Leaderboard, NodeStatus
 from swarmnode.storage.refusals import COULD_NOT_START, last_refusal
+from swarmnode.storage.spend import Ledger
 
 User = Literal["node", "simulation"]
 _KINDS = {"node": NODE_HOME, "simulation": SIMULATION}
@@ -64,6 +65,7 @@ class Home:
         self.log_file = path / "node.log"
         self.checkpoints = path / "checkpoints"
         self.store = BlobStore(path / "tasks")
+        self.ledger = Ledger(self.store.folder)
         self._lock_file = path / "lock"
 
     @classmethod
@@ -179,6 +181,8 @@ class Home:
     def status_if_any(self) -> NodeStatus | None:
         """With what the file cannot say: that the node was killed, or refused at its last start."""
         status, refusal = read_as(NodeStatus, self.status_file), last_refusal(self.path)
+        if status:
+            status.spend = self.ledger.spend()  # commands such as `eval` add to it while the node is stopped
         if status and status.is_active:
             if self.is_running():
                 return status

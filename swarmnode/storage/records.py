@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, FiniteFloat
 
+from swarmnode.storage.spend import Spend
+
 PauseCause = Literal["command", "hours", "battery", "cpu"]
 ByTask = dict[str, FiniteFloat]
 
@@ -106,6 +108,7 @@ class NodeStatus(Record):
     rejected: dict[str, int] = {}
     solved: dict[str, float] = {}
     learned_from: dict[str, int] = {}
+    spend: Spend | None = None  # on the endpoint and the judge; None if the count is damaged
 
     @property
     def is_active(self) -> bool:

@@ -19,7 +19,7 @@ def supply_code_and_judge(settings: SwarmSettings, home: Home, tasks: Sequence[s
     """Lets this home use the files and the judge that the user named, and the Python tasks among `tasks`."""
     files = [one for one in settings.tools if one.lower().endswith(".py")]
     python_tasks = [name for item in tasks if is_python(name := parse_item(item).name)]
-    if files or python_tasks or settings.reward or settings.judge:
+    if files or python_tasks or settings.reward or settings.judge or settings.token_budget is not None:
         home.make()
     if settings.reward:
         supply(settings.reward, home.store)
