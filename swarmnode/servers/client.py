@@ -19,7 +19,7 @@ from swarmnode.servers.failures import (
     Unavailable,
     key_variable,
 )
-from swarmnode.servers.replies import Reply, estimate_tokens, read_replies, usage_of
+from swarmnode.servers.replies import Reply, as_utf8, estimate_tokens, read_replies, usage_of
 from swarmnode.storage.spend import BudgetSpent, Ledger, Server, ServerRole, Usage
 from swarmnode.types import Message
 
@@ -144,7 +144,7 @@ class ChatClient:
         ticket = self._reserve(most, cancel)
         body, replies, may_be_billed = None, [], True
         try:
-            messages = [message._asdict() for message in request.messages]
+            messages = [{"role": role, "content": as_utf8(text)} for role, text in request.messages]
             body = connection.request("/chat/completions", {"model": model, "messages": messages, **fields})
             replies = read_replies(self.server, body, request.max_tokens, connection.without_key)
         except ServerError as error:

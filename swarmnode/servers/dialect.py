@@ -22,7 +22,9 @@ class Option:
 
 
 # Where two options set one field, the first that is not refused is sent.
-SEVERAL = Option("n", r"""(?:^|[\s'"`])n(?:$|[\s'"`=:])|\bn_cmpl|one (?:completion )?choice|candidates?\b""")
+SEVERAL = Option(
+    "n", r"""(?:^|[\s'"`])n(?:$|[\s'"`=:])|\bn_cmpl|one (?:completion )?choice|multiple candidates"""
+)
 TEMPERATURE = Option("temperature", "temperature", may_guess=False)
 THINKING_SWITCH = Option("chat_template_kwargs", "chat_template_kwargs|enable_thinking")  # vLLM, llama.cpp
 NO_EFFORT = Option("reasoning_effort", r"reasoning[_. ]?effort|think value|'none'")  # Ollama, OpenAI

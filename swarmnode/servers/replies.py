@@ -27,6 +27,11 @@ class Reply:
     has_thought: bool  # also true where the server hides the thinking
 
 
+def as_utf8(text: str) -> str:
+    """Text that was read from JSON can hold half of a surrogate pair, which cannot be sent on."""
+    return text.encode(errors="replace").decode()
+
+
 def estimate_tokens(texts: Iterable[str]) -> int:
     return sum(math.ceil(len(text.encode(errors="replace")) / _BYTES_PER_TOKEN) for text in texts)
 
@@ -102,8 +107,7 @@ def _reply(choice: Any, has_thought: bool, at_limit: bool) -> Reply:
 def _text(content: Any) -> str:
     if isinstance(content, list):
         return "".join(_text(part.get("text")) for part in content)
-    text: str = "" if content is None else content
-    return text.encode(errors="replace").decode()  # JSON can hold half of a surrogate pair
+    return "" if content is None else as_utf8(content)
 
 
 def _reason(choice: Any) -> str:

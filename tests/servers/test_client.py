@@ -150,6 +150,13 @@ def test_thinking_is_switched_off_in_whichever_way_the_server_knows(switch, refu
     assert sum(all(field not in one.body for field in switch) for one in requests) == 1
 
 
+def test_half_a_surrogate_pair_is_neither_sent_nor_kept():
+    with scripted_server(says("5\ud83d")) as (url, requests):
+        sampler = EndpointSampler(url, "m", None)
+        assert sampler.sample([Prompt.user("Q\ud83d", "Answer:", "\n")], 1, 16, 0) == [[Turn(" 5?", True)]]
+    assert requests[0].body["messages"] == [{"role": "user", "content": "Q?"}]
+
+
 def test_rounds_share_one_connection_pool_and_keep_nothing():
     def alive(kind):
         gc.collect()
