@@ -1,6 +1,6 @@
 PYTHON ?= python3
 ARGS ?=
-# What `make test` and `make lint` install. CI adds the extras that need a compiler.
+# What `make test` and `make lint` install. CI's second step adds the extras that need a compiler.
 EXTRAS ?= dev
 BIN := .venv/bin
 comma := ,
@@ -12,7 +12,7 @@ run: .venv/installed
 	$(BIN)/swarmnode join $(ARGS)
 
 test: $(DEV)
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile -rfEs $(ARGS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .

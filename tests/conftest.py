@@ -107,17 +107,50 @@ def lab(tmp_path):
 
 def pytest_addoption(parser):
     parser.addoption("--vllm", action="store_true", help="also run the checks that need a real vLLM")
+    parser.addoption("--extras", action="store_true", help="run only the tests that need an extra")
 
 
-@pytest.hookimpl(tryfirst=True)  # before a file's own skipif, which would pass in CI
+def pytest_configure(config):
+    config.addinivalue_line("markers", "extra(name): needs an extra that `dev` lacks")
+
+
+def pytest_collection_modifyitems(config, items):
+    from tests.support.optional import extra_for
+
+    if config.getoption("--extras"):
+        config.hook.pytest_deselected(items=[item for item in items if not extra_for(item)])
+        items[:] = filter(extra_for, items)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return failed_if_ci_forbids_its_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return failed_if_ci_forbids_its_skip((yield), collector.config)
+
+
+def failed_if_ci_forbids_its_skip(report, config):
+    from tests.support.optional import may_skip_in_ci
+
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2]
+        if not may_skip_in_ci(reason, config.getoption("--extras")):
+            report.outcome, report.longrepr = "failed", f"CI must run this test. {reason}"
+    return report
+
+
+@pytest.hookimpl(tryfirst=True)  # before a file's own skipif, so that the reason is this one
 def pytest_runtest_setup(item):
     from tests.support.optional import missing_for
 
     if reason := missing_for(item):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        pytest.skip(reason)
     if item.get_closest_marker("vllm") and not item.config.getoption("--vllm"):
         pytest.skip("needs --vllm")
-    if item.get_closest_marker("namespaces") and not os.environ.get("CI"):
+    if item.get_closest_marker("namespaces"):
         from tests.support.lab import can_make_namespaces
 
         if not can_make_namespaces():

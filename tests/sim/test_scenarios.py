@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from swarmnode.cli.simulate import simulate as simulate_command
+from swarmnode.config.user_input import read_toml
 from swarmnode.errors import SwarmnodeError
 from swarmnode.sim.layout import Run
 from swarmnode.sim.reports.estimates import estimate
@@ -18,7 +19,11 @@ from tests.support.simulations import load, play
 
 ROOT = Path(__file__).parents[2]
 SCRIPTED = 'model = "scripted"\neval_nodes = 0\nround_seconds = 5\n'
-EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.toml")) if path.name != "node.toml"]
+EXAMPLES = [
+    pytest.param(path, marks=[pytest.mark.extra("gym")] if "gym" in str(read_toml(path)) else [])
+    for path in sorted(ROOT.glob("examples/*.toml"))
+    if path.name != "node.toml"
+]
 
 
 @pytest.mark.parametrize("path", [None, *EXAMPLES], ids=lambda path: path and path.name)

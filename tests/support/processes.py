@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 
@@ -24,10 +25,37 @@ def succeed(*arguments):
     return result.stdout
 
 
+class Stopwatch:
+    """Counts seconds as if this test had the machine to itself: other programs' share of them is left out."""
+
+    _LEAST_SHARE = 0.1  # so that a wait always ends
+
+    def __init__(self):
+        self._counted, self._last = 0.0, self._reading()
+
+    def seconds(self):
+        if time.monotonic() - self._last[0] >= 1:
+            earlier, self._last = self._last, self._reading()
+            passed, total, idle, ours = (now - then for now, then in zip(self._last, earlier, strict=True))
+            share = (idle + max(ours, 0)) / total if total > 0 else 1
+            self._counted += passed * min(max(share, self._LEAST_SHARE), 1)
+        return self._counted
+
+    @staticmethod
+    def _reading():
+        """The clock, and CPU seconds: the machine's, its idle ones, and those of this process and below."""
+        machine, process, ours = psutil.cpu_times(), psutil.Process(), 0.0
+        for one in (process, *process.children(recursive=True)):
+            with suppress(psutil.Error):
+                ours += sum(one.cpu_times()[:4])
+        return time.monotonic(), sum(machine), machine.idle, ours
+
+
 def wait_for(condition, seconds=180, pause=0.05):
-    deadline = time.monotonic() + seconds
+    """A busy machine makes the wait longer, and does not fail it."""
+    stopwatch = Stopwatch()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
+        assert stopwatch.seconds() < seconds, "the condition never held"
         time.sleep(pause)
     return result
 
