@@ -84,7 +84,7 @@ def membership_proof(secret: bytes | None, swarm: bytes, sender: str, receiver: 
     It is bound to both peer ids, which libp2p has authenticated, so nobody else can reuse it.
     """
     peers = f"{sender}\0{receiver}".encode()
-    return hmac.digest(swarm + (secret or b""), b"swarmnode-proof\0" + peers, "sha256")
+    return hmac.digest(secret or swarm, b"swarmnode-proof\0" + swarm + peers, "sha256")
 
 
 def rendezvous_key(swarm: bytes, secret: bytes | None) -> bytes:
