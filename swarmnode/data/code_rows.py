@@ -32,7 +32,8 @@ class CodeRow(NamedTuple):
     tests: CodeTests
 
 
-def read_code_row(question: str, columns: Mapping[str, Any]) -> CodeRow:
+def read_code_row(question: str, columns: Mapping[str, Any], most_bytes: int) -> CodeRow:
+    """`most_bytes` limits the code that is parsed, since its syntax tree takes 200 times as much memory."""
     columns = {normalized(name): cell for name, cell in columns.items()}
     solution = next((one for name in _SOLUTION_COLUMNS if isinstance(one := columns.get(name), str)), "")
     solution, entry = _with_line_feeds(solution).rstrip(), str(columns.get("entrypoint") or "").strip()
@@ -45,7 +46,10 @@ def read_code_row(question: str, columns: Mapping[str, Any]) -> CodeRow:
         )
     asserts = [one for one in found if isinstance(one, str)]
     setup = [one for name in _SETUP_COLUMNS for one in _tests(_cell(columns, name)) if isinstance(one, str)]
-    tree = _parsed(source := "\n".join(setup + asserts))
+    source = "\n".join(setup + asserts)
+    if (size := len(source.encode(errors="replace"))) > most_bytes:
+        raise BadRow(f"its tests have {size:,} bytes, and the limit is {most_bytes:,}. Keep fewer of them.")
+    tree = _parsed(source)
     if not (tree and any(isinstance(one, ast.Assert) for one in ast.walk(tree))):
         raise BadRow(f"its tests {'have no assert' if tree else 'are not valid Python'}. {_HOW}")
     if entry and not entry.isidentifier():
@@ -53,7 +57,8 @@ def read_code_row(question: str, columns: Mapping[str, Any]) -> CodeRow:
     if entry in _defined(_parsed(question)):  # HumanEval's: the question is the function's beginning
         tests = CodeTests(prelude=f"{question}\n", source=source, names=(entry,))
         return CodeRow(f"Complete this function.\n```python\n{question}\n```", solution, tests)
-    if not (names := (entry,) if entry else _taken_from_solution(tree, solution)):
+    parsable = solution if len(solution) <= most_bytes else ""
+    if not (names := (entry,) if entry else _taken_from_solution(tree, parsable)):
         raise BadRow("its tests call nothing of the solution's. Name the function in a column entry_point.")
     # One example gives the names away. With all of them, a solution could look its answers up.
     example = "\n".join([*setup, asserts[0]]) if len(asserts) > 1 else ""

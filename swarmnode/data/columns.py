@@ -7,7 +7,7 @@ from itertools import takewhile
 from string import ascii_lowercase
 from typing import Any
 
-from swarmnode.data.source import BadRow, Cells, Number, Source, shown
+from swarmnode.data.source import MAX_COLUMNS, TOO_MANY_COLUMNS, BadRow, Cells, Number, Source, shown
 
 _CHATS = ("messages", "conversation", "conversations")
 # Groups of names, in order of preference. Two matches in one group are an error.
@@ -78,6 +78,8 @@ def normalized(name: str) -> str:
 
 
 def find_columns(names: Sequence[str], source: Source) -> Columns:
+    if len(names) > MAX_COLUMNS:
+        raise BadRow(TOO_MANY_COLUMNS)
     keys = [normalized(name) for name in names]
     columns = _task_columns(names, keys, source)
     if not source.keeps_documents:

@@ -11,7 +11,7 @@ from swarmnode.data.code_rows import CodeTests, read_code_row
 from swarmnode.data.final_answers import claimed_answers
 from swarmnode.data.json_text import read_structure, write_json
 from swarmnode.data.markup import boxes
-from swarmnode.data.rows import MAX_ANSWER_BYTES
+from swarmnode.data.rows import MAX_ANSWER_BYTES, MAX_EXTRAS_BYTES, MAX_QUESTION_BYTES
 from swarmnode.data.source import BadRow, Cells, Number, Source, shown
 from swarmnode.types import Message
 
@@ -74,7 +74,9 @@ def read_row(cells: Cells, source: Source) -> Row:
 def _code_row(question: str, context: tuple[Message, ...], columns: dict[str, Any], source: Source) -> Row:
     """The solution is only for `tasks check`, so one that cannot be stored is left out."""
     source.has_tests = True
-    question, solution, tests = read_code_row(question, columns)
+    if (size := len(question.encode())) > MAX_QUESTION_BYTES:  # it may be code, which would be parsed
+        raise BadRow(f"the question has {size:,} bytes, and the limit is {MAX_QUESTION_BYTES:,}. Shorten it.")
+    question, solution, tests = read_code_row(question, columns, MAX_EXTRAS_BYTES)
     length = max(len(solution), 1)
     if _FORBIDDEN.search(solution) or len(solution.encode()) > MAX_ANSWER_BYTES:
         source.note(f"solutions of over {MAX_ANSWER_BYTES:,} bytes or with control characters were not kept")

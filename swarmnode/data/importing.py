@@ -51,6 +51,7 @@ def import_rows(
         for_rewards=bool(settings.reward or settings.rubric),
         answer_check=settings.answer_check,
         keeps_documents="search" in map(str.lower, settings.tools),
+        encoding=settings.encoding,
     )
     path = None if name.lower().startswith(HUB_PREFIX) else existing_file(name)
     if path and (size := path.stat().st_size) > MAX_TASK_FILE_BYTES:

@@ -7,10 +7,13 @@ from typing import Any, TextIO
 
 from swarmnode.data.answer_values import unique_keys
 from swarmnode.data.columns import NoColumn, find_columns
-from swarmnode.data.source import BadRow, Number, Source, shown
+from swarmnode.data.source import MAX_ROW_SIZE, ROW_TOO_LARGE, BadRow, Number, Source, shown
 
 _BLOCK = 2**20
 _LONGEST_TOKEN = 16  # an error this near the end of a block may only mean that the value continues
+_MOST_MEMBERS = 1000  # of an object that wraps the rows
+_BROKEN_LIST = "the list is cut off, lacks a comma, or has text after it. Write one list of objects."
+_LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
 _VISIBLE = re.compile(r"[^\s\ufeff]")
 
 
@@ -42,6 +45,10 @@ def read_structure(text: str) -> Any:
         return None
 
 
+class _TooLarge(Exception):
+    """The next value is larger than a row may be. The reader still stands at its start."""
+
+
 # Not ijson: it refuses NaN, loses the spelling of 1e3 and -0, reads \ud800 as "?", and reports no lines.
 class _Reader:
     """Feeds the standard decoder a block at a time. Decoding a whole file takes ten times its size."""
@@ -56,14 +63,21 @@ class _Reader:
             self._advance(self._at + 1)
         return found
 
+    def is_at_list_of_objects(self) -> bool:
+        while not _VISIBLE.search(self._text, self._at + 1) and self._read_more():
+            pass
+        return bool(_LIST_OF_OBJECTS.match(self._text, self._at))
+
     def value(self) -> tuple[int, Any]:
-        """The next value, with the line that it starts on."""
+        """The next value, with the line that it starts on. Raises _TooLarge."""
         line = self.line
         while True:
             try:
                 value, end = DECODER.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 cut = error.pos > len(self._text) - _LONGEST_TOKEN or error.msg.startswith("Unterminated")
+                if cut and len(self._text) - self._at >= MAX_ROW_SIZE:
+                    raise _TooLarge from None
                 if cut and self._read_more():
                     continue
                 cause = error.msg.removesuffix(" at").removesuffix(" starting")
@@ -72,6 +86,8 @@ class _Reader:
             except (ValueError, RecursionError) as error:
                 cause = str(error) if isinstance(error, ValueError) else "nested too deeply"
             else:
+                if end == len(self._text) and isinstance(value, Number) and self._read_more():
+                    continue  # more digits may follow
                 self._advance(end)
                 return line, value
             raise self._source.error_in_line(line, f"this is not valid JSON ({cause}). Repair or remove it.")
@@ -86,7 +102,9 @@ class _Reader:
             self._advance(0)
 
     def _read_more(self) -> bool:
-        if more := self._file.read(max(_BLOCK, len(self._text) - self._at)):
+        """Doubles the text in hand, up to the size of the largest row."""
+        held = len(self._text) - self._at
+        if more := self._file.read(min(max(_BLOCK, held), MAX_ROW_SIZE - held)):
             self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)
 
@@ -94,22 +112,75 @@ class _Reader:
 def read_records(file: TextIO, source: Source) -> Iterator[tuple[int, Any]]:
     """Yields (line, record) from a list, from consecutive objects, or from a list wrapped in one object."""
     reader = _Reader(file, source)
-    if reader.skip("["):
-        source.by_record = True
-        while reader.next_character not in ("]", ""):
-            yield reader.value()
-            if not reader.skip(","):
-                break
-        if not reader.skip("]") or reader.next_character:
-            cause = "the list is cut off, lacks a comma, or has text after it. Write one list of objects."
-            raise source.error_in_line(reader.line, cause)
-    while reader.next_character:
+    try:
+        if reader.next_character == "[":
+            source.by_record = True
+            yield from _list_items(reader, source)
+            _require_end(reader, source)
+        while reader.next_character:
+            yield from _next_records(reader, source)
+    except _TooLarge:
+        raise source.error_in_line(reader.line, ROW_TOO_LARGE) from None
+
+
+def _list_items(reader: _Reader, source: Source) -> Iterator[tuple[int, Any]]:
+    reader.skip("[")
+    while reader.next_character not in ("]", ""):
+        yield reader.value()
+        if not reader.skip(","):
+            break
+    if not reader.skip("]"):
+        raise source.error_in_line(reader.line, _BROKEN_LIST)
+
+
+def _require_end(reader: _Reader, source: Source) -> None:
+    if reader.next_character:
+        raise source.error_in_line(reader.line, _BROKEN_LIST)
+
+
+def _next_records(reader: _Reader, source: Source) -> Iterator[tuple[int, Any]]:
+    """The next value as one record, or its rows if it is the file's only object and wraps them."""
+    try:
         line, value = reader.value()
-        if not source.lines and not reader.next_character and (key := _key_of_rows(value, source)):
-            source.note(f"the rows are those under {shown(key)}")
-            yield from ((0, record) for record in value[key])
+    except _TooLarge:
+        if source.lines or reader.next_character != "{":
+            raise
+        yield from _rows_of_large_object(reader, source)
+        return
+    if not source.lines and not reader.next_character and (key := _key_of_rows(value, source)):
+        source.note(f"the rows are those under {shown(key)}")
+        yield from ((0, record) for record in value[key])
+    else:
+        yield line, value
+
+
+def _rows_of_large_object(reader: _Reader, source: Source) -> Iterator[tuple[int, Any]]:
+    """An object that is too large to be a row can only wrap the rows. It is read one member at a time."""
+    too_large = source.error_in_line(reader.line, ROW_TOO_LARGE)
+    members: dict[
+        str, Any
+    ] = {}  # with a stand-in for each value, which is enough to tell a wrapper from a row
+    reader.skip("{")
+    while reader.next_character == '"' and len(members) <= _MOST_MEMBERS:
+        key = reader.value()[1]
+        if not reader.skip(":") or key in members:
+            raise too_large
+        if not reader.is_at_list_of_objects():
+            reader.value()
+            members[key] = None
         else:
-            yield line, value
+            members[key] = [{}]
+            if _key_of_rows(members, source) != key:
+                raise too_large
+            source.note(f"the rows are those under {shown(key)}")
+            yield from ((0, record) for _, record in _list_items(reader, source))
+        if not reader.skip(","):
+            break
+    if not _key_of_rows(members, source):
+        raise too_large
+    if not reader.skip("}"):
+        raise source.error_in_line(reader.line, _BROKEN_LIST)
+    _require_end(reader, source)
 
 
 def _key_of_rows(value: Any, source: Source) -> str | None:

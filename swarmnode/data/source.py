@@ -6,6 +6,17 @@ from typing import Any, NamedTuple
 
 from swarmnode.errors import SwarmnodeError
 
+# Of one row with all its columns, used or not. Parsing takes up to fifty times a row's size in memory.
+MAX_ROW_SIZE = 2 * 2**20
+MAX_COLUMNS = 16_384  # as in Excel
+ROW_TOO_LARGE = (
+    f"the row is larger than {MAX_ROW_SIZE // 2**20} MiB. "
+    "Check that this is a file of rows, and shorten the row or drop the columns that are not needed."
+)
+TOO_MANY_COLUMNS = (
+    f"there are over {MAX_COLUMNS:,} columns. Check that this is a table, with a line for each row."
+)
+
 
 class Cells(NamedTuple):
     """Of one row, as the file has them."""
@@ -38,6 +49,7 @@ class Source:
     for_rewards: bool = False  # no answer is read, and all columns are kept
     answer_check: str = "auto"
     keeps_documents: bool = False  # for the search tool
+    encoding: str | None = None  # the user's, for a file that is not Unicode
     has_tests: bool = False  # its rows are code tasks
     separator: str = ""  # of a table
     has_boxes: bool = False  # answers were taken from \boxed{}, so they are LaTeX

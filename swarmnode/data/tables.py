@@ -8,12 +8,45 @@ from string import ascii_uppercase
 from typing import TextIO
 
 from swarmnode.data.columns import Columns, NoColumn, find_columns
-from swarmnode.data.source import BadRow, Cells, Source
+from swarmnode.data.source import (
+    MAX_COLUMNS,
+    MAX_ROW_SIZE,
+    ROW_TOO_LARGE,
+    TOO_MANY_COLUMNS,
+    BadRow,
+    Cells,
+    Source,
+)
 from swarmnode.errors import SwarmnodeError
 
 _SEPARATORS = ",\t;|"
 _HEADER_WITHIN_LINES = 50
 _QUOTING = 'Put quotes around a value that holds a separator or a quote, and write a quote inside it as "".'
+
+
+class _Lines:
+    """A file's lines from its start, for the csv module. A row past the size limit is refused unread."""
+
+    def __init__(self, file: TextIO, source: Source) -> None:
+        file.seek(0)
+        self._file, self._source, self._count = file, source, 0
+        self.start_row()
+
+    def start_row(self) -> None:
+        """A row has several lines where a quoted value does."""
+        self.row_line, self._room = self._count + 1, MAX_ROW_SIZE
+
+    def __iter__(self) -> Iterator[str]:
+        while line := self._file.readline(self._room + 1):
+            self._count, self._room = self._count + 1, self._room - len(line)
+            if self._room < 0:
+                raise self._source.error_in_line(self.row_line, ROW_TOO_LARGE)
+            yield line
+
+    def each_as_a_row(self, count: int) -> Iterator[str]:
+        for line in islice(self, count):
+            yield line
+            self.start_row()
 
 
 def read_table(file: TextIO, source: Source) -> Iterator[Cells]:
@@ -59,7 +92,6 @@ def _mmlu_columns(file: TextIO, source: Source) -> Columns | None:
             fits = all(len(cells) == width and cells[-1].strip().upper() in letters for cells in rows)
             if letters and fits and rows[0][0].strip().lower() != "question":
                 return Columns([""] * width, 0, width - 1, tuple(range(1, width - 1)))
-    file.seek(0)
     return None
 
 
@@ -81,22 +113,26 @@ def _filled_rows(file: TextIO, source: Source) -> Iterator[tuple[int, list[str]]
 
 def _rows(file: TextIO, source: Source, above: int, quoted: bool) -> Iterator[tuple[int, list[str]]]:
     """Yields each row with the line that it starts on."""
-    file.seek(0)
+    lines = _Lines(file, source)
+    for _ in lines.each_as_a_row(above):
+        pass
     reader = csv.reader(
-        islice(file, above, None),
+        lines,
         delimiter=source.separator,
         skipinitialspace=True,
         strict=True,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
     )
-    line = above + 1
     try:
         for cells in reader:
-            yield line, cells
-            line = above + reader.line_num + 1
+            if len(cells) > MAX_COLUMNS:
+                raise source.error_in_line(lines.row_line, TOO_MANY_COLUMNS)
+            yield lines.row_line, cells
+            lines.start_row()
     except csv.Error as error:
         cause = "a value is too long, or its quote" if "limit" in str(error) else "a quote"
-        raise source.error_in_line(line, f"{cause} is not closed at the value's end. {_QUOTING}") from None
+        problem = f"{cause} is not closed at the value's end. {_QUOTING}"
+        raise source.error_in_line(lines.row_line, problem) from None
 
 
 def _has_valid_quotes(file: TextIO, source: Source, above: int) -> bool:
@@ -113,7 +149,7 @@ def _has_valid_quotes(file: TextIO, source: Source, above: int) -> bool:
 def _find_header(file: TextIO, source: Source) -> tuple[int, Columns]:
     """Returns the number of lines above the header, and its columns. Sets the source's separator."""
     misses: list[tuple[int, int, int, str]] = []  # to report the first line that has several values
-    for above, line in enumerate(islice(file, _HEADER_WITHIN_LINES)):
+    for above, line in enumerate(_Lines(file, source).each_as_a_row(_HEADER_WITHIN_LINES)):
         for separator in _SEPARATORS if line.strip() else "":
             names = [line]
             with suppress(csv.Error):

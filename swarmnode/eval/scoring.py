@@ -31,7 +31,7 @@ class ScoreReport(TypedDict):
 
 
 def score_answers(settings: SwarmSettings, store: BlobStore, name: str) -> ScoreReport:
-    source = Source(name)
+    source = Source(name, encoding=settings.encoding)
     answers = list(_answers(source))
     (entry, task), *others = gather(settings.tasks, settings, store)
     if others:

@@ -196,7 +196,6 @@ GOOD = '{"question": "a", "answer": "b"}'
         ("question;answer\na;2\nb;1,234\n", "line 3: the answer '1,234' may have a decimal comma"),
         ("question;answer\na;2.5\nb;1,5\n", "line 3: .* '2.5' on line 2"),
         ('question,answer\na,"1,5"\n', "line 2: .* a number or a list"),
-        ("question,answer\na,1\nЖивши,2\n".encode("cp1251"), "line 3: .* Save it as UTF-8"),
         ("question,answer\né,1\n".encode() + "é,2\n".encode("cp1252"), "line 3: .* Save it as UTF-8"),
         (b"PK\x03\x04", "a workbook"),
         (b"\x1f\x8b\x08", "compressed"),
