@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from swarmnode.storage.records import NodeStatus, RoundMetrics
+from swarmnode.storage.spend import Spend
 from swarmnode.storage.totals import RECENT
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ def status_rows(status: NodeStatus) -> list[tuple[str, str]]:
         ("Peers", f"{status.peers}{alone}"),
         ("Their groups", f"{status.groups_received} received, {status.groups_used} used"),
         ("Our groups", f"{made}handed over {status.groups_given} times{taught}"),
+        *_spend_rows(status.spend or Spend()),
         ("Rejected", refused or "nothing"),
         *(row for row in troubles if row[1]),
     ]
@@ -46,6 +48,23 @@ def _reward_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
     if status.heldout is not None:
         base = "" if status.heldout_base is None else f", against the base model's {status.heldout_base:.3f}"
         yield "Held out", f"{status.heldout:.3f}{base}"
+
+
+def _spend_rows(spend: Spend) -> Iterator[tuple[str, str]]:
+    for role, usage in sorted(spend.by_server.items()):
+        text = (
+            f"{usage.requests:,} requests, {usage.prompt_tokens:,} prompt tokens, "
+            f"{usage.completion_tokens:,} completion tokens"
+        )
+        if usage.estimated_requests:
+            text += f" (estimated for {usage.estimated_requests:,} requests)"
+        if usage.unconfirmed_tokens:
+            text += f", and up to {usage.unconfirmed_tokens:,} for replies that were lost"
+        yield role.capitalize(), text
+    if spend.budget is not None:
+        yield "Token budget", f"{spend.budget_used:,} of {spend.budget:,} spent"
+    elif spend.by_server:
+        yield "Token budget", f"{spend.tokens:,} spent, with no limit"
 
 
 def status_text(status: NodeStatus) -> str:

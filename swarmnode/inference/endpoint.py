@@ -26,7 +26,6 @@ _MOST_REFUSALS = 20  # in a row: by then the fault is not in the questions
 class EndpointSampler:
     skips_because = "the server refused it, or found it too long"
     version = 0  # a server's weights are not ours to change
-    trouble = ""
 
     def __init__(self, url: str, model: str | None, key: str | None, ledger: Ledger | None = None) -> None:
         self.check_for_stop: Callable[[], None] = lambda: None

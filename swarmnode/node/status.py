@@ -32,9 +32,8 @@ class StatusWriter:
         self._home, self._network, self._watcher = home, network, watcher
         self._earlier, self.status = status.model_copy(), status
         self._lock = threading.Lock()
-        self.trouble: Callable[[], str] = str
         self._alone: bool | None = None
-        self._started = time.monotonic()
+        self._started, self._start_time = time.monotonic(), time.time()
         self.resume_after(Checkpoints(home.checkpoints).newest_round() or 0)
 
     def resume_after(self, round: int) -> None:
@@ -52,7 +51,7 @@ class StatusWriter:
     @contextmanager
     def editing(self) -> Iterator[NodeStatus]:
         """Afterwards the network's figures are added, and the file is written."""
-        network, earlier, status = self._network, self._earlier, self.status
+        network, earlier, status, ledger = self._network, self._earlier, self.status, self._home.ledger
         with self._lock:
             yield status
             status.addresses, status.banned = network.addresses, network.distrusted
@@ -61,7 +60,8 @@ class StatusWriter:
             status.groups_given = earlier.groups_given + network.given
             status.rejected = dict(Counter(earlier.rejected) + network.rejections())
             status.groups_taught, status.is_banned = network.taught, network.is_banned
-            status.trouble = network.trouble or self.trouble()
+            status.trouble = network.trouble or ledger.trouble(self._start_time)
+            status.spend = ledger.spend()
             status.updated = round(time.time(), 3)
             with suppress(OSError):  # a full disk is reported by the next metrics line or checkpoint
                 write_record(self._home.status_file, status.model_dump(), durable=False)
