@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Sequence
 
-from swarmnode.config.models import EnvironmentSettings
+from swarmnode.config.models import ImportSettings
 from swarmnode.config.user_input import existing_file, flag
 from swarmnode.data.encoding import open_text
 from swarmnode.data.rows import open_rows
-from swarmnode.data.source import Source
+from swarmnode.data.source import MAX_ROW_SIZE, Source
 from swarmnode.envs.rewards.judge import JudgeServer, choose_judge
 from swarmnode.envs.sandbox.release import VERSION
 from swarmnode.envs.tools.builtin import IN_THE_SANDBOX
@@ -20,11 +20,11 @@ from swarmnode.storage.spend import Ledger
 _NEEDS = {"max_calls": "--tools", "fuel": "code to run", "partial_credit": "a code task"}
 
 
-def sandbox_rules(settings: EnvironmentSettings) -> SandboxRules:
+def sandbox_rules(settings: ImportSettings) -> SandboxRules:
     return SandboxRules(version=VERSION, fuel=settings.fuel, partial_credit=settings.partial_credit)
 
 
-def supply_judge(settings: EnvironmentSettings, store: BlobStore) -> None:
+def supply_judge(settings: ImportSettings, store: BlobStore) -> None:
     """Stores the judge and the token budget where every process of this home finds them."""
     if settings.token_budget is not None:
         Ledger(store.folder).set_budget(settings.token_budget)
@@ -35,7 +35,7 @@ def supply_judge(settings: EnvironmentSettings, store: BlobStore) -> None:
 
 
 def with_task_rules(
-    entries: Sequence[TaskEntry], settings: EnvironmentSettings, store: BlobStore
+    entries: Sequence[TaskEntry], settings: ImportSettings, store: BlobStore
 ) -> list[TaskEntry]:
     tools = choose_tools(settings.tools, settings.max_calls, store) if settings.tools else None
     rubric, built_in = _rubric(settings), set(tools.built_in if tools else ())
@@ -55,7 +55,7 @@ def with_task_rules(
     return ruled
 
 
-def differing_task_rules(settings: EnvironmentSettings, entries: Sequence[TaskEntry]) -> list[str]:
+def differing_task_rules(settings: ImportSettings, entries: Sequence[TaskEntry]) -> list[str]:
     """Those that were given, and that none of these tasks has."""
     sandboxes = [entry.sandbox for entry in entries if entry.sandbox]
     tools = [entry.tools for entry in entries if entry.tools]
@@ -70,10 +70,15 @@ def differing_task_rules(settings: EnvironmentSettings, entries: Sequence[TaskEn
     return [name for name, has in found.items() if name in settings.model_fields_set and not has]
 
 
-def _rubric(settings: EnvironmentSettings) -> str | None:
+def _rubric(settings: ImportSettings) -> str | None:
     if not settings.rubric:
         return None
-    with open_text(existing_file(settings.rubric), Source(settings.rubric)) as file:
+    path = existing_file(settings.rubric)
+    if (size := path.stat().st_size) > MAX_ROW_SIZE:
+        raise SwarmnodeError(
+            f"{settings.rubric} has {size:,} bytes. A rubric has 1 to {MAX_PROMPT_CHARACTERS:,} characters."
+        )
+    with open_text(path, Source(settings.rubric, encoding=settings.encoding)) as file:
         text = "\n".join(line.rstrip() for line in file).strip()
     if not 0 < len(text) <= MAX_PROMPT_CHARACTERS:
         raise SwarmnodeError(

@@ -9,6 +9,7 @@ from swarmnode.config.settings import Settings
 from swarmnode.data import code_rows, json_text
 from swarmnode.data.importing import import_rows
 from swarmnode.data.rows import open_rows
+from swarmnode.envs.task_rules import with_task_rules
 from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.scoring import score_answers
 from tests.data.test_reading import RECORDS, ROWS, lines
@@ -42,6 +43,11 @@ def assert_refused_in_little_memory(message, read):
 def test_a_large_row(name, content, message, save, store):
     path = save(name, content.replace("@", LONG))
     assert_refused_in_little_memory(message, lambda: import_rows(path, Settings(), store))
+
+
+def test_a_large_rubric(save, store):
+    settings = Settings(rubric=save("rubric.txt", LONG))
+    assert_refused_in_little_memory("has 20,000,000 bytes", lambda: with_task_rules([], settings, store))
 
 
 def test_a_large_line_of_completions(save, store):
