@@ -46,15 +46,15 @@ class Checkpoints:
         self.max_bytes: int | None = None  # for those that are kept and the one being written
 
     def exist(self) -> bool:
-        return bool(self._newest_first())
+        return bool(self.newest_first())
 
     def newest_round(self) -> int | None:
         """Quick, because it verifies nothing."""
-        return next(map(_round_of, self._newest_first()), None)
+        return next(map(_round_of, self.newest_first()), None)
 
     def latest(self) -> Checkpoint | None:
         """The newest whole checkpoint. Nothing is changed, so this is safe beside a running node."""
-        folders = self._newest_first()
+        folders = self.newest_first()
         for folder in folders:
             try:
                 return _verified(folder)
@@ -69,7 +69,7 @@ class Checkpoints:
 
     def set_aside_after(self, round: int) -> None:
         """Later checkpoints than the one in use are damaged; they must not crowd out new ones."""
-        for folder in self._newest_first():
+        for folder in self.newest_first():
             if _round_of(folder) > round:
                 target = folder.with_name(f"damaged-{folder.name}")
                 shutil.rmtree(target, ignore_errors=True)
@@ -91,7 +91,7 @@ class Checkpoints:
             kept = self._affordable(draft)
             draft.rename(self._folder / f"round-{round:08d}")
             flush_to_disk(self._folder)
-            for old in self._newest_first()[kept:]:
+            for old in self.newest_first()[kept:]:
                 shutil.rmtree(old.rename(trash))  # renamed first, so that no half of it passes for whole
         except OSError as error:
             shutil.rmtree(draft, ignore_errors=True)
@@ -103,11 +103,12 @@ class Checkpoints:
     def _affordable(self, draft: Path) -> int:
         size = sum(file.stat().st_size for file in draft.iterdir())
         kept = self._kept if self.max_bytes is None else min(self._kept, self.max_bytes // size - 1)
-        if kept < 1 and not self._newest_first():
+        if kept < 1 and not self.newest_first():
             log.warning("--max-disk is too small for two checkpoints of %.0f MB. One is kept.", size / 10**6)
         return max(1, kept)
 
-    def _newest_first(self) -> list[Path]:
+    def newest_first(self) -> list[Path]:
+        """Unverified. A folder that the user keeps beside them, such as `round-best`, is not one."""
         folders = [folder for folder in self._folder.glob("round-*") if _NAME.fullmatch(folder.name)]
         return sorted(folders, key=_round_of, reverse=True)
 
