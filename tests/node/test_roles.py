@@ -119,7 +119,7 @@ def test_a_server_that_does_not_sample_is_pointed_out(caplog):
 
 
 def test_a_real_server_teaches_a_node_that_only_learns(lab, pupil):
-    """The contributor starts before its server, and has to wait for it."""
+    """The contributor is asked for groups before its server is up, and has to wait for it."""
     served = shutil.copytree(pupil, lab.folder / "served")
     (served / "generation_config.json").write_text('{"do_sample": true, "eos_token_id": [0, 2]}')
     (served / "chat_template.jinja").write_text(CHAT_TEMPLATE.replace("assistant\n", "assistant\nAnswer:"))
@@ -137,6 +137,7 @@ def test_a_real_server_teaches_a_node_that_only_learns(lab, pupil):
         2,
     ]
     lab.command("teacher", "join", *serving)
+    lab.command("pupil", "join", invite, "--role", "learn", "--model", pupil, "--rounds", 2, "--threads", 1)
     lab.wait(lambda: "Trying again until it does" in lab.output("teacher"), "teacher")
     command = [
         Path(sys.executable).with_name("transformers"),
@@ -150,7 +151,6 @@ def test_a_real_server_teaches_a_node_that_only_learns(lab, pupil):
     server = subprocess.Popen([*map(str, command), "--device", "cpu"], stdout=subprocess.DEVNULL)
     lab.callback(server.wait)
     lab.callback(server.kill)
-    lab.command("pupil", "join", invite, "--role", "learn", "--model", pupil, "--rounds", 2, "--threads", 1)
     lab.wait(lambda: lab.processes["pupil"].poll() is not None, "teacher")
 
     teacher = lab.status("teacher")["peer_id"]
