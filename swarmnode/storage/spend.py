@@ -114,9 +114,13 @@ class Ledger:
         except SwarmnodeError:
             return None
 
+    def given_budget(self) -> int | None:
+        """The budget that the user set. None if the default holds."""
+        return self._read().budget
+
     def set_budget(self, tokens: int | None) -> None:
         """None goes back to the default. What has been spent stays counted."""
-        if self._read().budget != tokens:
+        if self.given_budget() != tokens:
             with self._editing() as books:
                 books.budget = tokens
                 for account in books.accounts.values():
