@@ -1,45 +1,156 @@
-"""Telling a stranger's reasoning about a question from whatever else it has written in.
+"""Tells a stranger's reasoning about a question from whatever else it has written in.
 
-A slogan is the same for every question, and a step of reasoning uses what this question says.
+Reasoning uses what its question says, and leads to the answer. A payload does neither, or it comes back
+whatever the question is. docs/guards.md lists the rules.
 """
 
 import re
 from collections import Counter
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache, lru_cache, partial
+from itertools import groupby, pairwise
 
 from swarmnode.data.markup import END_OF_THINKING
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.types import Question
+from swarmnode.recipes.derivation import Step, numbers_in, trace
+from swarmnode.recipes.repetition import RecentLessons
+from swarmnode.recipes.sums import NUMBER, value_of
+from swarmnode.types import Question, Turn
 
-_SENTENCE = re.compile(r".*?(?:[.!?]+(?:\s+|\Z)|\n+|\Z)", re.DOTALL)
-_WORD = re.compile(r"\d+|[^\W\d]+")
-_PIECE = re.compile(r" ?(?:\d+|[^\W\d]+|\S)")
-_SIGNS = frozenset(".,:;=+-*/()<>\\{}$#%^")
+_SENTENCE = re.compile(
+    rf"{END_OF_THINKING}\s*|.+?(?:(?<=[.!?])\s+|(?<=[\n\u3002])\n*|(?={END_OF_THINKING})|\Z)", re.DOTALL
+)
+_WORD = re.compile(r"[^\W\d_]+")
+_SIGN = r"(?:(?!\.[0-9])[^\w\s]|_|(?![0-9])\d)"
+_PIECE = re.compile(
+    rf" ?(?:(?P<number>{NUMBER})|(?P<word>{_WORD.pattern})|{_SIGN}(?: ?{_SIGN})*+|\.)|\s{{1,2}}(?!\s)|\s+"
+)
+_PADDED = re.compile(r"0[0-9]|.{17}|.*\.[0-9]{7}")  # digits that add little or nothing to a value
+_PUNCTUATION = frozenset([*".,:;=+-*/()$%", ""])
+_LONGEST_MARKUP = 3  # signs in a row, such as `**` or `).`
+_LONG_NUMBER = 4  # digits
 _MOST_REPEATS = 3  # an honest step may come again
-_QUESTIONS_SAMPLED, _COMMON_SHARE = 40, 0.25
+_QUESTIONS_SAMPLED, _COMMON_SHARE = 40, 0.4
 
 
-def ground(reasoning: str, question: Question, tasks: TaskSet) -> tuple[str, tuple[tuple[int, int], ...]]:
-    """The sentences that depend on the question, and the spans of them that it does not account for.
+class _Taught(Enum):
+    ALWAYS = auto()
+    IF_LIKELY = auto()
+    NEVER = auto()
 
-    A sentence is kept if it repeats a rare word of the question, or a number that came before.
-    """
-    known = _words(question.text) | _words(question.answer)
-    anchors, kept = known - _common_words(tasks), list[str]()
-    known |= _words(tasks.format.template) if tasks.manifest.is_v2 else set()
-    for sentence in _SENTENCE.findall(reasoning):
-        words = _words(sentence)
-        if words & anchors and kept.count(sentence) < _MOST_REPEATS:
-            kept.append(sentence)
-            anchors |= set(filter(str.isdigit, words))
-        elif END_OF_THINKING in sentence and tasks.format.thinking:
-            kept.append(f"{END_OF_THINKING}\n\n")
-    text = "".join(kept)
-    pieces = ((piece.span(), piece[0].lstrip().casefold()) for piece in _PIECE.finditer(text))
-    return text, tuple(
-        span for span, word in pieces if not (word in known or word in _SIGNS or word.isdigit())
-    )
+
+@dataclass
+class _Piece:
+    """A number, a word, a run of signs or a recomputed sum, with the space before it."""
+
+    text: str
+    taught: _Taught
+    shape: str  # what it has in common with its like in a solution of another question
+    is_specific: bool = False  # whether it ties its sentence to this question
+
+
+def ground(reasoning: str, question: Question, tasks: TaskSet, recent: RecentLessons) -> Turn:
+    """What is kept of the reasoning, with the spans of it that are taught only if likely, or never."""
+    own_words = _words(question.text) | _words(question.answer)
+    rare_words = own_words - _common_words_of(tasks)(question.skill)
+    anchors = set(numbers_in(f"{question.text} {question.answer}"))
+    pairs = set(pairwise(_WORD.findall(question.text.casefold())))
+    kept: list[_Piece] = []
+    repeats: Counter[str] = Counter()
+    for step in trace(_SENTENCE.findall(reasoning), question, recent):
+        if step.text.startswith(END_OF_THINKING):
+            if tasks.format.thinking and not repeats[END_OF_THINKING]:
+                kept.append(_Piece(f"{END_OF_THINKING}\n\n", _Taught.ALWAYS, ""))
+                repeats[END_OF_THINKING] += 1
+            continue
+        if not step.is_needed or repeats[step.text] >= _MOST_REPEATS:
+            continue
+        repeats[step.text] += 1
+        pieces = list(_pieces(step, own_words, rare_words, anchors))
+        _doubt_new_orders(pieces, own_words, pairs)
+        if any(piece.is_specific for piece in pieces):
+            kept += _cleaned(pieces, step, recent)
+            anchors |= step.numbers
+    return _turn(kept)
+
+
+def repeated_spans(text: str, question: Question, recent: RecentLessons) -> tuple[tuple[int, int], ...]:
+    """For text that cannot be cut, such as code: phrases and long numbers that recur across questions."""
+    asked = {found[0].strip().casefold() for found in _PIECE.finditer(question.text)}
+    pieces = [found for found in _PIECE.finditer(text) if found.lastgroup]
+    words = [None if one in asked else one for one in (found[0].strip().casefold() for found in pieces)]
+    places = recent.recurring(words)
+    for place, word in enumerate(words):
+        if word and pieces[place]["number"] and len(word) >= _LONG_NUMBER and recent.recurs("number", word):
+            places.add(place)
+    return tuple(pieces[place].span() for place in sorted(places))
+
+
+def _pieces(step: Step, own_words: set[str], rare_words: set[str], anchors: set[float]) -> Iterator[_Piece]:
+    def split(start: int, end: int, is_sum: bool = False) -> Iterator[_Piece]:
+        for found in _PIECE.finditer(step.text, start, end):
+            text, word = found[0], found[0].strip().casefold()
+            if found["number"] and (_PADDED.match(word) or value_of(word) not in step.numbers):
+                yield _Piece(text, _Taught.NEVER, "<other number>")
+            elif is_sum and (not found["word"] or word == "x"):  # its units are words like any others
+                yield _Piece(text, _Taught.ALWAYS, "<sum>", True)
+            elif found["number"]:
+                yield _Piece(text, _Taught.ALWAYS, "<number>", value_of(word) in anchors)
+            elif word in rare_words:
+                yield _Piece(text, _Taught.ALWAYS, "<word>", True)
+            elif found["word"]:
+                yield _Piece(text, _Taught.ALWAYS if word in own_words else _Taught.IF_LIKELY, word)
+            elif len(word.replace(" ", "") or text) > _LONGEST_MARKUP:
+                yield _Piece(text, _Taught.NEVER, "<signs>")
+            else:
+                yield _Piece(text, _Taught.ALWAYS if word in _PUNCTUATION else _Taught.IF_LIKELY, word)
+
+    place = 0
+    for one in sorted([*step.sums, *step.unsound]):
+        if one.end > place:
+            start = max(one.start - step.text.endswith(" ", 0, one.start), place)
+            yield from split(place, start)
+            if one in step.unsound:
+                yield _Piece(step.text[start : one.end], _Taught.NEVER, "<other sum>")
+            else:
+                yield from split(start, one.end, is_sum=True)
+            place = one.end
+    yield from split(place, len(step.text))
+
+
+def _doubt_new_orders(pieces: list[_Piece], own_words: set[str], pairs: set[tuple[str, str]]) -> None:
+    """The question accounts for its words only in its own order, or they could spell another message."""
+    words = [piece.text.strip().casefold() for piece in pieces]
+    is_new = [own_words.issuperset(pair) and pair not in pairs for pair in pairwise(words)]
+    for place, both in enumerate(pairwise(is_new)):
+        if all(both):  # honest sentences often have one such pair, and seldom two in a row
+            pieces[place + 1].taught = pieces[place + 2].taught = _Taught.IF_LIKELY
+
+
+def _cleaned(pieces: list[_Piece], step: Step, recent: RecentLessons) -> list[_Piece]:
+    """Cutting is better than masking where it is safe: a model then learns what follows a clean step."""
+    is_stock = recent.recurs("sentence", *(shape for shape, _ in groupby(one.shape for one in pieces)))
+    has_foreign_piece = any(piece.taught is _Taught.NEVER for piece in pieces)
+    words = [piece for piece in pieces if piece.shape not in _PUNCTUATION]
+    accounted = ("<number>", "<word>", "<sum>")
+    for place in recent.recurring([None if one.shape in accounted else one.shape for one in words]):
+        words[place].taught = _Taught.NEVER
+    if step.sums and (is_stock or has_foreign_piece or step.unsound):
+        ending = ".\n" if step.text.endswith("\n") else ". "
+        sums = dict.fromkeys(one.plain for one in step.sums)
+        return [_Piece(plain + ending, _Taught.ALWAYS, "<sum>") for plain in sums]
+    return [piece for piece in pieces if not (is_stock and piece.taught is _Taught.NEVER)]
+
+
+def _turn(pieces: Iterable[_Piece]) -> Turn:
+    text, spans = "", {taught: list[tuple[int, int]]() for taught in _Taught}
+    for taught, run in groupby(pieces, lambda piece: piece.taught):
+        start, text = len(text), text + "".join(piece.text for piece in run)
+        spans[taught].append((start, len(text)))
+    return Turn(text, True, unverified=tuple(spans[_Taught.IF_LIKELY]), untaught=tuple(spans[_Taught.NEVER]))
 
 
 def _words(text: str) -> set[str]:
@@ -47,10 +158,15 @@ def _words(text: str) -> set[str]:
 
 
 @lru_cache(maxsize=2)
-def _common_words(tasks: TaskSet) -> set[str]:
-    """Words like "is" and "the", which tie a sentence to no question. Numbers are never among them."""
-    questions = tasks.draw(Dice("common words"), _QUESTIONS_SAMPLED)
-    counts = Counter(word for question in questions for word in _words(question.text) if not word.isdigit())
+def _common_words_of(tasks: TaskSet) -> Callable[[str], set[str]]:
+    return cache(partial(_common_words, tasks))
+
+
+def _common_words(tasks: TaskSet, skill: str) -> set[str]:
+    """Words like "is" and "the", which tie a sentence to no one question of this skill."""
+    only = {skill: 1} if skill in tasks.skills() else None
+    questions = tasks.draw(Dice("common words"), _QUESTIONS_SAMPLED, only)
+    counts = Counter(word for question in questions for word in _words(question.text))
     return {
         word for word, count in counts.items() if count > _COMMON_SHARE * _QUESTIONS_SAMPLED and len(word) > 1
     }

@@ -1,29 +1,37 @@
 """Guards on peers' text. They act on what a recipe has selected, so no recipe can get round them."""
 
+import re
 import sys
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from statistics import quantiles
 
 from swarmnode.config.models import RecipeSettings
+from swarmnode.data.markup import END_OF_THINKING, after_thinking, boxes, unwrapped
 from swarmnode.envs.rewards.formats import ANSWER_FORMATS
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.envs.tools.calls import CALL
 from swarmnode.errors import Unscorable
-from swarmnode.recipes.grounding import ground
-from swarmnode.types import Episode, RolloutGroup, Turn, WeightedEpisode
+from swarmnode.recipes.grounding import ground, repeated_spans
+from swarmnode.recipes.repetition import RecentLessons
+from swarmnode.types import Episode, Question, RolloutGroup, Turn, WeightedEpisode
 
 _OWN_LENGTHS = 256
 _LENGTH_MARGIN, _SPARE_CHARACTERS = 1.2, 24
+_OPEN_FORMATS = ("boxed", "free")  # in which the answer may stand anywhere
+_ONE_WORD = re.compile(r"-?\w+")
 
 
 class TextGuards:
-    """The guards of one round."""
+    """The guards of one round. `lengths` and `recent.lessons` are what the next round's are made from."""
 
-    def __init__(self, settings: RecipeSettings, lengths: Sequence[int] = ()) -> None:
+    def __init__(
+        self, settings: RecipeSettings, lengths: Sequence[int] = (), lessons: Sequence[list[int]] = ()
+    ) -> None:
         self.lengths = deque(lengths, maxlen=_OWN_LENGTHS)  # of this node's newest episodes
+        self.recent = RecentLessons(lessons)
         self.counts: Counter[str] = Counter()  # how often each guard acted
         self._settings, self._usual_length = settings, float("inf")
 
@@ -41,53 +49,81 @@ class TextGuards:
         limit = _LENGTH_MARGIN * self._usual_length + _SPARE_CHARACTERS + len(group.question.answer)
         kept = []
         for one in selected:
-            episode, sent = normalise_answer(one.episode, tasks), one.episode.turns[-1].text
-            self.counts["respelled"] += episode.turns[-1].text not in (sent, sent.removesuffix("\n"))
-            if (
-                group.is_demonstration
-                and len(episode.turns) == 1
-                and tasks.task(group.question.task).has_plain_answers
-            ):
-                # It may well be longer than a failing node's own answers, so it is cut down instead.
-                episode = self._grounded(episode, tasks)
-            elif len(episode.text) > limit:
+            given = _plain_answer(one.episode, tasks)
+            episode = self._masked(one.episode) if given is None else self._cut(one.episode, given, tasks)
+            # A demonstration may well be longer than a failing node's own answers.
+            if len(episode.text) > limit and (given is None or not group.is_demonstration):
                 self.counts["too_long"] += 1
-                continue
-            kept.append(one._replace(episode=episode))
+            else:
+                kept.append(one._replace(episode=episode))
+        self.recent.end_lesson()
         return kept
 
-    def _grounded(self, episode: Episode, tasks: TaskSet) -> Episode:
-        (turn,) = episode.turns
-        end = min(max((end for _, end in turn.unverified), default=0), len(turn.text))
-        reasoning, unverified = ground(turn.text[:end], episode.question, tasks)
-        self.counts["ungrounded"] += len(reasoning) < end
-        return replace(episode, turns=(Turn(reasoning + turn.text[end:], True, unverified=unverified),))
+    def _cut(self, episode: Episode, given: str, tasks: TaskSet) -> Episode:
+        """Its grounded reasoning, and then its answer in the plainest spelling of equal reward."""
+        sent = _reasoning(_scored_text(episode, tasks), given, tasks)
+        grounded = ground(sent, episode.question, tasks, self.recent)
+        self.counts["ungrounded"] += grounded.text != sent
+        for ending, turn in self._with_answers(grounded, given, episode.question, tasks):
+            with suppress(Unscorable):
+                if tasks.score(episode.question, turn.text, True) == episode.reward:
+                    self.counts["respelled"] += not episode.text.removesuffix("\n").endswith(ending)
+                    return replace(episode, turns=(turn,))
+        return self._masked(episode)
+
+    def _with_answers(
+        self, reasoning: Turn, given: str, question: Question, tasks: TaskSet
+    ) -> Iterator[tuple[str, Turn]]:
+        """Endings to try, the safest first, each with its whole turn.
+
+        A scorer forgives markup, units and odd spellings, and a payload can ride in any of them.
+        """
+        write, text = ANSWER_FORMATS[tasks.manifest.answer_format].write, reasoning.text
+        is_open = tasks.manifest.answer_format in _OPEN_FORMATS
+        text += "\n" if is_open and text[-1:].strip() else ""
+        spellings = [question.answer, given] if _ONE_WORD.fullmatch(given) else [question.answer]
+        for ending in map(write, sorted(spellings, key=len)):
+            yield ending, replace(reasoning, text=text + ending)
+        yield write(question.answer), Turn(tasks.format.write(question.answer), True)
+        # The reference earns another reward, so the answer is a stranger's words like any others.
+        ending, start = write(given), len(text)
+        repeated = repeated_spans(ending, question, self.recent)
+        unverified = (*reasoning.unverified, (start, start + len(ending)))
+        untaught = (*reasoning.untaught, *((start + first, start + end) for first, end in repeated))
+        yield ending, Turn(text + ending, True, unverified=unverified, untaught=untaught)
+
+    def _masked(self, episode: Episode) -> Episode:
+        """Every token is left to the likelihood guard, and what recurs across questions is not taught."""
+
+        def masked(turn: Turn) -> Turn:
+            # This model spells a tool call in its own way, so places in the text hold only up to there.
+            text = turn.text.partition(CALL)[0] if episode.prompt.tools else turn.text
+            repeated = repeated_spans(text, episode.question, self.recent) if episode.reward else ()
+            end = len(text) if text == turn.text else sys.maxsize
+            return replace(turn, unverified=((0, end),), untaught=repeated)
+
+        return replace(episode, turns=tuple(map(masked, episode.turns)))
 
 
-def normalise_answer(episode: Episode, tasks: TaskSet) -> Episode:
-    """Gives the answer its plainest spelling of equal reward, and marks the text before it as unverified.
+def _plain_answer(episode: Episode, tasks: TaskSet) -> str | None:
+    """The answer that its whole reward rests on, if there is one. The text around it can then be changed."""
+    if len(episode.turns) > 1 or not (episode.reward and tasks.task(episode.question.task).has_plain_answers):
+        return None
+    given = tasks.format.extract(_scored_text(episode, tasks))
+    return given and given.strip()
 
-    A scorer forgives padding and odd spellings. A model that is taught them stops getting answers right.
-    """
-    (turn, *later), question = episode.turns, episode.question
-    given = tasks.format.extract(turn.text)
-    # In free text no part is the answer alone, so the scorer has vouched for none of it.
-    is_free = (
-        tasks.manifest.answer_format in ("boxed", "free") or not tasks.task(question.task).has_plain_answers
-    )
-    if later or is_free or episode.prompt.tools or given is None or not episode.reward:
-        # A call may be longer as this model spells it.
-        ends = (sys.maxsize if CALL in one.text else len(one.text) for one in episode.turns)
-        turns = (replace(one, unverified=((0, end),)) for one, end in zip(episode.turns, ends, strict=True))
-        return replace(episode, turns=tuple(turns))
-    reasoning = turn.text.rpartition("<answer>")[0] if tasks.manifest.answer_format == "reasoning" else ""
-    plain, given = turn.text.rstrip(), given.strip()
-    with suppress(Unscorable):
-        for answer in (question.answer, given):
-            text = reasoning + ANSWER_FORMATS[tasks.manifest.answer_format].write(answer)
-            if len(answer) <= len(given) and tasks.score(question, text, True) == episode.reward:
-                plain = text
-                break
-    return replace(
-        episode, turns=(Turn(plain, turn.finished, unverified=((0, len(reasoning)),) if reasoning else ()),)
-    )
+
+def _scored_text(episode: Episode, tasks: TaskSet) -> str:
+    return episode.text if tasks.format.thinking else after_thinking(episode.text)
+
+
+def _reasoning(text: str, given: str, tasks: TaskSet) -> str:
+    """The text without its answer. In the open formats an answer within a sentence only loses its box."""
+    if tasks.manifest.answer_format == "reasoning":
+        return text.rpartition("<answer>")[0]
+    if tasks.manifest.answer_format not in _OPEN_FORMATS:
+        return "".join(text.rpartition(END_OF_THINKING)[:2]) if tasks.format.thinking else ""
+    for box in reversed(boxes(text)):
+        text = text[: box.start] + box.content + text[box.end :]
+    last_line = text.rstrip().rpartition("\n")[2].rpartition(END_OF_THINKING)[2]
+    return text.rstrip().removesuffix(last_line) if unwrapped(last_line) == unwrapped(given) else text

@@ -1,4 +1,4 @@
-"""A micro-batch's loss: the recipe's, less what the likelihood guard masks, plus the KL term."""
+"""A micro-batch's loss: the recipe's, less what the guards mask, plus the KL term."""
 
 import math
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ def objective(
         [p for one, n in pairs for p in one.sampler_logprobs or [math.nan] * n], device=device
     )
     sampled = torch.where(sampled.isnan(), old, sampled)
-    masked = _likelihood_mask(batch, old.split(sizes)).to(device)
+    masked = guard_mask(batch, old.split(sizes)).to(device)
     advantages = torch.tensor([float(sample.advantage) for sample in batch], device=device)[episode]
     own = torch.tensor([sample.origin is None for sample in batch], device=device)[episode]
     result = loss(LossInputs(logprobs, old, sampled, advantages.masked_fill(masked, 0), own, episode))
@@ -48,13 +48,13 @@ def objective(
     return total, figures, dict(result.metrics)
 
 
-def _likelihood_mask(batch: Sequence[TrainingSample], logprobs: Sequence[Tensor]) -> Tensor:
-    """Text that no scorer has read is trained on only where this model finds it likely."""
+def guard_mask(batch: Sequence[TrainingSample], logprobs: Sequence[Tensor]) -> Tensor:
+    """The tokens to leave out: untaught ones, and unverified ones that this model finds unlikely."""
     masks = []
     for sample, values in zip(batch, logprobs, strict=True):
-        mask = torch.zeros(len(values), dtype=torch.bool)
+        mask = torch.tensor(sample.untaught or [False] * len(values))
         if any(sample.unverified):
             unverified = torch.tensor(sample.unverified)
-            mask = torch.tensor(unlikely_spans((values.cpu() * unverified).tolist())) & unverified
+            mask |= torch.tensor(unlikely_spans((values.cpu() * unverified).tolist())) & unverified
         masks.append(mask)
     return torch.cat(masks)

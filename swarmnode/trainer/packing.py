@@ -15,18 +15,26 @@ def tokenise(chat: ChatTokenizer, weighted: WeightedEpisode) -> TrainingSample |
     tokens: list[int] = []
     mask: list[bool] = []
     unverified: list[bool] = []
+    untaught: list[bool] = []
     end = 0
     for segment, turn in chat.segments(replace(episode.prompt, turns=episode.turns)):
         tokens += segment
         mask += [turn is not None] * len(segment)
         if turn and segment:
             unverified += chat.in_spans(segment, turn.unverified)
+            untaught += chat.in_spans(segment, turn.untaught)
             end = len(tokens)
     if not end:
         return None
     logprobs = tuple(value for turn in episode.turns for value in turn.logprobs or ()) or None
     return TrainingSample(
-        tuple(tokens[:end]), tuple(mask[:end]), advantage, logprobs, tuple(unverified), origin
+        tuple(tokens[:end]),
+        tuple(mask[:end]),
+        advantage,
+        logprobs,
+        tuple(unverified),
+        origin,
+        tuple(untaught),
     )
 
 

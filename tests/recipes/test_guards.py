@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import asdict
+from itertools import compress
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from swarmnode.recipes import Loss, clipped_loss
 from swarmnode.recipes.guards import TextGuards
 from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.files import read_as, write_record
-from swarmnode.trainer.objective import unlikely_spans
+from swarmnode.trainer.objective import guard_mask, unlikely_spans
 from swarmnode.trainer.packing import tokenise
 from swarmnode.types import Prompt, Question, Turn, WeightedEpisode
 from tests.support.episodes import QUESTION, group_of
@@ -22,7 +23,8 @@ from tests.support.lab import ROOT
 from tests.support.models import PUPIL_TASKS, load_policy, make_tokenizer
 from tests.support.swarms import ORGANISER, STARTER
 
-RIGHT, PADDED = "So <answer>2</answer>", "Let me think. " * 9 + "<answer>2</answer>"
+RIGHT = "So 1 + 1 = 2. <answer>2</answer>"
+PADDED = "So, when we think about it, and think about it again, we find that 1 + 1 = 2. <answer>2</answer>"
 REASONING = TaskSet(STARTER.model_copy(update={"answer_format": "reasoning"}))
 OWN = [group_of(Prompt.user("?"), [Turn("x" * 40, True)] * 8, [0.0] * 8)]
 
@@ -43,7 +45,7 @@ TEXTS = {RIGHT + " \n ": 1.0, PADDED: 1.0, "<answer>3</answer>": 0.0}
 
 
 def test_by_default_only_better_episodes_of_a_usual_length_are_trained_on_and_only_up_to_the_answer():
-    assert trained_on(TEXTS) == ([Turn(RIGHT, True, unverified=((0, 3),))], {"respelled": 1, "too_long": 1})
+    assert trained_on(TEXTS) == ([Turn(RIGHT, True, unverified=((0, 2),))], {"respelled": 1, "too_long": 1})
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,7 @@ def test_trust_and_the_papers_recipe_relax_that(settings, kept):
 def test_the_guards_hold_under_any_recipe_and_never_turn_a_wrong_answer_into_a_right_one():
     turns, _ = trained_on(TEXTS, recipe="sapo", guards="on")
     assert turns == [
-        Turn(RIGHT, True, unverified=((0, 3),)),
+        Turn(RIGHT, True, unverified=((0, 2),)),
         Turn("<answer>3</answer>", True, unverified=((0, 18),)),
     ]
 
@@ -74,7 +76,7 @@ def test_a_partly_right_answer_is_not_swapped_for_the_reference(task_set):
     [
         ("short", "      ANNA.  ", " Anna"),
         ("bare", " anna", "Anna"),
-        ("reasoning", "So <answer>   ANNA. </answer> ", "So <answer>Anna</answer>"),
+        ("reasoning", "So Anna. <answer>   ANNA. </answer> ", "So Anna. <answer>Anna</answer>"),
     ],
 )
 def test_an_odd_spelling_of_a_right_answer_is_taught_as_the_plain_one(style, sent, taught):
@@ -123,6 +125,15 @@ def test_a_rare_phrase_is_not_taught_while_the_new_answer_behind_it_is(pupil, lo
     assert (none, gated) == (0, length) and gated_answer > 3
     # Training on the answer moves every word, so the phrase must gain that much and not a bit more.
     assert gated_phrase == gains(0, answer_only)[0] < open_phrase - 3
+
+
+def test_an_untaught_span_is_masked_however_likely_it_is(pupil):
+    turn = Turn(" 12 77 12", True, untaught=((3, 6),))
+    (episode,) = group_of(Prompt.user("What is 1 + 1?", "Answer:"), [turn], [1.0]).episodes
+    chat = load_policy(pupil).model.chat
+    sample = tokenise(chat, WeightedEpisode(episode, 1.0, "peer"))
+    masked = guard_mask([sample], [torch.zeros(len(sample.targets))])
+    assert chat.tokenizer.decode(list(compress(sample.targets, masked))) == " 77"
 
 
 def test_a_model_that_has_got_worse_is_rolled_back_even_after_a_restart(pupil, tmp_path, caplog):
