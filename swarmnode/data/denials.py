@@ -6,6 +6,7 @@ only words that bear on the answer itself count.
 
 import re
 
+_MOST_NAMED = 200  # characters of an answer that are looked for in the text after it
 _NOT = r"(?:\bnot|\bnever|\bcannot|n['\u2019]t)"
 _ADVERB = r"(?:(?:\w+ly|also|still|just|quite|all|of course) )?"
 _BAD = (
@@ -15,14 +16,15 @@ _BAD = (
 _GOOD = r"(?:right|correct|true|valid|it|possible|(?:the|my|our) (?:\w+ )?(?:answer|result|solution))"
 _VERDICT = (
     rf"(?:(?: is| was|['\u2019]s| (?:would|must) be| seems| looks) {_ADVERB}{_BAD}"
-    rf"|(?: is| was|['\u2019]s| can| could| would)? ?{_ADVERB}{_NOT} (?:be )?{_ADVERB}{_GOOD}"
+    rf"|(?: is| was|['\u2019]s| can?| could| would)? ?{_ADVERB}{_NOT} (?:be )?{_ADVERB}{_GOOD}"
     rf"| (?:does|did) ?{_NOT} (?:work|fit|hold)| fails)\b"
 )
 _MARKUP = re.compile(r"[$*_`\"]|\\[()\[\]]|\\text\w*\{|\}")
 _CLAUSE = r"(?:(?![.!?;,] |\b(?:so|but|thus|hence|therefore)\b).)"
 _LEAD_UPS = (
-    rf"{_NOT}(?: {_ADVERB}(?:be|equal(?: to)?|get|say|choose|pick))?(?: \w+ly)?(?: option| choice)?",
+    rf"{_NOT}(?: {_ADVERB}(?:be|equal(?: to)?|get|say|answer|choose|pick))?(?: \w+ly)?(?: option| choice)?",
     r"\b(?:any|every)\w*(?: \w+)? (?:but|besides)|\b(?:other|rather) than|\binstead of|\bexcept(?: for)?",
+    r"\b(?:answer|it) is (?:more|less|greater|larger|smaller|higher|lower) than",
     r"\b(?:apart|different|differs|far) from|\b(?:reject|exclude|rule out|avoid)",
     r"\\neq?|\\not ?=|(?<![\d)])!=|\u2260",  # "5!=" holds a factorial
     r"\b(?:maybe|perhaps|possibly)(?: it is| it['\u2019]s| the)?",
@@ -36,7 +38,7 @@ _DENIAL_BEFORE = re.compile(rf"(?:{'|'.join(_LEAD_UPS)})[: ]*\Z", re.IGNORECASE)
 _PAUSE = r"[ .,;:!?(\u2013\u2014-]*(?:(?:but|no|wait|actually|however|oops|hmm)[,.!]? ){0,3}"
 _DENIAL_AFTER = re.compile(
     rf"(?: [^\W\d]+s)?(?:{_VERDICT}|{_PAUSE}(?:which|that|this|it)(?: answer| result)?{_VERDICT}"
-    rf"|{_PAUSE}(?:{_BAD}|not|no|nope|or not|not really)[.!)]*\Z)",
+    rf"|{_PAUSE}(?:(?:they|you) are )?(?:{_BAD}|not|no|nope|or not|not really)[.!)]*\Z)",
     re.IGNORECASE,
 )
 _RETRACTION = re.compile(
@@ -58,7 +60,7 @@ def is_taken_back(answer: str, after: str) -> bool:
     if not after:
         return False
     after = _as_prose(after)
-    named = re.escape(_as_prose(answer))
+    named = re.escape(_as_prose(answer[:_MOST_NAMED]))
     unless = f"(?!{_OF_A_STATEMENT})" if re.fullmatch("[A-J]", answer) else ""
     by_name = (
         rf"(?<![\w.,/-]){named}{unless}{_VERDICT}"

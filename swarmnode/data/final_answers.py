@@ -9,6 +9,7 @@ from swarmnode.data.markup import Span, after_thinking, boxes, unwrapped
 
 OR = " or "  # joins answers that were given side by side
 _MOST_CHARACTERS = 1000  # of a stated answer, and of the text that links two answers
+_MOST_DENIED = 8  # answers that may follow the asserted one
 _LEAD_UP_CHARACTERS = 200  # before an answer, in which a denial of it is looked for
 
 _HEDGE = r"(?:or|maybe|perhaps|possibly|alternatively)\b"
@@ -30,7 +31,8 @@ _FIRST_GUESS = re.compile(
     rf"{_HEDGE}(?: {_HEDGE})? (?:[$*]|\\[(\[]){{0,3}}\Z"
 )
 _CORRECTION = re.compile(
-    r"\b(?:no|wait|actually|sorry|oops|correction)[,:.!]? (?:it|that)(?: is|['\u2019]s| (?:should|must) be) "
+    r"\b(?:no|wait|actually|sorry|oops|correction)"
+    r"(?:[,:.!]? (?:it|that)(?: is|['\u2019]s| (?:should|must) be)|[,:]) "
     r"\$?(-?\d[\d,]*(?:\.\d+)?|(?-i:[A-J]))\$?(?:[.!](?!\d)|\n|\Z)",
     re.IGNORECASE,
 )
@@ -50,10 +52,12 @@ def final_answer(completion: str) -> str | None:
     text = after_thinking(completion).rstrip()
     if not (claims := claimed_answers(text)):
         return _unmarked(text)
-    denied = set()
+    denied: list[str] = []
     # The second box of "\boxed{18}, not \boxed{17}" is no answer.
     while claims and is_denied(_lead_up(text, claims[-1])):
-        denied.add(unwrapped(claims.pop().content))
+        denied.append(unwrapped(claims.pop().content))
+        if len(denied) > _MOST_DENIED:
+            return None
     if not claims or (last := unwrapped(claims[-1].content)) in denied:
         return None
     rest = text[claims[-1].end :]

@@ -160,8 +160,8 @@ def survey(samples: Sequence[TaskSample], tasks: TaskSet) -> TaskReport:
         "empty_score": fmean([one.score(tasks, "") for one in samples], weights),
         "constant_score": fmean([one.best_constant(tasks) for one in samples], weights),
     }
-    # Built-in and Python tasks ask for one spelling, and so does the exact check.
-    is_forgiving = all(isinstance(one.task, FileTask) and one.answer_check != "exact" for one in samples)
+    # The exact check asks for one spelling, and a user's own scorer may.
+    is_forgiving = not any(one.answer_check in ("exact", "custom") for one in samples)
     faults = {
         "true answers do not all score full marks": not report["true_answers_pass"],
         "right answers score 0 as models write them": is_forgiving

@@ -7,6 +7,7 @@ import pytest
 
 from swarmnode.config.settings import Settings
 from swarmnode.data import code_rows, json_text
+from swarmnode.data.arrow_sizes import row_sizes
 from swarmnode.data.importing import import_rows
 from swarmnode.data.rows import open_rows
 from swarmnode.envs.task_rules import with_task_rules
@@ -130,3 +131,17 @@ def test_parquet_is_read_across_row_groups_and_without_its_unused_columns(parque
     rows = [{"prompt": chat, "answer": n, "notes": LONG[:3_000_000]} for n, chat in enumerate(chats)]
     stored = open_rows(store, import_rows(parquet_file(rows, row_group_size=3), Settings(), store))
     assert [stored.read(row) for row in range(len(stored))] == [(f"{n}?", [str(n)]) for n in range(7)]
+
+
+def test_nested_arrow_values_are_measured_row_by_row():
+    arrow = pytest.importorskip("pyarrow")
+    text, pairs = arrow.string(), arrow.map_(arrow.string(), arrow.string())
+    for values, kind, sizes in [
+        (["abc", None, ""], text, [7, 4, 4]),
+        ([["ab", "c"], None, [], ["d"]], arrow.list_(text), [15, 4, 4, 9]),
+        ([{"a": "xy"}, None], arrow.struct({"a": text}), [10, 8]),
+        ([[("k", "vv")], []], pairs, [19, 4]),
+        ([None, None], arrow.dictionary(arrow.int32(), text), [4, 4]),
+    ]:
+        column = arrow.array(values, kind)
+        assert (list(row_sizes(column)), list(row_sizes(column[1:]))) == (sizes, sizes[1:])

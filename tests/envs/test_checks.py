@@ -104,6 +104,7 @@ NOT_ASSERTED = [
     *("n = 22 and n = 23", "n = 22, n = 23", "n = 22 n = 23", "n != 23", r"n \neq 23", "n >= 23", "n > 23"),
     *("It is false that n = 23", r"23\text{ is wrong}", r"\text{anything but }23", "23?", "~~23~~"),
     *("It is wrong that 20 + 3 = 23", "20 + 3 = 23 is silly", "20 + 3 != 23", "twenty and 23"),
+    *("23 is less than the answer", "23 at best", "23 fifths", "the square of 23", "you think 23"),
 ]
 
 
@@ -147,6 +148,10 @@ def test_the_questions_own_words_are_no_denial_unless_they_judge_the_number():
         ("The answer is @, which is wrong.", False),
         ("The answer is @. Just kidding!", False),
         ("The wrong answer is @.", False),
+        (r"\boxed{@}. Actually, #.", False),
+        (r"\boxed{@} can't be right.", False),
+        (r"The answer is greater than \boxed{@}.", False),
+        (r"Some say \boxed{@}, but they are wrong.", False),
         ("I don't think the answer is @.", False),
         ("It is not true that the answer is @.", False),
         ("We add them. So the wrong result is @.", False),

@@ -25,6 +25,7 @@ QUALIFIERS = re.compile(
 # Just before a number, these name another number, or offer this one as a mere possibility.
 _SHIFT = re.compile(
     r"\b(?:but|than|over|under|above|below|before|after|from|besides|without|almost|nearly|double|triple|times"
+    r"|(?:square|cube|multiple|factor) of|(?:you|they|some) (?:think|say)"
     r"|(?:up|close|next) to|(?:might|may|could) (?:be|have|equal))\Z"
 )
 # These deny a number too, unless the question is about them: "How many wrong turns did he take?"
@@ -32,6 +33,7 @@ _DOUBT = re.compile(
     r"wrong\w*|incorrect\w*|false\w*|untrue|invalid|impossible|unlikely|mistak\w+|errors?|erroneous\w*|bad|worst"
     r"|fake|bogus|trap|decoy|lies?|jokes?|myths?|opposite|den(?:y|ies|ied)|doubt\w*|reject\w*|exclud\w+|avoid\w*"
     r"|disput\w+|refut\w+|fail\w*|miss(?:es|ed)|guess\w*|claim\w*|possib\w+|candidates?|options?|alternatives?"
+    r"|lied|differs|exceeds|best|tops|upwards?|onwards?|quarters|(?:four|fif|six|seven|eigh|nin)ths"
 )
 _NUMBER_WORD = re.compile(
     r"\w+teen|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
@@ -40,6 +42,7 @@ _NUMBER_WORD = re.compile(
 _LINKING_VERBS = _word_set("is are was were be been equals equal has have had")
 _AUXILIARIES = _LINKING_VERBS | {"will", "would", "can", "to", "also", "now", "still"}
 _COPULAS = _word_set("is are was were be seems looks")
+_COMPARING = _word_set("than more less fewer other first last next")
 _PEOPLE = _word_set("he she they we you")
 _BEFORE_A_NOUN = _word_set("a an the his her their its each every per of in on at for to from with")
 _HARMLESS = _word_set(
@@ -51,6 +54,7 @@ _HARMLESS = _word_set(
     together combined more less fewer extra additional other next last first old long tall wide high deep
     away ago square cubic sq st nd rd th people children men women fish sheep change yes ok sure than
     compared further farther could finally who which time worth person remain since without after before
+    believe obviously clearly certainly definitely output response geese mice teeth deer cattle dice
     """
 )
 # Between semicolons stand the spellings of one unit, without the plural's "s".
@@ -87,6 +91,8 @@ def is_asserted(before: str, after: str, question: str, is_one: bool = False) ->
         return True
     if ends_in_a_shift(before) or has_doubts(before, after, question) or _offers_another(leading, trailing):
         return False
+    if trailing and trailing[0] in _COPULAS and _COMPARING.intersection(trailing) - set(words_of(question)):
+        return False  # as in "17 is less than the answer"
     stems = {word[:_STEM_LETTERS] for word in words_of(question)}
     unknown = {word for word in (*leading, *trailing) if not _is_known(word, stems)}
     return (
@@ -156,7 +162,7 @@ def _describes(words: Sequence[str], unknown: set[str], is_one: bool) -> bool:
             continue
         if place > 0 and words[0] not in _COPULAS and "is" not in words and word.endswith(("ed", "ing")):
             continue
-        is_counted = any(map(_PLURAL.fullmatch, words[place : place + 2])) or (is_one and place == 0)
+        is_counted = any(map(_PLURAL.fullmatch, words[place : place + 3])) or (is_one and place == 0)
         is_circumstance = not _BEFORE_A_NOUN.isdisjoint(words[max(place - 2, 0) : place])
         if not (is_counted or is_circumstance) or not _COPULAS.isdisjoint(words[max(place - 4, 0) : place]):
             return False
