@@ -106,7 +106,7 @@ def _used_names(names: list[str], source: Source) -> list[str]:
 
 def _records(batch: Any, source: Source) -> Iterator[tuple[int, Any]]:
     """Converts a few rows at a time to Python's values, and stops before a row that is too large."""
-    sizes = sum(map(row_sizes, batch.columns))
+    sizes: Any = sum(map(row_sizes, batch.columns))
     step = max(1, _BATCH_BYTES // int(sizes.max(initial=1)))
     too_large = (sizes > MAX_ROW_SIZE).nonzero()[0]
     fitting = batch.slice(0, too_large[0]) if len(too_large) else batch

@@ -67,7 +67,7 @@ _UNIT_SPELLINGS = (
 _UNITS = {spelling: row.split()[0] for row in _UNIT_SPELLINGS.split("; ") for spelling in row.split()}
 _WORD = re.compile(r"[^\W\d_]+")
 _PLURAL = re.compile(r"\w+[^siu]s")
-_NUMBER_NEXT = ([""], ["answer"])  # as in "wrong: 17" and "the wrong answer is 17"
+_NUMBER = "#"  # stands for the number in a list of words
 _STEM_LETTERS = 4
 _MOST_UNKNOWN_WORDS = 3
 
@@ -109,11 +109,9 @@ def ends_in_a_shift(before: str) -> bool:
 
 def has_doubts(before: str, after: str, question: str) -> bool:
     """Whether the words around a number include one like "wrong", other than as the question's topic."""
-    said, asked = [*words_of(before), "", *words_of(after)], set(words_of(question))
-    for place, word in enumerate(said):
-        is_verdict = (place > 0 and said[place - 1] in _COPULAS) or said[
-            place + 1 : place + 2
-        ] in _NUMBER_NEXT
+    said, asked = ["", *words_of(before), _NUMBER, *words_of(after), ""], set(words_of(question))
+    for previous, word, following in zip(said, said[1:], said[2:], strict=False):
+        is_verdict = previous in _COPULAS or following in (_NUMBER, "answer")  # "is wrong", "wrong: 17"
         if _DOUBT.fullmatch(word) and (is_verdict or word not in asked):
             return True
     return False
