@@ -28,7 +28,7 @@ def succeed(*arguments):
 class Stopwatch:
     """Counts seconds as if this test had the machine to itself: other programs' share of them is left out."""
 
-    _LEAST_SHARE = 0.1  # so that a wait always ends
+    _LEAST_SHARE = 0.2  # so that a wait always ends
 
     def __init__(self):
         self._counted, self._last = 0.0, self._reading()

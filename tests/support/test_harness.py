@@ -39,7 +39,7 @@ def test_ci_fails_a_test_that_neither_step_would_run(ci, flags, outcome, save, t
     assert done.stdout.splitlines()[-1].startswith(f"{outcome} in"), done.stdout
 
 
-@pytest.mark.parametrize(("idle", "ours", "lasts"), [(2, 0, 20), (0, 2, 20), (0, 0.5, 80), (0, 0, 200)])
+@pytest.mark.parametrize(("idle", "ours", "lasts"), [(2, 0, 20), (0, 2, 20), (0, 0.5, 80), (0, 0, 100)])
 def test_a_wait_lasts_longer_by_the_share_of_two_cores_that_others_take(idle, ours, lasts, monkeypatch):
     clock = SimpleNamespace(now=0)
     clock.monotonic, clock.sleep = lambda: clock.now, lambda _: setattr(clock, "now", clock.now + 1)
