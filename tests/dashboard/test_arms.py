@@ -29,7 +29,7 @@ rounds = 4
 eval_every = 2
 eval_questions = 8
 baseline = "solo"
-arms.solo = {{ alone = true, nodes = 2 }}
+arms.solo = {{ alone = true, nodes = 2, rounds = 6 }}
 arms.many-strong-nodes-beside-two-weak-ones.nodes = [
   {{ name = "strong", count = 6, skill = 0.9 }}, {{ name = "weak", count = 2, skill = 0.1 }}
 ]
@@ -69,6 +69,7 @@ def test_the_page_and_the_report_give_the_same_figures_on_a_dark_phone(finished,
         for name, label in (names | {"cumulative_reward": "Cumulative reward"}).items():
             cell = row.locator(f"[data-label='{label}']")
             expect(shown.locator(f"[data-figure={name}]")).to_have_text(cell.inner_text())
+        expect(shown.locator("[data-figure=gain]")).to_contain_text("% to round 4")
         sideways = "parts => parts.filter((one) => one.scrollWidth > one.clientWidth).length"
         assert report.locator("html, .wide").evaluate_all(sideways) == 0
         assert report.locator("img").evaluate_all("all => all.every((one) => one.currentSrc !== one.src)")
@@ -104,7 +105,7 @@ def test_arms_of_equal_skill_gain_nothing_by_playing_more_rounds(tmp_path, clien
     shown = client(tmp_path).get("/api/arms").json()["arms"]
     assert {arm["arm"]: (arm["gain"], arm["gain_rounds"]) for arm in shown} == expected
     headings, rows = arms_table(results)
-    assert [row[headings.index("Gain")] for row in rows[:2]] == ["+0%", "+0% to round 2"]
+    assert [row[headings.index("Gain")] for row in rows[:3]] == ["+0%", "+0% to round 2", "+0% to round 1"]
 
 
 def test_a_failing_node_that_rests_from_sampling_does_not_lift_its_arm(tmp_path, client):

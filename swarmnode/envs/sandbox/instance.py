@@ -26,7 +26,8 @@ _OUT_OF_FUEL = "The program ran too long."
 
 _thread = threading.local()  # `solution` answers the tests' calls on this thread
 _loading, _starting = threading.Lock(), threading.Lock()
-_failed_build = TTLCache[str, str](1, ttl=60)  # so that a lasting fault does not cost a build for each answer
+# The cause is kept for a minute, so that a lasting fault does not cost a build for each answer.
+_failed_build: TTLCache[str, str] = TTLCache(1, ttl=60)
 
 
 class _Interpreter(NamedTuple):

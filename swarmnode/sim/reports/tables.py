@@ -53,12 +53,12 @@ def arms_table(results: Results) -> Table:
         "Seeds": {name: ",".join(sorted(arm.by_seed, key=int)) for name, arm in arms.items()},
     }
     sizes = {heading: cells for heading, cells in sizes.items() if len(set(cells.values())) > 1}
-    rows = []
+    rows, baseline = [], arms.get(results.summary.baseline or "")
     for name, arm in arms.items():
         groups = {f"  {group}": one for group, one in arm.groups.items()} if len(arm.groups) > 1 else {}
         for label, figures in {name: arm, **groups}.items():
             size = (cells.get(label, "") for cells in sizes.values())
-            rows.append([label, *size, *(_cell(figures, key, form) for key, _, form, _ in columns)])
+            rows.append([label, *size, *(_cell(figures, key, form, baseline) for key, _, form, _ in columns)])
     return ["Arm", *sizes, *(heading for _, heading, _, _ in columns)], rows
 
 
@@ -85,13 +85,14 @@ def spread_table(results: Results) -> Table:
     ], rows
 
 
-def _cell(figures: MeanFigures, key: str, form: str) -> str:
+def _cell(figures: MeanFigures, key: str, form: str, baseline: ArmSummary | None) -> str:
     if (value := getattr(figures, key, None)) is None:
         return "too short" if key == "ceiling" and isinstance(figures, ArmSummary) else ""
     if key == "ceiling":
         return f"{value:.0%} ({'-'.join(f'{100 * end:.0f}' for end in figures.intervals[key])})"
-    if key == "gain" and isinstance(figures, ArmSummary) and figures.gain_rounds != figures.rounds:
-        return f"{form.format(value)} to round {figures.gain_rounds}"
+    if key == "gain" and isinstance(figures, ArmSummary) and baseline:
+        is_partial = figures.gain_rounds != max(figures.rounds, baseline.rounds)
+        return form.format(value) + (f" to round {figures.gain_rounds}" if is_partial else "")
     has_interval = key in ("cumulative_reward", "heldout") and key in figures.intervals
     return form.format(value) + (
         f" ±{form.format(figures.intervals[key][1] - value)}" if has_interval else ""

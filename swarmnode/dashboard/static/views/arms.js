@@ -29,7 +29,8 @@ export function armsView(_summary, { title, baseline, shared_round, arms }) {
     heading("arm_round", "Round"),
     heading("arm_runs", "Runs finished"),
   ];
-  const rows = styled.map((arm) => row(arm, arm.arm === baseline, scale));
+  const base = styled.find(({ arm }) => arm === baseline);
+  const rows = styled.map((arm) => row(arm, base, scale));
   return [
     card({ title: title || "Arms", about: "arms", width: 12 }, table("Arms", headings, rows, "arms")),
     chartCard("Local reward", "arm_curve", styled, scale, ({ local }) => ({ points: smooth(local) })),
@@ -37,11 +38,12 @@ export function armsView(_summary, { title, baseline, shared_round, arms }) {
   ];
 }
 
-function row(arm, isBaseline, { show }) {
+function row(arm, baseline, { show }) {
   const { gain, gain_rounds, finished, runs } = arm;
   const link = h("a", { href: linkTo({ view: "swarm", run: runs[0], node: null }) }, peerName(arm.arm));
   const gained = gain == null ? DASH : `${gain < 0 ? "−" : "+"}${Math.abs(100 * gain).toFixed(0)}%`;
-  const compared = gain == null || gain_rounds === arm.round ? "" : ` to round ${count(gain_rounds)}`;
+  const isPartial = gain != null && gain_rounds !== Math.max(arm.round, baseline.round);
+  const compared = isPartial ? ` to round ${count(gain_rounds)}` : "";
   return h(
     "tr",
     { "data-key": arm.arm },
@@ -49,7 +51,7 @@ function row(arm, isBaseline, { show }) {
     figure("arm_reward", show(arm.reward)),
     figure("arm_heldout", show(arm.heldout)),
     figure("cumulative_reward", arm.cumulative_reward?.toFixed(2) ?? DASH),
-    figure("gain", isBaseline ? "baseline" : gained + compared),
+    figure("gain", arm === baseline ? "baseline" : gained + compared),
     figure("cpu_seconds", arm.cpu_seconds?.toFixed(1) ?? DASH),
     figure("arm_round", count(arm.round)),
     figure("arm_runs", `${count(finished)} of ${count(runs.length)}`),
