@@ -19,23 +19,17 @@ from tests.support.processes import succeed
 from tests.support.swarms import Peer, in_virtual_time, make_group
 
 
+def test_a_node_of_low_priority_gives_way(lab, pupil):
+    """It is not waited for further, since other programs may starve it."""
+    lab.command("node", "join", "--model", pupil, "--tasks", PUPIL_TASKS, "--threads", 1, "--priority", "low")
+    lab.wait(lambda: psutil.Process(lab.processes["node"].pid).nice() >= 10, "node")
+
+
 def test_pause_resume_and_stop_act_on_a_running_node(lab, pupil):
-    flags = [
-        "--model",
-        pupil,
-        "--tasks",
-        PUPIL_TASKS,
-        "--threads",
-        1,
-        "--log-to",
-        "tensorboard",
-        "--priority",
-        "low",
-    ]
+    flags = "--model", pupil, "--tasks", PUPIL_TASKS, "--threads", 1, "--log-to", "tensorboard"
     lab.command("node", "join", *flags)
     home = ["--home", lab.folder / "node"]
-    lab.wait(lambda: lab.metrics("node"), "node", seconds=900)  # at low priority, other tests starve it
-    assert psutil.Process(lab.processes["node"].pid).nice() >= 10
+    lab.wait(lambda: lab.metrics("node"), "node")
 
     assert "swarmnode resume" in succeed("pause", *home)
     paused = lab.status("node")

@@ -1,5 +1,6 @@
 """Nodes that only give or only take, and models behind a server."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -148,9 +149,15 @@ def test_a_real_server_teaches_a_node_that_only_learns(lab, pupil):
         "--port",
         port,
     ]
-    server = subprocess.Popen([*map(str, command), "--device", "cpu"], stdout=subprocess.DEVNULL)
+    # On a busy machine, OpenMP's threads would spend their turns waiting for each other.
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+    server = subprocess.Popen(
+        [*map(str, command), "--device", "cpu"], stdout=subprocess.DEVNULL, env=one_thread
+    )
     lab.callback(server.wait)
     lab.callback(server.kill)
+    for progress in (lambda: lab.metrics("teacher"), lambda: lab.metrics("pupil")):
+        lab.wait(progress, "teacher")
     lab.wait(lambda: lab.processes["pupil"].poll() is not None, "teacher")
 
     teacher = lab.status("teacher")["peer_id"]
