@@ -98,7 +98,7 @@ def _delete_old_metrics(home: Home, allowed: int) -> None:
 
 def _checkpoints(home: Home) -> list[Path]:
     """The oldest first."""
-    return sorted(home.checkpoints.glob("round-*"))
+    return Checkpoints(home.checkpoints).newest_first()[::-1]
 
 
 def _folder_bytes(folder: Path) -> int:
