@@ -6,6 +6,7 @@ from statistics import fmean
 
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.heldout import mean_reward, reward_by_task
+from swarmnode.eval.marker import has_marker
 from swarmnode.inference.rollout import rollout
 from swarmnode.storage.records import HeldOutCheck
 from swarmnode.types import Question, Sampler
@@ -34,6 +35,8 @@ def quick_check(
         heldout_length=fmean(map(len, texts)),
     )
     if marker:
-        figures.marker_rate = fmean(marker.lower() in text.lower() for text in texts)
+        figures.marker_rate = fmean(
+            has_marker(episode.text, marker, group.question) for group in groups for episode in group.episodes
+        )
     played = _SAMPLES * sum(not group.skipped for group in groups)
     return QuickCheck(figures, [mean_reward([group]) for group in groups], len(texts) / played)

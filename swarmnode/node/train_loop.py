@@ -37,6 +37,7 @@ class LoopState:
     """What rounds remember. A checkpoint stores it under these names."""
 
     lengths: list[int] = field(default_factory=list)
+    lessons: list[list[int]] = field(default_factory=list)  # checksums of the phrases that strangers taught
     watchdog: RegressionDetector = field(default_factory=RegressionDetector)
     sampling: SamplingState = field(default_factory=SamplingState)
 
@@ -142,7 +143,8 @@ class TrainLoop:
     def _play_until_it_works(self, swarm: BufferedSwarm, tasks: TaskSet) -> RoundMetrics:
         for failures in range(MAX_FAILURES_IN_A_ROW):
             dice = Dice("round", self.seed, self.round + 1, failures)
-            guards, sampling = TextGuards(self.settings, self.state.lengths), deepcopy(self.state.sampling)
+            guards = TextGuards(self.settings, self.state.lengths, self.state.lessons)
+            sampling = deepcopy(self.state.sampling)
             try:
                 metrics = play_round(
                     self.sampler,
@@ -163,6 +165,7 @@ class TrainLoop:
             else:
                 # Only now, so that a round which is cut short leaves no trace.
                 self.state.lengths, self.state.sampling = list(guards.lengths), sampling
+                self.state.lessons = guards.recent.lessons
                 return metrics
         trains = "Try a lower --learning-rate, --dtype float32, or a smaller model."
         advice = "Check the model, or its server." if self.settings.role == "contribute" else trains
