@@ -40,7 +40,8 @@ def _size(least: int) -> BeforeValidator:
 
 
 def _server(url: str) -> str:
-    if not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", url):
+    match = re.fullmatch(r"https?://(?:[^\s/@:\[\]]+|\[[\w:.%]+\])(?::([0-9]{1,5}))?(?:/\S*)?", url)
+    if not match or int(match[1] or 0) > 65535:
         raise ValueError("give a URL like http://localhost:8000/v1")
     return url
 

@@ -117,11 +117,13 @@ def recall(command: str, given: Mapping[str, Any], config: str | Path | None) ->
 
 
 def stored_flags(home: Home) -> dict[str, dict[str, Any]]:
-    """By command. The home's judge, which every command uses, is shown among those of `join`."""
+    """By command. The judge and the budget, which every command uses, are shown among those of `join`."""
     stored = {command: flags for command, flags in _read(home).items() if command != _SWARM_IDS}
     if judge := chosen_judge(home.store):
         model = {"judge_model": judge.model} if judge.model else {}
         stored["join"] = stored.get("join", {}) | {"judge": judge.url} | model
+    if (budget := home.ledger.given_budget()) is not None:
+        stored["join"] = stored.get("join", {}) | {"token_budget": budget}
     return stored
 
 
@@ -129,8 +131,7 @@ def forget(home: Home, names: Sequence[str] | None) -> None:
     """None forgets all."""
     if names is None:
         forget_judge(home.store)
-        if home.store.folder.exists():
-            home.ledger.set_budget(None)
+        home.ledger.set_budget(None)
         if home.settings_file.exists():
             write_record(home.settings_file, {})
         return
@@ -139,6 +140,8 @@ def forget(home: Home, names: Sequence[str] | None) -> None:
         raise SwarmnodeError(f"{home.path} remembers no {flag(key)}.")
     if keys & {"judge", "judge_model"}:
         forget_judge(home.store)
+    if "token_budget" in keys:
+        home.ledger.set_budget(None)
     kept = {part: {key: found[key] for key in found.keys() - keys} for part, found in _read(home).items()}
     write_record(home.settings_file, kept)
 
