@@ -1,6 +1,5 @@
 """The tasks that this node can have, and how users name them."""
 
-import hashlib
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -13,7 +12,7 @@ from swarmnode.data.columnar import HUB_PREFIX
 from swarmnode.data.rows import BeingFetched, Unusable, open_rows
 from swarmnode.envs import gym
 from swarmnode.envs.code.generated import CODE_TASKS
-from swarmnode.envs.file_entries import file_entries
+from swarmnode.envs.file_entries import file_entries, keeping_test_file
 from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.held_out import held_out_keys
 from swarmnode.envs.multi_turn.games import GAMES
@@ -25,7 +24,6 @@ from swarmnode.envs.starter import STARTER_TASKS
 from swarmnode.envs.task import Task
 from swarmnode.envs.task_rules import sandbox_rules, supply_judge, with_task_rules
 from swarmnode.errors import SwarmnodeError
-from swarmnode.protocol.codec import pack
 from swarmnode.protocol.manifest import FormatName, Manifest, TaskEntry
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.types import HELD_OUT_ONE_IN
@@ -183,7 +181,7 @@ def gather(
                 f"colon (starter:1-3), and a file with no extension is written ./{item.name}."
             )
     entries = file_entries([item.name for item in files], settings, store, as_stored)
-    entries = [_keeping_test_file(entry, earlier) for entry in entries]
+    entries = [keeping_test_file(entry, earlier) for entry in entries]
     for item, entry in zip(files, entries, strict=True):  # last, because only a file's id is free to change
         ids = (entry.id if number == 1 else f"{entry.id}-{number}" for number in count(1))
         free = next(one for one in ids if one not in FAMILIES and chosen.get(one, entry).file == entry.file)
@@ -198,16 +196,6 @@ def gather(
         except Unusable as advice:
             raise SwarmnodeError(f"The task {entry.id} is not installed: {advice}.") from None
     return tasks
-
-
-def _keeping_test_file(entry: TaskEntry, earlier: Sequence[TaskEntry]) -> TaskEntry:
-    test = next((one.test for one in earlier if one.id == entry.id or one.file == entry.file), None)
-    if entry.test or not (test and entry.file):
-        return entry
-    log.info("%s keeps the test file that it had. --test-tasks names another.", entry.id)
-    scoring = pack([entry.file.sha256, test.sha256, entry.reward and entry.reward.encode()])
-    version = int.from_bytes(hashlib.sha256(scoring).digest()[:4])
-    return entry.model_copy(update={"test": test, "version": version})
 
 
 def is_python(name: str) -> bool:

@@ -1,6 +1,7 @@
 """Importing a user's task files, with their test files and reward functions, as entries of a manifest."""
 
 import hashlib
+import logging
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,8 +17,10 @@ from swarmnode.envs.rewards.functions import RewardFunctions, reward_file
 from swarmnode.envs.selection import slug
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import pack
-from swarmnode.protocol.manifest import TaskEntry, TaskFile
+from swarmnode.protocol.manifest import RewardFile, TaskEntry, TaskFile
 from swarmnode.storage.blobs import BlobStore
+
+log = logging.getLogger(__name__)
 
 _TRIAL_COMPLETION = "The answer is 42."
 
@@ -49,9 +52,7 @@ def file_entries(
         if not (file and store.path(file).exists()):
             file = import_rows(name, settings, store)
         test = import_rows(test_name, settings, store) if test_name else None
-        # With a version of its own, groups on an edited file count as another task's, and not as lies.
-        scoring = pack([file.sha256, test and test.sha256, reward and reward.encode()])
-        version = int.from_bytes((hashlib.sha256(scoring).digest() if test or reward else file.sha256)[:4])
+        version = _version(file, test, reward)
         entries.append(
             TaskEntry(id=_id(name), version=version, levels=(1,), file=file, test=test, reward=reward)
         )
@@ -60,6 +61,21 @@ def file_entries(
                 RewardFunctions(reward, store), FileTask(entries[-1], open_rows(store, file)), reward.name
             )
     return entries
+
+
+def keeping_test_file(entry: TaskEntry, earlier: Sequence[TaskEntry]) -> TaskEntry:
+    """A file that was given no test file keeps the one that it had among the `earlier` tasks."""
+    test = next((one.test for one in earlier if one.id == entry.id or one.file == entry.file), None)
+    if entry.test or not (test and entry.file):
+        return entry
+    log.info("%s keeps the test file that it had. --test-tasks names another.", entry.id)
+    return entry.model_copy(update={"test": test, "version": _version(entry.file, test, entry.reward)})
+
+
+def _version(file: TaskFile, test: TaskFile | None, reward: RewardFile | None) -> int:
+    """With a version of its own, groups on an edited file count as another task's, and not as lies."""
+    scoring = pack([file.sha256, test and test.sha256, reward and reward.encode()])
+    return int.from_bytes((hashlib.sha256(scoring).digest() if test or reward else file.sha256)[:4])
 
 
 def version_1_import(name: str, settings: ImportSettings, store: BlobStore) -> TaskFile | None:

@@ -38,10 +38,13 @@ class TaskUpdates:
             self._changed.clear()
             if (manifest := self._files.manifest()) is None:
                 is_damaged = self._files.stored_manifest() is not None
-                if is_damaged and not (writer.status.expects_peers or self._files.invite.addresses):
+                has_trained_here = (profile := home.profile()) and profile.invite == settings.invite
+                if (is_damaged or has_trained_here) and not (
+                    writer.status.expects_peers or self._files.invite.addresses
+                ):
                     raise Damaged(
-                        f"The swarm's manifest in {home.swarm_folder(self._files.invite.swarm)} is damaged, "
-                        "and no member is known that could send it.",
+                        f"The swarm's manifest in {home.swarm_folder(self._files.invite.swarm)} is damaged "
+                        "or missing, and no member is known that could send it.",
                         "Give the --tasks and flags that made this swarm, or a member's address as --peer.",
                     )
                 writer.doing(

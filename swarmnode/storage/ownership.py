@@ -72,6 +72,7 @@ NODE_HOME = FolderKind(
     private_names=(
         r"identity\.key|(node|status|membership|baseline|swarm|settings|leaderboard|rollouts)\.json"
         r"|(metrics|online)(\.[1-3])?\.jsonl|node\.log(\.[12])?|lock|pause|stop"
+        r"|trained-questions\.txt"
         r"|checkpoints|tasks|swarms|tensorboard|wandb"
     ),
     public_names="",

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 
 import swarmnode
+from tests.support.servers import says, server
 
 
 def write_quiz(path, numbers, key=lambda n: 2 * n, question="What is {} doubled?"):
@@ -22,8 +23,15 @@ class Doubler:
         self.key, self.asked, self._wrong_one_in = key, [], wrong_one_in
         self._turns = defaultdict(itertools.count)
 
-    def __call__(self, text):
-        self.asked.append(number := int(re.search(r"\d+", text)[0]))
+    def serving(self):
+        return server(
+            lambda body: says(
+                *(self._reply(body["messages"][-1]["content"]) for _ in range(body.get("n", 1)))
+            )
+        )
+
+    def _reply(self, text):
+        self.asked.append(number := int(re.search(r"\d+", f"{text} 0")[0]))
         is_wrong = (next(self._turns[number]) + number) % self._wrong_one_in == 1
         return "-1" if is_wrong else str(self.key(number))
 

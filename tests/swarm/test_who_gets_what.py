@@ -1,4 +1,4 @@
-"""Every cell of the table in docs/security.md, with real nodes and real peers that try to get all they can."""
+"""Every cell of the table in docs/security.md, with real nodes and peers that try to get all they can."""
 
 import hashlib
 from contextlib import suppress
