@@ -40,15 +40,31 @@ def load_cached(name: str, build: Callable[[], bytes], load: Callable[[Path], T]
             write_atomically(_checksum_file(path), hashlib.sha256(build()).hexdigest().encode())
             return load(path)
     except OSError as error:
-        log.warning(
-            "Cannot use the cache folder %s (%s), so its files are built again at every start. "
-            "Set XDG_CACHE_HOME to a folder that you can write to.",
-            path.parent,
-            error.strerror or first_line(error),
-        )
+        _warn_once(path.parent, error.strerror or first_line(error))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         (own := Path(folder, path.name)).write_bytes(build())
         return load(own)
+
+
+def warn_if_unwritable(name: str) -> None:
+    """Tells the user at the start, and not at first use, if the cache's folder `name` cannot be filled."""
+    folder = cache_folder() / name
+    try:
+        if not any(folder.glob("*.sha256")):
+            nearest = next(one for one in (folder, *folder.parents) if one.exists())
+            tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        _warn_once(folder, error.strerror or first_line(error))
+
+
+@cache
+def _warn_once(folder: Path, cause: str) -> None:
+    log.warning(
+        "Cannot use the cache folder %s (%s), so its files are built again at every start. "
+        "Set XDG_CACHE_HOME to a folder that you can write to.",
+        folder,
+        cause,
+    )
 
 
 def _load_if_whole(path: Path, load: Callable[[Path], T]) -> T | None:

@@ -68,6 +68,14 @@ def test_a_cache_that_cannot_be_written_is_named_and_the_file_still_loads(load, 
     assert f"Cannot use the cache folder {cache_folder() / 'things'}" in told.text
 
 
+def test_a_code_task_names_such_a_cache_once_when_it_is_opened(task_set, monkeypatch, save, told):
+    task_set("starter-code")
+    assert "cache folder" not in told.text
+    monkeypatch.setenv("XDG_CACHE_HOME", blocked := save("blocked", ""))
+    task_set("starter-code")
+    assert told.text.count(f"Cannot use the cache folder {blocked}") == 1
+
+
 def test_a_whole_file_is_loaded_from_a_cache_that_cannot_be_locked(load, builds):
     load()
     (lock := cache_folder() / "things/one.lock").unlink(missing_ok=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 import wasmtime
 from wasmtime.component import Component
 
-from swarmnode.envs.sandbox.release import RELEASES
+from swarmnode.envs.sandbox.release import CACHE_FOLDER, RELEASES
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.storage.cache import load_cached
 
@@ -61,7 +61,7 @@ def load_interpreter(engine: wasmtime.Engine) -> Component:
             raise SwarmnodeError(first_line(error)) from None
 
     sources = [_WORLD, _BEFORE_PYTHON, str(RELEASES), *(one.read_text() for one in _guest_files())]
-    name = f"sandbox/{hashlib.sha256(''.join(sources).encode()).hexdigest()[:32]}.cwasm"
+    name = f"{CACHE_FOLDER}/{hashlib.sha256(''.join(sources).encode()).hexdigest()[:32]}.cwasm"
     return load_cached(name, build, lambda path: Component.deserialize_file(engine, str(path)))
 
 
