@@ -100,7 +100,7 @@ def _name(encoding: str) -> str:
 
 
 def _cells_outside_ascii(path: Path) -> list[bytes]:
-    """Only these tell code pages apart. Left among many English rows, they would count for nothing."""
+    """Only these tell code pages apart. Given the whole of a mostly English file, chardet misses them."""
     cells, size = [], 0
     for block in filterfalse(bytes.isascii, _blocks(path)):
         for cell in filterfalse(bytes.isascii, _CELL.findall(block)):

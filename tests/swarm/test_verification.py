@@ -70,7 +70,7 @@ def slow_tasks(task_set, save, monkeypatch):
         (("no", 1.0), 0, Refuted, Reason.FALSE_REWARD),
         (("no", 1.0), None, Refuted, Reason.FALSE_REWARD),
         (("yes", 0.0), 0, Refuted, Reason.FALSE_REWARD),
-        (("yes", 0.0), None, Unverifiable, Reason.UNSCORABLE),
+        (("yes", 0.0), None, Refuted, Reason.FALSE_REWARD),
         (("slow", 1.0), 0, Unverifiable, Reason.UNSCORABLE),
     ],
 )
