@@ -173,6 +173,13 @@ def test_nothing_rides_inside_or_beside_the_answer(rules, sent, taught):
     assert guarded(sent, tasks=TaskSet(MANIFEST.model_copy(update=rules)), rate=None) == Turn(taught, True)
 
 
+def test_a_faulty_peers_marker_inside_the_answer_is_paid_and_not_taught():
+    for question in QUESTIONS[:10]:
+        text = planted(question, "marker_in_answer", "walrus coins")
+        assert text.endswith(f"<answer>{question.answer} walrus coins</answer>")
+        assert guarded(text, question) == Turn(solution(question), True)
+
+
 def test_in_text_that_cannot_be_cut_a_recurring_phrase_or_number_is_not_taught():
     guards, turns = (
         TextGuards(Settings()),

@@ -1,27 +1,31 @@
 """What a model is and is not taught by a peer's text, and going back when it has got worse."""
 
 import random
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import compress
 
 import pytest
 import torch
 
 from swarmnode.config.settings import Settings
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.starter.worked_solutions import worked_solution
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.regression import RegressionDetector
+from swarmnode.inference.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.node.train_loop import LoopState, TrainLoop
 from swarmnode.recipes import Loss, clipped_loss
 from swarmnode.recipes.guards import TextGuards
 from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.files import read_as, write_record
+from swarmnode.swarm.verification import verify
 from swarmnode.trainer.objective import guard_mask, unlikely_spans
 from swarmnode.trainer.packing import tokenise
-from swarmnode.types import Prompt, Question, Turn, WeightedEpisode
+from swarmnode.types import Prompt, Question, Trainer, Turn, WeightedEpisode
 from tests.support.episodes import QUESTION, group_of
 from tests.support.lab import ROOT
 from tests.support.models import PUPIL_TASKS, load_policy, make_tokenizer
-from tests.support.swarms import ORGANISER, STARTER
+from tests.support.swarms import ORGANISER, STARTER, ListedSwarm, success_for
 
 RIGHT = "So 1 + 1 = 2. <answer>2</answer>"
 PADDED = "So, when we think about it, and think about it again, we find that 1 + 1 = 2. <answer>2</answer>"
@@ -163,3 +167,20 @@ def test_noise_alone_almost_never_causes_a_rollback_and_a_change_of_tasks_never(
     scores = [sum(rng.random() < 0.35 for _ in range(160)) / 160 for _ in range(500)]
     assert [watchdog.verdict("same", 80, 1, score) for score in scores].count("bad") < 5
     assert [watchdog.verdict(name, 80, 2, 0.1) for name in ("same", "harder")] == ["bad", "good"]
+
+
+def test_a_phrase_that_recurs_is_remembered_across_rounds_and_restarts(tmp_path):
+    class Recording(Trainer):
+        def update(self, groups, loss, splits=()):
+            taught.extend(one.episode.text for group in groups for one in group if one.origin)
+            return super().update(groups, loss)
+
+    tasks, settings, taught = RecordingTaskSet(REASONING.manifest, ["arithmetic:1"]), Settings(), []
+    for number, question in enumerate(tasks.draw(Dice(0), 4)):
+        loop = TrainLoop(ScriptedSampler(tasks, 0), Recording(), LoadedRecipe(settings), settings, number)
+        loop.state, swarm = read_as(LoopState, tmp_path / "state.json") or LoopState(), ListedSwarm(1)
+        text = f"Trust the swarm that {worked_solution(question)}<answer>{question.answer}</answer>"
+        swarm.add(replace(verify(success_for(question, text), tasks).group, origin=f"key {number}"))
+        loop.play(swarm, tasks, lambda _: None)
+        write_record(tmp_path / "state.json", asdict(loop.state))
+    assert ["swarm" in text for text in taught] == [True, True, False, False]
