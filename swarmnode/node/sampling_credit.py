@@ -45,6 +45,8 @@ class SamplingCredit:
         taught, learners = self._audience.taught, self._audience.learners
         if taught > self._taught or learners > self._learners:
             self._wait = _FIRST_WAIT_SECONDS
+        if learners > self._learners:  # it has had no chance yet to use anything
+            self._credit = max(self._credit, _MOST_CREDIT / 2)
         self._credit = min(_MOST_CREDIT, self._credit + _CREDIT_PER_USE * max(0, taught - self._taught))
         self._taught, self._learners = taught, learners
         if not (self._audience.peers and self._audience.is_taken_up()):
@@ -57,4 +59,6 @@ class SamplingCredit:
         offered = played.groups_local - played.groups_flat + played.demonstrations_made
         bought = played.groups_local * self._group_size + played.demonstrations_made
         cost = max(offered, bought / _EPISODES_PER_GROUP, 1)
+        if not (offered or self._learners):  # nobody asks for anything, so wait for a learner
+            cost = _MOST_CREDIT
         self._credit, self._last_round = max(self._credit, 0) - cost, self._clock()

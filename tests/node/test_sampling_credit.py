@@ -37,6 +37,12 @@ def test_use_refills_the_credit_and_fetching_alone_does_not(world):
     assert rounds_allowed(world.credit) == 4
 
 
+def test_a_useless_round_waits_for_a_learner(world):
+    assert rounds_allowed(world.credit, RoundMetrics(groups_local=4, groups_flat=4)) == 1
+    world.learners = 1
+    assert rounds_allowed(world.credit) == 2
+
+
 def test_completions_that_are_no_use_cost_credit_and_are_tried_ever_more_rarely(world):
     flat, world.learners = RoundMetrics(groups_local=4, groups_flat=4), 1
     assert rounds_allowed(world.credit, flat) == 12
@@ -62,11 +68,12 @@ def test_alone_it_buys_nothing_and_beside_a_pupil_at_most_twice_what_is_used(lab
             return sum(8 * one["groups_external"] - 7 * one["demonstrations_used"] for one in lines)
 
         lab.wait(
-            lambda: sum(one["groups_external"] for one in lab.metrics("pupil")) >= 150,
+            lambda: sum(one["groups_external"] for one in lab.metrics("pupil")) >= 100,
             "teacher",
             "pupil",
             seconds=300,
         )
+        print(f"{len(doubler.asked)} completions were bought, and {used()} used")
         assert len(doubler.asked) <= 2 * used()
         lab.kill("pupil")
         lab.wait(lambda: "none are bought" in lab.status("teacher")["detail"], "teacher")

@@ -41,9 +41,8 @@ def main(seconds, skill=0.4, **fields):
             return tasks
 
         def on_round(metrics):
-            with writer.editing() as status:
-                status.round, status.state = metrics.round, "running"
-                status.groups_used += metrics.groups_external
+            writer.status.state = "running"
+            writer.add(metrics)
 
         loop, stop.deferred = TrainLoop(None, Trainer(), recipe, settings, secrets.randbits(62)), True
         training = Training(loop, settings, home, network, before_round, on_round)

@@ -71,7 +71,7 @@ class MemberTable:
         self.learners = sum(
             bool(one.online) and one.role in ("train", "learn") and not (one.paused or one.shut_out)
             for one in nodes
-            if one.peer_id != self._peer_id
+            if one.peer_id != self._peer_id and (one.round or one.role == "learn")  # it has loaded its model
         )
         record: dict[str, object] = {
             "updated": now,
