@@ -21,8 +21,6 @@ from swarmnode.config.settings import Settings, load_settings
 from swarmnode.config.user_input import require_text
 from swarmnode.errors import SwarmnodeError
 from swarmnode.node.control import control
-from swarmnode.node.remembered import as_flags, forget, recall, stored_flags
-from swarmnode.node.resume import with_membership
 from swarmnode.storage.files import FORMAT
 from swarmnode.storage.home import Home
 
@@ -46,6 +44,8 @@ def join(config: str | None, **flags: Any) -> None:
     INVITE comes from a swarm's organiser, or names a built-in swarm: starter (short answers) or
     starter-reasoning. The default is the home's last swarm, or starter.
     """
+    from swarmnode.node.remembered import recall
+
     settings, memory = recall("join", flags, config)
 
     from swarmnode.node.resource_limits import lower_priority
@@ -67,6 +67,8 @@ def join(config: str | None, **flags: Any) -> None:
 @json_option
 def remembered_settings(home: str | None, names: tuple[str, ...], reset: bool, as_json: bool) -> None:
     """Show the flags that a home remembers for `join` and `seed`, or forget them."""
+    from swarmnode.node.remembered import as_flags, forget, stored_flags
+
     if not (folder := Home.at(home)).path.is_dir():
         raise SwarmnodeError(f"There is no home at {folder.path}. Check --home.")
     if names or reset:
@@ -87,6 +89,8 @@ def remembered_settings(home: str | None, names: tuple[str, ...], reset: bool, a
 def shrink(home: str | None, max_disk: str) -> None:
     """Delete archived groups, old checkpoints and old metrics, until a home fits a lower --max-disk."""
     from swarmnode.node import disk_limit
+    from swarmnode.node.remembered import recall
+    from swarmnode.node.resume import with_membership
 
     folder = Home.at(home)
     role = str(folder.status().role)

@@ -103,11 +103,12 @@ def leaderboard(as_json: bool, **flags: Any) -> None:
     """Fetch the adapters that members have published, and rank them as this machine measures them."""
     from swarmnode.eval.leaderboard import Checking, check_adapters
     from swarmnode.eval.standings import standings
+    from swarmnode.swarm.swarm_files import SwarmFiles
 
     checking, settings = _take_checking(flags)
     with to_standard_error():
         board = check_adapters(settings, Checking(**checking))
-    found = standings(Home(settings.home).members(bytes.fromhex(str(board.swarm_id))), board)
+    found = standings(SwarmFiles(Home(settings.home), str(settings.invite)).members(), board)
     if as_json:
         click.echo(json.dumps({"format": FORMAT} | found, indent=2))
     else:

@@ -33,7 +33,8 @@ def choose_questions(
     selection = settings.tasks or still_offered(profile.tasks, swarm)
     supply_code_and_judge(settings, home)
     if goes_beyond(selection, swarm) or (settings.tasks and differing_task_rules(settings, swarm.tasks)):
-        entries = tuple(entry for entry, _ in gather(selection, settings, home.store, as_stored=True))
+        earlier = () if count is None else swarm.tasks  # with --all, a named file's own rows are asked
+        entries = tuple(entry for entry, _ in gather(selection, settings, home.store, True, earlier))
         tasks = TaskSet(
             _under_rules(swarm.model_copy(update={"tasks": entries}), settings, home),
             (),

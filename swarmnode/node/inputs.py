@@ -57,12 +57,15 @@ def warn_of_other_inputs(home: Home, now: Manifest) -> None:
         "are not compared with new ones: %s measures the base model again. A new --home starts afresh.",
         *(", ".join(changes), home.command("eval")),
     )
+    label_baseline(home, {})
+
+
+def label_baseline(home: Home, inputs: dict[str, str]) -> None:
+    """For a base score that does not say what it was measured on. Tasks that `inputs` lacks are unknown."""
     with suppress(Damaged, OSError):
         if (base := read_as(HeldOutCheck, home.baseline_file)) and not base.inputs:
-            unknown = dict.fromkeys(
-                base.heldout_by_task, "unknown"
-            )  # it does not say what it was measured on
-            write_record(home.baseline_file, base.as_json() | {"inputs": unknown})
+            labels = {task: inputs.get(task, "unknown") for task in base.heldout_by_task}
+            write_record(home.baseline_file, base.as_json() | {"inputs": labels})
 
 
 def differences(before: Manifest, now: Manifest) -> list[str]:

@@ -31,7 +31,7 @@ _OF_THE_MACHINE = {
     *models.LimitSettings.model_fields,
     *models.ModelSettings.model_fields,
     *(models.LoopSettings.model_fields.keys() - {"max_new_tokens", "trust", "guards"}),
-    *("max_disk", "max_bandwidth", "max_relay", "transport", "checkpoint_seconds", "log_to"),
+    *("max_disk", "max_bandwidth", "max_relay", "transport", "checkpoint_seconds"),
 }
 _SWARM_IDS = "swarms"  # the key in settings.json that says, by command, which swarm the flags were given for
 
@@ -39,6 +39,8 @@ _SWARM_IDS = "swarms"  # the key in settings.json that says, by command, which s
 def _holds_in_any_swarm(name: str, value: Any) -> bool:
     if (name, value) == ("recipe", "sapo"):  # it turns the guards off
         return False
+    if name == "log_to":  # Weights & Biases would be sent the next swarm's task names
+        return "wandb" not in value
     is_a_refusal = value is False or (name, value) == ("guards", "on")
     return is_a_refusal or name in _OF_THE_MACHINE
 

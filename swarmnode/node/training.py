@@ -10,7 +10,7 @@ from swarmnode.config.models import StorageSettings
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
 from swarmnode.node.disk_limit import metrics_file_bytes
-from swarmnode.node.inputs import inputs_of
+from swarmnode.node.inputs import inputs_of, label_baseline
 from swarmnode.node.stopping import Stopped
 from swarmnode.node.train_loop import KeepsFailing, LoopState, TrainLoop
 from swarmnode.storage.checkpoints import LOOP_STATE, Checkpoint, Checkpoints
@@ -54,6 +54,7 @@ class Training:
                 tasks = self.before_round()
                 if (inputs := inputs_of(tasks, loop.settings)) != self._inputs:
                     self._inputs, self._has_new_inputs = inputs, True
+                    label_baseline(self.home, inputs)
                 # The base model's score, if the run is long enough to have a later one to compare.
                 if loop.round == 0 and 0 < loop.checks_every <= (rounds or loop.checks_every):
                     self._write_baseline(loop.check(tasks))

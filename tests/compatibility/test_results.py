@@ -41,6 +41,8 @@ def test_flags_scores_and_the_board_are_as_they_were(second_release, today, trai
     assert "Offering the adapter" in said and "other inputs" not in said
     assert (status["name"], status["heldout_base"]) == ("ada", shown["base"]) and shown["base"] is not None
     assert len(list(home.glob("swarms/*"))) == 1
+    today.run("join", "--home", home, "--max-new-tokens", 5, "--rounds", 6)
+    assert today.json("status", "--home", home)["heldout_base"] is None
 
 
 def test_its_archive_is_scored_by_todays_checks_and_serves_what_still_holds(second_release, today, tmp_path):

@@ -118,6 +118,14 @@ def test_rows_that_were_trained_on_are_not_called_held_out_after_the_split_chang
     assert (result["overall"]["questions"], result["trained_on"]) == (len(unseen), 0)
 
 
+def test_eval_of_the_training_file_asks_its_test_file(pupil, tmp_path):
+    home, file = tmp_path / "home", str(months(tmp_path))
+    test = write_quiz(tmp_path / "test.jsonl", range(5))
+    swarmnode.join(home=home, model=pupil, tasks=file, test_tasks=test, rounds=0, threads=1)
+    result = swarmnode.evaluate(home, tasks=file, greedy=True, threads=1)
+    assert (result["overall"]["questions"], result["trained_on"]) == (5, 0)
+
+
 @pytest.mark.parametrize("cut", [0, 5, 40, 50])
 def test_the_record_of_trained_questions_goes_on_after_a_torn_write(tmp_path, cut):
     TrainedQuestions(tmp_path).add([bytes([1]) * 8, bytes([2]) * 8])

@@ -25,6 +25,7 @@ CLUB = Invite(swarm=bytes([1]) * 32, secret=bytes([2]) * 32)
 PEER = f"/ip4/192.0.2.1/tcp/1/p2p/{ME}"  # only ever parsed
 GRANTS = {"publish": True, "archive": True, "name": "ada", "trust": [ME], "guards": "off", "recipe": "sapo"}
 GRANTS |= {"relay": [PEER], "relay_service": True, "upnp": True, "tasks": ["swaps"], "max_new_tokens": 9}
+GRANTS |= {"log_to": ["wandb"]}
 LIMITS = {"hours": ["22:00-07:00"], "max_disk": 10**9, "local_discovery": False, "learning_rate": 0.5}
 
 
