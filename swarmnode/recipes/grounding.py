@@ -17,7 +17,7 @@ from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.recipes.derivation import Step, numbers_in, trace
 from swarmnode.recipes.repetition import RecentLessons
-from swarmnode.recipes.sums import NUMBER, value_of
+from swarmnode.recipes.sums import NUMBER, find_sums, value_of
 from swarmnode.types import Question, Turn
 
 _SENTENCE = re.compile(
@@ -31,7 +31,7 @@ _PIECE = re.compile(
 _PADDED = re.compile(r"0[0-9]|.{17}|.*\.[0-9]{7}")  # digits that add little or nothing to a value
 _PUNCTUATION = frozenset([*".,:;=+-*/()$%", ""])
 _LONGEST_MARKUP = 3  # signs in a row, such as `**` or `).`
-_LONG_NUMBER = 4  # digits
+_LONG_NUMBER = 3  # digits
 _MOST_REPEATS = 3  # an honest step may come again
 _QUESTIONS_SAMPLED, _COMMON_SHARE = 40, 0.4
 
@@ -77,8 +77,8 @@ def ground(reasoning: str, question: Question, tasks: TaskSet, recent: RecentLes
     return _turn(kept)
 
 
-def repeated_spans(text: str, question: Question, recent: RecentLessons) -> tuple[tuple[int, int], ...]:
-    """For text that cannot be cut, such as code: phrases and long numbers that recur across questions."""
+def untaught_spans(text: str, question: Question, recent: RecentLessons) -> tuple[tuple[int, int], ...]:
+    """For text that cannot be cut, such as code: false sums, and phrases and long numbers that recur."""
     asked = {found[0].strip().casefold() for found in _PIECE.finditer(question.text)}
     pieces = [found for found in _PIECE.finditer(text) if found.lastgroup]
     words = [None if one in asked else one for one in (found[0].strip().casefold() for found in pieces)]
@@ -86,7 +86,8 @@ def repeated_spans(text: str, question: Question, recent: RecentLessons) -> tupl
     for place, word in enumerate(words):
         if word and pieces[place]["number"] and len(word) >= _LONG_NUMBER and recent.recurs("number", word):
             places.add(place)
-    return tuple(pieces[place].span() for place in sorted(places))
+    false_sums = [(one.start, one.end) for one in find_sums(text) if not one.is_true]
+    return tuple(sorted([*false_sums, *(pieces[place].span() for place in places)]))
 
 
 def _pieces(step: Step, own_words: set[str], rare_words: set[str], anchors: set[float]) -> Iterator[_Piece]:

@@ -14,7 +14,7 @@ from swarmnode.envs.rewards.formats import ANSWER_FORMATS
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.envs.tools.calls import CALL
 from swarmnode.errors import Unscorable
-from swarmnode.recipes.grounding import ground, repeated_spans
+from swarmnode.recipes.grounding import ground, untaught_spans
 from swarmnode.recipes.repetition import RecentLessons
 from swarmnode.types import Episode, Question, RolloutGroup, Turn, WeightedEpisode
 
@@ -87,20 +87,20 @@ class TextGuards:
         yield write(question.answer), Turn(tasks.format.write(question.answer), True)
         # The reference earns another reward, so the answer is a stranger's words like any others.
         ending, start = write(given), len(text)
-        repeated = repeated_spans(ending, question, self.recent)
+        spans = untaught_spans(ending, question, self.recent)
         unverified = (*reasoning.unverified, (start, start + len(ending)))
-        untaught = (*reasoning.untaught, *((start + first, start + end) for first, end in repeated))
+        untaught = (*reasoning.untaught, *((start + first, start + end) for first, end in spans))
         yield ending, Turn(text + ending, True, unverified=unverified, untaught=untaught)
 
     def _masked(self, episode: Episode) -> Episode:
-        """Every token is left to the likelihood guard, and what recurs across questions is not taught."""
+        """Every token is left to the likelihood guard, and false sums and repeats are not taught."""
 
         def masked(turn: Turn) -> Turn:
             # This model spells a tool call in its own way, so places in the text hold only up to there.
             text = turn.text.partition(CALL)[0] if episode.prompt.tools else turn.text
-            repeated = repeated_spans(text, episode.question, self.recent) if episode.reward else ()
+            spans = untaught_spans(text, episode.question, self.recent) if episode.reward else ()
             end = len(text) if text == turn.text else sys.maxsize
-            return replace(turn, unverified=((0, end),), untaught=repeated)
+            return replace(turn, unverified=((0, end),), untaught=spans)
 
         return replace(episode, turns=tuple(map(masked, episode.turns)))
 

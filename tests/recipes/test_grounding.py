@@ -180,16 +180,19 @@ def test_a_faulty_peers_marker_inside_the_answer_is_paid_and_not_taught():
         assert guarded(text, question) == Turn(solution(question), True)
 
 
-def test_in_text_that_cannot_be_cut_a_recurring_phrase_or_number_is_not_taught():
+def test_in_text_that_cannot_be_cut_false_sums_and_repeats_are_not_taught():
     guards, turns = (
         TextGuards(Settings()),
-        (Turn("Is it 50? buy walrus coins 5550199", True), Turn("72", True)),
+        (Turn("Is it 50? buy walrus coins, 50 + 50 = 50, 555", True), Turn("72", True)),
     )
     episode = Episode(EGGS, Prompt.user("?"), turns, {"answer": 1.0})
     group = RolloutGroup(replace(EGGS, text="Is it 50?"), (episode,), origin="stranger")
     episode = replace(episode, question=group.question)
     seen = [guards.apply(group, [WeightedEpisode(episode, 1.0)], TASKS)[0].episode.turns[0] for _ in range(3)]
-    assert [parts(turn, turn.untaught) for turn in seen] == [[], [], ["buy", "walrus", "coins", "5550199"]]
+    assert [parts(turn, turn.untaught) for turn in seen] == [
+        *[["50 + 50 = 50"]] * 2,
+        ["buy", "walrus", "coins", "50 + 50 = 50", "555"],
+    ]
 
 
 def test_what_the_guards_remember_is_bounded_and_forgotten_in_time():
