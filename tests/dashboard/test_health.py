@@ -31,6 +31,7 @@ NOW = 10_000.0
         ({"updated": NOW - 60}, {}, "problem", "stopped reporting", "disk"),
         ({}, {"time": NOW - 1200}, "warning", "20 minutes", "memory"),
         ({}, {"time": NOW - 1200, "seconds": 900}, "good", "Training", ""),
+        ({"role": "learn"}, {"time": NOW - 1200}, "good", "Training", ""),
         ({}, {"heldout": 0.35}, "good", "Training", ""),
         ({}, {"heldout": 0.2}, "warning", "from 40% to 20%", "--learning-rate"),
         ({}, {"heldout": 0.2, "rolled_back_to": 0}, "warning", "back to round 0", "--learning-rate"),
@@ -50,7 +51,7 @@ def test_the_sentence_names_the_trouble_and_the_fix(status, rounds, level, sente
     history = History()
     for round in range(RECENT):
         history.add(RoundMetrics(**line(round, **{"time": NOW} | rounds)))
-    status = NodeStatus(**{"state": "running", "peers": 2, "updated": NOW} | status)
+    status = NodeStatus(**{"state": "running", "role": "train", "peers": 2, "updated": NOW} | status)
     health = diagnose(Node(status, history, HeldOutCheck(heldout=0.4)), simulated=False, now=NOW)
     assert health.level == level and sentence in health.sentence
     assert fix in health.fix if fix else health.fix is None
