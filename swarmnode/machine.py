@@ -10,7 +10,8 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 
 def cache_folder() -> Path:
-    """Shared by all of this user's nodes."""
+    """The folder where this user's nodes keep what they build, and find each other's addresses."""
+    # Not platformdirs: it would move this folder on macOS and Windows, and ignore XDG_CACHE_HOME on Windows.
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "swarmnode")
 
 
@@ -23,7 +24,7 @@ def usable_cores() -> int:
 
 
 def container_memory(root: Path = _CGROUPS) -> float:
-    """Bytes left under the tightest cgroup limit. The page cache gives way, so it counts as free."""
+    """Bytes left under the tightest cgroup limit. The page cache can be reclaimed, so it counts as free."""
     left = math.inf
     for folder in _control_groups(root, "memory"):
         limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
@@ -46,7 +47,7 @@ def container_cores(root: Path = _CGROUPS) -> float:
 
 
 def _control_groups(root: Path, controller: str) -> set[Path]:
-    """This process's group and all above it, in both of the kernel's layouts."""
+    """The folders of this process's cgroup and its ancestors, for both cgroup v1 and v2."""
     folders = {root, root / controller}
     for line in _words(Path("/proc/self/cgroup")):
         own = Path(line.rpartition(":")[2].lstrip("/"))

@@ -1,4 +1,4 @@
-"""One small model of settings for each concern. Each field is a flag, a variable and a key of the file."""
+"""The settings, grouped by topic. Each field is also a flag, a SWARMNODE_* variable and a TOML key."""
 
 import importlib.util
 import os
@@ -35,7 +35,6 @@ def _each(check: Callable[[str], object]) -> AfterValidator:
 
 
 def _size(least: int) -> BeforeValidator:
-    """A bare number below `least` is likelier a forgotten unit than a count of bytes."""
     return BeforeValidator(lambda value: value if value is None else read_size(value, least))
 
 
@@ -52,7 +51,8 @@ def _device(name: str) -> str:
         raise ValueError(
             "choose auto, all, cpu, mps, cuda, a card like cuda:1, or several like cuda:0,cuda:2"
         )
-    if "cuda" in name and len(set(name.split(","))) <= name.count(","):
+    devices = name.split(",")
+    if "cuda" in name and len(set(devices)) < len(devices):
         raise ValueError("name each card once")
     return name
 
@@ -69,7 +69,7 @@ class HomeSettings(Options):
     invite: _Text | None = Field(None, description="An invite, or a built-in swarm's name.")
     home: Path = Field(Path("~/.swarmnode"), validate_default=True, description="The node's own folder.")
     name: Label | None = Field(
-        None, description="What the swarm sees. Default: a nickname made from the key."
+        None, description="The name that the swarm sees. Default: a nickname made from the key."
     )
 
     @field_validator("home", mode="before")
@@ -82,7 +82,7 @@ class HomeSettings(Options):
 
 class DiskSettings(Options):
     max_disk: Annotated[int | None, _size(10**6)] = Field(
-        None, description="For the home's checkpoints, archive, metrics and logs, like 500MB."
+        None, description="Disk space for the home's checkpoints, archive, metrics and logs, like 500MB."
     )
     archive: bool = Field(
         False, description="Keep verified episodes, for newcomers and `dataset`. Default: only a seed does."
@@ -93,14 +93,18 @@ class DiskSettings(Options):
         if self.max_disk is None:
             return _ARCHIVE_BYTES
         if role == "seed":
-            left = int(self.max_disk * (1 - _PUBLISHED_SHARE * self.publish)) - SMALL_FILES_BYTES
-            return max(self.max_disk // 2, left)
+            share = 1 - _PUBLISHED_SHARE if self.publish else 1
+            return max(self.max_disk // 2, int(self.max_disk * share) - SMALL_FILES_BYTES)
         return int(self.max_disk * _ARCHIVE_SHARE)
 
     @property
     def checkpoint_bytes(self) -> int | None:
-        """What `max_disk` leaves for a training node's checkpoints, with the one being written."""
-        share = 1 - METRICS_SHARE - _ARCHIVE_SHARE * self.archive - _PUBLISHED_SHARE * self.publish
+        """What `max_disk` leaves for a training node's checkpoints, including one being written."""
+        share = 1 - METRICS_SHARE
+        if self.archive:
+            share -= _ARCHIVE_SHARE
+        if self.publish:
+            share -= _PUBLISHED_SHARE
         return None if self.max_disk is None else int(self.max_disk * share) - SMALL_FILES_BYTES
 
 
@@ -116,10 +120,10 @@ class NetworkSettings(DiskSettings, HomeSettings):
     announce: Annotated[_List, _each(check_announce)] = Field(
         (),
         max_length=MAX_ADDRESSES,
-        description="An address to give others in place of those. May be repeated.",
+        description="An address to give peers in place of the --listen addresses. May be repeated.",
     )
     relay: Annotated[_List, _each(parse_peer)] = Field(
-        (), description="A seed through which to be reachable. Default: behind NAT, the public peers given."
+        (), description="A seed that relays calls to this node. Default: if behind NAT, each public --peer."
     )
     upnp: bool = Field(False, description="Ask the router to forward a port.")
     transport: Literal["auto", "daemon", "libp2p"] = Field(
@@ -129,19 +133,21 @@ class NetworkSettings(DiskSettings, HomeSettings):
         False, description="Relay calls between members behind NAT. Default: only a seed does."
     )
     max_relay: Annotated[int, _size(10**6)] = Field(
-        100 * 10**9, description="The most that it relays in a day. Default: 100GB."
+        100 * 10**9, description="The most data to relay in a day. Default: 100GB."
     )
     local_discovery: bool = Field(True, description="Find this user's other nodes on this machine.")
     lan_discovery: bool = Field(
         False, description="Find nodes on the local network. Needs --transport libp2p."
     )
     max_bandwidth: Annotated[int | None, _size(1000)] = Field(
-        None, description="Gossip a second, both ways together, like 20KB."
+        None, description="The most gossip per second, sent and received together, like 20KB."
     )
 
     @property
     def host(self) -> str:
-        return self.transport if self.transport != "auto" else "libp2p" if os.name == "nt" else "daemon"
+        if self.transport != "auto":
+            return self.transport
+        return "libp2p" if os.name == "nt" else "daemon"
 
     @field_validator("lan_discovery")
     @classmethod
@@ -171,36 +177,35 @@ class EnvironmentSettings(Options):
         None, description="A text file by which a judge scores the task files."
     )
     judge: _Url | None = Field(None, description="An OpenAI-compatible server that judges for this node.")
-    judge_model: _Text | None = Field(None, description="Its model. Default: the first that it lists.")
+    judge_model: _Text | None = Field(None, description="The judge's model. Default: its server's first.")
     token_budget: Annotated[int | None, BeforeValidator(read_token_count)] = Field(
         None,
         ge=0,
         lt=2**63,
-        description="All that this home may buy from its endpoint and judge, earlier runs included, like 5M "
-        "tokens. Default: the home's last, or else 1M with an API key and no limit without.",
+        description="The most tokens that this home may buy from its endpoint and judge, over all runs, like "
+        "5M. Default: the home's last budget, or else 1M with an API key and no limit without.",
     )
 
 
 class ImportSettings(EnvironmentSettings):
-    question_column: _Text | None = Field(None, description="In task files. Default: found by its name.")
-    answer_column: _Text | None = Field(None, description="In task files. Default: found by its name.")
+    question_column: _Text | None = Field(None, description="A task file's questions. Default: detected.")
+    answer_column: _Text | None = Field(None, description="A task file's answers. Default: detected.")
     answer_check: Literal[
         "auto", "exact", "cased", "text", "number", "fraction", "math", "choice", "any", "json", "code"
     ] = Field("auto", description="How a task file's answers are compared.")
     tolerance: float = Field(1e-6, ge=0, description="The relative error that the number check allows.")
     encoding: _Text | None = Field(
-        None,
-        description="Of task files and rubrics that are not Unicode, like windows-1250. Default: detected.",
+        None, description="The encoding of task files and rubrics, like windows-1250. Default: detected."
     )
     test_tasks: _List = Field((), description="A file of held-out rows for each task file, in their order.")
     reward: _TextOrPath | None = Field(
         None, description="TRL reward functions that score the task files: FILE.py, or FILE.py:name@2,other."
     )
-    reward_seconds: float = Field(10.0, gt=0, le=600, description="Their time limit for one completion.")
+    reward_seconds: float = Field(10.0, gt=0, le=600, description="The time for --reward on one completion.")
 
 
 class RulesSettings(ImportSettings):
-    """Of a swarm that is made here, or changed."""
+    """The rules of a swarm that this node creates or updates."""
 
     answer_format: FormatName | None = Field(
         None, description="How an answer is asked for and found. Default: chosen from the tasks."
@@ -208,11 +213,13 @@ class RulesSettings(ImportSettings):
     instruction: PromptText | None = Field(
         None, description="The line after each question, which may be empty. Default: the answer format's."
     )
-    system_prompt: PromptText | None = Field(None, description="For questions that have none of their own.")
+    system_prompt: PromptText | None = Field(
+        None, description="The system prompt of questions that have none."
+    )
     thinking: bool = Field(False, description="Have models think in a <think> block before they answer.")
 
     def rules(self) -> dict[str, Any]:
-        """Those that were given, as fields of a manifest."""
+        """The prompt rules that the user gave, as manifest fields. Only `instruction` may be empty."""
         given = self.model_dump(include=self.model_fields_set & set(PROMPT_RULES))
         return {name: value if name == "instruction" else value or None for name, value in given.items()}
 
@@ -240,10 +247,10 @@ class RolloutSettings(Options):
         0,
         ge=0,
         le=MAX_GROUPS,
-        description="Sample more questions, up to four times as many, until this many teach.",
+        description="Sample up to four times as many questions, until this many groups have unequal rewards.",
     )
     teach: int = Field(
-        12, ge=0, le=MAX_GROUPS, description="Single episodes a round for peers that are failing and ask."
+        12, ge=0, le=MAX_GROUPS, description="Episodes to sample each round for failing peers that ask."
     )
     group_size: int = Field(8, ge=2, le=MAX_GROUP_SIZE, description="Completions of each question.")
     max_new_tokens: int | None = Field(
@@ -255,10 +262,12 @@ class RolloutSettings(Options):
     )
 
     def questions(self, alone: bool) -> int:
-        """How many to sample in a round. A node with no peers makes up the paper's batch by itself."""
-        if self.role != "train":
-            return 0 if self.role == "learn" else self.local
-        return self.local + alone * (4 if self.external is None else self.external)
+        """How many questions to sample in a round. A lone node also samples those that peers would send."""
+        if self.role == "learn":
+            return 0
+        if self.role == "train" and alone:
+            return self.local + (4 if self.external is None else self.external)
+        return self.local
 
 
 class RecipeSettings(Options):
@@ -266,7 +275,7 @@ class RecipeSettings(Options):
         "default", description="default, groups, sapo (the paper's), a .py file or an installed name."
     )
     guards: Literal["auto", "on", "off"] = Field(
-        "auto", description="Against poisoning. auto is on, except with --recipe sapo."
+        "auto", description="Check peers' text for poisoning. auto is on, except with --recipe sapo."
     )
     trust: Annotated[_List, _each(public_key_of)] = Field(
         (), description="A peer whose text skips the text guards. May be repeated."
@@ -278,12 +287,12 @@ class RecipeSettings(Options):
 
 
 class LoopSettings(RecipeSettings, RolloutSettings):
-    rounds: int | None = Field(None, ge=0, description="The total to reach, earlier runs included.")
+    rounds: int | None = Field(None, ge=0, description="Stop at this round, counting earlier runs.")
     seed: int | None = Field(
         None, ge=0, lt=2**63, description="Fixes questions, samples and the adapter's start."
     )
     eval_every: int = Field(100, ge=0, description="Rounds between small held-out checks; 0 for none.")
-    eval_questions: int = Field(80, ge=1, le=100_000, description="Questions in each of those checks.")
+    eval_questions: int = Field(80, ge=1, le=100_000, description="Questions in each held-out check.")
 
 
 class TrainerSettings(Options):
@@ -302,7 +311,7 @@ class TrainerSettings(Options):
 
     @property
     def imitation_step_size(self) -> float:
-        """A demonstration's gradient is far less noisy than a group's, so it bears a longer step."""
+        """The learning rate on demonstrations. It can be higher, because their gradients are less noisy."""
         return self.imitation_rate or 3 * self.step_size
 
 
@@ -318,10 +327,10 @@ class ModelSettings(TrainerSettings):
         "auto", description="Where the model runs. `join` can take all GPUs, or a list."
     )
     shard: bool = Field(
-        False, description="Spread the model over those devices. Default: if it fits on none."
+        False, description="Split the model across the devices. Default: only if it fits on no single one."
     )
     quantize: Literal["auto", "none", "4bit"] = Field(
-        "auto", description="Keep the base model in 4 bits. auto does if nothing else fits."
+        "auto", description="Keep the base model in 4 bits. auto does so if nothing else fits."
     )
     dtype: Literal["auto", "bfloat16", "float32"] = Field("auto", description="The base model's precision.")
     sampler: Literal["auto", "builtin", "vllm"] = Field(
@@ -331,7 +340,7 @@ class ModelSettings(TrainerSettings):
         None, ge=1, le=1024, description="CPU threads. Default: the cores that other programs leave free."
     )
     max_memory: Annotated[int | None, _size(10**6)] = Field(
-        None, description="Plan to stay below this, like 4GB. Default: what is free."
+        None, description="The memory to stay within, like 4GB. Default: what is free."
     )
 
     @field_validator("sampler")
@@ -351,7 +360,7 @@ class EndpointSettings(Options):
         None, description="Contribute from an OpenAI-compatible server at this URL."
     )
     endpoint_key: _Text | None = Field(
-        None, repr=False, description="Its API key. Prefer SWARMNODE_ENDPOINT_KEY."
+        None, repr=False, description="The endpoint's API key. Prefer SWARMNODE_ENDPOINT_KEY."
     )
 
     @field_validator("endpoint")
@@ -373,7 +382,7 @@ class StorageSettings(DiskSettings):
 
 class DashboardSettings(Options):
     dashboard: bool = Field(False, description="Serve the dashboard on this machine.")
-    dashboard_port: int = Field(8765, ge=0, le=65535, description="Its port; 0 for any.")
+    dashboard_port: int = Field(8765, ge=0, le=65535, description="The dashboard's port; 0 for any.")
 
 
 class LimitSettings(Options):

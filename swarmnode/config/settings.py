@@ -6,14 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from swarmnode.config import models
-from swarmnode.config.user_input import (
-    Sourced,
-    flag,
-    read_toml,
-    refuse_unknown,
-    sourced,
-    validated,
-)
+from swarmnode.config.user_input import Sourced, flag, read_toml, refuse_unknown, sourced, validated
 
 ENV_PREFIX = "SWARMNODE_"
 
@@ -27,10 +20,10 @@ class Settings(
     models.LoopSettings,
     models.SwarmSettings,
 ):
-    """Everything that `join` takes. Only code that starts a node sees it; each part takes its own model."""
+    """All the settings of `join`, for code that starts a node. Other code takes just the model it needs."""
 
 
-# Those that say what is learned and how, which a simulated node has too.
+# The settings that decide what is learned and how. Simulated nodes have them too.
 LEARNING_SETTINGS = (
     *("model", "tasks", "role", "local", "external", "recipe", "guards", "resample", "teach", "group_size"),
     *("max_new_tokens", "tuning", "lora_rank", "learning_rate", "imitation_rate", "kl", "max_grad_norm"),
@@ -43,7 +36,8 @@ LEARNING_SETTINGS = (
 def load_settings(
     given: Mapping[str, Any], config: str | Path | None = None, environ: Mapping[str, str] = os.environ
 ) -> Settings:
-    """`given` holds flags or arguments; None there means not given."""
+    """Merges the file, the variables and `given`, which holds flags or arguments. None means not given."""
+    # Not pydantic-settings: it cannot say where a bad value came from, and it ignores misspelt variables.
     found: Sourced = {}
     config = config or environ.get(f"{ENV_PREFIX}CONFIG")
     if config:

@@ -1,4 +1,4 @@
-"""Reading what users type, in files, variables and flags, so that an error can say where it came from."""
+"""Reads and checks what users type in files, variables and flags. Each error says where the value was."""
 
 import difflib
 import json
@@ -21,7 +21,7 @@ from pydantic import (
 
 from swarmnode.errors import SwarmnodeError
 
-_MOST_TOML_BYTES = 2**20
+_MAX_TOML_BYTES = 2**20
 Sourced = dict[str, tuple[Any, str]]  # each value with the place where the user gave it
 
 
@@ -40,6 +40,7 @@ Kind = TypeVar("Kind", bound=Options)
 
 
 def sourced(table: Mapping[str, Any], place: str) -> Sourced:
+    """A TOML table's values by setting name, each labelled with its key and `place` for use in errors."""
     found: Sourced = {}
     for key, value in table.items():
         name = key.replace("-", "_").lower()
@@ -58,7 +59,7 @@ def refuse_unknown(found: Sourced, known: Collection[str], where_listed: str) ->
 
 
 def validated(kind: type[Kind], found: Sourced) -> Kind:
-    """From those of `found` that are its fields."""
+    """Builds `kind` from the values in `found` that it has fields for. Any others are ignored."""
     given = {name: value for name, (value, _) in found.items() if name in kind.model_fields}
     for name, value in given.items():
         for part in value if isinstance(value, tuple | list) else [value]:
@@ -71,14 +72,12 @@ def validated(kind: type[Kind], found: Sourced) -> Kind:
         value, where = found[str(problem["loc"][0])]
         shown = ",".join(map(str, value)) if isinstance(value, tuple | list) else value
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        inner = "".join(
-            f"{part}: " for part in problem["loc"][1:2] + problem["loc"][2:3] if isinstance(part, str)
-        )
+        inner = "".join(f"{part}: " for part in problem["loc"][1:3] if isinstance(part, str))
         raise SwarmnodeError(f"{where} cannot be {shown!r}: {inner}{reason}.") from None
 
 
 def require_text(text: str, where: str) -> None:
-    """Python hands over each byte that it could not decode as a lone surrogate, which no library accepts."""
+    """Refuses input that was not UTF-8. Python turns its bad bytes into surrogates, which break libraries."""
     if found := re.search("[\ud800-\udfff]", text):
         raise SwarmnodeError(
             f"{where} is not UTF-8 text, at character {found.start() + 1}.",
@@ -98,6 +97,7 @@ def split_at_commas(value: object) -> tuple[str, ...]:
 
 
 def read_size(value: object, least: int) -> int:
+    """Reads a size like 4GB as bytes. A bare number below `least` is refused, as it probably lacks a unit."""
     if isinstance(value, int) and value >= least:
         return value
     # ByteSize alone refuses 2Gi, and reads 1,5GB as one byte.
@@ -109,7 +109,7 @@ def read_size(value: object, least: int) -> int:
 
 
 def read_token_count(value: object) -> object:
-    """Text may be like 250000, 250,000, 250k or 1.5M. The setting's own type checks any other value."""
+    """Reads text like 250000, 250,000, 250k or 1.5M. Other types are left for pydantic to check."""
     if not isinstance(value, str):
         return value
     if re.fullmatch(r"\d{1,18}|\d{1,3}([,_]\d{3}){1,5}", text := value.strip().lower()):
@@ -120,7 +120,7 @@ def read_token_count(value: object) -> object:
 
 
 def read_hours(text: str) -> tuple[int, int]:
-    """The start and the end, in minutes after midnight."""
+    """Reads a span like 22:00-07:00 as its start and end, in minutes after midnight."""
     clock = r" *([01]?\d|2[0-4])(?::([0-5]\d))? *"
     if match := re.fullmatch(f"{clock}[-\N{EN DASH}]{clock}", text):
         start, end = (60 * int(match[n]) + int(match[n + 1] or 0) for n in (1, 3))
@@ -130,7 +130,7 @@ def read_hours(text: str) -> tuple[int, int]:
 
 
 def server_url(typed: str) -> str:
-    """The base of an OpenAI-compatible API, from the server's address or that of its chat route."""
+    """An OpenAI-compatible API's base URL, from a bare server address or a /chat/completions URL."""
     url = typed.rstrip("/").removesuffix("/chat/completions")
     return f"{url}/v1" if url.count("/") == 2 else url
 
@@ -138,15 +138,15 @@ def server_url(typed: str) -> str:
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            data = file.read(_MOST_TOML_BYTES + 1)
+            data = file.read(_MAX_TOML_BYTES + 1)
     except OSError as error:
         raise SwarmnodeError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(data) > _MOST_TOML_BYTES:
+    if len(data) > _MAX_TOML_BYTES:
         raise SwarmnodeError(
-            f"{path} is over {_MOST_TOML_BYTES >> 20} MiB, so it is no file of settings. Check the path."
+            f"{path} is over {_MAX_TOML_BYTES >> 20} MiB, too large for settings. Check the path."
         )
     try:
-        # JSON's way to tell UTF-8, 16 and 32 apart fits TOML, which also starts with an ASCII character.
+        # JSON's detection of UTF-8, 16 and 32 works for TOML, because both start with an ASCII character.
         return tomllib.loads(data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
@@ -155,11 +155,10 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise SwarmnodeError(
             f'{path} is not valid TOML: {error}. Write lines like model = "name" and rounds = 100.'
         ) from None
-    except (RecursionError, ValueError) as error:
-        cause = (
-            "is nested too deeply" if isinstance(error, RecursionError) else "has a number that is too long"
-        )
-        raise SwarmnodeError(f"{path} {cause}. Check that it is a file of settings.") from None
+    except RecursionError:
+        raise SwarmnodeError(f"{path} is nested too deeply. Check that it is a file of settings.") from None
+    except ValueError:
+        raise SwarmnodeError(f"{path} has a number that is too long. Check its settings.") from None
 
 
 def existing_file(name: str) -> Path:

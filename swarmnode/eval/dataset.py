@@ -1,4 +1,4 @@
-"""A home's archive as a data set in TRL's conversational layouts, with a card."""
+"""`swarmnode dataset`: writes a home's archive in TRL's conversational layouts, with a data set card."""
 
 import base64
 import hashlib
@@ -6,12 +6,11 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, groupby, islice
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from swarmnode.data.rows import Unusable, open_rows
 from swarmnode.envs.taskset import TaskSet
@@ -29,9 +28,10 @@ from swarmnode.types import Message
 
 log = logging.getLogger(__name__)
 
-Row = dict[str, Any]
+Row = dict[str, object]  # the columns depend on the layout
+_Group = tuple[bytes, bytes, Transcript]  # the question's hash, the signed envelope, and its content
 _BATCH_ROWS = 4096
-# Other trainers would read these as special tokens, with which a peer could end its turn and write the next.
+# Other trainers read these as special tokens, so a peer could use them to forge turns of a conversation.
 _TURN_MARKER = re.compile(r"<[|\uff5c][^<>\s]{1,40}[|\uff5c]>|</s>|<(start|end)_of_turn>|<[be]os>|\[/?INST\]")
 _ABOUT = {
     "sft": "Each is a `prompt` and a right `completion`, for SFTTrainer. An episode has one for each turn.",
@@ -54,12 +54,10 @@ def write_dataset(home: Home, out: Path, layout: str, parquet: bool, vouched: bo
     membership = home.membership()
     files = SwarmFiles(home, membership.invite) if membership else None
     if not (files and files.archive_file.exists() and (manifest := files.manifest())):
-        raise SwarmnodeError(
-            f"{home.path} has no archive.", "A seed keeps one, and so does `join --archive`."
-        )
+        raise SwarmnodeError(f"{home.path} has no archive.", "A seed keeps one, as does `join --archive`.")
     tasks, credit, left_out = _todays_tasks(manifest, home), Counter[str](), Counter[str]()
     with closing(Archive(files.archive_file)) as archive:
-        groups = _counting_today(archive.groups(), tasks, files.admission(), vouched, left_out)
+        groups = _valid_groups(archive.groups(), tasks, files.admission(), vouched, left_out)
         rows = _rows(groups, layout, credit, left_out)
         first = list(islice(rows, 1))
         if first:
@@ -75,10 +73,10 @@ def write_dataset(home: Home, out: Path, layout: str, parquet: bool, vouched: bo
     log.info("Wrote %d rows from %d contributors to %s.", credit.total(), len(credit), out)
 
 
-def _counting_today(
+def _valid_groups(
     groups: Iterable[StoredGroup], tasks: TaskSet, admission: Admission, vouched: bool, left_out: Counter[str]
-) -> Iterator[tuple[bytes, bytes, Transcript]]:
-    """Each group's question hash, envelope and transcript. `left_out` counts the rest, by reason."""
+) -> Iterator[_Group]:
+    """The groups that are valid under today's rules. `left_out` counts the other episodes, by reason."""
     review = ArchiveReview(tasks, admission)
     for stored in groups:
         group = review.with_todays_rewards(stored)
@@ -103,10 +101,7 @@ def _todays_tasks(manifest: Manifest, home: Home) -> TaskSet:
 
 
 def _rows(
-    groups: Iterable[tuple[bytes, bytes, Transcript]],
-    layout: str,
-    credit: Counter[str],
-    left_out: Counter[str],
+    groups: Iterable[_Group], layout: str, credit: Counter[str], left_out: Counter[str]
 ) -> Iterator[Row]:
     for _, of_one_question in groupby(groups, key=lambda one: one[0]):
         seen = set[bytes]()
@@ -127,7 +122,7 @@ def _has_turn_marker(episode: EpisodeTranscript) -> bool:
 
 
 def _chat(messages: Sequence[Message], tools: Sequence[str] = ()) -> list[dict[str, str]]:
-    """Tools are in text form, which every chat template takes. A short answer loses its line feed."""
+    """Messages as TRL takes them. Tools become plain text, which works with every chat template."""
     return [
         {"role": role, "content": content.removesuffix("\n") if role == "assistant" else content}
         for role, content in in_text_form(messages, tools)
@@ -142,13 +137,15 @@ def _sft(group: Transcript, episodes: Sequence[EpisodeTranscript]) -> Iterator[R
     rewards = [one.reward for one in group.episodes]
     for one in episodes:
         is_good = one.reward >= 1 if group.has_successes else one.reward == max(rewards) > fmean(rewards)
-        for place in _turns(one) if is_good and one.finished else ():
+        if not (is_good and one.finished):
+            continue
+        for place in _turns(one):
             prompt = _chat([*group.prompt, *one.messages[:place]], group.tools)
             yield {"prompt": prompt, "completion": _chat([one.messages[place]])}
 
 
 def _preference(group: Transcript, episodes: Sequence[EpisodeTranscript]) -> Iterator[Row]:
-    # A cut-off answer would be rejected for its length, so a whole wrong one is preferred to it.
+    # At equal reward, reject a finished answer. Rejecting a cut-off one would only teach shorter answers.
     ranked = sorted(episodes, key=lambda one: (one.reward, not one.finished))
     best = max((one for one in episodes if one.finished), key=lambda one: one.reward, default=None)
     if best and best.reward > ranked[0].reward:
@@ -170,10 +167,7 @@ def _episodes(group: Transcript, envelope: bytes) -> Iterator[Row]:
         }
 
 
-_FOR_TRAINERS: dict[str, Callable[[Transcript, Sequence[EpisodeTranscript]], Iterator[Row]]] = {
-    "sft": _sft,
-    "preference": _preference,
-}
+_FOR_TRAINERS = {"sft": _sft, "preference": _preference}
 
 
 def _write_jsonl(rows: Iterator[Row], path: Path) -> None:

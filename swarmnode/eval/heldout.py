@@ -50,7 +50,7 @@ def reward_by_task(groups: Sequence[RolloutGroup]) -> dict[str, float]:
 
 
 def reward_parts(groups: Sequence[RolloutGroup]) -> dict[str, float]:
-    """Each part's mean over the episodes that have it."""
+    """The mean of each reward function, over the episodes that it scored."""
     parts = defaultdict[str, list[float]](list)
     for episode in (episode for group in groups for episode in group.episodes):
         for name, reward in episode.rewards.items():
@@ -59,10 +59,12 @@ def reward_parts(groups: Sequence[RolloutGroup]) -> dict[str, float]:
 
 
 def quick_questions(tasks: TaskSet, settings: LoopSettings) -> list[Question]:
+    """The questions of the small held-out check that a node makes between rounds."""
     return tasks.held_out(math.ceil(settings.eval_questions / len(tasks.drawn))) if tasks.can_score else []
 
 
 def summarise(questions: Sequence[Question], samples: int, base: Scores, trained: Scores) -> Comparison:
+    """Compares the two models overall, by task and by level, and with always giving the commonest answer."""
     answers = defaultdict[str, Counter[str]](Counter)
     for question in questions:
         answers[question.task][question.answer] += 1
@@ -111,13 +113,17 @@ def pass_at(groups: Sequence[RolloutGroup], samples: int) -> dict[str, Accuracy]
 
 
 def estimate(per_question: Sequence[float], samples: int) -> Accuracy:
-    """A 95% Wilson interval. Samples of one question agree, so they count only as far as they differ."""
+    """The mean of the questions' scores, with a 95% Wilson interval.
+
+    The samples of one question are correlated, so together they count as between 1 and `samples` trials.
+    """
     mean, size = fmean(per_question), float(len(per_question))
-    if not all(0 <= value <= 1 for value in per_question):  # of reward functions; a normal interval
+    if not all(0 <= value <= 1 for value in per_question):  # rewards on another scale get a normal interval
         radius = _Z_95 * math.sqrt(variance(per_question) / size) if size > 1 else 0.0
         return {"accuracy": mean, "interval": [mean - radius, mean + radius]}
     if len(per_question) > 1 and (spread := variance(per_question)):
         size *= min(max(mean * (1 - mean) / spread, 1), samples)
+    # Not scipy's Wilson interval: that takes whole counts, and rounding ours would change the result.
     shrink = 1 + _Z_95**2 / size
     centre = (mean + _Z_95**2 / (2 * size)) / shrink
     radius = _Z_95 * math.sqrt(mean * (1 - mean) / size + _Z_95**2 / (4 * size**2)) / shrink

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from swarmnode.config.models import SwarmSettings
 from swarmnode.config.user_input import existing_file
@@ -26,7 +26,7 @@ _LINE = 'Write each line like {"row": 0, "completion": "..."}.'
 class ScoreReport(TypedDict):
     answer_format: str
     scores: list[float | None]  # None where the scorer failed
-    parts: dict[str, list[float | None]]  # of reward functions
+    parts: dict[str, list[float | None]]  # by reward function
     observations: list[list[str]]  # what the tests, the tools or the environment replied
 
 
@@ -45,20 +45,18 @@ def score_answers(settings: SwarmSettings, store: BlobStore, name: str) -> Score
         try:
             runner = tasks.start(task.question(entry.levels[0], row))
         except NoQuestion as cause:
-            raise source.error_in_row(
-                place, f"{entry.id} has no row {row}: {cause}, counted from 0."
-            ) from None
+            problem = f"{entry.id} has no row {row}: {cause}, counted from 0."
+            raise source.error_in_row(place, problem) from None
         runners.append(runner)
-        if len(turns) == 1:  # so that a judge has several at once
+        if len(turns) == 1:  # start now, so that a judge can score several answers in parallel
             runner.begin_scoring(turns[0])
     episodes = list[Episode | None]()
     for place, (runner, (_, turns)) in enumerate(zip(runners, answers, strict=True)):
         try:
             for number, turn in enumerate(turns):
                 if runner.over:
-                    raise source.error_in_row(
-                        place, f"the episode is over after turn {number}. Remove the rest."
-                    )
+                    problem = f"the episode is over after turn {number}. Remove the rest."
+                    raise source.error_in_row(place, problem)
                 runner.step(replace(turn, text=turn.text.removeprefix(runner.next_prompt().opening)))
             episodes.append(runner.episode())
         except Unscorable:
@@ -78,22 +76,16 @@ def _answers(source: Source) -> Iterator[tuple[int, list[Turn]]]:
     with open_text(existing_file(source.name), source) as file:
         for line, record in read_records(file, source):
             source.lines.append(line)
-            fields: dict[str, Any] = record if isinstance(record, dict) else {}
-            fields = {key.strip().lower(): value for key, value in fields.items()}
+            items = record.items() if isinstance(record, dict) else ()
+            fields = {key.strip().lower(): value for key, value in items}
             row, text = str(fields.get("row")).strip().removesuffix(".0"), fields.get("completion")
             texts = text if isinstance(text, list) and text else [text]
-            if not (
-                row.isascii()
-                and row.isdigit()
-                and len(row) < 20
-                and all(isinstance(one, str) for one in texts)
-            ):
+            is_row_number = row.isascii() and row.isdigit() and len(row) < 20
+            if not (is_row_number and all(isinstance(one, str) for one in texts)):
                 cause = f"it lacks a `row` that counts from 0, or a `completion` that is text. {_LINE}"
                 raise source.error_in_row(len(source.lines) - 1, cause)
             *earlier, last = map(str, texts)
-            yield (
-                int(row),
-                [*(Turn(one, True) for one in earlier), Turn(last, fields.get("finished") is not False)],
-            )
+            finished = fields.get("finished") is not False
+            yield int(row), [*(Turn(one, True) for one in earlier), Turn(last, finished)]
     if not source.lines:
         raise SwarmnodeError(f"{source.name} has no completions. {_LINE}")

@@ -1,4 +1,4 @@
-"""What can be told about tasks without a model: their size, and whether their scores can be trusted."""
+"""Checks tasks without a model: counts their questions, and tests whether their scores can be trusted."""
 
 import json
 from array import array
@@ -29,9 +29,9 @@ _SPELLINGS = ("\\boxed{ANSWER}", "**ANSWER**", "$ANSWER$", "The answer is ANSWER
 _SCORED_IF_SLOW = {"math": 100, "reward": 100, "environment": 100, "code": 50, "rubric": 5}
 _COMMONEST = 5
 _GUESSES = ("0", "yes", "I do not know")
-# A balanced yes-or-no task gives a constant one half, and is sound.
+# The limit is above 0.5, which a constant answer scores on a sound yes-or-no task.
 _GAMEABLE_CONSTANT, _GAMEABLE_EMPTY = 0.6, 0.1
-_SPELT_RIGHT = 0.9  # not all: an answer may hold the signs that a spelling adds
+_SPELT_RIGHT = 0.9  # below 1, because an answer may itself contain the $ or * that a spelling adds
 
 
 class TaskReport(TypedDict):
@@ -79,7 +79,7 @@ class TaskSample:
         return "built-in"
 
     def first(self, count: int) -> list[dict[str, str]]:
-        """A file's first rows as they were read, with the first of several answers."""
+        """The first questions and their answers, for display. Of several right answers, one is shown."""
         if isinstance(self.task, FileTask):
             rows = self.task.rows
             return [_shown(rows, row) for row in range(min(count, len(rows)))]
@@ -98,16 +98,16 @@ class TaskSample:
     def score(
         self, tasks: TaskSet, constant: str | None, spelling: str = "ANSWER", most: int | None = None
     ) -> float:
-        """The mean score of one answer to every question and turn, or with None, of the true answers.
+        """The mean score for replying `constant` to every question, or the true answer if it is None.
 
-        What cannot be scored earns nothing here, so true answers that make the scorer fail are noticed.
-        Only a judge's failure is left out, because it says nothing about the answer.
+        A reply on which the scorer fails counts as 0, so that the fault shows. If a judge fails, the reply is
+        left out, because that says nothing about the task.
         """
         rewards, failure = list[float](), ""
         for question in [one for one in self.questions if one.answer or constant is not None][:most]:
             answer = spelling.replace("ANSWER", question.answer if constant is None else constant)
             text, runner = self.task.write(answer, tasks.format), tasks.start(question)
-            if spelling != "ANSWER":  # in the boxed format, it stands in place of the box
+            if spelling != "ANSWER":  # the spelling replaces the answer format's own box
                 text = text.replace(f"\\boxed{{{answer}}}", answer)
             try:
                 while not runner.over:
@@ -130,16 +130,15 @@ class TaskSample:
 def _shown(rows: Rows, row: int) -> dict[str, str]:
     (question, answers), extras = rows.read(row), rows.extras(row)
     others = {name: value for name, value in extras.columns.items() if name != "prompt"}
-    shown = {
-        "question": question,
-        "answer": answers[0] if answers else json.dumps(others, ensure_ascii=False) if others else "",
-    }
+    shown = {"question": question, "answer": answers[0] if answers else ""}
+    if others and not answers:
+        shown["answer"] = json.dumps(others, ensure_ascii=False)
     context = "\n".join(f"{role}: {text}" for role, text in extras.context)
     return shown | {"context": context} if context else shown
 
 
 def survey(samples: Sequence[TaskSample], tasks: TaskSet) -> TaskReport:
-    """Of several tasks, counts are sums and scores are weighted means."""
+    """One report on all the tasks. Their counts are added, and their scores averaged by task weight."""
     hashes, weights = [one.hashes() for one in samples], [one.entry.weight for one in samples]
     answered = [one for one in samples if one.has_answers]
     plain = [one for one in answered if one.task.has_plain_answers]
@@ -160,20 +159,19 @@ def survey(samples: Sequence[TaskSample], tasks: TaskSet) -> TaskReport:
         "empty_score": fmean([one.score(tasks, "") for one in samples], weights),
         "constant_score": fmean([one.best_constant(tasks) for one in samples], weights),
     }
-    # The exact check asks for one spelling, and a user's own scorer may.
-    is_forgiving = not any(one.answer_check in ("exact", "custom") for one in samples)
-    faults = {
-        "true answers do not all score full marks": not report["true_answers_pass"],
-        "right answers score 0 as models write them": is_forgiving
-        and min(report["spellings"].values(), default=1) < _SPELT_RIGHT,
-        "gameable": is_gameable(report),
-    }
-    report["faults"] = [name for name, found in faults.items() if found]
+    if not report["true_answers_pass"]:
+        report["faults"].append("true answers do not all score full marks")
+    # The exact check and a user's own scorer may demand one spelling on purpose.
+    is_strict = any(one.answer_check in ("exact", "custom") for one in samples)
+    if not is_strict and min(report["spellings"].values(), default=1) < _SPELT_RIGHT:
+        report["faults"].append("right answers score 0 as models write them")
+    if is_gameable(report):
+        report["faults"].append("gameable")
     return report
 
 
 def has_full_marks(report: TaskReport) -> bool:
-    """Users' reward functions and environments pay on any scale."""
+    """Whether 1 is the best score. Users' reward functions and environments may use any scale."""
     return not any(check in report["answer_check"] for check in ("reward", "environment"))
 
 

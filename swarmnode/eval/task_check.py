@@ -23,7 +23,7 @@ _HIGHEST_PASS_RATE = 0.9
 
 
 def check_tasks(settings: Settings, store: BlobStore, questions: int) -> TaskReport:
-    """The report on `settings.tasks`. With `settings.model`, that model is asked `questions` of them."""
+    """Checks `settings.tasks`. If `settings.model` is set, also asks that model `questions` questions."""
     samples = [TaskSample.of(entry, task) for entry, task in gather(settings.tasks, settings, store)]
     entries = [sample.entry for sample in samples]
     rules = settings.rules() | {"max_new_tokens": settings.max_new_tokens}
@@ -49,7 +49,8 @@ def check_tasks(settings: Settings, store: BlobStore, questions: int) -> TaskRep
     report["pass_rate"] = mean_reward(groups) or 0.0
     report["useful_groups"] = fmean(not group.zero_variance for group in groups)
     report["verdict"] = verdict(report)
-    report["faults"] += [report["verdict"]] * report["verdict"].startswith("too")
+    if report["verdict"] in ("too easy", "too hard"):
+        report["faults"].append(report["verdict"])
     return report
 
 
