@@ -1,1 +1,1 @@
-"""A read-only web view of a node's home or a simulation's folder. It knows them only by their files."""
+"""A read-only web view of a node's home or a simulation's folder. It only reads their files."""

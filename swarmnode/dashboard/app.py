@@ -1,9 +1,10 @@
-"""The routes. Once released, a route or key may be added, but none changes or goes."""
+"""The dashboard's HTTP routes. A release may add routes and JSON keys, but never changes or removes one."""
 
 import mimetypes
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import ValidationError
@@ -16,7 +17,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from swarmnode.dashboard.arms_view import arms
-from swarmnode.dashboard.folder import Folder, Reading
+from swarmnode.dashboard.folder import Folder, Json, Reading
 from swarmnode.dashboard.guard import Guard
 from swarmnode.dashboard.node_view import node_detail, summary
 from swarmnode.dashboard.prometheus import exposition
@@ -27,7 +28,7 @@ from swarmnode.errors import SwarmnodeError
 API_FORMAT = 1
 _STATIC = Path(__file__).with_name("static")
 
-View = Callable[[Reading, str | None], dict[str, Any]]
+View = Callable[[Reading, str | None], Json]  # the second argument is the `node` parameter
 _VIEWS: dict[str, View] = {
     "summary": summary,
     "node": node_detail,
@@ -43,30 +44,32 @@ def make_app(path: Path, host: str = "127.0.0.1", allowed_hosts: Iterable[str] =
     # Windows' registry may call scripts plain text, which browsers will not run.
     mimetypes.add_type("text/javascript", ".js")
 
-    def answer(view: View, request: Request) -> dict[str, Any]:
-        asked = request.query_params
-        with folder.reading(asked.get("run"), asked.get("partial") == "1") as reading:
-            return {"run": reading.run, "progress": reading.progress} | view(reading, asked.get("node"))
+    def read(request: Request) -> AbstractContextManager[Reading]:
+        return folder.reading(request.query_params.get("run"), request.query_params.get("partial") == "1")
 
-    def api(name: str, view: View) -> Route:
-        return Route(f"/api/{name}", lambda request: _json(answer(view, request)))
+    def api(view: View, request: Request) -> Response:
+        with read(request) as reading:
+            answer = view(reading, request.query_params.get("node"))
+            return _json({"run": reading.run, "progress": reading.progress, **answer})
 
     def metrics(request: Request) -> Response:
-        return Response(exposition(answer(summary, request)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        with read(request) as reading:
+            text = exposition(summary(reading, request.query_params.get("node")))
+            return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     routes = [
         Route("/", lambda _: FileResponse(_STATIC / "index.html")),
         Route("/healthz", lambda _: _json({"ok": True})),
         Route("/metrics", metrics),
-        *(api(name, view) for name, view in _VIEWS.items()),
+        *(Route(f"/api/{name}", partial(api, view)) for name, view in _VIEWS.items()),
         Mount("/static", StaticFiles(directory=_STATIC)),
     ]
     failures = dict.fromkeys((SwarmnodeError, OSError, ValidationError), _failure)
     return Guard(Starlette(routes=routes, exception_handlers=failures), host, allowed_hosts)
 
 
-def _json(fields: dict[str, Any], code: int = 200) -> Response:
-    body = to_json({"format": API_FORMAT} | fields, inf_nan_mode="null")
+def _json(fields: Json, code: int = 200) -> Response:
+    body = to_json({"format": API_FORMAT, **fields}, inf_nan_mode="null")
     return Response(body, code, media_type="application/json")
 
 

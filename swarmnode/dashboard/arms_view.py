@@ -2,13 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
 from statistics import fmean
-from typing import Any
 
 from swarmnode.dashboard.curve import Curve
-from swarmnode.dashboard.folder import Reading
-from swarmnode.dashboard.health import of_sweep
+from swarmnode.dashboard.folder import Json, Reading
+from swarmnode.dashboard.health import diagnose_sweep
 from swarmnode.dashboard.sweep_source import TalliedRun
 from swarmnode.sim.reports.estimates import mean_of
 from swarmnode.sim.reports.gain import gain
@@ -17,21 +15,26 @@ from swarmnode.storage.totals import RECENT
 _FIGURES = ("cumulative_reward", "heldout", "cpu_seconds")
 
 
-def arms(reading: Reading, _node: str | None) -> dict[str, Any]:
+def arms(reading: Reading, _node: str | None) -> Json:
     sweep = reading.sweep
     progress, plan = sweep.refresh(reading.runs, reading.deadline()), sweep.plan()
-    # As in the report, only whole runs count. Until an arm has one, those under way stand in.
+    # As in the report, only finished runs count. An arm that has none yet uses its runs in progress.
     counted = {
         name: [run for run in runs if run.finished] or [run for run in runs if run.tally.round]
         for name, runs in sweep.by_arm().items()
     }
     reached = {name: max((run.tally.round for run in runs), default=0) for name, runs in counted.items()}
     shared = min(filter(None, reached.values()), default=0)
-    rows: dict[str, dict[str, Any]] = {}
-    for name, runs in sweep.by_arm().items():
+    rewards = {
+        name: {run.spec.seed: run.tally.curve("local", run.result) for run in runs if run.finished}
+        for name, runs in counted.items()
+    }
+
+    def row(name: str, runs: Sequence[TalliedRun]) -> Json:
         figures = [run.tally.figures(run.result) for run in counted[name]]
         local, heldout = (_over_seeds(counted[name], measure) for measure in ("local", "heldout"))
-        rows[name] = {
+        share, rounds = gain(rewards[name], rewards.get(plan.baseline or "", {}))
+        return {
             "arm": name,
             "runs": [run.name for run in runs],
             "finished": sum(run.finished for run in runs),
@@ -39,24 +42,21 @@ def arms(reading: Reading, _node: str | None) -> dict[str, Any]:
             "reward": mean_of(local.get(round) for round in range(shared, shared - RECENT, -1)),
             **{key: mean_of(getattr(one, key) for one in figures) for key in _FIGURES},
             "curves": {"local": _points(local), "heldout": _points(heldout)},
+            "gain": share,
+            "gain_rounds": rounds,
         }
-    rewards = {
-        name: {run.spec.seed: run.tally.curve("local", run.result) for run in runs if run.finished}
-        for name, runs in counted.items()
-    }
-    for name, row in rows.items():
-        row["gain"], row["gain_rounds"] = gain(rewards[name], rewards.get(plan.baseline or "", {}))
+
     every_run = [run for runs in sweep.by_arm().values() for run in runs]
     running = sweep.is_running()
-    health = of_sweep(sum(run.finished for run in every_run), len(every_run), running, progress == 1)
+    health = diagnose_sweep(sum(run.finished for run in every_run), len(every_run), running, progress == 1)
     return {
         "progress": progress,
         "running": running,
-        "health": asdict(health),
+        "health": health,
         "title": plan.title,
         "baseline": plan.baseline,
         "shared_round": shared,
-        "arms": list(rows.values()),
+        "arms": [row(name, runs) for name, runs in sweep.by_arm().items()],
     }
 
 

@@ -1,10 +1,10 @@
-"""A series of any length in a bounded number of points."""
+"""Shrinks a series of any length to a fixed number of points, for plotting."""
 
 MAX_POINTS = 240
 
 
 class Curve:
-    """Each point is the mean of a run of neighbours. When there are too many, the runs double."""
+    """Each point is the mean of neighbouring values. At MAX_POINTS, the points are merged in pairs."""
 
     def __init__(self) -> None:
         self._sums: list[tuple[float, float]] = []

@@ -1,33 +1,37 @@
-"""The folder being served. What it holds is decided at each request, since it may start out empty."""
+"""The folder that the dashboard shows. It may start empty, so each request checks what it holds."""
 
 import itertools
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from cachetools import LRUCache
+
 from swarmnode.dashboard.home_source import HomeSource
-from swarmnode.dashboard.records import Watched
+from swarmnode.dashboard.records import CachedRecord
 from swarmnode.dashboard.run_source import RunSource
 from swarmnode.dashboard.source import NotFound, Source
 from swarmnode.dashboard.sweep_source import SweepSource
 from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RUN_FILE, RunSpec, run_names
 
-_SLICE_SECONDS = (0.03, 0.03, 0.25)  # short at first, so that a page is drawn at once
-_RUNS_IN_MEMORY = 2
+Json = Mapping[str, object]  # part of an API answer, which no Python code reads again
+_SLICE_SECONDS = (0.03, 0.03, 0.25)  # reading time per request; short at first, so the page appears quickly
 
 
 @dataclass(frozen=True)
 class Reading:
+    """The data that one request is answered from."""
+
     source: Source
-    progress: float
+    progress: float  # the share of the history that has been read
     run: str | None
     runs: list[str]
     sweep: SweepSource
-    deadline: Callable[[], float]  # for reading a further slice
+    deadline: Callable[[], float]  # when a view that reads more files must stop
 
 
 class Folder:
@@ -37,13 +41,13 @@ class Folder:
         self._path, self._lock = path, threading.Lock()
         self._home = HomeSource(path)
         self._slices = itertools.chain(_SLICE_SECONDS, itertools.repeat(_SLICE_SECONDS[-1]))
-        self._specs: dict[str, Watched[RunSpec]] = {}
-        self._sources: dict[str, RunSource] = {}
+        self._specs: dict[str, CachedRecord[RunSpec]] = {}
+        self._sources: LRUCache[str, RunSource] = LRUCache(maxsize=2)
         self._sweep = SweepSource(path, self._spec)
 
     @contextmanager
     def reading(self, run: str | None, partial: bool) -> Iterator[Reading]:
-        """With `partial`, a long history is read a slice further, and not to its end."""
+        """Reads what is new in the files. With `partial` it stops early, and the next request continues."""
 
         def deadline() -> float:
             return time.monotonic() + next(self._slices) if partial else math.inf
@@ -57,19 +61,18 @@ class Folder:
             yield Reading(source, source.refresh(deadline()), run, runs, self._sweep, deadline)
 
     def _rank(self, run: str) -> tuple[bool, ...]:
-        """The default run is one in progress, and a swarm sooner than lone nodes."""
+        """Orders runs for choosing the default: first those in progress, then swarms before lone nodes."""
         folder = self._path / "runs" / run
         alone = self._spec(run).arm.world.alone
         return not (folder / ROUNDS_FILE).exists(), (folder / RESULT_FILE).exists(), alone
 
     def _spec(self, run: str) -> RunSpec:
         if run not in self._specs:
-            self._specs[run] = Watched(self._path / "runs" / run / RUN_FILE, RunSpec.model_validate)
+            self._specs[run] = CachedRecord(self._path / "runs" / run / RUN_FILE, RunSpec.model_validate)
         return self._specs[run].get()
 
     def _run_source(self, run: str) -> RunSource:
-        source, spec = self._sources.pop(run, None), self._spec(run)
-        if source is None or source.spec != spec:
-            source = RunSource(self._path, self._path / "runs" / run, spec)
-        self._sources = dict([*self._sources.items(), (run, source)][-_RUNS_IN_MEMORY:])
-        return source
+        spec = self._spec(run)
+        if run not in self._sources or self._sources[run].spec != spec:
+            self._sources[run] = RunSource(self._path, self._path / "runs" / run, spec)
+        return self._sources[run]

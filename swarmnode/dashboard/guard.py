@@ -1,4 +1,4 @@
-"""What stands between a browser and the routes: the Host check, read-only methods, and strict headers."""
+"""Protects the dashboard: checks the Host header, allows only GET and HEAD, and sets security headers."""
 
 import ipaddress
 import re
@@ -27,7 +27,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    """A web page can point its own name at this machine, so only names that we know are answered."""
+    """Answers only to known host names, since a website can point its own at this machine (DNS rebinding)."""
 
     def __init__(self, app: ASGIApp, host: str, allowed_hosts: Iterable[str]) -> None:
         self._app, self._public = app, not is_loopback(host)
@@ -41,14 +41,13 @@ class Guard:
 
         app = self._app
         if not self._allows(Headers(scope=scope).get("host", "")):
-            app = PlainTextResponse(
-                "Unknown Host. Give `swarmnode dashboard` its name with --allow-host.", 400
-            )
+            app = PlainTextResponse("Unknown Host. Add it with `swarmnode dashboard --allow-host`.", 400)
         elif scope.get("method") not in ("GET", "HEAD"):
             app = PlainTextResponse("The dashboard is read-only.", 405, {"Allow": "GET, HEAD"})
         await app(scope, receive, send_with_headers)
 
     def _allows(self, header: str) -> bool:
+        # Not Starlette's TrustedHostMiddleware: it takes a list of names, and cannot allow every IP address.
         match = _HOST.fullmatch(header.lower())
         if not match:
             return False

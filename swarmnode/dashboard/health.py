@@ -1,4 +1,4 @@
-"""A node's health in one sentence, with the fix when something is wrong. The gravest finding wins."""
+"""A node's health in one sentence, with the fix when something is wrong. The worst finding is shown."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,8 +27,8 @@ class Health:
 def diagnose(node: Node, simulated: bool, now: float, history_is_read: bool = True) -> Health:
     status = node.status
     if simulated:
-        return _of_simulation(node)
-    if found := _of_state(node, now):
+        return _simulated_health(node)
+    if found := _state_problem(node, now):
         return found
     if status.role in _NOT_TRAINING:
         if status.role == "seed" and not (status.peers or status.expects_peers):
@@ -37,7 +37,7 @@ def diagnose(node: Node, simulated: bool, now: float, history_is_read: bool = Tr
             fix = "Check the invite, and that a firewall lets this machine's port through."
             return Health("warning", "No peer is in touch yet.", fix)
         return Health("good", f"{_NOT_TRAINING[status.role]}, in touch with {_peers(status.peers)}.")
-    if history_is_read and (found := next(_of_learning(node, now), None)):
+    if history_is_read and (found := next(_learning_problems(node, now), None)):
         return found
     if not (status.peers or status.expects_peers or status.role in ("learn", "contribute")):
         return Health("good", "Training alone, and all is well.", "An invite or `--peer` gives it company.")
@@ -46,14 +46,13 @@ def diagnose(node: Node, simulated: bool, now: float, history_is_read: bool = Tr
         doing = "Waiting for groups to learn from" if status.role == "learn" else "Training alone"
         return Health("warning", f"{doing}: no peer is reachable.", fix)
     if status.rejected.get(Reason.UNKNOWN_TASK, 0) > max(_MANY_REFUSALS, status.groups_received):
-        return Health(
-            "warning", "Most peers' groups are on tasks that this node lacks.", "Upgrade swarmnode."
-        )
+        fix = "Upgrade swarmnode."
+        return Health("warning", "Most peers' groups are on tasks that this node lacks.", fix)
     doing = "Sampling for" if status.role == "contribute" else "Training with"
     return Health("good", f"{doing} {_peers(status.peers)}, and all is well.")
 
 
-def of_sweep(finished: int, runs: int, running: bool, history_is_read: bool) -> Health:
+def diagnose_sweep(finished: int, runs: int, running: bool, history_is_read: bool) -> Health:
     if not runs:
         return Health("idle", "This folder holds no simulation.")
     if not history_is_read:
@@ -66,21 +65,22 @@ def of_sweep(finished: int, runs: int, running: bool, history_is_read: bool) -> 
     return Health("warning", f"This simulation was interrupted, with {count}.", _RESUME)
 
 
-def _of_state(node: Node, now: float) -> Health | None:
+def _state_problem(node: Node, now: float) -> Health | None:
     status = node.status
     command = "swarmnode " + {"seed": "seed", "observe": "dashboard INVITE"}.get(status.role or "", "join")
     if status.state == "waiting":
         fix = "Start one with `swarmnode join`, or check `--home`. This page follows by itself."
         return Health("idle", "No node has run in this folder yet.", fix)
     if status.state == "failed" and status.detail.startswith(COULD_NOT_START):
-        return Health("problem", "This node could not start.", status.detail[len(COULD_NOT_START) :].strip())
+        return Health(
+            "problem", "This node could not start.", status.detail.removeprefix(COULD_NOT_START).strip()
+        )
     if status.state == "failed":
         fix = f"`node.log` in its home has the details. `{command}` starts it again."
         return Health("problem", f"This node failed. {status.detail}", fix)
     if status.state == "stopped":
-        return Health(
-            "idle", "This node is offline.", f"{status.detail} `{command}` starts it again.".strip()
-        )
+        fix = f"{status.detail} `{command}` starts it again.".strip()
+        return Health("idle", "This node is offline.", fix)
     if now - (status.updated or now) > STALE_SECONDS:
         fix = "Check that the disk has room and that the process is not suspended, or restart it."
         return Health("problem", "This node has stopped reporting.", fix)
@@ -94,7 +94,7 @@ def _of_state(node: Node, now: float) -> Health | None:
     return None
 
 
-def _of_learning(node: Node, now: float) -> Iterator[Health]:
+def _learning_problems(node: Node, now: float) -> Iterator[Health]:
     history, base = node.history, node.figures.heldout_base
     if history.last is None:
         return
@@ -107,7 +107,7 @@ def _of_learning(node: Node, now: float) -> Iterator[Health]:
     if history.checks.last and (back := history.checks.last.rolled_back_to) is not None:
         fix = "If this repeats, lower `--learning-rate`, or leave this swarm."
         yield Health("warning", f"Held-out reward fell, so the model went back to round {back:,}.", fix)
-    if history.parts:  # the rules below are for right and wrong answers
+    if history.parts:  # reward functions have any scale, and the checks below assume rewards from 0 to 1
         if node.status.advice:
             yield Health("warning", "Its own groups have equal rewards.", node.status.advice)
         return
@@ -125,7 +125,7 @@ def _of_learning(node: Node, now: float) -> Iterator[Health]:
             yield Health("warning", "Its own questions have become too easy to learn from.", fix)
 
 
-def _of_simulation(node: Node) -> Health:
+def _simulated_health(node: Node) -> Health:
     status = node.status
     place = f"round {status.round:,} of {status.rounds:,}"
     if status.state == "finished":
@@ -138,4 +138,4 @@ def _of_simulation(node: Node) -> Health:
 
 
 def _peers(count: int) -> str:
-    return f"{count:,} peer{'s' * (count != 1)}"
+    return "1 peer" if count == 1 else f"{count:,} peers"

@@ -1,4 +1,4 @@
-"""What is kept of the rounds of the node that is looked at. It does not grow with their number."""
+"""The totals and curves of the node on show. They take the same memory however many rounds it plays."""
 
 from collections import defaultdict, deque
 
@@ -8,14 +8,14 @@ from swarmnode.storage.totals import RECENT, NodeTotals
 
 
 class History(NodeTotals):
-    """Adds curves. The task None is all of them."""
+    """NodeTotals with a curve for each task, and under the key None, a curve for all tasks together."""
 
     def __init__(self) -> None:
         super().__init__()
         self.recent: deque[RoundMetrics] = deque(maxlen=RECENT)
         self.local: defaultdict[str | None, Curve] = defaultdict(Curve)
         self.heldout: defaultdict[str | None, Curve] = defaultdict(Curve)
-        self.parts: defaultdict[str, Curve] = defaultdict(Curve)  # of reward functions
+        self.parts: defaultdict[str, Curve] = defaultdict(Curve)  # by reward function
 
     def add(self, line: RoundMetrics) -> None:
         super().add(line)
@@ -25,8 +25,8 @@ class History(NodeTotals):
         for name, reward in line.reward_parts.items():
             self.parts[name].add(line.round, reward)
 
-    def close_with(self, check: HeldOutCheck) -> None:
-        """A simulation's last check is made after its last line."""
+    def add_final_check(self, check: HeldOutCheck) -> None:
+        """Adds the held-out check that a simulation makes after a node's last round."""
         if self.last and check.heldout is not None and check.heldout != self.last.heldout:
             self.last = self.last.model_copy(update=check.as_json() | {"rolled_back_to": None})
             self.checks.add(self.last)

@@ -1,4 +1,4 @@
-"""A node's home as a source."""
+"""Reads what the dashboard shows from a node's home."""
 
 import math
 import time
@@ -8,7 +8,7 @@ from typing import Any
 
 from swarmnode.dashboard.curve import Curve
 from swarmnode.dashboard.history import History
-from swarmnode.dashboard.records import Watched
+from swarmnode.dashboard.records import CachedRecord
 from swarmnode.dashboard.source import Node, Roster
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.membership import Admission
@@ -21,7 +21,7 @@ from swarmnode.storage.tail import Tail
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 STALE_SECONDS = 30.0
-_STATUS_SECONDS = 0.5  # asking whether a node lives takes a while, and a page asks twice in a row
+_STATUS_SECONDS = 0.5  # a status is reused for this long, because checking that a node is alive is slow
 
 
 class HomeSource:
@@ -31,10 +31,10 @@ class HomeSource:
         self._home = Home(folder)
         self._history, self.online = History(), Curve()
         self._status, self._status_read = NodeStatus(), -math.inf
-        self._roster = Watched(self._home.swarm_file, _as_roster)
+        self._roster = CachedRecord(self._home.swarm_file, _as_roster)
         self._reviewed: tuple[Roster, Admission, Roster] | None = None
-        self._base = Watched(self._home.baseline_file, HeldOutCheck.model_validate)
-        self.rollouts = Watched(folder / ROLLOUTS_FILE, as_rollouts)
+        self._base = CachedRecord(self._home.baseline_file, HeldOutCheck.model_validate)
+        self.rollouts = CachedRecord(folder / ROLLOUTS_FILE, as_rollouts)
         self._rounds = Tail(with_older(self._home.metrics_file), self._take_round, self._forget_rounds)
         self._counts = Tail(with_older(self._home.online_file), self._take_count, self._forget_counts)
 
@@ -52,7 +52,7 @@ class HomeSource:
         return self._status.state not in ("stopped", "failed") and time.time() - updated < STALE_SECONDS
 
     def roster(self) -> Roster:
-        """By the stored manifest, which the organiser may have changed while the node was stopped."""
+        """The members, with bans from the stored manifest, which can change while the node is stopped."""
         stored, files = self._roster.get(), self._swarm_files()
         if files is None or not files.signed_manifest():
             return stored
@@ -67,12 +67,8 @@ class HomeSource:
 
     def at_work(self) -> list[KnownMember]:
         peers = self.roster().peers.values() if self.knows_who_is_online() else ()
-        return [
-            one
-            for one in peers
-            if one.online
-            and not (one.paused or one.shut_out or one.role == "seed" or one.peer_id in self._status.banned)
-        ]
+        working = (one for one in peers if one.online and not one.paused and one.role != "seed")
+        return [one for one in working if not one.shut_out and one.peer_id not in self._status.banned]
 
     def leaderboard(self) -> Leaderboard:
         return files.leaderboard() if (files := self._swarm_files()) else Leaderboard()
@@ -101,12 +97,9 @@ class HomeSource:
 
 
 def _as_roster(record: dict[str, Any]) -> Roster:
-    """Observers are no members. One that has sent groups is shown all the same."""
-    peers = [
-        one
-        for one in parse_entries(KnownMember, record.get("nodes", ()))
-        if one.role != "observe" or one.verified
-    ]
+    """Parses swarm.json. Observers are left out, unless they have sent groups."""
+    nodes = parse_entries(KnownMember, record.get("nodes", ()))
+    peers = [one for one in nodes if one.role != "observe" or one.verified]
     return Roster(
         record.get("swarm"),
         record.get("updated"),

@@ -1,12 +1,11 @@
 """The answers of /api/summary and /api/node. docs/dashboard.md fixes their keys."""
 
 import time
-from dataclasses import asdict
-from typing import Any
+from typing import TypedDict
 
 from swarmnode.dashboard.curve import Curve
-from swarmnode.dashboard.folder import Reading
-from swarmnode.dashboard.health import diagnose
+from swarmnode.dashboard.folder import Json, Reading
+from swarmnode.dashboard.health import Health, diagnose
 from swarmnode.dashboard.source import Node, Roster, model_label
 from swarmnode.sim.reports.estimates import mean_of
 from swarmnode.storage.totals import same_inputs
@@ -14,7 +13,36 @@ from swarmnode.storage.totals import same_inputs
 _MAX_PARTNERS = 100
 
 
-def summary(reading: Reading, name: str | None) -> dict[str, Any]:
+class NodeSummary(TypedDict):
+    kind: str
+    runs: list[str]
+    now: float
+    updated: float | None
+    swarm: str | None
+    nodes_online: int
+    nodes_known: int
+    peer_id: str | None
+    name: str | None
+    model: str | None
+    health: Health
+    role: str | None
+    state: str
+    round: int
+    rounds: int | None
+    peers: int
+    rounds_undone: int
+    rollbacks: int | None
+    rejected: dict[str, int] | None
+    reward: float | None
+    heldout: float | None
+    base: float | None
+    round_seconds: float | None
+    swarm_reward: float | None
+    rounds_per_minute: float
+    groups: dict[str, int | None]
+
+
+def summary(reading: Reading, name: str | None) -> NodeSummary:
     source, now = reading.source, time.time()
     node, roster = source.node(name), source.roster()
     status, at_work = node.figures, source.at_work()
@@ -33,9 +61,15 @@ def summary(reading: Reading, name: str | None) -> dict[str, Any]:
         "peer_id": status.peer_id,
         "name": status.name or (status.peer_id and roster.name_of(status.peer_id)),
         "model": model_label(status.model),
-        "health": asdict(diagnose(node, source.simulated, now, reading.progress == 1)),
-        **status.model_dump(include={"role", "state", "round", "rounds", "peers", "rounds_undone"}),
-        **{key: known.get(key) for key in ("rollbacks", "rejected")},
+        "health": diagnose(node, source.simulated, now, reading.progress == 1),
+        "role": status.role,
+        "state": status.state,
+        "round": status.round,
+        "rounds": status.rounds,
+        "peers": status.peers,
+        "rounds_undone": status.rounds_undone,
+        "rollbacks": known.get("rollbacks"),
+        "rejected": known.get("rejected"),
         "reward": status.reward_recent,
         "heldout": status.heldout,
         "base": status.heldout_base,
@@ -53,12 +87,12 @@ def summary(reading: Reading, name: str | None) -> dict[str, Any]:
     }
 
 
-def node_detail(reading: Reading, name: str | None) -> dict[str, Any]:
+def node_detail(reading: Reading, name: str | None) -> Json:
     node, roster = reading.source.node(name), reading.source.roster()
     history, check = node.history, node.check
-    recent = history.reward_by_task
+    recent, lines = history.reward_by_task, history.recent
 
-    def curves(task: str | None) -> dict[str, Any]:
+    def curves(task: str | None) -> Json:
         return {
             "local": history.local.get(task, Curve()).points(),
             "heldout": history.heldout.get(task, Curve()).points(),
@@ -78,28 +112,26 @@ def node_detail(reading: Reading, name: str | None) -> dict[str, Any]:
         ],
         "parts": [{"part": name, "curve": curve.points()} for name, curve in history.parts.items()],
         "seconds": {
-            "sampling": mean_of(line.seconds_sampling for line in history.recent),
-            "training": mean_of(line.seconds_training for line in history.recent),
+            "sampling": mean_of(line.seconds_sampling for line in lines),
+            "training": mean_of(line.seconds_training for line in lines),
             "other": mean_of(
-                max(0.0, line.seconds - line.seconds_sampling - line.seconds_training)
-                for line in history.recent
+                max(0.0, one.seconds - one.seconds_sampling - one.seconds_training) for one in lines
             ),
         },
-        "tokens_sampled": mean_of(line.tokens_sampled for line in history.recent),
+        "tokens_sampled": mean_of(line.tokens_sampled for line in lines),
         "partners": _partners(node, roster),
         "choices": list(roster.peers) if reading.source.simulated else [],
     }
 
 
-def _partners(node: Node, roster: Roster) -> list[dict[str, Any]]:
+def _partners(node: Node, roster: Roster) -> list[Json]:
     me, used, banned = node.status.peer_id or "", node.figures.learned_from, set(node.status.banned)
     taught = {
         peer_id: peer.learned_from[me] for peer_id, peer in roster.peers.items() if me in peer.learned_from
     }
-    # Our own counts come first, so that no claim can crowd them out.
-    ranked = sorted(
-        {*used, *taught, *banned} - {me}, key=lambda id: (-used.get(id, 0), -taught.get(id, 0), id)
-    )
+    # Sort by this node's own counts first, so that peers cannot take over the list with false claims.
+    partners = {*used, *taught, *banned} - {me}
+    ranked = sorted(partners, key=lambda id: (-used.get(id, 0), -taught.get(id, 0), id))
     return [
         {
             "peer_id": peer_id,

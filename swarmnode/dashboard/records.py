@@ -1,4 +1,4 @@
-"""Following a stored record as it changes."""
+"""Caches a stored JSON record until its file changes."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,8 +10,8 @@ from swarmnode.storage.files import read_record
 T = TypeVar("T")
 
 
-class Watched(Generic[T]):
-    """A record file, parsed again only when it changes. An absent one is an empty record."""
+class CachedRecord(Generic[T]):
+    """`get` returns the parsed file. A missing file is parsed as an empty record."""
 
     def __init__(self, path: Path, parse: Callable[[dict[str, Any]], T]) -> None:
         self._path, self._parse = path, parse

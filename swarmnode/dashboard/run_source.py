@@ -1,4 +1,4 @@
-"""One run of a simulation as a source. Its nodes' lines stand in for their status records."""
+"""Reads what the dashboard shows from one run of a simulation. Statuses are made from the metrics."""
 
 from array import array
 from contextlib import suppress
@@ -8,9 +8,10 @@ from typing import Any
 
 from swarmnode.dashboard.curve import Curve
 from swarmnode.dashboard.history import History
-from swarmnode.dashboard.records import Watched
+from swarmnode.dashboard.records import CachedRecord
 from swarmnode.dashboard.source import Node, NotFound, Roster
 from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RunResult, RunSpec
+from swarmnode.sim.scenario import NodeGroup
 from swarmnode.storage.files import read_as
 from swarmnode.storage.home import Home
 from swarmnode.storage.metrics import parse_round
@@ -25,13 +26,11 @@ _REAL_COUNT_SECONDS = 1.0
 
 @dataclass
 class _Member:
-    group: str
-    model: str | None
-    fault: str | None
-    period: float
-    counts: bool
+    group: NodeGroup
+    model: str
+    period: float  # virtual seconds per round
     totals: NodeTotals = field(default_factory=NodeTotals)
-    # Curves for every node would not fit, so those of one are built from its lines on demand.
+    # Where its lines are in the file. Its curves are built on demand, as all nodes' would not fit in memory.
     offsets: "array[int]" = field(default_factory=lambda: array("Q"))
 
 
@@ -42,7 +41,7 @@ class RunSource:
         self.spec, self._out, self._rounds_file = spec, out, folder / ROUNDS_FILE
         self._world = spec.arm.world
         self.virtual_time = not spec.processes
-        self._result = Watched(folder / RESULT_FILE, RunResult.model_validate)
+        self._result = CachedRecord(folder / RESULT_FILE, RunResult.model_validate)
         self._tail = Tail([self._rounds_file], self._take, self._restart)
         self._roster: Roster | None = None
         self._roster_result: RunResult | None = None
@@ -50,7 +49,7 @@ class RunSource:
         # Real nodes keep their groups and their first check in their own homes.
         self._homes = {name: Home(folder / "nodes" / name) for name in self._members if spec.processes}
         keeper = next((home.path for home in self._homes.values()), folder)
-        self.rollouts = Watched(keeper / ROLLOUTS_FILE, self._as_named_rollouts)
+        self.rollouts = CachedRecord(keeper / ROLLOUTS_FILE, self._as_named_rollouts)
 
     def refresh(self, deadline: float) -> float:
         return self._tail.advance(deadline)
@@ -74,21 +73,21 @@ class RunSource:
         return self._roster
 
     def at_work(self) -> list[KnownMember]:
-        """Those that the report counts."""
-        return [peer for name, peer in self.roster().peers.items() if self._members[name].counts]
+        """The nodes that the report counts: neither faulty nor unmeasured."""
+        return [peer for name, peer in self.roster().peers.items() if self._members[name].group.counts]
 
     def node(self, name: str | None) -> Node:
-        name = name or next(name for name, member in self._members.items() if not member.fault)
+        name = name or next(name for name, member in self._members.items() if not member.group.fault)
         if name not in self._members:
             raise NotFound("This run has no such node. Choose another.")
         member, history, result = self._members[name], self._history_of(name), self._result.get()
-        history.close_with(self._final(name))
+        history.add_final_check(self._final(name))
         status = NodeStatus(
             state=self._state(),
             updated=self._updated(),
             peer_id=name,
             name=name,
-            role=member.fault or "train",
+            role=member.group.fault or "train",
             model=member.model,
             round=history.last.round if history.last else 0,
             rounds=self._world.rounds,
@@ -102,27 +101,19 @@ class RunSource:
     def _base(self, name: str) -> HeldOutCheck:
         if name in self._homes:
             return read_as(HeldOutCheck, self._homes[name].baseline_file) or HeldOutCheck()
-        return self._result.get().base.get(self._members[name].group) or HeldOutCheck()
+        return self._result.get().base.get(self._members[name].group.name) or HeldOutCheck()
 
     def _as_named_rollouts(self, record: dict[str, Any]) -> list[LoggedGroup]:
         names = {home.last_status().peer_id: name for name, home in self._homes.items()}
-        return [
-            one.model_copy(update={"origin": names.get(one.origin, one.origin)})
-            for one in as_rollouts(record)
-        ]
+        groups = as_rollouts(record)
+        return [one.model_copy(update={"origin": names.get(one.origin, one.origin)}) for one in groups]
 
     def _restart(self) -> None:
-        self._members = {
-            name: _Member(
-                group.name,
-                str(settings["model"]),
-                group.fault,
-                self._world.round_seconds / group.speed,
-                group.counts,
-            )
-            for group, settings in self.spec.arm.groups
-            for name in group.node_names()
-        }
+        self._members: dict[str, _Member] = {}
+        for group, settings in self.spec.arm.groups:
+            model, period = str(settings["model"]), self._world.round_seconds / group.speed
+            for name in group.node_names():
+                self._members[name] = _Member(group, model, period)
         self.online, self._time = Curve(), 0.0
         self._next_count: float | None = None
         self._roster = None
@@ -168,8 +159,8 @@ class RunSource:
             peer_id=name,
             name=name,
             seen=last.time if last else None,
-            online=None if member.fault else self._is_online(member),  # a faulty node's rounds are not kept
-            role=member.fault or "train",
+            online=None if member.group.fault else self._is_online(member),  # faulty nodes log no rounds
+            role=member.group.fault or "train",
             round=last.round if last else None,
             model=member.model,
             reward=totals.reward,

@@ -33,10 +33,12 @@ def serving(
         timeout_graceful_shutdown=2,
     )
     server = uvicorn.Server(config)
-    # Bound here, so that a failure is the caller's, and requests queue until the thread is up.
+    # Bind before the thread starts, so that errors reach the caller and early requests are queued.
     with _listen(host, port) as listener:
         shown = _EVERY_ADDRESS.get(host, host)
-        url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
+        if ":" in shown:
+            shown = f"[{shown}]"
+        url = f"http://{shown}:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), name="dashboard", daemon=True)
         thread.start()
         try:

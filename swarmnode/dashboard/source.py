@@ -8,7 +8,7 @@ from typing import Protocol
 
 from swarmnode.dashboard.curve import Curve
 from swarmnode.dashboard.history import History
-from swarmnode.dashboard.records import Watched
+from swarmnode.dashboard.records import CachedRecord
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.records import HeldOutCheck, KnownMember, Leaderboard, LoggedGroup, NodeStatus
@@ -31,7 +31,7 @@ class Node:
 
     @property
     def figures(self) -> NodeStatus:
-        """As `status` prints them. A simulated node has none, and the first release wrote only some."""
+        """The status, with any figures that it lacks worked out from the history, as for simulated nodes."""
         stored = self.status.model_fields_set - ({"heldout_base"} if self.status.heldout is None else set())
         derived = self.history.as_status(self.base)
         return self.status.model_copy(update={key: derived[key] for key in derived.keys() - stored})
@@ -51,6 +51,11 @@ class Roster:
     def taught(self) -> Counter[str]:
         return groups_taught(self.peers.values())
 
+    @cached_property
+    def shut_out(self) -> dict[str, None]:
+        """The peer ids that the organiser has banned or left off the allow list, as an ordered set."""
+        return dict.fromkeys([*self.banned, *(id for id, peer in self.peers.items() if peer.shut_out)])
+
     def name_of(self, peer_id: str) -> str:
         peer = self.peers.get(peer_id)
         return (peer and peer.name) or nickname(peer_id)
@@ -60,10 +65,10 @@ class Source(Protocol):
     simulated: bool
     virtual_time: bool
     online: Curve
-    rollouts: Watched[list[LoggedGroup]]
+    rollouts: CachedRecord[list[LoggedGroup]]
 
     def refresh(self, deadline: float) -> float:
-        """Catches up with the files. Returns the share of the history that has been read."""
+        """Reads new lines until `deadline`. Returns the share of the history that has been read."""
 
     def time(self) -> float:
         """The present, on the clock that the records use."""
@@ -73,7 +78,7 @@ class Source(Protocol):
     def roster(self) -> Roster: ...
 
     def at_work(self) -> list[KnownMember]:
-        """The nodes that figures of the whole swarm are taken over."""
+        """The nodes that count towards the swarm's mean reward and pace."""
 
     def leaderboard(self) -> Leaderboard: ...
 
@@ -81,7 +86,7 @@ class Source(Protocol):
 
 
 def model_label(model: str | None) -> str | None:
-    """A folder's last part names the model, and the rest may name its owner."""
+    """A model's name for display. Only the last part of a path is shown, as the rest may reveal the user."""
     for kind in (PurePosixPath, PureWindowsPath):
         if model and kind(model).is_absolute():
             return kind(model).name

@@ -1,9 +1,9 @@
 """The answers of /api/swarm, /api/rollouts and /api/leaderboard. docs/dashboard.md fixes their keys."""
 
 from collections import Counter, defaultdict
-from typing import Any
+from collections.abc import Iterator
 
-from swarmnode.dashboard.folder import Reading
+from swarmnode.dashboard.folder import Json, Reading
 from swarmnode.dashboard.source import Roster, Source, model_label
 from swarmnode.eval.standings import standings
 from swarmnode.storage.records import KnownMember
@@ -12,24 +12,28 @@ MAX_TASKS, MAX_LINKED, _SPREAD_POINTS = 32, 12, 60
 _SHOWN = {"peer_id", "seen", "role", "round", "device", "hardware", "reward", "heldout", "round_seconds"}
 
 
-def swarm(reading: Reading, name: str | None) -> dict[str, Any]:
+def swarm(reading: Reading, name: str | None) -> Json:
     source = reading.source
     roster, known = source.roster(), source.knows_who_is_online()
     status = source.node(name).status
     distrusted = set(status.banned)
-    shut_out = dict.fromkeys([*roster.banned, *(id for id, peer in roster.peers.items() if peer.shut_out)])
 
     def state(peer: KnownMember) -> str:
-        if peer.peer_id in shut_out or peer.peer_id in distrusted:
-            return "banned" if peer.peer_id in shut_out else "distrusted"
+        if peer.peer_id in roster.shut_out:
+            return "banned"
+        if peer.peer_id in distrusted:
+            return "distrusted"
         if not known or peer.online is None:
             return "unknown"
-        return "offline" if not peer.online else "paused" if peer.paused else "online"
+        if not peer.online:
+            return "offline"
+        return "paused" if peer.paused else "online"
 
-    # Any peer can name any task, so those that most nodes name are kept.
+    # Peers can report any number of tasks, so show only the tasks that the most nodes report.
     named = Counter(task for peer in roster.peers.values() for task in {*peer.tasks, *peer.solved})
     tasks = sorted(sorted(named, key=lambda task: (-named[task], task))[:MAX_TASKS])
-    return _clock(source) | {
+    return {
+        **_clock(source),
         "updated": roster.updated,
         "online": source.online.points(),
         "nodes": [
@@ -49,37 +53,36 @@ def swarm(reading: Reading, name: str | None) -> dict[str, Any]:
         ],
         "excluded": [
             {"peer_id": peer_id, "name": roster.name_of(peer_id), "state": why}
-            for why, ids in (("banned", shut_out), ("distrusted", status.banned))
+            for why, ids in (("banned", roster.shut_out), ("distrusted", status.banned))
             for peer_id in ids
         ],
         "links": _links(roster, name or status.peer_id or ""),
-        "tasks": _spread(roster, tasks),
+        "tasks": list(_spread(roster, tasks)),
     }
 
 
-def rollouts(reading: Reading, _name: str | None) -> dict[str, Any]:
-    source = reading.source
-    roster = source.roster()
-    shut_out = {*roster.banned, *(peer_id for peer_id, peer in roster.peers.items() if peer.shut_out)}
-    logged = (one for one in source.rollouts.get() if one.origin not in shut_out)
+def rollouts(reading: Reading, _name: str | None) -> Json:
+    source, roster = reading.source, reading.source.roster()
+    logged = (one for one in reversed(source.rollouts.get()) if one.origin not in roster.shut_out)
     groups = [one.model_dump() | {"name": roster.name_of(one.origin)} for one in logged]
-    return _clock(source) | {"groups": groups[::-1]}
+    return {**_clock(source), "groups": groups}
 
 
-def leaderboard(reading: Reading, _name: str | None) -> dict[str, Any]:
+def leaderboard(reading: Reading, _name: str | None) -> Json:
     source = reading.source
     found = standings(source.roster().peers.values(), source.leaderboard())
-    for row in found["members"] if source.simulated else ():
-        row["model"] = model_label(row["model"])
-    return _clock(source) | {"claimed": not source.simulated} | found
+    if source.simulated:
+        for row in found["members"]:
+            row["model"] = model_label(row["model"])
+    return {**_clock(source), "claimed": not source.simulated, **found}
 
 
-def _clock(source: Source) -> dict[str, Any]:
+def _clock(source: Source) -> Json:
     return {"time": source.time(), "virtual_time": source.virtual_time}
 
 
-def _links(roster: Roster, centre: str) -> list[dict[str, Any]]:
-    """All the links among a few nodes: the centre, its closest partners, and then the most used."""
+def _links(roster: Roster, centre: str) -> list[Json]:
+    """Who trained on whose groups, among `centre`, its closest partners and the most used nodes."""
     peers = roster.peers
     if peers and not (centre in peers and (peers[centre].learned_from or roster.taught[centre])):
         centre = max(peers, key=lambda id: roster.taught[id])
@@ -97,21 +100,15 @@ def _links(roster: Roster, centre: str) -> list[dict[str, Any]]:
     ]
 
 
-def _spread(roster: Roster, tasks: list[str]) -> list[dict[str, Any]]:
+def _spread(roster: Roster, tasks: list[str]) -> Iterator[Json]:
+    """For each task, its first solver and the number of solvers over time."""
     solvers: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
     for peer_id, peer in roster.peers.items():
         for task, moment in peer.solved.items():
             solvers[task].append((moment, peer_id))
-    rows = []
     for task in tasks:
         ordered = sorted(solvers[task])
         steps = range(_SPREAD_POINTS + 1) if ordered else ()
         places = sorted({step * (len(ordered) - 1) // _SPREAD_POINTS for step in steps})
-        rows.append(
-            {
-                "task": task,
-                "first": ordered[0][1] if ordered else None,
-                "spread": [(ordered[place][0], place + 1) for place in places],
-            }
-        )
-    return rows
+        spread = [(ordered[place][0], place + 1) for place in places]
+        yield {"task": task, "first": ordered[0][1] if ordered else None, "spread": spread}

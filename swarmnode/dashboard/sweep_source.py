@@ -1,9 +1,9 @@
-"""Every run of a simulation, each followed just closely enough to compare the arms."""
+"""Follows every run of a simulation, keeping only the totals that are needed to compare its arms."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from swarmnode.dashboard.records import Watched
+from swarmnode.dashboard.records import CachedRecord
 from swarmnode.dashboard.run_source import is_simulating
 from swarmnode.sim.layout import (
     RESULT_FILE,
@@ -23,12 +23,12 @@ class TalliedRun:
     def __init__(self, name: str, folder: Path, spec: RunSpec) -> None:
         self.name, self.spec = name, spec
         self.result, self.finished = RunResult(), False
-        self._result = Watched(folder / RESULT_FILE, RunResult.model_validate)
+        self._result = CachedRecord(folder / RESULT_FILE, RunResult.model_validate)
         self._tail = Tail([folder / ROUNDS_FILE], self._take, self._restart)
         self._restart()
 
     def refresh(self, deadline: float) -> float:
-        self.result = self._result.get()  # first, since it is written after the last line
+        self.result = self._result.get()  # read first: once it exists, all the lines have been written
         progress = self._tail.advance(deadline)
         self.finished = bool(self.result.model_fields_set) and progress == 1
         return progress
@@ -44,8 +44,9 @@ class TalliedRun:
 class SweepSource:
     def __init__(self, out: Path, spec_of: Callable[[str], RunSpec]) -> None:
         self._out, self._spec_of = out, spec_of
-        # The first release wrote no plan, but its summary names the title and the baseline.
-        self._plans = [Watched(out / name, SweepPlan.model_validate) for name in (SWEEP_FILE, SUMMARY_FILE)]
+        # A folder without a plan has the title and the baseline in its summary.
+        files = out / SWEEP_FILE, out / SUMMARY_FILE
+        self._plans = [CachedRecord(file, SweepPlan.model_validate) for file in files]
         self._runs: dict[str, TalliedRun] = {}
 
     def plan(self) -> SweepPlan:
@@ -55,9 +56,10 @@ class SweepSource:
         """Returns the share of the lines that has been read."""
         runs = {}
         for name in [name for name in self.plan().runs if name in present] or present:
-            known, spec = self._runs.get(name), self._spec_of(name)
-            is_same = known and known.spec == spec
-            runs[name] = known if known and is_same else TalliedRun(name, self._out / "runs" / name, spec)
+            run, spec = self._runs.get(name), self._spec_of(name)
+            if run is None or run.spec != spec:
+                run = TalliedRun(name, self._out / "runs" / name, spec)
+            runs[name] = run
         self._runs = runs
         return sum(run.refresh(deadline) for run in runs.values()) / len(runs) if runs else 1.0
 
