@@ -1,1 +1,1 @@
-"""The command line. Commands are thin, and import what is heavy only when they run."""
+"""The command line. Each command imports its slow modules only when it runs, so that all start quickly."""

@@ -1,12 +1,12 @@
 """`swarmnode dashboard`."""
 
-import time
 from contextlib import ExitStack, suppress
 
 import click
 
 from swarmnode.cli.logs import printing_logs
 from swarmnode.cli.options import setting_options
+from swarmnode.cli.watching import wait_for_ctrl_c
 from swarmnode.config.settings import Settings, load_settings
 from swarmnode.errors import SwarmnodeError
 
@@ -17,7 +17,7 @@ DEFAULT_PORT = Settings.model_fields["dashboard_port"].default
 @click.argument("invite", required=False)
 @setting_options("home")
 @click.option(
-    "--port", type=int, default=DEFAULT_PORT, metavar="N", help=f"0 is any free one. Default: {DEFAULT_PORT}."
+    "--port", default=DEFAULT_PORT, metavar="N", help=f"0 is any free port. Default: {DEFAULT_PORT}."
 )
 @click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Where to serve. Default: 127.0.0.1.")
 @click.option("--allow-host", multiple=True, metavar="NAME", help="Answer to this name too. May be repeated.")
@@ -60,5 +60,4 @@ def dashboard(
                 err=True,
             )
         click.echo(f"Dashboard: {url} (Ctrl-C stops it)")
-        while True:
-            time.sleep(3600)
+        wait_for_ctrl_c()

@@ -1,4 +1,4 @@
-"""The library's log, as a command's output."""
+"""Prints the library's log messages as a command's output."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -11,7 +11,8 @@ import click
 def printing_logs(write: Callable[[str], None]) -> Iterator[None]:
     class Printer(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            write("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+            message = record.getMessage()
+            write(f"Warning: {message}" if record.levelno >= logging.WARNING else message)
 
     logger, printer = logging.getLogger("swarmnode"), Printer(logging.INFO)
     logger.setLevel(logging.INFO)
@@ -24,5 +25,5 @@ def printing_logs(write: Callable[[str], None]) -> Iterator[None]:
 
 
 def to_standard_error() -> AbstractContextManager[None]:
-    """For a command whose standard output is meant for scripts."""
+    """Prints log messages to standard error, for a command whose standard output is read by scripts."""
     return printing_logs(lambda line: click.echo(line, err=True))

@@ -3,7 +3,7 @@
 import io
 import json
 import sys
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import click
 
@@ -11,8 +11,7 @@ import swarmnode
 from swarmnode.cli import organise, products
 from swarmnode.cli.dashboard import dashboard
 from swarmnode.cli.logs import printing_logs, to_standard_error
-from swarmnode.cli.options import SCORING_OPTIONS, json_option, setting_options
-from swarmnode.cli.reports import print_evaluation, status_text
+from swarmnode.cli.options import SCORING_OPTIONS, config_option, json_option, print_json, setting_options
 from swarmnode.cli.restart import restart_if_needed
 from swarmnode.cli.simulate import simulate
 from swarmnode.cli.tasks import tasks
@@ -21,11 +20,7 @@ from swarmnode.config.settings import Settings, load_settings
 from swarmnode.config.user_input import require_text
 from swarmnode.errors import SwarmnodeError
 from swarmnode.node.control import control
-from swarmnode.storage.files import FORMAT
 from swarmnode.storage.home import Home
-
-if TYPE_CHECKING:
-    from swarmnode.eval.compare import Evaluation
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -37,7 +32,7 @@ def cli() -> None:
 @cli.command()
 @click.argument("invite", required=False)
 @setting_options(*(name for name in Settings.model_fields if name != "invite"))
-@click.option("--config", metavar="FILE", help="A TOML file of settings. Flags win over it.")
+@config_option
 def join(config: str | None, **flags: Any) -> None:
     """Train a model, and share its work with a swarm.
 
@@ -46,7 +41,7 @@ def join(config: str | None, **flags: Any) -> None:
     """
     from swarmnode.node.remembered import recall
 
-    settings, memory = recall("join", flags, config)
+    settings, saved_flags = recall("join", flags, config)
 
     from swarmnode.node.resource_limits import lower_priority
 
@@ -57,13 +52,13 @@ def join(config: str | None, **flags: Any) -> None:
     from swarmnode.node.join import run_node
 
     with watched(settings, settings.home), showing_progress() as view:
-        run_node(settings, view.on_round, view.on_status, memory)
+        run_node(settings, view.on_round, view.on_status, saved_flags)
 
 
 @cli.command("settings")
 @setting_options("home")
-@click.option("--forget", "names", multiple=True, metavar="FLAG", help="Forget one. May be repeated.")
-@click.option("--reset", is_flag=True, help="Forget all. The key, model, swarm and checkpoints stay.")
+@click.option("--forget", "names", multiple=True, metavar="FLAG", help="Forget a flag. May be repeated.")
+@click.option("--reset", is_flag=True, help="Forget all flags. The key, model, swarm and checkpoints stay.")
 @json_option
 def remembered_settings(home: str | None, names: tuple[str, ...], reset: bool, as_json: bool) -> None:
     """Show the flags that a home remembers for `join` and `seed`, or forget them."""
@@ -75,7 +70,7 @@ def remembered_settings(home: str | None, names: tuple[str, ...], reset: bool, a
         forget(folder, None if reset else names)
     stored = stored_flags(folder)
     if as_json:
-        click.echo(json.dumps({"format": FORMAT} | stored, indent=2))
+        print_json(stored)
         return
     for command in ("join", "seed"):
         click.echo(f"{command}: {as_flags(stored.get(command, {})) or 'no flags'}")
@@ -110,10 +105,14 @@ def shrink(home: str | None, max_disk: str) -> None:
 def status(home: str | None, as_json: bool, check: bool) -> None:
     """Show a node's state, running or stopped."""
     found = Home.at(home).status()
-    click.echo(
-        json.dumps({"format": FORMAT} | found.model_dump(), indent=2) if as_json else status_text(found)
-    )
-    sys.exit(check and not found.is_active)
+    if as_json:
+        print_json(found.model_dump())
+    else:
+        from swarmnode.cli.reports import status_text
+
+        click.echo(status_text(found))
+    if check and not found.is_active:
+        sys.exit(1)
 
 
 @cli.command("eval")
@@ -126,12 +125,15 @@ def status(home: str | None, as_json: bool, check: bool) -> None:
 @json_option
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Compare the trained model with its base, on held-out questions."""
+    from swarmnode.cli.reports import print_evaluation
+    from swarmnode.eval.compare import Evaluation
+
     with to_standard_error():
         result = swarmnode.evaluate(**arguments)
     if as_json:
         click.echo(json.dumps(result, indent=2))
     else:
-        print_evaluation(cast("Evaluation", result))
+        print_evaluation(cast(Evaluation, result))
 
 
 @cli.command()
@@ -148,11 +150,14 @@ def doctor(as_json: bool, benchmark: bool, **flags: Any) -> None:
     for finding in examine(load_settings(flags), benchmark):
         findings.append(finding)
         if not as_json:
+            # Fixed widths, because a rich table could print nothing until the slow checks had ended.
             click.echo(f"{finding.verdict:<6}{finding.check:<14}{finding.detail}")
-            click.echo(f"{'':20}Fix: {finding.fix}\n" * bool(finding.fix), nl=False)
+            if finding.fix:
+                click.echo(f"{'':20}Fix: {finding.fix}")
     if as_json:
-        click.echo(json.dumps({"format": 1, "checks": [one._asdict() for one in findings]}, indent=2))
-    sys.exit(any(finding.verdict == "fail" for finding in findings))
+        print_json({"checks": [one._asdict() for one in findings]})
+    if any(finding.verdict == "fail" for finding in findings):
+        sys.exit(1)
 
 
 def _add_control(action: str, text: str) -> None:
@@ -165,32 +170,15 @@ def _add_control(action: str, text: str) -> None:
 _add_control("pause", "Pause a running node. It stays in the swarm.")
 _add_control("resume", "Let a paused node go on.")
 _add_control("stop", "Make a running node save and exit.")
-for _command in (
-    simulate,
-    dashboard,
-    tasks,
-    organise.create,
-    organise.update,
-    organise.invite,
-    organise.seed,
-    organise.teach,
-    organise.key,
-    products.chat,
-    products.dataset,
-    products.export,
-    products.fetch,
-    products.leaderboard,
-):
+for _command in (simulate, dashboard, tasks, *organise.COMMANDS, *products.COMMANDS):
     cli.add_command(_command)
 
 
 def main() -> None:
-    """Every expected failure is one line on standard error."""
+    """Runs the command, and reports any expected failure as one line on standard error."""
     restart_if_needed()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # a terminal may lack a character of a reply or a name
+        sys.stdout.reconfigure(errors="backslashreplace")  # for characters that the terminal cannot show
     try:
         for number, argument in enumerate(sys.argv[1:], 1):
             require_text(argument, f"Argument {number} of this command")

@@ -1,6 +1,5 @@
-"""The commands of those who run a swarm."""
+"""The commands for a swarm's organiser."""
 
-from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -8,34 +7,30 @@ from typing import Any
 import click
 
 from swarmnode.cli.logs import printing_logs, to_standard_error
-from swarmnode.cli.options import JUDGE_OPTIONS, NETWORK_OPTIONS, SCORING_OPTIONS, Command, setting_options
+from swarmnode.cli.options import (
+    JUDGE_OPTIONS,
+    NETWORK_OPTIONS,
+    SCORING_OPTIONS,
+    combined,
+    config_option,
+    setting_options,
+)
 from swarmnode.cli.watching import watched
 from swarmnode.config.settings import load_settings
 from swarmnode.storage import keys
 from swarmnode.storage.home import Home
 
 _RULES = ("name", "max_new_tokens", "max_group_size")
+_rule_options = combined(
+    setting_options("tasks", help="Built-in tasks, task files or Python tasks. Default: starter."),
+    click.option("--max-new-tokens", type=int, metavar="N", help="Default: chosen from the tasks."),
+    click.option("--max-group-size", type=int, metavar="N", help="Default: 64."),
+    setting_options("home", "test_tasks", *SCORING_OPTIONS),
+)
 
 
-def _rule_options(command: Command) -> Command:
-    options: list[Callable[[Command], Command]] = [
-        click.option(
-            "--tasks",
-            multiple=True,
-            metavar="TASKS",
-            help="Built-in tasks, task files or Python tasks. Default: starter.",
-        ),
-        click.option("--max-new-tokens", type=int, metavar="N", help="Default: chosen from the tasks."),
-        click.option("--max-group-size", type=int, metavar="N", help="Default: 64."),
-        setting_options("home", "test_tasks", *SCORING_OPTIONS),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
-def _take_rules(flags: dict[str, Any]) -> dict[str, Any]:
-    flags["tasks"] = flags["tasks"] or None
+def _pop_rules(flags: dict[str, object]) -> dict[str, object]:
+    """Removes the flags that are fields of the manifest, and returns those that were given."""
     return {key: value for key in _RULES if (value := flags.pop(key, None)) is not None}
 
 
@@ -48,7 +43,7 @@ def create(name: str, private: bool, **flags: Any) -> None:
     """Start a swarm, and print its first invite."""
     from swarmnode.swarm.organiser import create_swarm
 
-    rules = _take_rules(flags)
+    rules = _pop_rules(flags)
     with to_standard_error():
         click.echo(create_swarm(name, load_settings(flags), rules, private))
 
@@ -56,25 +51,26 @@ def create(name: str, private: bool, **flags: Any) -> None:
 @click.command()
 @click.option("--name", help="Rename the swarm.")
 @_rule_options
-@click.option("--ban", multiple=True, metavar="PEER", help="Shut a peer id out. May be repeated.")
-@click.option("--unban", multiple=True, metavar="PEER", help="Let it back in.")
-@click.option(
-    "--allow", multiple=True, metavar="PEER", help="Admit only the peer ids allowed so. May be repeated."
-)
-@click.option("--disallow", multiple=True, metavar="PEER", help="Take one off that list.")
-@click.option("--allow-all", is_flag=True, help="Drop that list.")
+@click.option("--ban", multiple=True, metavar="PEER", help="Ban a peer id. May be repeated.")
+@click.option("--unban", multiple=True, metavar="PEER", help="Lift a peer's ban.")
+@click.option("--allow", multiple=True, metavar="PEER", help="Admit only listed peers. May be repeated.")
+@click.option("--disallow", multiple=True, metavar="PEER", help="Take a peer off the allow list.")
+@click.option("--allow-all", is_flag=True, help="Drop the allow list.")
 @click.option("--teacher", multiple=True, metavar="PEER", help="Vouch for a peer's text. May be repeated.")
-@click.option("--remove-teacher", multiple=True, metavar="PEER", help="Stop vouching for it.")
+@click.option("--remove-teacher", multiple=True, metavar="PEER", help="Stop vouching for a peer.")
 @click.option(
-    "--judge-peer", multiple=True, metavar="PEER", help="Accept its verdicts on rubrics. May be repeated."
+    "--judge-peer",
+    multiple=True,
+    metavar="PEER",
+    help="Accept a peer's verdicts on rubrics. May be repeated.",
 )
-@click.option("--remove-judge-peer", multiple=True, metavar="PEER", help="Stop accepting them.")
+@click.option("--remove-judge-peer", multiple=True, metavar="PEER", help="Stop accepting a peer's verdicts.")
 def update(**flags: Any) -> None:
     """Change the rules of the swarm that you organise, or with no flags show them."""
     from swarmnode.swarm.organiser import MembershipChanges, update_swarm
 
     admissions = MembershipChanges(*(flags.pop(field.name) for field in fields(MembershipChanges)))
-    rules = _take_rules(flags)
+    rules = _pop_rules(flags)
     with printing_logs(click.echo):
         update_swarm(load_settings(flags), rules, admissions)
 
@@ -95,7 +91,7 @@ def invite(home: str | None) -> None:
 @setting_options("archive", "publish", "max_disk", "relay_service", "max_relay")
 @click.option("--tasks", metavar="FILE", help="The swarm's Python tasks, to verify their groups.")
 @setting_options("reward", "tools", *JUDGE_OPTIONS)
-@click.option("--config", metavar="FILE", help="A TOML file of settings. Flags win over it.")
+@config_option
 def seed(config: str | None, **flags: Any) -> None:
     """Run a meeting point, relay and archive. It needs no model.
 
@@ -104,9 +100,9 @@ def seed(config: str | None, **flags: Any) -> None:
     from swarmnode.node.remembered import recall
     from swarmnode.node.seed import run_seed
 
-    settings, memory = recall("seed", flags, config)
+    settings, saved_flags = recall("seed", flags, config)
     with printing_logs(click.echo), watched(settings, settings.home):
-        run_seed(settings, memory)
+        run_seed(settings, saved_flags)
 
 
 @click.command()
@@ -133,7 +129,6 @@ def key() -> None:
 @setting_options("home")
 def export_key(file: Path, home: str | None) -> None:
     """Write the key to FILE. Whoever has it can act as this node."""
-
     click.echo(f"Wrote the key of {keys.export_key(Home.at(home), file)} to {file}.")
 
 
@@ -143,5 +138,7 @@ def export_key(file: Path, home: str | None) -> None:
 @click.option("--replace", is_flag=True, help="Set the home's present key aside.")
 def import_key(file: Path, home: str | None, replace: bool) -> None:
     """Take the key in FILE. Never run two nodes on one key."""
-
     click.echo(f"This home is now {keys.import_key(Home.at(home), file, replace)}.")
+
+
+COMMANDS = (create, update, invite, seed, teach, key)

@@ -1,64 +1,47 @@
 """The commands that take something usable from a swarm: its data set, its adapters, and a chat."""
 
 import io
-import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import swarmnode
 from swarmnode.cli.logs import printing_logs, to_standard_error
-from swarmnode.cli.options import JUDGE_OPTIONS, Command, json_option, setting_options
-from swarmnode.cli.reports import print_leaderboard
+from swarmnode.cli.options import JUDGE_OPTIONS, combined, json_option, print_json, setting_options
 from swarmnode.config.settings import Settings, load_settings
 from swarmnode.config.user_input import require_text
 from swarmnode.errors import SwarmnodeError
 from swarmnode.node.resume import with_membership
-from swarmnode.storage.files import FORMAT
 from swarmnode.storage.home import Home
 
+if TYPE_CHECKING:
+    from swarmnode.eval.leaderboard import Checking
+
 _COUNT = click.IntRange(1, 100_000)
-_CHAT_HELP = (
-    "/compare shows the base model's answers too, or stops. /reset starts anew. /quit or Ctrl-D ends."
+_SAMPLES = click.IntRange(1, 64)
+_CHAT_HELP = "/compare turns the base model's answers on or off. /reset starts anew. /quit or Ctrl-D ends."
+_weights_options = combined(
+    click.option("--from-adapter", metavar="ADAPTER", help="A folder or hub name to use, not the home's."),
+    setting_options("home"),
+    click.option("--best", is_flag=True, help="Use the weights of the best held-out check, not the last."),
+    click.option("--model", help="The base of --from-adapter, or a quantised model's full-precision base."),
+)
+_checking_options = combined(
+    click.option("--questions", type=_COUNT, default=50, metavar="N", help="Per task. Default: 50."),
+    click.option("--samples", type=_SAMPLES, default=2, metavar="N", help="Per question. Default: 2."),
+    click.option("--most", type=_COUNT, default=16, metavar="N", help="Adapters to fetch. Default: 16."),
+    click.option("--model", "models", multiple=True, help="A base model to download for measuring adapters."),
+    setting_options("threads", "device", "reward", "tools", *JUDGE_OPTIONS),
+    setting_options("home", "invite", "peer", "listen", "local_discovery", "transport", "max_bandwidth"),
 )
 
 
-def _weights_options(command: Command) -> Command:
-    command = click.option(
-        "--model", help="That adapter's base, or the full-precision base of a quantised model."
-    )(command)
-    command = click.option(
-        "--best", is_flag=True, help="Use the weights of the best held-out check, and not the last."
-    )(command)
-    text = "Use this adapter, a folder or a hub name, in place of the home's."
-    return click.option("--from-adapter", metavar="ADAPTER", help=text)(setting_options("home")(command))
+def _read_checking_options(**flags: Any) -> tuple["Checking", Settings]:
+    from swarmnode.eval.leaderboard import Checking
 
-
-def _checking_options(command: Command) -> Command:
-    for option in (
-        setting_options("home", "invite", "peer", "listen", "local_discovery", "transport", "max_bandwidth"),
-        setting_options("threads", "device", "reward", "tools", *JUDGE_OPTIONS),
-        click.option(
-            "--model", "models", multiple=True, help="A base model to measure adapters on, if it is not here."
-        ),
-        click.option("--most", type=_COUNT, default=16, metavar="N", help="Adapters to fetch. Default: 16."),
-        click.option(
-            "--samples",
-            type=click.IntRange(1, 64),
-            default=2,
-            metavar="N",
-            help="Of each question. Default: 2.",
-        ),
-        click.option("--questions", type=_COUNT, default=50, metavar="N", help="Of each task. Default: 50."),
-    ):
-        command = option(command)
-    return command
-
-
-def _take_checking(flags: dict[str, Any]) -> tuple[dict[str, Any], Settings]:
-    checking = {key: flags.pop(key) for key in ("questions", "samples", "most", "models")}
+    checking = Checking(**{key: flags.pop(key) for key in ("questions", "samples", "most", "models")})
     return checking, with_membership(load_settings(flags), None)
 
 
@@ -66,9 +49,7 @@ def _take_checking(flags: dict[str, Any]) -> tuple[dict[str, Any], Settings]:
 @click.argument("out")
 @_weights_options
 @click.option("--adapter", is_flag=True, help="Write the LoRA adapter alone, for peft.")
-@click.option(
-    "--gguf", metavar="DIR", help="Also write GGUF, with the converter in this checkout of llama.cpp."
-)
+@click.option("--gguf", metavar="DIR", help="Also write GGUF, using this checkout of llama.cpp.")
 @click.option("--push", metavar="REPO", help="Also upload it to this Hugging Face repository.")
 def export(**arguments: Any) -> None:
     """Write the trained model to the folder OUT, for plain transformers and Ollama."""
@@ -101,16 +82,17 @@ def dataset(out: Path, home: str | None, layout: str, parquet: bool, vouched: bo
 @json_option
 def leaderboard(as_json: bool, **flags: Any) -> None:
     """Fetch the adapters that members have published, and rank them as this machine measures them."""
-    from swarmnode.eval.leaderboard import Checking, check_adapters
+    from swarmnode.cli.reports import print_leaderboard
+    from swarmnode.eval.leaderboard import check_adapters
     from swarmnode.eval.standings import standings
     from swarmnode.swarm.swarm_files import SwarmFiles
 
-    checking, settings = _take_checking(flags)
+    checking, settings = _read_checking_options(**flags)
     with to_standard_error():
-        board = check_adapters(settings, Checking(**checking))
+        board = check_adapters(settings, checking)
     found = standings(SwarmFiles(Home(settings.home), str(settings.invite)).members(), board)
     if as_json:
-        click.echo(json.dumps({"format": FORMAT} | found, indent=2))
+        print_json(found)
     else:
         print_leaderboard(found)
 
@@ -122,11 +104,10 @@ def leaderboard(as_json: bool, **flags: Any) -> None:
 def fetch(member: str, out: Path, **flags: Any) -> None:
     """Write a member's published adapter to the folder OUT. PEER is a peer id or a name."""
     from swarmnode.eval.fetch import fetch_adapter
-    from swarmnode.eval.leaderboard import Checking
 
-    checking, settings = _take_checking(flags)
+    checking, settings = _read_checking_options(**flags)
     with printing_logs(click.echo):
-        fetch_adapter(settings, member, out.expanduser(), Checking(**checking))
+        fetch_adapter(settings, member, out.expanduser(), checking)
 
 
 @click.command()
@@ -159,11 +140,15 @@ def chat(
         weights = choose_weights(Home(settings.home), from_adapter, model, best)
         session = Chat(weights, settings.device, max_new_tokens, temperature, as_task)
 
+    def reply(text: str, label: str = "", is_base: bool = False) -> None:
+        click.echo(label, nl=False)
+        is_whole = session.say(text, is_base, lambda piece: click.echo(piece, nl=False))
+        click.echo("" if is_whole else " [cut off]")
+
     def answer(text: str) -> None:
-        for is_base in (False, True)[: 1 + compare]:
-            click.echo(("base:    " if is_base else "trained: ") * compare, nl=False)
-            is_whole = session.say(text, is_base, lambda piece: click.echo(piece, nl=False))
-            click.echo("" if is_whole else " [cut off]")
+        reply(text, "trained: " if compare else "")
+        if compare:
+            reply(text, "base:    ", is_base=True)
 
     if message is not None:
         return answer(message)
@@ -173,7 +158,7 @@ def chat(
         sys.stdin.reconfigure(errors="surrogateescape")  # so that a bad byte spoils only its own line
     while True:
         try:
-            text = input("> " * sys.stdin.isatty()).strip()
+            text = input("> " if sys.stdin.isatty() else "").strip()
             require_text(text, "That message")
             if text.lower() in ("/quit", "/exit", "/bye"):
                 return None
@@ -188,3 +173,6 @@ def chat(
             return None
         except SwarmnodeError as error:
             click.echo(str(error), err=True)
+
+
+COMMANDS = (chat, dataset, export, fetch, leaderboard)

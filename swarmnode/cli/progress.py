@@ -1,5 +1,6 @@
 """A running node's progress: a live panel on a terminal, and plain lines anywhere else."""
 
+import math
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -9,11 +10,10 @@ from statistics import fmean
 import click
 from rich.live import Live
 from rich.panel import Panel
-from rich.table import Table
 from rich.text import Text
 
 from swarmnode.cli.logs import printing_logs
-from swarmnode.cli.reports import round_text, status_rows, taught_text
+from swarmnode.cli.reports import demonstrations_text, grid, round_text, status_rows
 from swarmnode.storage.records import NodeStatus, RoundMetrics
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -25,7 +25,7 @@ class PlainView:
         click.echo(round_text(line))
 
     def on_status(self, status: NodeStatus) -> None:
-        """Changes of state are logged, and so printed already."""
+        """Prints nothing, because each change of state is already in the log."""
 
 
 class LiveView:
@@ -38,15 +38,14 @@ class LiveView:
         if line.reward_local is not None:
             self._rewards.append(line.reward_local)
             self._rows = self._rows | {"Trend": _curve(list(self._rewards))}
-        groups = f"{line.groups_local} local + {line.groups_external} external groups{taught_text(line)}"
-        self._rows = self._rows | {"Last round": f"{groups}, {line.seconds:.1f} s"}
+        groups = f"{line.groups_local} local + {line.groups_external} external groups"
+        self._rows = self._rows | {"Last round": f"{groups}{demonstrations_text(line)}, {line.seconds:.1f} s"}
 
     def on_status(self, status: NodeStatus) -> None:
-        grid = Table.grid(padding=(0, 2))
-        for name, value in (*status_rows(status), *self._rows.items()):
-            grid.add_row(Text(name, "cyan"), Text(value))
+        rows = grid([*status_rows(status), *self._rows.items()])
+        rows.columns[0].style = "cyan"
         width = self._live.console.width - 3  # the terminal's echo of ^C must not wrap the last line
-        panel = Panel(grid, title="swarmnode", subtitle="Ctrl-C saves and stops", width=width)
+        panel = Panel(rows, title="swarmnode", subtitle="Ctrl-C saves and stops", width=width)
         self._live.update(panel, refresh=True)
 
 
@@ -62,6 +61,7 @@ def showing_progress() -> Iterator[PlainView | LiveView]:
 
 
 def _curve(values: list[float]) -> str:
-    step = -(-len(values) // _CURVE_WIDTH)
+    """A sparkline of `values`, at most _CURVE_WIDTH characters long."""
+    step = math.ceil(len(values) / _CURVE_WIDTH)
     means = [fmean(values[start : start + step]) for start in range(0, len(values), step)]
     return "".join(_BARS[round(mean / (max(means) or 1) * (len(_BARS) - 1))] for mean in means)

@@ -1,7 +1,12 @@
-"""Results as people read them."""
+"""Formats statuses, rounds, evaluations and leaderboards for the terminal."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console, JustifyMethod
+from rich.table import Table
+from rich.text import Text
 
 from swarmnode.storage.records import NodeStatus, RoundMetrics
 from swarmnode.storage.spend import Spend
@@ -9,7 +14,35 @@ from swarmnode.storage.totals import RECENT
 
 if TYPE_CHECKING:
     from swarmnode.eval.compare import Evaluation
-    from swarmnode.eval.heldout import Accuracy
+    from swarmnode.eval.standings import Measurement, Standings
+
+
+def grid(rows: Iterable[Sequence[str]]) -> Table:
+    """A table with no headings or borders, whose cells are never read as markup."""
+    table = Table.grid(padding=(0, 2))
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def aligned(rows: Iterable[Sequence[str]]) -> str:
+    """Plain text in columns. Lines are never wrapped, so that an address can be copied or piped whole."""
+    lines = Console(width=10**6).render_lines(grid(rows), pad=False)
+    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Prints a name and then figures in each row."""
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
+    table.add_column(headings[0], overflow="fold")
+    for heading in headings[1:]:
+        table.add_column(heading.replace(" ", "\n", 1), justify="right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 160
+    console.print(table)
 
 
 def status_rows(status: NodeStatus) -> list[tuple[str, str]]:
@@ -17,13 +50,14 @@ def status_rows(status: NodeStatus) -> list[tuple[str, str]]:
     refused = ", ".join(f"{count} {reason}" for reason, count in sorted(status.rejected.items()))
     alone = ", training alone" if (status.state, status.role, status.peers) == ("running", "train", 0) else ""
     model = status.model or ("none" if status.role in ("seed", "observe") else "not chosen yet")
-    troubles = [("Distrusts", ", ".join(status.banned)), ("Rollbacks", str(status.rollbacks or ""))]
     skipped = f"{status.questions_skipped} questions that were too long" if status.questions_skipped else ""
-    troubles += [
+    troubles = [
+        ("Distrusts", ", ".join(status.banned)),
+        ("Rollbacks", str(status.rollbacks or "")),
         ("Skipped", skipped),
         ("Undone", f"{status.rounds_undone} rounds, by kills" if status.rounds_undone else ""),
         ("Warning", status.advice),
-        ("Problem", status.trouble * status.is_active),
+        ("Problem", status.trouble if status.is_active else ""),
     ]
     made = f"{status.groups_sampled} made, {status.groups_flat} flat, " if status.groups_sampled else ""
     taught = f", {status.groups_taught} used by peers" if status.groups_taught else ""
@@ -38,7 +72,7 @@ def status_rows(status: NodeStatus) -> list[tuple[str, str]]:
         ("Our groups", f"{made}handed over {status.groups_given} times{taught}"),
         *_spend_rows(status.spend or Spend()),
         ("Rejected", refused or "nothing"),
-        *(row for row in troubles if row[1]),
+        *((name, text) for name, text in troubles if text),
     ]
 
 
@@ -69,35 +103,29 @@ def _spend_rows(spend: Spend) -> Iterator[tuple[str, str]]:
 
 def status_text(status: NodeStatus) -> str:
     rows = status_rows(status)
-    rows += [("Name", str(status.name)), ("Peer id", status.peer_id)] if status.peer_id else []
-    rows += [("Address", address) for address in status.addresses]
-    return "\n".join(f"{name:<14}{value}" for name, value in rows)
+    if status.peer_id:
+        rows += [("Name", str(status.name)), ("Peer id", status.peer_id)]
+    return aligned(rows + [("Address", address) for address in status.addresses])
 
 
-def taught_text(line: RoundMetrics) -> str:
-    count = line.demonstrations_used
-    return f", with {count} demonstration{'s' * (count > 1)}" if count else ""
+def demonstrations_text(line: RoundMetrics) -> str:
+    return f", with {_counted(line.demonstrations_used, 'demonstration')}" if line.demonstrations_used else ""
 
 
 def round_text(line: RoundMetrics) -> str:
-    company = f"{line.peers} peer{'s' * (line.peers > 1)}" if line.peers else "alone"
-    reward = "" if line.reward_local is None else f"reward {line.reward_local:.3f}  "
-    return (
-        f"round {line.round}  {reward}"
-        f"groups {line.groups_local} local + {line.groups_external} external{taught_text(line)}  "
-        f"{company}  {line.seconds:.1f} s"
-        + (f"  held-out {line.heldout:.3f}" if line.heldout is not None else "")
-    )
+    parts = [
+        f"round {line.round}",
+        "" if line.reward_local is None else f"reward {line.reward_local:.3f}",
+        f"groups {line.groups_local} local + {line.groups_external} external{demonstrations_text(line)}",
+        _counted(line.peers, "peer") if line.peers else "alone",
+        f"{line.seconds:.1f} s",
+        "" if line.heldout is None else f"held-out {line.heldout:.3f}",
+    ]
+    return "  ".join(part for part in parts if part)
 
 
 def print_evaluation(result: "Evaluation") -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
     is_accuracy = bool(result["pass_at"])
-    shown = _percent if is_accuracy else _reward
     table = Table(
         "Task",
         title=Text(f"{result['model']} after round {result['round']}"),
@@ -106,23 +134,21 @@ def print_evaluation(result: "Evaluation") -> None:
         collapse_padding=True,
     )
     modes = list(result["overall"]["base"])
-    for heading in (
-        *(f"{model}\n{mode}" for mode in modes for model in ("base", "trained")),
-        "best\nconstant",
-    ):
+    headings = [f"{model}\n{mode}" for mode in modes for model in ("base", "trained")]
+    for heading in (*headings, "best\nconstant"):
         table.add_column(heading, justify="right")
     levels = {f"level {level}": block for level, block in result["levels"].items()}
     for section in (result["tasks"], levels, {"all": result["overall"]}):
         for name, block in section.items():
-            cells = (shown(model[mode]) for mode in modes for model in (block["base"], block["trained"]))
+            scores = (model[mode] for mode in modes for model in (block["base"], block["trained"]))
+            cells = (_with_interval(one["accuracy"], one["interval"], is_accuracy) for one in scores)
             table.add_row(name, *cells, f"{100 * block['constant']:.0f}")
         table.add_section()
     console = Console(highlight=False)
     console.print(table)
     measure, style = ("accuracy", ".1%") if is_accuracy else ("reward", ".3f")
-    console.print(
-        f"Mean {modes[0]} {measure}: {result['base']:{style}} base, {result['trained']:{style}} trained."
-    )
+    base, trained = format(result["base"], style), format(result["trained"], style)
+    console.print(f"Mean {modes[0]} {measure}: {base} base, {trained} trained.")
     shares = {
         f"pass@{k}": {model: found[k]["accuracy"] for model, found in result["pass_at"].items()}
         for k in list(result["pass_at"].get("base", ()))[1:]
@@ -131,21 +157,17 @@ def print_evaluation(result: "Evaluation") -> None:
         console.print(f"{name}: {share['base']:.1%} base, {share['trained']:.1%} trained.")
 
 
-def print_leaderboard(board: dict[str, Any]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    def checked(row: Any) -> str:
-        return "" if row["accuracy"] is None else (_percent if board["is_accuracy"] else _reward)(row)
+def print_leaderboard(board: "Standings") -> None:
+    def checked(row: "Measurement") -> str:
+        if row["accuracy"] is None or not row["interval"]:
+            return ""
+        return _with_interval(row["accuracy"], row["interval"], board["is_accuracy"])
 
     caption = "* Self-reported. Verified: its groups that this node checked. Taught: those that others used."
     table = Table(caption=caption, box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for heading in ("", "Node", "Model", "Checked", "Round", "Held out*", "Verified", "Taught*"):
-        table.add_column(
-            heading, justify="left" if heading in ("Node", "Model") else "right", overflow="fold"
-        )
+        justify: JustifyMethod = "left" if heading in ("Node", "Model") else "right"
+        table.add_column(heading, justify=justify, overflow="fold")
     for row in board["members"]:
         claims = row["self_reported"]
         table.add_row(
@@ -158,8 +180,8 @@ def print_leaderboard(board: dict[str, Any]) -> None:
             str(row["verified"] or 0),
             f"{claims['used']}*",
         )
-    for row in board["bases"]:
-        table.add_row("", "(base)", Text(row["model"].rpartition("/")[2]), checked(row))
+    for base in board["bases"]:
+        table.add_row("", "(base)", Text((base["model"] or "").rpartition("/")[2]), checked(base))
     console = Console(highlight=False)
     console.print(table)
     if board["questions"]:
@@ -172,10 +194,13 @@ def print_leaderboard(board: dict[str, Any]) -> None:
             console.print(Text(f"{row['name']} is not ranked: {row['problem']}"), soft_wrap=True)
 
 
-def _reward(estimate: "Accuracy") -> str:
-    return f"{estimate['accuracy']:.2f} [dim]\u00b1{estimate['interval'][1] - estimate['accuracy']:.2f}[/dim]"
+def _with_interval(value: float, interval: Sequence[float], in_percent: bool) -> str:
+    low, high = interval
+    if not in_percent:
+        return f"{value:.2f} [dim]\u00b1{high - value:.2f}[/dim]"
+    span = f"({100 * low:.0f}-{100 * high:.0f})"
+    return f"{100 * value:.0f} [dim]{span:>8}[/dim]"
 
 
-def _percent(estimate: "Accuracy") -> str:
-    low, high = estimate["interval"]
-    return f"{100 * estimate['accuracy']:.0f} [dim]{f'({100 * low:.0f}-{100 * high:.0f})':>8}[/dim]"
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -1,7 +1,7 @@
-"""A command starts itself again, under the same process id, for two things that only a start can set.
+"""Restarts the command in place, to hide secret arguments and to tune the memory allocator.
 
-Every user of a machine can read a process's arguments, so secrets are moved out of them. And glibc's
-allocator reads its settings only as a process starts.
+Any user of the machine can read a process's arguments, so invites and keys move to an environment variable.
+glibc reads its allocator settings only when a process starts.
 """
 
 import contextlib
@@ -11,8 +11,8 @@ import platform
 import re
 import sys
 
-# The scraps left over from aligning a tensor wait in glibc's caches of small blocks, and there keep freed
-# tensors from merging. Without those caches, training's peak memory is about a tenth lower.
+# Turns off glibc's caches of small blocks, which stop the memory of freed tensors from merging.
+# This lowers training's peak memory by about a tenth.
 COMPACT_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
 _REAL_ARGUMENTS = "_SWARMNODE_ARGUMENTS"  # a variable, which only the process's own user can read
 _INVITE = re.compile(r"swarm-[a-z2-7\s]{60,}", re.IGNORECASE)
@@ -20,18 +20,18 @@ _KEY_FLAG, _HIDDEN = "--endpoint-key", "(hidden)"
 
 
 def restart_if_needed() -> None:
-    """Afterwards `sys.argv` has the real arguments. A user's own allocator settings win."""
+    """Restarts at most once, and then restores the real `sys.argv`. A user's own GLIBC_TUNABLES is kept."""
     if (real := os.environ.pop(_REAL_ARGUMENTS, None)) is not None:
         sys.argv[1:] = json.loads(real)
         return
     shown = without_secrets(sys.orig_argv[1:])
     trains = sys.argv[1:2] in (["join"], ["simulate"])
     wants_heap = trains and "GLIBC_TUNABLES" not in os.environ and platform.libc_ver()[0] == "glibc"
-    # Windows has no such restart, and shows arguments only to their user and to administrators.
+    # Windows cannot restart in place, and shows arguments only to their user and to administrators.
     if os.name != "nt" and (wants_heap or shown != sys.orig_argv[1:]):
-        variables = (
-            os.environ | (COMPACT_HEAP if wants_heap else {}) | {_REAL_ARGUMENTS: json.dumps(sys.argv[1:])}
-        )
+        variables = os.environ | {_REAL_ARGUMENTS: json.dumps(sys.argv[1:])}
+        if wants_heap:
+            variables |= COMPACT_HEAP
         with contextlib.suppress(OSError):
             os.execve(sys.executable, [sys.executable, *shown], variables)
 

@@ -32,7 +32,7 @@ _MARKS = "*o+x#@%&=~"
 @click.option("--model", metavar="MODEL", help="A hub name, a folder, or `scripted` for no model.")
 @click.option("--tasks", metavar="TASKS", help="The swarm's tasks, as for `create`.")
 @click.option("--local", metavar="N", help="Questions that a node samples each round.")
-@click.option("--external", metavar="N", help="Peers' groups that it trains on each round, at most.")
+@click.option("--external", metavar="N", help="Peers' groups that a node trains on each round, at most.")
 @setting_options("recipe", "guards")
 @click.option("--seed", metavar="N[,N...]", help="Each arm runs once for each seed.")
 @click.option("--arm", "arms", metavar="NAME", multiple=True, help="Play only this arm. May be repeated.")
@@ -47,8 +47,10 @@ def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, 
     one that trains alone; with flags for nodes, models, tasks or recipes, a small swarm of equals does.
     Flags replace the top of the file. The same command resumes.
     """
+    from swarmnode.cli.reports import print_table
     from swarmnode.sim import runner
     from swarmnode.sim.reports.report import REPORT_FILE
+    from swarmnode.sim.reports.tables import arms_table
     from swarmnode.sim.scenario import DEFAULT_SCENARIO, load_scenario
 
     watching = load_settings({key: flags.pop(key) for key in ("dashboard", "dashboard_port")})
@@ -59,29 +61,30 @@ def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, 
     with printing_logs(click.echo):
         loaded = load_scenario(scenario, flags, Home(folder).store)
     arms, seeds = ", ".join(arm.name for arm in loaded.arms), ", ".join(map(str, loaded.sweep.seeds))
-    click.echo(f"Simulating {arms}, on seed{'s' * (',' in seeds)} {seeds}.")
+    click.echo(f"Simulating {arms}, on {'seed' if len(loaded.sweep.seeds) == 1 else 'seeds'} {seeds}.")
     with watched(watching, folder):
         with printing_logs(click.echo):
             results = runner.simulate(loaded, folder, processes, jobs, _Progress().on_round)
-        _print_results(results)
+        print_table(*arms_table(results))
+        click.echo(_plot(results))
         click.echo(f"Report: {folder / REPORT_FILE}")
         if watching.dashboard:
             keep_serving(folder)
 
 
-def _shows_a_teacher(flags: dict[str, Any], folder: Path) -> bool:
-    """A folder that was begun with the swarm of equals goes on with it."""
+def _shows_a_teacher(flags: dict[str, object], folder: Path) -> bool:
+    """Whether to play the teacher's scenario: no flag describes a swarm, and `folder` holds no other."""
     from swarmnode.sim.layout import RUN_FILE, RunSpec, run_names
 
     begun = [read_as(RunSpec, folder / "runs" / name / RUN_FILE) for name in run_names(folder)[:1]]
-    is_shaped = any(value for name, value in flags.items() if name not in ("rounds", "seed", "arms"))
-    return not is_shaped and all(run.arm.groups[0][0].name == "student" for run in begun if run)
+    has_flags = any(value for name, value in flags.items() if name not in ("rounds", "seed", "arms"))
+    return not has_flags and all(run.arm.groups[0][0].name == "student" for run in begun if run)
 
 
 class _Progress:
     def __init__(self) -> None:
         self._rewards: dict[Path, deque[float]] = {}
-        self._told: dict[Path, float] = {}
+        self._next_report: dict[Path, float] = {}
 
     def on_round(self, run: "Run", line: RoundMetrics) -> None:
         if line.reward_local is None or line.node not in run.arm.measured:
@@ -90,40 +93,22 @@ class _Progress:
             self._rewards[run.folder] = deque(maxlen=2 * len(run.arm.nodes()))
         recent, now = self._rewards[run.folder], time.monotonic()
         recent.append(line.reward_local)
-        if now >= self._told.get(run.folder, 0.0):
-            self._told[run.folder] = now + _REPORT_SECONDS
+        if now >= self._next_report.get(run.folder, 0.0):
+            self._next_report[run.folder] = now + _REPORT_SECONDS
             place = f"round {line.round} of {run.arm.world.rounds}"
             click.echo(f"{run.arm.name}, seed {run.seed}: {place}, reward {fmean(recent):.3f}")
 
 
-def _print_results(results: "Results") -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    from swarmnode.sim.reports.tables import arms_table
-
-    (first, *headings), rows = arms_table(results)
-    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
-    table.add_column(first, overflow="fold")
-    for heading in headings:
-        table.add_column(heading.replace(" ", "\n", 1), justify="right", overflow="fold")
-    for row in rows:
-        table.add_row(*map(Text, row))
-    console = Console(highlight=False)
-    (console if console.is_terminal else Console(highlight=False, width=160)).print(table)
-    click.echo(_plot(results))
-
-
 def _plot(results: "Results") -> str:
+    """Each arm's local reward by round, drawn with characters, since rich has no plots."""
     marks = dict(zip(results.outcomes, _MARKS, strict=False))
     points = [
-        (mark, point) for arm, mark in marks.items() for point in results.curve(arm, "local", points=20)
+        (mark, point) for arm, mark in marks.items() for point in results.curve(arm, "local", max_points=20)
     ]
     top = max((point.reward.mean for _, point in points), default=0) or 1
     low = min([0, *(point.reward.mean for _, point in points)])
-    span, style = max(top, 0) - low, "6.1%" if low == 0 and top <= 1 else "6.3g"
+    span = max(top, 0) - low
+    style = "6.1%" if low == 0 and top <= 1 else "6.3g"
     end = max((point.round for _, point in points), default=1)
     grid = [[" "] * (_PLOT_COLUMNS + 1) for _ in range(_PLOT_ROWS + 1)]
     for mark, point in reversed(points):

@@ -1,4 +1,4 @@
-"""`--dashboard`, for the commands that have it."""
+"""Serves the dashboard beside a command that was given --dashboard."""
 
 import os
 import sys
@@ -26,19 +26,23 @@ def watched(settings: DashboardSettings, folder: Path) -> Iterator[None]:
 
 
 def keep_serving(folder: Path) -> None:
-    """After the work is done: until Ctrl-C for a person, and not at all for a script, which must go on."""
+    """Keeps the dashboard up until Ctrl-C after the work ends. In a script it returns at once."""
     from swarmnode.node.stopping import Stopped, StopRequest
 
     if _was_typed_at_a_prompt():
         with StopRequest().handling_signals(), suppress(Stopped):
             click.echo("The dashboard stays up. Ctrl-C ends it.")
-            while True:
-                time.sleep(3600)
+            wait_for_ctrl_c()
     click.echo(f"{Home(folder).command('dashboard')} shows the dashboard again.")
 
 
+def wait_for_ctrl_c() -> None:
+    while True:
+        time.sleep(3600)
+
+
 def _was_typed_at_a_prompt() -> bool:
-    """A script has the terminal too. But only an interactive shell makes each command a job of its own."""
+    """Scripts have a terminal too, but only an interactive shell gives a command its own process group."""
     if sys.platform == "win32" or not (os.isatty(0) and os.isatty(1)):
         return False
     try:

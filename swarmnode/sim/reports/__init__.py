@@ -1,1 +1,1 @@
-"""A sweep's figures, tables and plots."""
+"""Turns a simulation's runs into figures, tables, plots and the HTML report."""

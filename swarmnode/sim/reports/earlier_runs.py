@@ -1,4 +1,4 @@
-"""Which runs a folder's results are made of: those asked for now, and those that earlier commands left."""
+"""Adds the runs that earlier commands left in a simulation's folder to its results, if they compare."""
 
 import logging
 from collections.abc import Sequence
@@ -14,27 +14,24 @@ log = logging.getLogger(__name__)
 
 
 def with_earlier_runs(asked: Sequence[Run], scenario: Scenario, out: Path) -> list[Run]:
-    """The runs that can be compared, in the order of the scenario's arms.
-
-    Each that is left out is named in a warning, and stays on disk.
-    """
+    """The comparable runs, in the order of the scenario's arms. Any other run gets a warning, and is kept."""
     specs = {run.folder: _spec_in(run.folder) for run in asked}
     newest = max(specs.values(), key=lambda spec: spec.version)
     others = [out / "runs" / name for name in run_names(out) if out / "runs" / name not in specs]
-    # Newest first: where an arm's seeds differ in their rounds, the last that were asked for stand.
+    # If an arm's seeds ran for different numbers of rounds, the newest run decides which are used.
     others.sort(key=lambda folder: (folder / RUN_FILE).stat().st_mtime, reverse=True)
     runs: list[Run] = []
     for folder in [*specs, *others]:
         try:
-            run = _as_the_scenario_has_it(folder, scenario, newest)
+            run = _load_if_same_settings(folder, scenario, newest)
             if folder not in specs:
-                _require_whole(run, runs)
+                _require_complete(run, runs)
             runs.append(run)
         except SwarmnodeError as error:
             log.warning("%s is left out of the results. %s", folder, error)
     earlier = sorted((run for run in runs if run.folder not in specs), key=lambda run: run.seed)
     if earlier:
-        log.info("The results also hold %d earlier run%s.", len(earlier), "s" * (len(earlier) > 1))
+        log.info("The results also hold %d earlier %s.", len(earlier), "run" if len(earlier) == 1 else "runs")
     runs = [run for run in runs if run.folder in specs] + earlier
     return sorted(runs, key=lambda run: scenario.arm_names.index(run.arm.name))
 
@@ -45,8 +42,8 @@ def _spec_in(folder: Path) -> RunSpec:
     return spec
 
 
-def _as_the_scenario_has_it(folder: Path, scenario: Scenario, newest: RunSpec) -> Run:
-    """Raises SwarmnodeError unless playing its arm beside `newest` would give it the settings that it had."""
+def _load_if_same_settings(folder: Path, scenario: Scenario, newest: RunSpec) -> Run:
+    """Loads a stored run. Raises SwarmnodeError if the scenario would now give it other settings."""
     spec = _spec_in(folder)
     if spec.arm.name not in scenario.arm_names:
         raise SwarmnodeError("The scenario has no such arm.")
@@ -63,10 +60,10 @@ def _as_the_scenario_has_it(folder: Path, scenario: Scenario, newest: RunSpec) -
     return run
 
 
-def _require_whole(run: Run, kept: Sequence[Run]) -> None:
+def _require_complete(run: Run, kept: Sequence[Run]) -> None:
     if not run.finished:
         raise SwarmnodeError("It is not finished.", f"--arm {run.arm.name} --seed {run.seed} resumes it.")
-    run.result()
+    run.result()  # raises if the result file is damaged
     for other in kept:
         if other.arm.name == run.arm.name and other.arm.world.rounds != run.arm.world.rounds:
             raise SwarmnodeError(f"Its rounds are not those of seed {other.seed}.")

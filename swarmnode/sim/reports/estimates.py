@@ -1,11 +1,9 @@
-"""Means over seeds, with intervals. Nodes of one run share their luck, so only seeds count as samples."""
+"""Means with 95% intervals. Each seed is one sample, because the nodes of one run are not independent."""
 
 import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
-
-_T_95 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
 
 
 class Estimate(NamedTuple):
@@ -15,16 +13,22 @@ class Estimate(NamedTuple):
 
 
 def estimate(values: Sequence[float]) -> Estimate:
-    """Student's 95% interval. One seed gives none."""
-    mean, freedom = fmean(values), len(values) - 1
-    if not freedom:
+    """The mean and Student's 95% interval. A single value has no interval."""
+    mean = fmean(values)
+    if len(values) == 1:
         return Estimate(mean, None, None)
-    radius = t_95(freedom) * stdev(values) / math.sqrt(len(values))
+    radius = t_95(len(values) - 1) * stdev(values) / math.sqrt(len(values))
     return Estimate(mean, mean - radius, mean + radius)
 
 
-def t_95(freedom: int) -> float:
-    return _T_95[freedom - 1] if freedom <= len(_T_95) else 1.96 + 2.37 / freedom + 2.82 / freedom**2
+def t_95(degrees_of_freedom: int) -> float:
+    """Student's t for a two-sided 95% interval."""
+    from scipy.special import stdtrit  # slow to import, and the dashboard loads this module
+
+    # Unrounded, or above 10 degrees of freedom, scipy's value would move stored intervals by up to 0.1%.
+    if degrees_of_freedom > 10:
+        return 1.96 + 2.37 / degrees_of_freedom + 2.82 / degrees_of_freedom**2
+    return round(float(stdtrit(degrees_of_freedom, 0.975)), 3)
 
 
 def mean_of(values: Iterable[float | None]) -> float | None:

@@ -1,4 +1,4 @@
-"""What happened in one run. Faulty and unmeasured nodes are left out of every figure."""
+"""The figures and curves of one finished run. Faulty and unmeasured nodes are left out of every figure."""
 
 from collections import defaultdict
 from itertools import accumulate
@@ -24,7 +24,7 @@ class Outcome:
     def __init__(self, run: Run) -> None:
         self.run, self._result = run, run.result()
         self._groups = {name: spec for name, spec, _ in run.arm.nodes() if spec.counts}
-        self._wanted = {
+        self._external_wanted = {
             spec.name: LoadedRecipe(settings).external_groups for spec, settings in run.arm.groups
         }
         self._lines = [line for line in run.rounds() if line.node in self._groups]
@@ -41,11 +41,11 @@ class Outcome:
             **self.figures_of(None).as_json(),
             useful_groups=mean_of(one.groups_local - one.groups_flat + one.groups_external for one in lines),
             external_share=mean_of(
-                one.groups_external >= self._wanted[self._groups[one.node].name] for one in lines
+                one.groups_external >= self._external_wanted[self._groups[one.node].name] for one in lines
             ),
             end_over_peak=self._end_over_peak(),
-            completion_length=self._tally.of_last_checks(lambda check: check.heldout_length, result),
-            marker_rate=self._tally.of_last_checks(lambda check: check.marker_rate, result),
+            completion_length=self._tally.final_mean("heldout_length", result),
+            marker_rate=self._tally.final_mean("marker_rate", result),
             network_cpu_seconds=result.network_cpu_seconds,
             bytes_sent=result.bytes_sent,
         )
@@ -54,22 +54,21 @@ class Outcome:
         return self._tally.figures(self._result, group)
 
     def cpu_by_round(self) -> dict[int, float]:
-        """A node's mean CPU time up to the end of each round, with its share of the network's."""
-        each = self.curve("cpu_seconds")
-        network = self._result.network_cpu_seconds / max(len(each), 1)
-        return dict(enumerate(accumulate((each[n] + network for n in sorted(each)), initial=0.0)))
+        """The mean CPU seconds per node up to the end of each round. Networking is spread evenly."""
+        per_round = self.curve("cpu_seconds").values()
+        network = self._result.network_cpu_seconds / max(len(per_round), 1)
+        return dict(enumerate(accumulate((seconds + network for seconds in per_round), initial=0.0)))
 
     def solutions(self) -> list[Solution]:
-        """Each node's first right answer on each task, in order, and whose groups on it the node had used."""
+        """Each node's first right answer to each task, with the peers it had learned that task from."""
         found: dict[tuple[str, str], Solution] = {}
         teachers: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         for line in self._lines:
             node = line.node
             for task, reward in line.reward_by_task.items():
                 if reward > 0 and (task, node) not in found:
-                    found[task, node] = Solution(
-                        task, node, line.round, line.time, list(teachers[task, node])
-                    )
+                    taught_by = list(teachers[task, node])
+                    found[task, node] = Solution(task, node, line.round, line.time, taught_by)
             for origin, task in zip(line.origins, line.origin_tasks, strict=True):
                 teachers[task, node][origin] = None
         return list(found.values())
@@ -79,7 +78,7 @@ class Outcome:
         return len(self._groups)
 
     def _end_over_peak(self) -> float | None:
-        """Local reward in the last fifth of the rounds, over that in the best stretch of the same length."""
+        """Mean local reward in the last fifth of the rounds, divided by the best mean of any fifth."""
         rewards = list(self.curve("local").values())
         width = max(1, len(rewards) // 5)
         stretches = [fmean(rewards[start : start + width]) for start in range(len(rewards) - width + 1)]

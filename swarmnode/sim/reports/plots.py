@@ -1,4 +1,4 @@
-"""A sweep's pictures."""
+"""The plots in a simulation's report. With `narrow`, each is laid out for a phone."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from swarmnode.sim.reports.tally import ALL_TASKS, curve_name
 _MEASURES = {"local": "Local reward", "heldout": "Held-out accuracy"}
 _CLOCKS = {"round": "Round", "cpu_seconds": "CPU seconds a node"}
 _WIDE, _NARROW = 10.0, 4.0  # inches
-_LETTERS_AN_INCH = 12
+_LETTERS_PER_INCH = 12  # for wrapping titles and fitting the legend
 
 
 def curves(results: Results, narrow: bool = False) -> Figure:
@@ -26,7 +26,7 @@ def curves(results: Results, narrow: bool = False) -> Figure:
         for axes, (clock, label) in zip(row, _CLOCKS.items(), strict=True):
             _draw_rewards(axes, results, measure, ALL_TASKS, clock, 40)
             axes.set(xlabel=label, ylabel=title if narrow or axes is row[0] else "")
-    return _finished(figure)
+    return _with_scales_and_legend(figure)
 
 
 def by_task(results: Results, measure: str, narrow: bool = False) -> Figure:
@@ -34,7 +34,7 @@ def by_task(results: Results, measure: str, narrow: bool = False) -> Figure:
     for task, axes in zip(results.tasks, panels, strict=True):
         _draw_rewards(axes, results, measure, curve_name(task), "round", 8)
     figure.supylabel(_MEASURES[measure], size="medium")
-    return _finished(figure)
+    return _with_scales_and_legend(figure)
 
 
 def spread(results: Results, narrow: bool = False) -> Figure:
@@ -48,7 +48,7 @@ def spread(results: Results, narrow: bool = False) -> Figure:
             end = max([outcomes[0].run.arm.world.rounds, *rounds])
             axes.step([0, *rounds, end], shares, where="post", label=arm, color=_colour(number))
     figure.supylabel("Nodes that have solved it", size="medium")
-    return _finished(figure)
+    return _with_scales_and_legend(figure)
 
 
 def _panels(titles: Sequence[str], narrow: bool) -> tuple[Figure, list[Axes]]:
@@ -59,7 +59,7 @@ def _panels(titles: Sequence[str], narrow: bool) -> tuple[Figure, list[Axes]]:
     for axes in panels[len(titles) :]:
         axes.remove()
     for axes, title in zip(panels, titles, strict=False):
-        axes.set_title(fill(title, int(0.85 * _LETTERS_AN_INCH * width / columns)), size="medium")
+        axes.set_title(fill(title, int(0.85 * _LETTERS_PER_INCH * width / columns)), size="medium")
     figure.supxlabel("Round", size="medium")
     return figure, panels[: len(titles)]
 
@@ -67,7 +67,8 @@ def _panels(titles: Sequence[str], narrow: bool) -> tuple[Figure, list[Axes]]:
 def _draw_rewards(axes: Axes, results: Results, measure: str, task: str, clock: str, points: int) -> None:
     for number, arm in enumerate(results.outcomes):
         curve, colour = results.curve(arm, measure, task, points), _colour(number)
-        times, marker = [getattr(point, clock) for point in curve], "o" * (measure == "heldout")
+        times = [getattr(point, clock) for point in curve]
+        marker = "o" if measure == "heldout" else ""
         axes.plot(times, [point.reward.mean for point in curve], label=arm, color=colour, marker=marker, ms=4)
         low = [point.reward.low or 0 for point in curve]
         high = [point.reward.high or 0 for point in curve]
@@ -78,9 +79,9 @@ def _colour(number: int) -> tuple[float, float, float, float]:
     return colormaps["tab20"]((2 * number + number // 10) % 20)
 
 
-def _finished(figure: Figure) -> Figure:
+def _with_scales_and_legend(figure: Figure) -> Figure:
     for axes in figure.axes:
-        # The lines set the scale: with few seeds, one wide band would flatten them all.
+        # Scale to the lines only. With few seeds the intervals are wide, and would flatten the lines.
         lines = [line for one in axes.get_shared_y_axes().get_siblings(axes) for line in one.get_lines()]
         top = max((float(np.max(line.get_ydata(), initial=0)) for line in lines), default=0)
         bottom = min((float(np.min(line.get_ydata(), initial=0)) for line in lines), default=0)
@@ -93,7 +94,7 @@ def _finished(figure: Figure) -> Figure:
         axes.grid(alpha=0.25)
     handles, labels = figure.axes[0].get_legend_handles_labels()
     width, height = figure.get_size_inches()
-    columns = max(1, min(6, int(_LETTERS_AN_INCH * width / (max(map(len, labels)) + 7))))
+    columns = max(1, min(6, int(_LETTERS_PER_INCH * width / (max(map(len, labels)) + 7))))
     figure.set_figheight(height + 0.22 * (math.ceil(len(labels) / columns) - 1))
     figure.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
     return figure

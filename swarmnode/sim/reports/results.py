@@ -1,5 +1,6 @@
-"""A sweep's runs brought together: figures and curves for each arm, over its seeds."""
+"""Combines a simulation's runs into figures and curves for each arm, averaged over its seeds."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
@@ -17,8 +18,6 @@ from swarmnode.sim.reports.tally import ALL_TASKS
 from swarmnode.sim.scenario import Sweep
 from swarmnode.storage.files import FORMAT
 
-_POINTS = 40
-
 
 class Point(NamedTuple):
     round: int
@@ -28,9 +27,8 @@ class Point(NamedTuple):
 
 class Results:
     def __init__(self, sweep: Sweep, runs: Sequence[Run]) -> None:
-        self.sweep = sweep = sweep.model_copy(
-            update={"seeds": tuple(dict.fromkeys([*sweep.seeds, *(run.seed for run in runs)]))}
-        )
+        seeds = tuple(dict.fromkeys([*sweep.seeds, *(run.seed for run in runs)]))
+        self.sweep = sweep = sweep.model_copy(update={"seeds": seeds})
         self.outcomes: dict[str, list[Outcome]] = {}
         for run in runs:
             self.outcomes.setdefault(run.arm.name, []).append(Outcome(run))
@@ -41,10 +39,8 @@ class Results:
         for name, arm in arms.items():
             arm.gain, arm.gain_rounds = gain(self._rewards(name), baseline)
             arm.heldout_at_equal_cpu = self._heldout_after(name, budget)
-            checks = self.curve(name, "heldout", points=10**9)
-            fit = fit_ceiling(
-                [point.cpu_seconds for point in checks], [point.reward.mean for point in checks]
-            )
+            checks = self.curve(name, "heldout", max_points=None)
+            fit = fit_ceiling([one.cpu_seconds for one in checks], [one.reward.mean for one in checks])
             arm.ceiling = fit.mean if fit else None
             if fit:
                 arm.intervals["ceiling"] = fit.low or 0, fit.high or 0
@@ -52,12 +48,14 @@ class Results:
             format=FORMAT, **sweep.model_dump(exclude={"format"}), equal_cpu_seconds=budget, arms=arms
         )
 
-    def curve(self, arm: str, measure: str, task: str = ALL_TASKS, points: int = _POINTS) -> list[Point]:
-        """Neighbouring rounds are pooled, down to about `points` of them."""
+    def curve(
+        self, arm: str, measure: str, task: str = ALL_TASKS, max_points: int | None = 40
+    ) -> list[Point]:
+        """An arm's "local" or "heldout" reward. Neighbouring rounds are averaged to fit `max_points`."""
         series = [outcome.curve(measure, task) for outcome in self.outcomes[arm]]
         clocks = [outcome.cpu_by_round() for outcome in self.outcomes[arm]]
         rounds = sorted({round for values in series for round in values})
-        width = max(1, -(-len(rounds) // points))
+        width = max(1, math.ceil(len(rounds) / max_points)) if max_points else 1
         curve = []
         for start in range(0, len(rounds), width):
             span = rounds[start : start + width]

@@ -4,7 +4,7 @@ from swarmnode.storage.records import Record
 
 
 class Figures(Record):
-    """Of one run, or their means over seeds. A group of nodes has only the first three."""
+    """The figures of one run, or their means over seeds. A group of nodes has only the first three."""
 
     cumulative_reward: float = 0.0
     heldout: float | None = None

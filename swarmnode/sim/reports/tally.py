@@ -1,7 +1,7 @@
-"""A run's main figures, from its lines one at a time, so that the report and the live dashboard agree."""
+"""Adds up a run's metrics line by line. The report and the live dashboard share it, so they agree."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import fmean
 
@@ -15,7 +15,7 @@ ALL_TASKS = "all"
 
 
 def curve_name(task: str) -> str:
-    """A task may itself be called `all`. No task's id has a space."""
+    """Keeps a task called `all` apart from ALL_TASKS. No task's id has a space, so nothing else clashes."""
     return f"task {task}" if task == ALL_TASKS else task
 
 
@@ -23,12 +23,13 @@ def curve_name(task: str) -> str:
 class _Node:
     group: NodeGroup
     rounds: int = 0
-    # A round in which it sampled nothing counts as the last in which it did. It is failing nodes that rest.
+    # The latest rewards, repeated in rounds with no samples. Failing nodes skip sampling most, so leaving
+    # those rounds out would raise the mean.
     rewards: dict[str, float] = field(default_factory=dict)
     cumulative_reward: float = 0.0
     cpu_seconds: float = 0.0
     checks: Checks = field(default_factory=Checks)
-    measured: dict[int, HeldOutCheck] = field(default_factory=dict)  # by round, discarded weights' too
+    measured: dict[int, HeldOutCheck] = field(default_factory=dict)  # by round, even if rolled back
 
 
 class Tally:
@@ -41,14 +42,14 @@ class Tally:
 
     @property
     def round(self) -> int:
-        """Of the node that is furthest on."""
+        """The most rounds that any node has played."""
         return max(node.rounds for node in self._nodes.values())
 
     def add(self, line: RoundMetrics) -> None:
         if (node := self._nodes.get(line.node)) is None:
             return
         node.rounds += 1
-        node.rewards = _named(line.reward_local, line.reward_by_task) or node.rewards
+        node.rewards = _by_curve_name(line.reward_local, line.reward_by_task) or node.rewards
         node.cumulative_reward += node.rewards.get(ALL_TASKS, 0.0)
         node.cpu_seconds += line.cpu_seconds
         node.checks.add(line)
@@ -63,15 +64,14 @@ class Tally:
         nodes = [node for node in self._nodes.values() if group in (None, node.group.name)]
         return Figures(
             cumulative_reward=fmean(node.cumulative_reward for node in nodes),
-            heldout=self.of_last_checks(lambda check: check.heldout, result, group),
+            heldout=self.final_mean("heldout", result, group),
             cpu_seconds=fmean(node.cpu_seconds for node in nodes) + result.network_cpu_seconds,
         )
 
-    def of_last_checks(
-        self, value_of: Callable[[HeldOutCheck], float | None], result: RunResult, group: str | None = None
-    ) -> float | None:
-        return self._by_group_size(
-            (node.group.name, value_of(result.final_of(name) or node.checks.present(HeldOutCheck())))
+    def final_mean(self, field: str, result: RunResult, group: str | None = None) -> float | None:
+        """The mean of one field of the nodes' last held-out checks."""
+        return self._weighted_by_group(
+            (node.group.name, getattr(result.final_of(name) or node.checks.present(HeldOutCheck()), field))
             for name, node in self._nodes.items()
             if group in (None, node.group.name)
         )
@@ -86,15 +86,16 @@ class Tally:
             for round, check in (node.measured | final).items():
                 checks[round].append((node.group.name, check))
         means = {
-            round: self._by_group_size(
-                (group, _named(one.heldout, one.heldout_by_task).get(task)) for group, one in checks[round]
+            round: self._weighted_by_group(
+                (group, _by_curve_name(one.heldout, one.heldout_by_task).get(task))
+                for group, one in checks[round]
             )
             for round in sorted(checks)
         }
         return {round: mean for round, mean in means.items() if mean is not None}
 
-    def _by_group_size(self, values: Iterable[tuple[str, float | None]]) -> float | None:
-        """Only a few nodes of each group are checked, and they stand for all of it."""
+    def _weighted_by_group(self, values: Iterable[tuple[str, float | None]]) -> float | None:
+        """The mean of the groups' means, weighted by size, since only some nodes of a group are checked."""
         known = defaultdict(list)
         for group, value in values:
             if value is not None and group in self._groups:
@@ -103,6 +104,6 @@ class Tally:
         return fmean(map(fmean, known.values()), sizes) if known else None
 
 
-def _named(overall: float | None, by_task: dict[str, float]) -> dict[str, float]:
+def _by_curve_name(overall: float | None, by_task: dict[str, float]) -> dict[str, float]:
     named = {curve_name(task): value for task, value in by_task.items()}
     return {} if overall is None else named | {ALL_TASKS: overall}

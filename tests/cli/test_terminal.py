@@ -1,0 +1,33 @@
+"""What commands print to a terminal, and what they import before they start."""
+
+import subprocess
+import sys
+
+from swarmnode.cli.reports import aligned, round_text, status_text
+from swarmnode.storage.records import NodeStatus, RoundMetrics
+
+
+def test_columns_line_up_and_text_is_never_markup():
+    rows = [("漢字", "[bold]x[/bold] :smile:"), ("longer", ""), ("a", "b")]
+    assert aligned(rows) == "漢字    [bold]x[/bold] :smile:\nlonger\na       b"
+
+
+def test_a_long_address_stays_on_one_line_in_a_narrow_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    address = "/ip4/127.0.0.1/tcp/1/p2p/" + "Q" * 300
+    assert status_text(NodeStatus(addresses=[address])).endswith(f"\nAddress       {address}")
+
+
+def test_a_round_shows_only_the_figures_that_it_has():
+    assert round_text(RoundMetrics(round=1)) == "round 1  groups 0 local + 0 external  alone  0.0 s"
+    line = RoundMetrics(round=2, reward_local=0, peers=1, demonstrations_used=2, heldout=0)
+    assert round_text(line) == (
+        "round 2  reward 0.000  groups 0 local + 0 external, with 2 demonstrations  1 peer  0.0 s  "
+        "held-out 0.000"
+    )
+
+
+def test_neither_the_command_nor_the_dashboard_starts_by_importing_slow_libraries():
+    program = "import sys, swarmnode.cli.main, swarmnode.dashboard.app; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "click" in loaded and not {"scipy", "jinja2", "rich"} & set(loaded)
