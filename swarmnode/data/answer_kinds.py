@@ -1,4 +1,4 @@
-"""Chooses a file's answer check from its answers, and converts the answers to the form that it reads."""
+"""Chooses a file's answer check from its answers, and converts the answers to the form the check reads."""
 
 import logging
 import re
@@ -41,17 +41,17 @@ _READERS: dict[str, Callable[[str], object]] = {
     "json": read_json,
 }
 _EXPECTED = {"number": "a number", "fraction": "a fraction", "choice": "a choice's letter", "json": "JSON"}
-_AS_WRITTEN = "give --answer-check text to compare them as written"
+_USE_TEXT_CHECK = "give --answer-check text to compare them as written"
 
 Convert = Callable[[str], list[str]]
 
 
 class AnswerKinds:
-    """Records the first answer of each kind. 007 counts as text, since as a number it would equal 7."""
+    """Sorts answers into kinds, to choose a check. 007 counts as text, since as a number it would equal 7."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._first: dict[str | None, tuple[int, str]] = {}
+        self._first: dict[str | None, tuple[int, str]] = {}  # each kind's first row and answer
         self._numbers = 0
         self._near_misses = NearMisses()
 
@@ -59,10 +59,11 @@ class AnswerKinds:
         self._near_misses.add(question, answer)
         match = _KIND.fullmatch(answer) if len(answer) <= MAX_NUMBER_CHARACTERS else None
         if not match and self._source.version > 1 and len(answer) <= MAX_NUMBER_CHARACTERS:
-            match = _KIND.fullmatch(_undressed(answer))
+            match = _KIND.fullmatch(_without_markup_and_units(answer))
         if match:
             kind = match.lastgroup
-            self._numbers += kind in _POINT_KINDS
+            if kind in _POINT_KINDS:
+                self._numbers += 1
         elif (value := read_structure(answer)) is not None:
             kind = "texts" if _is_string_list(value) else "structure"
         else:
@@ -73,10 +74,12 @@ class AnswerKinds:
     def choose_check(self, asked: str) -> tuple[str, Convert | None]:
         """Returns the check, and a function to convert each answer if one is needed."""
         commas = asked in ("auto", "number", "fraction") and self._has_decimal_commas(asked)
-        check = asked if asked != "auto" else "number" if commas else self._default()
+        check = asked
+        if asked == "auto":
+            check = "number" if commas else self._automatic_check()
         if commas:
             self._source.note("decimal commas were read as points")
-            return check, lambda answer: _validated(check, _with_point(answer))
+            return check, lambda answer: _validated(check, _with_decimal_point(answer))
         if check == "any":
             return check, _alternatives if asked == "any" else _list_items
         if check == "json":
@@ -85,7 +88,7 @@ class AnswerKinds:
             return check, lambda answer: _validated(check, answer)
         return check, None
 
-    def _default(self) -> str:
+    def _automatic_check(self) -> str:
         check = self._check_for_kinds()
         if self._source.version > 1 and (stricter := self._near_misses.stricter_check(check)):
             check, reason = stricter
@@ -119,12 +122,12 @@ class AnswerKinds:
         if "comma" in kinds and "point" in kinds:
             row, answer = self._first["point"]
             other = f"{shown(answer)} on {self._source.place(row)} has none"
-            self._refuse("comma", f"has a decimal comma, and {other}. Write all alike, or {_AS_WRITTEN}")
+            self._refuse("comma", f"has a decimal comma, and {other}. Write all alike, or {_USE_TEXT_CHECK}")
         if "comma" in kinds and asked == "auto" and separator == ",":
             self._refuse("comma", "may be a number or a list. Give --answer-check number, or text")
         if separator == ";" and not kinds & {"comma", "point"}:
             if "comma_or_thousands" in kinds:
-                fix = f"Write it with a decimal point or with no separator, or {_AS_WRITTEN}"
+                fix = f"Write it with a decimal point or with no separator, or {_USE_TEXT_CHECK}"
                 self._refuse("comma_or_thousands", f"may have a decimal comma or a thousands comma. {fix}")
             if "point_or_thousands" in kinds:
                 self._source.note(f"the point in {self._first['point_or_thousands'][1]} is a decimal point")
@@ -135,7 +138,7 @@ class AnswerKinds:
         raise self._source.error_in_row(row, f"the answer {shown(answer)} {cause}.")
 
 
-def _undressed(answer: str) -> str:
+def _without_markup_and_units(answer: str) -> str:
     return plain(answer).strip(f"{CURRENCY_SIGNS}% ")
 
 
@@ -143,14 +146,18 @@ def _is_string_list(value: object) -> bool:
     return isinstance(value, list) and bool(value) and all(type(item) is str for item in value)
 
 
-def _with_point(answer: str) -> str:
-    match = _KIND.fullmatch(_undressed(answer))
+def _with_decimal_point(answer: str) -> str:
+    match = _KIND.fullmatch(_without_markup_and_units(answer))
     return answer.translate(_TO_POINT) if match and match.lastgroup in _COMMA_KINDS else answer
 
 
 def _validated(check: str, answer: str) -> list[str]:
-    if _READERS[check](answer) is None and (check == "json" or _READERS[check](_undressed(answer)) is None):
-        raise BadRow(f"the answer {shown(answer)} is not {_EXPECTED[check]}. Repair it, or {_AS_WRITTEN}.")
+    if _READERS[check](answer) is None and (
+        check == "json" or _READERS[check](_without_markup_and_units(answer)) is None
+    ):
+        raise BadRow(
+            f"the answer {shown(answer)} is not {_EXPECTED[check]}. Repair it, or {_USE_TEXT_CHECK}."
+        )
     return [answer]
 
 

@@ -20,7 +20,7 @@ def read_exact(text: str) -> str | None:
 
 
 def read_cased(text: str) -> str | None:
-    """The words with single spaces between them, and without a closing full stop."""
+    """The words with single spaces between them, and without a final full stop. Letter case is kept."""
     words = _GAP.sub(" ", unicodedata.normalize("NFC", text)).strip(" ")
     return words.removesuffix(".") or words or None
 
@@ -44,13 +44,13 @@ def read_json(text: str) -> object:
             parse_constant=_refuse,
             object_pairs_hook=unique_keys,
         )
-        return _typed(value, 0)
+        return _with_types(value, 0)
     except (ValueError, ArithmeticError, RecursionError):
         return None
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """For a JSON decoder. A key that comes twice would give two values for one thing."""
+    """A JSON decoder's `object_pairs_hook` that refuses an object with a repeated key."""
     if len(found := dict(pairs)) < len(pairs):
         twice, _ = Counter(key for key, _ in pairs).most_common(1)[0]
         raise ValueError(f"the key {shown(twice)} comes twice")
@@ -61,12 +61,12 @@ def _refuse(word: str) -> NoReturn:
     raise ValueError(word)
 
 
-def _typed(value: Any, depth: int) -> object:
+def _with_types(value: Any, depth: int) -> object:
     """Pairs each scalar with its type, because True == 1 in Python but not in JSON."""
     if depth > MAX_JSON_DEPTH:
         _refuse("too deep")
     if isinstance(value, dict):
-        return {key: _typed(item, depth + 1) for key, item in value.items()}
+        return {key: _with_types(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
-        return [_typed(item, depth + 1) for item in value]
+        return [_with_types(item, depth + 1) for item in value]
     return type(value), value

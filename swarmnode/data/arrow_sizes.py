@@ -1,4 +1,4 @@
-"""Measures the rows of an Arrow column before they become Python's values, which take far more memory."""
+"""Measures the rows of an Arrow column before they become Python values, which take far more memory."""
 
 from typing import Any
 

@@ -16,14 +16,16 @@ from swarmnode.data.source import BadRow
 # Names of columns, without case or underscores.
 _SETUP_COLUMNS = ("testimports", "testsetupcode")
 _SOLUTION_COLUMNS = ("canonicalsolution", "code", "solution")
-_HOW = 'Write them as asserts, or like [{"input": "1 2", "output": "3"}].'
+_HOW_TO_WRITE_TESTS = 'Write them as asserts, or like [{"input": "1 2", "output": "3"}].'
 
 
 class CodeTests(BaseModel, frozen=True):
+    """How a solution is tested: by the asserts in `source`, or else by the input and output of `cases`."""
+
     prelude: str = ""  # comes before the solution and before the tests: imports, helpers, a signature
     source: str = ""
-    names: tuple[str, ...] = ()  # what `source` takes from the solution; the first is the entry point
-    cases: tuple[tuple[str, str], ...] = ()  # or else: standard input, and the output expected
+    names: tuple[str, ...] = ()  # the solution's names that `source` uses; the first is the entry point
+    cases: tuple[tuple[str, str], ...] = ()  # (standard input, expected output)
 
 
 class CodeRow(NamedTuple):
@@ -33,34 +35,43 @@ class CodeRow(NamedTuple):
 
 
 def read_code_row(question: str, columns: Mapping[str, Any], most_bytes: int) -> CodeRow:
-    """`most_bytes` limits the code that is parsed, since its syntax tree takes 200 times as much memory."""
+    """Builds a code task from a row's columns.
+
+    `most_bytes` limits the code that is parsed, since a syntax tree takes 200 times its text's memory.
+    """
     columns = {normalized(name): cell for name, cell in columns.items()}
-    solution = next((one for name in _SOLUTION_COLUMNS if isinstance(one := columns.get(name), str)), "")
+    solution = next((code for name in _SOLUTION_COLUMNS if isinstance(code := columns.get(name), str)), "")
     solution, entry = _with_line_feeds(solution).rstrip(), str(columns.get("entrypoint") or "").strip()
-    found = [one for name in TEST_COLUMNS for one in _tests(_cell(columns, name))]
-    if cases := tuple(one for one in found if isinstance(one, tuple)):
+    found = [test for name in TEST_COLUMNS for test in _tests(_cell(columns, name))]
+    if cases := tuple(test for test in found if isinstance(test, tuple)):
         if len(cases) < len(found):
             raise BadRow("its tests mix asserts with inputs and outputs. Keep one kind.")
         return CodeRow(
             f"{question}\nRead standard input, and print the result.", solution, CodeTests(cases=cases)
         )
-    asserts = [one for one in found if isinstance(one, str)]
-    setup = [one for name in _SETUP_COLUMNS for one in _tests(_cell(columns, name)) if isinstance(one, str)]
+    asserts = [test for test in found if isinstance(test, str)]
+    setup = [
+        test for name in _SETUP_COLUMNS for test in _tests(_cell(columns, name)) if isinstance(test, str)
+    ]
     source = "\n".join(setup + asserts)
     if (size := len(source.encode(errors="replace"))) > most_bytes:
         raise BadRow(f"its tests have {size:,} bytes, and the limit is {most_bytes:,}. Keep fewer of them.")
     tree = _parsed(source)
-    if not (tree and any(isinstance(one, ast.Assert) for one in ast.walk(tree))):
-        raise BadRow(f"its tests {'have no assert' if tree else 'are not valid Python'}. {_HOW}")
+    if not (tree and any(isinstance(node, ast.Assert) for node in ast.walk(tree))):
+        raise BadRow(
+            f"its tests {'have no assert' if tree else 'are not valid Python'}. {_HOW_TO_WRITE_TESTS}"
+        )
     if entry and not entry.isidentifier():
         raise BadRow("its entry_point is not a function's name. Repair it.")
-    if entry in _defined(_parsed(question)):  # HumanEval's: the question is the function's beginning
+    if entry in _defined_names(
+        _parsed(question)
+    ):  # as in HumanEval: the question is the function's beginning
         tests = CodeTests(prelude=f"{question}\n", source=source, names=(entry,))
         return CodeRow(f"Complete this function.\n```python\n{question}\n```", solution, tests)
     parsable = solution if len(solution) <= most_bytes else ""
-    if not (names := (entry,) if entry else _taken_from_solution(tree, parsable)):
+    if not (names := (entry,) if entry else _names_from_solution(tree, parsable)):
         raise BadRow("its tests call nothing of the solution's. Name the function in a column entry_point.")
-    # One example gives the names away. With all of them, a solution could look its answers up.
+    # One example shows the model the names. Given all the tests, it could hard-code their answers.
     example = "\n".join([*setup, asserts[0]]) if len(asserts) > 1 else ""
     hint = f"It must pass tests like this:\n{example}" if example else f"Define {', '.join(names)}."
     return CodeRow(f"{question}\n{hint}", solution, CodeTests(source=source, names=names))
@@ -75,15 +86,15 @@ def _cell(columns: Mapping[str, Any], name: str) -> Any:
 
 def _tests(value: Any) -> Iterator[str | tuple[str, str]]:
     if isinstance(value, list):
-        for one in value:
-            yield from _tests(one)
+        for item in value:
+            yield from _tests(item)
     elif isinstance(value, dict):
         given, expected = (value.get(f"{key}s", value.get(key)) for key in ("input", "output"))
         pairs = (given, expected) if isinstance(given, list) else ([given], [expected])
         if not isinstance(pairs[1], list) or len(pairs[0]) != len(pairs[1]) or expected is None:
-            raise BadRow(f"its tests need an output for each input. {_HOW}")
+            raise BadRow(f"its tests need an output for each input. {_HOW_TO_WRITE_TESTS}")
         for given, expected in zip(*pairs, strict=True):
-            if name := value.get("fn_name"):  # APPS's calls, whose arguments are JSON
+            if name := value.get("fn_name"):  # the APPS data set gives a function and JSON arguments
                 call = f"{name}(*json.loads({write_json(given)!r}))"
                 yield f"assert json.loads(json.dumps({call})) == json.loads({write_json(expected)!r})"
             else:
@@ -109,25 +120,30 @@ def _parsed(source: str) -> ast.Module | None:
         return None
 
 
-def _defined(tree: ast.Module | None) -> set[str]:
+def _defined_names(tree: ast.Module | None) -> set[str]:
     return {
-        one.name for one in (tree.body if tree else ()) if isinstance(one, ast.FunctionDef | ast.ClassDef)
+        node.name for node in (tree.body if tree else ()) if isinstance(node, ast.FunctionDef | ast.ClassDef)
     }
 
 
-def _taken_from_solution(tests: ast.Module, solution: str) -> tuple[str, ...]:
-    """A solution may replace a built-in such as `sum` only where the row's own solution does."""
-    own, used = _defined(tests), list[str]()
+def _names_from_solution(tests: ast.Module, solution: str) -> tuple[str, ...]:
+    """The names that the tests use and a solution must define.
+
+    A built-in or standard module, such as `sum`, counts only if the reference `solution` defines that name.
+    """
+    defined, used = _defined_names(tests), list[str]()
     for node in ast.walk(tests):
-        if isinstance(node, ast.Name):
-            used.append(node.id) if isinstance(node.ctx, ast.Load) else own.add(node.id)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            used.append(node.id)
+        elif isinstance(node, ast.Name):
+            defined.add(node.id)
         elif isinstance(node, ast.arg):
-            own.add(node.arg)
+            defined.add(node.arg)
         elif isinstance(node, ast.FunctionDef):
-            own.add(node.name)
+            defined.add(node.name)
         elif isinstance(node, ast.alias):
-            own.add(node.asname or node.name.partition(".")[0])
+            defined.add(node.asname or node.name.partition(".")[0])
         elif isinstance(node, ast.ExceptHandler) and node.name:
-            own.add(node.name)
-    given = {*vars(builtins), *sys.stdlib_module_names} - _defined(_parsed(solution))
-    return tuple(dict.fromkeys(name for name in used if name not in own and name not in given))
+            defined.add(node.name)
+    standard = {*vars(builtins), *sys.stdlib_module_names} - _defined_names(_parsed(solution))
+    return tuple(dict.fromkeys(name for name in used if name not in defined and name not in standard))

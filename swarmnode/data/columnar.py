@@ -1,4 +1,4 @@
-"""Parquet files and Hugging Face data sets, through the `data` extra."""
+"""Reads Parquet files and Hugging Face data sets. Both need the `data` extra."""
 
 import importlib
 import os
@@ -14,7 +14,7 @@ from swarmnode.errors import SwarmnodeError, first_line
 
 HUB_PREFIX = "hf:"
 _BATCH_ROWS, _BATCH_BYTES = 2048, 2**24
-_MOST_GROUP_BYTES = 2**29
+_MAX_GROUP_BYTES = 2**29
 _HUB_FORM = "hf:OWNER/NAME[/CONFIG][:SPLIT]"
 
 
@@ -25,7 +25,7 @@ def read_parquet(path: Path, source: Source) -> Iterator[tuple[int, Any]]:
         if metadata.num_rows > MAX_ROWS:
             raise SwarmnodeError(f"{source.name} has over {MAX_ROWS:,} rows. Split it, or keep fewer rows.")
         leaves = [metadata.schema.column(place) for place in range(metadata.num_columns)]
-        # As dictionaries, since a small file may hold one long text that all its rows refer to.
+        # Text stays dictionary-encoded: a small file may hold one long text that all its rows refer to.
         texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
         with parquet.ParquetFile(path, metadata=metadata, read_dictionary=texts) as file:
             names = _used_names(file.schema_arrow.names, source)
@@ -40,22 +40,22 @@ def read_parquet(path: Path, source: Source) -> Iterator[tuple[int, Any]]:
 
 
 def _rows_in_a_batch(group: Any, names: list[str], source: Source) -> int:
-    """How many rows of a row group to unpack at once. One that its metadata shows too large is refused."""
+    """How many rows of a row group to unpack at once. Refuses a group that would be too large unpacked."""
     size = 0
     for chunk in map(group.column, range(group.num_columns)):
         if any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in names):
             size += max(chunk.total_uncompressed_size, BYTES_PER_VALUE * chunk.num_values)
-    if size > MAX_ROW_SIZE * max(1, group.num_rows) + _BATCH_BYTES or size > _MOST_GROUP_BYTES:
+    if size > MAX_ROW_SIZE * max(1, group.num_rows) + _BATCH_BYTES or size > _MAX_GROUP_BYTES:
         raise SwarmnodeError(
             f"{source.name} has a group of {group.num_rows:,} rows that unpacks to {size / 2**20:,.0f} MiB. "
-            f"A row may have {MAX_ROW_SIZE // 2**20} MiB and a group {_MOST_GROUP_BYTES // 2**20}, "
+            f"A row may have {MAX_ROW_SIZE // 2**20} MiB and a group {_MAX_GROUP_BYTES // 2**20}, "
             "so shorten the rows or export smaller groups."
         )
     return int(max(1, min(_BATCH_ROWS, _BATCH_BYTES * group.num_rows // max(1, size))))
 
 
 def read_data_set(source: Source) -> Iterator[tuple[int, Any]]:
-    """Streamed, so that one past the size limit is refused without being downloaded whole."""
+    """Streams a Hugging Face data set, so that an oversized data set is refused before its download ends."""
     datasets = _import_extra("datasets", source)
     name, config, split = _parse_hub_name(source.name)
     try:
@@ -105,7 +105,7 @@ def _used_names(names: list[str], source: Source) -> list[str]:
 
 
 def _records(batch: Any, source: Source) -> Iterator[tuple[int, Any]]:
-    """Converts a few rows at a time to Python's values, and stops before a row that is too large."""
+    """Converts a few rows at a time to Python values. Raises SwarmnodeError at a row that is too large."""
     sizes: Any = sum(map(row_sizes, batch.columns))
     step = max(1, _BATCH_BYTES // int(sizes.max(initial=1)))
     too_large = (sizes > MAX_ROW_SIZE).nonzero()[0]

@@ -16,7 +16,7 @@ _DEFAULT_NAMES = {
     "answer": (
         ("answer", "answers", "finalanswer", "correctanswer", "answerkey", "groundtruth", "target"),
         ("solution",),
-        ("rewardmodel",),  # verl's, which holds `ground_truth`
+        ("rewardmodel",),  # verl's column, which holds `ground_truth`
         ("output", "response", "completion", "label"),
     ),
 }
@@ -42,10 +42,12 @@ class NoColumn(BadRow):
 
 @dataclass(frozen=True)
 class Columns:
+    """The position among `names` of each column that the import uses."""
+
     names: Sequence[str]
     question: int
-    answer: int | None  # a chat may end with its answer
-    choices: tuple[int, ...]  # one column with a list, or a column for each
+    answer: int | None  # None if the answer is a chat's last message, or the rows have no answers
+    choices: tuple[int, ...]  # one column that holds a list, or a column for each choice
     system: int | None = None
     solution: int | None = None
     keeps_all: bool = False
@@ -94,14 +96,14 @@ def _first(wanted: Sequence[str], keys: list[str]) -> int | None:
 
 
 def _test_columns(keys: list[str], source: Source) -> tuple[int, ...]:
-    """None where the file has answers to compare, whatever else it has."""
+    """The positions of the columns of tests. Empty if the file is scored by answers or reward functions."""
     tests = tuple(place for place, key in enumerate(keys) if key in TEST_COLUMNS)
     if source.answer_check == "code" and not (tests or source.for_rewards):
         raise NoColumn("there is no column of tests. Name it tests.")
     if source.version == 1 or source.for_rewards or source.answer_check not in ("auto", "code"):
         return ()
-    answers, *weaker = (set(rank) & set(keys) for rank in _DEFAULT_NAMES["answer"])
-    has_answers = source.answer_column or answers or (any(weaker) and not _SURELY_TESTS & set(keys))
+    answers, *less_likely = (set(rank) & set(keys) for rank in _DEFAULT_NAMES["answer"])
+    has_answers = source.answer_column or answers or (any(less_likely) and not _SURELY_TESTS & set(keys))
     return () if has_answers and source.answer_check == "auto" else tests
 
 
@@ -171,18 +173,19 @@ def cells_of_records(records: Iterable[tuple[int, Any]], source: Source) -> Iter
         if not isinstance(record, dict):
             raise BadRow('this is not an object. Write each row like {"question": "...", "answer": "..."}.')
         record = _flattened(record) if nested else record
-        if names != (names := tuple(record)):
+        if tuple(record) != names:
+            names = tuple(record)
             columns = find_columns(names, source)
             if first is None:
-                source.note((first := columns).describe())
+                first = columns
+                source.note(columns.describe())
             elif _used_keys(columns) != _used_keys(first) or bool(columns.tests) != bool(first.tests):
                 raise BadRow(f"{columns.describe()}, unlike in the first row. Give all rows the same keys.")
-            several = _used_keys(columns)[1:] == ["answers"]
+            is_plural = _used_keys(columns)[1:] == ["answers"]
         cells = columns.pick(list(record.values()))
-        if several and isinstance(
-            cells.answer, list
-        ):  # in this column, numbers in a list are alternatives too
-            answers = [str(one) if isinstance(one, Number | int | float) else one for one in cells.answer]
+        # In a column named "answers", even a list of numbers is a list of alternatives.
+        if is_plural and isinstance(cells.answer, list):
+            answers = [str(item) if isinstance(item, Number | int | float) else item for item in cells.answer]
             cells = cells._replace(answer=answers or "")
         yield cells
 

@@ -6,7 +6,7 @@ only words that bear on the answer itself count.
 
 import re
 
-_MOST_NAMED = 200  # characters of an answer that are looked for in the text after it
+_MAX_ANSWER_CHARACTERS = 200  # of an answer, when its repeats are looked for in the text after it
 _NOT = r"(?:\bnot|\bnever|\bcannot|n['\u2019]t)"
 _ADVERB = r"(?:(?:\w+ly|also|still|just|quite|all|of course) )?"
 _BAD = (
@@ -56,11 +56,11 @@ def is_denied(before: str) -> bool:
 
 
 def is_taken_back(answer: str, after: str) -> bool:
-    """Whether the text that follows the last answer says that it is wrong."""
+    """Whether the text after a completion's last answer says that this answer is wrong."""
     if not after:
         return False
     after = _as_prose(after)
-    named = re.escape(_as_prose(answer[:_MOST_NAMED]))
+    named = re.escape(_as_prose(answer[:_MAX_ANSWER_CHARACTERS]))
     unless = f"(?!{_OF_A_STATEMENT})" if re.fullmatch("[A-J]", answer) else ""
     by_name = (
         rf"(?<![\w.,/-]){named}{unless}{_VERDICT}"

@@ -18,11 +18,11 @@ from swarmnode.types import Message
 _FORBIDDEN = re.compile("[\0\x1e\x1f\ud800-\udfff]")
 _AFTER_HASHES = re.compile(r"(?<!#)####(?!#)([^\n#]*)\Z")
 _BOX = re.compile(r"\\boxed *\{")
-_CORRECTION = re.compile(r"\b(?:No|Wait|Actually|Sorry)[,:.!]")  # it takes back the boxes before it
+_CORRECTION = re.compile(r"\b(?:No|Wait|Actually|Sorry)[,:.!]")  # takes back the boxes before the match
 _BRACES = re.compile(r"\\.|[{}]")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:VALUE|REF|DIV/0|NUM|NULL)!)")
 _LETTER_AND_TEXT = re.compile(r"[A-Z][.)] ")
-_LEAST_WORKING = 12  # characters around an answer that make it a worked solution
+_MIN_WORKING = 12  # a solution this much longer than its answer counts as worked
 _OR_IGNORE = "or give --question-column to ignore them"
 _ASSISTANTS = ("assistant", "gpt", "model")
 _ROLES = (
@@ -36,7 +36,7 @@ class Row(NamedTuple):
     question: str
     answer: str  # empty where reward functions do the scoring
     context: tuple[Message, ...]
-    solution: int  # the characters of its worked solution, if it has one
+    solution: int  # the length of the worked solution in characters, or 0
     tests: CodeTests | None = None
 
 
@@ -68,13 +68,13 @@ def read_row(cells: Cells, source: Source) -> Row:
         worked = 0
     elif source.version > 1 and _LETTER_AND_TEXT.match(answer) and answer in question.splitlines():
         answer, worked = answer[0], 0
-    return Row(question, answer, context, worked if worked >= len(answer) + _LEAST_WORKING else 0)
+    return Row(question, answer, context, worked if worked >= len(answer) + _MIN_WORKING else 0)
 
 
 def _code_row(question: str, context: tuple[Message, ...], columns: dict[str, Any], source: Source) -> Row:
-    """The solution is only for `tasks check`, so one that cannot be stored is left out."""
+    """Reads a code task. Only `tasks check` uses the solution, so an unstorable solution is left out."""
     source.has_tests = True
-    if (size := len(question.encode())) > MAX_QUESTION_BYTES:  # it may be code, which would be parsed
+    if (size := len(question.encode())) > MAX_QUESTION_BYTES:  # checked early, since code gets parsed
         raise BadRow(f"the question has {size:,} bytes, and the limit is {MAX_QUESTION_BYTES:,}. Shorten it.")
     question, solution, tests = read_code_row(question, columns, MAX_EXTRAS_BYTES)
     length = max(len(solution), 1)
@@ -85,7 +85,7 @@ def _code_row(question: str, context: tuple[Message, ...], columns: dict[str, An
 
 
 def read_documents(cell: Any) -> list[str]:
-    """A text, a list of them, or lists of titles and sentences as HotpotQA has them."""
+    """The documents in a cell: a text, a list of texts, or HotpotQA's lists of titles and sentences."""
 
     def flat(value: Any) -> str:
         parts = list(value.values()) if isinstance(value, dict) else value
@@ -94,7 +94,7 @@ def read_documents(cell: Any) -> list[str]:
         return value.strip() if type(value) is str else ""
 
     cell = read_structure(cell.strip()) or cell if isinstance(cell, str) else cell
-    if isinstance(cell, dict) and all(isinstance(one, list) for one in cell.values()):
+    if isinstance(cell, dict) and all(isinstance(column, list) for column in cell.values()):
         cell = list(zip_longest(*cell.values()))
     texts = map(flat, cell if isinstance(cell, list) else [cell])
     return [clean(text, "document") for text in texts if text]
@@ -112,7 +112,7 @@ def clean(text: str, role: str) -> str:
 
 
 def _question(value: Any, source: Source) -> tuple[tuple[Message, ...], str, str | None]:
-    """Of a chat: what comes before the question, the question, and the assistant's closing reply if any."""
+    """Splits a question cell into (earlier messages, question, the assistant's final reply or None)."""
     turns = _turns(read_structure(value) if isinstance(value, str) else value)
     if turns is None:
         if isinstance(value, list | dict):
@@ -174,7 +174,7 @@ def _final_answer(answer: str, source: Source) -> str:
     kept = _CORRECTION.split(answer)[-1]
     if source.version > 1 and len(parts := dict.fromkeys(box.content for box in boxes(kept))) > 1:
         source.has_boxes = True
-        source.several_boxes.append(len(source.lines) - 1)
+        source.rows_with_several_boxes.append(len(source.lines) - 1)
         return clean(", ".join(parts), "answer in \\boxed{}")
     if not (openings := list(_BOX.finditer(answer))):
         return _stated_answer(answer, source) if source.version > 1 and "\\boxed " in answer else answer
@@ -188,7 +188,7 @@ def _final_answer(answer: str, source: Source) -> str:
 
 
 def _stated_answer(solution: str, source: Source) -> str:
-    """As in "A: 18" or "The answer is 18.", on the last line."""
+    """The answer that the last line states, as in "A: 18" or "The answer is 18.", or else all the text."""
     if solution.startswith(("[", "{")) or not (claims := claimed_answers(solution.rpartition("\n")[2])):
         return solution
     source.note("answers were taken from each solution's last line")
@@ -197,9 +197,10 @@ def _stated_answer(solution: str, source: Source) -> str:
 
 def _with_choices(question: str, answer: str, is_index: bool, value: Any, source: Source) -> tuple[str, str]:
     value = read_structure(value.strip()) if isinstance(value, str) else value
-    is_labelled = isinstance(value, list) and all(isinstance(one, dict) for one in value)
-    if is_labelled and (any if source.version > 1 else all)("text" in one for one in value):
-        value = {key: [one.get(key) for one in value] for key in ("label", "text")}
+    is_labelled = isinstance(value, list) and all(isinstance(choice, dict) for choice in value)
+    any_or_all = any if source.version > 1 else all
+    if is_labelled and any_or_all("text" in choice for choice in value):
+        value = {key: [choice.get(key) for choice in value] for key in ("label", "text")}
     labels, value = (value.get("label"), value.get("text")) if isinstance(value, dict) else (None, value)
     texts = [_as_text(choice) for choice in value] if isinstance(value, list) else []
     while texts and not texts[-1].strip():

@@ -1,4 +1,4 @@
-"""Finding the final answer of a worked solution. docs/answers.md defines it, and peers must agree on it."""
+"""Finds a worked solution's final answer. docs/answers.md gives the rules, which peers must share."""
 
 import re
 from collections.abc import Iterator
@@ -8,9 +8,9 @@ from swarmnode.data.denials import is_denied, is_taken_back
 from swarmnode.data.markup import Span, after_thinking, boxes, unwrapped
 
 OR = " or "  # joins answers that were given side by side
-_MOST_CHARACTERS = 1000  # of a stated answer, and of the text that links two answers
-_MOST_DENIED = 8  # answers that may follow the asserted one
-_LEAD_UP_CHARACTERS = 200  # before an answer, in which a denial of it is looked for
+_MAX_CHARACTERS = 1000  # of a stated answer, and of the text that links two answers
+_MAX_DENIED = 8  # denied answers that may follow the asserted answer
+_LEAD_UP_CHARACTERS = 200  # how far before an answer its denial is looked for
 
 _HEDGE = r"(?:or|maybe|perhaps|possibly|alternatively)\b"
 _MARKER = re.compile(
@@ -45,18 +45,18 @@ _SUBJECT = re.compile(rf"(?!.*\b{_HEDGE}).* (?:is|are|equals):? ", re.IGNORECASE
 
 
 def final_answer(completion: str) -> str | None:
-    """The last box or statement that the completion asserts, or None if it has none or takes it back.
+    """The last boxed or stated answer that a completion asserts, or None if it has none or retracts it.
 
-    Answers that stand beside it are joined to it with "or", so a hedge is right only if all its answers are.
+    Answers given side by side are joined with "or", so a hedge is right only if all its answers are right.
     """
     text = after_thinking(completion).rstrip()
     if not (claims := claimed_answers(text)):
-        return _unmarked(text)
+        return _unmarked_answer(text)
     denied: list[str] = []
     # The second box of "\boxed{18}, not \boxed{17}" is no answer.
     while claims and is_denied(_lead_up(text, claims[-1])):
         denied.append(unwrapped(claims.pop().content))
-        if len(denied) > _MOST_DENIED:
+        if len(denied) > _MAX_DENIED:
             return None
     if not claims or (last := unwrapped(claims[-1].content)) in denied:
         return None
@@ -81,17 +81,20 @@ def _lead_up(text: str, claim: Span) -> str:
 
 
 def claimed_answers(text: str) -> list[Span]:
-    """Beside a box, a statement counts only if it gives a number or a letter: "is right" gives none."""
+    """The boxed and stated answers in `text`, in order.
+
+    If the text has a box, a statement must give a number or a letter: "the answer is right" does not count.
+    """
     found, stated = boxes(text), _statements(text)
     if found:
-        stated = (one for one in stated if _NUMBER_OR_LETTER.fullmatch(one.content[:40]))
+        stated = (claim for claim in stated if _NUMBER_OR_LETTER.fullmatch(claim.content[:40]))
     return sorted([*found, *stated])
 
 
 def _statements(text: str) -> Iterator[Span]:
     markers = list(_MARKER.finditer(text))
-    for marker, end in zip(markers, [*(one.start() for one in markers[1:]), len(text)], strict=False):
-        if not (stated := _STATED.match(text, marker.end(), min(end, marker.end() + _MOST_CHARACTERS))):
+    for marker, end in zip(markers, [*(later.start() for later in markers[1:]), len(text)], strict=False):
+        if not (stated := _STATED.match(text, marker.end(), min(end, marker.end() + _MAX_CHARACTERS))):
             continue
         content = _AFTERWORD.split(stated[1], 1)[0]
         is_heading = (
@@ -102,13 +105,13 @@ def _statements(text: str) -> Iterator[Span]:
 
 
 def _side_by_side(gap: str) -> bool:
-    return len(gap) < _MOST_CHARACTERS and not (_NEW_THOUGHT.search(gap) and _FILLER.sub("", gap))
+    return len(gap) < _MAX_CHARACTERS and not (_NEW_THOUGHT.search(gap) and _FILLER.sub("", gap))
 
 
-def _unmarked(text: str) -> str | None:
-    """A closing conclusion, or a last line that stands alone."""
+def _unmarked_answer(text: str) -> str | None:
+    """The answer of a text that marks no answer: a final "So ..." sentence, or a last line on its own."""
     *earlier, last = [line.strip() for line in text.splitlines() if line.strip()] or [""]
-    if not 0 < len(last) <= _MOST_CHARACTERS:
+    if not 0 < len(last) <= _MAX_CHARACTERS:
         return None
     if conclusion := _CONCLUSION.search(last):
         subject = _SUBJECT.match(conclusion[1])

@@ -42,7 +42,7 @@ _TOO_LARGE = (
 def import_rows(
     name: str, settings: ImportSettings, store: BlobStore, version: int = rows.FORMAT
 ) -> TaskFile:
-    """`name` is a path or a data set. Rows go to a temporary file first, as the check depends on them all."""
+    """Stores the file or data set `name`. Rows are spooled first, as the answer check depends on them all."""
     source = Source(
         name,
         settings.question_column,
@@ -62,18 +62,22 @@ def import_rows(
         spool.writelines(_encoded_rows(unpacked, source, stats, kinds, columns))
         if not source.lines:
             raise SwarmnodeError(f"{name} has no rows. Add questions with their answers.")
-        scorer = "reward" if source.for_rewards else "code" if source.has_tests else None
-        check, convert = (scorer, None) if scorer else kinds.choose_check(settings.answer_check)
+        finish: Callable[[bytes], bytes] | None = None
+        if source.for_rewards:
+            check, finish = "reward", columns.completed
+        elif source.has_tests:
+            check = "code"
+        else:
+            check, convert = kinds.choose_check(settings.answer_check)
+            finish = partial(_converted, convert) if convert else None
         header = rows.header(check, settings.tolerance, version, stats.tokens_for_solutions(check))
-        finish = columns.completed if source.for_rewards else convert and partial(_converted, convert)
         spool.seek(0)
         file = store.put(_file_blocks(header, spool, finish, source))
     if version < rows.FORMAT:
         return file
     how = f"{check}, with tolerance {settings.tolerance:g}" if check == "number" else check
-    why = " (chosen from the answers; --answer-check sets another)" * (
-        settings.answer_check == "auto" and not scorer
-    )
+    is_chosen = settings.answer_check == "auto" and not source.has_tests
+    why = " (chosen from the answers; --answer-check sets another)" if is_chosen else ""
     log.info("Read %s rows from %s: %s.", f"{len(source.lines):,}", name, "; ".join(source.notes))
     if not source.for_rewards:
         log.info("Answer check for %s: %s%s.", name, how, why)
@@ -90,7 +94,8 @@ def _unpacked(path: Path | None, source: Source, store: BlobStore) -> Iterator[P
         try:
             with gzip.open(path) as packed, (unpacked := Path(folder, path.stem)).open("wb") as output:
                 while block := packed.read(CHUNK_BYTES):
-                    if output.tell() + output.write(block) > MAX_TASK_FILE_BYTES:
+                    output.write(block)
+                    if output.tell() > MAX_TASK_FILE_BYTES:
                         raise SwarmnodeError(f"{source.name} is too large when unpacked: {_TOO_LARGE}")
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise SwarmnodeError(f"{source.name} cannot be unpacked ({error}). Download it again.") from None
@@ -131,7 +136,8 @@ def _encoded_rows(
                 data = BEFORE_ANSWER.join([q_bytes, *extras, a_bytes] if a_bytes else [q_bytes, *extras])
                 data += END_OF_ROW
                 stats.add(found, data)
-                if (size := size + len(data)) > MAX_TASK_FILE_BYTES or row == rows.MAX_ROWS:
+                size += len(data)
+                if size > MAX_TASK_FILE_BYTES or row == rows.MAX_ROWS:
                     raise BadRow(_TOO_LARGE)
                 yield data
     except BadRow as problem:
@@ -156,7 +162,8 @@ def _file_blocks(
                     raise source.error_in_row(row, str(problem)) from None
                 row += 1
             block = b"".join(finished)
-        if (size := size + len(block)) > MAX_TASK_FILE_BYTES:
+        size += len(block)
+        if size > MAX_TASK_FILE_BYTES:
             raise SwarmnodeError(f"{source.name} is too large: {_TOO_LARGE}")
         yield block
 

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, a record at a time, with numbers kept as they were written."""
+"""Reads JSON and JSON Lines a record at a time, with numbers kept as they were written."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from swarmnode.data.source import MAX_ROW_SIZE, ROW_TOO_LARGE, BadRow, Number, S
 
 _BLOCK = 2**20
 _LONGEST_TOKEN = 16  # an error this near the end of a block may only mean that the value continues
-_MOST_MEMBERS = 1000  # of an object that wraps the rows
+_MAX_MEMBERS = 1000  # of an object that wraps the rows
 _BROKEN_LIST = "the list is cut off, lacks a comma, or has text after it. Write one list of objects."
 _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
 _VISIBLE = re.compile(r"[^\s\ufeff]")
@@ -46,7 +46,7 @@ def read_structure(text: str) -> Any:
 
 
 class _TooLarge(Exception):
-    """The next value is larger than a row may be. The reader still stands at its start."""
+    """The next value is larger than a row may be. The reader is still at the start of that value."""
 
 
 # Not ijson: it refuses NaN, loses the spelling of 1e3 and -0, reads \ud800 as "?", and reports no lines.
@@ -69,7 +69,7 @@ class _Reader:
         return bool(_LIST_OF_OBJECTS.match(self._text, self._at))
 
     def value(self) -> tuple[int, Any]:
-        """The next value, with the line that it starts on. Raises _TooLarge."""
+        """Returns (line, value) for the next JSON value. Raises _TooLarge."""
         line = self.line
         while True:
             try:
@@ -102,7 +102,7 @@ class _Reader:
             self._advance(0)
 
     def _read_more(self) -> bool:
-        """Doubles the text in hand, up to the size of the largest row."""
+        """Doubles the buffered text, up to MAX_ROW_SIZE. Returns whether anything was read."""
         held = len(self._text) - self._at
         if more := self._file.read(min(max(_BLOCK, held), MAX_ROW_SIZE - held)):
             self._text, self._at = self._text[self._at :] + more, 0
@@ -114,7 +114,7 @@ def read_records(file: TextIO, source: Source) -> Iterator[tuple[int, Any]]:
     reader = _Reader(file, source)
     try:
         if reader.next_character == "[":
-            source.by_record = True
+            source.shows_record_numbers = True
             yield from _list_items(reader, source)
             _require_end(reader, source)
         while reader.next_character:
@@ -139,7 +139,7 @@ def _require_end(reader: _Reader, source: Source) -> None:
 
 
 def _next_records(reader: _Reader, source: Source) -> Iterator[tuple[int, Any]]:
-    """The next value as one record, or its rows if it is the file's only object and wraps them."""
+    """Yields the next value as one record. If it is the whole file and wraps the rows, yields the rows."""
     try:
         line, value = reader.value()
     except _TooLarge:
@@ -155,13 +155,11 @@ def _next_records(reader: _Reader, source: Source) -> Iterator[tuple[int, Any]]:
 
 
 def _rows_of_large_object(reader: _Reader, source: Source) -> Iterator[tuple[int, Any]]:
-    """An object that is too large to be a row can only wrap the rows. It is read one member at a time."""
+    """Yields the rows inside an object that is too large to be a row itself, reading member by member."""
     too_large = source.error_in_line(reader.line, ROW_TOO_LARGE)
-    members: dict[
-        str, Any
-    ] = {}  # with a stand-in for each value, which is enough to tell a wrapper from a row
+    members: dict[str, object] = {}  # placeholder values are enough to tell a wrapper from a row
     reader.skip("{")
-    while reader.next_character == '"' and len(members) <= _MOST_MEMBERS:
+    while reader.next_character == '"' and len(members) <= _MAX_MEMBERS:
         key = reader.value()[1]
         if not reader.skip(":") or key in members:
             raise too_large
@@ -184,6 +182,7 @@ def _rows_of_large_object(reader: _Reader, source: Source) -> Iterator[tuple[int
 
 
 def _key_of_rows(value: Any, source: Source) -> str | None:
+    """The key that holds the list of rows, if `value` wraps the rows and is not a row itself."""
     if not isinstance(value, dict):
         return None
     lists = [key for key, item in value.items() if item and isinstance(item, list) and type(item[0]) is dict]
@@ -192,5 +191,5 @@ def _key_of_rows(value: Any, source: Source) -> str | None:
     except NoColumn:
         return str(lists[0]) if len(lists) == 1 else None
     except BadRow:
-        pass  # it is a row with a column error, which is reported when the row is read
+        pass  # `value` is a row with a column error, which is reported when the row is read
     return None

@@ -1,4 +1,4 @@
-"""A row's stored extras: its context, tests and documents, and its columns as `datasets` loads them."""
+"""Encodes a row's extras: its earlier messages, tests, documents and, for reward functions, columns."""
 
 import json
 import logging
@@ -18,7 +18,7 @@ _DECIMAL = re.compile(r"-?(?:0|[1-9]\d{0,17})(?:\.\d+)?(?:[eE][+-]?\d{1,2})?")
 class KeptColumns:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._types: dict[str, type] = {}  # of a table's columns: the narrowest that holds every cell so far
+        self._types: dict[str, type] = {}  # each column's narrowest type that fits every cell so far
 
     def extras(self, row: Row, cells: Cells) -> bytes:
         columns = cells.columns if self._source.for_rewards else None
@@ -43,7 +43,7 @@ class KeptColumns:
         return _within_limit(write_json({key: value for key, value in fields.items() if value}))
 
     def completed(self, row: bytes) -> bytes:
-        """Gives a row the columns that only others have, and a table's numbers their type."""
+        """Finishes a stored row as `datasets` would load it: missing columns are None, numbers are typed."""
         question, stored = row.split(BEFORE_ANSWER)
         extras = json.loads(stored)
         for name, kind in self._types.items():

@@ -1,4 +1,4 @@
-"""What models and data sets wrap an answer in: thinking, boxes, Markdown and LaTeX. All in linear time."""
+"""Strips what surrounds an answer: thinking, boxes, Markdown and LaTeX. Everything takes linear time."""
 
 import re
 from typing import NamedTuple
@@ -25,13 +25,13 @@ class Span(NamedTuple):
 
 
 def after_thinking(text: str) -> str:
-    """Empty if the thinking never ends. A template may have opened it, so the first tag may be missing."""
+    """The reply after </think>; empty if <think> never closes. The opening tag may be in the prompt."""
     reply = text.rpartition(END_OF_THINKING)[2]
     return reply.partition(THINK)[0] if reply == text else reply.partition(THINK)[0].lstrip()
 
 
 def boxes(text: str) -> list[Span]:
-    """The outermost boxes that are closed and hold something."""
+    """The outermost \\boxed{} expressions that are closed and not empty."""
     found: list[Span] = []
     depth, opening = 0, None
     for mark in _BOX_OR_BRACE.finditer(text):
@@ -48,7 +48,7 @@ def boxes(text: str) -> list[Span]:
 
 
 def unwrapped(answer: str) -> str:
-    """Without what encloses the whole of it, and without a closing full stop."""
+    """`answer` without enclosing markup, quotes, a lead-in like "The answer is", or a final full stop."""
     for _ in range(MAX_WRAPPERS):
         answer = answer.strip()
         inner = _without_one_wrapper(answer.removesuffix(".")).strip()
@@ -59,7 +59,7 @@ def unwrapped(answer: str) -> str:
 
 
 def plain(answer: str) -> str:
-    """Also without LaTeX's fonts, spacing and escapes, and with each run of white space as one space."""
+    """`unwrapped(answer)` without LaTeX's fonts, spacing and escapes, and with single spaces."""
     answer = unwrapped(answer)
     if "\\" in answer or "{,}" in answer:
         answer = _LATEX_SPACE.sub(" ", _DIGIT_GROUPING.sub("", _FONT.sub(r"\1", answer.replace("{,}", ","))))

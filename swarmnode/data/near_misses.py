@@ -1,7 +1,7 @@
-"""Finds files on which a forgiving check would pay for near misses, and names a check that would not.
+"""Finds files on which a forgiving check would reward wrong answers, and names a stricter check.
 
 The text check ignores letter case, and every check but `exact` ignores markup. That is wrong for a file whose
-task is those very things, such as `hello` -> `HELLO` or `1234567` -> `1,234,567`.
+task is to change case or markup, such as `hello` -> `HELLO` or `1234567` -> `1,234,567`.
 """
 
 import re
@@ -34,7 +34,7 @@ class NearMisses:
         most = _SHARE_OF_REWRITES * len(self._rows)
         if sum(_only_changes_markup(*row) for row in self._rows) >= most:
             return "exact", "most answers differ from their questions only in punctuation or spacing"
-        # Many rows share each label, and a list of labels may well be in another case than the answers.
+        # Count distinct answers: many rows share a class label, which a question may list in another case.
         recased = {answer for question, answer in self._rows if _changes_case(question, answer)}
         if check == "text" and len(recased) >= _SHARE_OF_REWRITES * len(set(self._rows)):
             return "cased", "most answers are words of their questions in another letter case"
@@ -43,7 +43,7 @@ class NearMisses:
         return None
 
     def _count_symbols(self) -> int:
-        """The rows whose answers are told apart by case alone, like Co and CO, or AaBb and AABb."""
+        """Counts the rows whose answers differ by letter case alone, like Co and CO, or AaBb and AABb."""
         spellings = defaultdict(list)
         for _, answer in self._rows:
             spellings[answer.casefold()].append(answer)
@@ -73,7 +73,10 @@ def _only_changes_markup(question: str, answer: str) -> bool:
 
 
 def _changes_case(question: str, answer: str) -> bool:
-    """Within a sentence, a change of initials does not count: "Dog" answers "Is it a cat or a dog?"."""
+    """Whether the answer is text of the question in another letter case.
+
+    Within a sentence, a change of initials does not count: "Dog" answers "Is it a cat or a dog?".
+    """
     if answer in question or answer.casefold() not in question.casefold():
         return False
     if read_text(plain(_input_of(question))) == read_text(plain(answer)):

@@ -13,12 +13,12 @@ _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
 _ASKS_FOR_WORKING = re.compile(r"\\boxed|####|step.by.step", re.IGNORECASE)
 _SHORT_ANSWER_BYTES = 48  # about what the default of 16 new tokens can hold
 _ROWS_MEASURED = 10_000
-_TOKENS = (512, 1024, 2048)
-_TOKENS_PER_CHARACTER = 2 / 3  # of a reference solution; models write at twice its length
+_TOKEN_LIMITS = (512, 1024, 2048)
+_TOKENS_PER_CHARACTER = 2 / 3  # of a reference solution: 3 characters a token, and models write twice as much
 
 
 def count_repeats(hashes: "array[int]") -> int:
-    """Counts the hashes that equal an earlier one. It sorts, since a set of a million would take 70 MB."""
+    """Counts the hashes that equal an earlier hash. It sorts, since a set of a million takes 70 MB."""
     import numpy
 
     ordered = numpy.sort(hashes)
@@ -30,7 +30,7 @@ class RowStats:
         self._questions, self._rows = array("q"), array("q")
         self._longest_answer, self._longest_row = 0, 0
         self._last_question = ""
-        self._solutions: list[int] = []  # their lengths, of the rows that show or ask for working
+        self._solutions: list[int] = []  # the solution's length, for rows that show or ask for working
 
     def add(self, row: Row, stored: bytes) -> None:
         if (size := len(row.answer.encode())) > self._longest_answer:
@@ -45,11 +45,12 @@ class RowStats:
         self._last_question = row.question
 
     def tokens_for_solutions(self, check: str) -> int:
-        """Enough for 19 solutions in 20. It is 0 for a file of short answers."""
+        """A token limit that fits 95% of the worked solutions, or 0 for a file of short answers."""
         if 2 * len(self._solutions) < min(len(self._rows), _ROWS_MEASURED):
-            return _TOKENS[1] if check == "math" else 0
+            return _TOKEN_LIMITS[1] if check == "math" else 0
         needed = _TOKENS_PER_CHARACTER * sorted(self._solutions)[len(self._solutions) * 19 // 20]
-        return next((tokens for tokens in _TOKENS[check == "math" :] if tokens >= needed), _TOKENS[-1])
+        limits = _TOKEN_LIMITS[1:] if check == "math" else _TOKEN_LIMITS
+        return next((tokens for tokens in limits if tokens >= needed), _TOKEN_LIMITS[-1])
 
     def warn(self, source: Source, several: bool) -> None:
         if repeats := count_repeats(self._questions):
@@ -61,10 +62,14 @@ class RowStats:
         if _TOTAL.fullmatch(self._last_question):
             last = source.place(len(source.lines) - 1)
             log.warning("%s, %s, looks like a row of totals. It is kept as a question.", source.name, last)
-        if source.several_boxes:
+        if source.rows_with_several_boxes:
             log.warning(
                 "%s has %d solutions with several boxes that differ, first on %s. Each asks for them all.",
-                *(source.name, len(source.several_boxes), source.place(source.several_boxes[0])),
+                *(
+                    source.name,
+                    len(source.rows_with_several_boxes),
+                    source.place(source.rows_with_several_boxes[0]),
+                ),
             )
         if self._longest_answer > _SHORT_ANSWER_BYTES and not (several or self._solutions):
             log.warning(

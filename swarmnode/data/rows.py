@@ -44,7 +44,7 @@ _TELL = "tell the organiser"
 
 
 class Unusable(Exception):
-    """This node cannot use a task. The message is one clause on why, or on how to get it."""
+    """This node cannot use a task. The message is a clause that says why, or how to get the task."""
 
 
 class BeingFetched(Unusable):
@@ -74,9 +74,10 @@ _NO_EXTRAS = Extras()
 
 
 def header(check: str, tolerance: float, version: int = FORMAT, tokens: int = 0) -> bytes:
-    """`tokens` is what a worked solution needs, or 0 if the answers are short."""
+    """A stored file's first line. `tokens` is what a worked solution needs, or 0 for short answers."""
     tolerance = abs(tolerance) if check == "number" else 0
-    return f"swarmnode-tasks {version} {check} {tolerance:.6e}{f' {tokens}' * (version > 1)}\n".encode()
+    budget = f" {tokens}" if version > 1 else ""
+    return f"swarmnode-tasks {version} {check} {tolerance:.6e}{budget}\n".encode()
 
 
 def has_version_1(store: BlobStore) -> bool:
@@ -88,7 +89,7 @@ def has_version_1(store: BlobStore) -> bool:
 
 
 class Rows:
-    """The file is mapped, not read: memory holds four bytes a row, and processes share the rest."""
+    """A stored task file's rows. The file is memory-mapped, so a process holds only four bytes a row."""
 
     def __init__(self, path: Path, sha256: bytes) -> None:
         with path.open("rb") as file:
@@ -115,7 +116,7 @@ class Rows:
     def read(self, row: int) -> tuple[str, list[str]]:
         """The question, and the answers that count as right."""
         question, *rest = self._fields(row)
-        return question, rest[self.version > 1 :]
+        return question, rest[1:] if self.version > 1 else rest  # from version 2, the extras come first
 
     def extras(self, row: int) -> Extras:
         text = self._fields(row)[1] if self.version > 1 else ""
@@ -145,14 +146,15 @@ class Rows:
                 extras = Extras.model_validate_json(row[1]) if row[1] else _NO_EXTRAS
                 if (self.check == "code") != bool(extras.tests):
                     break
-                starts.append(start := row.end())
+                start = row.end()
+                starts.append(start)
         if start < len(data) or len(starts) == 1:
             raise Unusable(f"row {len(starts)} of its file is broken or over a limit, so {_TELL}")
         return starts
 
 
 def open_rows(store: BlobStore, file: TaskFile) -> Rows:
-    """Checked once in each process. Raises Unusable."""
+    """The rows of a stored file, which is validated once in each process. Raises Unusable."""
     path = store.path(file)
     try:
         state = path.stat()
@@ -168,7 +170,7 @@ def open_rows(store: BlobStore, file: TaskFile) -> Rows:
 
 @lru_cache(maxsize=128)
 def _load(path: Path, sha256: bytes, *_state: int) -> Rows | str:
-    """A refusal is cached too, so that a bad file costs its check only once."""
+    """The rows, or why they are unusable. Both are cached; `_state` makes a changed file miss the cache."""
     try:
         return Rows(path, sha256)
     except Unusable as reason:

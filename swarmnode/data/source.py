@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from swarmnode.errors import SwarmnodeError
 
-# Of one row with all its columns, used or not. Parsing takes up to fifty times a row's size in memory.
+# The limit on one row with all its columns, used or not. Parsing takes up to 50 times this in memory.
 MAX_ROW_SIZE = 2 * 2**20
 MAX_COLUMNS = 16_384  # as in Excel
 ROW_TOO_LARGE = (
@@ -19,19 +19,19 @@ TOO_MANY_COLUMNS = (
 
 
 class Cells(NamedTuple):
-    """Of one row, as the file has them."""
+    """One row's cells, as the file has them."""
 
     question: Any
     answer: Any
     choices: Any = None
     system: Any = None
-    solution: Any = None  # where another column has the answer
-    columns: dict[str, Any] | None = None  # all of them, for reward functions or tests
+    solution: Any = None  # the worked solution, where another column has the answer
+    columns: dict[str, Any] | None = None  # every cell by its column's name, for reward functions or tests
     documents: Any = None
 
 
 class BadRow(Exception):
-    """The message is the cause and the fix. Whoever catches it adds the place."""
+    """A row cannot be read. The message gives the cause and the fix; the catcher adds the file and line."""
 
 
 class Number(str):
@@ -45,17 +45,19 @@ class Source:
     name: str
     question_column: str | None = None
     answer_column: str | None = None
-    version: int = 2  # of the stored file; 1 reads as the first release did, to give the same bytes
+    version: int = 2  # the stored format to write; 1 also parses by format 1's rules, for identical bytes
     for_rewards: bool = False  # no answer is read, and all columns are kept
     answer_check: str = "auto"
     keeps_documents: bool = False  # for the search tool
-    encoding: str | None = None  # the user's, for a file that is not Unicode
-    has_tests: bool = False  # its rows are code tasks
-    separator: str = ""  # of a table
+    encoding: str | None = None  # from --encoding, for a file that is not Unicode
+    has_tests: bool = False  # the rows are code tasks
+    separator: str = ""  # between the cells of a CSV or TSV file; empty for other formats
     has_boxes: bool = False  # answers were taken from \boxed{}, so they are LaTeX
-    several_boxes: list[int] = field(default_factory=list)  # the rows whose solutions box differing answers
-    by_record: bool = False  # errors also give the record number, since rows may share a line
-    lines: "array[int]" = field(default_factory=lambda: array("I"))  # of each row; 0 where there is none
+    rows_with_several_boxes: list[int] = field(
+        default_factory=list
+    )  # the rows whose solutions box differing answers
+    shows_record_numbers: bool = False  # errors also give the record number, since rows may share a line
+    lines: "array[int]" = field(default_factory=lambda: array("I"))  # each row's line number, or 0
     notes: dict[str, None] = field(default_factory=dict)
 
     @property
@@ -63,14 +65,14 @@ class Source:
         return "." in f"{self.question_column}{self.answer_column}"
 
     def note(self, text: str) -> None:
-        """Records how the file was interpreted. Each note is logged once."""
+        """Records how the file was interpreted, for the user. A repeated note is logged once."""
         self.notes[text] = None
 
     def place(self, row: int) -> str:
         line = self.lines[row]
         if not line:
             return f"record {row + 1}"
-        return f"line {line} (record {row + 1})" if self.by_record else f"line {line}"
+        return f"line {line} (record {row + 1})" if self.shows_record_numbers else f"line {line}"
 
     def error_in_row(self, row: int, cause: str) -> SwarmnodeError:
         return SwarmnodeError(f"{self.name}, {self.place(row)}: {cause}")

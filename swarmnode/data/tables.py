@@ -1,4 +1,4 @@
-"""CSV and TSV. The separator is detected from the header row, not from the file's extension."""
+"""Reads CSV and TSV. The separator is detected from the header row, not from the file's extension."""
 
 import csv
 from collections.abc import Iterator
@@ -33,13 +33,13 @@ class _Lines:
         self.start_row()
 
     def start_row(self) -> None:
-        """A row has several lines where a quoted value does."""
-        self.row_line, self._room = self._count + 1, MAX_ROW_SIZE
+        """Starts counting a new row's size. A row spans several lines if a quoted value has line breaks."""
+        self.row_line, self._size_left = self._count + 1, MAX_ROW_SIZE
 
     def __iter__(self) -> Iterator[str]:
-        while line := self._file.readline(self._room + 1):
-            self._count, self._room = self._count + 1, self._room - len(line)
-            if self._room < 0:
+        while line := self._file.readline(self._size_left + 1):
+            self._count, self._size_left = self._count + 1, self._size_left - len(line)
+            if self._size_left < 0:
                 raise self._source.error_in_line(self.row_line, ROW_TOO_LARGE)
             yield line
 
@@ -71,7 +71,7 @@ def read_table(file: TextIO, source: Source) -> Iterator[Cells]:
             if not "".join(cells).strip():
                 continue
             if len(cells) < needed or "".join(cells[named:]).strip() or len(cells) > (most or len(cells)):
-                count = f"{len(cells)} value{'s' * (len(cells) > 1)}"
+                count = "1 value" if len(cells) == 1 else f"{len(cells)} values"
                 fix = "Complete the row or remove it." if len(cells) < needed else _QUOTING
                 raise source.error_in_line(line, f"the row has {count}, and the header {named}. {fix}")
         if cells == header:
@@ -82,8 +82,10 @@ def read_table(file: TextIO, source: Source) -> Iterator[Cells]:
 
 
 def _mmlu_columns(file: TextIO, source: Source) -> Columns | None:
-    """MMLU's files have no header. Their rows are alike in length, and each ends with a choice's letter."""
-    for separator in "" if source.question_column or source.answer_column else _SEPARATORS:
+    """The columns of a headerless file like MMLU's: equally long rows that end with a choice's letter."""
+    if source.question_column or source.answer_column:
+        return None
+    for separator in _SEPARATORS:
         source.separator = separator
         with suppress(SwarmnodeError):
             rows = [cells for _, cells in islice(_filled_rows(file, source), _HEADER_WITHIN_LINES)]
@@ -105,7 +107,7 @@ def _mmlu_cells(file: TextIO, columns: Columns, source: Source) -> Iterator[Cell
 
 
 def _filled_rows(file: TextIO, source: Source) -> Iterator[tuple[int, list[str]]]:
-    """Without empty rows, and without the empty cells that spreadsheets leave at a row's end."""
+    """Yields the non-empty rows, without the empty cells that spreadsheets leave at a row's end."""
     for line, cells in _rows(file, source, 0, quoted=True):
         if filled := list(dropwhile(lambda cell: not cell.strip(), reversed(cells)))[::-1]:
             yield line, filled
@@ -136,7 +138,7 @@ def _rows(file: TextIO, source: Source, above: int, quoted: bool) -> Iterator[tu
 
 
 def _has_valid_quotes(file: TextIO, source: Source, above: int) -> bool:
-    """Spreadsheets quote values in TSV, and most other programs do not."""
+    """Whether a TSV file parses with quoting. Spreadsheets quote values, and most other programs do not."""
     try:
         for _ in _rows(file, source, above, quoted=True):
             pass
@@ -148,9 +150,12 @@ def _has_valid_quotes(file: TextIO, source: Source, above: int) -> bool:
 
 def _find_header(file: TextIO, source: Source) -> tuple[int, Columns]:
     """Returns the number of lines above the header, and its columns. Sets the source's separator."""
-    misses: list[tuple[int, int, int, str]] = []  # to report the first line that has several values
+    # (values up to 2, -lines above, columns, message): the maximum is the first line with several values.
+    misses: list[tuple[int, int, int, str]] = []
     for above, line in enumerate(_Lines(file, source).each_as_a_row(_HEADER_WITHIN_LINES)):
-        for separator in _SEPARATORS if line.strip() else "":
+        if not line.strip():
+            continue
+        for separator in _SEPARATORS:
             names = [line]
             with suppress(csv.Error):
                 names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
@@ -165,5 +170,5 @@ def _find_header(file: TextIO, source: Source) -> tuple[int, Columns]:
                 return above, columns
     if not misses:
         raise SwarmnodeError(f"{source.name} is empty. It needs a header like question,answer and then rows.")
-    _, before, _, cause = max(misses)
-    raise source.error_in_line(1 - before, f"{cause} If the file has no header row, add one.")
+    _, minus_above, _, cause = max(misses)
+    raise source.error_in_line(1 - minus_above, f"{cause} If the file has no header row, add one.")

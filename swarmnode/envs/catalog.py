@@ -5,14 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
-from typing import Any
+from typing import Any, TypedDict
 
 from swarmnode.config.models import ImportSettings
 from swarmnode.data.columnar import HUB_PREFIX
 from swarmnode.data.rows import BeingFetched, Unusable, open_rows
 from swarmnode.envs import gym
 from swarmnode.envs.code.generated import CODE_TASKS
-from swarmnode.envs.file_entries import file_entries, keeping_test_file
+from swarmnode.envs.file_entries import file_entries, with_earlier_test_file
 from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.held_out import held_out_keys
 from swarmnode.envs.multi_turn.games import GAMES
@@ -47,9 +47,16 @@ BUILT_IN = {
     for name, task in _BUILT_IN_TASKS.items()
 }
 _BYTES_PER_TOKEN = 32
-_TOKENS = {"short": 16, "bare": 16, "reasoning": 256, "boxed": 512, "free": 512}
+_DEFAULT_NEW_TOKENS = {"short": 16, "bare": 16, "reasoning": 256, "boxed": 512, "free": 512}
 _MAX_TASKS = 128
 _LIKE_A_PATH = re.compile(r"[./\\]")
+
+
+class ListedTask(TypedDict):
+    name: str
+    source: str | None  # a family of built-in tasks, or a package
+    levels: list[int] | None
+    advice: str | None  # how to make the task usable, if this node cannot use it
 
 
 def open_task(entry: TaskEntry, store: BlobStore | None) -> Task:
@@ -60,7 +67,7 @@ def open_task(entry: TaskEntry, store: BlobStore | None) -> Task:
         if store is None:
             raise BeingFetched
         rows, test = open_rows(store, entry.file), open_rows(store, entry.test) if entry.test else None
-        checks = {one.check for one in filter(None, (rows, test))}
+        checks = {file.check for file in filter(None, (rows, test))}
         is_scored_apart = bool(entry.reward or entry.rubric)
         if any((check == "reward") != is_scored_apart for check in checks) or (
             "code" in checks and not (entry.sandbox and len(checks) == 1)
@@ -81,9 +88,9 @@ def open_task(entry: TaskEntry, store: BlobStore | None) -> Task:
     return replace(CODE_TASKS[entry.id], rules=entry.sandbox) if entry.id in CODE_TASKS else task
 
 
-def listing() -> list[dict[str, Any]]:
-    """Every task that has a name here. A package's code is not loaded, so its levels are not known."""
-    found: list[dict[str, Any]] = []
+def listing() -> list[ListedTask]:
+    """The built-in and installed tasks. A package's code is not loaded, so its levels are unknown."""
+    found: list[ListedTask] = []
     for source, family in FAMILIES.items():
         for task in family.values():
             found.append({"name": task.id, "source": source, "levels": list(task.levels), "advice": None})
@@ -92,12 +99,13 @@ def listing() -> list[dict[str, Any]]:
             except Unusable as advice:
                 found[-1]["advice"] = str(advice)
     for name, point in sorted(installed().items()):
-        found.append({"name": name, "source": point.dist and point.dist.name, "levels": None, "advice": None})
+        package = point.dist.name if point.dist else None
+        found.append({"name": name, "source": package, "levels": None, "advice": None})
     return found
 
 
 def is_own(item: str) -> bool:
-    """Whether it names a file, existing or not, a data set, or a Python task that is installed."""
+    """Whether a --tasks item is the user's own: a file (existing or not), a data set or a Python task."""
     name = parse_item(item).name.lower()
     if name in FAMILIES or name in BUILT_IN:
         return False
@@ -105,7 +113,7 @@ def is_own(item: str) -> bool:
 
 
 def select(selection: Sequence[str], entries: Mapping[str, TaskEntry]) -> list[TaskEntry]:
-    """Those of `entries` that the user named, at the levels and weights named."""
+    """The `entries` that `selection` names, with the levels and weights that it gives."""
     chosen: dict[str, TaskEntry] = {}
     for item in map(parse_item, selection):
         key = item.name.lower()
@@ -127,32 +135,33 @@ def entries_for(
     as_stored: bool = False,
     earlier: Sequence[TaskEntry] = (),
 ) -> list[TaskEntry]:
-    """The tasks of a new swarm. Files are imported into `store`, or with `as_stored` kept as it has them.
+    """The entries of a new swarm's tasks. Task files are imported into `store`.
 
-    Without --test-tasks, a file keeps the test file that it has among the `earlier` tasks.
+    With `as_stored`, a file that `store` already has in format 1 is kept in that format. Without
+    --test-tasks, a file keeps the test file that it has among the `earlier` tasks.
     """
     gathered = gather(selection, settings, store, as_stored, earlier)
     entries = [entry for entry, _ in gathered]
     for entry, task in gathered:
         if isinstance(task, FileTask):
             task.held_out_elsewhere = held_out_keys(entries, store)
-            _check_split(entry, task, has_company=len(entries) > 1)
+            _check_split(entry, task, has_other_tasks=len(entries) > 1)
     return entries
 
 
-def _check_split(entry: TaskEntry, task: FileTask, has_company: bool) -> None:
-    """Refuses a file with nothing to train on, and tells of rows that are lost to held-out questions."""
+def _check_split(entry: TaskEntry, task: FileTask, has_other_tasks: bool) -> None:
+    """Refuses a file with nothing to train on, and warns of rows that repeat held-out questions."""
     split = f"one question in {HELD_OUT_ONE_IN} is held out, by its hash"
-    where = "held out by this or another task" if has_company else "in its test file too"
+    where = "held out by this or another task" if has_other_tasks else "in its test file too"
     if not task.can_train():
-        if task.test or has_company:
+        if task.test or has_other_tasks:
             raise SwarmnodeError(f"Every row of {entry.id} is {where}. Give two different files.")
         raise SwarmnodeError(f"{entry.id} has no row to train on: {split}, and all these are. Add rows.")
     if not task.held_out(1):
         log.warning("%s has no row to evaluate on: %s, and none of these is. Add rows.", entry.id, split)
-    if task.test or has_company:
-        rows = (one for one in task.spread() if task.test or not one.held_out)
-        if lost := sum(not task.is_for_training(one) for one in rows):
+    if task.test or has_other_tasks:
+        rows = (row for row in task.spread() if task.test or not row.held_out)
+        if lost := sum(not task.is_for_training(row) for row in rows):
             log.warning("%d rows of %s are %s, so they are not trained on.", lost, entry.id, where)
 
 
@@ -163,7 +172,7 @@ def gather(
     as_stored: bool = False,
     earlier: Sequence[TaskEntry] = (),
 ) -> list[tuple[TaskEntry, Task]]:
-    """Each task that the user named, even a file that is too small to train on."""
+    """Imports and opens each task that the user named, even a file that is too small to train on."""
     chosen: dict[str, TaskEntry] = {}
     files: list[Item] = []
     for item in map(parse_item, selection):
@@ -181,10 +190,13 @@ def gather(
                 f"colon (starter:1-3), and a file with no extension is written ./{item.name}."
             )
     entries = file_entries([item.name for item in files], settings, store, as_stored)
-    entries = [keeping_test_file(entry, earlier) for entry in entries]
-    for item, entry in zip(files, entries, strict=True):  # last, because only a file's id is free to change
+    entries = [with_earlier_test_file(entry, earlier) for entry in entries]
+    # Files come last, because only a file's id can be changed to avoid a clash.
+    for item, entry in zip(files, entries, strict=True):
         ids = (entry.id if number == 1 else f"{entry.id}-{number}" for number in count(1))
-        free = next(one for one in ids if one not in FAMILIES and chosen.get(one, entry).file == entry.file)
+        free = next(
+            name for name in ids if name not in FAMILIES and chosen.get(name, entry).file == entry.file
+        )
         _add(chosen, item, entry.model_copy(update={"id": free}))
     if len(chosen) > _MAX_TASKS:
         raise SwarmnodeError(f"A swarm has {_MAX_TASKS} tasks at most, not {len(chosen)}. Merge some files.")
@@ -207,7 +219,7 @@ def _is_path(name: str) -> bool:
 
 
 def _add(chosen: dict[str, TaskEntry], item: Item, entry: TaskEntry) -> None:
-    """A task that is named twice gets the levels of both, and the last weight given."""
+    """Adds a task to `chosen`. A task named twice gets the levels of both items, and the last weight."""
     entry = item.narrow(entry)
     earlier = chosen.get(entry.id, entry)
     if (earlier.package, earlier.version) != (entry.package, entry.version):
@@ -223,7 +235,7 @@ def compose(
     answer_format: FormatName,
     max_new_tokens: int | None,
 ) -> Manifest:
-    tokens = _TOKENS[answer_format] if max_new_tokens is None else max_new_tokens
+    tokens = _DEFAULT_NEW_TOKENS[answer_format] if max_new_tokens is None else max_new_tokens
     return Manifest(
         name=name,
         salt=salt,

@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class Dice:
-    """Python's `random` promises no stable results across versions, and peers must rebuild questions."""
+    """A generator seeded by `key`. Peers must rebuild questions, and `random` varies between versions."""
 
     def __init__(self, *key: object) -> None:
         self._key = "/".join(map(str, key))
@@ -23,7 +23,7 @@ class Dice:
         return self.below(2**63)
 
     def between(self, low: int, high: int) -> int:
-        """Both ends are included."""
+        """A whole number from `low` to `high`, both included."""
         return low + self.below(high - low + 1)
 
     def choice(self, items: Sequence[T]) -> T:

@@ -1,4 +1,4 @@
-"""Stepping an environment through one episode. Sampling and verification both do it this way."""
+"""Steps an environment through one episode. Sampling and verification both use this."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -19,12 +19,12 @@ class EpisodeRunner:
         return replace(self._prompt, turns=self._turns)
 
     def begin_scoring(self, turn: Turn) -> bool:
-        """Whether a judge is now at work on this turn, which `step` would wait for."""
+        """Asks a judge, if any, to start scoring this turn. Returns whether `step` would wait for it."""
         begin = getattr(self._env, "begin_scoring", None)
         return bool(begin and turn.finished and begin(turn.text))
 
     def step(self, turn: Turn) -> None:
-        """A turn that was cut off ends the episode. Raises Unscorable."""
+        """Plays the model's turn. A turn that was cut off ends the episode. Raises Unscorable."""
         if turn.finished or getattr(self._env, "scores_unfinished", False):
             rewards, observation, done = self._env.step(turn.text)
             self._done = done and turn.finished

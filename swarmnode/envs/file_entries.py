@@ -28,7 +28,7 @@ _TRIAL_COMPLETION = "The answer is 42."
 def file_entries(
     names: Sequence[str], settings: ImportSettings, store: BlobStore, as_stored: bool
 ) -> list[TaskEntry]:
-    """With `as_stored`, a file that the first release imported here stays as it was, like its swarm."""
+    """Imports each task file. With `as_stored`, a file that `store` has in format 1 keeps that format."""
     tests = settings.test_tasks
     if tests and len(tests) != len(names):
         raise SwarmnodeError(
@@ -42,13 +42,10 @@ def file_entries(
     reward = reward_file(settings.reward, settings.reward_seconds, store) if settings.reward else None
     entries = []
     for name, test_name in zip(names, tests or [""] * len(names), strict=True):
-        file = (
-            version_1_import(name, settings, store)
-            if as_stored
-            and not (tests or reward or settings.rubric or settings.tools)
-            and has_version_1(store)
-            else None
-        )
+        has_options = tests or reward or settings.rubric or settings.tools
+        file = None
+        if as_stored and not has_options and has_version_1(store):
+            file = version_1_import(name, settings, store)
         if not (file and store.path(file).exists()):
             file = import_rows(name, settings, store)
         test = import_rows(test_name, settings, store) if test_name else None
@@ -63,9 +60,9 @@ def file_entries(
     return entries
 
 
-def keeping_test_file(entry: TaskEntry, earlier: Sequence[TaskEntry]) -> TaskEntry:
-    """A file that was given no test file keeps the one that it had among the `earlier` tasks."""
-    test = next((one.test for one in earlier if one.id == entry.id or one.file == entry.file), None)
+def with_earlier_test_file(entry: TaskEntry, earlier: Sequence[TaskEntry]) -> TaskEntry:
+    """Gives an entry without a test file the test file that it had among the `earlier` tasks."""
+    test = next((old.test for old in earlier if old.id == entry.id or old.file == entry.file), None)
     if entry.test or not (test and entry.file):
         return entry
     log.info("%s keeps the test file that it had. --test-tasks names another.", entry.id)
@@ -73,20 +70,20 @@ def keeping_test_file(entry: TaskEntry, earlier: Sequence[TaskEntry]) -> TaskEnt
 
 
 def _version(file: TaskFile, test: TaskFile | None, reward: RewardFile | None) -> int:
-    """With a version of its own, groups on an edited file count as another task's, and not as lies."""
+    """A task version from the files' hashes, so that groups on an edited file are not taken for lies."""
     scoring = pack([file.sha256, test and test.sha256, reward and reward.encode()])
     return int.from_bytes((hashlib.sha256(scoring).digest() if test or reward else file.sha256)[:4])
 
 
 def version_1_import(name: str, settings: ImportSettings, store: BlobStore) -> TaskFile | None:
-    """What the first release would have stored. Nothing is kept."""
+    """The hash and size that the file would have in format 1, or None on failure. Nothing is stored."""
     with tempfile.TemporaryDirectory(dir=store.folder) as folder, suppress(SwarmnodeError):
         return import_rows(name, settings, BlobStore(Path(folder)), version=1)
     return None
 
 
 def _try_out(functions: RewardFunctions, task: FileTask, name: str) -> None:
-    """A missing column is found now, and not by a swarm that scores nothing."""
+    """Calls the reward functions on one row, to find a missing column or a random reward before training."""
     question = task.question(1, 0)
     try:
         first, again = (functions.call(*task.arguments(question, _TRIAL_COMPLETION)) for _ in range(2))

@@ -8,11 +8,13 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from pydantic import JsonValue
+
 from swarmnode.data.columns import normalized
 from swarmnode.data.rows import Extras, Rows
 from swarmnode.envs.code.env import CodeEnv, write_code
 from swarmnode.envs.dice import Dice
-from swarmnode.envs.held_out import held_out_keys_of, question_key
+from swarmnode.envs.held_out import held_out_keys_of_task, question_key
 from swarmnode.envs.rewards.checks import Check
 from swarmnode.envs.rewards.formats import AnswerFormat
 from swarmnode.envs.rewards.functions import RewardFunctions
@@ -22,11 +24,11 @@ from swarmnode.types import Env, Prompt, Question, Step
 
 _REFERENCES = ("reference", "referenceanswer", "answer")
 _TRIES = 32
-_GOLDEN_MILLIONTHS = 618_034
+_GOLDEN_MILLIONTHS = 618_034  # the golden ratio's fraction; a stride of this share spreads rows evenly
 
 
 class FileTask(Task):
-    """The rows of a test file, if there is one, are numbered on from the training file's."""
+    """A task made of a file's rows. If there is a test file, its rows are numbered after the others."""
 
     def __init__(
         self, entry: TaskEntry, rows: Rows, test: Rows | None = None, functions: RewardFunctions | None = None
@@ -35,7 +37,8 @@ class FileTask(Task):
         self.has_plain_answers = rows.check not in ("reward", "code")
         self.has_successes = rows.check != "reward"
         self.suits = None if self.has_plain_answers else "free"
-        self.held_out_elsewhere: frozenset[bytes] = frozenset()  # by the swarm's tasks; set before any draw
+        # The keys of questions that any of the swarm's tasks holds out. Set this before the first draw.
+        self.held_out_elsewhere: frozenset[bytes] = frozenset()
 
     def question(self, level: int, seed: int) -> Question:
         rows, row = self._locate(seed)
@@ -43,9 +46,8 @@ class FileTask(Task):
             raise NoQuestion(f"it has {len(rows)} rows")
         text, answers = rows.read(row)
         answer = answers[0] if answers else ""
-        if (
-            self.has_plain_answers
-        ):  # every check reads a line break as a space, and short formats have one line
+        # Every check reads a line break as a space, and the short formats allow only one line.
+        if self.has_plain_answers:
             answer = answer.replace("\n", " ")
         is_test = None if self.test is None else question_key(text) in self._held_out_keys
         entry = self._entry
@@ -62,8 +64,8 @@ class FileTask(Task):
             return CodeEnv(question, format, tests, self._entry.sandbox)
         return super().env(question, format)
 
-    def arguments(self, question: Question, completion: str) -> tuple[Any, str, dict[str, Any]]:
-        """For reward functions: the prompt as the file has it, the completion, and the other columns."""
+    def arguments(self, question: Question, completion: str) -> tuple[Any, str, dict[str, JsonValue]]:
+        """What reward functions get: the prompt as the file has it, the completion, the other columns."""
         columns = dict(self._extras(question).columns)
         return columns.pop("prompt", question.text), completion, columns
 
@@ -71,7 +73,7 @@ class FileTask(Task):
         return write_code(answer, format) if self.rows.check == "code" else format.write(answer)
 
     def reference(self, question: Question) -> str:
-        """For a judge: the row's own answer, if it has one."""
+        """The row's reference answer for a judge, or "" if the row has none."""
         columns = {normalized(name): cell for name, cell in self._extras(question).columns.items()}
         return next((str(columns[name]) for name in _REFERENCES if columns.get(name) is not None), "")
 
@@ -92,16 +94,16 @@ class FileTask(Task):
         return any(map(self.is_for_training, self.spread()))
 
     def is_for_training(self, question: Question) -> bool:
-        """False for a held-out row, and for one that repeats a held-out question in any spelling."""
+        """False for a held-out row, and for a row that repeats a held-out question in any spelling."""
         key = question_key(question.text)
         return key not in self._held_out_keys and key not in self.held_out_elsewhere
 
     def held_out(self, count: int, trained_on: Container[bytes] = ()) -> list[Question]:
-        """Distinct questions, without those whose keys are in `trained_on`. There may be fewer."""
+        """Up to `count` distinct held-out questions whose keys are not in `trained_on`."""
         return list(islice(self._distinct_held_out(trained_on), count))
 
     def draw(self, dice: Dice) -> Question:
-        """A training question, if `can_train`."""
+        """A random training question. Call it only if `can_train()` is true."""
         level = self._entry.levels[0]
         for _ in range(_TRIES):
             if self.is_for_training(question := self.question(level, dice.below(len(self.rows)))):
@@ -109,7 +111,7 @@ class FileTask(Task):
         return self.question(level, dice.choice(self._training_rows))
 
     def place(self, question: Question) -> str:
-        """For people, who count from 1."""
+        """Names the question's row for a message, counting from 1."""
         rows, row = self._locate(question.seed)
         return f"{'row' if rows is self.rows else 'test row'} {row + 1} of {self._entry.id}"
 
@@ -132,7 +134,7 @@ class FileTask(Task):
 
     @cached_property
     def _held_out_keys(self) -> frozenset[bytes]:
-        return held_out_keys_of(self.rows, self.test)
+        return held_out_keys_of_task(self.rows, self.test)
 
     @cached_property
     def _training_rows(self) -> "array[int]":
@@ -145,7 +147,7 @@ class _RewardEnv:
     functions: RewardFunctions
     question: Question
     format: AnswerFormat
-    scores_unfinished = True  # as in TRL; where rewards are negative, a 0 would pay for being cut off
+    scores_unfinished = True  # as in TRL; if rewards are negative, a 0 would reward being cut off
 
     def reset(self, seed: int) -> Prompt:
         return self.format.prompt(self.question)

@@ -1,4 +1,4 @@
-"""The nine reasoning-gym tasks of the SAPO paper. The library only generates: its scorers evaluate text."""
+"""The SAPO paper's nine reasoning-gym tasks. We score them, as the library's scorers `eval` text."""
 
 import contextlib
 import decimal
@@ -6,7 +6,7 @@ import importlib.metadata
 import io
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import TypedDict, cast
 
 from swarmnode.data.markup import plain
 from swarmnode.data.numbers import read_ratio
@@ -28,12 +28,19 @@ def is_installed() -> bool:
         return False
 
 
-def _item(name: str, dice: Dice) -> dict[str, Any]:
+class _GymItem(TypedDict):
+    question: str
+    answer: str
+    metadata: dict[str, list[str]]  # only "premises" is read
+
+
+def _item(name: str, dice: Dice) -> _GymItem:
     import reasoning_gym
 
-    # bf prints, and decimal_arithmetic changes the context. Index 0, since seed s+1 repeats seed s's items.
+    # The task bf prints, and decimal_arithmetic changes the decimal context. Only item 0 is used, because the
+    # items of seed s + 1 repeat the later items of seed s.
     with contextlib.redirect_stdout(io.StringIO()), decimal.localcontext(decimal.Context()):
-        return dict(reasoning_gym.create_dataset(name, size=1, seed=dice.seed())[0])
+        return cast(_GymItem, reasoning_gym.create_dataset(name, size=1, seed=dice.seed())[0])
 
 
 def _generate(name: str, dice: Dice, _level: int) -> tuple[str, str]:
@@ -44,7 +51,7 @@ def _generate(name: str, dice: Dice, _level: int) -> tuple[str, str]:
 def _generate_logic(dice: Dice, _level: int) -> tuple[str, str]:
     while True:
         item = _item("propositional_logic", dice)
-        if conclusion := propositions.a_conclusion(item["metadata"]["premises"]):
+        if conclusion := propositions.find_conclusion(item["metadata"]["premises"]):
             return f"{item['question']} {propositions.RULE}", conclusion
 
 

@@ -50,6 +50,6 @@ def _weight(number: str, text: str) -> float:
 
 
 def slug(name: str) -> str:
-    """A task id. It has no dot, so it is never taken for a file's name."""
+    """Turns a name into a task id. An id has no dot, so it is never taken for a file's name."""
     letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
     return re.sub(r"[^a-z0-9_]+", "-", letters).strip("-_")[:56] or "task"

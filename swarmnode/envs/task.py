@@ -1,4 +1,4 @@
-"""A task makes questions from seeds, and an environment for each."""
+"""A task makes questions from seeds, and an environment for each question."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -24,7 +24,7 @@ class SingleTurnEnv:
     check: Callable[[Question, str], float]
 
     def reset(self, seed: int) -> Prompt:
-        """The question was made from that seed already, once for its whole group."""
+        """The prompt. `seed` is unused, since the question was made from it once for the whole group."""
         return self.format.prompt(self.question)
 
     def step(self, text: str) -> Step:
@@ -33,16 +33,16 @@ class SingleTurnEnv:
 
 
 class Task(ABC):
-    suits: FormatName | None = None  # the answer format that it needs; None if any will do
+    suits: FormatName | None = None  # the answer format that the task needs; None if any will do
     max_turns = 1
-    has_plain_answers = True  # ones that the answer format finds in a reply, and `check` scores
+    has_plain_answers = True  # the answer format extracts an answer from a reply, and `check` scores it
     has_successes = True  # a reward of 1 means a right answer
 
     @abstractmethod
     def question(self, level: int, seed: int) -> Question: ...
 
     def check(self, question: Question, given: str) -> float:
-        """A task without plain answers scores in its own `env`."""
+        """Scores an extracted answer. A task without plain answers scores in its `env` instead."""
         raise NotImplementedError
 
     def write(self, answer: str, format: AnswerFormat) -> str:
@@ -65,7 +65,7 @@ def check_number_or_text(question: Question, given: str) -> float:
 
 @dataclass(frozen=True)
 class GeneratedTask(Task):
-    """Any change to what `generate` returns needs a new `version`: peers compare question hashes."""
+    """A task whose questions a function generates. Peers compare hashes, so changes need a new `version`."""
 
     id: str
     version: int

@@ -1,4 +1,4 @@
-"""The flags that give tasks their tools, sandbox and rubric."""
+"""Applies the flags that give tasks their tools, sandbox and rubric."""
 
 import hashlib
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from swarmnode.config.user_input import existing_file, flag
 from swarmnode.data.encoding import open_text
 from swarmnode.data.rows import open_rows
 from swarmnode.data.source import MAX_ROW_SIZE, Source
-from swarmnode.envs.rewards.judge import JudgeServer, choose_judge
+from swarmnode.envs.rewards.judge import JudgeServer, save_judge_choice
 from swarmnode.envs.sandbox.release import VERSION
 from swarmnode.envs.tools.builtin import IN_THE_SANDBOX
 from swarmnode.envs.tools.toolbox import choose_tools
@@ -29,7 +29,7 @@ def supply_judge(settings: ImportSettings, store: BlobStore) -> None:
     if settings.token_budget is not None:
         Ledger(store.folder).set_budget(settings.token_budget)
     if settings.judge:
-        choose_judge(JudgeServer(url=settings.judge, model=settings.judge_model), store)
+        save_judge_choice(JudgeServer(url=settings.judge, model=settings.judge_model), store)
     elif settings.judge_model:
         raise SwarmnodeError("--judge-model names a model of the judge's server. Add --judge URL.")
 
@@ -46,25 +46,27 @@ def with_task_rules(
         is_code = entry.sandbox or (entry.file and open_rows(store, entry.file).check == "code")
         sandbox = sandbox_rules(settings) if is_code or built_in & IN_THE_SANDBOX else None
         entry = entry.model_copy(update={"tools": tools, "sandbox": sandbox, "rubric": entry.file and rubric})
-        if entry.file and (tools or sandbox or rubric):  # groups under other rules are then no lies
+        # New rules get a new version, so that a group scored under other rules is not taken for a lie.
+        if entry.file and (tools or sandbox or rubric):
             rules = entry.model_copy(update={"id": "task", "weight": 1.0}).encode()
             entry = entry.model_copy(update={"version": int.from_bytes(hashlib.sha256(rules).digest()[:4])})
         ruled.append(entry)
-    for name in differing_task_rules(settings, ruled):
+    if unused := differing_task_rules(settings, ruled):
+        name = unused[0]
         raise SwarmnodeError(f"{flag(name)} needs {_NEEDS[name]}, and these tasks have none. Leave it out.")
     return ruled
 
 
 def differing_task_rules(settings: ImportSettings, entries: Sequence[TaskEntry]) -> list[str]:
-    """Those that were given, and that none of these tasks has."""
+    """The names of the task settings that the user gave and that none of `entries` matches."""
     sandboxes = [entry.sandbox for entry in entries if entry.sandbox]
     tools = [entry.tools for entry in entries if entry.tools]
-    named = {".py" if one.lower().endswith(".py") else one.lower() for one in settings.tools}
+    named = {".py" if name.lower().endswith(".py") else name.lower() for name in settings.tools}
     found = {
-        "tools": not named or any(named <= {*one.built_in, one.file and ".py"} for one in tools),
-        "max_calls": settings.max_calls in (one.max_calls for one in tools),
-        "fuel": settings.fuel in (one.fuel for one in sandboxes),
-        "partial_credit": settings.partial_credit == any(one.partial_credit for one in sandboxes),
+        "tools": not named or any(named <= {*rules.built_in, rules.file and ".py"} for rules in tools),
+        "max_calls": settings.max_calls in (rules.max_calls for rules in tools),
+        "fuel": settings.fuel in (rules.fuel for rules in sandboxes),
+        "partial_credit": settings.partial_credit == any(rules.partial_credit for rules in sandboxes),
         "rubric": _rubric(settings) in (None, *(entry.rubric for entry in entries)),
     }
     return [name for name, has in found.items() if name in settings.model_fields_set and not has]

@@ -1,4 +1,4 @@
-"""A conversation with a trained model, and beside it the same one with its base."""
+"""A chat with a trained model, and optionally the same chat with its base model."""
 
 import re
 from collections.abc import Callable
@@ -31,10 +31,10 @@ class Chat:
     def reset(self) -> None:
         system = self._format.system_prompt if self._format else None
         start: tuple[Message, ...] = (Message("system", system),) if system else ()
-        self._histories = {False: start, True: start}
+        self._histories = {False: start, True: start}  # by `is_base`
 
     def say(self, text: str, is_base: bool, write: Callable[[str], None]) -> bool:
-        """Writes the reply as it comes, and returns whether it ended by itself."""
+        """Sends `text` and streams the reply to `write`. Returns False if the reply was cut off."""
         prompt = Prompt((*self._histories[is_base], Message("user", text)))
         if self._as_task and self._format:
             prompt = self._format.prompt(Question("", 0, 0, 0, text, ""))

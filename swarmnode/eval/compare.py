@@ -1,4 +1,4 @@
-"""A home's trained model beside its base model, on held-out questions or on every row of a file."""
+"""Compares a home's trained model with its base model, on held-out questions or every row of a file."""
 
 import logging
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class Evaluation(Comparison):
     format: int
     model: str
     round: int
-    pass_at: dict[str, dict[str, Accuracy]]  # this and the next two are for "base" and "trained"
+    pass_at: dict[str, dict[str, Accuracy]]  # `pass_at`, `cut_off`, `unanswered`: by "base" and "trained"
     cut_off: dict[str, float]
     unanswered: dict[str, float]
     skipped: int
@@ -77,9 +77,10 @@ def compare_with_base(settings: Settings, asking: Asking) -> Evaluation:
             for mode, count in modes.items()
         }
 
-    log.info("Asking the base model %d %squestions.", len(questions), "held-out " * (not asking.every_row))
+    kind = "questions" if asking.every_row else "held-out questions"
+    log.info("Asking the base model %d %s.", len(questions), kind)
     models = dict.fromkeys(("base", "trained"), ask())
-    # Found only now, because a running node replaces its checkpoints.
+    # Looked up again, because a running node may have replaced the checkpoint in the meantime.
     if checkpoint := Checkpoints(home.checkpoints).latest():
         policy.trainer.load(checkpoint.folder, with_optimizer=False)
         log.info("Asking the model of round %d.", checkpoint.round)
@@ -92,25 +93,27 @@ def compare_with_base(settings: Settings, asking: Asking) -> Evaluation:
     first = {
         name: [next(iter(answers.values()))[place] for place in scored] for name, answers in models.items()
     }
-    episodes = {name: [one for group in groups for one in group.episodes] for name, groups in first.items()}
+    episodes = {
+        name: [episode for group in groups for episode in group.episodes] for name, groups in first.items()
+    }
 
     def scores(answers: Answers) -> Scores:
         return {mode: [fmean(groups[place].rewards) for place in scored] for mode, groups in answers.items()}
 
-    has_successes = all(tasks.has_successes(one.task) for one in questions)
+    has_successes = all(tasks.has_successes(question.task) for question in questions)
     return {
         "format": FORMAT,
         "model": profile.model,
         "round": checkpoint.round if checkpoint else 0,
         **summarise([questions[place] for place in scored], samples, *map(scores, models.values())),
         "pass_at": {name: pass_at(groups, samples) for name, groups in first.items() if has_successes},
-        "cut_off": {name: fmean(one.truncated for one in found) for name, found in episodes.items()},
+        "cut_off": {name: fmean(episode.truncated for episode in found) for name, found in episodes.items()},
         "unanswered": {
             name: fmean(
-                not one.truncated
-                and tasks.task(one.question.task).has_plain_answers
-                and tasks.format.extract(one.turns[-1].text) is None
-                for one in found
+                not episode.truncated
+                and tasks.task(episode.question.task).has_plain_answers
+                and tasks.format.extract(episode.turns[-1].text) is None
+                for episode in found
             )
             for name, found in episodes.items()
         },
@@ -120,7 +123,7 @@ def compare_with_base(settings: Settings, asking: Asking) -> Evaluation:
 
 
 def _scored(models: dict[str, Answers]) -> tuple[int, Sequence[int]]:
-    """How many questions were too long, and the places of those that have a score from every try."""
+    """Returns (how many questions were too long, the indices of questions scored in every model and mode)."""
     tries = list(zip(*(groups for answers in models.values() for groups in answers.values()), strict=True))
     skipped = sum(groups[0].skipped for groups in tries)
     scored = [place for place, groups in enumerate(tries) if all(group.episodes for group in groups)]
@@ -137,13 +140,13 @@ def _scored(models: dict[str, Answers]) -> tuple[int, Sequence[int]]:
 
 def _save(models: dict[str, Answers], path: Path) -> None:
     lines = (
-        {"model": name, "mode": mode, "task": one.question.task, "row": one.question.seed}
-        | {"completion": [turn.text for turn in one.turns] if one.turns[1:] else one.text}
-        | {"finished": one.turns[-1].finished, "reward": one.reward}
+        {"model": name, "mode": mode, "task": episode.question.task, "row": episode.question.seed}
+        | {"completion": [turn.text for turn in episode.turns] if len(episode.turns) > 1 else episode.text}
+        | {"finished": episode.turns[-1].finished, "reward": episode.reward}
         for name, answers in models.items()
         for mode, groups in answers.items()
         for group in groups
-        for one in group.episodes
+        for episode in group.episodes
     )
     with drafting(path.parent) as draft:
         (draft / path.name).write_bytes(b"".join(map(json_line, lines)))

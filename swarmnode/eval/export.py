@@ -1,4 +1,4 @@
-"""A trained model as a folder with a model card, and on the hub if asked."""
+"""Exports a trained model as a folder with a model card, and pushes it to the hub if asked."""
 
 import logging
 import shlex
@@ -27,7 +27,7 @@ def export_model(weights: Weights, out: Path, adapter: bool, push: str | None, g
     converter = ollama.find_converter(gguf) if gguf else None
     if push:
         _check_can_push(push)
-    # Merged into bf16 weights, much of a small update would round away.
+    # Merge in fp32: in bf16 weights, much of a small update would round away.
     model, out = weights.load("bfloat16" if adapter else "float32"), out.resolve()
     with drafting(out) as draft:
         if adapter:
@@ -41,7 +41,7 @@ def export_model(weights: Weights, out: Path, adapter: bool, push: str | None, g
             text = ollama.modelfile(model.chat, system_prompt, bool(converter))
             (draft / "Modelfile").write_text(text, encoding="utf-8")
         (draft / "README.md").write_text(_model_card(weights, model.round, adapter), encoding="utf-8")
-        # From the draft, so that the command can be run again if it is interrupted during the upload.
+        # Push from the draft, so that an interrupted upload leaves `out` free for another try.
         failure = _push(draft, push) if push else None
     log.info("Wrote %s to %s.", "it" if model.round is None else f"round {model.round}", out)
     if failure:
@@ -62,7 +62,7 @@ def _check_can_push(repo: str) -> None:
 
 
 def _push(folder: Path, repo: str) -> SwarmnodeError | None:
-    """A failure is returned, so that the export is kept."""
+    """Uploads `folder`. A failure is returned and not raised, so that the export is still kept."""
     try:
         hub = HfApi()
         url = hub.create_repo(repo, private=True, exist_ok=True)
@@ -76,7 +76,7 @@ def _push(folder: Path, repo: str) -> SwarmnodeError | None:
 
 
 def _base_name(weights: Weights) -> str:
-    """A folder's name, like its path, is the user's own business."""
+    """The base model's name for the card. A local folder's name is private, so it is left out."""
     return weights.source.name if weights.source.revision else "A local model"
 
 

@@ -1,4 +1,4 @@
-"""A member's adapter as a folder that peft loads."""
+"""Fetches a member's adapter into a folder that peft loads."""
 
 import logging
 from pathlib import Path
@@ -18,7 +18,7 @@ WARNING = "An adapter can carry a backdoor that no check finds. Use it only as f
 
 
 def fetch_adapter(settings: Settings, peer: str, out: Path, checking: Checking) -> None:
-    """`best` is the first on a leaderboard that is brought up to date for it."""
+    """Writes the adapter of `peer` to `out`. The peer "best" updates the leaderboard and takes its first."""
     require_unused(out)
     member, signed = _best(settings, checking) if peer.lower() == "best" else _named(settings, peer)
     adapter = FetchedAdapters(settings).describe(member, signed)
@@ -49,14 +49,14 @@ def _named(settings: Settings, peer: str) -> tuple[KnownMember, bytes]:
 
 
 def _best(settings: Settings, checking: Checking) -> tuple[KnownMember, bytes]:
-    entries = [one for one in check_adapters(settings, checking).entries if one.peer_id]
-    for problem in filter(None, (one.problem for one in entries)):
+    entries = [entry for entry in check_adapters(settings, checking).entries if entry.peer_id]
+    for problem in filter(None, (entry.problem for entry in entries)):
         log.warning("%s", problem)
-    if not (measured := [one for one in entries if one.interval]):
+    if not (measured := [entry for entry in entries if entry.interval]):
         raise SwarmnodeError(
             "No adapter could be measured.", "A member offers its own with `join --publish`."
         )
-    best = max(measured, key=lambda one: one.accuracy or 0)
+    best = max(measured, key=lambda entry: entry.accuracy or 0)
     log.info("The best of %d scores %.3f (%.3f to %.3f).", len(measured), best.accuracy, *best.interval)
     signed = FetchedAdapters(settings).signed_card(str(best.peer_id))
     assert signed

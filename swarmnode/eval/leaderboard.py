@@ -34,15 +34,15 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_MOST_UNSCORED = 0.05  # of the answers; with more, a figure would measure the scorer and not the model
+_MAX_UNSCORED = 0.05  # share of answers; above it, a score would measure the scorer and not the model
 
 
 @dataclass(frozen=True)
 class Checking:
     questions: int = 50
     samples: int = 2
-    most: int = 16
-    models: Sequence[str] = ()  # bases that may be downloaded
+    most: int = 16  # adapters to measure
+    models: Sequence[str] = ()  # base models that may be downloaded
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,14 @@ class _Entrant:
 
 
 def check_adapters(settings: Settings, checking: Checking) -> Leaderboard:
-    """An adapter that was measured on these questions before is not measured again."""
+    """Updates the leaderboard. An adapter already measured on these questions is not measured again."""
     home = Home(settings.home)
     with visiting(settings):
         files = SwarmFiles(home, str(settings.invite))
         if (manifest := files.manifest()) is None:
             raise SwarmnodeError("No member has sent the swarm's manifest.", "`swarmnode doctor` says why.")
         supply_code_and_judge(settings, home)
-        entries, entrants = _gather(settings, files.members(), checking)
+        entries, entrants = _fetch_entrants(settings, files.members(), checking)
     earlier = files.leaderboard()
     board = Leaderboard(
         swarm_id=files.invite.swarm.hex(), time=time.time(), rules=swarm_rules(manifest), entries=entries
@@ -68,40 +68,40 @@ def check_adapters(settings: Settings, checking: Checking) -> Leaderboard:
     if entrants:
         exam = _Exam(usable_tasks(manifest, (), 0, home.store), settings, checking)
         board.asked, board.questions, board.samples = exam.digest, len(exam.questions), checking.samples
-        board.is_accuracy = all(exam.tasks.has_successes(one.task) for one in exam.questions)
+        board.is_accuracy = all(exam.tasks.has_successes(question.task) for question in exam.questions)
         reusable = earlier.entries if earlier.asked == exam.digest else []
-        known = {one.sha256: one for one in reusable if one.interval and not one.unscored}
-        for entrant in sorted(entrants, key=lambda one: (one.base.name, one.adapter.rank)):
+        known = {entry.sha256: entry for entry in reusable if entry.interval and not entry.unscored}
+        for entrant in sorted(entrants, key=lambda entrant: (entrant.base.name, entrant.adapter.rank)):
             base = CheckedModel(model=entrant.entry.model, sha256=entrant.base.fingerprint())
             for entry, adapter in ((base, None), (entrant.entry, entrant.adapter)):
                 if entry.sha256 not in known:
                     exam.measure(entry, entrant, adapter)
                 found = known.get(entry.sha256, entry)
-                entry.accuracy, entry.interval, entry.unscored = (
-                    found.accuracy,
-                    found.interval,
-                    found.unscored,
-                )
+                entry.accuracy, entry.interval = found.accuracy, found.interval
+                entry.unscored = found.unscored
                 if entry.interval:
                     known[entry.sha256] = entry
-            if base.interval and not any(one.sha256 == base.sha256 for one in entries):
+            if base.interval and not any(listed.sha256 == base.sha256 for listed in entries):
                 entries.append(base)
         board.entries = entries
     write_record(home.leaderboard_file, board.model_dump(), durable=False)
     return board
 
 
-def _gather(
+def _fetch_entrants(
     settings: Settings, members: list[KnownMember], checking: Checking
 ) -> tuple[list[CheckedModel], list[_Entrant]]:
     adapters, bases = FetchedAdapters(settings), _Bases(Home(settings.home), checking.models)
     offering = [
-        one for one in members if one.adapter or adapters.is_own(one) or adapters.signed_card(one.peer_id)
+        member
+        for member in members
+        if member.adapter or adapters.is_own(member) or adapters.signed_card(member.peer_id)
     ]
     entries, entrants = [], list[_Entrant]()
-    # By what this node has verified, because claims cost nothing.
-    for member in sorted(offering, key=lambda one: (not adapters.is_own(one), -(one.verified or 0))):
-        entries.append(entry := CheckedModel(peer_id=member.peer_id, name=member.name))
+    # Our own adapter first, then members by the work that this node verified, since claims can be false.
+    for member in sorted(offering, key=lambda member: (not adapters.is_own(member), -(member.verified or 0))):
+        entry = CheckedModel(peer_id=member.peer_id, name=member.name)
+        entries.append(entry)
         try:
             if len(entrants) == checking.most:
                 raise SwarmnodeError(f"Only {checking.most} adapters are measured.", "Raise --most.")
@@ -113,16 +113,14 @@ def _gather(
             continue
         entry.model = base.name if base.revision else Path(base.name).name
         # The same weights are another model at another rank, or on another base.
-        entry.round, entry.sha256 = (
-            adapter.round,
-            f"{adapter.weights.name}:{adapter.rank}:{base.fingerprint()}",
-        )
+        entry.sha256 = f"{adapter.weights.name}:{adapter.rank}:{base.fingerprint()}"
+        entry.round = adapter.round
         entrants.append(_Entrant(entry, base, adapter))
     return entries, entrants
 
 
 class _Bases:
-    """A peer's word never starts a download."""
+    """Finds an adapter's base model. Only a model that the user named is ever downloaded."""
 
     def __init__(self, home: Home, named: Sequence[str]) -> None:
         self._named, self._profile = list(map(locate, named)), home.profile()
@@ -151,6 +149,8 @@ class _Bases:
 
 
 class _Exam:
+    """Measures models on one fixed set of held-out questions. `digest` identifies the set and its rules."""
+
     def __init__(self, tasks: TaskSet, settings: Settings, checking: Checking) -> None:
         tasks.require_judge()
         self.tasks, self._settings, self._samples = tasks, settings, checking.samples
@@ -163,18 +163,20 @@ class _Exam:
             raise SwarmnodeError(
                 "This home has no held-out question of the swarm's. Try again once its task files are here."
             )
-        asked = [(one.hash, one.answer, tasks.format.prompt(one)) for one in self.questions]
+        asked = [
+            (question.hash, question.answer, tasks.format.prompt(question)) for question in self.questions
+        ]
         judge = chosen_judge(home.store) if any(entry.rubric for entry in tasks.drawn) else None
         rules = tasks.rules, tasks.manifest.max_new_tokens, judge and (judge.url, judge.model)
         self.digest = hashlib.sha256(repr([asked, rules, checking.samples]).encode()).hexdigest()
         self._loaded: tuple[tuple[str, int, bool], ModelPolicy] | None = None
 
     def measure(self, entry: CheckedModel, entrant: _Entrant, adapter: AdapterSource | None) -> None:
-        """Fills in its figure, or its problem. Without an adapter it is the base model's."""
+        """Fills in `entry`'s accuracy, or its problem. With no `adapter`, measures the base model."""
         log.info("Measuring %s on %d questions.", entry.name or entry.model, len(self.questions))
         try:
             if adapter is None:
-                self._loaded = None  # the one in memory may hold an adapter
+                self._loaded = None  # the loaded model may hold an adapter
             policy = self._policy(entrant.base, entrant.adapter.rank, is_all_linear(entrant.adapter.weights))
             if adapter:
                 policy.start_from(adapter)
@@ -183,7 +185,7 @@ class _Exam:
             entry.problem = str(error)
             return
         unscored, answers = sum(group.unscored for group in groups), len(groups) * self._samples
-        if not any(group.episodes for group in groups) or unscored > _MOST_UNSCORED * answers:
+        if not any(group.episodes for group in groups) or unscored > _MAX_UNSCORED * answers:
             missing = answers - sum(len(group.episodes) for group in groups)
             entry.problem = (
                 f"{missing} of its {answers} answers could not be scored. "
@@ -192,7 +194,7 @@ class _Exam:
             return
         if missing := answers - sum(len(group.episodes) for group in groups):
             log.warning("%d answers were too long or could not be scored, and count as the lowest.", missing)
-        # Left out, they would let a model gain by breaking the scorer on what it cannot answer.
+        # Missing answers get the lowest reward. Otherwise a model would gain by breaking the scorer.
         lowest, entry.unscored = min(0, *(reward for group in groups for reward in group.rewards)), unscored
         padded = ([*group.rewards, *[lowest] * (self._samples - len(group.rewards))] for group in groups)
         found = estimate(list(map(fmean, padded)), self._samples)

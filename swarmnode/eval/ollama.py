@@ -26,14 +26,14 @@ _TEMPLATE = (
 
 
 def modelfile(chat: ChatTokenizer, system_prompt: str | None, is_gguf: bool) -> str:
-    """Ollama's templates are Go's. This one is read off what the model's own renders around each message."""
+    """The Modelfile's text. Its Go template is built from what the chat template puts around each message."""
 
     def around(*roles: str, first: tuple[Message, ...] = ()) -> list[str]:
         text = chat.render([*first, *(Message(role, _MARK) for role in roles)])
         return [_literal(piece) for piece in text.removeprefix(start).split(_MARK)]
 
     tokenizer = chat.tokenizer
-    # Ollama adds the first token by itself, where the tokenizer does.
+    # Ollama adds the BOS token itself if the tokenizer does, so the template leaves it out.
     start = tokenizer.bos_token if tokenizer.encode("")[:1] == [tokenizer.bos_token_id] else ""
     default = (Message("system", system_prompt.replace(_MARK, "")),) if system_prompt else ()
     names = "opening", "after_user", "after_assistant", "closing"
@@ -51,20 +51,22 @@ def modelfile(chat: ChatTokenizer, system_prompt: str | None, is_gguf: bool) -> 
 
 
 def _literal(text: str) -> str:
-    """As a Go string, so that an organiser's system prompt can neither act in the template nor end it."""
+    """Quotes text for Go, so that an organiser's system prompt cannot act in the template or end it."""
     return '{{ "' + "".join(map(_escaped, text)) + '" }}' if text else ""
 
 
 def _escaped(character: str) -> str:
-    """Ollama drops unprintable characters from a Modelfile, and ends a value at three quotes."""
+    """Escapes for Go, since Ollama drops unprintable characters and ends a value at three quotes."""
     return _ESCAPES.get(character, character if character.isprintable() else f"\\U{ord(character):08x}")
 
 
 def name_pre_tokenizer(folder: Path) -> None:
-    """Ollama knows a pre-tokenizer by its Split's pattern, and without one parts every sign from its space.
+    """Adds a harmless Split step to tokenizer.json, so that Ollama picks the right pre-tokenizer.
 
-    A tokenizer like SmolLM2's has none, and is nearest to Qwen2's. With the behaviour Contiguous, a pattern
-    that matches all text splits nothing, so every other reader gets the same tokens as before.
+    Ollama recognises a pre-tokenizer by its Split pattern, and without a pattern splits punctuation from the
+    space before it. SmolLM2's tokenizer has no pattern, and is nearest to Qwen2's. With the behaviour
+    Contiguous, a pattern that matches all text splits nothing, so other programs get the same tokens as
+    before.
     """
     if not (path := folder / "tokenizer.json").exists():
         return
@@ -91,7 +93,7 @@ def find_converter(llama_cpp: Path) -> Path:
 
 
 def convert(script: Path, folder: Path, name: str) -> None:
-    """Without a `name`, the converter would name the model after its folder."""
+    """Runs llama.cpp's converter. `name` keeps it from naming the model after its folder."""
     command = [
         sys.executable,
         str(script),

@@ -1,8 +1,8 @@
-"""Writing a command's result so that it is whole or absent, replaces nothing, and can be run again.
+"""Writes a command's output so that it is whole or absent, replaces nothing, and can be run again.
 
-The files are written in a hidden draft folder, which its process keeps locked, and are then moved out one by
-one. The draft lists them before the first move. So the next run can tell the draft of a killed command from a
-running one's, and remove what that command had moved.
+Files are written in a hidden, locked draft folder, and then moved out one by one. The draft lists the files
+before the first move. By the lock, the next run tells a killed command's draft from a running command's, and
+by the list it removes what the killed command had moved.
 """
 
 import os
@@ -25,7 +25,7 @@ _LOCK, _FILES, _MOVES = "lock", "files", "moves.json"  # in a draft
 
 
 def require_unused(out: Path) -> None:
-    """`out` must be a new or an empty folder, apart from what a killed command left in it."""
+    """Raises SwarmnodeError unless `out` is new or empty. First removes what a killed command left."""
     for draft in out.glob(f"{_DRAFT_PREFIX}*"):
         _discard_unless_running(draft)
     if out.is_file():
@@ -39,7 +39,7 @@ def require_unused(out: Path) -> None:
 
 
 def require_new(folder: Path, names: Collection[str]) -> None:
-    """None of these files may exist in `folder`, apart from those that a killed command left."""
+    """Raises SwarmnodeError if any of `names` is in `folder`. First removes what a killed command left."""
     for files in folder.glob(f"{_DRAFT_PREFIX}*/{_FILES}"):
         moves = _moves(files.parent)
         if not moves or moves.keys() & set(names):
@@ -80,8 +80,8 @@ def _move_out(draft: Path) -> None:
         shutil.copymode(ordinary, file)  # safetensors writes files that only their owner can read
         flush_to_disk(file)
     entries = sorted((draft / _FILES).iterdir())
-    _refuse_taken(draft.parent, [one.name for one in entries])  # a name may have been taken meanwhile
-    write_record(draft / _MOVES, {"entries": {one.name: _stamp(one) for one in entries}})
+    _refuse_taken(draft.parent, [entry.name for entry in entries])  # a name may have been taken meanwhile
+    write_record(draft / _MOVES, {"entries": {entry.name: _stamp(entry) for entry in entries}})
     for entry in entries:
         entry.rename(draft.parent / entry.name)
     (draft / _MOVES).unlink()
@@ -101,7 +101,7 @@ def _discard_unless_running(draft: Path) -> None:
 
 
 def _discard(draft: Path) -> None:
-    """Also removes the files of an unfinished move, unless the user has changed them since."""
+    """Removes a draft, and the files of its unfinished move unless the user has changed them since."""
     for name, stamp in _moves(draft).items():
         if _stamp(moved := draft.parent / name) == stamp:
             moved.rename(draft / _FILES / name)
@@ -115,12 +115,12 @@ def _moves(draft: Path) -> dict[str, object]:
 
 
 def _stamp(entry: Path) -> list[list[int]]:
-    """The size and the time of each of its files, which a move keeps and an edit changes."""
+    """The size and modification time of each file in `entry`. A move keeps these, and an edit does not."""
     return [[found.st_size, found.st_mtime_ns] for found in map(Path.stat, _files_of(entry))]
 
 
 def _files_of(entry: Path) -> list[Path]:
-    return [one for one in (entry, *sorted(entry.rglob("*"))) if one.is_file()]
+    return [path for path in (entry, *sorted(entry.rglob("*"))) if path.is_file()]
 
 
 def markdown_text(text: str) -> str:

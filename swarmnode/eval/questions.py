@@ -24,7 +24,10 @@ log = logging.getLogger(__name__)
 def choose_questions(
     settings: SwarmSettings, home: Home, count: int | None
 ) -> tuple[TaskSet, list[Question], int]:
-    """`count` held-out questions of each task, or with None every row. Also how many are training rows."""
+    """Returns (tasks, questions, how many of the questions this home may have trained on).
+
+    The questions are `count` held-out questions of each task, or every row if `count` is None.
+    """
     profile = home.trained_profile()
     if (swarm := SwarmFiles(home, profile.invite).manifest()) is None:
         raise SwarmnodeError(
@@ -36,20 +39,20 @@ def choose_questions(
         earlier = () if count is None else swarm.tasks  # with --all, a named file's own rows are asked
         entries = tuple(entry for entry, _ in gather(selection, settings, home.store, True, earlier))
         tasks = TaskSet(
-            _under_rules(swarm.model_copy(update={"tasks": entries}), settings, home),
+            _with_prompt_flags(swarm.model_copy(update={"tasks": entries}), settings, home),
             (),
             home.store,
             for_training=False,
         )
     else:
-        for name in differing_task_rules(settings, swarm.tasks):
-            raise SwarmnodeError(f"{flag(name)} belongs to the tasks. Name those with --tasks.")
-        manifest = _under_rules(swarm, settings, home) if settings.rules() else swarm
+        if differing := differing_task_rules(settings, swarm.tasks):
+            raise SwarmnodeError(f"{flag(differing[0])} belongs to the tasks. Name those with --tasks.")
+        manifest = _with_prompt_flags(swarm, settings, home) if settings.rules() else swarm
         tasks = usable_tasks(manifest, selection, 0, home.store)
     tasks.require_judge()
     tasks.trained_on = seen = _SeenInTraining(TaskSet(swarm, (), home.store), home)
     questions = _every_row(tasks) if count is None else _held_out(tasks, count)
-    if trained_on := len({one.hash for one in questions if question_key(one.text) in seen}):
+    if trained_on := len({question.hash for question in questions if question_key(question.text) in seen}):
         message = (
             "%d of these %d questions are training rows of this home's swarm, so the result is flattered."
         )
@@ -58,7 +61,7 @@ def choose_questions(
 
 
 class _SeenInTraining:
-    """The keys of the swarm's training rows, and of all that the home has trained on under earlier rules."""
+    """The keys of the swarm's training rows, and of every question that this home has trained on."""
 
     def __init__(self, swarm: TaskSet, home: Home) -> None:
         self._earlier = TrainedQuestions(home.path)
@@ -69,8 +72,8 @@ class _SeenInTraining:
         return key in self._rows or key in self._earlier
 
 
-def _under_rules(swarm: Manifest, settings: SwarmSettings, home: Home) -> Manifest:
-    """The model is prompted as it was trained, but for the rules that were given."""
+def _with_prompt_flags(swarm: Manifest, settings: SwarmSettings, home: Home) -> Manifest:
+    """The swarm's manifest with the user's prompt flags applied. Other rules stay as in training."""
     rules = {key: getattr(swarm, key) for key in PROMPT_RULES} | settings.rules()
     return manifest_for(swarm.name, swarm.salt, swarm.tasks, rules, home.store)
 
@@ -81,7 +84,7 @@ def _every_row(tasks: TaskSet) -> list[Question]:
             "--all asks every row of a file, and a generated task has no rows. Give --tasks FILE."
         )
     return [
-        row for task in tasks.files() for row in sorted(task.spread(of_test=True), key=lambda one: one.seed)
+        row for task in tasks.files() for row in sorted(task.spread(of_test=True), key=lambda row: row.seed)
     ]
 
 

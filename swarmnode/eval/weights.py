@@ -24,7 +24,7 @@ class Weights:
     lora_rank: int | None
     origin: Checkpoints | AdapterSource
     manifest: Manifest | None
-    best: bool = False  # those of the best held-out check, and not the last
+    best: bool = False  # use the weights of the best held-out check, and not the latest
 
     def load(self, dtype: str) -> "TrainedModel":
         from swarmnode.trainer.trained_model import TrainedModel
@@ -36,7 +36,7 @@ class Weights:
 def choose_weights(
     home: Home, adapter_name: str | None, model: str | None = None, best: bool = False
 ) -> Weights:
-    """`model` is an adapter's base, where it names none or one that is elsewhere."""
+    """Finds the weights. `model` overrides the base model, for an adapter or for a quantised home."""
     if adapter_name and best:
         raise SwarmnodeError("--best chooses among a home's own weights.", "Leave it or --from-adapter out.")
     if adapter_name:

@@ -3,11 +3,11 @@
 import logging
 import os
 
-# torch reads each of these once, on first use, so they are set before anything here imports it.
+# torch reads each of these variables once, on first use, so they are set before torch is imported.
 # Huge pages spare a CPU most of its page faults.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 # oneDNN compiles and keeps a kernel for every shape it meets: over 100 MB of them in one round.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "160")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "160")
-# On import it warns that it could not fetch a kernel for inference, which a node never uses.
+# On import, bitsandbytes warns that it could not fetch an inference kernel, which a node never uses.
 logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)

@@ -25,7 +25,7 @@ _LORA_NAME = re.compile(r"base_model\.model\.(.+\.lora_[AB])\.weight")
 
 
 def is_all_linear(weights: Path) -> bool:
-    """Whether it adapts experts or vision layers too, as peft's `all-linear` and the first release do."""
+    """Whether an adapter also covers experts or vision layers, as peft's `all-linear` does."""
     with safe_open(weights, "numpy") as file:
         return any(map(_BEYOND_TEXT_LAYERS.search, file.keys()))
 
@@ -37,7 +37,7 @@ class _Config(BaseModel):
     use_rslora: bool = False
     base_model_name_or_path: str | None = None
     revision: str | None = None
-    # Each of these changes what the same two matrices compute.
+    # Each of these options changes what the LoRA matrices compute, so an adapter that sets one is refused.
     rank_pattern: Any = None
     alpha_pattern: Any = None
     layer_replication: Any = None
@@ -46,11 +46,11 @@ class _Config(BaseModel):
 
 @dataclass(frozen=True)
 class AdapterSource:
-    title: str  # begins a sentence
+    title: str  # names the adapter at the start of an error message
     weights: Path
     rank: int
     alpha: float
-    model: str | None = None  # this and the next two describe its base
+    model: str | None = None  # `model`, `revision` and `fingerprint` describe the base model
     revision: str | None = None
     fingerprint: str | None = None
     round: int | None = None
@@ -59,7 +59,7 @@ class AdapterSource:
         raise SwarmnodeError(f"{self.title} {cause}.", fix)
 
     def check_file(self) -> None:
-        """Reads only the header."""
+        """Raises SwarmnodeError unless the file is plain LoRA within MAX_RANK. Reads only the header."""
         if self.rank > MAX_RANK:
             self.refuse(f"is too large: its rank is {self.rank}, where the limit is {MAX_RANK}")
         try:
@@ -76,7 +76,7 @@ class AdapterSource:
                 )
 
     def check_base(self, source: ModelSource) -> None:
-        """By the weights if it has their fingerprint, or else by name. The weights must have been fetched."""
+        """Refuses another base than the adapter's: by fingerprint, or else by name. Fetch `source` first."""
         if self.fingerprint:
             is_same = self.fingerprint == source.fingerprint()
         else:
@@ -104,7 +104,7 @@ def write_provenance(folder: Path, fingerprint: str | None, round: int | None) -
 
 
 def parameter_name(peft_name: str) -> str:
-    """As a loaded model, and so a checkpoint, has it."""
+    """Converts a weight's name in a peft file to its name in a loaded model and in a checkpoint."""
     return _LORA_NAME.sub(r"\1.default.weight", peft_name)
 
 
@@ -115,7 +115,7 @@ def in_peft_layout(checkpoint: Path) -> bytes:
 
 
 def locate_adapter(given: str) -> AdapterSource:
-    """A folder, or a hub name. Only safetensors are read, never a pickle."""
+    """Finds and checks an adapter, given a folder or a hub name. It reads safetensors, never a pickle."""
     folder, title = Path(canonical_name(given)), f"The adapter {given}"
     if not is_on_disk(given):
         try:

@@ -1,4 +1,4 @@
-"""What differs between architectures: the class that loads one, and the layers that an adapter goes on."""
+"""What differs between architectures: the class that loads a model, and the layers that get an adapter."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _IN_FUSED_KERNEL = re.compile(r"\.(mamba|mixer)\.out_proj$")
 
 
 def model_class(config: Any) -> Any:
-    """Some models that also see, such as Ministral 3, have no class for text alone."""
+    """The Auto class for `config`. Some vision models, such as Ministral 3, have no text-only class."""
     is_text = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or config.get_text_config() is config
     return AutoModelForCausalLM if is_text else AutoModelForImageTextToText
 
@@ -26,19 +26,19 @@ def is_linear(module: Any) -> bool:
 
 def linear_layers(model: Any) -> dict[str, Any]:
     head = model.get_output_embeddings()
-    return {name: one for name, one in model.named_modules() if is_linear(one) and one is not head}
+    return {name: layer for name, layer in model.named_modules() if is_linear(layer) and layer is not head}
 
 
 def adapted_layers(model: Any) -> dict[str, Any]:
-    """The text model's linear layers. Experts and their routers are not among them."""
+    """The layers that get an adapter: the text model's linear layers, without experts and their routers."""
     layers = linear_layers(model).items()
     return {
-        name: one for name, one in layers if not (_NOT_TEXT.search(name) or _IN_FUSED_KERNEL.search(name))
+        name: layer for name, layer in layers if not (_NOT_TEXT.search(name) or _IN_FUSED_KERNEL.search(name))
     }
 
 
 def special_layer_kinds(config: Any) -> Iterable[str]:
-    """Those that the shared-prefix runner cannot compute."""
+    """The model's kinds of layer that the shared-prefix runner cannot compute."""
     text = config.get_text_config()
     kinds = set(getattr(text, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
     if getattr(text, "attention_chunk_size", None):
@@ -49,7 +49,7 @@ def special_layer_kinds(config: Any) -> Iterable[str]:
 
 
 def quantisation(name: str, config: Any) -> int | None:
-    """The bits of a repository that bitsandbytes quantised. No other format passes gradients."""
+    """4 or 8 for a bitsandbytes model, None if unquantised. Refuses other formats: they pass no gradients."""
     given = getattr(config, "quantization_config", None)
     if not given:
         return None

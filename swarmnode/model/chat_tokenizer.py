@@ -17,7 +17,8 @@ from swarmnode.envs.tools.calls import CALL, TOOL_ROLE, in_text_form, read_call
 from swarmnode.model.tool_syntax import find_syntax
 from swarmnode.types import Message, Prompt, Turn
 
-# Tokenizers treat the start of a text specially, so a completion is coded as what follows this.
+# Tokenizers treat the start of a text specially, so a completion is encoded after this text, which is then
+# cut.
 _ANCHOR = "Answer:"
 _PLACEHOLDER = "\N{OBJECT REPLACEMENT CHARACTER}"
 
@@ -34,7 +35,7 @@ class ChatTokenizer:
         self.end_tokens |= set(self._end_of_turn)
         self._anchor = self._plain(_ANCHOR)
         self._piece = lru_cache(maxsize=65536)(lambda token: self._decode([token]))
-        self._around = cache(self._after_a_turn)
+        self._template_after_turn = cache(self._render_after_turn)
 
     @classmethod
     def of(cls, model: Any, tokenizer: Any) -> Self:
@@ -45,9 +46,9 @@ class ChatTokenizer:
         return [token for tokens, _ in self.segments(prompt) for token in tokens]
 
     def segments(self, prompt: Prompt) -> Iterator[tuple[list[int], Turn | None]]:
-        """The tokens of each of the model's turns, with that turn, and of what stands around them.
+        """Yields (tokens, turn) for each turn of the model, and (tokens, None) for the text around the turns.
 
-        Turns are appended, never templated again, so training sees the very tokens that sampling saw.
+        Turns are appended, never templated again, so training sees exactly the tokens that sampling saw.
         """
         messages, tools = prompt.messages, prompt.tools
         if tools and not self._tool_syntax:
@@ -60,10 +61,11 @@ class ChatTokenizer:
             yield self.observation(turn.observation, prompt, tokens), None
 
     def completion(self, prompt: Prompt, turn: Turn) -> list[int]:
-        """Our own turns keep the tokens that were sampled. A peer's text gets our tokens.
+        """A turn's tokens: the sampled tokens for this node's turn, or a peer's text in this node's tokens.
 
-        It gets our ending only if it has none. Swapping one ending for another would train on a token
-        that nobody sampled, and the wrong answers among them would teach the model not to stop.
+        A finished peer's turn gets an end token only if its text lacks the stop string. Replacing the stop
+        string would train on a token that nobody sampled, and wrong answers would then teach the model not to
+        stop.
         """
         if turn.tokens is not None:
             return list(turn.tokens)
@@ -72,7 +74,7 @@ class ChatTokenizer:
         needs_end = turn.finished and not (prompt.stop and turn.text.endswith(prompt.stop))
         # A model without a chat template ends a line far more readily than a document.
         ends_with_line = needs_end and prompt.stop == "\n" and not self.tokenizer.chat_template
-        text = turn.text + "\n" * ends_with_line
+        text = turn.text + "\n" if ends_with_line else turn.text
         tokens = self._plain(_ANCHOR + text)
         cut = len(self._anchor)
         tokens = tokens[cut:] if tokens[:cut] == self._anchor else self._plain(text)
@@ -95,7 +97,7 @@ class ChatTokenizer:
         return stop in self._decode(tokens[-len(stop) :])
 
     def turn(self, tokens: Sequence[int], logprobs: Sequence[float], prompt: Prompt) -> Turn:
-        """Its text has a tool call in the neutral form, however this model spells it."""
+        """Decodes sampled tokens. A tool call in this model's own syntax is rewritten to the neutral form."""
         text, stop = self._decode(tokens[:-1] if tokens[-1] in self.end_tokens else tokens), prompt.stop
         if stop and stop in text:
             text = text.partition(stop)[0] + stop
@@ -104,7 +106,7 @@ class ChatTokenizer:
         return Turn(text, self.is_finished(tokens, stop), tuple(tokens), tuple(logprobs))
 
     def _native_call(self, text: str, stop: str | None) -> list[int]:
-        """A peer's call as this model spells it. None if the peer's own words would become special tokens."""
+        """A peer's tool call in this model's syntax. Empty if it is absent or spells special tokens."""
         before, _, rest = text.rpartition(CALL)
         if not (self._tool_syntax and CALL in text and (call := read_call(rest))):
             return []
@@ -116,16 +118,16 @@ class ChatTokenizer:
         return tokens if stop and written.endswith(stop) else tokens + self._end_of_turn
 
     def _plain(self, text: str) -> list[int]:
-        """A special token's spelling stays ordinary text: peers cannot end a turn or start one."""
+        """Encodes a special token's spelling as ordinary text, so that peers cannot end or start a turn."""
         return list(self._for_plain_text.encode(text, add_special_tokens=False, split_special_tokens=True))
 
     def _with_turn_markers_special(self) -> Any:
-        """R1's turn markers are added tokens that are not marked special, so they would not be split."""
+        """The tokenizer for `_plain`, with all turn markers special. DeepSeek-R1's are not marked so."""
         if not self.tokenizer.chat_template:
             return self.tokenizer
         roles = ("system", "user", "assistant", "user")
         around = self.render([Message(role, _PLACEHOLDER) for role in roles])
-        around += self._after_a_turn([TOOL_ROLE]) if self._tool_syntax else ""
+        around += self._render_after_turn([TOOL_ROLE]) if self._tool_syntax else ""
         markers = [
             AddedToken(token.content, special=True, normalized=token.normalized)
             for token in self.tokenizer.added_tokens_decoder.values()
@@ -141,7 +143,7 @@ class ChatTokenizer:
         return tokenizer
 
     def _find_reply_channel(self) -> str:
-        """What a reply begins with, after the generation prompt. Without it, gpt-oss would think."""
+        """The channel header that starts a reply in gpt-oss, or "". Without it, gpt-oss would think first."""
         asked = [Message("user", "?")]
         before = self.render([*asked, Message("assistant", _ANCHOR)], False).rpartition(_ANCHOR)[0]
         channel = before.removeprefix(self.render(asked))
@@ -154,20 +156,20 @@ class ChatTokenizer:
         return decode([*self._anchor, *tokens])[len(decode(self._anchor)) :]
 
     def observation(self, messages: Sequence[Message], prompt: Prompt, turn: Sequence[int]) -> list[int]:
-        """An observation may quote a peer, so only the template around it gives special tokens."""
+        """Encodes an environment's messages. Their text may quote a peer, so it gets no special tokens."""
         if not messages:
             return []
         messages = messages if self._tool_syntax else in_text_form(messages)
         roles = tuple(message.role for message in messages)
-        pieces = (self._around(roles, prompt.thinking) + prompt.opening).split(_PLACEHOLDER)
+        pieces = (self._template_after_turn(roles, prompt.thinking) + prompt.opening).split(_PLACEHOLDER)
         tokens: list[int] = []
         for piece, content in zip(pieces, [*(message.content for message in messages), ""], strict=True):
             tokens += self.tokenizer.encode(piece, add_special_tokens=False) + self._plain(content)
         is_closed = bool(turn) and {turn[-1], tokens[0]} <= self.end_tokens
         return tokens[1:] if is_closed else tokens
 
-    def _after_a_turn(self, roles: Sequence[str], thinking: bool = False) -> str:
-        """With a placeholder for each message. After any, the model's next turn is opened."""
+    def _render_after_turn(self, roles: Sequence[str], thinking: bool = False) -> str:
+        """The template's text after a model's turn, with a placeholder for each role's message."""
         blanks = (Message(role, _PLACEHOLDER) for role in roles)
         exchange = (Message("user", "?"), Message("assistant", _ANCHOR), *blanks)
         return self.render(exchange, bool(roles), thinking).rpartition(_ANCHOR)[2]
@@ -179,9 +181,11 @@ class ChatTokenizer:
         thinking: bool = False,
         tools: Sequence[str] = (),
     ) -> str:
-        """It never ends inside a think block. With `thinking`, the prompt's own opening starts one."""
+        """Applies the chat template, and leaves no think block open: `Prompt.opening` opens it if needed."""
         if not self.tokenizer.chat_template:
-            return "".join(f"{'Question: ' * (role == 'user')}{content}\n" for role, content in messages)
+            return "".join(
+                f"Question: {text}\n" if role == "user" else f"{text}\n" for role, text in messages
+            )
         try:
             text: str = self.tokenizer.apply_chat_template(
                 [message._asdict() for message in messages],
@@ -201,12 +205,12 @@ class ChatTokenizer:
             return text.rstrip().removesuffix(THINK) + (
                 "" if thinking else f"{THINK}\n\n{END_OF_THINKING}\n\n"
             )
-        return text + self._reply_channel * add_generation_prompt
+        return text + self._reply_channel if add_generation_prompt else text
 
     def _find_end_of_turn(self) -> list[int]:
-        """The special token that the template puts after an answer; Gemma's is not its end-of-text token."""
+        """The token that the template puts after a reply. In Gemma it differs from the end-of-text token."""
         if self.tokenizer.chat_template:
-            closing = self._after_a_turn(()).strip()
+            closing = self._render_after_turn(()).strip()
             first = self.tokenizer.encode(closing, add_special_tokens=False)[:1]
             if first and first[0] in self.tokenizer.added_tokens_decoder:
                 return list(first)

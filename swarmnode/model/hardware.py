@@ -1,4 +1,4 @@
-"""The device that a model will run on, and what it has free."""
+"""The device that a model will run on, and its free memory and cores."""
 
 import logging
 import os
@@ -22,14 +22,14 @@ _OTHER_TORCH = "install a build of torch that suits it, from pytorch.org"
 @dataclass(frozen=True)
 class Hardware:
     device: str
-    bf16: bool  # native; emulated bf16 is slower than fp32
-    memory: int  # bytes that this process could use on the device, what it holds already included
+    bf16: bool  # whether bf16 is native; emulated bf16 is slower than fp32
+    memory: int  # bytes that this process could use on the device, including what it already holds
     cores: int
-    products: str | None = None  # what the compiled kernel multiplies in, if there is one for this CPU
+    products: str | None = None  # the dtype of the compiled matmul kernel, if this CPU has such a kernel
 
 
 def gpu_problem(card: int | None) -> SwarmnodeError | None:
-    """Makes `card` the current one, and runs a kernel on it. None if that works, or there is no GPU."""
+    """Selects GPU `card` and tests it. Returns the error to show, or None if it works or there is no GPU."""
     if not torch.cuda.is_available():
         if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
             return None
@@ -59,7 +59,7 @@ def cards() -> list[str]:
 
 
 def detect(wanted: str = "auto") -> Hardware:
-    """Of several devices, the first: only `join` uses more."""
+    """Measures the device that --device names. From a list it takes the first: only `join` uses several."""
     wanted, _, card = wanted.replace("all", "auto").split(",")[0].partition(":")
     problem = gpu_problem(int(card) if card else None) if wanted in ("auto", "cuda") else None
     if problem and wanted == "cuda":
@@ -73,7 +73,7 @@ def detect(wanted: str = "auto") -> Hardware:
         raise SwarmnodeError(f"torch finds no {device} device on this machine.", "Leave --device out.")
     if device == "cuda":
         bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        if torch.version.hip:  # there torch says yes for every card
+        if torch.version.hip:  # on ROCm, torch claims bf16 for every card
             bf16 = bool(_ROCM_WITH_BF16.match(torch.cuda.get_device_properties().gcnArchName))
         return Hardware(device, bf16, torch.cuda.mem_get_info()[0], usable_cores())
     memory = psutil.Process().memory_info().rss + min(psutil.virtual_memory().available, container_memory())

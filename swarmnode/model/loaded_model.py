@@ -30,8 +30,8 @@ class LoadedModel:
     ) -> None:
         self.plan = plan
         self.version = 0
-        self.weight_changes = 0  # unlike the version, it also counts a swap for another node's adapter
-        self.check_for_stop: Callable[[], None] = lambda: None  # called before each pass; it may raise
+        self.weight_changes = 0  # unlike `version`, this also counts loading another node's adapter
+        self.check_for_stop: Callable[[], None] = lambda: None  # called before each forward pass; may raise
         module, tokenizer = loading.load_model(
             name,
             folder,
@@ -64,7 +64,7 @@ class LoadedModel:
 
     def trainable_bytes(self) -> bytes:
         return safetensors.torch.save(
-            {name: one.detach().contiguous() for name, one in self.trainable.items()}
+            {name: value.detach().contiguous() for name, value in self.trainable.items()}
         )
 
     @torch.no_grad()
@@ -78,7 +78,7 @@ class LoadedModel:
         self.weight_changes += 1
 
     def within_memory(self, work: Callable[[], T]) -> T:
-        """Runs `work`, and again with a smaller plan each time that memory runs out."""
+        """Runs `work`, and retries with a smaller plan each time that memory runs out."""
         while True:
             try:
                 return work()
@@ -105,5 +105,5 @@ class LoadedModel:
         log.warning(
             "Memory ran out. Trying again with micro-batches of %d tokens%s.",
             plan.micro_batch_tokens,
-            " and gradient checkpointing" * plan.gradient_checkpointing,
+            " and gradient checkpointing" if plan.gradient_checkpointing else "",
         )

@@ -20,16 +20,17 @@ from swarmnode.model.source import ADAPTER_CONFIG
 def load_model(
     name: str, folder: Path, dtype: torch.dtype, quantised_on: str | None = None
 ) -> tuple[Any, Any]:
-    """The model stays in evaluation mode: dropout would make the learner differ from the sampler.
+    """Returns (model, tokenizer), in evaluation mode: dropout would make training differ from sampling.
 
-    With `quantised_on`, its linear layers go to that device in 4 bits, or as its repository has them.
+    With `quantised_on`, the linear layers go to that device in 4 bits, or in the repository's own
+    quantisation.
     """
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        options: dict[str, Any] = {"dtype": dtype, "trust_remote_code": False, "output_loading_info": True}
+        options: dict[str, object] = {"dtype": dtype, "trust_remote_code": False, "output_loading_info": True}
         is_quantised = architectures.quantisation(name, config)
         if quantised_on or is_quantised:
             options["device_map"] = {
@@ -54,7 +55,7 @@ def load_model(
         ) from error
     for layer in model.modules():
         if type(layer).__name__ == "Linear4bit":
-            # With bf16 on a CPU, it would repack itself for inference, and no gradient could pass.
+            # On a CPU with bf16, the layer would repack itself for inference, and pass no gradient.
             layer.support_avx512bf16_for_cpu = False
             layer.compute_dtype, layer.compute_type_is_set = dtype, True
     if getattr(model.config, "attn_logit_softcapping", None):
@@ -68,7 +69,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def _with_own_adapter_merged(folder: Path, load: Any) -> tuple[Any, Any]:
-    """transformers would keep a folder's adapter apart, in the place that ours is about to take."""
+    """Loads a model and merges any adapter in its folder, which would otherwise clash with our adapter."""
     if not ((folder / ADAPTER_CONFIG).exists() and any(folder.glob("adapter_model.*"))):
         return tuple(load(folder))
     with tempfile.TemporaryDirectory() as bare:
@@ -85,7 +86,7 @@ def _with_own_adapter_merged(folder: Path, load: Any) -> tuple[Any, Any]:
 
 
 def add_adapter(model: Any, rank: int, seed: int, all_linear: bool = False) -> Any:
-    """Changes `model` in place, and returns peft's wrapper around it."""
+    """Adds a LoRA adapter to `model` in place, and returns peft's wrapper around the model."""
     targets = "all-linear" if all_linear else list(architectures.adapted_layers(model))
     config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="CAUSAL_LM")
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
@@ -95,7 +96,7 @@ def add_adapter(model: Any, rank: int, seed: int, all_linear: bool = False) -> A
 
 
 def release_weight_files(model: Any) -> None:
-    """Weights load as views of a mapped file, all of which stays in memory while any one is in use."""
+    """Copies weights out of their memory-mapped files, which stay resident while any weight uses them."""
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.is_cpu and not tensor.untyped_storage().resizable():
             tensor.data = tensor.data.clone()
@@ -104,7 +105,7 @@ def release_weight_files(model: Any) -> None:
 def context_length(model: Any) -> int:
     config = model.config.get_text_config()
     rope = getattr(config, "rope_parameters", None) or {}
-    # Past this length, these encodings change with the longest sequence in the batch.
+    # With LongRoPE, position encodings past this length depend on the longest sequence in the batch.
     if rope.get("rope_type") == "longrope":
         return int(rope["original_max_position_embeddings"])
     return getattr(config, "max_position_embeddings", None) or 2**31

@@ -12,10 +12,10 @@ from swarmnode.model.shape import Shape
 from swarmnode.model.workload import Workload
 
 _MB, _GB = 10**6, 10**9
-_LIBRARIES = 600 * _MB  # Python, torch and transformers, or on a GPU its context and workspaces
-_SLACK, _COMPILED_SLACK = 1.9, 1.5  # what the allocator holds beyond the tensors that are alive
-_WAVE_GROUPS = 16
-_QUANTISED_BYTES = {4: 0.516, 8: 1.0}  # of a weight, with its share of the scales
+_LIBRARY_BYTES = 600 * _MB  # Python, torch and transformers, or on a GPU its context and workspaces
+_SLACK, _COMPILED_SLACK = 1.9, 1.5  # allocator memory divided by live tensors' memory
+_WAVE_GROUPS = 16  # the most groups in one wave, which is the completions that are sampled together
+_QUANTISED_BYTES = {4: 0.516, 8: 1.0}  # bytes for one weight, with its share of the scales
 _INSTALL_QUANTISER = "Run `pip install bitsandbytes`"
 VLLM_WORKSPACE = 2 * _GB
 
@@ -26,21 +26,25 @@ class Plan:
     dtype: torch.dtype
     micro_batch_tokens: int
     gradient_checkpointing: bool
-    cache_tokens: int  # key-value slots in one wave of sampling
+    cache_tokens: int  # tokens in the key-value cache, in one wave of sampling
     wave_rows: int  # completions in one wave
     prepack: bool  # whether sampling may make a second copy of the weights
     memory: int  # expected peak, in bytes
     bf16_storage: bool = False  # whether frozen matrices stay in bf16, though `dtype` is fp32
-    products: str | None = None  # what the compiled kernel multiplies those in, if it is used
-    bits: int | None = None  # of the frozen linear layers, if they are quantised
+    products: str | None = None  # the dtype of the compiled matmul kernel, if it is used
+    bits: int | None = None  # bits for each weight of the frozen linear layers, if quantised
     sharded: bool = False  # whether the frozen weights are spread over several processes
     vllm_cache: int = 0  # bytes for vLLM's key-value cache; 0 if vLLM is not to be tried
 
     def describe(self, settings: ModelSettings) -> str:
         tuning = f"LoRA rank {settings.lora_rank}" if settings.tuning == "lora" else "full fine-tuning"
-        numbers = str(self.dtype).removeprefix("torch.") + " on bfloat16 weights" * self.bf16_storage
-        numbers += f" with {self.products} products" * bool(self.products)
-        numbers += f" on {self.bits}-bit weights" * bool(self.bits)
+        numbers = str(self.dtype).removeprefix("torch.")
+        if self.bf16_storage:
+            numbers += " on bfloat16 weights"
+        if self.products:
+            numbers += f" with {self.products} products"
+        if self.bits:
+            numbers += f" on {self.bits}-bit weights"
         return (
             f"{self.device}, {numbers}, {tuning}, "
             f"micro-batches of {self.micro_batch_tokens} tokens, "
@@ -65,14 +69,14 @@ SUGGESTIONS = {
 
 
 def make_plan(name: str, shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload) -> Plan:
-    """The fastest plan that fits, or a refusal that names a model that would."""
+    """The fastest plan that fits in memory. If none fits, the SwarmnodeError suggests a smaller model."""
     must_quantise = bool(shape.bits) or settings.quantize == "4bit"
     may_quantise = settings.tuning == "lora" and settings.sampler != "vllm"
     if must_quantise and not may_quantise:
         raise SwarmnodeError(f"Quantised, {name} needs --tuning lora and the built-in sampler.")
-    options = [] if must_quantise else _options(shape, hardware, settings, work)
+    options = [] if must_quantise else _candidate_plans(shape, hardware, settings, work)
     if must_quantise or (may_quantise and settings.quantize == "auto"):
-        options += _without_vllm(shape, hardware, settings, work, shape.bits or 4)
+        options += _plans_without_vllm(shape, hardware, settings, work, shape.bits or 4)
     budget = _budget(hardware, settings)
     plan = next((plan for plan in options if plan.memory <= budget), None)
     if plan and plan.bits and not is_installed("bitsandbytes"):
@@ -80,9 +84,10 @@ def make_plan(name: str, shape: Shape, hardware: Hardware, settings: ModelSettin
         raise SwarmnodeError(f"{name} {cause}, which takes bitsandbytes.", f"{_INSTALL_QUANTISER}.")
     if plan:
         return plan
-    smaller = _fitting(hardware, settings, work)
+    smaller = _suggestions_that_fit(hardware, settings, work)
     advice = f"Use --model {smaller[0]}" if smaller else "Free some memory or raise --max-memory"
-    advice += ", or --tuning lora" * (settings.tuning == "full")
+    if settings.tuning == "full":
+        advice += ", or --tuning lora"
     raise SwarmnodeError(
         f"{name} needs at least {min(plan.memory for plan in options) / _GB:.1f} GB on {hardware.device}, "
         f"and {budget / _GB:.1f} GB may be used.",
@@ -91,15 +96,19 @@ def make_plan(name: str, shape: Shape, hardware: Hardware, settings: ModelSettin
 
 
 def suggest_model(hardware: Hardware, settings: ModelSettings, work: Workload) -> str:
-    """The largest suggestion that fits and that this machine can take through a round in seconds."""
+    """The largest suggested model that fits, and that this machine can train for a round in seconds."""
     cpu_limit = hardware.cores * (50e6 if hardware.bf16 else 25e6)
     limit = {"cuda": 2e9, "mps": 0.6e9, "cpu": cpu_limit}[hardware.device]
-    quick = [name for name in _fitting(hardware, settings, work) if SUGGESTIONS[name].parameters <= limit]
+    quick = [
+        name
+        for name in _suggestions_that_fit(hardware, settings, work)
+        if SUGGESTIONS[name].parameters <= limit
+    ]
     return quick[0] if quick else list(SUGGESTIONS)[-1]
 
 
 def _vllm_may_win(hardware: Hardware, settings: ModelSettings) -> bool:
-    """On a CPU it is the slower, and it does not run on MPS."""
+    """Whether vLLM is worth trying. On a CPU it is slower than our sampler, and it does not run on MPS."""
     return (
         hardware.device == settings.device.replace("auto", "cuda") == "cuda"
         and settings.tuning == "lora"
@@ -108,7 +117,7 @@ def _vllm_may_win(hardware: Hardware, settings: ModelSettings) -> bool:
 
 
 def _with_vllm(plan: Plan, shape: Shape) -> Plan:
-    """vLLM keeps its own weights and cache, also while the model trains."""
+    """Adds vLLM's memory to a plan. vLLM keeps its own weights and cache even while the model trains."""
     cache = max(plan.cache_tokens * shape.slot_bytes(plan.dtype), _GB // 2)
     memory = plan.memory + shape.parameters * plan.dtype.itemsize + cache + VLLM_WORKSPACE
     return replace(plan, vllm_cache=cache, memory=memory)
@@ -118,18 +127,18 @@ def _budget(hardware: Hardware, settings: ModelSettings) -> float:
     return min(0.9 * hardware.memory, settings.max_memory or hardware.memory)
 
 
-def _fitting(hardware: Hardware, settings: ModelSettings, work: Workload) -> list[str]:
+def _suggestions_that_fit(hardware: Hardware, settings: ModelSettings, work: Workload) -> list[str]:
     budget = _budget(hardware, settings)
     return [
         name
         for name, shape in SUGGESTIONS.items()
-        if any(plan.memory <= budget for plan in _options(shape, hardware, settings, work))
+        if any(plan.memory <= budget for plan in _candidate_plans(shape, hardware, settings, work))
     ]
 
 
-def _options(shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload) -> list[Plan]:
-    """Fastest first."""
-    alone = _without_vllm(shape, hardware, settings, work)
+def _candidate_plans(shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload) -> list[Plan]:
+    """The candidate plans without quantisation, fastest first."""
+    alone = _plans_without_vllm(shape, hardware, settings, work)
     beside_vllm = [_with_vllm(plan, shape) for plan in alone]
     if settings.sampler == "vllm":
         return beside_vllm
@@ -138,7 +147,7 @@ def _options(shape: Shape, hardware: Hardware, settings: ModelSettings, work: Wo
     )
 
 
-def _without_vllm(
+def _plans_without_vllm(
     shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload, bits: int | None = None
 ) -> list[Plan]:
     lora = settings.tuning == "lora"
@@ -151,26 +160,27 @@ def _without_vllm(
     size = dtype.itemsize
     slow_cpu = on_cpu and not hardware.bf16 and dtype == torch.float32
     bf16_storage = may_store_bf16 and bool(slow_cpu or products)
+    adapter_parameters = shape.lora_parameters_per_rank * settings.lora_rank
     if lora:
-        resident = shape.parameters * size + shape.linear_sides * settings.lora_rank * (
-            16 + 2 * size * (not bits)
-        )
-        if bits:  # a matrix is widened for each product
+        # In fp32, a parameter, its gradient and Adam's two moments take 16 bytes.
+        resident = shape.parameters * size + adapter_parameters * (16 if bits else 16 + 2 * size)
+        if bits:  # each matrix is dequantised while it is multiplied
             resident -= int(shape.quantisable * (size - _QUANTISED_BYTES[bits]))
             resident += 2 * size * shape.hidden * shape.intermediate
     else:
-        resident = shape.parameters * size * (4 + bool(settings.kl) + work.rolls_back)
-    if (
-        settings.updates > 1 or work.several_steps
-    ) and on_cpu:  # the weights and Adam's moments, to undo a failed update
-        resident += 12 * (shape.linear_sides * settings.lora_rank if lora else shape.parameters)
+        # Weights, gradients and Adam's two moments, plus a copy each for the KL term and for rollback.
+        copies = 4 + (1 if settings.kl else 0) + (1 if work.rolls_back else 0)
+        resident = shape.parameters * size * copies
+    if on_cpu and (settings.updates > 1 or work.several_steps):
+        # A copy of the weights and Adam's moments, to undo a failed update.
+        resident += 12 * (adapter_parameters if lora else shape.parameters)
 
-    depth = work.prompt + work.completion
+    sequence_tokens = work.prompt + work.completion
     group = work.prompt + work.group_size * work.completion
     slot = shape.slot_bytes(torch.bfloat16 if products == "bfloat16" else dtype)
     # Bytes that one layer keeps of one token for the backward pass.
     layer = size * (2 * shape.intermediate + 4 * shape.hidden + 2 * shape.key_width)
-    layer += 0 if products else size * shape.heads * depth  # the compiled attention keeps no weights
+    layer += 0 if products else size * shape.heads * sequence_tokens  # compiled attention keeps no scores
     slack = _COMPILED_SLACK if products else _SLACK
     if bits or not (shape.fused and lora):
         layer += size * 3 * shape.intermediate + 17 * shape.hidden
@@ -178,9 +188,13 @@ def _without_vllm(
     if shape.plain:  # recurrent layers compute in fp32
         layer = max(layer, 4 * shape.traced // shape.layers) if shape.traced else 2 * layer
     # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
-    enough = 256 if slow_cpu or products else 512
+    efficient_tokens = 256 if slow_cpu or products else 512
     sizes = (
-        [min(max(group, enough), work.prompt + enough), enough, enough * 3 // 4]
+        [
+            min(max(group, efficient_tokens), work.prompt + efficient_tokens),
+            efficient_tokens,
+            efficient_tokens * 3 // 4,
+        ]
         if on_cpu
         else [16384, 8192, 4096, 2048, 1024, 512]
     )
@@ -193,23 +207,25 @@ def _without_vllm(
         working = max(slack * tokens * kept, cache_tokens * slot) + slack * logits
         if shape.plain:  # nothing is shared, so sampling reads every row's prompt at once
             training = _SLACK * tokens * kept + 12 * tokens * shape.vocabulary
-            row = work.prompt * layer + depth * slot + 4 * shape.state + 10 * shape.vocabulary
+            row = work.prompt * layer + sequence_tokens * slot + 4 * shape.state + 10 * shape.vocabulary
             rows = max(work.group_size, min(rows, int(training // row)))
             working = max(training, rows * row)
-        packed = prepack * size * (shape.quantisable + shape.vocabulary * shape.hidden)  # experts are not
-        memory = int(_LIBRARIES + resident + working + packed)
+        # Prepacking copies the linear layers and the output head, but not the experts.
+        packed = size * (shape.quantisable + shape.vocabulary * shape.hidden) if prepack else 0
+        memory = int(_LIBRARY_BYTES + resident + working + packed)
         return Plan(
             hardware.device, dtype, tokens, checkpointing, cache_tokens, rows, prepack, memory, bits=bits
         )
 
-    sizes = list(dict.fromkeys(max(tokens, depth) for tokens in sizes))
+    sizes = list(dict.fromkeys(max(tokens, sequence_tokens) for tokens in sizes))
     plans = [plan(tokens, checkpointing, False) for checkpointing in (False, True) for tokens in sizes]
     if bf16_storage:
         saved = shape.parameters * (size - torch.bfloat16.itemsize)
         smaller = [
-            replace(one, bf16_storage=True, products=products, memory=one.memory - saved) for one in plans
+            replace(option, bf16_storage=True, products=products, memory=option.memory - saved)
+            for option in plans
         ]
-        # Widening costs one or two threads little. More have not been timed.
+        # Converting bf16 weights to fp32 on each use costs little with up to two threads; more are untimed.
         return smaller if products or (settings.threads or hardware.cores) <= 2 else [plans[0], *smaller]
     repays_packing = on_cpu and hardware.bf16 and work.completion >= 32 and not (bits or shape.plain)
     return [plan(sizes[0], False, True), *plans] if repays_packing else plans

@@ -11,10 +11,10 @@ from swarmnode.types import TrainingSample
 
 class ModelRunner(Protocol):
     def active(self) -> AbstractContextManager[None]:
-        """Must be held around `logprobs`, and around the backward pass."""
+        """A context that must be open around `logprobs` and around the backward pass."""
 
     def logprobs(self, samples: Sequence[TrainingSample]) -> Tensor:
-        """Of every token in the loss masks, sample after sample."""
+        """The log-probability of every token in the loss masks, concatenated in the order of `samples`."""
 
     def cost(self, samples: Sequence[TrainingSample]) -> int:
         """How many token positions `logprobs` would compute."""

@@ -23,29 +23,31 @@ _TRACED_TOKENS = 128
 @dataclass(frozen=True)
 class Shape:
     parameters: int
-    linear_sides: int  # inputs plus outputs of every adapted layer: a LoRA adapter's size at rank 1
+    lora_parameters_per_rank: (
+        int  # inputs plus outputs of every adapted layer: a LoRA adapter's size at rank 1
+    )
     layers: int
     hidden: int
     intermediate: int
     heads: int
     key_width: int
     vocabulary: int
-    quantisable: int = 0  # the parameters of its linear layers
-    fused: bool = True  # whether it has the gated SiLU blocks that fused_mlp.py serves
-    bf16_storage: bool = True  # whether nearly all of it is bf16 matrices that can stay in bf16
-    active_experts: int = 0  # for one token, in a mixture of experts
-    plain: bool = False  # whether it is known to need the plain runner
-    traced: int = 0  # if so, the values that one token leaves for the backward pass, in all layers
-    state: int = 0  # values of one sequence's recurrent state
-    bits: int | None = None  # if its repository is quantised already
+    quantisable: int = 0  # the parameters in linear layers
+    fused: bool = True  # whether the model has the gated SiLU blocks that fused_mlp.py speeds up
+    bf16_storage: bool = True  # whether nearly all parameters are in matrices that can stay in bf16
+    active_experts: int = 0  # experts used for one token, in a mixture of experts
+    plain: bool = False  # whether the model is known to need PlainRunner
+    traced: int = 0  # if `plain`, the values that one token keeps for the backward pass, in all layers
+    state: int = 0  # the values in one sequence's recurrent state
+    bits: int | None = None  # bits for each weight, if the repository is already quantised
 
     def slot_bytes(self, dtype: torch.dtype) -> int:
-        """One token's keys and values, in every layer."""
+        """The bytes of one token's keys and values, over all layers."""
         return dtype.itemsize * 2 * self.layers * self.key_width
 
 
 def read_shape(name: str, folder: Path) -> Shape:
-    """Whatever would fail in building the model fails here, before the download."""
+    """Builds the model without weights and measures it, so an unusable model fails before its download."""
     transformers.logging.set_verbosity_error()
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -63,7 +65,7 @@ def read_shape(name: str, folder: Path) -> Shape:
 
 
 def shape_of(model: Any, bits: int | None = None) -> Shape:
-    """`model` is on the meta device, and is used up."""
+    """Measures a model on the meta device. The model may be changed, so do not use it afterwards."""
     config = model.config.get_text_config()
     vocabulary, hidden = model.get_input_embeddings().weight.shape
     adapted = architectures.adapted_layers(model)
@@ -72,16 +74,16 @@ def shape_of(model: Any, bits: int | None = None) -> Shape:
     parameters = sum(parameter.numel() for parameter in model.parameters())
     in_bf16 = sum(matrix.numel() for matrix in narrow_matrices(model) if matrix.dtype == torch.bfloat16)
     experts = [value for name, value in model.named_parameters() if ".experts." in name and value.dim() == 3]
-    active = bool(experts) * (
-        _largest(config, "num_experts_per_tok") or _largest(config, "top_k_experts") or 1
-    )
+    active = 0
+    if experts:
+        active = _largest(config, "num_experts_per_tok") or _largest(config, "top_k_experts") or 1
     widths = [max(module.weight.shape) for module in adapted.values()]
     widths += [active * min(value[0].numel() for value in experts) // hidden] if experts else []
     has_sinks = any(name.endswith(".sinks") for name, _ in model.named_parameters())
     is_plain = bool(architectures.special_layer_kinds(model.config)) or has_sinks
     return Shape(
         parameters=parameters,
-        linear_sides=sum(sum(module.weight.shape) for module in adapted.values()),
+        lora_parameters_per_rank=sum(sum(module.weight.shape) for module in adapted.values()),
         layers=config.num_hidden_layers,
         hidden=hidden,
         intermediate=max(widths),
@@ -97,14 +99,14 @@ def shape_of(model: Any, bits: int | None = None) -> Shape:
         plain=is_plain,
         state=_recurrent_state(config),
         bits=bits,
-        traced=_trace(model) if is_plain else 0,
+        traced=_traced_values_per_token(model) if is_plain else 0,
     )
 
 
 def _largest(config: Any, name: str) -> int:
-    """Gemma 4 sets some sizes layer by layer."""
+    """The largest value of a config size in any layer, or 0. Gemma 4 sets some sizes layer by layer."""
     fields = config.to_dict()
-    sizes = [one.get(name) or 0 for one in (fields.get("per_layer_config") or {}).values()]
+    sizes = [layer.get(name) or 0 for layer in (fields.get("per_layer_config") or {}).values()]
     return int(max(*sizes, fields.get(name) or 0) if any(sizes) else getattr(config, name, None) or 0)
 
 
@@ -116,11 +118,11 @@ def _recurrent_state(config: Any) -> int:
     return int(config.num_hidden_layers * (delta + product("mamba_n_heads", "mamba_d_head", "mamba_d_state")))
 
 
-def _trace(model: Any) -> int:
-    """Recurrent layers keep many times what attention does, so it is counted, in a pass without data."""
+def _traced_values_per_token(model: Any) -> int:
+    """Counts the values that a token keeps for the backward pass. Recurrent layers keep very many."""
     with torch.device("meta"):
         add_adapter(model.float(), 16, seed=0)
-    weights, saved = {one.untyped_storage() for one in model.parameters()}, set()
+    weights, saved = {weight.untyped_storage() for weight in model.parameters()}, set()
 
     def note(tensor: torch.Tensor) -> torch.Tensor:
         saved.add(tensor.untyped_storage())
@@ -132,4 +134,4 @@ def _trace(model: Any) -> int:
     except (RuntimeError, NotImplementedError) as error:  # routing to experts needs data
         log.debug("The model could not be traced: %s", first_line(error))
         return 0
-    return int(sum(one.nbytes() for one in saved - weights) // 4 // _TRACED_TOKENS)
+    return int(sum(storage.nbytes() for storage in saved - weights) // 4 // _TRACED_TOKENS)

@@ -10,13 +10,13 @@ from torch.distributed.fsdp import fully_shard
 
 
 def same_logits(model: Any) -> AbstractContextManager[Any]:
-    """All must draw the same tokens, or one would stop while the others still need its shard."""
+    """Gives every process rank 0's logits. Otherwise one might stop sampling while others need its shard."""
     head: nn.Module = model.get_output_embeddings()
     return head.register_forward_hook(lambda _, __, logits: dist.broadcast(logits, 0))
 
 
 def shard(model: Any, device: str) -> None:
-    """The adapter stays whole on each, so checkpoints and steps are those of a single device."""
+    """Shards the frozen weights. Every process keeps the whole adapter, so checkpoints do not change."""
     mesh = init_device_mesh(device, (dist.get_world_size(),))
     adapter = {parameter for parameter in model.parameters() if parameter.requires_grad}
     for tensor in (*adapter, *model.buffers()):

@@ -36,7 +36,7 @@ class SharedPrefixRunner:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Outside this block the model is the stock one again."""
+        """Swaps in the fused kernels. Outside this block the model runs transformers' own code."""
         for stack in self.stacks:
             stack.refresh()
         for module, forward in self._forwards:

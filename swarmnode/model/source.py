@@ -19,7 +19,7 @@ _EXAMPLE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ADAPTER_CONFIG = "adapter_config.json"
 _FINGERPRINT_BLOCKS, _BLOCK_BYTES = 64, 4096
 _SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken")
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # the first kind that a repository has
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class ModelSource:
         return bool(_read_config(self).get("quantization_config"))
 
     def fingerprint(self) -> str:
-        """Of evenly spaced blocks of its weight files. It tells models apart, whatever their names."""
+        """A hash of evenly spaced blocks of the weight files. It tells models apart, whatever their names."""
         files = next(filter(None, (sorted(self.folder.glob(pattern)) for pattern in _WEIGHTS)), [])
         digest = hashlib.sha256()
         for path in [*files, *sorted(self.folder.glob("adapter_model.*"))]:
@@ -62,7 +62,7 @@ class ModelSource:
 
 
 def hub_failure(name: str, error: BaseException | None) -> SwarmnodeError | None:
-    """If the hub is busy or broken, which no change of spelling or token would mend."""
+    """The error to show if `error` means that the hub is busy or down (HTTP 429 or 5xx), or else None."""
     while error:
         code = getattr(getattr(error, "response", None), "status_code", 0)
         if code == 429 or code >= 500:
@@ -73,7 +73,7 @@ def hub_failure(name: str, error: BaseException | None) -> SwarmnodeError | None
 
 
 def already_here(name: str, revision: str | None) -> ModelSource | None:
-    """A hub model that takes no download."""
+    """The hub model if it is already whole in the local cache, or else None."""
     with suppress(errors.HFValidationError):
         if isinstance(config := try_to_load_from_cache(name, "config.json", revision=revision), str):
             folder = Path(config).parent
@@ -115,7 +115,7 @@ def _progress_bar(title: str, progress: Callable[[str], None]) -> Any:
 
 
 def is_on_disk(given: str) -> bool:
-    """Whether it is meant as a path, and not as a hub name."""
+    """Whether `given` is meant as a path, and not as a hub name."""
     return given.startswith(("/", ".", "~")) or Path(given).exists()
 
 

@@ -1,7 +1,7 @@
-"""As many CPU threads as other programs leave cores free.
+"""Sets torch's thread count to the number of cores that other programs leave free.
 
-torch's threads wait for each other after every operation, so a single one that has to share its
-core slows all of them several times over.
+torch's threads wait for each other after every operation, so a single thread that has to share its core slows
+all of them several times over.
 """
 
 import time
@@ -35,7 +35,7 @@ class Threads:
             torch.set_num_threads(threads)
 
     def _available_seconds(self) -> float:
-        """CPU time so far that was ours or nobody's."""
+        """The CPU seconds so far that this process used, or that its cores spent idle."""
         times = psutil.cpu_times(percpu=True)
         ours = [
             cpu for number, cpu in enumerate(times) if self._cpus is None or number in self._cpus

@@ -1,4 +1,4 @@
-"""How a chat template spells a tool call, found by having it write one."""
+"""Finds a chat template's syntax for tool calls, by having the template render a sample call."""
 
 import json
 import re
@@ -16,26 +16,25 @@ _SCHEMA = {
 
 
 class ToolSyntax(NamedTuple):
-    """What stands before a call's name, between that and its arguments as JSON, and after those."""
+    """A model writes a call as `before`, the tool's name, `between`, the JSON arguments, and `after`."""
 
     before: str
     between: str
     after: str
 
     def to_neutral(self, text: str) -> str:
-        """Text without a well-formed call stays as it is."""
+        """Rewrites a call in this syntax to the neutral form. Text without a valid call is unchanged."""
         loose = [r"\s*".join(map(re.escape, part.split())) for part in (self.before, self.between)]
-        if (found := re.search(rf"{loose[0]}\s*([\w.-]+)\s*{loose[1]}", text)) and isinstance(
-            arguments := leading_json(text[found.end() :]), dict
-        ):
+        found = re.search(rf"{loose[0]}\s*([\w.-]+)\s*{loose[1]}", text)
+        if found and isinstance(arguments := leading_json(text[found.end() :]), dict):
             return text[: found.start()] + ToolCall(found[1], arguments).written()
         return text
 
 
 def find_syntax(tokenizer: Any) -> ToolSyntax | None:
-    """None if the template has no tools, or spells their arguments in something other than JSON."""
+    """The template's tool syntax. None if it has no tools, or does not write their arguments as JSON."""
 
-    def render(*messages: dict[str, Any]) -> str:
+    def render(*messages: object) -> str:
         chat = [{"role": "user", "content": "?"}, *messages]
         return str(tokenizer.apply_chat_template(chat, tools=[_SCHEMA], tokenize=False))
 

@@ -11,24 +11,24 @@ _EPISODE_TOKENS = 1024  # few episodes use every token of every turn
 
 
 def planned_tokens(per_turn: int, turns: int) -> int:
-    """What an episode is expected to add to its prompt, at most."""
+    """The most tokens that an episode is expected to add to its prompt."""
     return min(per_turn + (turns - 1) * (per_turn + OBSERVATION_TOKENS), max(2 * per_turn, _EPISODE_TOKENS))
 
 
 class Workload(NamedTuple):
-    completion: int  # this and the next are the most tokens to plan for
-    prompt: int = 256
+    completion: int  # the most completion tokens to plan for
+    prompt: int = 256  # the most prompt tokens to plan for
     group_size: int = 8
     groups: int = 8
     rolls_back: bool = True  # whether held-out checks keep a copy of the best weights
-    several_steps: bool = False  # in a round, whatever --updates is
+    several_steps: bool = False  # whether a round takes several optimiser steps even with --updates 1
     all_linear: bool = False  # whether the adapter covers experts and vision layers too
 
     @classmethod
     def of(
         cls, settings: LoopSettings, manifest: Manifest | None, longest_question: int = 0, turns: int = 1
     ) -> Self:
-        """`longest_question` is in characters, because the tokenizer has not been fetched yet."""
+        """The workload of these settings. `longest_question` is in characters: there is no tokenizer yet."""
         return cls(
             planned_tokens(settings.max_new_tokens or (manifest.max_new_tokens if manifest else 256), turns),
             max(256, _TEMPLATE_TOKENS + longest_question // _CHARACTERS_PER_TOKEN),

@@ -24,8 +24,8 @@ class CodeEnv:
     rules: SandboxRules
 
     def reset(self, seed: int) -> Prompt:
-        """In the formats of one line, the model's turn is one code block."""
-        prompt = self.format.instructing(_INSTRUCTION).prompt(self.question)
+        """The prompt. With a one-line answer format, the model's turn is limited to one code block."""
+        prompt = self.format.with_instruction(_INSTRUCTION).prompt(self.question)
         if self.format.is_one_line:
             return replace(prompt, opening=_OPENING, stop=FENCE)
         return replace(prompt, stop=None)
@@ -39,19 +39,19 @@ class CodeEnv:
             grade(code, self.tests, self.rules) if code.strip() else TestResults(error="There is no code.")
         )
         share = result.passed / result.total if result.total else 0.0
-        told = f"{result.passed} of {result.total} tests passed. " * bool(result.total) + result.error
+        summary = f"{result.passed} of {result.total} tests passed. " if result.total else ""
         reward = share if self.rules.partial_credit else float(share == 1)
-        return Step({"tests": reward}, (Message("user", told.strip()),))
+        return Step({"tests": reward}, (Message("user", (summary + result.error).strip()),))
 
 
 def write_code(code: str, format: AnswerFormat) -> str:
     """The shortest completion that gives this code."""
-    closed = f"{END_OF_THINKING}\n\n" * format.thinking
+    closed = f"{END_OF_THINKING}\n\n" if format.thinking else ""
     return f"{closed}{'' if format.is_one_line else _OPENING}{code}\n{FENCE}"
 
 
 def find_code(reply: str, names: Sequence[str]) -> str:
-    """The last block that defines the entry point, since an example of its use often follows."""
+    """The solution in a reply: the last code block that defines `names[0]`, as an example often follows."""
     blocks = [(language.lower(), code) for language, code in _BLOCK.findall(reply)]
     if not blocks:
         return reply
@@ -62,7 +62,7 @@ def find_code(reply: str, names: Sequence[str]) -> str:
 
 
 def grade(code: str, tests: CodeTests, rules: SandboxRules) -> TestResults:
-    """Raises Unscorable."""
+    """Runs `code` against its tests in the sandbox. Raises Unscorable."""
     if not tests.cases:
         return run_tests(tests.prelude + code, tests, rules.fuel)
     result = TestResults(total=len(tests.cases))

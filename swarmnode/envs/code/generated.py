@@ -14,10 +14,10 @@ from swarmnode.envs.task import Task
 from swarmnode.protocol.manifest import SandboxRules
 from swarmnode.types import Env, Question
 
-_Step = tuple[str, str]  # its words and its expression, in which {0} is the value so far and {k} a number
+_Step = tuple[str, str]  # (words, expression); {0} is the value so far, and {k} a random number
 _FUNCTIONS = ("solve", "compute", "transform", "process", "convert", "apply_rule", "f", "change")
 _WORDS = ("apple", "River", "stone", "MOON", "banana", "tree", "Window", "sea", "orange", "cat")
-_TESTS = 12
+_TESTS = 12  # asserts for each question
 
 
 def _any_number(dice: Dice) -> object:
@@ -39,7 +39,7 @@ class GeneratedCodeTask(Task):
     arguments: tuple[str, ...]
     example: Callable[[Dice], object]
     steps: tuple[_Step, ...]
-    endings: tuple[_Step, ...] = ()  # these change the value's type, so they come last
+    endings: tuple[_Step, ...] = ()  # steps that change the value's type, and so can only come last
     rules: SandboxRules | None = None
     version = 1
     levels = (1, 2, 3)
@@ -68,7 +68,7 @@ class GeneratedCodeTask(Task):
             lines.append(expression.format(argument, k=k))
         body = "".join(f"    {argument} = {line}\n" for line in lines[:-1]) + f"    return {lines[-1]}"
         examples = (repr(self.example(dice)) for _ in range(_TESTS))
-        asserts = "".join(f"\nassert {name}({one}) == expected({one})" for one in examples)
+        asserts = "".join(f"\nassert {name}({example}) == expected({example})" for example in examples)
         text = (
             f"Write a Python function `{name}({argument})` that takes {self.takes}, {', then '.join(words)}"
         )

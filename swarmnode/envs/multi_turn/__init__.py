@@ -1,1 +1,1 @@
-"""Environments of several turns: built-in games, and those that users write."""
+"""Multi-turn environments: the built-in games, and the base class for users' environments."""

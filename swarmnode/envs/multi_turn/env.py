@@ -1,4 +1,4 @@
-"""What users' environments look like. docs/environments.md describes it."""
+"""The interface of a user's environment. docs/environments.md describes it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import ClassVar
 
 
 class Env(ABC):
-    """One episode. Peers verify it by playing it again, so all must follow from the seed and the texts."""
+    """One episode. Peers play it again to verify it, so it may depend only on the seed and the turns."""
 
     version: ClassVar[int] = 1
     max_turns: ClassVar[int] = 8

@@ -1,4 +1,4 @@
-"""Built-in games of several turns. Any change to what they say or pay needs a new task version."""
+"""Built-in multi-turn games. Any change to their texts or rewards needs a new task version."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from swarmnode.types import Message, Step
 _COLOURS = ("red", "blue", "green", "yellow", "black", "white", "pink", "grey", "brown", "purple")
 
 
-def _says(text: str, won: bool = False) -> Step:
+def _reply(text: str, won: bool = False) -> Step:
     return Step({"answer": float(won)}, (Message("user", text),), done=won)
 
 
@@ -25,7 +25,7 @@ class _Game(MultiTurnTask):
 
 
 class GuessNumber(_Game):
-    """Halving the range always wins, with no guess to spare."""
+    """Guess a secret number. Binary search always wins, with no guess to spare."""
 
     id = "guess-number"
 
@@ -39,11 +39,11 @@ class GuessNumber(_Game):
     def play(self, level: int, seed: int, actions: Sequence[str]) -> Step:
         secret, numbers = self._range(level, seed)[2], re.findall(r"\d{1,9}", actions[-1], re.ASCII)
         if len(numbers) != 1:
-            step = _says("Say one number.")
+            step = _reply("Say one number.")
         elif (guess := int(numbers[0])) == secret:
-            return _says("Right.", won=True)
+            return _reply("Right.", won=True)
         else:
-            step = _says(f"It is {'higher' if secret > guess else 'lower'} than {guess}.")
+            step = _reply(f"It is {'higher' if secret > guess else 'lower'} than {guess}.")
         return step._replace(done=len(actions) == level + 2)
 
     def _range(self, level: int, seed: int) -> tuple[int, int, int]:
@@ -53,7 +53,7 @@ class GuessNumber(_Game):
 
 
 class OpenBoxes(_Game):
-    """Each note names the next box, and only that order opens them."""
+    """Open boxes in the order that notes give. Each box holds the note that names the next box."""
 
     id = "open-boxes"
 
@@ -66,13 +66,13 @@ class OpenBoxes(_Game):
         path = self._path(level, seed)
         named = [word for word in re.findall(r"[a-z]+", actions[-1].lower()) if word in _COLOURS]
         if set(named) != {path[len(actions) - 1][0]}:
-            return _says("That is not the box.")._replace(done=True)
+            return _reply("That is not the box.")._replace(done=True)
         if len(actions) == len(path):
-            return _says("You found the coin.", won=True)
-        return _says(self._note(path, len(actions), seed))
+            return _reply("You found the coin.", won=True)
+        return _reply(self._note(path, len(actions), seed))
 
     def _path(self, level: int, seed: int) -> list[list[str]]:
-        """For each turn, the right box and another."""
+        """For each turn, the colours of the right box and of a decoy."""
         dice = self._dice(level, seed)
         return [dice.sample(_COLOURS, 2) for _ in range(level + 1)]
 

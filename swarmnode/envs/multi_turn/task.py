@@ -1,4 +1,4 @@
-"""A task made of an environment as users write them: `reset(seed)`, and then `step(text)`."""
+"""Adapts a multi-turn environment, with `reset(seed)` and `step(text)`, to the Task interface."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -11,20 +11,20 @@ from swarmnode.types import Env, Message, Prompt, Question, Step
 
 
 class MultiTurnTask(Task):
-    """It keeps no episode's state, so that a lost worker or a restart loses nothing."""
+    """A task of several turns. It keeps no episode state, so a lost worker or a restart loses nothing."""
 
     has_plain_answers = False
     id: str
     version: int
-    hides_its_seed = False  # its opening is much the same for every seed, so the seed tells questions apart
+    hides_its_seed = False  # True if most seeds open alike, so that the seed must tell questions apart
 
     @abstractmethod
     def opening(self, level: int, seed: int) -> Sequence[Message]:
-        """The last message is the user's. Raises NoQuestion."""
+        """The messages that start an episode, ending with the user's. Raises NoQuestion."""
 
     @abstractmethod
     def play(self, level: int, seed: int, actions: Sequence[str]) -> Step:
-        """What the last of these actions brings. Raises Unscorable."""
+        """The result of the last of `actions`, played after the others. Raises Unscorable."""
 
     def question(self, level: int, seed: int) -> Question:
         *context, last = self.opening(level, seed)
@@ -43,7 +43,9 @@ class _Episode:
     actions: list[str] = field(default_factory=list)
 
     def reset(self, seed: int) -> Prompt:
-        return (self.format.instructing("") if self.format.is_one_line else self.format).prompt(self.question)
+        return (self.format.with_instruction("") if self.format.is_one_line else self.format).prompt(
+            self.question
+        )
 
     def step(self, text: str) -> Step:
         action = self.format.extract(text if self.format.thinking else after_thinking(text))

@@ -4,7 +4,7 @@ import inspect
 import random
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypedDict
 
 from cachetools import LRUCache
 
@@ -15,6 +15,12 @@ _EPISODES_KEPT = 512
 _OPENINGS_COMPARED = 20
 _MAX_REWARD_PARTS = 32
 _ROLES = ("system", "user", "assistant", "tool")
+
+
+class EnvDescription(TypedDict):
+    max_turns: int
+    answer_format: str
+    hides_its_seed: bool
 
 
 class _Episode:
@@ -46,10 +52,10 @@ class _Episode:
 class EnvRunner:
     def __init__(self, make: Callable[[], Any]) -> None:
         self._make = make
-        # By history. Episodes with the same one are interchangeable.
-        self._waiting = LRUCache[tuple[object, ...], _Episode](_EPISODES_KEPT)
+        # Unfinished episodes by (level, seed, *actions). Episodes with equal keys are interchangeable.
+        self._unfinished = LRUCache[tuple[object, ...], _Episode](_EPISODES_KEPT)
 
-    def describe(self, level: int) -> dict[str, Any]:
+    def describe(self, level: int) -> EnvDescription:
         env = self._make()
         openings = {str(self.opening(level, seed)) for seed in range(_OPENINGS_COMPARED)}
         return {
@@ -63,19 +69,19 @@ class EnvRunner:
 
     def play(self, level: int, seed: int, actions: list[str]) -> list[Any]:
         *earlier, last = actions
-        if (episode := self._waiting.pop((level, seed, *earlier), None)) is None:
+        if (episode := self._unfinished.pop((level, seed, *earlier), None)) is None:
             episode = _Episode(self._make, level, seed)
             for action in earlier:
                 episode.step(action)
-        step = episode.step(last)
-        if not step[2]:
-            self._waiting[level, seed, *actions] = episode
-        return step
+        observation, rewards, done = episode.step(last)
+        if not done:
+            self._unfinished[level, seed, *actions] = episode
+        return [observation, rewards, done]
 
 
 def _reward_parts(reward: Any) -> dict[str, float | None]:
     named = reward if isinstance(reward, dict) else {"reward": reward}
-    parts = {str(name).encode(errors="replace").decode(): as_reward(one) for name, one in named.items()}
+    parts = {str(name).encode(errors="replace").decode(): as_reward(value) for name, value in named.items()}
     if None in parts.values() or len(parts) > _MAX_REWARD_PARTS:
         raise SwarmnodeError(
             f"step must return a reward {REWARD_RANGE}, or a dict of up to {_MAX_REWARD_PARTS}, "
@@ -87,7 +93,7 @@ def _reward_parts(reward: Any) -> dict[str, float | None]:
 def _messages(opening: Any) -> list[list[str]]:
     match [{"role": "user", "content": opening}] if isinstance(opening, str) else opening:
         case [*_, {"role": "user", "content": str(text)}] as chat if text.strip():
-            if any(one["role"] not in _ROLES for one in chat):
+            if any(message["role"] not in _ROLES for message in chat):
                 raise SwarmnodeError(f"the roles of reset's messages must be among {', '.join(_ROLES)}")
-            return [[one["role"], str(one["content"])] for one in chat]
+            return [[message["role"], str(message["content"])] for message in chat]
     raise SwarmnodeError("reset must return the opening text, or chat messages that end with the user's")

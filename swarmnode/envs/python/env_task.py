@@ -1,4 +1,4 @@
-"""An environment that a user wrote, played in its worker."""
+"""A task made of a user's environment, which runs in a worker process."""
 
 import logging
 from collections.abc import Sequence
@@ -46,8 +46,11 @@ class PythonEnvTask(MultiTurnTask):
         return Step(rewards, said, done)
 
 
-def require_replay(worker: Worker, levels: Sequence[int]) -> None:
-    """Plays some episodes in turn, and again one by one in another process. Raises CallFailed."""
+def require_deterministic(worker: Worker, levels: Sequence[int]) -> None:
+    """Raises CallFailed unless the environment's settings are valid and its episodes are deterministic.
+
+    Trial episodes are played interleaved, then one by one in a new process, and the results must be equal.
+    """
     described = worker.describe()["env"]
     if type(described["max_turns"]) is not int or not 1 <= described["max_turns"] <= MAX_TURNS:
         raise CallFailed(f"`max_turns` must be a whole number from 1 to {MAX_TURNS}")

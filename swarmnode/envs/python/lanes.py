@@ -1,6 +1,6 @@
-"""Threads on which environments take their steps, if those wait for a server, a timer or another program.
+"""Lanes are threads that step environments in parallel when steps wait for a server, timer or program.
 
-Each thread calls its own copy of the worker. An episode stays in one lane, where its state is kept.
+Each lane calls its own copy of the worker. An episode stays in one lane, whose worker holds its state.
 """
 
 import os
@@ -13,7 +13,7 @@ LANES = 16
 
 class _ThisThread(threading.local):
     lane = 0
-    waited = False  # set by each call to a worker that is known to wait
+    waited = False  # set by each call to a worker that is known to spend its calls waiting
 
 
 this_thread = _ThisThread()

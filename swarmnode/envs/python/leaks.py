@@ -1,6 +1,6 @@
-"""Tells when a worker should be replaced because the user's code leaks.
+"""Detects leaks in a user's code, so that its worker is replaced before it reaches a limit.
 
-That must happen before a limit is reached: code that catches every error would score all answers 0 there.
+At the limit, code that catches every error would score all answers 0.
 """
 
 import errno
@@ -31,12 +31,12 @@ class _Gauge:
     name: str
     limit: int
     read: Callable[[], int]
-    every: int = 1  # calls
-    first: int | None = None  # the first call may load a model, which is no leak
+    every: int = 1  # calls between readings
+    first: int | None = None  # the baseline, read after the first call, which may load a model
     last: int = 0
 
     def is_nearly_full(self) -> bool:
-        """Whether it grew, and what is left is less than that growth or a quarter of what was first left."""
+        """Whether use grew, and limit - used < max(growth, (limit - first) / 4)."""
         used = self.read()
         if self.first is None:
             self.first = self.last = used
@@ -66,7 +66,7 @@ class LeakWatch:
             self._gauges.append(_Gauge("open files", limit, process.num_fds))
 
     def after_call(self) -> str:
-        """The name of what is running out, or nothing."""
+        """The name of a resource that is running out, or ""."""
         due = [gauge for gauge in self._gauges if self._calls % gauge.every == 0]
         self._calls += 1
         return next((gauge.name for gauge in due if gauge.is_nearly_full()), "")

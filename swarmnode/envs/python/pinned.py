@@ -1,4 +1,4 @@
-"""Users' files of reward functions or tools. A manifest pins a file's hash, and each member supplies it."""
+"""Users' files of reward functions or tools. The manifest pins a file's hash; members supply the file."""
 
 import hashlib
 import re
@@ -18,7 +18,7 @@ _MEMORY_BYTES = 4 * 2**30  # such files often import torch
 
 
 def supply(name: str, store: BlobStore) -> tuple[Path, bytes]:
-    """Lets this home run a file that the user named. Returns it, and its hash."""
+    """Records that this home may run a file that the user named. Returns the file's path and hash."""
     path = existing_file(name).resolve()
     store.folder.mkdir(parents=True, exist_ok=True)
     write_atomically(_note_file(store, sha256 := _source_hash(path)), bytes(path))
@@ -30,7 +30,7 @@ def worker(runner: str, path: Path, sha256: bytes) -> Worker:
 
 
 def open_worker(runner: str, name: str, sha256: bytes, flag: str, store: BlobStore | None) -> Worker:
-    """Raises Unusable. Only a file that was supplied in this home is ever loaded."""
+    """The worker for a pinned file. Only a file supplied in this home is ever loaded. Raises Unusable."""
     # The name is a stranger's, and goes into a command that the user may paste.
     name = name if FILE_NAME.fullmatch(name) else "FILE.py"
     advice = f"get the swarm's version of {name} from the organiser, read it, and add `{flag} {name}`"
@@ -44,14 +44,14 @@ def open_worker(runner: str, name: str, sha256: bytes, flag: str, store: BlobSto
 
 
 def load_pinned(target: dict[str, str]) -> dict[str, Any]:
-    """In the worker: the file's names."""
+    """Runs in the worker: checks the file's hash, runs the file, and returns its global names."""
     if _source_hash(path := Path(target["path"])).hex() != target["sha256"]:
         raise SwarmnodeError("the file has been edited")
     return vars(load_module(path))
 
 
 def _source_hash(path: Path) -> bytes:
-    """Line ends do not count, since git changes them on Windows."""
+    """The file's SHA-256, with CRLF read as LF, since git changes line ends on Windows."""
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).digest()
 
 

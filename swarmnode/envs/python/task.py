@@ -1,4 +1,4 @@
-"""Tasks that users write in Python. A manifest can only name one that this user installed or gave."""
+"""Tasks that users write in Python. A manifest can run only code that this user installed or named."""
 
 import importlib.metadata
 import json
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from swarmnode.config.user_input import existing_file
 from swarmnode.data.rows import MAX_ANSWER_BYTES, MAX_QUESTION_BYTES, Unusable
-from swarmnode.envs.python.env_task import PythonEnvTask, require_replay
+from swarmnode.envs.python.env_task import PythonEnvTask, require_deterministic
 from swarmnode.envs.python.pinned import FILE_NAME
 from swarmnode.envs.python.worker import CallFailed, Worker, shared_worker
 from swarmnode.envs.selection import slug
@@ -60,13 +60,16 @@ class PythonTask(Task):
 
 
 def installed() -> dict[str, importlib.metadata.EntryPoint]:
-    """By task id. Nothing is loaded."""
+    """The entry points of installed task packages, by task id. No package is loaded."""
     return {slug(point.name): point for point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)}
 
 
 def python_entry(name: str, store: BlobStore) -> TaskEntry:
-    """For a task that the user named: `file.py`, `file.py:Class`, `arena:Game` or an entry point."""
-    note = {}  # of what the user named: it is what lets a manifest's task run that
+    """Tries out a Python task and returns its entry.
+
+    `name` is `file.py`, `file.py:Class`, `arena:Game` or an entry point.
+    """
+    note = {}  # what the user named; once it is stored, a manifest's task may run that code
     try:
         if game := ARENA_GAME.fullmatch(name):
             note = {"arena": game[1]}
@@ -79,20 +82,19 @@ def python_entry(name: str, store: BlobStore) -> TaskEntry:
             task_id = slug(worker.describe()["name"])
         else:
             task_id, point = slug(name), installed()[slug(name)]
-            worker, package = (
-                shared_worker(entry_point=point.value),
-                point.dist.name if point.dist else task_id,
-            )
+            worker = shared_worker(entry_point=point.value)
+            package = point.dist.name if point.dist else task_id
         described = worker.describe()
         entry = TaskEntry(
             id=task_id, version=described["version"], levels=tuple(described["levels"]), package=package
         )
         if "env" in described:
-            require_replay(worker, entry.levels)
-        for level in () if "env" in described else entry.levels:
-            first, again = (worker.call("generate", ["trial"], level) for _ in range(2))
-            if first != again:
-                raise CallFailed("the same dice gave two questions, so take all randomness from `dice`")
+            require_deterministic(worker, entry.levels)
+        else:
+            for level in entry.levels:
+                first, again = (worker.call("generate", ["trial"], level) for _ in range(2))
+                if first != again:
+                    raise CallFailed("the same dice gave two questions, so take all randomness from `dice`")
     except CallFailed as failure:
         raise SwarmnodeError(f"Cannot use {name}: {failure}. See docs/own-tasks.md.") from None
     except ValidationError:
@@ -108,7 +110,7 @@ def python_entry(name: str, store: BlobStore) -> TaskEntry:
 
 
 def open_python_task(entry: TaskEntry, store: BlobStore | None) -> Task:
-    """Raises Unusable. The entry's `package` only words the advice: it never chooses what is loaded."""
+    """Opens an entry's task, or raises Unusable. `entry.package` is only for advice: it is never loaded."""
     workers = []
     if store:
         with suppress(OSError, ValueError, TypeError, KeyError):
@@ -138,7 +140,7 @@ def _note_file(store: BlobStore, task_id: str) -> Path:
 
 
 def _how_to_get(package: str, option: str) -> str:
-    """The name is a stranger's, and goes into a command that the user may paste."""
+    """Advice on getting a task's code. `package` is validated, since the user may paste the command."""
     if ARENA_GAME.fullmatch(package):
         return f"install the `arena` extra, and add `--tasks {package}`"
     if FILE_NAME.fullmatch(package):

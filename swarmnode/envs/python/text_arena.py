@@ -24,17 +24,17 @@ def environment(game: str) -> type:
         def reset(self, seed: int) -> str:
             self._env, self._seen = textarena.make(game), ""
             self._env.reset(num_players=1, seed=seed)
-            return self._news()
+            return self._new_text()
 
         def step(self, text: str) -> tuple[str, float, bool]:
             done, _ = self._env.step(text)
             if not done:
-                return self._news(), 0, False
+                return self._new_text(), 0, False
             rewards, notes = self._env.close()
             return str(notes[0].get("reason", "")), rewards[0], True
 
-        def _news(self) -> str:
-            """Most games repeat their whole history in each observation."""
+        def _new_text(self) -> str:
+            """The new part of the observation. Most games repeat their whole history in each."""
             whole: Any = self._env.get_observation()[1]
             news, self._seen = str(whole).removeprefix(self._seen), str(whole)
             return news.strip()

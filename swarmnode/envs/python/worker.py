@@ -30,10 +30,10 @@ log = logging.getLogger(__name__)
 CALL_SECONDS = 3.0
 LOAD_SECONDS = 60.0
 MEMORY_BYTES = 2**30
-_FAILURES_BEFORE_RESTART = 8  # in a row, and then at each doubling
+_FAILURES_BEFORE_RESTART = 8  # in a row; the worker restarts again after 16, 32, ...
 _POLL_SECONDS = 0.05
-_CALLS_THAT_WAIT = 4  # in a row; a single one may have been reading from a slow disk
-_COPIES_BYTES = 2**30
+_CALLS_THAT_WAIT = 4  # waiting calls in a row before copies start; one may just be a slow disk
+_MEMORY_FOR_COPIES = 2**30  # the memory that a worker and its copies may take together
 
 _check_for_stop = ContextVar[Callable[[], None]]("check_for_stop", default=lambda: None)
 
@@ -43,31 +43,31 @@ class CallFailed(Exception):
 
 
 class _ProcessLost(CallFailed):
-    """The process crashed or ran out of something. If earlier calls are why, a new one will succeed."""
+    """The process crashed or ran out of a resource. If earlier calls caused that, a new process will work."""
 
 
 class _Reply(BaseModel, extra="forbid"):
     result: Any = None
     error: str | None = None
     exhausted: bool = False  # the error is a lack of memory, files or threads
-    leak: str = ""  # what the process is about to run out of
-    waited: bool = False
-    max_workers: int = 0
+    leak: str = ""  # the resource that the process is about to run out of
+    waited: bool = False  # the call slept, as when it waits for a server
+    max_workers: int = 0  # the user's limit on parallel workers, or 0
 
 
 class Worker:
-    """Started on the first call, and again if it hangs, crashes, leaks or keeps failing."""
+    """A subprocess with limits. It starts on first use, and again after a hang, crash or leak."""
 
     def __init__(self, target: dict[str, str], memory: int | None = None) -> None:
-        """`target` goes to the runner's `load`. Its `runner` names that class, if not for a Python task."""
+        """`target` is passed to the runner's `load`. target["runner"] names the runner class, if any."""
         self._target, self._given_memory = target, memory
         self._process: subprocess.Popen[bytes] | None = None
-        self._described: dict[str, Any] | None = None
+        self._description: dict[str, Any] | None = None
         self._lock = threading.Lock()
         self._waits_in_a_row, self._max_workers = 0, 0
         self._calls_served = self._failures_in_a_row = 0
         self._warnings = RepeatedWarnings(log)
-        self._lanes: list[Worker] = []  # itself and its copies, once it is known to wait
+        self._lanes: list[Worker] = []  # this worker and its copies, once its calls are known to wait
         atexit.register(self.stop)
 
     @property
@@ -75,8 +75,9 @@ class Worker:
         return self._given_memory or MEMORY_BYTES
 
     def describe(self) -> dict[str, Any]:
+        """What the runner's `load` returned. Starts the process if it has never run."""
         with self._lock:
-            return self._described or self._start()
+            return self._description or self._start()
 
     def call(self, *request: object, seconds: float | None = None) -> Any:
         if self._lanes:
@@ -85,11 +86,11 @@ class Worker:
         result = self._call(request, seconds)
         if self._waits_in_a_row >= _CALLS_THAT_WAIT and (process := self._process):
             count = min(
-                LANES, self._max_workers or LANES, _COPIES_BYTES // (_resident_bytes(process.pid) or 1)
+                LANES, self._max_workers or LANES, _MEMORY_FOR_COPIES // (_resident_bytes(process.pid) or 1)
             )
             copies = [Worker(self._target, self._given_memory) for _ in range(count - 1)]
             for copy in copies:
-                copy._described = self._described
+                copy._description = self._description
             self._lanes = [self, *copies]
         return result
 
@@ -98,9 +99,10 @@ class Worker:
             try:
                 result = self._call_with_one_retry(request, seconds or CALL_SECONDS)
             except CallFailed:
-                self._failures_in_a_row = count = self._failures_in_a_row + 1
-                if count >= _FAILURES_BEFORE_RESTART and count.bit_count() == 1:
-                    self.stop()  # its state may be broken, such as a connection that was closed
+                self._failures_in_a_row += 1
+                count = self._failures_in_a_row
+                if count >= _FAILURES_BEFORE_RESTART and count.bit_count() == 1:  # a power of two
+                    self.stop()  # the process may hold broken state, such as a closed connection
                 raise
             self._failures_in_a_row = 0
             return result
@@ -158,12 +160,12 @@ class Worker:
         self._calls_served = 0
         try:
             described = dict(self._exchange(("load", self._target), LOAD_SECONDS))
-            if described != (self._described or described):
+            if self._description and described != self._description:
                 raise CallFailed("its name, version or levels changed while the node was running")
         except CallFailed:
             self.stop()
             raise
-        self._described = described
+        self._description = described
         return described
 
     def _exchange(self, request: tuple[object, ...], seconds: float) -> Any:
@@ -213,7 +215,7 @@ def _parsed(line: bytes) -> _Reply:
 
 @contextmanager
 def stoppable_calls(check_for_stop: Callable[[], None]) -> Iterator[None]:
-    """Inside, this thread keeps calling `check_for_stop`, which may raise, while it waits for a worker."""
+    """Lets a stop interrupt this thread's worker calls: waiting polls `check_for_stop`, which may raise."""
     token = _check_for_stop.set(check_for_stop)
     try:
         yield
@@ -222,7 +224,7 @@ def stoppable_calls(check_for_stop: Callable[[], None]) -> Iterator[None]:
 
 
 def shared_worker(memory: int | None = None, /, **target: str) -> Worker:
-    """One for each target, however many task sets there are. A forked child starts its own."""
+    """The worker for `target`, shared by all task sets in this process. A forked child starts its own."""
     return _worker_of(os.getpid(), memory, tuple(target.items()))
 
 
@@ -234,6 +236,6 @@ def _worker_of(_pid: int, memory: int | None, target: tuple[tuple[str, str], ...
 def _resident_bytes(pid: int) -> int:
     try:
         process = psutil.Process(pid)
-        return sum(one.memory_info().rss for one in (process, *process.children(recursive=True)))
+        return sum(member.memory_info().rss for member in (process, *process.children(recursive=True)))
     except psutil.Error:
         return 0

@@ -14,11 +14,11 @@ from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.python import text_arena
-from swarmnode.envs.python.env_runner import EnvRunner
+from swarmnode.envs.python.env_runner import EnvDescription, EnvRunner
 from swarmnode.envs.python.leaks import LeakWatch, is_out_of_resources
 from swarmnode.envs.python.reward_values import as_reward
 from swarmnode.errors import SwarmnodeError, first_line
@@ -31,8 +31,21 @@ _MODULE = "swarmnode_own_task"
 _METHODS = "method generate(dice, level), or reset(seed) and step(text)"
 
 
+_TaskDescription = TypedDict(
+    "_TaskDescription",
+    {
+        "class": str,
+        "name": str,
+        "version": int,
+        "levels": list[int],
+        "scores": bool,  # the task has its own `score` method
+        "env": NotRequired[EnvDescription],
+    },
+)
+
+
 class _TaskRunner:
-    def load(self, target: dict[str, str]) -> dict[str, Any]:
+    def load(self, target: dict[str, str]) -> _TaskDescription:
         task_class: Any
         if "arena" in target:
             task_class = text_arena.environment(target["arena"])
@@ -45,7 +58,7 @@ class _TaskRunner:
         self._task = task_class()
         if not (callable(getattr(self._task, "generate", None)) or _is_env(task_class)):
             raise SwarmnodeError(f"{task_class.__name__} has no {_METHODS}")
-        described: dict[str, Any] = {
+        described: _TaskDescription = {
             "class": task_class.__name__,
             "name": str(getattr(self._task, "name", task_class.__name__)),
             "version": getattr(self._task, "version", 1),
@@ -77,7 +90,7 @@ def load_module(path: Path) -> ModuleType:
     assert spec
     sys.path.append(str(path.parent))
     module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
-    # From the source, since cached bytecode may be of another text with the same size and time.
+    # Compile the source: cached bytecode may be stale if an edit kept the file's size and time.
     exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))  # noqa: S102 - the user's own file
     return module
 
@@ -88,16 +101,15 @@ def _is_env(kind: type) -> bool:
 
 def _class_in_file(path: Path, name: str) -> Any:
     found = {
-        key: one
-        for key, one in vars(load_module(path)).items()
-        if isinstance(one, type) and (hasattr(one, "generate") or _is_env(one))
+        key: value
+        for key, value in vars(load_module(path)).items()
+        if isinstance(value, type) and (hasattr(value, "generate") or _is_env(value))
     }
     if name in found:
         return found[name]
-    own = [key for key, one in found.items() if one.__module__ == _MODULE and not key.startswith("_")]
-    own = [
-        key for key in own if not _is_env(found[key])
-    ] or own  # a task's helper may have `reset` and `step`
+    own = [key for key, value in found.items() if value.__module__ == _MODULE and not key.startswith("_")]
+    # Prefer classes with `generate`, since a task's helper class may have `reset` and `step`.
+    own = [key for key in own if not _is_env(found[key])] or own
     if not own:
         raise SwarmnodeError(f"it has no class with a {_METHODS}")
     if name or len(own) > 1:
@@ -116,8 +128,8 @@ def _explain(error: BaseException) -> str:
     return f"it raised {type(error).__name__}{place} ({first_line(error)})"
 
 
-def _sleeps() -> float:
-    """It changes when this process sleeps, and not when a busy machine holds it up. Windows cannot tell."""
+def _sleep_count() -> float:
+    """A counter that changes when this process sleeps, not when it is preempted. On Windows, the time."""
     if sys.platform == "win32":
         return time.perf_counter()
     import resource
@@ -127,18 +139,19 @@ def _sleeps() -> float:
 
 
 def _max_workers(runner: object) -> int:
-    """What the user's module says, or 0."""
+    """The `max_workers` that the user's module sets, or 0."""
     module = sys.modules.get(_MODULE) or sys.modules[type(getattr(runner, "_task", runner)).__module__]
     if type(count := getattr(module, "max_workers", 0)) is not int or count < 0:
         raise SwarmnodeError("`max_workers` must be a whole number")
     return count
 
 
-def _answer(runner: object, method: str, arguments: list[Any]) -> dict[str, Any]:
-    sleeps, idle = _sleeps(), time.perf_counter() - time.process_time()
+def _reply_to(runner: object, method: str, arguments: list[Any]) -> dict[str, object]:
+    """Calls the runner, and returns the fields of worker.py's `_Reply`."""
+    sleeps, idle = _sleep_count(), time.perf_counter() - time.process_time()
     try:
         result = getattr(runner, method)(*arguments)
-        waited = _sleeps() != sleeps and time.perf_counter() - time.process_time() - idle > _WAIT_SECONDS
+        waited = _sleep_count() != sleeps and time.perf_counter() - time.process_time() - idle > _WAIT_SECONDS
         if len(json.dumps(result)) > MAX_REPLY_BYTES:
             raise SwarmnodeError(f"it returned more than {MAX_REPLY_BYTES:,} bytes")
         return {"result": result, "waited": waited, "max_workers": _max_workers(runner)}
@@ -164,7 +177,7 @@ def main() -> None:
         seconds, method, *arguments = json.loads(line)
         # Exits on a hang even if the node has been killed. Unlike a Python thread, it needs no GIL.
         faulthandler.dump_traceback_later(seconds + _GRACE_SECONDS, exit=True, file=devnull)
-        reply = _answer(runner, method, arguments)
+        reply = _reply_to(runner, method, arguments)
         if os.getpid() != pid:  # the task forked, and a second reply would pass for the next call's
             os._exit(0)
         faulthandler.cancel_dump_traceback_later()

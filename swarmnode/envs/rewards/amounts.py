@@ -7,7 +7,7 @@ from typing import NamedTuple
 from swarmnode.data.numbers import CURRENCY_SIGNS, read_fraction, read_ratio
 from swarmnode.envs.rewards.wording import QUALIFIERS, has_doubts, is_asserted, unit_of
 
-_MOST_CHARACTERS = 200
+_MAX_CHARACTERS = 200
 _CURRENCY = f"[{CURRENCY_SIGNS}]"
 _AMOUNT = re.compile(
     rf"(?P<before>(?:[^\W\d]+(?:['\u2019]s)?[,:]? )*)(?P<sign>-?)(?P<currency>{_CURRENCY}?) ?"
@@ -33,8 +33,8 @@ class Amount(NamedTuple):
 
 
 def read_amount(text: str, question: str) -> Amount | None:
-    """None unless `text`, in plain form, asserts exactly one number. Of a calculation, the result counts."""
-    if len(text) > _MOST_CHARACTERS or QUALIFIERS.search(text):
+    """The one number that `text` (in `plain` form) asserts, or None. For a calculation, its result."""
+    if len(text) > _MAX_CHARACTERS or QUALIFIERS.search(text):
         return None
     text = _ONE_DIGIT_FRACTION.sub(r"\1{\2}{\3}", text).replace("\N{MINUS SIGN}", "-")
     *working, result = _NOISE.sub(" ", text).split("=")
@@ -44,7 +44,7 @@ def read_amount(text: str, question: str) -> Amount | None:
     if (value := read_fraction(number)) is None or not _leads_to(working, value):
         return None
     steps = _COMMAND.sub(" ", " is ".join([*working, ""]))  # "Total = 17" reads as "Total is 17"
-    if any(map(_ARITHMETIC.search, working)):  # the words of a calculation explain it, and may be any
+    if any(map(_ARITHMETIC.search, working)):  # any words may explain a calculation, except doubts
         if has_doubts(steps, "", question):
             return None
         steps = ""
@@ -57,7 +57,7 @@ def read_amount(text: str, question: str) -> Amount | None:
 
 
 def ends_an_equation(step: str) -> bool:
-    """Whether the text before an "=" gives a result and begins anew, like "16, x" in "x = 16, x = 17"."""
+    """Whether the text before an "=" ends one equation and starts another: "16, x" in "x = 16, x = 17"."""
     return bool(_ENDS_AN_EQUATION.search(step)) and not _ARITHMETIC.search(step)
 
 

@@ -1,7 +1,7 @@
 """The answer checks of every task: built-in, from a file, or written in Python without a scorer.
 
-A check forgives markup that carries no meaning, and pays only for an answer that the reply asserts.
-docs/answers.md defines each check. Peers must agree on every verdict, so a change is one of the protocol.
+A check ignores markup that carries no meaning, and accepts only an answer that the reply asserts.
+docs/answers.md defines each check. Peers must agree on every verdict, so any change changes the protocol.
 """
 
 import math
@@ -16,13 +16,13 @@ from swarmnode.data.markup import plain, unwrapped
 from swarmnode.data.numbers import CURRENCY_SIGNS, read_number, read_ratio
 from swarmnode.envs.rewards.amounts import Amount, ends_an_equation, read_amount
 from swarmnode.envs.rewards.math_check import same_math
-from swarmnode.envs.rewards.wording import QUALIFIERS, ends_in_a_shift, is_asserted, unit_of, words_of
+from swarmnode.envs.rewards.wording import QUALIFIERS, changes_next_number, is_asserted, unit_of, words_of
 
 _ROUNDING = Fraction(1, 10**6)  # a tolerance up to this only allows for rounding
-_FEWEST_DECIMALS = 6
+_MIN_DECIMALS = 6
 _DIGITS_OF_A_FLOAT = 15
-_MOST_ALTERNATIVES = 8
-_MOST_MATH_CHARACTERS = 256  # or twice the true answer's
+_MAX_ALTERNATIVES = 8
+_MAX_MATH_CHARACTERS = 256  # the limit on a given answer is max(this, 2 * the true answer's length)
 
 _CHOICE = re.compile(r"(?:(?:option|choice) )?\(?([a-z])(?:(?:\)[.:]?|[.:]| -)(?: ?(.+))?| \((.+)\))?")
 _OPTION = re.compile(r"(?:^|\s)\(?([A-Za-z])[.):]\s")
@@ -74,7 +74,7 @@ class Check:
             return is_exact
         parts = unwrapped(given).split(OR)
         return self._is_among(answers, given) or (
-            1 < len(parts) <= _MOST_ALTERNATIVES and all(self._is_among(answers, part) for part in parts)
+            1 < len(parts) <= _MAX_ALTERNATIVES and all(self._is_among(answers, part) for part in parts)
         )
 
     def _is_among(self, answers: Sequence[str], given: str) -> bool:
@@ -92,7 +92,7 @@ class Check:
 
     def _same_text(self, truth: str, given: str) -> bool:
         true, found = plain(truth), plain(given)
-        prices = [_PRICE.fullmatch(one) for one in (true, found)]
+        prices = [_PRICE.fullmatch(answer) for answer in (true, found)]
         if len({price[1] for price in prices if price}) == 1:  # one currency, which either may leave out
             true, found = _without_currency(true), _without_currency(found)
         if read_text(true) != read_text(found):
@@ -106,7 +106,7 @@ class Check:
         return bool(true and found and self._same_amount(true, found))
 
     def _amounts(self, truth: str, given: str) -> tuple[Amount | None, Amount | None]:
-        context = f"{self.question} {truth}"  # a reply may use the words of both
+        context = f"{self.question} {truth}"  # a reply may use words of the question and the true answer
         return read_amount(plain(truth), context), read_amount(plain(given), context)
 
     def _same_amount(self, true: Amount, found: Amount) -> bool:
@@ -114,9 +114,9 @@ class Check:
             return False
         if true.is_percent != found.is_percent and not _ASKS_FOR_PERCENT.search(self.question):
             return False
-        return _is_near(found.value, true.value, self.tolerance) and not self._is_unfinished(true, found)
+        return _is_near(found.value, true.value, self.tolerance) and not self._is_in_wrong_form(true, found)
 
-    def _is_unfinished(self, true: Amount, found: Amount) -> bool:
+    def _is_in_wrong_form(self, true: Amount, found: Amount) -> bool:
         """Whether an equal value is in the wrong form, where the form is the task: 6/8 for "Simplify 6/8"."""
         if found.terms == true.terms:
             return False
@@ -131,48 +131,49 @@ class Check:
         return False
 
     def _same_choice(self, truth: str, given: str) -> bool:
-        """Text after the letter must be that choice's. The text alone will do, if no other choice has it."""
+        """Whether `given` names the right choice: by letter, by letter and text, or by its unique text."""
         letter, said = read_choice(plain(truth)), _choice_text(given.replace("**", ""))
         _, *marked = _OPTION.split(self.question)
         texts = {
-            one.lower(): _choice_text(text.strip().partition("\n")[0])
-            for one, text in zip(marked[::2], marked[1::2], strict=True)
+            label.lower(): _choice_text(text.strip().partition("\n")[0])
+            for label, text in zip(marked[::2], marked[1::2], strict=True)
         }
         if not texts and _ASKS_FOR_LETTER_CASE.search(self.question):  # the letter is no choice's label
             return self._same_text(truth, given)
         if found := _CHOICE.fullmatch(said):
             text = found[2] or found[3]
             return found[1] == letter and (not text or _choice_text(text) == texts.get(letter))
-        return [one for one, text in texts.items() if text == said] == [letter]
+        return [label for label, text in texts.items() if text == said] == [letter]
 
     def _same_math(self, truth: str, given: str) -> bool:
-        """Settles what needs no algebra, and what math-verify would forgive wrongly, before asking it."""
+        """Compares formulas. math-verify gets only the cases that need algebra and that it judges well."""
         true, found = plain(truth), plain(given)
         if _SAME_IN_LATEX.sub("", true) == _SAME_IN_LATEX.sub("", found):
             return True
         if _WORDS.fullmatch(true):  # as products of symbols, "east" and "seat" are equal
             return self._same_text(truth, given)
-        if len(given) > max(_MOST_MATH_CHARACTERS, 2 * len(truth)):
+        if len(given) > max(_MAX_MATH_CHARACTERS, 2 * len(truth)):
             return False
         true_amount, amount = self._amounts(truth, given)
         if true_amount and amount:
             is_same = self._same_amount(true_amount, amount)
             if is_same and "=" not in true and not _FACTOR.search(f"{truth}; {given.rpartition('=')[2]}"):
                 return True
-            # math-verify drops units and rounds to six decimals, which only a fraction's decimals may need.
+            # math-verify drops units and rounds to six decimals, so unequal amounts go on to it only when a
+            # fraction is compared with a decimal.
             is_rounded = true_amount.value != amount.value and bool(true_amount.terms) != bool(amount.terms)
             if not (is_same or is_rounded):
                 return False
         if not self._asserts_formula(truth, given):
             return False
         if _ASKS_FOR_PERCENT.search(self.question):
-            truth, given = (re.sub(r"\\?%", "", unwrapped(one)) for one in (truth, given))
+            truth, given = (re.sub(r"\\?%", "", unwrapped(answer)) for answer in (truth, given))
         elif ("%" in true) != ("%" in found):
             return False
         return same_math(unwrapped(truth), unwrapped(given))
 
     def _asserts_formula(self, truth: str, given: str) -> bool:
-        """math-verify skips words and all but an equation's last side, so those are checked here."""
+        """Checks what math-verify ignores: the words around a formula, and an equation's earlier sides."""
         true, found = plain(truth), plain(given)
         if _qualifiers(found) - _qualifiers(true):
             return False
@@ -182,15 +183,18 @@ class Check:
             return False
         if _ASKS_FOR_REWRITING.search(self.question) and _is_copied(found, self.question):
             return False
-        units = {unit_of(prose) for one in (truth, given) for prose in _prose(one)[-1:]} - {""}
+        units = {unit_of(prose) for answer in (truth, given) for prose in _prose(answer)[-1:]} - {""}
         context = f"{self.question} {truth}"
         return len(units) < 2 and all(
-            is_asserted("", prose, context) and not ends_in_a_shift(prose) for prose in _prose(given)
+            is_asserted("", prose, context) and not changes_next_number(prose) for prose in _prose(given)
         )
 
 
 def _is_near(value: Fraction, truth: Fraction, tolerance: Fraction) -> bool:
-    """A tolerance for rounding never hides a digit of the truth: 2500000.51 is not 2500000.50."""
+    """Whether `value` is within the relative tolerance of `truth`.
+
+    A tolerance that only allows for rounding never hides a written digit: 2500000.51 is not 2500000.50.
+    """
     error = abs(value - truth)
     if error > tolerance * abs(truth):
         return False
@@ -198,13 +202,13 @@ def _is_near(value: Fraction, truth: Fraction, tolerance: Fraction) -> bool:
 
 
 def _decimals(truth: Fraction) -> int:
-    """How many decimals must agree: all of them, unless they go on as in 1/3 or 0.30000000000000004."""
-    places = _FEWEST_DECIMALS
+    """How many decimals must agree: all, but at least six. Only six for 1/3 or 0.30000000000000004."""
+    places = _MIN_DECIMALS
     while truth and abs(truth) * 10**places < 10 ** (_DIGITS_OF_A_FLOAT - 1):
         if (truth * 10**places).denominator == 1:
             return places
         places += 1
-    return _FEWEST_DECIMALS
+    return _MIN_DECIMALS
 
 
 def _unsigned(terms: tuple[int, int] | None) -> tuple[int, int] | None:
@@ -212,7 +216,7 @@ def _unsigned(terms: tuple[int, int] | None) -> tuple[int, int] | None:
 
 
 def _qualifiers(text: str) -> set[str]:
-    """An "or" between two values makes a list, and \\pi is a number."""
+    """The QUALIFIERS in a formula, except \\pi and an "or" between values, which only makes a list."""
     text = re.sub(r"\\?pi\b|\u03c0|\\[A-Za-z]+| or (?![^\W\d]{2})", " ", text)
     return {word.lower() for word in QUALIFIERS.findall(text)}
 
@@ -224,9 +228,11 @@ def _prose(latex: str) -> list[str]:
 
 
 def _is_copied(formula: str, question: str) -> bool:
-    """Whether the question holds this very formula between its own delimiters, so that nothing was done."""
+    """Whether `formula` merely repeats a whole formula of the question."""
     copy = _SAME_IN_LATEX.sub("", formula)
-    return any(_SAME_IN_LATEX.sub("", one).rstrip(".?") == copy for one in _AROUND_A_FORMULA.split(question))
+    return any(
+        _SAME_IN_LATEX.sub("", part).rstrip(".?") == copy for part in _AROUND_A_FORMULA.split(question)
+    )
 
 
 def _without_currency(text: str) -> str:

@@ -23,13 +23,13 @@ class AnswerFormat:
     template: str
     system_prompt: str | None = None
     thinking: bool = False
-    has_own_instruction: bool = False  # the organiser's, which no task replaces
+    has_own_instruction: bool = False  # the organiser set the instruction, so no task may replace it
 
     @property
     def is_one_line(self) -> bool:
         return self.stop == "\n"
 
-    def instructing(self, instruction: str) -> "AnswerFormat":
+    def with_instruction(self, instruction: str) -> "AnswerFormat":
         return self if self.has_own_instruction else replace(self, instruction=instruction)
 
     def ask(self, question: Question) -> str:
@@ -38,7 +38,7 @@ class AnswerFormat:
         return f"{question.text}\n{self.instruction}" if self.instruction and not is_told else question.text
 
     def prompt(self, question: Question) -> Prompt:
-        """A row's own system prompt replaces the swarm's."""
+        """The prompt for a question. A row's own system prompt replaces the swarm's."""
         messages = (*question.context, Message("user", self.ask(question)))
         if self.system_prompt and messages[0].role != "system":
             messages = (Message("system", self.system_prompt), *messages)
@@ -82,7 +82,7 @@ def format_of(manifest: Manifest) -> AnswerFormat:
         style = replace(style, instruction=manifest.instruction, has_own_instruction=True)
     if not manifest.thinking:
         return style
-    # Every model's turn is opened alike, whatever its template does, so that their texts can be exchanged.
+    # Every model's turn opens with <think>, whatever its chat template does, so peers' texts are alike.
     return replace(
         style,
         opening=f"{THINK}\n",

@@ -4,15 +4,20 @@ import asyncio
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypedDict
 
 from swarmnode.envs.python.pinned import load_pinned
 from swarmnode.envs.python.reward_values import REWARD_RANGE, as_reward
 from swarmnode.errors import SwarmnodeError
 
 
+class _FileDescription(TypedDict):
+    weights: list[tuple[str, float]]  # the functions used by default, with their weights
+    names: list[str]  # every callable that --reward may name
+
+
 class _Unavailable:
-    """An argument that a function may name, but that differs between nodes and so cannot be verified."""
+    """Stands in for a TRL argument that differs between nodes. Any use of it raises SwarmnodeError."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -27,14 +32,17 @@ class _Unavailable:
 
 class FunctionRunner:
     def __init__(self) -> None:
-        self._loop = asyncio.Runner()  # one for all calls, since a file's clients and locks are bound to it
+        # One event loop serves all calls, since a file's clients and locks are bound to their loop.
+        self._loop = asyncio.Runner()
 
-    def load(self, target: dict[str, str]) -> dict[str, Any]:
+    def load(self, target: dict[str, str]) -> _FileDescription:
         module = load_pinned(target)
         own = [
-            one
-            for name, one in module.items()
-            if inspect.isfunction(one) and one.__module__ == module["__name__"] and _is_reward(name, one)
+            value
+            for name, value in module.items()
+            if inspect.isfunction(value)
+            and value.__module__ == module["__name__"]
+            and _is_reward(name, value)
         ]
         listed = list(module.get("reward_funcs", own))
         weights = list(module.get("reward_weights") or [1] * len(listed))
@@ -43,16 +51,18 @@ class FunctionRunner:
                 "`reward_funcs` must list functions, and `reward_weights` one number for each"
             )
         defaults: dict[str, float] = {}
-        self._functions = {name: one for name, one in module.items() if callable(one)}
+        self._functions = {name: value for name, value in module.items() if callable(value)}
         for function, weight in zip(listed, weights, strict=True):
-            name = getattr(getattr(function, "func", function), "__name__", type(function).__name__).strip(
-                "<>"
-            )
-            name += f"_{len(defaults) + 1}" * (name in defaults)
+            unwrapped = getattr(function, "func", function)  # a functools.partial has no name
+            name = getattr(unwrapped, "__name__", type(function).__name__).strip("<>")
+            if name in defaults:
+                name += f"_{len(defaults) + 1}"
             self._functions[name], defaults[name] = function, float(weight)
         return {"weights": list(defaults.items()), "names": sorted(self._functions)}
 
-    def score(self, names: list[str], prompt: Any, text: str, columns: dict[str, Any]) -> list[float | None]:
+    def score(
+        self, names: list[str], prompt: Any, text: str, columns: dict[str, object]
+    ) -> list[float | None]:
         completion = [{"role": "assistant", "content": text}] if isinstance(prompt, list) else text
         arguments = {
             **{name: _Unavailable(name) for name in ("completion_ids", "trainer_state")},
@@ -63,21 +73,21 @@ class FunctionRunner:
         }
         return [_reward(name, self._call(name, arguments)) for name in names]
 
-    def _call(self, name: str, arguments: dict[str, Any]) -> Any:
+    def _call(self, name: str, arguments: Mapping[str, object]) -> Any:
         result = self._functions[name](**arguments)
         return self._loop.run(result) if inspect.iscoroutine(result) else result
 
 
 def _is_reward(name: str, function: Callable[..., Any]) -> bool:
     parameters = inspect.signature(function).parameters
-    takes_columns = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+    takes_columns = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     return (
         not name.startswith("_") and takes_columns and bool({"completions", "completion_ids"} & {*parameters})
     )
 
 
 def _reward(name: str, result: Any) -> float | None:
-    """None where the function says that it does not apply. NaN is a fault, and must not count as 0."""
+    """The reward in a function's result, or None if the function does not apply. NaN is an error, not 0."""
     if isinstance(result, Iterable) and not isinstance(result, str | bytes | Mapping | Set):
         with suppress(TypeError):  # an array or tensor of no dimensions
             result = list(result)

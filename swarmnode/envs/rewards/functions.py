@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import JsonValue, ValidationError
 
 from swarmnode.envs.python import pinned
 from swarmnode.envs.python.reward_values import REWARD_RANGE, as_reward
@@ -21,7 +21,7 @@ _RUNNER = "swarmnode.envs.rewards.function_runner:FunctionRunner"
 
 
 def supply(spec: str, store: BlobStore) -> tuple[Path, bytes, str | None]:
-    """Lets this home run the file that the user named. Returns it, its hash, and what followed its name."""
+    """Records that this home may run a --reward file. Returns (path, hash, the text after its colon)."""
     if not (found := _SPEC.fullmatch(spec)):
         raise SwarmnodeError(f"--reward cannot be {spec!r}. Write FILE.py, or FILE.py:name@2,other@0.5.")
     return *pinned.supply(found[1], store), found[2]
@@ -49,12 +49,12 @@ def reward_file(spec: str, seconds: float, store: BlobStore) -> RewardFile:
 
 class RewardFunctions:
     def __init__(self, file: RewardFile, store: BlobStore) -> None:
-        """Raises Unusable. Only a file that was named with --reward in this home is ever loaded."""
+        """Opens the file, which must have been named with --reward in this home. Raises Unusable."""
         self._file, self._warnings = file, RepeatedWarnings(log)
         self._worker = pinned.open_worker(_RUNNER, file.name, file.sha256, "--reward", store)
 
-    def call(self, prompt: Any, text: str, columns: dict[str, Any]) -> dict[str, float]:
-        """Each function's weighted reward, but for those that return None. Raises CallFailed."""
+    def call(self, prompt: Any, text: str, columns: dict[str, JsonValue]) -> dict[str, float]:
+        """Each function's weighted reward. A function that returns None is left out. Raises CallFailed."""
         weights = self._file.weights
         values = self._worker.call("score", list(weights), prompt, text, columns, seconds=self._file.seconds)
         rewards = {
@@ -67,8 +67,8 @@ class RewardFunctions:
                 raise CallFailed(f"{name} times its weight is {reward:g}, and must be {REWARD_RANGE}")
         return rewards
 
-    def rewards(self, prompt: Any, text: str, columns: dict[str, Any]) -> dict[str, float]:
-        """Raises Unscorable."""
+    def rewards(self, prompt: Any, text: str, columns: dict[str, JsonValue]) -> dict[str, float]:
+        """Like `call`, but warns and raises Unscorable on a failure, or if no function applies."""
         try:
             if rewards := self.call(prompt, text, columns):
                 return rewards

@@ -16,7 +16,7 @@ _NUMBER_OR_NAME = re.compile(r"[-+\d.,/ eE]*|[A-Za-z][A-Za-z\d]*")
 
 @lru_cache(maxsize=4096)
 def same_math(truth: str, given: str) -> bool:
-    """Raises Unscorable."""
+    """Whether two LaTeX answers are mathematically equal. Raises Unscorable if the worker fails."""
     try:
         return bool(shared_worker(runner=f"{__name__}:MathRunner").call("compare", truth, given))
     except CallFailed as failure:
@@ -25,9 +25,9 @@ def same_math(truth: str, given: str) -> bool:
 
 
 class MathRunner:
-    """Runs in the worker."""
+    """Compares answers with math-verify, inside the worker."""
 
-    def load(self, _target: dict[str, str]) -> dict[str, Any]:
+    def load(self, _target: dict[str, str]) -> dict[str, str]:
         from sympy.parsing import sympy_parser
 
         translate = sympy_parser.stringify_expr
@@ -48,10 +48,10 @@ class MathRunner:
         def read(text: str) -> Any:
             latex = f"\\boxed{{{text.replace(' or ', ', ')}}}"
             config = [LatexExtractionConfig(boxed_match_priority=0)]
-            # Its own time limits use alarm signals, and would count a slow answer as wrong.
+            # math-verify's own time limits use alarm signals, and would count a slow answer as wrong.
             return parse(latex, config, extraction_mode="first_match", parsing_timeout=None)
 
-        # With a stray brace or a box of its own, only a part of it would be read.
+        # math-verify would read only part of an answer that has a stray brace or its own box.
         is_whole = _is_balanced(given) and not re.search(r"\\(?:boxed|fbox)", given)
         return is_whole and bool(verify(read(truth), read(given), timeout_seconds=None))
 
@@ -59,6 +59,7 @@ class MathRunner:
 def _is_balanced(text: str) -> bool:
     depth = 0
     for brace in re.findall(r"\\.|[{}]", text):
-        if (depth := depth + {"{": 1, "}": -1}.get(brace, 0)) < 0:
+        depth += {"{": 1, "}": -1}.get(brace, 0)
+        if depth < 0:
             return False
     return not depth

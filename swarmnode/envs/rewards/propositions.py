@@ -19,7 +19,7 @@ RULE = "Give one formula that follows from the premises together, but from no si
 _ALL = 0xFFFF
 _VARIABLES = {"P": 0xAAAA, "Q": 0xCCCC, "R": 0xF0F0, "S": 0xFF00}
 _MAX_SYMBOLS = 100
-_LOOSEST_FIRST: tuple[tuple[str, Callable[[int, int], int]], ...] = (
+_OPERATORS_LOOSEST_FIRST: tuple[tuple[str, Callable[[int, int], int]], ...] = (
     ("\N{LEFT RIGHT ARROW}", lambda a, b: _ALL ^ a ^ b),
     ("\N{RIGHTWARDS ARROW}", lambda a, b: (_ALL ^ a) | b),
     ("\N{LOGICAL OR}", or_),
@@ -30,23 +30,25 @@ _PREMISE = re.compile(r"^\.?\d+\. (.+)$", re.MULTILINE)
 
 def check(question: Question, given: str) -> float:
     conclusion = truth_table(plain(given))
-    return float(conclusion is not None and _needs_two(_tables(_PREMISE.findall(question.text)), conclusion))
+    return float(
+        conclusion is not None and _needs_two_premises(_tables(_PREMISE.findall(question.text)), conclusion)
+    )
 
 
-def a_conclusion(premises: Sequence[str]) -> str | None:
-    """None if the premises contradict each other, or if one of them says all that they say together."""
+def find_conclusion(premises: Sequence[str]) -> str | None:
+    """A conclusion that needs several premises. None if they are contradictory, or one implies the rest."""
     tables = _tables(premises)
     if not reduce(and_, tables):
         return None
     for count in range(2, len(premises) + 1):
         for chosen in combinations(premises, count):
-            if _needs_two(tables, reduce(and_, _tables(chosen))):
+            if _needs_two_premises(tables, reduce(and_, _tables(chosen))):
                 return " \N{LOGICAL AND} ".join(chosen)
     return None
 
 
 def truth_table(formula: str) -> int | None:
-    """None if it is not a formula."""
+    """The formula's mask of true assignments, or None if it does not parse."""
     symbols = list("".join(formula.split()))[::-1]
     if len(symbols) > _MAX_SYMBOLS:
         return None
@@ -61,14 +63,15 @@ def _tables(premises: Sequence[str]) -> list[int]:
     return [truth_table(premise) or 0 for premise in premises]
 
 
-def _needs_two(premises: Sequence[int], conclusion: int) -> bool:
+def _needs_two_premises(premises: Sequence[int], conclusion: int) -> bool:
+    """Whether `conclusion` follows from all the premises together, but from no single premise."""
     return not reduce(and_, premises) & ~conclusion and all(premise & ~conclusion for premise in premises)
 
 
 def _expression(symbols: list[str], rank: int) -> int:
-    if rank == len(_LOOSEST_FIRST):
+    if rank == len(_OPERATORS_LOOSEST_FIRST):
         return _operand(symbols)
-    sign, combine = _LOOSEST_FIRST[rank]
+    sign, combine = _OPERATORS_LOOSEST_FIRST[rank]
     left = _expression(symbols, rank + 1)
     if symbols[-1:] != [sign]:
         return left

@@ -32,10 +32,10 @@ _JSON_OBJECT = re.compile(r"^\{.*\}(?=\s*(?:```)?\s*\Z)", re.M | re.S)
 
 
 def read_score(reply: str) -> float | None:
-    """The score from 0 to TOP_SCORE. If the reply states several, only one on which it ends counts."""
+    """The score from 0 to TOP_SCORE, or None. If stated scores differ, the reply must end with its score."""
     reply = unicodedata.normalize("NFKC", reply).strip()
     text = _plain(reply)
-    stated = _stated(_QUOTED.sub("QUOTE", text)) or _stated(_as_statement(reply, text))
+    stated = _stated_scores(_QUOTED.sub("QUOTE", text)) or _stated_scores(_as_statement(reply, text))
     if not stated:
         return None
     score, ends_the_reply = stated[-1]
@@ -48,12 +48,12 @@ def _plain(reply: str) -> str:
     text = _FRACTION.sub(r"\1/\2", reply).replace("<score>", "\nScore: ")
     text = re.sub("[\u2010-\u2015\u2212]", "-", _MARKUP.sub(" ", text).replace("\u2014", " - "))
     text = "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())
-    # A heading, with the number below it.
+    # Join a "Score" heading to the number on the line below.
     return re.sub(r"(?im)(score ?:?)\n(?=(?:[-\d./ ]|out of)+$)", r"\1 ", text)
 
 
-def _stated(text: str) -> list[tuple[float | None, bool]]:
-    """Each score, or None for a label that no plain number follows, and whether the text ends with it."""
+def _stated_scores(text: str) -> list[tuple[float | None, bool]]:
+    """(score, whether the text ends with it) for each "Score" label. An unclear number gives None."""
     stated: list[tuple[float | None, bool]] = []
     for label in _LABEL.finditer(text):
         if value := _VALUE.match(text, label.end()):

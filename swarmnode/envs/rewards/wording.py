@@ -1,7 +1,7 @@
-"""Decides whether the words around a number leave it asserted, as in "She has 17 apples left".
+"""Decides whether a reply asserts a number, given the words around it: "She has 17 apples left" does.
 
 A number can be denied in endless ways, so no list of denials would be complete. Instead, each word must be
-one that is known to be harmless, or stand where only a noun or a plain verb can.
+known to be harmless, or stand where only a noun or a plain verb can.
 """
 
 import re
@@ -22,13 +22,13 @@ QUALIFIERS = re.compile(
     r"|and (?:an?|one|two|three|four|five|six|seven|eight|nine|ten))\b|n['\u2019]t\b",
     re.IGNORECASE,
 )
-# Just before a number, these name another number, or offer this one as a mere possibility.
-_SHIFT = re.compile(
+# Phrases that, just before a number, refer to a different number or make the number a mere possibility.
+_CHANGES_NUMBER = re.compile(
     r"\b(?:but|than|over|under|above|below|before|after|from|besides|without|almost|nearly|double|triple|times"
     r"|(?:square|cube|multiple|factor) of|(?:you|they|some) (?:think|say)"
     r"|(?:up|close|next) to|(?:might|may|could) (?:be|have|equal))\Z"
 )
-# These deny a number too, unless the question is about them: "How many wrong turns did he take?"
+# Words that deny a number, unless the question is about them: "How many wrong turns did he take?"
 _DOUBT = re.compile(
     r"wrong\w*|incorrect\w*|false\w*|untrue|invalid|impossible|unlikely|mistak\w+|errors?|erroneous\w*|bad|worst"
     r"|fake|bogus|trap|decoy|lies?|jokes?|myths?|opposite|den(?:y|ies|ied)|doubt\w*|reject\w*|exclud\w+|avoid\w*"
@@ -69,7 +69,7 @@ _WORD = re.compile(r"[^\W\d_]+")
 _PLURAL = re.compile(r"\w+[^siu]s")
 _NUMBER = "#"  # stands for the number in a list of words
 _STEM_LETTERS = 4
-_MOST_UNKNOWN_WORDS = 3
+_MAX_UNKNOWN_WORDS = 3
 
 
 def words_of(text: str) -> list[str]:
@@ -82,29 +82,33 @@ def unit_of(after: str) -> str:
 
 
 def is_asserted(before: str, after: str, question: str, is_one: bool = False) -> bool:
-    """Whether a reply of `before`, a number and `after` states that number. QUALIFIERS are checked apart.
+    """Whether the reply `before` + number + `after` states that number. The caller checks QUALIFIERS.
 
-    With `is_one`, the number is 1, so what it counts is in the singular.
+    `is_one` says that the number is 1, so the noun that it counts is singular.
     """
     leading, trailing = words_of(before), words_of(after)
     if not (leading or trailing):
         return True
-    if ends_in_a_shift(before) or has_doubts(before, after, question) or _offers_another(leading, trailing):
+    if (
+        changes_next_number(before)
+        or has_doubts(before, after, question)
+        or _offers_another_number(leading, trailing)
+    ):
         return False
     if trailing and trailing[0] in _COPULAS and _COMPARING.intersection(trailing) - set(words_of(question)):
         return False  # as in "17 is less than the answer"
     stems = {word[:_STEM_LETTERS] for word in words_of(question)}
     unknown = {word for word in (*leading, *trailing) if not _is_known(word, stems)}
     return (
-        len(unknown) <= _MOST_UNKNOWN_WORDS
+        len(unknown) <= _MAX_UNKNOWN_WORDS
         and _introduces(leading, unknown)
         and _describes(trailing, unknown, is_one)
     )
 
 
-def ends_in_a_shift(before: str) -> bool:
-    """Whether these words turn the number after them into another, as "the one after" and "almost" do."""
-    return bool(_SHIFT.search(" ".join(words_of(before))))
+def changes_next_number(before: str) -> bool:
+    """Whether `before` changes the meaning of the number that follows, as "the one after" and "almost" do."""
+    return bool(_CHANGES_NUMBER.search(" ".join(words_of(before))))
 
 
 def has_doubts(before: str, after: str, question: str) -> bool:
@@ -117,8 +121,8 @@ def has_doubts(before: str, after: str, question: str) -> bool:
     return False
 
 
-def _offers_another(leading: Sequence[str], trailing: Sequence[str]) -> bool:
-    """As "sixteen, 17" and "17 to twenty" do. The "two" of "17 in two days" offers none."""
+def _offers_another_number(leading: Sequence[str], trailing: Sequence[str]) -> bool:
+    """Whether a second number is offered in words, as in "17 to twenty" but not in "17 in two days"."""
     nearest = [word for word in leading if word != "and"][-1:] + list(trailing[:1])
     return any(map(_NUMBER_WORD.fullmatch, [*nearest, *trailing[-1:]]))
 
@@ -133,15 +137,15 @@ def _is_known(word: str, stems: set[str]) -> bool:
 
 
 def _introduces(words: Sequence[str], unknown: set[str]) -> bool:
-    """An unknown word may be in the subject ("The revenue is"), or be the verb of a person or a thing.
+    """Whether the words before a number assert it, as "She bought 17" does and "The answer exceeds 17" not.
 
-    "She bought 17" and "The box holds 17" assert 17. "The answer exceeds 17" does not.
+    An unknown word may be in the subject ("The revenue is"), or be the verb of a person or a thing.
     """
     last_link = max((place for place, word in enumerate(words) if word in _LINKING_VERBS), default=-1)
     for place, word in enumerate(words):
         if word not in unknown or len(word) == 1:  # a single letter names a variable
             continue
-        earlier = [one for one in words[:place] if one not in _AUXILIARIES]
+        earlier = [other for other in words[:place] if other not in _AUXILIARIES]
         if not earlier or "i" in earlier:
             return False
         has_actor = earlier[-1] not in _HARMLESS | _BEFORE_A_NOUN | unknown and len(earlier[-1]) > 1
@@ -151,9 +155,10 @@ def _introduces(words: Sequence[str], unknown: set[str]) -> bool:
 
 
 def _describes(words: Sequence[str], unknown: set[str], is_one: bool) -> bool:
-    """An unknown word may name what is counted ("red apples"), its fate ("sold") or a place ("at school").
+    """Whether the words after a number only describe it.
 
-    None may follow "is", where it would be a verdict on the number.
+    An unknown word may name what is counted ("red apples"), what happened ("sold") or a place ("at school").
+    No unknown word may follow "is", where it could deny the number.
     """
     for place, word in enumerate(words):
         if word not in unknown:

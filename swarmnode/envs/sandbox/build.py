@@ -51,7 +51,7 @@ _BEFORE_PYTHON = r"""(module
 
 
 def load_interpreter(engine: wasmtime.Engine) -> Component:
-    """Raises SwarmnodeError or OSError if it cannot be built."""
+    """Loads the compiled interpreter, building it if it is not cached. Raises SwarmnodeError or OSError."""
 
     def build() -> bytes:
         log.info("Building the sandbox, which takes up to a minute.")
@@ -60,7 +60,7 @@ def load_interpreter(engine: wasmtime.Engine) -> Component:
         except (OSError, wasmtime.WasmtimeError) as error:
             raise SwarmnodeError(first_line(error)) from None
 
-    sources = [_WORLD, _BEFORE_PYTHON, str(RELEASES), *(one.read_text() for one in _guest_files())]
+    sources = [_WORLD, _BEFORE_PYTHON, str(RELEASES), *(file.read_text() for file in _guest_files())]
     name = f"{CACHE_FOLDER}/{hashlib.sha256(''.join(sources).encode()).hexdigest()[:32]}.cwasm"
     return load_cached(name, build, lambda path: Component.deserialize_file(engine, str(path)))
 
@@ -83,7 +83,8 @@ def _componentize() -> bytes:
         done = subprocess.run(
             [*tool, "-d", "world.wit", "-w", "sandbox", "componentize", "--stub-wasi", "app"],
             cwd=folder,
-            env=os.environ | {"VIRTUAL_ENV": str(folder / "empty")},  # or it adds this machine's packages
+            # Without an empty virtual environment, componentize-py would add this machine's packages.
+            env=os.environ | {"VIRTUAL_ENV": str(folder / "empty")},
             capture_output=True,
             text=True,
         )

@@ -1,4 +1,4 @@
-"""One fresh instance of the interpreter, with its own fuel and memory."""
+"""A guest: one fresh instance of the sandboxed interpreter, limited in memory and in fuel (instructions)."""
 
 import json
 import threading
@@ -18,15 +18,15 @@ from swarmnode.errors import SwarmnodeError, Unscorable
 
 T = TypeVar("T")
 
-# How many calls fit in the native stack differs between CPUs, so reaching its end gives no verdict. It is so
-# large that ordinary recursion first reaches the end of the guest's own stack, which is the same everywhere.
+# How many calls fit in the native stack differs between CPUs, so overflowing it makes an answer unscorable.
+# With this size, ordinary recursion first overflows the guest's own stack, which is the same everywhere.
 _NATIVE_STACK_BYTES = 96 * 2**20
 _THREAD_STACK_BYTES = 2 * _NATIVE_STACK_BYTES + 8 * 2**20  # tests, the solution that they call, and the host
 _OUT_OF_FUEL = "The program ran too long."
 
-_thread = threading.local()  # `solution` answers the tests' calls on this thread
+_thread = threading.local()  # its `solution` attribute answers the tests' calls on this thread
 _loading, _starting = threading.Lock(), threading.Lock()
-# The cause is kept for a minute, so that a lasting fault does not cost a build for each answer.
+# A failed build's cause is kept for a minute, so that a lasting fault does not cost a build for each answer.
 _failed_build: TTLCache[str, str] = TTLCache(1, ttl=60)
 
 
@@ -37,11 +37,11 @@ class _Interpreter(NamedTuple):
 
 
 class Guest:
-    """Use it only within `on_large_stack`."""
+    """A fresh interpreter that runs one program. Create and use it only within `on_large_stack`."""
 
     def __init__(self, fuel: int, memory: int) -> None:
         engine, component, linker = _loaded_interpreter()
-        self.failure, self._limit, self._given = "", fuel, int(MARGIN * fuel)
+        self.failure, self._fuel_limit, self._fuel_given = "", fuel, int(MARGIN * fuel)
         self.may_lack_memory = self._reached_native_limit = False
         self._store = wasmtime.Store(engine)
         self._store.set_limits(memory_size=memory)
@@ -52,7 +52,7 @@ class Guest:
             raise Unscorable(f"the sandbox did not start: {error}") from None
         assert run
         self._run = run
-        self._store.set_fuel(self._given)
+        self._store.set_fuel(self._fuel_given)
 
     def __enter__(self) -> "Guest":
         return self
@@ -64,7 +64,7 @@ class Guest:
         return self.send(json.dumps(request), solution)
 
     def send(self, request: str, solution: Callable[[str], str] = lambda _: "") -> str:
-        """After a trap, every reply is an error."""
+        """Sends a JSON request and returns the reply. After a WebAssembly trap, every reply is an error."""
         outer, _thread.solution = getattr(_thread, "solution", None), solution
         try:
             if not self.failure:
@@ -79,18 +79,18 @@ class Guest:
             _thread.solution = outer
         return json.dumps({"error": self.failure})
 
-    def settled_fuel(self) -> int:
+    def fuel_used(self) -> int:
         """The fuel used. Raises Unscorable if another machine might have reached another result."""
         if self._reached_native_limit:
             raise Unscorable("it nests its calls deeper than this machine's stack allows")
-        used = self._given - self._store.get_fuel()
-        if self._limit < used < self._given:
+        used = self._fuel_given - self._store.get_fuel()
+        if self._fuel_limit < used < self._fuel_given:
             raise Unscorable("its fuel is too near the limit for nodes to agree")
         return used
 
 
 def on_large_stack(work: Callable[[], T]) -> T:
-    """Runs `work` on a new thread whose stack has room for guests. Its pages are freed when it ends."""
+    """Runs `work` on a new thread whose stack has room for guests. The stack is freed when `work` ends."""
     result = Future[T]()
 
     def run() -> None:
@@ -126,7 +126,7 @@ def _interpreter() -> _Interpreter:
     config.consume_fuel = True
     config.cranelift_nan_canonicalization = True
     config.max_wasm_stack = _NATIVE_STACK_BYTES
-    # Unused here, but no engine is made unless it is the larger. Config has no property for it.
+    # The async stack is unused, but wasmtime requires it to be the larger. Config has no property for it.
     wasmtime_config_async_stack_size_set(config.ptr(), _THREAD_STACK_BYTES)
     engine = wasmtime.Engine(config)
     linker = Linker(engine)

@@ -1,4 +1,4 @@
-"""Which sandbox this is. Nodes reach the same verdicts only with the same one."""
+"""The sandbox's version and limits. Nodes reach the same verdicts only with the same sandbox."""
 
 import importlib.metadata
 
@@ -6,22 +6,24 @@ from swarmnode.data.rows import Unusable
 from swarmnode.protocol.manifest import SandboxRules
 from swarmnode.storage.cache import warn_if_unwritable
 
-VERSION = 1  # manifests pin it; it stands for the guest and these two releases
+VERSION = 1  # pinned by manifests; it covers the guest package and both RELEASES
 RELEASES = {"componentize-py": "0.25.1", "wasmtime": "51.0.0"}
 CACHE_FOLDER = "sandbox"
 MEMORY_BYTES = 128 * 2**20
-# Builds differ slightly in their heaps, and so in the fuel and memory that a program takes. Up to this factor
-# above either limit there is no verdict, so that two nodes never reach opposite ones.
+# Builds differ slightly in the fuel and memory that a program takes. A run between a limit and MARGIN times
+# that limit is unscorable, so that two nodes never reach opposite verdicts.
 MARGIN = 1.05
 CRASHED = "The program crashed, or used a file, a socket or the clock."
 
 
 def require_sandbox(rules: SandboxRules) -> None:
-    """Raises Unusable."""
+    """Raises Unusable unless this node has the sandbox that `rules` ask for."""
     if rules.version != VERSION:
         raise Unusable("it needs another sandbox, so upgrade swarmnode")
     if wrong := [
-        f"{name}=={one}" for name, one in RELEASES.items() if importlib.metadata.version(name) != one
+        f"{name}=={version}"
+        for name, version in RELEASES.items()
+        if importlib.metadata.version(name) != version
     ]:
         raise Unusable(f"nodes must have the same sandbox, so run `pip install {' '.join(wrong)}`")
     warn_if_unwritable(CACHE_FOLDER)

@@ -26,27 +26,27 @@ class ProgramResult(BaseModel):
 class TestResults(BaseModel):
     passed: int = 0
     total: int = 0
-    error: str = ""  # the first
+    error: str = ""  # the first failure
     fuel: int = 0
 
 
 Result = TypeVar("Result", ProgramResult, TestResults)
-_NewGuest = Callable[[int], "Guest"]  # given its fuel
+_NewGuest = Callable[[int], "Guest"]  # takes the guest's fuel limit
 
 
 def run_program(code: str, stdin: str, fuel: int, echo: bool = False) -> ProgramResult:
-    """With `echo`, the value of a closing expression is printed. Raises Unscorable."""
+    """Runs a program in a guest. With `echo`, a final expression's value is printed. Raises Unscorable."""
 
     def run(new_guest: _NewGuest) -> ProgramResult:
         with new_guest(fuel) as guest:
             result = _parsed(ProgramResult, guest.call(op="program", code=code, stdin=stdin, echo=echo))
-            return result.model_copy(update={"fuel": guest.settled_fuel()})
+            return result.model_copy(update={"fuel": guest.fuel_used()})
 
     return _same_on_every_machine(run)
 
 
 def run_tests(code: str, tests: CodeTests, fuel: int) -> TestResults:
-    """The tests run in a guest of their own, and only values pass between the two. Raises Unscorable."""
+    """Runs the solution and the tests in separate guests, which exchange only values. Raises Unscorable."""
 
     def run(new_guest: _NewGuest) -> TestResults:
         with new_guest(fuel) as solution:
@@ -57,20 +57,18 @@ def run_tests(code: str, tests: CodeTests, fuel: int) -> TestResults:
                 with new_guest(_TESTS_FUEL_FACTOR * fuel) as tester:
                     request = tests.model_dump(include={"prelude", "source", "names"})
                     result = _parsed(TestResults, tester.call(solution.send, op="test", **request))
-                    tester.settled_fuel()
+                    tester.fuel_used()
             if solution.failure:
                 result = TestResults(error=solution.failure)
-            return result.model_copy(update={"fuel": solution.settled_fuel()})
+            return result.model_copy(update={"fuel": solution.fuel_used()})
 
     return _same_on_every_machine(run)
 
 
 def _same_on_every_machine(run: Callable[[_NewGuest], Result]) -> Result:
-    """A run that may have lacked memory counts only if it ends the same way with a little more."""
-    from swarmnode.envs.sandbox.instance import (
-        Guest,
-        on_large_stack,
-    )  # only nodes that run code load wasmtime
+    """Calls `run`. If memory may have run out, the result must repeat with more, or it is unscorable."""
+    # Imported late, so that only nodes that run code load wasmtime.
+    from swarmnode.envs.sandbox.instance import Guest, on_large_stack
 
     guests: list[Guest] = []
 
@@ -94,7 +92,7 @@ def _same_on_every_machine(run: Callable[[_NewGuest], Result]) -> Result:
 
 
 def _parsed(kind: type[Result], reply: str) -> Result:
-    """The code in a guest may have replaced whatever writes the reply."""
+    """Parses a guest's reply. An invalid reply counts as a crash, since the guest's code can forge it."""
     try:
         return kind.model_validate_json(reply)
     except ValidationError:

@@ -12,7 +12,7 @@ _LOWER = ("shorter", "younger", "slower", "poorer", "shortest", "youngest", "slo
 
 
 def worked_solution(question: Question) -> str:
-    """Its last step ends with the answer. Tasks other than the starter's get no steps."""
+    """The steps that solve a starter question; the last ends with the answer. Other tasks get ""."""
     solver = _SOLVERS.get(question.task)
     return "".join(f"{step}. " for step in solver(question)) if solver else ""
 
@@ -27,16 +27,10 @@ def _step(left: int, sign: str, right: int) -> str:
 
 def _arithmetic(question: Question) -> Iterator[str]:
     text = question.text
-    while found := next(
-        filter(
-            None,
-            (
-                re.search(one, text)
-                for one in (r"\((\d+) (\+) (\d+)\)", r"(\d+) (\*) (\d+)", r"(\d+) ([-+]) (\d+)")
-            ),
-        ),
-        None,
-    ):
+    # In order of precedence: brackets, products, then sums and differences.
+    patterns = (r"\((\d+) (\+) (\d+)\)", r"(\d+) (\*) (\d+)", r"(\d+) ([-+]) (\d+)")
+    while matches := [match for pattern in patterns if (match := re.search(pattern, text))]:
+        found = matches[0]
         left, sign, right = int(found[1]), found[2], int(found[3])
         yield _step(left, sign, right)
         text = text.replace(found[0], str(_OPERATIONS[sign](left, right)), 1)
@@ -65,7 +59,7 @@ def _equation(question: Question) -> Iterator[str]:
 def _sequence(question: Question) -> Iterator[str]:
     terms = _numbers(question.text)
     gap = terms[-1] - terms[-2]
-    if question.level == 4:  # two sequences take turns
+    if question.level == 4:  # two interleaved sequences
         yield _step(terms[-2], "-", terms[-4])
         yield _step(terms[-2], "+", terms[-2] - terms[-4])
     elif question.level == 5:
@@ -81,7 +75,7 @@ def _sequence(question: Question) -> Iterator[str]:
 
 
 def _rank(text: str) -> int:
-    """Counted from 0: 1 for "second"."""
+    """The rank that a question asks for, from 0: "the second largest" gives 1."""
     ordinals = ("second", "third", "fourth", "fifth", "sixth")
     return next((place for place, word in enumerate(ordinals, 1) if f"the {word} " in text), 0)
 

@@ -1,4 +1,4 @@
-"""The built-in tools. Any change to what they say needs new names, since peers replay them."""
+"""The built-in tools. Peers repeat each call to verify it, so changing a tool's output needs a new name."""
 
 import json
 import logging
@@ -12,7 +12,7 @@ from swarmnode.envs.sandbox.runtime import run_program
 from swarmnode.errors import RepeatedWarnings, Unscorable
 
 _RESULTS = 3
-_MOST_WORDS = 32
+_MAX_WORDS = 32
 _warnings = RepeatedWarnings(logging.getLogger(__name__))
 
 
@@ -57,8 +57,8 @@ class Search:
         self._index: sqlite3.Connection | None = None
 
     def __call__(self, query: str) -> str:
-        """Raises Unscorable."""
-        words = " OR ".join(f'"{word}"' for word in re.findall(r"[^\W_]+", query)[:_MOST_WORDS])
+        """The documents that best match `query`. Raises Unscorable."""
+        words = " OR ".join(f'"{word}"' for word in re.findall(r"[^\W_]+", query)[:_MAX_WORDS])
         best = "SELECT text FROM documents WHERE documents MATCH ? ORDER BY rank, rowid LIMIT ?"
         try:
             with self._lock:

@@ -1,26 +1,28 @@
-"""The neutral form of a tool call. It is what travels, and what models without a form of their own write."""
+"""The neutral form of a tool call: what peers exchange, and what a model without a tool syntax writes."""
 
 import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from pydantic import JsonValue
+
 from swarmnode.types import Message
 
 CALL, END_OF_CALL = "<tool_call>", "</tool_call>"
 TOOL_ROLE = "tool"
-_MOST_LEVELS = 64  # members must agree on what is a call, and the parser's own limit varies with Python
+_MAX_DEPTH = 64  # of JSON nesting; peers must agree, and the parser's own limit varies with Python
 
 
 class ToolCall(NamedTuple):
     name: str
-    arguments: dict[str, Any]
+    arguments: dict[str, JsonValue]
 
     def written(self) -> str:
         return f"{CALL}\n{json.dumps(self._asdict(), ensure_ascii=False)}\n{END_OF_CALL}"
 
 
 def read_call(text: str) -> ToolCall | None:
-    """`text` follows the opening tag."""
+    """Parses the text after <tool_call>. None if it is not a well-formed call."""
     match leading_json(text):
         case {"name": str(name), "arguments": dict(arguments)}:
             return ToolCall(name, arguments)
@@ -30,21 +32,21 @@ def read_call(text: str) -> ToolCall | None:
 def leading_json(text: str) -> Any:
     try:
         value = json.JSONDecoder(strict=False).raw_decode(text.lstrip())[0]
-        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # it must be able to travel
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # raises if unfit to send to peers
     except (ValueError, RecursionError):
         return None
-    return value if _is_within(_MOST_LEVELS, value) else None
+    return value if _is_within_depth(_MAX_DEPTH, value) else None
 
 
-def _is_within(levels: int, value: Any) -> bool:
+def _is_within_depth(levels: int, value: Any) -> bool:
     if not isinstance(value, dict | list):
         return True
     inner = value.values() if isinstance(value, dict) else value
-    return levels > 0 and all(_is_within(levels - 1, one) for one in inner)
+    return levels > 0 and all(_is_within_depth(levels - 1, item) for item in inner)
 
 
 def in_text_form(messages: Sequence[Message], tools: Sequence[str] = ()) -> list[Message]:
-    """For a model whose chat template has no tools: they are listed in the system prompt."""
+    """Rewrites a chat for a template without tools, using the system prompt and user messages instead."""
     chat = [
         Message("user", f"<tool_response>\n{text}\n</tool_response>")
         if role == TOOL_ROLE

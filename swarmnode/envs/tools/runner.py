@@ -5,7 +5,6 @@ import inspect
 import json
 import random
 import socket
-from typing import Any
 
 from swarmnode.envs.python.leaks import is_out_of_resources
 from swarmnode.envs.python.pinned import load_pinned
@@ -16,27 +15,30 @@ class ToolRunner:
     def __init__(self) -> None:
         self._loop = asyncio.Runner()
 
-    def load(self, target: dict[str, str]) -> dict[str, Any]:
+    def load(self, target: dict[str, str]) -> dict[str, str]:
+        """Returns each tool's JSON schema, by name."""
         from transformers.utils import chat_template_utils as schemas
 
         module = load_pinned(target)
         own = [
-            one
-            for name, one in module.items()
-            if inspect.isfunction(one) and one.__module__ == module["__name__"] and not name.startswith("_")
+            value
+            for name, value in module.items()
+            if inspect.isfunction(value)
+            and value.__module__ == module["__name__"]
+            and not name.startswith("_")
         ]
-        self._tools = {one.__name__: one for one in module.get("tools", own)}
+        self._tools = {tool.__name__: tool for tool in module.get("tools", own)}
         try:
-            return {name: json.dumps(schemas.get_json_schema(one)) for name, one in self._tools.items()}
+            return {name: json.dumps(schemas.get_json_schema(tool)) for name, tool in self._tools.items()}
         except (schemas.DocstringParsingException, schemas.TypeHintParsingException) as error:
             raise SwarmnodeError(
                 f"each tool needs type hints and a docstring with `Args:` ({error})"
             ) from None
 
-    def call(self, name: str, arguments: dict[str, Any], characters: int) -> str:
-        """The first `characters` of the result.
+    def call(self, name: str, arguments: dict[str, object], characters: int) -> str:
+        """Calls a tool, and returns the first `characters` characters of its result.
 
-        What a tool raises is its result, as in TRL, since the model chose the arguments. An error that
+        A tool's exception becomes its result, as in TRL, since the model chose the arguments. An error that
         another machine might not have fails the call instead.
         """
         random.seed(json.dumps([name, arguments]))
@@ -55,7 +57,7 @@ def _depends_on_the_machine(error: BaseException) -> bool:
 
 
 def _with_causes(error: BaseException | None) -> list[BaseException]:
-    """HTTP libraries wrap the system's errors in their own."""
+    """The error and its chain of causes, since HTTP libraries wrap the system's errors in their own."""
     chain: list[BaseException] = []
     while error is not None and error not in chain:
         chain.append(error)

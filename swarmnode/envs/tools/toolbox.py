@@ -1,10 +1,11 @@
-"""A task's tools, and the environment that answers calls to them until the model gives its answer."""
+"""A task's tools, and the environment that answers tool calls until the model gives its answer."""
 
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+
+from pydantic import JsonValue
 
 from swarmnode.data.markup import after_thinking
 from swarmnode.data.rows import Unusable
@@ -27,9 +28,9 @@ _BAD_CALL = 'Error: write a call like {"name": "NAME", "arguments": {"ARGUMENT":
 
 
 def choose_tools(named: Sequence[str], max_calls: int, store: BlobStore) -> Tools:
-    """For what the user named: built-in tools, and one file at most."""
-    files = [one for one in named if one.lower().endswith(".py")]
-    names = [one.lower() for one in named if one not in files]
+    """The manifest's record of the tools that --tools names: built-in tools, and one file at most."""
+    files = [name for name in named if name.lower().endswith(".py")]
+    names = [name.lower() for name in named if name not in files]
     if len(files) > 1 or set(names) - builtin.SIGNATURES.keys():
         raise SwarmnodeError(f"--tools takes {', '.join(builtin.SIGNATURES)}, and one .py file.")
     if not files:
@@ -50,7 +51,7 @@ def choose_tools(named: Sequence[str], max_calls: int, store: BlobStore) -> Tool
 
 class Toolbox:
     def __init__(self, entry: TaskEntry, task: Task, store: BlobStore | None) -> None:
-        """Raises Unusable."""
+        """Opens the entry's tools. Raises Unusable if this node lacks a tool."""
         assert entry.tools
         tools, self._warnings = entry.tools, RepeatedWarnings(log)
         self.max_calls = tools.max_calls
@@ -72,8 +73,8 @@ class Toolbox:
     def schemas(self) -> tuple[str, ...]:
         return tuple(self._schemas.values())
 
-    def call(self, name: str, arguments: dict[str, Any]) -> str:
-        """Raises Unscorable."""
+    def call(self, name: str, arguments: dict[str, JsonValue]) -> str:
+        """The tool's result, or an error text for the model. Raises Unscorable if the tool itself fails."""
         if name not in self._schemas:
             return f"Error: the tools are {', '.join(self._schemas)}."
         if name in self._built_in:
@@ -82,7 +83,8 @@ class Toolbox:
                 return f"Error: {name} takes one argument, {argument}."
             return self._built_in[name](str(arguments[argument]))
         try:
-            result = self._worker.call("call", name, arguments, _RESULT_CHARACTERS + 1)  # to see if it is cut
+            # One extra character shows whether the result was cut off.
+            result = self._worker.call("call", name, arguments, _RESULT_CHARACTERS + 1)
             return str(result).encode(errors="replace").decode()
         except CallFailed as failure:
             self._warnings.warn("The tool %s failed, so the episode is left out: %r.", name, str(failure))
@@ -107,7 +109,7 @@ class ToolEnv:
         return bool(begin and CALL not in after_thinking(text) and begin(text))
 
     def step(self, text: str) -> Step:
-        """A turn has one call. One more than is allowed ends the episode, with no answer."""
+        """Answers the turn's first tool call. A call past `max_calls` counts as an empty answer."""
         _, is_call, rest = after_thinking(text).partition(CALL)
         if not is_call:
             return self.inner.step(text)
@@ -115,5 +117,6 @@ class ToolEnv:
             return self.inner.step("")
         self.calls += 1
         result = self.toolbox.call(*call) if (call := read_call(rest)) else _BAD_CALL
-        cut = "\n(cut off)" * (len(result) > _RESULT_CHARACTERS)
-        return Step({}, (Message(TOOL_ROLE, result[:_RESULT_CHARACTERS] + cut),), done=False)
+        if len(result) > _RESULT_CHARACTERS:
+            result = result[:_RESULT_CHARACTERS] + "\n(cut off)"
+        return Step({}, (Message(TOOL_ROLE, result),), done=False)
