@@ -39,7 +39,8 @@ async def open_daemon(options: HostOptions) -> AsyncIterator["DaemonTransport"]:
         # Whoever can reach the control socket can act as this node, so it is in a private folder.
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX, dir=_socket_folder()))
         _remove_stale_folders(Path(folder))
-        control = DaemonControl(path := Path(folder, "control"))
+        path = Path(folder, "control")
+        control = DaemonControl(path)
         await stack.enter_async_context(run_daemon(options, path))
         await stack.enter_async_context(await control.attach())
         hops = await stack.enter_async_context(control.listen(HOP_PROTOCOL)) if options.is_relay else None
@@ -53,7 +54,7 @@ async def open_daemon(options: HostOptions) -> AsyncIterator["DaemonTransport"]:
 
 
 def _remove_stale_folders(own: Path) -> None:
-    """A killed node leaves its folder behind. Remove old ones whose control socket has no listener."""
+    """Removes the folders that killed nodes left: old folders whose control socket has no listener."""
     for folder in own.parent.glob(f"{_FOLDER_PREFIX}*"):
         with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
             probe.setblocking(False)
@@ -64,12 +65,12 @@ def _remove_stale_folders(own: Path) -> None:
 
 
 def _socket_folder() -> str:
-    """A Unix socket's whole path must fit in about 100 bytes."""
+    """A temporary folder with a short path, since a Unix socket's path must fit in about 100 bytes."""
     folder = tempfile.gettempdir()
     return folder if len(folder.encode()) < 70 else "/tmp"
 
 
-def _by_peer(addresses: Sequence[str]) -> list[Contact]:
+def _contacts_of(addresses: Sequence[str]) -> list[Contact]:
     found: dict[str, tuple[str, ...]] = {}
     for contact in map(parse_peer, dict.fromkeys(addresses)):
         found[contact.peer_id] = found.get(contact.peer_id, ()) + contact.addresses
@@ -85,16 +86,16 @@ class DaemonTransport(Transport):
         hops: Listener | None,
         options: HostOptions,
     ) -> None:
-        """`hops` brings the requests to relay, on a host that is a relay."""
+        """`calls` accepts gossip streams. `hops` accepts relay requests, if this host is a relay."""
         self.peer_id, self._hops = peer_id, hops
         self._control, self._calls, self._dialer = control, calls, Dialer(control)
         self._is_behind_nat = options.is_behind_nat
-        relays = [relay for relay in _by_peer(options.relays) if relay.peer_id != peer_id]
+        relays = [relay for relay in _contacts_of(options.relays) if relay.peer_id != peer_id]
         self.reservations = [Reservation(relay, control, self._dialer) for relay in relays]
 
     async def addresses(self) -> tuple[str, ...]:
         direct = (await self._control.identify()).addresses
-        if self._is_behind_nat:  # the router's address, as peers see it, serves only to punch holes
+        if self._is_behind_nat:  # the router's public address is only of use for hole punching
             direct = tuple(one for one in direct if not (one.startswith("/ip4/") and is_public(one)))
         circuits = [address for one in self.reservations for address in one.addresses][: MAX_ADDRESSES // 2]
         return (*direct[: MAX_ADDRESSES - len(circuits)], *circuits)

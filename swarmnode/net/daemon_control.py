@@ -29,7 +29,7 @@ class DaemonControl:
         self._path, self._listeners = path, 0
 
     async def attach(self) -> Stream:
-        """Wait for the daemon. It runs while the result stays open."""
+        """Waits for the daemon to start. The daemon keeps running while the returned stream is open."""
         while True:
             with suppress(Unreachable):
                 keepalive = await self._dial()
@@ -64,7 +64,7 @@ class DaemonControl:
             await self.ask("DISCONNECT", disconnect={"peer": base58.b58decode(peer_id)})
 
     async def protect(self, peer_id: str) -> None:
-        """When the daemon has too many connections, it closes this peer's last."""
+        """Asks the daemon to close this peer's connection last when it has too many connections."""
         tag = {"type": "TAG_PEER", "peer": base58.b58decode(peer_id), "tag": "swarmnode", "weight": 100}
         await self.ask("CONNMANAGER", connManager=tag)
 
@@ -83,11 +83,13 @@ class DaemonControl:
             yield Listener(server)
 
     async def ask(self, kind: str, **body: Any) -> Any:
+        """Sends one request, and returns the daemon's response."""
         response, stream = await self.request(kind, **body)
         await stream.aclose()
         return response
 
     async def request(self, kind: str, **body: Any) -> tuple[Any, Stream]:
+        """Like `ask`, but also returns the open stream, which the caller must close."""
         stream = await self._dial()
         try:
             await send_frame(stream, self.pb.Request(type=kind, **body).SerializeToString())

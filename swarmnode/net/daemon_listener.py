@@ -1,7 +1,7 @@
-"""Streams that peers open. The daemon connects here once for each, and first says whose it is.
+"""Accepts the streams that peers open. For each stream the daemon connects here and sends the peer's id.
 
-The daemon cannot block a peer, so refusing a stream must be cheap. Most of its cost is in waking up, and
-in trio's checkpoints, so this uses plain sockets, and under load it takes streams in batches.
+The daemon cannot block a peer, so refusing a stream must be cheap. Most of that cost is in waking up and in
+trio's checkpoints, so this module uses plain sockets, and under load accepts streams in batches.
 """
 
 import socket
@@ -18,14 +18,14 @@ from swarmnode.net.token_bucket import TokenBucket
 from swarmnode.net.transport import Unreachable, receive_frame
 
 _MAX_INFO_BYTES = 4096
-_WAKE_UPS_PER_SECOND, _WAKE_UPS_AT_ONCE = 10, 32
+_WAKE_UPS_PER_SECOND, _WAKE_UP_BURST = 10, 32
 _REFUSALS_BETWEEN_CHECKPOINTS = 64
 
 
 class Listener:
     def __init__(self, server: socket.socket) -> None:
         self._server = server
-        self._wake_ups = TokenBucket(_WAKE_UPS_PER_SECOND, _WAKE_UPS_AT_ONCE)
+        self._wake_ups = TokenBucket(_WAKE_UPS_PER_SECOND, _WAKE_UP_BURST)
 
     async def accept_from(self, admits: Callable[[str], bool]) -> tuple[str, Stream]:
         while True:
@@ -48,7 +48,7 @@ class Listener:
 
 
 class _PlainReader(ReceiveStream):
-    """It yields to trio only when it must wait."""
+    """Reads a plain socket, and yields to trio only when no data is ready."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection

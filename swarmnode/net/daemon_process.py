@@ -22,7 +22,7 @@ from swarmnode.net.transport import HostOptions
 
 # Without a persistent client connection for this long the daemon exits, so it cannot be orphaned.
 _IDLE_SECONDS = 20
-# Above the second number of connections, the daemon closes some until the first is left.
+# (low, high): above `high` connections, the daemon closes connections until `low` are left.
 _CONNECTIONS, _RELAY_CONNECTIONS = (48, 96), (1024, 1280)
 
 
@@ -49,9 +49,9 @@ def control_messages() -> Any:
 
 @asynccontextmanager
 async def run_daemon(options: HostOptions, control: Path) -> AsyncIterator[None]:
-    """Raises SwarmnodeError out of the block, inside an exception group, if the daemon stops."""
+    """Runs the daemon during the block. If it stops, raises SwarmnodeError inside an exception group."""
     listen, config = options.listen, control.with_name("config.json")
-    # With -relay=0 alone it would still relay for anyone. It dials and accepts circuits all the same.
+    # With -relay=0 alone the daemon would relay for anyone. It can still dial and accept circuits.
     config.write_text(json.dumps({"Relay": {"Enabled": False}}))
     low, high = _RELAY_CONNECTIONS if options.is_relay else _CONNECTIONS
     command = [
@@ -63,9 +63,8 @@ async def run_daemon(options: HostOptions, control: Path) -> AsyncIterator[None]
         f"-hostAddrs={','.join(listen)}",
         f"-idleTimeout={_IDLE_SECONDS}s",
         "-tls=0",  # Noise only: a TLS certificate is refused if the peer's clock is an hour ahead
-        "-dhtClient"
-        if options.is_behind_nat
-        else "-dhtServer",  # lookups would wait on what they cannot dial
+        # Peers cannot dial a host behind NAT, so as a DHT server it would stall their lookups.
+        "-dhtClient" if options.is_behind_nat else "-dhtServer",
         "-connManager",
         f"-connLo={low}",
         f"-connHi={high}",
@@ -76,11 +75,11 @@ async def run_daemon(options: HostOptions, control: Path) -> AsyncIterator[None]
         command.append(f"-announceAddrs={','.join(options.announce)}")
     if options.is_behind_nat:
         command += ["-autonat", "-forceReachabilityPrivate"]  # together they turn hole punching on
-    # Punching a hole means dialling from the listening port. But with port reuse, two nodes would bind
-    # one port without error and each get half the dials.
+    # Hole punching needs port reuse, to dial from the listening port. But port reuse lets two nodes bind
+    # one port without error, and each then gets half the dials. So check first that the port is free.
     reuses_port = options.is_behind_nat and all(can_listen(one) for one in listen if "/tcp/" in one)
-    # Frequent garbage collection saves a seed memory. Beside a trainer CPU matters more, and one thread
-    # with Go's usual collection halves the cost of a stream.
+    # A relay saves memory by collecting garbage often. Any other host shares the CPU with a trainer,
+    # and there one thread with Go's default collection halves the cost of a stream.
     tuning = {"GOGC": "25"} if options.is_relay else {"GOMAXPROCS": "1"}
     environment = tuning | dict(os.environ) | {"LIBP2P_TCP_REUSEPORT": str(reuses_port).lower()}
     process = await trio.lowlevel.open_process(

@@ -24,23 +24,24 @@ class Dialer:
         self._failed_probes = FIFOCache[str, int](_MAX_FAILED_PEERS)
 
     async def open(self, contact: Contact, protocol: str) -> Stream:
-        peer_id, probes = contact.peer_id, self._failed_probes.pop(contact.peer_id, None)
-        self._failed_probes[peer_id] = 0
+        peer_id = contact.peer_id
+        probes = self._failed_probes.pop(peer_id, None)
+        self._failed_probes[peer_id] = 0  # the dial counts as failed until it succeeds
         # Dialling a circuit dials its relay, and adds to the relay's backoff.
         relays = [address.split("/")[-2] for address in contact.addresses if is_relayed(address)]
-        is_doubtful = probes is not None or any(relay in self._failed_probes for relay in relays)
-        needs_probe = is_doubtful and not await self._control.is_connected(peer_id)
+        failed_before = probes is not None or any(relay in self._failed_probes for relay in relays)
+        needs_probe = failed_before and not await self._control.is_connected(peer_id)
         if needs_probe and not await any_port_is_open(contact.addresses):
             self._failed_probes[peer_id] = (probes or 0) + 1
             raise Unreachable("no address answers")
         try:
             stream = await self._control.open(contact, protocol)
         except Unreachable as error:
-            # The daemon's own dials, for the DHT, also cause backoff. Only a restart clears it, and that
-            # costs nothing while there are no connections.
+            # The daemon's own DHT dials also cause backoff, which only a restart clears. A restart costs
+            # nothing while there are no connections, so raise an error that ends the network process.
             was_long_absent = (probes or 0) >= _PROBES_BEFORE_RESTART
             if was_long_absent and "dial backoff" in str(error) and not await self._control.has_connections():
-                raise SwarmnodeError("A peer is back, and the daemon would not dial it.") from None
+                raise SwarmnodeError("A peer is back, but the daemon must restart to dial it.") from None
             raise
         self._failed_probes.pop(peer_id, None)
         return stream

@@ -1,4 +1,4 @@
-"""Opens one of the two libp2p hosts. Their protobuf definitions clash, so only that one is imported."""
+"""Opens a go-libp2p or py-libp2p host. Their protobuf definitions clash, so only one is imported."""
 
 import importlib.util
 from contextlib import AbstractAsyncContextManager

@@ -40,7 +40,7 @@ def expand(addresses: Iterable[str]) -> list[str]:
         _, version, host, rest = address.split("/", 3)
         if host in _WILDCARDS:
             interfaces = psutil.net_if_addrs().values()
-            ips = [one.address for ones in interfaces for one in ones if one.family == _WILDCARDS[host]]
+            ips = [nic.address for nics in interfaces for nic in nics if nic.family == _WILDCARDS[host]]
             expanded += [f"/{version}/{ip}/{rest}" for ip in ips if not ip.startswith("fe80")]
         else:
             expanded.append(address)
@@ -49,7 +49,10 @@ def expand(addresses: Iterable[str]) -> list[str]:
 
 async def any_port_is_open(addresses: Sequence[str]) -> bool:
     """Tries a TCP connection to each address. A QUIC port cannot be probed, so it counts as open."""
-    opened = any(address.split("/")[3] != "tcp" for address in addresses)
+    if any(address.split("/")[3] != "tcp" for address in addresses):
+        await trio.lowlevel.checkpoint()
+        return True
+    opened = False
 
     async def probe(address: str) -> None:
         nonlocal opened
@@ -61,7 +64,7 @@ async def any_port_is_open(addresses: Sequence[str]) -> bool:
 
     with trio.move_on_after(_PROBE_SECONDS):
         async with trio.open_nursery() as nursery:
-            for address in () if opened else addresses:
+            for address in addresses:
                 nursery.start_soon(probe, address)
     return opened
 

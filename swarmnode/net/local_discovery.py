@@ -9,7 +9,7 @@ from swarmnode.protocol.address import Contact, is_loopback, parse_peer
 
 log = logging.getLogger(__name__)
 
-# A killed node leaves its file behind, and its port may go to another program.
+# Older address files are deleted: a killed node leaves its file behind, and its port may be reused.
 STALE_SECONDS = 20
 
 
@@ -29,7 +29,7 @@ class LocalDiscovery:
             return []
         found: list[Contact] = []
         for file in files:
-            with suppress(OSError, ValueError):  # it is being written or removed just now
+            with suppress(OSError, ValueError):  # its node may be writing or removing the file
                 if time.time() - file.stat().st_mtime > STALE_SECONDS:
                     file.unlink()
                 else:

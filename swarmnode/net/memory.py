@@ -11,7 +11,7 @@ from swarmnode.protocol.address import Contact
 
 
 class MemoryNetwork:
-    """libp2p's streams are reliable or broken, so a frame that is lost breaks its stream."""
+    """Connects MemoryTransports. As in libp2p, streams are reliable, so a lost frame breaks its stream."""
 
     def __init__(self, latency: float = 0.0, loss: float = 0.0, seed: int = 0) -> None:
         self.hosts: dict[str, MemoryTransport] = {}

@@ -1,4 +1,4 @@
-"""Calls neighbours, answers them, and looks for more in the DHT."""
+"""Calls neighbours, answers their calls, and looks for more peers in the DHT."""
 
 import hashlib
 import logging
@@ -27,11 +27,11 @@ EXCHANGE_SECONDS = 20.0
 REQUEST_SECONDS = 1.5 / MAX_CALLS_PER_SECOND  # between requests for chunks or pages, to leave room for gossip
 _FAREWELL_SECONDS, _FAREWELL_CALLS = 2.0, 4
 _TICK_SECONDS = 1.0
-_IDLE_TICKS = 5  # between calls, when no groups are wanted and neighbours are at hand
+_IDLE_TICKS = 5  # ticks between calls while this node wants no rollouts and has a live neighbour
 _MAX_CALLS, _MAX_ANSWERS = 16, 32
 _ANSWERS_PER_SECOND = 20
 _HUB_FACTOR = 10
-_NO_CHUNK = bytes(32)  # asking for it is the shortest exchange that has both greetings
+_NO_CHUNK = bytes(32)  # asking for this absent chunk is the shortest exchange with a Hello from each side
 _LOOKUP_SECONDS, _FULL_LOOKUP_SECONDS = 30.0, 600.0
 
 
@@ -46,7 +46,7 @@ class Mesh:
         hub: bool,
     ) -> None:
         self.bandwidth: TokenBucket | None = None  # in bytes, both ways together
-        self.eager = False  # call many peers, and all the time, to hear of the whole swarm
+        self.eager = False  # if true, call many peers at every tick, to hear from the whole swarm
         self._transport, self._gossip, self._book = transport, gossip, book
         self._rendezvous, self._rng = rendezvous, rng
         self._calling: set[str] = set()
@@ -63,7 +63,7 @@ class Mesh:
             nursery.start_soon(self._keep_looking)
 
     async def fetch_chunk(self, digest: bytes, peer_id: str | None = None) -> bytes | None:
-        """From that peer or some neighbour, and checked. None if that one lacks it or fails."""
+        """The chunk with this hash, from `peer_id` or a random neighbour. None if that peer sends none."""
 
         async def ask(peer_id: str, stream: Stream) -> bytes | None:
             data = await self._gossip.ask_for_chunk(peer_id, stream, digest)
@@ -80,7 +80,7 @@ class Mesh:
         return await self._request(peer_id, lambda key, stream: self._gossip.ask_for_page(key, stream, query))
 
     async def holds_the_invite(self, peer_id: str) -> bool:
-        """A connected peer that has not proved it yet is asked to."""
+        """Whether a connected peer has proved that it holds the invite. If it has not yet, it is asked to."""
         if peer_id not in self._gossip.invited:
             with suppress(Rejected, Unreachable, trio.TooSlowError):
                 async with await self._transport.open(Contact(peer_id)) as stream:
@@ -88,7 +88,7 @@ class Mesh:
         return peer_id in self._gossip.invited
 
     async def say_farewell(self) -> None:
-        """One last exchange with a few neighbours, the named ones first, since those are usually seeds."""
+        """A last exchange with a few neighbours. Named peers come first, since they are usually seeds."""
 
         async def call(peer_id: str) -> None:
             while peer_id in self._calling:
@@ -102,7 +102,7 @@ class Mesh:
                     nursery.start_soon(call, peer_id)
 
     async def _request(self, peer_id: str, ask: Callable[[str, Stream], Awaitable[T]]) -> T | None:
-        """None if it cannot be asked now, or fails."""
+        """Runs `ask` on a new stream. None if the peer cannot be called now, or the call fails."""
         is_free = peer_id not in self._calling and self._book.is_due(peer_id, trio.current_time())
         if not is_free or self._is_over_budget():
             return None
@@ -116,17 +116,17 @@ class Mesh:
         return found[0] if found else None
 
     async def _keep_calling(self, nursery: trio.Nursery) -> None:
-        idle = 0
+        idle_ticks = 0
         while True:
             now = trio.current_time()
-            resting = not self._gossip.room.total() and not self.eager and self._book.has_company(now)
-            idle = (idle + 1) % _IDLE_TICKS if resting else 0
-            for _ in range(0 if idle or self._is_over_budget() else _MAX_CALLS if self.eager else 1):
-                for contact in self._book.to_call(now, self._calling)[
-                    : max(0, _MAX_CALLS - len(self._calling))
-                ]:
-                    self._calling.add(contact.peer_id)
-                    nursery.start_soon(self._call, contact, self._gossip.call)
+            is_idle = not self._gossip.room.total() and not self.eager and self._book.has_live_peer(now)
+            idle_ticks = (idle_ticks + 1) % _IDLE_TICKS if is_idle else 0
+            if idle_ticks == 0 and not self._is_over_budget():
+                for _ in range(_MAX_CALLS if self.eager else 1):
+                    free_slots = max(0, _MAX_CALLS - len(self._calling))
+                    for contact in self._book.to_call(now, self._calling)[:free_slots]:
+                        self._calling.add(contact.peer_id)
+                        nursery.start_soon(self._call, contact, self._gossip.call)
             await trio.sleep(_TICK_SECONDS * self._rng.uniform(0.5, 1.5))
 
     async def _call(self, contact: Contact, talk: Callable[[str, Stream], Awaitable[None]]) -> None:
@@ -141,7 +141,7 @@ class Mesh:
         except Rejected:
             self._book.forget(contact.peer_id)
         else:
-            if not await self._completes(contact.peer_id, exchange()):
+            if not await self._run_exchange(contact.peer_id, exchange()):
                 self._book.failed(contact.peer_id, trio.current_time())
         self._calling.remove(contact.peer_id)
 
@@ -152,7 +152,7 @@ class Mesh:
             nursery.start_soon(self._answer, peer_id, stream)
 
     def _will_answer(self, peer_id: str) -> bool:
-        """Decided before a byte is read."""
+        """Whether to answer a call. Only the peer id is used, so a refused stream is never read."""
         now = trio.current_time()
         try:
             self._gossip.validator.admit_neighbour(peer_id)
@@ -166,10 +166,11 @@ class Mesh:
 
     async def _answer(self, peer_id: str, stream: Stream) -> None:
         async with stream:
-            await self._completes(peer_id, self._gossip.answer(peer_id, self._metered(stream)))
+            await self._run_exchange(peer_id, self._gossip.answer(peer_id, self._metered(stream)))
             self._answering.remove(peer_id)
 
-    async def _completes(self, peer_id: str, exchange: Awaitable[None]) -> bool:
+    async def _run_exchange(self, peer_id: str, exchange: Awaitable[None]) -> bool:
+        """Runs an exchange under a time limit, and returns whether it succeeded."""
         try:
             with trio.fail_after(EXCHANGE_SECONDS):
                 await exchange
@@ -195,7 +196,7 @@ class Mesh:
 
     async def _keep_looking(self) -> None:
         while True:
-            while not self._book.has_company(trio.current_time()):
+            while not self._book.has_live_peer(trio.current_time()):
                 await trio.sleep(_TICK_SECONDS)
             try:
                 await self._transport.provide(self._rendezvous)

@@ -17,8 +17,8 @@ _EXPLORE_PROBABILITY = 0.1
 @dataclass
 class _Peer:
     addresses: tuple[str, ...] = ()
-    named: tuple[str, ...] = ()  # addresses from the user or the invite; such a peer is evicted last
-    heard: float = -math.inf
+    named: tuple[str, ...] = ()  # given by the user or the invite; such a "named" peer is evicted last
+    heard: float = -math.inf  # when the last exchange succeeded
     failures: int = 0
     next_call: float = -math.inf
 
@@ -49,12 +49,12 @@ class PeerBook:
         peer = self._entry(peer_id)
         peer.failures += 1
         peer.next_call = now + min(2.0 ** min(peer.failures - 1, 16), _MAX_BACKOFF_SECONDS)
-        # While this node is offline every call fails, so keep the peers: it needs them to reconnect.
-        if peer.failures >= _FORGET_AFTER_FAILURES and not peer.named and self.has_company(now):
+        # Drop a failing peer only while another is live. If this node is offline, it needs them all later.
+        if peer.failures >= _FORGET_AFTER_FAILURES and not peer.named and self.has_live_peer(now):
             del self._peers[peer_id]
 
     def forget(self, peer_id: str) -> None:
-        """A peer that the user named is only ranked last, because it may be admitted again."""
+        """Drops a peer. A named peer is only ranked last, because it may be admitted again."""
         if peer_id in self._peers and self._peers[peer_id].named:
             self._peers[peer_id].failures = _FORGET_AFTER_FAILURES
         else:
@@ -64,17 +64,20 @@ class PeerBook:
         return bool(self._peers[peer_id].named)
 
     def is_due(self, peer_id: str, now: float) -> bool:
-        """Whether it is known, and not being left alone after a failure."""
+        """Whether the peer is known, and its backoff after a failed call has passed."""
         return peer_id in self._peers and self._peers[peer_id].next_call <= now
 
-    def has_company(self, now: float) -> bool:
+    def has_live_peer(self, now: float) -> bool:
         return any(peer.is_alive(now) for peer in self._peers.values())
 
     def alive(self, now: float) -> list[str]:
         return [peer_id for peer_id, peer in self._peers.items() if peer.is_alive(now)]
 
     def to_call(self, now: float, busy: set[str]) -> list[Contact]:
-        """One live neighbour, plus other peers: always while neighbours are few, otherwise at random."""
+        """The peers to call now: one live neighbour, and some peers that are not known to be live.
+
+        The latter are added always if fewer than NEIGHBOURS live peers are due, and otherwise by chance.
+        """
         due = {key: peer for key, peer in self._peers.items() if peer.next_call <= now and key not in busy}
         neighbours = [key for key, peer in due.items() if peer.is_alive(now)]
         others = [key for key, peer in due.items() if not peer.is_alive(now)]

@@ -30,7 +30,7 @@ from swarmnode.protocol.frames import PROTOCOL_ID
 
 _DIAL_SECONDS, _LOOKUP_SECONDS, _CLOSE_SECONDS = 8, 20, 2
 _SHA256_MULTIHASH = "1220"
-_MAX_NEARBY = 64
+_MAX_DISCOVERED = 64
 
 
 @asynccontextmanager
@@ -72,12 +72,12 @@ class PythonTransport(Transport):
     def __init__(self, host: Any, options: HostOptions) -> None:
         self.peer_id = str(host.get_id())
         self.dht = KadDHT(host, DHTMode.SERVER)
-        self._nearby: list[Contact] = []
+        self._discovered: list[Contact] = []
         self._host, self._announce = host, tuple(options.announce)
         self._arrivals, self._arrived = trio.open_memory_channel[tuple[str, Stream]](64)
         host.set_stream_handler(TProtocol(PROTOCOL_ID), self._on_stream)
         if options.lan_discovery:
-            peerDiscovery.register_peer_discovered_handler(self._on_nearby)
+            peerDiscovery.register_peer_discovered_handler(self._on_discovered)
 
     async def addresses(self) -> tuple[str, ...]:
         await trio.lowlevel.checkpoint()
@@ -105,7 +105,7 @@ class PythonTransport(Transport):
             await self._host.disconnect(ID.from_base58(peer_id))
 
     def discovered(self) -> list[Contact]:
-        found, self._nearby = self._nearby, []
+        found, self._discovered = self._discovered, []
         return found
 
     async def provide(self, key: bytes) -> None:
@@ -126,9 +126,9 @@ class PythonTransport(Transport):
             await ours.aclose()
         await ours.closed.wait()  # the library closes a stream when its handler returns
 
-    def _on_nearby(self, info: PeerInfo) -> None:
-        if len(self._nearby) < _MAX_NEARBY:
-            self._nearby.append(_contact(info))
+    def _on_discovered(self, info: PeerInfo) -> None:
+        if len(self._discovered) < _MAX_DISCOVERED:
+            self._discovered.append(_contact(info))
 
 
 class _PythonStream(Stream):
@@ -157,7 +157,7 @@ class _PythonStream(Stream):
 
 @contextmanager
 def _as_unreachable() -> Iterator[None]:
-    """The library's errors have no common base, and a peer can cause most of them."""
+    """Turns any py-libp2p error into Unreachable: they share no base class, and a peer can cause most."""
     try:
         yield
     except Exception as error:
@@ -165,7 +165,7 @@ def _as_unreachable() -> Iterator[None]:
 
 
 def _is_wrong_peer(error: BaseException) -> bool:
-    """The library wraps the handshake's error several times, and collects one for each address."""
+    """Searches for a peer id mismatch. py-libp2p nests that error, and collects one for each address."""
     if isinstance(error, MultiError):
         return any(map(_is_wrong_peer, error.errors))
     cause = error.__cause__

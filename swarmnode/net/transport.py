@@ -32,15 +32,15 @@ class HostOptions:
 
     @property
     def is_behind_nat(self) -> bool:
-        """A relay may be reachable though its address is private, as a cloud server is."""
+        """Whether peers must call through a relay. A relay itself is assumed to be reachable."""
         return bool(self.relays) and not (self.is_relay or self.announce or self.upnp)
 
 
 class Members(Protocol):
-    """Whom a relay serves."""
+    """Tells a relay which peers it may serve."""
 
     def is_shut_out(self, peer_id: str) -> bool:
-        """Whether the swarm's rules, as they stand, refuse this peer."""
+        """Whether the peer is banned, off the allow list or distrusted. True until we have the manifest."""
 
     async def holds_the_invite(self, peer_id: str) -> bool: ...
 
@@ -52,13 +52,13 @@ class Transport(Protocol):
         """Where others can dial this host, without the /p2p/ part."""
 
     async def open(self, contact: Contact) -> Stream:
-        """A stream to the holder of that peer id's key. A connected peer needs no addresses."""
+        """Opens an authenticated stream to the peer. A peer that is already connected needs no addresses."""
 
     async def accept(self) -> tuple[str, Stream]:
         """The next stream that a peer opened, with its authenticated peer id."""
 
     async def accept_from(self, admits: Callable[[str], bool]) -> tuple[str, Stream]:
-        """The next stream of a peer that `admits` agrees to. The others are closed unread."""
+        """The next stream from a peer for which `admits` is true. Other peers' streams are closed unread."""
         while True:
             peer_id, stream = await self.accept()
             if admits(peer_id):
@@ -68,7 +68,7 @@ class Transport(Protocol):
     async def disconnect(self, peer_id: str) -> None: ...
 
     async def relay_for(self, members: Members, bytes_a_day: int) -> None:
-        """Carry calls between members, until cancelled. It returns at once unless this host is a relay."""
+        """Relays calls between members until cancelled. Returns at once if this host is not a relay."""
         return
 
     def discovered(self) -> list[Contact]:

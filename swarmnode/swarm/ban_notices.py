@@ -1,4 +1,4 @@
-"""Tells a banned peer so. Now and then its call is answered, with the signed manifest and nothing else."""
+"""Tells a banned peer of its ban, by now and then answering its call with only the signed manifest."""
 
 import logging
 import random
@@ -25,7 +25,7 @@ from swarmnode.swarm.validator import GossipValidator, Hooks, offer_of
 log = logging.getLogger(__name__)
 
 REPEAT_SECONDS = 120.0
-_PER_SECOND, _AT_ONCE, _REMEMBERED = 0.2, 4, 256
+_NOTICES_PER_SECOND, _NOTICE_BURST, _REMEMBERED_PEERS = 0.2, 4, 256
 
 
 class _TakesNothing(GossipValidator):
@@ -34,20 +34,20 @@ class _TakesNothing(GossipValidator):
 
 
 class BanNotices:
-    """Stands in for the transport, so that a banned peer never reaches the mesh or the real store."""
+    """Wraps the transport, so that a banned peer's call never reaches the mesh or the real envelope store."""
 
     def __init__(self, identity: Identity, invite: Invite, transport: Transport, gossip: Gossip) -> None:
         self.nursery: trio.Nursery | None = None
         self._identity, self._invite, self._transport, self._gossip = identity, invite, transport, gossip
         self._banned: frozenset[str] = frozenset()
-        self._told = TTLCache[str, None](_REMEMBERED, REPEAT_SECONDS, trio.current_time)
-        self._notices = TokenBucket(_PER_SECOND, _AT_ONCE)
+        self._told = TTLCache[str, None](_REMEMBERED_PEERS, REPEAT_SECONDS, trio.current_time)
+        self._notices = TokenBucket(_NOTICES_PER_SECOND, _NOTICE_BURST)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
     def follow(self, admission: Admission) -> None:
-        # With an allow list the rules are secret. Without one, any new key could fetch them.
+        # An allow list keeps the manifest secret, so send no notices. Without one, any new key can fetch it.
         self._banned = admission.banned if admission.allowed is None else frozenset()
 
     async def accept_from(self, admits: Callable[[str], bool]) -> tuple[str, Stream]:
@@ -72,8 +72,8 @@ class BanNotices:
     async def _tell(self, peer_id: str, stream: Stream) -> None:
         validator, now = _TakesNothing(Hooks(), None, lambda *_: None, lambda *_: None), trio.current_time()
         notice = Gossip(self._identity, self._invite, ReplayWindow(), validator, random.Random(0), hub=False)
-        for item in self._gossip.store.display([], 0, now):
-            if item.offer["kind"] == MANIFEST:
+        for item in self._gossip.store.to_offer([], 0, now):
+            if item.offer.kind == MANIFEST:
                 notice.store.put(offer_of(unseal(item.data, self._invite.swarm).id), item.data, now)
         async with stream:
             try:

@@ -247,7 +247,7 @@ def test_successes_go_only_to_a_node_that_asks_and_is_clearly_behind_their_origi
         await trio.sleep(20)
         assert [(group.question, group.success_rate) for group in student.groups] == [(questions[0], 0.9)]
         assert teacher.member.requests() == {"story:1": 0.3}
-        offers, _ = await push(network, teacher, [], [])  # its hello is that of the first release
+        offers, _ = await push(network, teacher, [], [])  # this Hello has no `successes` field
         assert SUCCESS not in {offer.kind for offer in offers}
 
     in_virtual_time(scenario)

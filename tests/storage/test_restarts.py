@@ -25,7 +25,7 @@ def test_the_first_report_is_of_the_checkpoint_and_of_its_weights(tmp_path):
     rewards[30] |= {"heldout": 0.9}
     append(home.metrics_file, (line(round, **fields) for round, fields in rewards.items()))
     write_record(home.baseline_file, {"heldout": 0.25})
-    status = NodeStatus(round=30, groups_used=30, learned_from={teacher: 30})  # as the first release wrote it
+    status = NodeStatus(round=30, groups_used=30, learned_from={teacher: 30})  # a status with few of its keys
     told = SelfReport(home, status, 25).for_the_swarm()
     assert (told["round"], told["heldout"], told["tasks"]) == (25, 0.5, {"swaps": 0.5})
     assert told["learned_from"] == {teacher: 30} and list(told["solved"]) == ["swaps"]
@@ -53,7 +53,7 @@ def test_a_nodes_flat_groups_are_logged_though_they_are_not_shared(tmp_path):
         member = Peer(MemoryNetwork(), 1, on_verdict=log.note).member
         member.share(group)
         member.share(replace(group, episodes=group.episodes[1:] * 2))
-        assert len(member.gossip.store.display([GROUP], 0, 0)) == 1
+        assert len(member.gossip.store.to_offer([GROUP], 0, 0)) == 1
 
     in_virtual_time(scenario)
     log.write(tmp_path)

@@ -52,17 +52,18 @@ _SCHEMA = {
 }
 
 
-def _message_classes() -> dict[str, Any]:
+def _message_classes() -> tuple[Any, Any]:
     file = descriptor_pb2.FileDescriptorProto(name="circuit.proto")
     for name, fields in _SCHEMA.items():
         message = file.message_type.add(name=name)
         for key, (number, kind) in fields.items():
             typed: Any = {"type_name": kind} if kind in _SCHEMA else {"type": f"TYPE_{kind.upper()}"}
             message.field.add(name=key, number=number, label="LABEL_OPTIONAL", **typed)
-    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
+    classes = message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
+    return classes["HopMessage"], classes["StopMessage"]
 
 
-HopMessage, StopMessage = map(_message_classes().__getitem__, ("HopMessage", "StopMessage"))
+HopMessage, StopMessage = _message_classes()
 
 
 async def send_message(stream: Stream, message: Any) -> None:

@@ -1,7 +1,7 @@
-"""The side of a node behind NAT: it keeps a reservation at a relay, so that others can call it there.
+"""Keeps a reservation at a relay, so that peers can call a node behind NAT through that relay.
 
-The daemon accepts circuits by itself. Its own way to reserve is not used, because after losing a
-reservation it waits up to an hour.
+The daemon accepts circuits by itself. It can also reserve, but after losing a reservation it waits up to
+an hour, so that feature is not used.
 """
 
 import logging
@@ -20,14 +20,14 @@ from swarmnode.protocol.codec import Rejected
 log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 2.0
-# Renewing finds a dead connection, and a relay that restarted between two checks.
+# Frequent renewal detects a dead connection, or a relay that restarted between two checks.
 _RENEW_SECONDS = 10.0
 
 
 class Reservation:
     def __init__(self, relay: Contact, control: DaemonControl, dialer: Dialer) -> None:
         self._relay, self._control, self._dialer = relay, control, dialer
-        self._is_held, self._said = False, ""
+        self._is_held, self._last_logged = False, ""
 
     @property
     def addresses(self) -> list[str]:
@@ -45,12 +45,12 @@ class Reservation:
                 if isinstance(error, trio.TooSlowError):
                     await self._control.disconnect(self._relay.peer_id)
                 if self._is_held:
-                    self._say(f"is out of reach ({first_line(error)}). Trying again.")
+                    self._log_if_changed(f"is out of reach ({first_line(error)}). Trying again.")
                 self._is_held, due = False, -math.inf
             await trio.sleep(_CHECK_SECONDS)
 
     async def _reserve(self) -> float:
-        """Returns the seconds until it is to be asked again."""
+        """Asks the relay for a reservation. Returns the seconds until the next request is due."""
         try:
             stream = await self._dialer.open(self._relay, HOP_PROTOCOL)
         except Unreachable as error:
@@ -62,20 +62,20 @@ class Reservation:
             reply = await receive_message(stream, HopMessage)
         if reply.status == Status.PERMISSION_DENIED:
             self._refused("relays only for its swarm's members, and has not admitted this node")
-            return _CHECK_SECONDS  # it may not have the swarm's rules yet
+            return _CHECK_SECONDS  # the relay may not have the manifest yet
         if reply.status != Status.OK:
             return self._refused(f"refused a reservation, with status {reply.status}")
         await self._control.protect(self._relay.peer_id)
         self._is_held = True
-        self._say("relays calls to this node.")
+        self._log_if_changed("relays calls to this node.")
         return _RENEW_SECONDS
 
-    def _refused(self, how: str) -> float:
+    def _refused(self, reason: str) -> float:
         self._is_held = False
-        self._say(f"{how}. This node can still call out.")
+        self._log_if_changed(f"{reason}. This node can still call out.")
         return _RENEW_SECONDS
 
-    def _say(self, news: str) -> None:
-        if news != self._said:
-            log.info("The peer at %s %s", self._relay.addresses[0], news)
-        self._said = news
+    def _log_if_changed(self, state: str) -> None:
+        if state != self._last_logged:
+            log.info("The peer at %s %s", self._relay.addresses[0], state)
+        self._last_logged = state

@@ -1,7 +1,7 @@
-"""The relay's side: it grants members reservations, and joins two members' streams into a circuit.
+"""The relay itself: grants reservations to members, and joins two members' streams into a circuit.
 
-The daemon has a relay of its own, but its limits cannot be set: it starts a second one with go-libp2p's
-defaults (128 KiB a circuit, 8 reservations an address), and whichever starts last answers.
+The daemon's built-in relay is not used, because its limits cannot be set. The daemon also starts a second
+relay with go-libp2p's defaults (128 KiB a circuit, 8 reservations an address), and the later of the two wins.
 """
 
 import logging
@@ -37,7 +37,7 @@ from swarmnode.protocol.codec import Rejected
 log = logging.getLogger(__name__)
 
 MAX_CIRCUITS, MAX_CIRCUITS_PER_PEER = 2048, 32
-MAX_CIRCUIT_SECONDS = 3600.0  # after that, ends that still need it dial again
+MAX_CIRCUIT_SECONDS = 3600.0  # then the circuit closes, and peers that still need it dial again
 REQUESTS_PER_SECOND, REQUESTS_AT_ONCE = 4, 32  # from one peer
 _MAX_PEERS, _MAX_HANDSHAKES = 4096, 256
 _RESERVATION_SECONDS = 3600
@@ -72,28 +72,29 @@ class RelayService:
 
     def _will_answer(self, peer_id: str) -> bool:
         bucket = self._requests.setdefault(peer_id, TokenBucket(REQUESTS_PER_SECOND, REQUESTS_AT_ONCE))
-        if not (will := bucket.take(trio.current_time()) and self._handshakes < _MAX_HANDSHAKES):
-            self._warnings.warn("The relay refused %s: too many requests.", peer_id)
-        return will
+        if bucket.take(trio.current_time()) and self._handshakes < _MAX_HANDSHAKES:
+            return True
+        self._warnings.warn("The relay refused %s: too many requests.", peer_id)
+        return False
 
     async def _answer(self, peer_id: str, stream: Stream) -> None:
         async with stream:
             try:
                 with trio.fail_after(2 * TIMEOUT_SECONDS):
-                    target, onward = await self._handshake(peer_id, stream)
+                    target, target_stream = await self._handshake(peer_id, stream)
             except (Rejected, Unreachable, trio.TooSlowError) as error:
                 log.debug("No relaying for %s: %.300r", peer_id, error)
                 return
             finally:
                 self._handshakes -= 1
-            if onward:
-                async with onward:
-                    await self._join(peer_id, target, stream, onward)
+            if target_stream:
+                async with target_stream:
+                    await self._join(peer_id, target, stream, target_stream)
 
     async def _handshake(self, peer_id: str, stream: Stream) -> tuple[str, Stream | None]:
-        """Returns the other end's peer id and stream, if a circuit was asked for and granted."""
+        """Answers one request. Returns the target's peer id and stream; without a circuit, no stream."""
         request, reply = await receive_message(stream, HopMessage), HopMessage(type=Hop.STATUS)
-        target, onward = "", None
+        target, target_stream = "", None
         if self._members.is_shut_out(peer_id) or not await self._members.holds_the_invite(peer_id):
             reply.status = Status.PERMISSION_DENIED
         elif request.type == Hop.RESERVE:
@@ -101,21 +102,21 @@ class RelayService:
             reply.status, reply.reservation.expire = Status.OK, int(time.time()) + _RESERVATION_SECONDS
         elif request.type == Hop.CONNECT and 0 < len(request.peer.id) <= 64:
             target = base58.b58encode(request.peer.id).decode()
-            reply.status, onward = await self._call(peer_id, target)
+            reply.status, target_stream = await self._call(peer_id, target)
         else:
             reply.status = Status.MALFORMED_MESSAGE
         try:
             await send_message(stream, reply)
         except BaseException:
-            if onward:
-                await trio.aclose_forcefully(onward)
+            if target_stream:
+                await trio.aclose_forcefully(target_stream)
             raise
-        return target, onward
+        return target, target_stream
 
     async def _call(self, source: str, target: str) -> tuple[Status, Stream | None]:
         if self._members.is_shut_out(target):
             return Status.PERMISSION_DENIED, None
-        if not self._has_room(source):
+        if not self._has_allowance(source):
             return Status.RESOURCE_LIMIT_EXCEEDED, None
         # Without the second check the daemon would dial the target, perhaps through another relay.
         if target not in self._reserved or not await self._control.is_connected(target, directly=True):
@@ -135,13 +136,15 @@ class RelayService:
         return (Status.OK, stream) if is_accepted else (Status.CONNECTION_FAILED, None)
 
     async def _join(self, source: str, target: str, one: Stream, other: Stream) -> None:
-        self._make_room(source)
-        self._circuits.add(circuit := _Circuit(source, trio.current_time()))
+        self._evict_if_full(source)
+        circuit = _Circuit(source, trio.current_time())
+        self._circuits.add(circuit)
 
         async def copy(reader: Stream, writer: Stream) -> None:
             with suppress(trio.BrokenResourceError):
                 while data := await reader.receive_some(_BUFFER_BYTES):
-                    if any(map(self._members.is_shut_out, (source, target))) or not self._has_room(source):
+                    is_shut_out = any(map(self._members.is_shut_out, (source, target)))
+                    if is_shut_out or not self._has_allowance(source):
                         break
                     circuit.last_used = trio.current_time()
                     self._allowance.spend(source, len(data))
@@ -154,28 +157,33 @@ class RelayService:
                 await copy(other, one)
         self._circuits.discard(circuit)
 
-    def _has_room(self, source: str) -> bool:
-        if not (has_room := self._allowance.has_room(source)):
-            message = "The relay carries no more for %s for now: its daily share, or --max-relay, is used up."
+    def _has_allowance(self, source: str) -> bool:
+        has_room = self._allowance.has_room(source)
+        if not has_room:
+            message = "Relaying for %s is paused: its daily share, or --max-relay, is used up."
             self._warnings.warn(message, source)
         return has_room
 
-    def _make_room(self, source: str) -> None:
-        """Closes the idlest circuit. Its ends simply dial again, whereas a refused dial causes backoff."""
+    def _evict_if_full(self, source: str) -> None:
+        """At a limit, closes the longest-idle circuit. Refusing the new one would cause dial backoff."""
         own = {one for one in self._circuits if one.source == source}
-        for circuits, most in ((own, MAX_CIRCUITS_PER_PEER), (self._circuits, self._max_circuits)):
-            if len(circuits) >= most:
+        for circuits, limit in ((own, MAX_CIRCUITS_PER_PEER), (self._circuits, self._max_circuits)):
+            if len(circuits) >= limit:
                 idlest = min(circuits, key=lambda one: one.last_used)
                 idlest.scope.cancel()
                 self._circuits.remove(idlest)
 
 
 def _raise_descriptor_limit(wanted: int) -> int:
-    """A circuit takes two descriptors, and the usual soft limit is 256 or 1,024. Returns how many to use."""
+    """Raises the limit on open files towards `wanted`, and returns how many may be used.
+
+    A circuit takes two descriptors, and the usual soft limit is only 256 or 1,024.
+    """
     import resource  # not at the top, since Windows lacks it
 
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     soft, hard = (math.inf if one == resource.RLIM_INFINITY else one for one in limits)
-    if soft < (wanted := int(min(wanted, hard))):
+    wanted = int(min(wanted, hard))
+    if soft < wanted:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, limits[1]))
     return wanted
