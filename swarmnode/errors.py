@@ -23,7 +23,7 @@ class Unscorable(Exception):
 
 
 class RepeatedWarnings:
-    """Logs the 1st, 2nd, 4th, 8th... of each kind, so that a lasting fault cannot flood the log."""
+    """Logs only the 1st, 2nd, 4th, 8th... use of each template, so a lasting fault cannot flood the log."""
 
     def __init__(self, log: logging.Logger) -> None:
         self._log, self._counts = log, Counter[str]()
@@ -41,12 +41,12 @@ def first_line(error: BaseException) -> str:
 
 
 def innermost(error: BaseException) -> BaseException:
-    """trio wraps a task's error in a group for each nursery that it passes."""
+    """The first error inside nested exception groups, of which trio adds one for each nursery."""
     return innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def describe_failure(error: BaseException, caller: str) -> str:
-    """A clause on what a user's code did, with the line. `caller` is the file of ours that ran it."""
+    """Describes an error in a user's code as "it raised ...". Skips frames in our own file `caller`."""
     if isinstance(error, SwarmnodeError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)

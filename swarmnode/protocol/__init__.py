@@ -1,1 +1,1 @@
-"""Identities and messages as bytes in, values out. The specification is protocol/README.md."""
+"""Encodes and decodes identities and messages, with no I/O. The specification is protocol/README.md."""

@@ -47,7 +47,7 @@ def parse_peer(text: str) -> Contact:
 
 @lru_cache(maxsize=4096)
 def dialable(peer_id: str, addresses: tuple[str, ...]) -> Contact:
-    """Keep those of a stranger's addresses that this release can dial."""
+    """A contact with only those of an untrusted peer's addresses that this release can dial."""
     kept: list[str] = []
     for address in addresses[: 4 * MAX_ADDRESSES]:
         try:
@@ -72,7 +72,7 @@ def check_announce(text: str) -> None:
 
 
 def is_public(address: str) -> bool:
-    """Whether it could be reached from anywhere. A name is taken to be, unless it says otherwise."""
+    """Whether the internet can reach the address. A DNS name counts unless it is undotted or local."""
     _, kind, host, *_ = address.split("/")
     if kind.startswith("dns"):
         return "." in host and not host.endswith((".local", ".localhost"))

@@ -1,4 +1,4 @@
-"""Asking a member's archive for earlier groups."""
+"""The messages with which a node asks a member's archive for earlier groups."""
 
 from typing import Annotated
 
@@ -13,15 +13,15 @@ Rates = Annotated[dict[Label, Fraction], Field(max_length=MAX_STATUS_ENTRIES)]  
 
 
 class ArchiveQuery(Message):
-    """For groups with a success, at the skills where the swarm has done better than `failing` says."""
+    """Asks for groups with a right answer, at skills where the swarm does better than the asker."""
 
     revision: Count | None = None  # of the asker's manifest
-    failing: Rates
-    after: Bytes16  # a place in the archive's own order
+    failing: Rates  # the asker's success rates
+    after: Bytes16  # a cursor: continue after this position in the archive's own order
     count: Annotated[int, Field(ge=1, le=MAX_WANTS)]
 
 
 class ArchivePage(Message):
     envelopes: Annotated[tuple[bytes, ...], Field(max_length=MAX_WANTS)] = ()
-    rates: Rates = Field({})  # the best that a member has lately claimed
-    last: Bytes16 | None = None  # where to go on from; absent at the archive's end
+    rates: Rates = Field({})  # the best success rates that members have recently claimed
+    last: Bytes16 | None = None  # the next query's `after`; absent at the archive's end

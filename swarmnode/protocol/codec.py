@@ -42,7 +42,7 @@ class Reason(StrEnum):
 
 
 class Rejected(Exception):
-    """A peer's message is refused. It holds no text of the peer's, so it is safe to log."""
+    """A peer's message is refused. The error holds no text from the peer, so it is safe to log."""
 
     def __init__(self, reason: Reason) -> None:
         super().__init__(reason.value)
@@ -93,7 +93,7 @@ class Message(BaseModel):
 
 
 def require_version(fields: Any, version: int = VERSION) -> None:
-    """Read the version first: the rest of a later version's map may look like anything."""
+    """Raises Rejected unless the map has this version. Call it first: other versions may have any shape."""
     if not isinstance(fields, dict) or type(fields.get("version")) is not int:
         raise Rejected(Reason.MALFORMED)
     if fields["version"] != version:

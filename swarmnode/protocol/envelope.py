@@ -1,7 +1,7 @@
 """The signed wrapper in which every group, success, status record and manifest travels.
 
-The signature covers the payload's exact bytes, so a relay forwards what it got and a field that
-it does not know survives the trip.
+The signature covers the payload's exact bytes. Nodes forward those bytes unchanged, so a field that a
+forwarding node does not know still arrives.
 """
 
 from contextlib import suppress
@@ -62,17 +62,17 @@ def seal(identity: Identity, swarm: bytes, kind: str, sequence: int, payload: by
 
 
 def unseal(data: bytes, swarm: bytes) -> Envelope:
-    """Check size, version, shape, swarm and signature: the cheapest first.
+    """Decodes an envelope and checks its size, version, shape, swarm and signature, cheapest check first.
 
-    A manifest of a later version passes if its signature holds, so that the node can learn that it must
-    upgrade. `read_manifest` refuses it.
+    A correctly signed manifest of a later protocol version passes, so that the node can learn that it must
+    upgrade. `read_manifest` then refuses that manifest.
     """
     fields = unpack(data, MAX_ENVELOPE_BYTES)
     if _is_later_manifest(fields):
         with suppress(Rejected):
-            return _authentic(fields, swarm)
+            return _verified(fields, swarm)
     require_version(fields)
-    return _authentic(fields, swarm)
+    return _verified(fields, swarm)
 
 
 def _is_later_manifest(fields: Any) -> bool:
@@ -82,7 +82,7 @@ def _is_later_manifest(fields: Any) -> bool:
     return False
 
 
-def _authentic(fields: Any, swarm: bytes) -> Envelope:
+def _verified(fields: Any, swarm: bytes) -> Envelope:
     envelope = Envelope.from_fields(fields)
     if envelope.swarm != swarm:
         raise Rejected(Reason.WRONG_SWARM)

@@ -21,7 +21,7 @@ from swarmnode.protocol.codec import (
 from swarmnode.protocol.envelope import ItemId
 
 PROTOCOL_ID = "/swarmnode/exchange/1"
-# Nodes that score answers differently would take each other for liars, so new scoring raises this too.
+# Raise this also when scoring changes: nodes that score differently would take each other for liars.
 EXCHANGE_VERSION = 2
 VERSION_NOTICE = pack({"version": EXCHANGE_VERSION})  # the whole reply to a Hello of another version
 MAX_HELLO_BYTES = 1024
@@ -33,19 +33,19 @@ MAX_CALLS_PER_SECOND, MAX_CALLS_AT_ONCE = 4, 16  # from one peer
 
 
 class Hello(Message):
-    """Opens an exchange. `room` is how many groups the sender would take now."""
+    """Opens an exchange. `room` is how many groups the sender can accept now."""
 
     version: int = EXCHANGE_VERSION
     proof: Bytes32
     room: Count
-    statuses: Count | None = None  # how many other members' status records it would like to be offered
-    successes: Count | None = None  # like `room`; a sender that leaves it out is offered none
+    statuses: Count | None = None  # how many status records of other members to offer the sender
+    successes: Count | None = None  # how many successes the sender can accept; absent means 0
     chunk: Bytes32 | None = None  # asks for the chunk with this hash, instead of an exchange
     archive: bool | None = None  # an ArchiveQuery follows, instead of an exchange
 
     @classmethod
     def read(cls, data: bytes, proof: bytes) -> Self:
-        """Raises Rejected unless it has this version and the expected `proof`."""
+        """Decodes a Hello. Raises Rejected unless it has our version and the expected `proof`."""
         fields = unpack(data, MAX_HELLO_BYTES)
         require_version(fields, EXCHANGE_VERSION)
         hello = cls.from_fields(fields)
@@ -55,14 +55,14 @@ class Hello(Message):
 
 
 class Offer(Message):
-    """An envelope that the sender holds. Task, level and mean reward are unchecked hints, for choosing."""
+    """Describes an envelope that the sender holds. `task`, `level` and `reward` are unverified hints."""
 
     kind: Slug
     origin: Bytes32
     sequence: Count
-    age: Count
+    age: Count  # in seconds
     task: Slug | None = None
-    reward: Fraction | None = None  # of a success: its origin's success rate
+    reward: Fraction | None = None  # a group's mean reward, or the success rate of a success's origin
     level: Count | None = None
 
     @property
@@ -71,7 +71,7 @@ class Offer(Message):
 
 
 class Turn(Message):
-    """`wants` are positions in the other side's offers; `envelopes` answer its wants."""
+    """One side's step of an exchange. `wants` index the peer's offers; `envelopes` meet the peer's wants."""
 
     offers: Annotated[tuple[Offer, ...], Field(max_length=MAX_OFFERS)] = ()
     wants: Annotated[tuple[Count, ...], Field(max_length=MAX_WANTS)] = ()
@@ -79,13 +79,14 @@ class Turn(Message):
 
 
 def membership_proof(secret: bytes | None, swarm: bytes, sender: str, receiver: str) -> bytes:
-    """Shows that the sender holds the invite, and tells a receiver without it nothing about the swarm.
+    """Proves that the sender holds the invite. A receiver without the invite learns nothing about the swarm.
 
-    It is bound to both peer ids, which libp2p has authenticated, so nobody else can reuse it.
+    The proof is bound to both peer ids, which libp2p has authenticated, so nobody else can reuse it.
     """
     peers = f"{sender}\0{receiver}".encode()
     return hmac.digest(secret or swarm, b"swarmnode-proof\0" + swarm + peers, "sha256")
 
 
 def rendezvous_key(swarm: bytes, secret: bytes | None) -> bytes:
+    """The key under which a swarm's members find each other in the DHT."""
     return hashlib.sha256(b"swarmnode-rendezvous\0" + swarm + (secret or b"")).digest()

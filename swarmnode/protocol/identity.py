@@ -7,7 +7,7 @@ import base58
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-# libp2p's protobuf headers for Ed25519 keys; a peer id puts the identity multihash before its own.
+# libp2p's protobuf headers for Ed25519 keys. In a peer id, the identity multihash prefix 0024 comes first.
 _PRIVATE_KEY_HEADER = bytes.fromhex("08011240")
 _PEER_ID_HEADER = bytes.fromhex("0024" + "08011220")
 

@@ -1,4 +1,4 @@
-"""One pasteable word that names a swarm and some of its members."""
+"""An invite: a string without spaces that holds a swarm's id, some members' addresses and any secret."""
 
 import base64
 import hashlib
@@ -24,7 +24,7 @@ class Invite(Message):
 
     @classmethod
     def from_text(cls, text: str) -> Self:
-        """White space and letter case are ignored: mail and chat programs change both.
+        """Parses an invite, ignoring white space and letter case, which mail and chat programs may change.
 
         Raises ValueError(cause, fix).
         """

@@ -34,7 +34,7 @@ Keys = Annotated[tuple[Bytes32, ...], Field(max_length=MAX_CONTAINER_ITEMS)]
 
 
 class TaskFile(Message):
-    """Pins a task's rows. Each chunk can be checked as it arrives, whoever sent it."""
+    """Identifies a file by its hashes. Each chunk can be checked as it arrives, whoever sent it."""
 
     size: Annotated[int, Field(ge=1, le=MAX_TASK_FILE_BYTES)]
     sha256: Bytes32
@@ -42,7 +42,7 @@ class TaskFile(Message):
 
 
 class RewardFile(Message):
-    """Pins a file of reward functions, which never travels. `seconds` is the limit for one completion."""
+    """Identifies a file of reward functions, which is never sent. `seconds` is the limit per completion."""
 
     name: Label
     sha256: Bytes32
@@ -59,7 +59,7 @@ class SandboxRules(Message):
 
 
 class Tools(Message):
-    """What a model may call. `file` and `sha256` pin a file of functions, which never travels."""
+    """The tools that a model may call. `file` and `sha256` identify a Python file, which is never sent."""
 
     built_in: Annotated[tuple[Slug, ...], Field(max_length=32)] = ()
     max_calls: Annotated[int, Field(ge=1, lt=MAX_TURNS)]
@@ -68,7 +68,7 @@ class Tools(Message):
 
 
 class TaskEntry(Message):
-    """A built-in task, unless it has a file or names the package that provides it."""
+    """One of the swarm's tasks. It is built in, unless it has a `file` or names its `package`."""
 
     id: Slug
     version: Count
@@ -77,8 +77,8 @@ class TaskEntry(Message):
     file: TaskFile | None = None
     package: Label | None = None
     test: TaskFile | None = None  # the held-out rows of `file`
-    reward: RewardFile | None = None  # scores the rows of both
-    rubric: PromptText | None = None  # by which a judge scores them
+    reward: RewardFile | None = None  # scores answers to the rows of `file` and `test`
+    rubric: PromptText | None = None  # tells a judge how to score those answers
     sandbox: SandboxRules | None = None
     tools: Tools | None = None
 
@@ -87,13 +87,13 @@ class TaskEntry(Message):
         return [file for file in (self.file, self.test) if file]
 
 
-# The first release ignores new keys, and a manifest with a new answer format. A task that it lacks is the one
-# thing that makes it say "upgrade". So it is shown only this, and the real rules lie under `v2`.
-_FOR_THE_FIRST_RELEASE = {
+# A node that predates the v2 rules ignores unknown keys, and asks its user to upgrade only when it meets an
+# unknown task. So a v2 manifest has these placeholders at its top level, and its real rules under "v2".
+_V1_PLACEHOLDERS = {
     "tasks": [{"id": "newer-rules", "version": 2, "levels": [1]}],
     "answer_format": "short",
 }
-_V2_KEYS = (*_FOR_THE_FIRST_RELEASE, "instruction", "system_prompt", "thinking")
+_V2_KEYS = (*_V1_PLACEHOLDERS, "instruction", "system_prompt", "thinking")
 
 
 class Manifest(Message):
@@ -105,16 +105,16 @@ class Manifest(Message):
     max_completion_bytes: Annotated[int, Field(ge=1, le=128 * 1024)]
     max_group_size: Annotated[int, Field(ge=2, le=MAX_GROUP_SIZE)] = MAX_GROUP_SIZE
     banned: Keys | None = None
-    allowed: Keys | None = None  # if present, only these and the organiser are members
-    teachers: Keys | None = None  # the organiser vouches for their text
-    judges: Keys | None = None  # the rewards that they sign on a rubric are taken as they are
-    instruction: PromptText | None = None  # in place of the answer format's
+    allowed: Keys | None = None  # if present, only these peers and the organiser are members
+    teachers: Keys | None = None  # peers whose text the organiser vouches for
+    judges: Keys | None = None  # peers whose signed rubric scores are accepted without judging again
+    instruction: PromptText | None = None  # replaces the answer format's own instruction
     system_prompt: PromptText | None = None
     thinking: bool | None = None
 
     @property
     def is_v2(self) -> bool:
-        """Whether it prompts or scores in a way that the first release does not know."""
+        """Whether the manifest has prompting or scoring rules that are encoded under the "v2" key."""
         if any(entry.rubric or entry.sandbox or entry.tools for entry in self.tasks):
             return True
         prompting = (self.instruction, self.system_prompt, self.thinking)
@@ -124,7 +124,7 @@ class Manifest(Message):
         fields = self.model_dump(exclude_none=True)
         if self.is_v2:
             inner = {key: fields.pop(key) for key in _V2_KEYS if key in fields}
-            fields |= {**_FOR_THE_FIRST_RELEASE, "v2": inner}
+            fields |= {**_V1_PLACEHOLDERS, "v2": inner}
         return pack(fields)
 
     @classmethod
@@ -139,24 +139,27 @@ def swarm_id(organiser: bytes, salt: bytes) -> bytes:
 
 
 def builtin_swarm_id(name: str) -> bytes:
-    """No key hashes to this id, so nobody can sign new rules for a built-in swarm."""
+    """The id of a built-in swarm. No key hashes to this id, so nobody can sign new rules for the swarm."""
     return hashlib.sha256(b"swarmnode-builtin-swarm\0" + name.encode()).digest()
 
 
 def unlisted_swarm_id(payload: bytes) -> bytes:
-    """A swarm with no organiser is named by its manifest, which anyone may sign and nobody can change."""
+    """The id of a swarm with no organiser: its manifest's hash. Anyone may sign that manifest, unchanged."""
     return hashlib.sha256(b"swarmnode-unlisted-swarm\0" + payload).digest()
 
 
 def unlisted_swarm_secret(payload: bytes) -> bytes:
-    """The manifest holds its task files' hashes, so only those who have the files can work this out."""
+    """The secret of a swarm with no organiser. Deriving it takes the manifest, and so the task files."""
     return hashlib.sha256(b"swarmnode-unlisted-secret\0" + payload).digest()
 
 
 def is_the_swarms_own(envelope: Envelope) -> bool:
-    """Needs only the salt, so it also holds for a manifest that this release cannot read."""
+    """Whether a manifest is the swarm's own: signed by the organiser, or hashing to an unlisted swarm's id.
+
+    Only the salt is decoded, so this also works on a manifest that this release cannot read.
+    """
     if envelope.sequence == 0 and unlisted_swarm_id(envelope.payload) == envelope.swarm:
-        return envelope.version == VERSION  # anyone may sign it, so a later version proves nothing
+        return envelope.version == VERSION  # anyone may sign this manifest, so a later version proves nothing
     with suppress(Rejected):
         match unpack(envelope.payload, MAX_ENVELOPE_BYTES):
             case {"salt": bytes(salt)}:

@@ -16,7 +16,7 @@ class Admission:
 
     @classmethod
     def of(cls, manifest: Manifest, organiser: bytes | None) -> Self:
-        """`organiser` is the key that signed the manifest. It is always allowed."""
+        """`organiser` is the key that signed the manifest, and is added to any allow list."""
         banned = frozenset(map(peer_id_of, manifest.banned or ()))
         if manifest.allowed is None or organiser is None:
             return cls(banned)

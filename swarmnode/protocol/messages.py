@@ -14,7 +14,7 @@ MAX_STATUS_ENTRIES = 24
 
 
 class QuestionRef(Message):
-    """Enough to rebuild a question. It carries neither the text nor the answer."""
+    """Identifies a question, so that the receiver can rebuild it. Holds neither its text nor its answer."""
 
     task: Slug
     version: Count
@@ -24,14 +24,14 @@ class QuestionRef(Message):
 
 
 class Completion(Message):
-    """An episode. `text` is the model's last turn, and `earlier` are those before it."""
+    """An episode. `text` is the model's last turn, and `earlier` holds the model's turns before the last."""
 
     text: str
     finished: bool
     reward: Fraction
     earlier: Annotated[tuple[str, ...], Field(max_length=MAX_TURNS - 1)] | None = None
     policy_version: Count | None = None
-    score: float | None = None  # the reward, if that lies outside 0 to 1; `reward` is then the nearer end
+    score: float | None = None  # the true reward if it lies outside [0, 1]; `reward` is then clamped
 
     @property
     def claimed(self) -> float:
@@ -56,7 +56,7 @@ class Success(Message):
 
     question: QuestionRef
     completion: Completion
-    rate: Fraction  # how often its origin says that it succeeds there
+    rate: Fraction  # the origin's self-reported success rate at this task and level
 
     @property
     def completions(self) -> tuple[Completion, ...]:
@@ -72,7 +72,7 @@ def task_of(skill: str) -> str:
 
 
 class Status(Message):
-    """Self-reported. It names no host, user or local path."""
+    """What a node reports about itself, unverified. It names no host, user or local path."""
 
     addresses: Addresses
     round: Count = 0
@@ -89,5 +89,5 @@ class Status(Message):
     solved: Annotated[dict[Slug, Count], Field(max_length=MAX_STATUS_ENTRIES)] | None = None  # seconds ago
     learned_from: Annotated[dict[Label, Count], Field(max_length=MAX_STATUS_ENTRIES)] | None = None
     failing: Annotated[dict[Label, Fraction], Field(max_length=MAX_STATUS_ENTRIES)] | None = None  # by skill
-    archive: Count | None = None  # how many episodes it holds for those who catch up
-    adapter: Bytes32 | None = None  # the hash of its published adapter's signed card
+    archive: Count | None = None  # how many episodes the node's archive holds for members that catch up
+    adapter: Bytes32 | None = None  # the hash of the signed card of the node's published adapter

@@ -1,4 +1,4 @@
-"""A name that people can read and remember, for a peer that gives none. It proves nothing."""
+"""A readable nickname for a peer that gives no name. Nicknames are not unique, and prove nothing."""
 
 import hashlib
 

@@ -8,9 +8,9 @@ _WHOLE_WINDOW = (1 << WINDOW) - 1
 
 
 class ReplayWindow:
-    """Per origin, the highest number seen and a bit for each number just below it.
+    """For each origin: the highest sequence number seen, and a bitmap of the WINDOW numbers up to it.
 
-    Anything further below counts as seen. The origin heard from longest ago is forgotten first.
+    A number below the window counts as seen. The origin heard from longest ago is forgotten first.
     """
 
     def __init__(self, highest: dict[bytes, int] | None = None) -> None:

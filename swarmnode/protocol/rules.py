@@ -5,13 +5,13 @@ import hashlib
 from swarmnode.protocol.codec import pack
 from swarmnode.protocol.manifest import Manifest, TaskEntry
 
-CHECKS_VERSION = 2  # of the answer checks; raise it, and EXCHANGE_VERSION, when a reply's reward changes
+CHECKS_VERSION = 2  # of the answer checks; raise this and EXCHANGE_VERSION when a reply's reward changes
 
 
 def task_rules(manifest: Manifest, entry: TaskEntry, checks: int = CHECKS_VERSION) -> bytes:
-    """Covers one task's questions, prompts and rewards. A ban or a new weight does not change it."""
-    asked = manifest.model_dump(include={"answer_format", "instruction", "system_prompt", "thinking"})
-    rules: list[object] = [asked, entry.model_dump(exclude={"weight", "levels"}, exclude_none=True)]
+    """Hashes what decides one task's questions, prompts and rewards. Bans and task weights are left out."""
+    prompting = manifest.model_dump(include={"answer_format", "instruction", "system_prompt", "thinking"})
+    rules: list[object] = [prompting, entry.model_dump(exclude={"weight", "levels"}, exclude_none=True)]
     has_own_scorer = entry.rubric or entry.reward or (entry.sandbox and not entry.tools)
     if checks > 1 and not has_own_scorer:
         rules.append(checks)
@@ -19,5 +19,5 @@ def task_rules(manifest: Manifest, entry: TaskEntry, checks: int = CHECKS_VERSIO
 
 
 def swarm_rules(manifest: Manifest) -> str:
-    """Covers every task, because one task's test file decides what the others may train on."""
+    """Hashes the rules of all tasks, because one task's test file decides what the others may train on."""
     return hashlib.sha256(b"".join(task_rules(manifest, entry) for entry in manifest.tasks)).hexdigest()[:32]

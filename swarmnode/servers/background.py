@@ -35,7 +35,7 @@ class _Job(Future[T]):
 
 
 class Background:
-    """Runs `at_once` jobs at a time. A wait for a result keeps calling `while_waiting`, which may raise."""
+    """Runs `at_once` jobs at a time. A wait for a result polls `while_waiting`, which may raise to end it."""
 
     def __init__(self, at_once: int, while_waiting: Callable[[], None]) -> None:
         self._free_threads, self._while_waiting = at_once, while_waiting

@@ -28,14 +28,14 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-AT_ONCE = 4  # requests that each user of a client keeps under way
+AT_ONCE = 4  # how many requests each caller of a client keeps in flight
 _TRIES = 4
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 8.0  # in seconds; each wait is twice the last
 _TEMPLATE_TOKENS = 16  # allowed for the chat template's text around each message
 
 
 class Cancelled(Exception):
-    """Whoever asked no longer wants the reply."""
+    """The caller no longer wants the reply."""
 
 
 @dataclass(frozen=True)
@@ -48,19 +48,19 @@ class Request:
 
 
 class ChatClient:
-    """Any number of threads may share one."""
+    """A client for one server. Any number of threads may share it."""
 
     def __init__(
         self, role: ServerRole, url: str, key: str | None, ledger: Ledger, timeout: float, waits: bool
     ) -> None:
-        """If it `waits`, a server that is away is tried until it is back, and otherwise a few times."""
+        """With `waits`, an unavailable server is retried until it answers; otherwise only a few times."""
         self._key, self._ledger, self._timeout, self._waits = (key or "").strip(), ledger, timeout, waits
         self.server = Server(role=role, url=server_url(url), has_key=bool(self._key))
         self._dialect, self._warnings = dialect.Dialect(), RepeatedWarnings(log)
-        self._has_thought = False
+        self._model_thinks = False
 
     def models(self) -> list[str]:
-        """The names that the server lists. Raises ServerError."""
+        """The names of the models that the server lists. Raises ServerError."""
         try:
             listed = self._connection.request("/models")
             return [str(one["id"]) for one in (listed if isinstance(listed, list) else listed["data"])]
@@ -69,22 +69,23 @@ class ChatClient:
 
     def complete(self, model: str, request: Request, cancel: threading.Event) -> list[Reply]:
         """From 1 to `request.count` replies. Raises ServerError, BudgetSpent or Cancelled."""
-        was_known_to_think = self._has_thought
+        was_known_to_think = self._model_thinks
         replies = self._complete(model, request, cancel)
         if any(one.has_thought for one in replies):
-            self._has_thought = True
+            self._model_thinks = True
             if not (request.thinking or was_known_to_think):
-                # Thinking used up the tokens of those that are cut off. From now on it is switched off.
+                # Unwanted thinking used up the tokens of the unfinished replies, so drop those replies.
+                # Later requests switch thinking off.
                 return [one for one in replies if one.finished] or self._complete(model, request, cancel)
         return replies
 
     def _complete(self, model: str, request: Request, cancel: threading.Event) -> list[Reply]:
-        attempt, failures, is_up = self._dialect.attempt(self._options(request)), 0, False
+        attempt, failures, answers_plain_requests = self._dialect.attempt(self._options(request)), 0, False
         while True:
             try:
-                replies = self._buy(model, request, attempt, cancel)
+                replies = self._send_and_charge(model, request, attempt, cancel)
             except BudgetSpent:
-                if attempt.options.pop(dialect.SEVERAL, None) is None:  # a single reply may still fit
+                if attempt.options.pop(dialect.REPLY_COUNT, None) is None:  # a single reply may still fit
                     raise
             except TooLong:
                 raise
@@ -93,27 +94,30 @@ class ChatClient:
                     raise
             except (Unavailable, Garbled) as error:
                 # Status 500 is an outage, unless it names an option or the server answers other requests.
-                if error.status == 500 and attempt.drop_one(error, may_guess=is_up):
+                if error.status == 500 and attempt.drop_one(error, may_guess=answers_plain_requests):
                     continue
-                if error.status == 500 and is_up:
+                if error.status == 500 and answers_plain_requests:
                     raise Refused(error.cause, error.fix) from None
                 failures += 1
                 self._wait_or_give_up(error, failures, cancel)
                 if error.status == 500 and failures % (2 * _TRIES) == 0:
-                    is_up = self._answers_a_plain_request(model, cancel)
+                    answers_plain_requests = self._answers_a_plain_request(model, cancel)
             else:
                 self._dialect.worked(attempt)
                 return replies
 
     def _options(self, request: Request) -> dict[dialect.Option, Any]:
-        """In the order in which they are suspected. Thinking is only switched for a model that needs it."""
+        """The request's options, in the order in which to drop them if the server refuses the request.
+
+        The thinking options are sent only if thinking is wanted, or the model has been seen to think.
+        """
         options: dict[dialect.Option, Any] = {}
-        if request.thinking or self._has_thought:
+        if request.thinking or self._model_thinks:
             options[dialect.THINKING_SWITCH] = {"enable_thinking": request.thinking}
-        if self._has_thought and not request.thinking:
+        if self._model_thinks and not request.thinking:
             options |= {dialect.NO_EFFORT: "none", dialect.LOW_EFFORT: "low"}
         if request.count > 1:
-            options[dialect.SEVERAL] = request.count
+            options[dialect.REPLY_COUNT] = request.count
         return options | {dialect.TEMPERATURE: request.temperature, dialect.MAX_TOKENS: request.max_tokens}
 
     def _wait_or_give_up(self, error: ServerError, failures: int, cancel: threading.Event) -> None:
@@ -121,27 +125,29 @@ class ChatClient:
             if not (self._waits and isinstance(error, Unavailable)):
                 raise error
             self._ledger.report_trouble(self.server.role, str(error))
-            self._warnings.warn("%s Trying again until it does answer.", error.cause)
+            self._warnings.warn("%s Trying again until it answers.", error.cause)
         cancel.wait(error.retry_after or min(_FIRST_WAIT * 2 ** min(failures - 1, 10), _LONGEST_WAIT))
 
     def _answers_a_plain_request(self, model: str, cancel: threading.Event) -> bool:
         request = Request([Message("user", "Say OK.")], max_tokens=16)
         try:
-            self._buy(model, request, self._dialect.attempt({dialect.MAX_TOKENS: request.max_tokens}), cancel)
+            self._send_and_charge(
+                model, request, self._dialect.attempt({dialect.MAX_TOKENS: request.max_tokens}), cancel
+            )
         except ServerError:
             return False
         return True
 
-    def _buy(
+    def _send_and_charge(
         self, model: str, request: Request, attempt: dialect.Attempt, cancel: threading.Event
     ) -> list[Reply]:
-        """Sends one request, and counts what it cost whichever way it ends."""
+        """Sends one request, and charges its tokens to the ledger whether it succeeds or fails."""
         connection, fields = self._connection, attempt.fields(request.max_tokens)
         request = replace(request, count=fields.get("n", 1))
         texts = [message.content for message in request.messages]
         prompt_tokens = estimate_tokens(texts) + _TEMPLATE_TOKENS * len(texts)
-        most = prompt_tokens + request.count * request.max_tokens
-        ticket = self._reserve(most, cancel)
+        max_cost = prompt_tokens + request.count * request.max_tokens
+        ticket = self._reserve(max_cost, cancel)
         body, replies, may_be_billed = None, [], True
         try:
             messages = [{"role": role, "content": as_utf8(text)} for role, text in request.messages]
@@ -153,7 +159,7 @@ class ChatClient:
         finally:
             usage = usage_of(body, replies, prompt_tokens, request.max_tokens)
             if may_be_billed and not usage.requests:
-                usage = Usage(requests=1, unconfirmed_tokens=most)
+                usage = Usage(requests=1, unconfirmed_tokens=max_cost)
             self._ledger.settle(ticket, self.server, usage, answered=bool(replies))
         return replies[: request.count]
 
@@ -170,7 +176,7 @@ class ChatClient:
 
         if not (self._key.isascii() and self._key.isprintable()):
             raise ServerError(
-                f"The {self.server.role}'s key holds a character that no key has.",
+                f"The {self.server.role}'s key holds a non-ASCII or unprintable character.",
                 f"Copy it into {key_variable(self.server)} again.",
             )
         return Connection(self.server, self._key, self._timeout)

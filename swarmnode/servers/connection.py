@@ -9,7 +9,15 @@ from typing import Any
 import openai
 
 from swarmnode.errors import first_line
-from swarmnode.servers.failures import Garbled, TimedOut, Unavailable, check_flags, failure_for, start_it, the
+from swarmnode.servers.failures import (
+    Garbled,
+    TimedOut,
+    Unavailable,
+    check_flags,
+    failure_for,
+    start_advice,
+    the,
+)
 from swarmnode.storage.spend import Server
 
 _CONNECT_SECONDS = 10.0
@@ -20,7 +28,7 @@ _SHORTEST_SECRET = 8  # local servers are given keys like "none", which are also
 class _OpenAI(openai.OpenAI):
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
-        """The library adds OPENAI_ORG_ID, OPENAI_PROJECT_ID and OPENAI_CUSTOM_HEADERS: OpenAI's alone."""
+        """Keeps OPENAI_ORG_ID, OPENAI_PROJECT_ID and OPENAI_CUSTOM_HEADERS from any server but OpenAI's."""
         if (self.base_url.scheme, self.base_url.host) == ("https", "api.openai.com"):
             return super().default_headers
         plain = {"Accept": "application/json", "Content-Type": "application/json"}
@@ -28,7 +36,7 @@ class _OpenAI(openai.OpenAI):
 
 
 class Connection:
-    """It never retries, so that the caller can count every request against the budget."""
+    """Sends requests and never retries, so that the caller can count every request against the budget."""
 
     def __init__(self, server: Server, key: str, timeout: float) -> None:
         self._server, self._key = server, key
@@ -50,10 +58,10 @@ class Connection:
             raise failure from None
         except openai.APIError as error:
             cause = error.__cause__ or error
-            # By name, because releases of the library raise the errors of different HTTP packages.
+            # Compare class names, because releases of `openai` use different HTTP packages.
             was_sent = type(cause).__name__ not in ("ConnectError", "ConnectTimeout", "ProxyError")
             kind = TimedOut if was_sent and isinstance(error, openai.APITimeoutError) else Unavailable
-            failure = kind(f"{the(server)} did not answer ({first_line(cause)}).", start_it(server))
+            failure = kind(f"{the(server)} did not answer ({first_line(cause)}).", start_advice(server))
             failure.may_be_billed = was_sent
             raise failure from None
         try:
@@ -62,11 +70,11 @@ class Connection:
             shown = self.without_key(text).strip()[:60]
             raise Garbled(f"{the(server)} sent {shown!r}, which is no JSON.", check_flags(server)) from None
 
-    def without_key(self, said: Any) -> Any:
-        """Some servers repeat the key in an error, and errors go to the log and the dashboard."""
+    def without_key(self, value: Any) -> Any:
+        """Redacts the API key. Some servers repeat it in errors, which go to the log and the dashboard."""
         if len(self._key) < _SHORTEST_SECRET:
-            return said
-        return json.loads(json.dumps(said).replace(json.dumps(self._key)[1:-1], "[key]"))
+            return value
+        return json.loads(json.dumps(value).replace(json.dumps(self._key)[1:-1], "[key]"))
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

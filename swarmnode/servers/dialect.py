@@ -1,8 +1,9 @@
-"""Learning which optional fields of a request a server refuses.
+"""Learns which optional request fields a server refuses.
 
-A refused request is sent again with one field fewer, until it works. A field that the server named is then
-left out for good. One that was only guessed is tried again, after twice as many requests each time, because
-the refusal may have been passing trouble, and without `n` a prompt is paid for once for each completion.
+A refused request is sent again with one field fewer, until it works. If the server's error named the field,
+the field is never sent again. If the field was only a guess, the refusal may have been temporary, so after
+the k-th such guess the field is left out of 2^(k-1) - 1 requests and then tried again. That is worth doing:
+without `n`, the prompt is paid for once for each completion.
 """
 
 import re
@@ -17,40 +18,41 @@ from swarmnode.servers.failures import ServerError
 @dataclass(frozen=True)
 class Option:
     field: str
-    words: str  # a pattern for how errors name it
-    may_guess: bool = True  # whether to leave it out when an error names nothing
+    error_pattern: str  # matches an error message that names this option
+    may_guess: bool = True  # whether the option may be dropped when an error names no option
 
 
 # Where two options set one field, the first that is not refused is sent.
-SEVERAL = Option(
+REPLY_COUNT = Option(
     "n", r"""(?:^|[\s'"`])n(?:$|[\s'"`=:])|\bn_cmpl|one (?:completion )?choice|multiple candidates"""
 )
 TEMPERATURE = Option("temperature", "temperature", may_guess=False)
 THINKING_SWITCH = Option("chat_template_kwargs", "chat_template_kwargs|enable_thinking")  # vLLM, llama.cpp
 NO_EFFORT = Option("reasoning_effort", r"reasoning[_. ]?effort|think value|'none'")  # Ollama, OpenAI
-LOW_EFFORT = Option("reasoning_effort", r"reasoning[_. ]?effort|think value")  # where thinking cannot stop
+LOW_EFFORT = Option("reasoning_effort", r"reasoning[_. ]?effort|think value")  # if "none" is refused
 # OpenAI's newer models take only max_completion_tokens, which older servers ignore.
 MAX_TOKENS = Option("max_tokens", "max_completion_tokens", may_guess=False)
 
 
 @dataclass
 class Attempt:
-    """The options of one request, less those that have been taken out after refusals."""
+    """The options of one request, minus the options that were dropped after refusals."""
 
     options: dict[Option, Any]
-    named: list[Option] = field(default_factory=list)
-    guessed: Option | None = None
+    named: list[Option] = field(default_factory=list)  # dropped because an error named them
+    guessed: Option | None = None  # the last option that was dropped on a guess
 
     def fields(self, max_tokens: int) -> dict[str, Any]:
         fields = {option.field: value for option, value in reversed(self.options.items())}
         return fields if MAX_TOKENS in self.options else fields | {"max_completion_tokens": max_tokens}
 
     def sent(self) -> list[Option]:
+        """The options that go into the request: for each field, the first option that sets it."""
         return list({option.field: option for option in reversed(self.options)}.values())[::-1]
 
     def drop_one(self, error: ServerError, may_guess: bool) -> bool:
-        """Takes out the option that `error` names, or else a guess. False if there is none to take out."""
-        named = [one for one in self.sent() if re.search(one.words, error.said, re.IGNORECASE)]
+        """Drops the option that `error` names, or else a guessed option. False if none can be dropped."""
+        named = [one for one in self.sent() if re.search(one.error_pattern, error.said, re.IGNORECASE)]
         suspects = named or [one for one in self.sent() if one.may_guess and may_guess]
         if not suspects:
             return False

@@ -15,7 +15,7 @@ _FLAGGED = re.compile(r"moderation|flagged|guardrail", re.IGNORECASE)
 
 
 class ServerError(SwarmnodeError):
-    """Unless it is of a subclass, no request will work until the user acts: a wrong key, for example."""
+    """A failed request. The base class itself means that the user must act first, as for a wrong key."""
 
     status: int | None = None
     said = ""  # the server's own words
@@ -24,7 +24,7 @@ class ServerError(SwarmnodeError):
 
 
 class Unavailable(ServerError):
-    """The server is busy or away, and may answer later."""
+    """The server is busy or down, and may answer later."""
 
 
 class TimedOut(Unavailable):
@@ -58,7 +58,7 @@ def check_flags(server: Server) -> str:
     return f"Check --{server.role} and {_MODEL_FLAGS[server.role]}."
 
 
-def start_it(server: Server) -> str:
+def start_advice(server: Server) -> str:
     return f"Start the server, or check --{server.role}."
 
 

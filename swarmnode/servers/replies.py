@@ -1,4 +1,4 @@
-"""Reading a chat completion, in the spellings that real servers use."""
+"""Reads a chat completion, in the variants that real servers send."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -10,12 +10,12 @@ from swarmnode.servers.failures import Garbled, Refused, check_flags, failure_fo
 from swarmnode.storage.spend import Server, Usage
 
 # Values of `finish_reason`. A normal end has many spellings (stop, eos, eos_token, end_turn, end), so any
-# value that is not listed here is one.
+# value that is not listed here counts as a normal end.
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length", "tool_calls")
 _FILTERED = ("content_filter", "safety", "recitation", "refusal")
 _FAILED = ("error", "abort", "insufficient_system_resource")
 _BYTES_PER_TOKEN = 3  # English takes about 4, so estimates lean high
-_MOST_BYTES_PER_TOKEN = 8
+_MAX_BYTES_PER_TOKEN = 8
 _BAD_GATEWAY = 502
 
 
@@ -28,7 +28,7 @@ class Reply:
 
 
 def as_utf8(text: str) -> str:
-    """Text that was read from JSON can hold half of a surrogate pair, which cannot be sent on."""
+    """Replaces unpaired surrogates, which JSON text can hold but UTF-8 cannot encode."""
     return text.encode(errors="replace").decode()
 
 
@@ -37,38 +37,40 @@ def estimate_tokens(texts: Iterable[str]) -> int:
 
 
 def read_replies(server: Server, body: Any, max_tokens: int, redact: Callable[[Any], Any]) -> list[Reply]:
-    """At least one reply. Raises ServerError, also for an error that came with status 200."""
+    """The usable replies in `body`, at least one. Raises ServerError, also for an error with status 200."""
     try:
         choices = [] if body.get("error") else body["choices"]
-        failed = [one for one in choices if one.get("error") or _reason(one) in _FAILED]
-        usable = [one for one in choices if one not in failed and _reason(one) not in _FILTERED]
-        usage = _fields(body.get("usage"))
-        thought = bool(_fields(usage.get("completion_tokens_details")).get("reasoning_tokens"))
+        failed = [one for one in choices if one.get("error") or _finish_reason(one) in _FAILED]
+        usable = [one for one in choices if one not in failed and _finish_reason(one) not in _FILTERED]
+        usage = _as_dict(body.get("usage"))
+        thought = bool(_as_dict(usage.get("completion_tokens_details")).get("reasoning_tokens"))
         at_limit = (_count(usage, "completion_tokens") or 0) >= max_tokens * len(choices)
         replies = [_reply(one, thought, at_limit) for one in usable]
     except (AttributeError, KeyError, TypeError):
         choices, failed, replies = [], [], []
     if replies:
         return replies
-    error = _fields(body).get("error") or (failed and (failed[0].get("error") or _reason(failed[0])))
+    error = _as_dict(body).get("error") or (failed and (failed[0].get("error") or _finish_reason(failed[0])))
     if error:
-        code = str(_fields(error).get("code"))
+        code = str(_as_dict(error).get("code"))
         status = int(code) if len(code) == 3 and code.isdecimal() and code >= "400" else _BAD_GATEWAY
         raise failure_for(server, status, redact(error))
     if choices:
-        raise Refused(f"{the(server)} withheld its reply ({_reason(choices[0])}).", check_flags(server))
+        raise Refused(
+            f"{the(server)} withheld its reply ({_finish_reason(choices[0])}).", check_flags(server)
+        )
     raise Garbled(f"{the(server)} sent no completion.", check_flags(server))
 
 
 def usage_of(body: Any, replies: Sequence[Reply], prompt_estimate: int, max_tokens: int) -> Usage:
-    """The server's own count, or an estimate where it gives none that can be right."""
-    usage = _fields(_fields(body).get("usage"))
+    """The tokens that a request used: the server's count, or an estimate if that is absent or implausible."""
+    usage = _as_dict(_as_dict(body).get("usage"))
     prompt, completion = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
     if prompt and completion is not None:  # some servers always report 0
         # Some services bill hidden thinking, and show it only in the total.
         completion = max(completion, (_count(usage, "total_tokens") or 0) - prompt)
-        # llama.cpp counts only the first of several replies.
-        least = _written(replies, max_tokens, _MOST_BYTES_PER_TOKEN)
+        # llama.cpp counts only the first of several replies. A count that is too low for the text shows that.
+        least = _estimate_completion_tokens(replies, max_tokens, _MAX_BYTES_PER_TOKEN)
         if not (len(replies) > 1 and completion <= max_tokens and completion < least):
             return Usage(requests=1, prompt_tokens=prompt, completion_tokens=completion)
     if not replies:
@@ -76,12 +78,12 @@ def usage_of(body: Any, replies: Sequence[Reply], prompt_estimate: int, max_toke
     return Usage(
         requests=1,
         prompt_tokens=prompt or prompt_estimate,
-        completion_tokens=_written(replies, max_tokens, _BYTES_PER_TOKEN),
+        completion_tokens=_estimate_completion_tokens(replies, max_tokens, _BYTES_PER_TOKEN),
         estimated_requests=1,
     )
 
 
-def _written(replies: Sequence[Reply], max_tokens: int, bytes_per_token: int) -> int:
+def _estimate_completion_tokens(replies: Sequence[Reply], max_tokens: int, bytes_per_token: int) -> int:
     return sum(
         min(math.ceil(len((one.thinking + one.text).encode()) / bytes_per_token), max_tokens)
         if one.finished
@@ -91,8 +93,8 @@ def _written(replies: Sequence[Reply], max_tokens: int, bytes_per_token: int) ->
 
 
 def _reply(choice: Any, has_thought: bool, at_limit: bool) -> Reply:
-    """Thinking comes in a field of its own, in parts of the content, or in tags before the reply."""
-    message, reason = choice["message"], _reason(choice)
+    """Splits a choice into thinking and text. Thinking may be in a field, in content parts, or in tags."""
+    message, reason = choice["message"], _finish_reason(choice)
     content = message.get("content")
     text = _text(content).lstrip()
     parts = [part.get("thinking") for part in content] if isinstance(content, list) else []
@@ -110,14 +112,14 @@ def _text(content: Any) -> str:
     return "" if content is None else as_utf8(content)
 
 
-def _reason(choice: Any) -> str:
+def _finish_reason(choice: Any) -> str:
     return str(choice.get("finish_reason") or "").lower()
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def _as_dict(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _count(usage: dict[str, Any], name: str) -> int | None:
+def _count(usage: dict[str, object], name: str) -> int | None:
     value = usage.get(name)
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**53 else None

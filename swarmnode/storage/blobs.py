@@ -1,4 +1,4 @@
-"""A folder of content-addressed files, which travel in chunks."""
+"""A folder of files named by their hash. Peers send these files in chunks."""
 
 import hashlib
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from swarmnode.storage.files import draft_in, flush_to_disk, open_private, write
 
 
 class BlobStore:
-    """A file is written aside and then renamed, so one that exists is whole."""
+    """Each file is written under a temporary name and then renamed, so no file is ever half written."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.partial = folder, folder / "partial"
@@ -20,12 +20,12 @@ class BlobStore:
         return self.folder / file.sha256.hex()
 
     def has(self, file: TaskFile) -> bool:
-        """Reads all of it."""
+        """Whether the file is stored undamaged. This reads and hashes the whole file."""
         path = self.path(file)
         return path.exists() and path.stat().st_size == file.size and _describe(path) == file
 
     def put(self, parts: Iterable[bytes], expected: TaskFile | None = None) -> TaskFile:
-        """Returns what the parts make. If that is not `expected`, nothing is stored."""
+        """Stores `parts` as one file, unless they differ from `expected`. Returns their hashes."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = draft_in(self.folder)
         try:
@@ -33,7 +33,7 @@ class BlobStore:
                 output.writelines(parts)
             flush_to_disk(draft)
             file = _describe(draft)
-            # A good copy stays: another process may have it mapped, and Windows then refuses the rename.
+            # Keep an undamaged copy: if another process has it mapped, Windows refuses the rename.
             if expected in (None, file) and not self.has(file):
                 draft.replace(self.path(file))
         finally:
@@ -41,7 +41,7 @@ class BlobStore:
         return file
 
     def chunk(self, files: Iterable[TaskFile], digest: bytes) -> bytes:
-        """Empty unless one of these files has it, undamaged."""
+        """The chunk with this hash, or b"" if none of `files` holds it undamaged."""
         for file in files:
             if digest in file.chunks:
                 with suppress(OSError), self.path(file).open("rb") as source:
@@ -51,7 +51,7 @@ class BlobStore:
         return b""
 
     def piece(self, digest: bytes) -> Path:
-        """A chunk waits here until its file is whole, so a restart loses none."""
+        """The path of a piece: a downloaded chunk, kept across restarts until its file is whole."""
         return self.partial / digest.hex()
 
     def put_piece(self, digest: bytes, data: bytes) -> None:
@@ -66,7 +66,7 @@ class BlobStore:
         return bool(damaged)
 
     def assemble(self, file: TaskFile) -> bool:
-        """False if its pieces do not make that file. Either way they are removed."""
+        """Joins the file's pieces and removes them. Returns False if the result does not match `file`."""
         pieces = list(map(self.piece, file.chunks))
         found = self.put((piece.read_bytes() for piece in pieces), file)
         for piece in pieces:

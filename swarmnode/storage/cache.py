@@ -23,10 +23,10 @@ T = TypeVar("T")
 
 
 def load_cached(name: str, build: Callable[[], bytes], load: Callable[[Path], T]) -> T:
-    """Loads the cache's file `name`, which is built first if it is absent, damaged or does not load.
+    """Loads the cached file `name`, building it first if it is absent, damaged or does not load.
 
     If the cache cannot be written, the file is built for this process alone.
-    `build` must not raise OSError, which stands for such a cache.
+    `build` must not raise OSError, which is taken to mean that the cache cannot be written.
     """
     path, build = cache_folder() / name, cache(build)
     if (loaded := _load_if_whole(path, load)) is not None:
@@ -42,12 +42,13 @@ def load_cached(name: str, build: Callable[[], bytes], load: Callable[[Path], T]
     except OSError as error:
         _warn_once(path.parent, error.strerror or first_line(error))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        (own := Path(folder, path.name)).write_bytes(build())
-        return load(own)
+        uncached = Path(folder, path.name)
+        uncached.write_bytes(build())
+        return load(uncached)
 
 
 def warn_if_unwritable(name: str) -> None:
-    """Tells the user at the start, and not at first use, if the cache's folder `name` cannot be filled."""
+    """Warns at start-up, not at first use, if the cache's subfolder `name` is empty and unwritable."""
     folder = cache_folder() / name
     try:
         if not any(folder.glob("*.sha256")):

@@ -1,4 +1,4 @@
-"""Checkpoints: written aside, flushed, then renamed into place, and verified before they are used."""
+"""Saves checkpoints atomically (write a draft, flush, rename), and verifies them before use."""
 
 import hashlib
 import logging
@@ -23,14 +23,14 @@ _NAME = re.compile(r"round-\d{8,}")
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Every random choice of a round derives from the seed and the round, so they are the random state."""
+    """A verified checkpoint. `seed` and `round` are the whole random state: every draw derives from them."""
 
     folder: Path
     round: int
     seed: int
 
     def best_round(self) -> int:
-        """The round whose weights are kept here as those of the best held-out check."""
+        """The round of the weights in BEST_WEIGHTS, which did best in a held-out check."""
         state = read_record(self.folder / LOOP_STATE)
         if not (state and (self.folder / BEST_WEIGHTS).exists()):
             raise SwarmnodeError(
@@ -43,17 +43,17 @@ class Checkpoint:
 class Checkpoints:
     def __init__(self, folder: Path, kept: int = KEPT) -> None:
         self._folder, self._kept = folder, kept
-        self.max_bytes: int | None = None  # for those that are kept and the one being written
+        self.max_bytes: int | None = None  # covers the kept checkpoints and the one being written
 
     def exist(self) -> bool:
         return bool(self.newest_first())
 
     def newest_round(self) -> int | None:
-        """Quick, because it verifies nothing."""
+        """The round of the newest checkpoint. This is quick, because it verifies nothing."""
         return next(map(_round_of, self.newest_first()), None)
 
     def latest(self) -> Checkpoint | None:
-        """The newest whole checkpoint. Nothing is changed, so this is safe beside a running node."""
+        """The newest undamaged checkpoint. This only reads, so it is safe while a node runs."""
         folders = self.newest_first()
         for folder in folders:
             try:
@@ -68,7 +68,7 @@ class Checkpoints:
         return None
 
     def set_aside_after(self, round: int) -> None:
-        """Later checkpoints than the one in use are damaged; they must not crowd out new ones."""
+        """Renames the damaged checkpoints after `round`, so that they do not crowd out new checkpoints."""
         for folder in self.newest_first():
             if _round_of(folder) > round:
                 target = folder.with_name(f"damaged-{folder.name}")
@@ -88,11 +88,11 @@ class Checkpoints:
                 flush_to_disk(file)
                 digests[file.relative_to(draft).as_posix()] = _digest(file)
             write_record(draft / _RECORD, {"round": round, "seed": seed, "sha256": digests})
-            kept = self._affordable(draft)
+            kept = self._how_many_to_keep(draft)
             draft.rename(self._folder / f"round-{round:08d}")
             flush_to_disk(self._folder)
             for old in self.newest_first()[kept:]:
-                shutil.rmtree(old.rename(trash))  # renamed first, so that no half of it passes for whole
+                shutil.rmtree(old.rename(trash))  # renamed first, so that none is ever seen half deleted
         except OSError as error:
             shutil.rmtree(draft, ignore_errors=True)
             raise SwarmnodeError(
@@ -100,7 +100,7 @@ class Checkpoints:
                 "Earlier checkpoints are whole. Make room on the disk."
             ) from error
 
-    def _affordable(self, draft: Path) -> int:
+    def _how_many_to_keep(self, draft: Path) -> int:
         size = sum(file.stat().st_size for file in draft.iterdir())
         kept = self._kept if self.max_bytes is None else min(self._kept, self.max_bytes // size - 1)
         if kept < 1 and not self.newest_first():
@@ -108,7 +108,7 @@ class Checkpoints:
         return max(1, kept)
 
     def newest_first(self) -> list[Path]:
-        """Unverified. A folder that the user keeps beside them, such as `round-best`, is not one."""
+        """The checkpoint folders, unverified. The user's own folders, such as `round-best`, are left out."""
         folders = [folder for folder in self._folder.glob("round-*") if _NAME.fullmatch(folder.name)]
         return sorted(folders, key=_round_of, reverse=True)
 

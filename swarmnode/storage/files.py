@@ -31,12 +31,12 @@ def open_private(path: str | Path, flags: int) -> int:
 
 
 def draft_in(folder: Path) -> Path:
-    """A name that no file of the user's, and no other process's draft, has."""
+    """A temporary path that clashes with no file of the user's or of another process."""
     return folder / f".swarmnode-{secrets.token_hex(8)}.tmp"
 
 
 def write_atomically(path: Path, data: bytes, durable: bool = True, private: bool = True) -> None:
-    """Only its owner can read a private file. Any other gets the user's umask."""
+    """Replaces a file in one step. `durable` flushes to disk; `private` lets only the owner read the file."""
     draft = draft_in(path.parent)
     try:
         with open(draft, "xb", opener=open_private if private else None) as file:
@@ -67,7 +67,7 @@ def write_record(
 
 
 def read_record(path: Path) -> dict[str, Any] | None:
-    """None if there is no such file."""
+    """The fields that `write_record` wrote, or None if there is no such file."""
     try:
         fields = dict(json.loads(path.read_bytes()))
         newer = fields.pop("format") > FORMAT
@@ -81,7 +81,7 @@ def read_record(path: Path) -> dict[str, Any] | None:
 
 
 def read_as(kind: type[T], path: Path) -> T | None:
-    """None if there is no such file."""
+    """A record validated as `kind`, or None if there is no such file."""
     try:
         return None if (fields := read_record(path)) is None else TypeAdapter(kind).validate_python(fields)
     except ValidationError as error:
@@ -96,7 +96,7 @@ def parse_line(kind: type[R], line: bytes) -> R | None:
 
 
 def parse_entries(kind: type[R], entries: Iterable[dict[str, Any]]) -> list[R]:
-    """Without the damaged ones."""
+    """Validates each entry as `kind`, and skips the damaged entries."""
     found = []
     for entry in entries:
         with suppress(ValidationError, AttributeError):

@@ -25,7 +25,7 @@ _KINDS = {"node": NODE_HOME, "simulation": SIMULATION}
 
 @dataclass(frozen=True)
 class Profile:
-    """What the home's checkpoints belong to, and how the node last ran."""
+    """The model that the home's checkpoints belong to, and how the node last ran."""
 
     model: str
     revision: str | None
@@ -70,14 +70,14 @@ class Home:
 
     @classmethod
     def at(cls, given: str | Path | None) -> Self:
-        """The home that a flag names, or else the user's variables, file or default."""
+        """The home at `given`, or else the home from the environment, the settings file or the default."""
         home = cls(load_settings({"home": given}).home)
-        if not NODE_HOME.owns(home.path):  # or a user's settings.json would be read, and reset, as ours
+        if not NODE_HOME.owns(home.path):  # otherwise a user's own settings.json could be read and reset
             home.check()
         return home
 
     def command(self, words: str) -> str:
-        """For a message, so that it works when pasted."""
+        """A command for this home, quoted so that a user can paste it from a message."""
         return f"`swarmnode {words} --home {shlex.quote(str(self.path))}`"
 
     def swarm_folder(self, swarm: bytes) -> Path:
@@ -88,14 +88,14 @@ class Home:
         _KINDS[user].check(self.path)
 
     def make(self, user: User = "node") -> None:
-        """Call this before the first write. It refuses a folder that `check` refuses."""
+        """Creates or claims the folder, unless `check` refuses it. Call this before the first write."""
         with self._explaining_errors(_KINDS[user].option):
             _KINDS[user].claim(self.path)
 
     @contextmanager
     def locked(self, user: User = "node", option: str = "--home") -> Iterator[None]:
         self.make(user)
-        lock = FileLock(self._lock_file, timeout=1, mode=0o600)  # long enough to outwait `is_running`
+        lock = FileLock(self._lock_file, timeout=1, mode=0o600)  # `is_running` holds the lock briefly
         with self._explaining_errors(option):
             try:
                 lock.acquire()
@@ -119,7 +119,7 @@ class Home:
             ) from None
 
     def is_running(self) -> bool:
-        """Taking a lock creates or empties its file, so only a lock file of ours is tried."""
+        """Whether a process holds the home's lock. Locking empties a file, so a user's `lock` is skipped."""
         if not (self._lock_file.is_file() and any(kind.owns(self.path) for kind in _KINDS.values())):
             return False
         try:
@@ -129,7 +129,7 @@ class Home:
             return True
 
     def identity(self) -> Identity:
-        """Made on first use. A damaged key is never replaced: it is the node's identity."""
+        """The node's key, generated on first use. A damaged key raises an error and is never replaced."""
         if not self.key_file.exists():
             write_atomically(self.key_file, Identity.generate().to_key_file())
         try:
@@ -153,8 +153,10 @@ class Home:
 
     def members(self, swarm: bytes) -> list[KnownMember]:
         known = read_as(KnownMembers, self.swarm_file) or KnownMembers()
-        has_had_several = len(list(self.path.glob("swarms/*"))) > 1
-        return known.nodes if known.swarm_id == swarm.hex() or not (known.swarm_id or has_had_several) else []
+        if known.swarm_id:
+            return known.nodes if known.swarm_id == swarm.hex() else []
+        # A file that names no swarm can be trusted only if the home has never been in a second swarm.
+        return known.nodes if len(list(self.path.glob("swarms/*"))) <= 1 else []
 
     def leaderboard(self, swarm: bytes) -> Leaderboard:
         board = read_as(Leaderboard, self.leaderboard_file)
@@ -179,10 +181,10 @@ class Home:
         return status
 
     def status_if_any(self) -> NodeStatus | None:
-        """With what the file cannot say: that the node was killed, or refused at its last start."""
+        """status.json, corrected if the node was killed or its last start failed. None if no node has run."""
         status, refusal = read_as(NodeStatus, self.status_file), last_refusal(self.path)
         if status:
-            status.spend = self.ledger.spend()  # commands such as `eval` add to it while the node is stopped
+            status.spend = self.ledger.spend()  # `eval` and others spend while the node is stopped
         if status and status.is_active:
             if self.is_running():
                 return status
@@ -194,7 +196,7 @@ class Home:
         return status
 
     def last_status(self) -> NodeStatus:
-        """What the last run wrote, for the next to carry on from. It is empty if that is lost."""
+        """The last run's status, for the next run to continue. Empty if the file is absent or damaged."""
         try:
             return read_as(NodeStatus, self.status_file) or NodeStatus()
         except Damaged:

@@ -1,4 +1,4 @@
-"""Moving a node's key, and with it its identity and any swarm that it organises, between homes."""
+"""Moves a node's key between homes. The node's identity and any swarm that it organises move with the key."""
 
 import os
 from itertools import count
@@ -11,7 +11,7 @@ from swarmnode.storage.home import Home
 
 
 def export_key(home: Home, file: Path) -> str:
-    """Returns the peer id."""
+    """Copies the home's key to a new file, and returns the key's peer id."""
     if not home.key_file.exists():
         raise SwarmnodeError(f"{home.path} has no key yet. Check --home.")
     if os.path.lexists(file):

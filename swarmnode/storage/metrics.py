@@ -1,4 +1,4 @@
-"""metrics.jsonl: one line for each round that the model's weights have been through."""
+"""metrics.jsonl: one line for each round. Rounds that a kill undid are removed."""
 
 import errno
 import json
@@ -22,7 +22,7 @@ class MetricsLog:
         self._newest_first = with_older(path)
 
     def read(self, take: Callable[[RoundMetrics], None]) -> None:
-        """Oldest first."""
+        """Calls `take` with each round's metrics, oldest first."""
 
         def parse(text: bytes, _offset: int) -> None:
             if line := parse_round(text):
@@ -44,7 +44,7 @@ class MetricsLog:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def rewind(self, round: int) -> None:
-        """Drop a half-written last line, and the rounds that a kill undid: they will be played again."""
+        """Drops a half-written last line, and the rounds after `round`, which will run again."""
         for path in filter(Path.exists, self._newest_first):
             kept = max((end for end, number in _line_ends(path) if number <= round), default=0)
             with path.open("r+b") as file:
@@ -59,7 +59,7 @@ def with_older(path: Path) -> list[Path]:
 
 
 def parse_round(line: bytes) -> RoundMetrics | None:
-    """None for a damaged line, so that it hides no other."""
+    """None for a damaged line, so that the other lines can still be read."""
     metrics = parse_line(RoundMetrics, line)
     return metrics if metrics and {"round", "time"} <= metrics.model_fields_set else None
 

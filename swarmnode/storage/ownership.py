@@ -1,7 +1,7 @@
-"""Telling swarmnode's files from the user's, in a folder that may hold both.
+"""Tells swarmnode's files from the user's, in a folder that may hold both.
 
-A folder becomes a home, or a simulation's folder, only while none of the names that swarmnode writes there
-is taken. A marker file then records that those names are swarmnode's. Other names are never touched.
+A folder can become a home, or a simulation's folder, only if it holds no file under a name that swarmnode
+writes. A marker file then records that those names are swarmnode's. Other names are never touched.
 """
 
 import json
@@ -28,13 +28,13 @@ class FolderKind:
     option: str  # the flag that names the folder
     marker: str
     mode: int  # of a folder that swarmnode makes
-    private_names: str  # this and the next are regular expressions
-    public_names: str
-    subfolders: tuple[str, ...]  # made at once, so that whatever is put there later is private
-    proofs: tuple[tuple[str, str], ...]  # a record's glob and one of its keys, for a folder without a marker
+    private_names: str  # a regular expression for the entries that only the owner may read
+    public_names: str  # a regular expression for the other entries
+    subfolders: tuple[str, ...]  # created private at the start, so that their later contents are private
+    proofs: tuple[tuple[str, str], ...]  # (glob, key) of records that identify a folder with no marker
 
     def owns(self, folder: Path) -> bool:
-        """Earlier releases wrote no marker, so their folders are known by their records."""
+        """Whether the folder is swarmnode's: it has the marker, or else one of the records in `proofs`."""
         return (folder / self.marker).exists() or any(
             {"format", key} <= _first_object(path).keys()
             for pattern, key in self.proofs
@@ -43,7 +43,7 @@ class FolderKind:
 
     def check(self, folder: Path) -> None:
         """Raises if using the folder could change a file of the user's. Nothing is written."""
-        # Listed first: a process that claims the folder meanwhile writes its marker before any other file.
+        # List before `owns`: a process that claims the folder meanwhile writes its marker before any file.
         entries = _entries(folder, f"{self.private_names}|{self.public_names}")
         is_ours = self.owns(folder)
         taken = [one.name for one in entries if (_was_replaced(one) if is_ours else not _is_leftover(one))]
@@ -54,7 +54,7 @@ class FolderKind:
             )
 
     def claim(self, folder: Path) -> None:
-        """A folder that exists keeps its permissions, so each entry is made private by itself."""
+        """Marks the folder as ours. An existing folder keeps its mode, so its entries are made private."""
         self.check(folder)
         folder.mkdir(mode=self.mode, parents=True, exist_ok=True)
         if not (folder / self.marker).exists():
@@ -103,7 +103,7 @@ def _entries(folder: Path, names: str) -> list[Path]:
 
 
 def _is_leftover(entry: Path) -> bool:
-    """Whether it is what a command writes before its first record, and so may leave behind when it fails."""
+    """Whether a failed command of ours may have left this entry, before it wrote its first record."""
     with suppress(OSError, ValueError):
         if entry.name in ("lock", "node.log"):
             return entry.is_file() and entry.stat().st_size == 0
@@ -128,7 +128,7 @@ def _was_replaced(entry: Path) -> bool:
 
 
 def _first_object(path: Path) -> dict[str, object]:
-    """Empty unless the file begins with a JSON object."""
+    """The JSON object at the start of the file, or {} if there is none."""
     try:
         found, _ = json.JSONDecoder().raw_decode(_head(path).decode("utf-8-sig", "replace").lstrip())
     except (ValueError, RecursionError):

@@ -15,7 +15,7 @@ ByTask = dict[str, FiniteFloat]
 
 class Record(BaseModel):
     def as_json(self) -> dict[str, Any]:
-        """Only the keys that were given."""
+        """The record as JSON values, with only the fields that were set."""
         return self.model_dump(mode="json", exclude_unset=True)
 
 
@@ -28,7 +28,7 @@ class HeldOutCheck(Record):
     rolled_back_to: int | None = None
 
     def figures(self) -> "HeldOutCheck":
-        """Without the rest of a round's metrics."""
+        """A copy with only the held-out fields, for when `self` is a whole RoundMetrics."""
         return HeldOutCheck.model_validate(self.as_json())
 
 
@@ -70,11 +70,11 @@ class RoundMetrics(HeldOutCheck):
 
 
 class NodeStatus(Record):
-    """status.json. The counts run on across restarts."""
+    """status.json. The counts continue across restarts."""
 
     state: str = "waiting"
     detail: str = ""  # for people; no code reads it
-    advice: str = ""  # when its rounds teach nothing
+    advice: str = ""  # what to change, if the node's rounds teach it nothing
     paused_by: PauseCause | None = None
     updated: FiniteFloat | None = None
     peer_id: str | None = None
@@ -86,14 +86,13 @@ class NodeStatus(Record):
     rounds: int | None = None
     reward_local: float | None = None
     peers: int = 0
-    expects_peers: bool = True  # false if it was given no address and remembers none
+    expects_peers: bool = True  # false if the node was given no peer's address and remembers none
     trouble: str = ""  # what keeps a running node from its work, with the fix
     addresses: list[str] = []
     banned: list[str] = []
     groups_given: int = 0
     groups_received: int = 0
     groups_used: int = 0
-    # The first release wrote none of the next nine.
     reward_recent: float | None = None
     round_seconds: float | None = None
     heldout: float | None = None
@@ -108,7 +107,7 @@ class NodeStatus(Record):
     rejected: dict[str, int] = {}
     solved: dict[str, float] = {}
     learned_from: dict[str, int] = {}
-    spend: Spend | None = None  # on the endpoint and the judge; None if the count is damaged
+    spend: Spend | None = None  # tokens used at the endpoint and the judge; None if the count is damaged
 
     @property
     def is_active(self) -> bool:
@@ -141,7 +140,7 @@ class KnownMember(Record):
 
 
 class KnownMembers(Record):
-    """swarm.json. The first release wrote no `swarm_id`."""
+    """swarm.json. For a file without `swarm_id`, see `Home.members`."""
 
     swarm_id: str | None = None
     nodes: list[KnownMember] = []
@@ -154,11 +153,11 @@ class CheckedModel(Record):
     name: str | None = None
     model: str | None = None
     round: int | None = None
-    sha256: str | None = None  # of its weights, with its rank and its base's fingerprint
+    sha256: str | None = None  # a hash of the weights, the rank and the base model's fingerprint
     accuracy: FiniteFloat | None = None
     interval: list[FiniteFloat] = []
-    problem: str | None = None  # why it has no figure
-    unscored: int = 0  # answers that the scorer failed on; a figure with any is measured again next time
+    problem: str | None = None  # why there is no accuracy
+    unscored: int = 0  # answers that the scorer failed on; if above 0, the model is measured again
 
 
 class Leaderboard(Record):
@@ -201,5 +200,5 @@ class LoggedGroup(Record):
     question: str | None = None
     completions: list[LoggedCompletion]
     verdict: str
-    size: int | None = None  # this and the next are of the whole group, of which only some may be here
-    mean_reward: FiniteFloat | None = None
+    size: int | None = None  # of the whole group; `completions` may hold only part of it
+    mean_reward: FiniteFloat | None = None  # of the whole group

@@ -1,6 +1,6 @@
-"""Why a node could not start, for `status` and the dashboard.
+"""Records why a node could not start, for `status` and the dashboard.
 
-A refused command must neither make a home nor change one, so the note goes among the temporary files.
+A refused command must neither create nor change a home, so the record goes in the temporary folder.
 """
 
 import hashlib
@@ -31,19 +31,20 @@ def noting_refusal(home: Path) -> Iterator[None]:
     except SwarmnodeError as error:
         with suppress(OSError):  # the error itself is still printed
             _folder().mkdir(mode=0o700, exist_ok=True)
-            write_record(_note_of(home), Refusal(time=time.time(), message=str(error)).as_json(), False)
+            refusal = Refusal(time=time.time(), message=str(error))
+            write_record(_file_for(home), refusal.as_json(), durable=False)
         raise
 
 
 def last_refusal(home: Path) -> Refusal | None:
     with suppress(OSError, SwarmnodeError):
-        return read_as(Refusal, _note_of(home))
+        return read_as(Refusal, _file_for(home))
     return None
 
 
 def forget_refusal(home: Path) -> None:
     with suppress(OSError):
-        _note_of(home).unlink()
+        _file_for(home).unlink()
 
 
 def _folder() -> Path:
@@ -51,7 +52,7 @@ def _folder() -> Path:
     return Path(tempfile.gettempdir(), f"swarmnode-refusals{user}")
 
 
-def _note_of(home: Path) -> Path:
+def _file_for(home: Path) -> Path:
     found = _folder().lstat()
     if sys.platform != "win32" and (found.st_uid != os.getuid() or found.st_mode & 0o077):
         raise PermissionError("Another user can write there.")

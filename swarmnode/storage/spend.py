@@ -1,7 +1,7 @@
-"""The tokens that a home has bought from servers, and its budget for them.
+"""Counts the tokens that a home has used at servers, and enforces its token budget.
 
 A node, its network process and commands such as `eval` all call servers, so the count is one file under a
-lock. A request reserves the most that it can cost before it is sent, and is charged when its reply arrives.
+lock. Each request reserves its highest possible cost before it is sent, and is charged when it ends.
 """
 
 import os
@@ -21,7 +21,7 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.storage.files import Damaged, read_as, write_record
 
 DEFAULT_BUDGET = 1_000_000  # for requests that carry an API key, which are taken to cost money
-# A server is called silent after this long, or after this many times its slowest reply if that is longer.
+# A server is reported as silent after max(_SILENT_SECONDS, _SILENT_FACTOR * its slowest reply's seconds).
 _SILENT_SECONDS, _SILENT_FACTOR = 5.0, 3
 
 ServerRole = Literal["endpoint", "judge"]
@@ -35,8 +35,8 @@ class Usage(BaseModel):
     requests: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
-    estimated_requests: int = 0  # those whose tokens the server did not report
-    unconfirmed_tokens: int = 0  # the most that requests whose replies were lost can have cost
+    estimated_requests: int = 0  # requests whose tokens the server did not report
+    unconfirmed_tokens: int = 0  # the highest possible cost of the requests whose replies were lost
 
     @property
     def tokens(self) -> int:
@@ -64,7 +64,7 @@ class _Reservation(BaseModel):
     server: Server
     tokens: int
     time: float
-    process: tuple[int, float]  # its id and start time, because ids are used again
+    process: tuple[int, float]  # (pid, start time); the pid alone may be reused
 
 
 class _Account(BaseModel):
@@ -75,9 +75,9 @@ class _Account(BaseModel):
     trouble_at: float = 0.0
 
 
-class _Books(BaseModel):
+class _LedgerFile(BaseModel):
     budget: int | None = None  # given by the user; it covers every request
-    tokens_with_key: int | None = None  # what the default budget covers; None until a key is used
+    tokens_with_key: int | None = None  # tokens of requests with an API key, for the default budget
     accounts: dict[ServerRole, _Account] = {}
     reservations: dict[str, _Reservation] = {}
 
@@ -101,14 +101,14 @@ class _Books(BaseModel):
 
 
 class Ledger:
-    """Kept in `folder`, which is a home's task store. Without a folder it lasts as long as this object."""
+    """The token count, stored in `folder` (a home's task store), or only in memory if there is no folder."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self._path = folder / "spend.json" if folder else None
-        self._in_memory, self._lock = _Books(), threading.RLock()
+        self._in_memory, self._lock = _LedgerFile(), threading.RLock()
 
     def spend(self) -> Spend | None:
-        """None if the count is damaged, which the next request will report."""
+        """The totals so far. None if the file is damaged; the next request reports that error."""
         try:
             return self._read().spend()
         except SwarmnodeError:
@@ -119,18 +119,21 @@ class Ledger:
         return self._read().budget
 
     def set_budget(self, tokens: int | None) -> None:
-        """None goes back to the default. What has been spent stays counted."""
+        """Sets the budget, or restores the default for None. Tokens already spent stay counted."""
         if self.given_budget() != tokens:
-            with self._editing() as books:
-                books.budget = tokens
-                for account in books.accounts.values():
+            with self._editing() as state:
+                state.budget = tokens
+                for account in state.accounts.values():
                     account.trouble = ""
 
     def reserve(self, server: Server, tokens: int) -> str | None:
-        """Returns a ticket for `settle`, or None if requests under way must end first. Raises BudgetSpent."""
-        with self._editing() as books:
-            books.charge(server, Usage())
-            spend, covers_all = books.spend(), books.budget is not None
+        """Reserves `tokens`, and returns a ticket for `settle`.
+
+        Returns None if other reservations must be settled first. Raises BudgetSpent.
+        """
+        with self._editing() as state:
+            state.charge(server, Usage())  # opens the account; a key also turns on the default budget
+            spend, covers_all = state.spend(), state.budget is not None
             if spend.budget is not None and (covers_all or server.has_key):
                 left = spend.budget - spend.budget_used
                 if tokens > left:
@@ -140,42 +143,42 @@ class Ledger:
                         "To buy more, run the command with a higher total, such as "
                         f"--token-budget {spend.tokens + max(spend.budget, tokens)}.",
                     )
-                under_way = (one for one in books.reservations.values() if covers_all or one.server.has_key)
-                if tokens + sum(one.tokens for one in under_way) > left:
+                in_flight = (one for one in state.reservations.values() if covers_all or one.server.has_key)
+                if tokens + sum(one.tokens for one in in_flight) > left:
                     return None
             ticket, process = secrets.token_hex(8), (os.getpid(), psutil.Process().create_time())
-            books.reservations[ticket] = _Reservation(
+            state.reservations[ticket] = _Reservation(
                 server=server, tokens=tokens, time=time.time(), process=process
             )
             return ticket
 
     def settle(self, ticket: str, server: Server, usage: Usage, answered: bool) -> None:
-        """Replaces a reservation with what the request cost. An answer ends the server's trouble."""
-        with self._editing() as books:
-            reservation, account = books.reservations.pop(ticket, None), books.account(server.role)
-            books.charge(server, usage)
+        """Replaces a reservation with the request's real cost. An answer clears the server's `trouble`."""
+        with self._editing() as state:
+            reservation, account = state.reservations.pop(ticket, None), state.account(server.role)
+            state.charge(server, usage)
             if answered:
                 account.answered_at, account.trouble = time.time(), ""
             if answered and reservation:
                 account.slowest_seconds = max(account.slowest_seconds, time.time() - reservation.time)
 
     def report_trouble(self, role: ServerRole, message: str) -> None:
-        """For the node's status, whichever process met the trouble."""
-        with self._editing() as books:
-            account = books.account(role)
+        """Stores a server's problem, so that the node's status shows it whichever process met it."""
+        with self._editing() as state:
+            account = state.account(role)
             account.trouble, account.trouble_at = message, time.time()
 
     def trouble(self, since: float) -> str:
-        """What has been reported after the time `since`, or which server is silent. Empty if all is well."""
+        """A problem reported at or after time `since`, or else a note on a silent server, or else ""."""
         try:
-            books = self._read()
+            state = self._read()
         except SwarmnodeError as error:
             return str(error)
-        for account in books.accounts.values():
+        for account in state.accounts.values():
             if account.trouble and account.trouble_at >= since:
                 return account.trouble
-        for waiting in books.reservations.values():
-            server, account = waiting.server, books.account(waiting.server.role)
+        for waiting in state.reservations.values():
+            server, account = waiting.server, state.account(waiting.server.role)
             seconds = time.time() - max(waiting.time, account.answered_at)
             if seconds > max(_SILENT_SECONDS, _SILENT_FACTOR * account.slowest_seconds):
                 return (
@@ -184,25 +187,25 @@ class Ledger:
                 )
         return ""
 
-    def _read(self) -> _Books:
+    def _read(self) -> _LedgerFile:
         if self._path is None:
             with self._lock:
                 return self._in_memory.model_copy(deep=True)
         try:
-            books = read_as(_Books, self._path) or _Books()
+            state = read_as(_LedgerFile, self._path) or _LedgerFile()
         except (Damaged, OSError):
             raise SwarmnodeError(
                 f"{self._path} cannot be read, so the tokens spent so far are unknown.",
                 "Delete it to count from 0, and give --token-budget again if you had set one.",
             ) from None
-        for ticket, waiting in list(books.reservations.items()):
-            if not _is_running(*waiting.process):  # the server may have billed it all the same
-                books.charge(waiting.server, Usage(requests=1, unconfirmed_tokens=waiting.tokens))
-                del books.reservations[ticket]
-        return books
+        for ticket, waiting in list(state.reservations.items()):
+            if not _is_running(*waiting.process):  # its process died, but the server may bill it
+                state.charge(waiting.server, Usage(requests=1, unconfirmed_tokens=waiting.tokens))
+                del state.reservations[ticket]
+        return state
 
     @contextmanager
-    def _editing(self) -> Iterator[_Books]:
+    def _editing(self) -> Iterator[_LedgerFile]:
         with self._lock:
             if self._path is None:
                 yield self._in_memory
@@ -210,8 +213,9 @@ class Ledger:
             try:
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with FileLock(self._path.with_suffix(".lock"), mode=0o600).acquire(poll_interval=0.005):
-                    yield (books := self._read())
-                    write_record(self._path, books.model_dump(), durable=False)
+                    state = self._read()
+                    yield state
+                    write_record(self._path, state.model_dump(), durable=False)
             except OSError as error:
                 raise SwarmnodeError(
                     f"Cannot count tokens in {self._path}: {error.strerror}.",
@@ -222,7 +226,7 @@ class Ledger:
 def _is_running(pid: int, started: float) -> bool:
     try:
         process = psutil.Process(pid)
-        is_the_same = abs(process.create_time() - started) < 2  # it moves when the clock is corrected
+        is_the_same = abs(process.create_time() - started) < 2  # start times shift when the clock is set
         return is_the_same and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False

@@ -9,19 +9,19 @@ from typing import BinaryIO
 
 
 class Tail:
-    """Hands each whole line and its offset to `take` once, or calls `restart` and begins again."""
+    """Passes each whole line and its offset to `take`. For a rewritten log, calls `restart` and rereads."""
 
     def __init__(
         self, newest_first: Sequence[Path], take: Callable[[bytes, int], None], restart: Callable[[], None]
     ) -> None:
         self._paths, self._take, self._restart = newest_first, take, restart
         self._inode: int | None = None
-        self._offset, self._last = 0, b""
+        self._offset, self._last_line = 0, b""
 
     def advance(self, deadline: float) -> float:
-        """Reads until the end or the monotonic `deadline`. Returns the share of the log that is read."""
+        """Reads until the end or the monotonic `deadline`. Returns the fraction of the log read so far."""
         with ExitStack() as stack:
-            # Newest first, so that a rotation meanwhile shows a file twice and never hides one.
+            # Open the newest first: a rotation during this loop may then show a file twice, but hides none.
             opened = {}
             for path in self._paths:
                 with suppress(FileNotFoundError, NotADirectoryError):
@@ -30,7 +30,7 @@ class Tail:
             inodes = list(reversed(opened))
             sizes = [os.fstat(opened[inode].fileno()).st_size for inode in inodes]
             if self._inode is not None and not self._is_intact(opened.get(self._inode)):
-                self._inode, self._offset, self._last = None, 0, b""
+                self._inode, self._offset, self._last_line = None, 0, b""
                 self._restart()
             for place in range(0 if self._inode is None else inodes.index(self._inode), len(inodes)):
                 if not self._read(opened[inodes[place]], inodes[place], deadline):
@@ -38,11 +38,11 @@ class Tail:
         return 1.0
 
     def _is_intact(self, file: BinaryIO | None) -> bool:
-        """Its size cannot tell: a resumed node cuts the file and soon writes past the old end."""
+        """Whether the last line read is still in place. Size cannot tell: a truncated log soon regrows."""
         if file is None:
             return False
-        file.seek(self._offset - len(self._last))
-        return file.read(len(self._last)) == self._last
+        file.seek(self._offset - len(self._last_line))
+        return file.read(len(self._last_line)) == self._last_line
 
     def _read(self, file: BinaryIO, inode: int, deadline: float) -> bool:
         offset = file.seek(self._offset if inode == self._inode else 0)
@@ -51,7 +51,7 @@ class Tail:
                 break
             self._take(line, offset)
             offset += len(line)
-            self._inode, self._offset, self._last = inode, offset, line
+            self._inode, self._offset, self._last_line = inode, offset, line
             if not count % 256 and time.monotonic() > deadline:
                 return False
         return True

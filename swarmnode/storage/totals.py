@@ -1,6 +1,6 @@
-"""The one definition of each figure that sums a node's rounds up.
+"""The totals and averages of a node's rounds, each defined once.
 
-`status`, the signed status record, the dashboard, Prometheus and a simulation's report all take theirs here.
+`status`, the signed status record, the dashboard, Prometheus and simulation reports all read them from here.
 """
 
 from collections import Counter, defaultdict, deque
@@ -10,7 +10,7 @@ from statistics import fmean
 from swarmnode.storage.records import HeldOutCheck, KnownMember, NodeStatus, RoundMetrics
 
 RECENT = 20
-_CHECKS, _TEACHERS, _ORIGINS = 64, 128, 4096
+_MAX_CHECKS, _MAX_ORIGINS_IN_STATUS, _MAX_ORIGINS = 64, 128, 4096
 COUNTS = ("groups_sampled", "groups_flat", "groups_used", "rollbacks", "questions_skipped")
 
 
@@ -20,7 +20,7 @@ class Checks:
     def __init__(self) -> None:
         self.last: RoundMetrics | None = None
         self._by_round: dict[int, HeldOutCheck] = {}
-        self._inputs: dict[str, str] = {}  # of the newest line that names them
+        self._inputs: dict[str, str] = {}  # from the newest line that has `inputs`
 
     def add(self, line: RoundMetrics) -> None:
         self._inputs = line.inputs or self._inputs
@@ -31,11 +31,11 @@ class Checks:
         self.last = line
         if line.rolled_back_to is None:
             self._by_round[line.round] = line.figures()
-            if len(self._by_round) > _CHECKS:
+            if len(self._by_round) > _MAX_CHECKS:
                 del self._by_round[next(iter(self._by_round))]
 
     def present(self, base: HeldOutCheck) -> HeldOutCheck:
-        """Of the weights that the node has now. After a rollback, those are an earlier check's."""
+        """The check of the node's current weights. After a rollback that is an earlier check, or `base`."""
         if self.last is None or (back := self.last.rolled_back_to) is None:
             return self.last or HeldOutCheck(inputs=self._inputs)
         earlier = self._by_round.get(back, HeldOutCheck() if back else base)
@@ -43,7 +43,7 @@ class Checks:
 
 
 class NodeTotals:
-    """It does not grow with the rounds, and is cheap enough to keep for thousands of nodes."""
+    """Running totals of one node's rounds. Memory use is bounded, so thousands of nodes can be tracked."""
 
     def __init__(self) -> None:
         self.last: RoundMetrics | None = None
@@ -66,16 +66,17 @@ class NodeTotals:
                 self.solved.setdefault(task, line.time)
         for origin in line.origins:
             self.learned_from[origin] += 1
-        if len(self.learned_from) > _ORIGINS:  # keys are free
-            self.learned_from = Counter(dict(self.learned_from.most_common(_ORIGINS // 2)))
+        if len(self.learned_from) > _MAX_ORIGINS:  # anyone can create peer ids, so this table is capped
+            self.learned_from = Counter(dict(self.learned_from.most_common(_MAX_ORIGINS // 2)))
         counts["groups_sampled"] += line.groups_local
         counts["groups_flat"] += line.groups_flat
         counts["groups_used"] += line.groups_external
-        counts["rollbacks"] += line.rolled_back_to is not None
+        if line.rolled_back_to is not None:
+            counts["rollbacks"] += 1
         counts["questions_skipped"] += line.questions_skipped
 
     def carry_on(self, earlier: NodeStatus) -> None:
-        """Counts never fall: a status also has the rounds that a kill undid, and those rotated away."""
+        """Merges in a saved status, which also counts rounds that a kill undid or log rotation dropped."""
         self.counts = {name: max(count, getattr(earlier, name) or 0) for name, count in self.counts.items()}
         self.learned_from |= Counter(earlier.learned_from)
         self.solved |= earlier.solved
@@ -102,14 +103,14 @@ class NodeTotals:
             "reward_recent": self.reward,
             "round_seconds": self.round_seconds,
             "heldout": check.heldout,
-            "heldout_base": _on_the_tasks_of(check, base),
+            "heldout_base": _comparable_base_score(check, base),
             "solved": dict(self.solved),
-            "learned_from": dict(self.learned_from.most_common(_TEACHERS)),
+            "learned_from": dict(self.learned_from.most_common(_MAX_ORIGINS_IN_STATUS)),
         }
 
 
 def groups_taught(members: Iterable[KnownMember]) -> Counter[str]:
-    """How many of each node's groups the others say that they trained on."""
+    """For each node, how many of its groups the other members report having trained on."""
     counts: Counter[str] = Counter()
     for member in (one for one in members if not one.shut_out):
         counts.update({key: count for key, count in member.learned_from.items() if key != member.peer_id})
@@ -117,15 +118,15 @@ def groups_taught(members: Iterable[KnownMember]) -> Counter[str]:
 
 
 def same_inputs(one: HeldOutCheck, other: HeldOutCheck) -> bool:
-    """Whether they have tasks in common, all asked and scored alike. A record that does not say passes."""
+    """Whether two checks share tasks, all asked and scored alike. True if either records no `inputs`."""
     if not (one.inputs and other.inputs):
         return True
     shared = one.inputs.keys() & other.inputs.keys()
     return bool(shared) and all(one.inputs[task] == other.inputs[task] for task in shared)
 
 
-def _on_the_tasks_of(check: HeldOutCheck, base: HeldOutCheck) -> float | None:
-    """Those may not be the tasks that the node began with."""
+def _comparable_base_score(check: HeldOutCheck, base: HeldOutCheck) -> float | None:
+    """The base model's score on the tasks of `check`, or None if `base` has no comparable score."""
     before, now = base.heldout_by_task, check.heldout_by_task
     if not same_inputs(check, base):
         return None

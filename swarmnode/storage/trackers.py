@@ -45,7 +45,8 @@ def _scalars(metrics: RoundMetrics) -> dict[str, float]:
 
 @contextmanager
 def _tensorboard(home: Home, _run_name: str) -> Iterator[Write]:
-    (folder := home.path / "tensorboard").mkdir(mode=0o700, exist_ok=True)
+    folder = home.path / "tensorboard"
+    folder.mkdir(mode=0o700, exist_ok=True)
     writer = importlib.import_module("tensorboard.summary").Writer(str(folder))
 
     def write(round: int, scalars: dict[str, float]) -> None:
@@ -63,7 +64,7 @@ def _wandb(home: Home, run_name: str) -> Iterator[Write]:
     wandb = importlib.import_module("wandb")
     (home.path / "wandb").mkdir(mode=0o700, exist_ok=True)
     try:
-        # A short wait for a login, which it would otherwise prompt for without end.
+        # Without a timeout, wandb would wait at its login prompt forever.
         options = wandb.Settings(login_timeout=1, console="off")
         project = None if "WANDB_PROJECT" in os.environ else "swarmnode"
         run = wandb.init(project=project, name=run_name, dir=home.path, settings=options)

@@ -17,13 +17,14 @@ class TrainedQuestions:
 
     def __init__(self, home: Path) -> None:
         self._path, self._warnings = home / "trained-questions.txt", RepeatedWarnings(log)
-        header, *lines = (self._path.read_bytes() if self._path.exists() else b"").splitlines(True) or [b""]
+        content = self._path.read_bytes() if self._path.exists() else b""
+        header, *lines = content.splitlines(keepends=True) or [b""]
         if not _HEADER.startswith(header):
             raise SwarmnodeError(
                 f"{self._path} is damaged, or of a newer release.", "Upgrade, or restore it."
             )
         self._keys = set(map(bytes.strip, lines))
-        # A kill may have cut the header or the last line short.
+        # A kill may have cut the header or the last line short. The next write first ends that line.
         self._unwritten = _HEADER[len(header) :] or (b"\n" if lines and lines[-1][-1:] != b"\n" else b"")
 
     def __contains__(self, key: object) -> bool:
@@ -39,4 +40,4 @@ class TrainedQuestions:
             with open(self._path, "ab", buffering=0, opener=open_private) as file:
                 self._unwritten = self._unwritten[file.write(self._unwritten) :]
         except OSError as error:
-            self._warnings.warn("Could not write %s: %s. It is tried again.", self._path, error.strerror)
+            self._warnings.warn("Could not write %s: %s. Will try again.", self._path, error.strerror)

@@ -54,26 +54,26 @@ async def greet(stream):
 
 
 def after_offering(data, beside=(RULES,), **hints):
-    """It is handed over only if the member wants it."""
+    """Offers an envelope, and sends it only if the member asks for it."""
 
     async def talk(stream):
         offers = [offer_of(fields_of(one).id) for one in (data, *beside)]
         await greet(stream)
         await send_frame(stream, Turn(offers=(offers[0].model_copy(update=hints), *offers[1:])).encode())
         wants = Turn.decode(await receive_frame(stream, MAX_TURN_BYTES), MAX_TURN_BYTES).wants
-        await send_frame(stream, Turn(envelopes=(data,) * (0 in wants)).encode())
+        await send_frame(stream, Turn(envelopes=(data,) if 0 in wants else ()).encode())
 
     return after_a_call(talk)
 
 
 def outcome(peer):
-    """The reasons that it counted, and the peers that it holds a fault against."""
+    """(the rejection reasons that the member counted, the peers that it blames)"""
     record = peer.state.reputation.record
     return list(peer.member.gossip.rejected), [peer_id for peer_id, (*_, faults) in record.items() if faults]
 
 
 def expected(case, culprit):
-    return [case["reason"]] * bool(case["reason"]), [culprit] * case["fault"]
+    return [case["reason"]] if case["reason"] else [], [culprit] if case["fault"] else []
 
 
 @each("groups")

@@ -219,7 +219,8 @@ def test_final_answers(case):
 
 @pytest.mark.parametrize("case", vectors("answers")["checks"], ids=lambda case: case["truth"])
 def test_answer_checks(case):
-    check = Check(case["check"], case["question"], Fraction(1, 10**6) * (case["check"] == "number"))
+    tolerance = Fraction(1, 10**6) if case["check"] == "number" else Fraction(0)
+    check = Check(case["check"], case["question"], tolerance)
     assert [one for one in case["right"] + case["wrong"] if check.accepts([case["truth"]], one)] == case[
         "right"
     ]
