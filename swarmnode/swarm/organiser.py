@@ -22,7 +22,7 @@ from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import MAX_MANIFEST_BYTES, Manifest, read_manifest, swarm_id
 from swarmnode.storage.files import Damaged
 from swarmnode.storage.home import Home, Membership
-from swarmnode.swarm.reachability import for_an_invite, limit_of
+from swarmnode.swarm.reachability import for_an_invite, local_only_warning
 from swarmnode.swarm.revisions import Revisions
 from swarmnode.swarm.rules import describe_answers, manifest_for
 from swarmnode.swarm.swarm_files import SwarmFiles
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class MembershipChanges:
-    """Changes to who may take part and who is vouched for, as peer ids."""
+    """Changes to the manifest's lists of banned peers, allowed peers, teachers and judges, as peer ids."""
 
     ban: Sequence[str] = ()
     unban: Sequence[str] = ()
@@ -45,18 +45,17 @@ class MembershipChanges:
     remove_judge_peer: Sequence[str] = ()
 
 
-def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, Any], private: bool) -> str:
-    """Returns the first invite. `rules` are fields of the manifest."""
+def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, object], private: bool) -> str:
+    """Creates a swarm that this home organises, and returns its invite. `rules` are manifest fields."""
     home = Home(settings.home)
     with home.locked():
-        if (membership := home.membership()) and (
-            signed := _organised(home, SwarmFiles(home, membership.invite))
-        ):
+        membership = home.membership()
+        if membership and (signed := _own_manifest(home, SwarmFiles(home, membership.invite))):
             raise SwarmnodeError(
                 f"{home.path} organises the swarm {read_manifest(signed).name} already. Change it with "
                 f"{home.command('update')}, or give the new one its own --home."
             )
-        manifest = _manifest(
+        manifest = _build_manifest(
             {"name": name, "salt": secrets.token_bytes(16)} | rules | settings.rules(), settings, home
         )
         identity = home.identity()
@@ -69,7 +68,7 @@ def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, Any], priv
         files = SwarmFiles(home, invite.to_text())
         _sign(Revisions(home, files), manifest)
         files.save_invite()
-        if not settings.judge:  # it was chosen for another swarm
+        if not settings.judge:  # any saved judge was chosen for another swarm
             forget_judge(home.store)
         home.save_membership(Membership(invite.to_text(), settings.listen, settings.announce))
     log.info("%s", describe_answers(manifest))
@@ -77,17 +76,18 @@ def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, Any], priv
     log.info("Nobody can join until %s runs, or `join` there.", home.command("seed"))
     if private:
         log.info("The swarm is private: whoever holds an invite can join.")
-    if limit := limit_of(invite.addresses):
-        log.warning("%s", limit)
+    if warning := local_only_warning(invite.addresses):
+        log.warning("%s", warning)
     return invite.to_text()
 
 
-def update_swarm(settings: SwarmSettings, rules: dict[str, Any], admissions: MembershipChanges) -> None:
+def update_swarm(settings: SwarmSettings, rules: dict[str, object], changes: MembershipChanges) -> None:
     home = Home(settings.home)
     files = SwarmFiles(home, _membership(home).invite)
-    with (revisions := Revisions(home, files)).changing():
-        manifest = _update(revisions, _organised(home, files), settings, rules, admissions)
-    for line in _described(manifest):
+    revisions = Revisions(home, files)
+    with revisions.changing():
+        manifest = _update(revisions, _own_manifest(home, files), settings, rules, changes)
+    for line in _summary_lines(manifest):
         log.info("%s", line)
 
 
@@ -95,8 +95,8 @@ def _update(
     revisions: Revisions,
     signed: Envelope | None,
     settings: SwarmSettings,
-    rules: dict[str, Any],
-    admissions: MembershipChanges,
+    rules: dict[str, object],
+    changes: MembershipChanges,
 ) -> Manifest:
     home = Home(settings.home)
     if signed is None:
@@ -105,11 +105,11 @@ def _update(
             "Use the home that created it, or `swarmnode key import`."
         )
     earlier = read_manifest(signed)
-    fields = dict(earlier) | _members(earlier, admissions, signed.origin)
+    fields = dict(earlier) | _updated_peer_lists(earlier, changes, signed.origin)
     rules = rules | settings.rules()
     if any(rules.get(key, fields[key]) != fields[key] for key in ("answer_format", "thinking")):
-        del fields["max_new_tokens"]
-    manifest = _manifest(fields | rules, settings, home)
+        del fields["max_new_tokens"]  # so that a length is chosen to fit the new format
+    manifest = _build_manifest(fields | rules, settings, home)
     if manifest != earlier:
         _warn_of_a_new_split(earlier, manifest)
         manifest = _sign(revisions, manifest, earlier)
@@ -125,8 +125,8 @@ def current_invite(home: Home) -> str:
     # Once this node has run, its own addresses in the first invite may be out of date.
     first = [one for one in files.invite.addresses if not (own and one.endswith(home.identity().peer_id))]
     addresses = for_an_invite(own, [*known, *first])
-    if limit := limit_of(addresses):
-        log.warning("%s", limit)
+    if warning := local_only_warning(addresses):
+        log.warning("%s", warning)
     return files.invite.model_copy(update={"addresses": addresses}).to_text()
 
 
@@ -138,7 +138,8 @@ def _membership(home: Home) -> Membership:
     )
 
 
-def _organised(home: Home, files: SwarmFiles) -> Envelope | None:
+def _own_manifest(home: Home, files: SwarmFiles) -> Envelope | None:
+    """The stored manifest if this home's key is the swarm's organiser, or else None."""
     signed = files.signed_manifest()
     if signed is None and files.stored_manifest() is not None:
         raise Damaged(
@@ -150,7 +151,7 @@ def _organised(home: Home, files: SwarmFiles) -> Envelope | None:
     return envelope if is_ours else None
 
 
-def _manifest(fields: dict[str, Any], settings: SwarmSettings, home: Home) -> Manifest:
+def _build_manifest(fields: dict[str, Any], settings: SwarmSettings, home: Home) -> Manifest:
     if settings.tasks or "tasks" not in fields:
         fields = fields | {"tasks": tuple(entries_for(settings.tasks or ["starter"], settings, home.store))}
     elif given := sorted(settings.model_fields_set & {"reward", "test_tasks", *TASK_RULES}):
@@ -174,7 +175,7 @@ def _manifest(fields: dict[str, Any], settings: SwarmSettings, home: Home) -> Ma
         raise SwarmnodeError(f"{shown} is out of range: {problem['msg']}.") from None
 
 
-def _members(
+def _updated_peer_lists(
     manifest: Manifest, changes: MembershipChanges, organiser: bytes
 ) -> dict[str, tuple[bytes, ...] | None]:
     def keys(peer_ids: Sequence[str]) -> set[bytes]:
@@ -189,16 +190,16 @@ def _members(
     judges = (
         (set(manifest.judges or ()) | keys(changes.judge_peer)) - keys(changes.remove_judge_peer) - banned
     )
-    listed = (manifest.allowed is not None or changes.allow) and not changes.allow_all
+    has_allow_list = (manifest.allowed is not None or changes.allow) and not changes.allow_all
     if organiser in banned:
         raise SwarmnodeError(
             "That is the organiser's own peer id. With it banned, no new rules could spread."
         )
-    if changes.disallow and not listed:
+    if changes.disallow and not has_allow_list:
         raise SwarmnodeError("This swarm has no list of allowed peers. Use --ban.")
     return {
         "banned": tuple(sorted(banned)) or None,
-        "allowed": tuple(sorted(allowed)) if listed else None,
+        "allowed": tuple(sorted(allowed)) if has_allow_list else None,
         "teachers": tuple(sorted(teachers)) or None,
         "judges": tuple(sorted(judges)) or None,
     }
@@ -226,7 +227,7 @@ def _sign(revisions: Revisions, manifest: Manifest, made_from: Manifest | None =
     return revisions.sign(manifest, made_from)
 
 
-def _described(manifest: Manifest) -> list[str]:
+def _summary_lines(manifest: Manifest) -> list[str]:
     allowed = (
         "anyone with an invite" if manifest.allowed is None else ", ".join(map(peer_id_of, manifest.allowed))
     )

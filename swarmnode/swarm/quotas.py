@@ -1,8 +1,8 @@
 """Caps on how much of the buffer one origin, or one neighbour, may fill.
 
-A cap is an equal share among those who have lately offered something, so a node with one peer can
-still fill its buffer. Keys cost nothing, so a new origin starts small, and the neighbour's cap holds
-back a peer that signs with many keys.
+cap = ceil(buffer size / n), where n counts the peers that recently offered something, up to 4 origins or
+3 neighbours. So a node with one peer can still fill its buffer. Anyone can create peer ids, so a new origin
+gets half a cap, and the neighbour's cap holds back a peer that signs with many keys.
 """
 
 import math
@@ -20,13 +20,13 @@ class Quotas:
         self._origins, self._neighbours = _Quota(_ORIGINS_SHARING), _Quota(_NEIGHBOURS_SHARING)
 
     def update(self, size: int, origins: Mapping[str, int], neighbours: Mapping[str, int]) -> None:
-        """What the buffer holds now."""
+        """Sets the buffer's size, and how many items it holds from each origin and each neighbour."""
         self.size, self._origins.held, self._neighbours.held = size, Counter(origins), Counter(neighbours)
 
     def room(
         self, origin: str, is_new: bool, neighbour: str, now: float, slack: int = 1
     ) -> tuple[float, float]:
-        """How many more may come from this origin, and through this neighbour."""
+        """How many more items fit (from this origin, through this neighbour). `slack` scales the caps."""
         if not self.size:
             return math.inf, math.inf
         origin_cap, neighbour_cap = (
@@ -42,7 +42,7 @@ class Quotas:
 
     @contextmanager
     def verifying(self, origin: str, neighbour: str) -> Iterator[None]:
-        """A group counts while it is verified, so one that is slow to score holds only its sender's share."""
+        """Counts a group against both caps during verification, so slow scoring delays only its sender."""
         self._origins.pending[origin] += 1
         self._neighbours.pending[neighbour] += 1
         try:
@@ -58,16 +58,16 @@ class Quotas:
 
 
 class _Quota:
-    def __init__(self, most: int) -> None:
+    def __init__(self, max_peers: int) -> None:
         self.held: Counter[str] = Counter()
         self.pending: Counter[str] = Counter()
-        self._most = most
-        self._offered: dict[str, float] = {}
+        self._max_peers = max_peers
+        self._last_offered: dict[str, float] = {}
 
     def cap(self, peer_id: str, size: int, now: float) -> int:
-        self._offered.pop(peer_id, None)
-        self._offered[peer_id] = now
-        oldest = next(iter(self._offered))
-        if len(self._offered) > self._most or now - self._offered[oldest] > _ACTIVE_SECONDS:
-            del self._offered[oldest]
-        return math.ceil(size / len(self._offered))
+        self._last_offered.pop(peer_id, None)
+        self._last_offered[peer_id] = now
+        oldest = next(iter(self._last_offered))
+        if len(self._last_offered) > self._max_peers or now - self._last_offered[oldest] > _ACTIVE_SECONDS:
+            del self._last_offered[oldest]
+        return math.ceil(size / len(self._last_offered))

@@ -11,20 +11,20 @@ from swarmnode.storage.home import Home
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 LOOPBACK = "/ip4/127.0.0.1/tcp/0"
-_INVITE_ADDRESSES, _RELAYS = 6, 4
+_MAX_INVITE_ADDRESSES, _MAX_RELAYS = 6, 4
 
 
 def stays_on_this_machine(settings: NetworkSettings, role: str) -> bool:
-    """Whether the node listens only on loopback, as it has its own tasks and nobody elsewhere to meet."""
+    """Whether to listen only on loopback: the swarm is unlisted, and no setting or peer is remote."""
     files = SwarmFiles(Home(settings.home), str(settings.invite))
-    ways_in = (
+    network_settings = (
         settings.listen,
         settings.announce,
         settings.upnp,
         settings.lan_discovery,
         settings.relay_service,
     )
-    if any(ways_in) or role == "seed" or not files.is_unlisted:
+    if any(network_settings) or role == "seed" or not files.is_unlisted:
         return False
     remembered = [address for contact in files.member_state().contacts for address in contact.addresses]
     return all(map(is_loopback, (*settings.peer, *settings.relay, *files.invite.addresses, *remembered)))
@@ -38,7 +38,7 @@ def host_options(settings: NetworkSettings, role: str, earlier: Sequence[str]) -
     reachable = any(is_public(one) for one in expand(listen) if one.startswith("/ip4/"))
     if not (relays or reachable or settings.announce or settings.upnp):
         named = (*settings.peer, *SwarmFiles(home, str(settings.invite)).invite.addresses)
-        relays = [one for one in named if is_public(one) and not is_relayed(one)][:_RELAYS]
+        relays = [one for one in named if is_public(one) and not is_relayed(one)][:_MAX_RELAYS]
     return HostOptions(
         home.key_file,
         listen,
@@ -51,17 +51,17 @@ def host_options(settings: NetworkSettings, role: str, earlier: Sequence[str]) -
 
 
 def for_an_invite(own: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
-    """Public addresses first, and of as many members as possible, so that one leaving does no harm."""
+    """The addresses for an invite: public first, and of many members, so that the invite outlives any one."""
     by_peer: dict[str, list[str]] = {}
-    for address in sorted(dict.fromkeys([*own, *others]), key=_distance):
+    for address in sorted(dict.fromkeys([*own, *others]), key=_reach_rank):
         if not is_relayed(address):
             by_peer.setdefault(address.rpartition("/")[2], []).append(address)
     in_turn = [address for address in chain.from_iterable(zip_longest(*by_peer.values())) if address]
-    return tuple(sorted(in_turn, key=_distance)[:_INVITE_ADDRESSES])
+    return tuple(sorted(in_turn, key=_reach_rank)[:_MAX_INVITE_ADDRESSES])
 
 
-def limit_of(addresses: Sequence[str]) -> str | None:
-    """What a user should know before handing these out."""
+def local_only_warning(addresses: Sequence[str]) -> str | None:
+    """A warning if an invite with these addresses will not work over the internet, or else None."""
     if any(map(is_public, addresses)):
         return None
     where = "this machine" if all(map(is_loopback, addresses)) else "the local network"
@@ -71,5 +71,7 @@ def limit_of(addresses: Sequence[str]) -> str | None:
     )
 
 
-def _distance(address: str) -> int:
-    return 0 if is_public(address) else 2 if is_loopback(address) else 1
+def _reach_rank(address: str) -> int:
+    if is_public(address):
+        return 0
+    return 2 if is_loopback(address) else 1

@@ -1,7 +1,7 @@
-"""Signing a swarm's rules, and putting back changes that this home did not know of when it signed.
+"""Signs new revisions of a manifest, and merges in revisions that this home had missed when it signed.
 
-A restored backup, or a second home on the organiser's key, signs on top of an old revision. So each
-signing keeps its parent, and a revision between the two that turns up later is merged in.
+A restored backup, or a second home with the organiser's key, may sign on top of an outdated revision. So each
+revision's parent is stored. A revision numbered between a parent and its child was missed, and is merged in.
 """
 
 import logging
@@ -22,7 +22,7 @@ from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
 
-_KEPT = 32
+_KEPT_PARENTS = 32
 _KEY_LISTS = ("banned", "allowed", "teachers", "judges")
 
 
@@ -33,26 +33,26 @@ class Revisions:
 
     @contextmanager
     def changing(self, timeout: float = -1) -> Iterator[None]:
-        """Held from reading the rules to signing the next, so that no two commands start from the same."""
+        """Hold this from reading to signing, so that no two commands start from the same revision."""
         self._folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self._folder / "lock", timeout=timeout):
             yield
 
     def sign(self, manifest: Manifest, made_from: Manifest | None = None) -> Manifest:
-        """Returns what was signed. Changes that the home has received since `made_from` are kept in it."""
+        """Signs `manifest`, merged with any changes received since `made_from`. Returns what was signed."""
         with self._files.manifest_lock:
-            if made_from and (present := self._files.manifest()) and present != made_from:
-                manifest = _three_way_merge(made_from, manifest, present)
+            if made_from and (current := self._files.manifest()) and current != made_from:
+                manifest = _three_way_merge(made_from, manifest, current)
             self._sign(manifest)
         return manifest
 
     def _sign(self, manifest: Manifest) -> None:
         revision, parent = 1, self._files.signed_manifest()
         if parent:
-            # The clock is a floor, for a key that has moved to a home with an older manifest.
+            # Use at least the Unix time, in case the key has moved to a home with an outdated manifest.
             revision = max(unseal(parent, self._swarm).sequence + 1, int(time.time()))
             write_atomically(self._folder / str(revision), parent)
-            for path in self._children()[:-_KEPT]:
+            for path in self._parent_files()[:-_KEPT_PARENTS]:
                 path.unlink()
         self._files.save_manifest(
             seal(self._home.identity(), self._swarm, MANIFEST, revision, manifest.encode())
@@ -62,30 +62,34 @@ class Revisions:
         return self._gap(revision) is not None
 
     def merge(self, envelope: Envelope, data: bytes) -> None:
-        """`envelope` has been checked. Raises TimeoutError while a command is changing the rules."""
+        """Merges in a missed, already verified manifest. Raises TimeoutError while a command has the lock."""
         with self.changing(timeout=0):
-            if not ((gap := self._gap(envelope.sequence)) and (ours := self._files.manifest())):
+            gap = self._gap(envelope.sequence)
+            ours = self._files.manifest() if gap else None
+            if not (gap and ours):
                 return
             path, parent = gap
             base, theirs = read_manifest(parent), read_manifest(envelope)
             merged = _three_way_merge(base, ours, theirs)
             if merged != ours:
                 self.sign(merged)
-            write_atomically(path, data)  # so that it is merged once, and no earlier one after it
+            write_atomically(path, data)  # the new parent, so neither it nor an older one is merged again
 
-    def _children(self) -> list[Path]:
+    def _parent_files(self) -> list[Path]:
+        """The stored parents, oldest first. Each file is named after its child's revision."""
         return sorted(self._folder.glob("[0-9]*[0-9]"), key=lambda path: int(path.name))
 
     def _gap(self, revision: int) -> tuple[Path, Envelope] | None:
+        """(parent's file, parent) if `revision` lies between a revision signed here and its parent."""
         with suppress(OSError, Rejected):
-            if child := next((one for one in self._children() if revision < int(one.name)), None):
-                parent = unseal(child.read_bytes(), self._swarm)
-                return (child, parent) if parent.sequence < revision else None
+            if path := next((one for one in self._parent_files() if revision < int(one.name)), None):
+                parent = unseal(path.read_bytes(), self._swarm)
+                return (path, parent) if parent.sequence < revision else None
         return None
 
 
 def _three_way_merge(base: Manifest, ours: Manifest, theirs: Manifest) -> Manifest:
-    """Both sets of changes to `base`. Where both changed one rule, ours wins. The user is told."""
+    """Applies both sides' changes to `base`, and logs them. If both changed one rule, `ours` wins."""
     fields = {
         name: _merged(name, *(getattr(one, name) for one in (base, ours, theirs))) for name in dict(ours)
     }
@@ -109,6 +113,6 @@ def _merged(name: str, base: Any, ours: Any, theirs: Any) -> Any:
     before, mine, other = (set(one or ()) for one in (base, ours, theirs))
     keys = tuple(sorted((mine | (other - before)) - (before - other)))
     if len(keys) > MAX_CONTAINER_ITEMS:
-        log.warning("Merged, the list of %s peers would be too long, so this home's stands.", name)
+        log.warning("The merged list of %s peers would be too long, so this home's list is kept.", name)
         return ours
     return keys if name == "allowed" else keys or None

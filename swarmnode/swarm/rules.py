@@ -1,4 +1,4 @@
-"""A manifest for some tasks, with an answer format and a length that fit them."""
+"""Builds a manifest for given tasks, choosing an answer format and a token limit that fit them."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -24,27 +24,31 @@ _THINKING_FACTOR = 4
 def manifest_for(
     name: str, salt: bytes, entries: Sequence[TaskEntry], rules: Mapping[str, Any], store: BlobStore
 ) -> Manifest:
-    """`rules` may hold `max_new_tokens` and any of PROMPT_RULES. What it lacks is chosen from the tasks."""
-    for_solutions, thinking = _tokens_for_solutions(entries, store), rules.get("thinking")
+    """`rules` may set `max_new_tokens` and any of PROMPT_RULES. An unset format or length fits the tasks."""
+    solution_tokens, thinking = _tokens_for_solutions(entries, store), rules.get("thinking")
     has_tools = any(entry.tools for entry in entries)
-    fitting = _fitting_format(entries, bool(for_solutions or thinking or has_tools), store)
-    style, tokens = rules.get("answer_format") or fitting, rules.get("max_new_tokens")
-    if style in ONE_LINE_FORMATS and (thinking or has_tools):
+    fitting = _fitting_format(entries, bool(solution_tokens or thinking or has_tools), store)
+    answer_format, tokens = rules.get("answer_format") or fitting, rules.get("max_new_tokens")
+    if answer_format in ONE_LINE_FORMATS and (thinking or has_tools):
         wanted = "thinking" if thinking else "tool calls"
-        raise SwarmnodeError(f"The {style} format has no room for {wanted}. Add --answer-format {fitting}.")
+        raise SwarmnodeError(
+            f"The {answer_format} format has no room for {wanted}. Add --answer-format {fitting}."
+        )
     if (
-        style in ONE_LINE_FORMATS
+        answer_format in ONE_LINE_FORMATS
         and fitting not in ONE_LINE_FORMATS
         and not all(one.sandbox for one in entries)
     ):
-        log.warning("The %s format allows one line. These tasks suit --answer-format %s.", style, fitting)
+        log.warning(
+            "The %s format allows one line. These tasks suit --answer-format %s.", answer_format, fitting
+        )
     if tokens is None:
-        usual = compose(name, salt, entries, style, None)
+        usual = compose(name, salt, entries, answer_format, None)
         tokens = max(usual.max_new_tokens, _tokens_for_answers(usual, store))
-        if style not in ONE_LINE_FORMATS:
-            tokens = max(tokens, for_solutions) * (_THINKING_FACTOR if thinking else 1)
-    prompting = {key: rules.get(key) for key in PROMPT_RULES} | {"answer_format": style}
-    return compose(name, salt, entries, style, tokens).model_copy(update=prompting)
+        if answer_format not in ONE_LINE_FORMATS:
+            tokens = max(tokens, solution_tokens) * (_THINKING_FACTOR if thinking else 1)
+    prompting = {key: rules.get(key) for key in PROMPT_RULES} | {"answer_format": answer_format}
+    return compose(name, salt, entries, answer_format, tokens).model_copy(update=prompting)
 
 
 def describe_answers(manifest: Manifest) -> str:
@@ -83,4 +87,4 @@ def _tokens_for_answers(manifest: Manifest, store: BlobStore) -> int:
     if not (own and (tasks := TaskSet(manifest, own, store)).drawn):
         return 0
     longest = max(len(question.answer.encode()) for question in tasks.draw(Dice("answers"), 200))
-    return min(longest + _SPARE_TOKENS, 4096)  # digits are a token each
+    return min(longest + _SPARE_TOKENS, 4096)  # assumes a token per byte, as for digits

@@ -1,4 +1,4 @@
-"""What a user lets the tasks of one swarm use on this machine: files of code, and a judge."""
+"""Records which local code files and which judge the user allows one swarm's tasks to use."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from swarmnode.envs.selection import parse_item
 from swarmnode.envs.task_rules import supply_judge
 from swarmnode.storage.home import Home
 
-_NOTES_OF_CODE = ("pinned-*.path", "python-*.json")  # in the task store; each says where a user's file is
+_CODE_PATH_FILES = ("pinned-*.path", "python-*.json")  # in the task store; each holds a user's file's path
 
 
 def supply_code_and_judge(settings: SwarmSettings, home: Home, tasks: Sequence[str] = ()) -> None:
@@ -33,13 +33,13 @@ def supply_code_and_judge(settings: SwarmSettings, home: Home, tasks: Sequence[s
 def withdraw_earlier_supplies(
     settings: SwarmSettings, home: Home, tasks: Sequence[str], is_own: bool
 ) -> None:
-    """As a home moves to another swarm, it keeps only what this command names.
+    """When a home moves to another swarm, forgets the code files and judge that this command omits.
 
-    `is_own` says that this command made the swarm's manifest, which then names no other code.
+    `is_own` means that this command made the swarm's manifest, so the manifest names no other code.
     """
     if not settings.judge:
         forget_judge(home.store)
     if not is_own:
-        for note in (path for pattern in _NOTES_OF_CODE for path in home.store.folder.glob(pattern)):
+        for note in (path for pattern in _CODE_PATH_FILES for path in home.store.folder.glob(pattern)):
             note.unlink()
         supply_code_and_judge(settings, home, tasks)

@@ -1,4 +1,4 @@
-"""What a node remembers about one swarm: its rules, its peers, and the numbers used and seen."""
+"""What a node stores about one swarm: the manifest, known peers, and sequence numbers used and seen."""
 
 import logging
 import time
@@ -64,7 +64,7 @@ class SwarmFiles:
             self.invite = self.invite.model_copy(update={"secret": unlisted_swarm_secret(envelope.payload)})
 
     def stored_manifest(self) -> bytes | None:
-        """Unchecked."""
+        """The manifest file's bytes, unverified. `signed_manifest` returns them only if they verify."""
         try:
             return (self._folder / "manifest.msgpack").read_bytes()
         except (FileNotFoundError, NotADirectoryError):
@@ -72,13 +72,14 @@ class SwarmFiles:
 
     def signed_manifest(self) -> bytes | None:
         try:
-            read_manifest(unseal((data := self.stored_manifest()) or b"", self.invite.swarm))
+            data = self.stored_manifest()
+            read_manifest(unseal(data or b"", self.invite.swarm))
         except Rejected:
             return None  # any member can supply it again
         return data
 
     def save_invite(self) -> None:
-        """A home that moves to another swarm must not lose this one's secret."""
+        """Stores the invite, so that the home keeps this swarm's secret after moving to another swarm."""
         write_record(self._writable("invite.json"), {"invite": self.invite.to_text()})
 
     def manifest(self) -> Manifest | None:
@@ -90,17 +91,14 @@ class SwarmFiles:
         return Admission.of(read_manifest(envelope), envelope.origin) if envelope else Admission()
 
     def members(self) -> list[KnownMember]:
-        """Those that the home has heard of, less those that today's rules shut out."""
+        """The members that the home has heard of, and that the current manifest admits."""
         admission = self.admission()
         return [one for one in self._home.members(self.invite.swarm) if admission.admits(one.peer_id)]
 
     def leaderboard(self) -> Leaderboard:
-        """What was last measured, less the shut-out members. It is empty if the tasks have changed since."""
-        board, manifest, admission = (
-            self._home.leaderboard(self.invite.swarm),
-            self.manifest(),
-            self.admission(),
-        )
+        """The last leaderboard, with only admitted members. Empty if the tasks' rules have changed since."""
+        board = self._home.leaderboard(self.invite.swarm)
+        manifest, admission = self.manifest(), self.admission()
         if manifest and board.rules not in (None, swarm_rules(manifest)):
             return Leaderboard(swarm_id=board.swarm_id)
         board.entries = [one for one in board.entries if not one.peer_id or admission.admits(one.peer_id)]
@@ -108,18 +106,18 @@ class SwarmFiles:
 
     @cached_property
     def manifest_lock(self) -> BaseFileLock:
-        """Held from reading the stored manifest to replacing it. Commands and the network process both do."""
+        """Hold this from reading to replacing the manifest, which commands and the network process write."""
         return FileLock(self._writable("manifest.lock"))
 
     def save_if_newer(self, data: bytes) -> None:
-        """For a peer's manifest, which must not replace one that a command has signed here meanwhile."""
+        """Stores a peer's manifest, unless a command has meanwhile signed a newer revision here."""
         with self.manifest_lock:
             stored = self._envelope()
             if stored is None or stored.sequence <= unseal(data, self.invite.swarm).sequence:
                 self.save_manifest(data)
 
     def save_manifest(self, data: bytes) -> None:
-        """Task files that it replaces are removed, unless another of the home's swarms has them."""
+        """Stores a manifest, and removes the previous manifest's task files that no stored manifest names."""
         earlier = self.manifest()
         write_atomically(self._writable("manifest.msgpack"), data)
         if files := [file for entry in (earlier.tasks if earlier else ()) for file in entry.files]:
@@ -149,9 +147,10 @@ class SwarmFiles:
         write_record(self._writable("peers.json"), record, durable=False)
 
     def sequence_numbers(self, least: int = 0) -> Iterator[int]:
-        """They rise across restarts and kills: each block is reserved on disk before it is used.
+        """Sequence numbers for our envelopes, which keep rising across restarts and kills.
 
-        The clock is only a floor, for a key that has moved to a new home. A wrong clock does no harm.
+        Each block of numbers is reserved on disk before use. Numbers start no lower than the Unix time in
+        milliseconds, in case the key has moved to a new home. A wrong clock does no harm.
         """
         path = self._writable("sequence.json")
         start = max(least, time.time_ns() // 10**6)

@@ -1,4 +1,4 @@
-"""A command's way into the swarm: through the home's running node, or a network process of its own."""
+"""Connects a command to the swarm: through the home's running node, or a network process of its own."""
 
 import logging
 import time
@@ -18,7 +18,7 @@ _SECONDS_TO_FIND_PEERS, _SECONDS_TO_LISTEN = 15.0, 6.0
 
 @contextmanager
 def visiting(settings: NetworkSettings) -> Iterator[None]:
-    """A visitor has the home's key, so it is admitted where the node is. It says nothing of itself."""
+    """Connects with the home's key during the block, without publishing a status record."""
     home = Home(settings.home)
     if not settings.invite:
         raise SwarmnodeError(f"{home.path} is in no swarm.", "Check --home, or give --invite.")
@@ -41,5 +41,5 @@ def visiting(settings: NetworkSettings) -> Iterator[None]:
             if network.peers:
                 time.sleep(_SECONDS_TO_LISTEN)
             else:
-                log.warning("No member answers, so this is what the home knew already.")
+                log.warning("No member answers, so only what this home has stored is used.")
             yield

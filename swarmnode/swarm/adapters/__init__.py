@@ -1,1 +1,1 @@
-"""Adapters between members. Weights move only if one side publishes them and the other asks."""
+"""Shares LoRA adapters between members. Weights move only if one side publishes and the other asks."""

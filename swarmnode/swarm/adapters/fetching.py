@@ -1,4 +1,4 @@
-"""Members' published adapters as this home gets and keeps them: the newest whole one of each."""
+"""Downloads members' published adapters, and keeps each member's newest complete adapter."""
 
 import logging
 import time
@@ -35,22 +35,22 @@ class FetchedAdapters:
         self._patience = PATIENCE_SECONDS + 2 * CHUNK_BYTES / (settings.max_bandwidth or float("inf"))
 
     def signed_card(self, peer_id: str) -> bytes | None:
-        """That of the adapter which is stored here."""
+        """The signed card of this member's stored adapter, or None if none is stored."""
         path = self._card_file(peer_id)
         return path.read_bytes() if path.exists() else None
 
     def is_own(self, member: KnownMember) -> bool:
-        """A home's own adapter needs neither publishing nor the network."""
+        """Whether `member` is this home and has an adapter, which then needs no publishing or network."""
         return member.peer_id == self._home.identity().peer_id and has_adapter(self._home)
 
     def newest_card(self, member: KnownMember) -> bytes:
-        """Only its hash is in a status record. If the member is out of reach, the stored one serves."""
+        """Downloads the signed card that the member's status names, or else returns the stored card."""
         if self.is_own(member):
             return sign_newest_adapter(self._home, self._swarm, self._store)[0]
         stored, name = self.signed_card(member.peer_id), member.name or member.peer_id
         if member.adapter and member.online:
             digest = bytes.fromhex(member.adapter)
-            if not self._wait_for(member, (digest,)):
+            if not self._download(member, (digest,)):
                 signed = self._store.piece(digest).read_bytes()
                 self._store.piece(digest).unlink()
                 return signed
@@ -58,12 +58,12 @@ class FetchedAdapters:
             log.info("%s offers no adapter now, so the one fetched earlier is used.", name)
             return stored
         if not member.adapter:
-            raise SwarmnodeError(f"{name} has published no adapter.", "It can, with `join --publish`.")
+            raise SwarmnodeError(f"{name} has published no adapter.", "Its owner can use `join --publish`.")
         raise SwarmnodeError(f"{name} cannot be reached.", "Its owner can run `swarmnode seed --publish`.")
 
     def describe(self, member: KnownMember, signed: bytes) -> AdapterSource:
-        """Its weights may not be here yet."""
-        card = self._read(member, signed)
+        """The adapter that a signed card describes. The weights may not be downloaded yet."""
+        card = self._verified_card(member, signed)
         return AdapterSource(
             _title(member),
             self._store.path(card.file),
@@ -76,13 +76,13 @@ class FetchedAdapters:
         )
 
     def fetch(self, member: KnownMember, signed: bytes) -> AdapterSource:
-        """Chunks that came before an interruption are not fetched again."""
-        file = self._read(member, signed).file
+        """Downloads and checks an adapter's weights. An interrupted download resumes where it stopped."""
+        file = self._verified_card(member, signed).file
         if not self._store.has(file):
-            if missing := self._wait_for(member, file.chunks):
+            if missing := self._download(member, file.chunks):
                 raise SwarmnodeError(
-                    f"{_title(member)} stopped coming, with {missing} of {len(file.chunks)} chunks left.",
-                    "The same command goes on from there.",
+                    f"{_title(member)} stopped arriving, with {missing} of {len(file.chunks)} chunks left.",
+                    "Run the same command again to resume the download.",
                 )
             if not self._store.assemble(file):
                 raise SwarmnodeError(f"{_title(member)} is damaged: its chunks do not add up to its hash.")
@@ -94,19 +94,20 @@ class FetchedAdapters:
             self._remove_replaced()
         return adapter
 
-    def _wait_for(self, member: KnownMember, chunks: tuple[bytes, ...]) -> int:
-        told = time.monotonic()
+    def _download(self, member: KnownMember, chunks: tuple[bytes, ...]) -> int:
+        """Returns how many of the chunks did not arrive."""
+        last_logged = time.monotonic()
 
         def on_wait(arrived: int) -> None:
-            nonlocal told
+            nonlocal last_logged
             self._check_for_stop()
-            if chunks[1:] and time.monotonic() - told > _PROGRESS_SECONDS:
-                told = time.monotonic()
+            if len(chunks) > 1 and time.monotonic() - last_logged > _PROGRESS_SECONDS:
+                last_logged = time.monotonic()
                 log.info("%s: %d of %d MiB.", _title(member), arrived, len(chunks))
 
         return Downloads(self._store).wait_for(member.peer_id, chunks, self._patience, on_wait)
 
-    def _read(self, member: KnownMember, signed: bytes) -> AdapterCard:
+    def _verified_card(self, member: KnownMember, signed: bytes) -> AdapterCard:
         cause = "has a damaged card"
         try:
             envelope = unseal(signed, self._swarm)
@@ -128,7 +129,8 @@ class FetchedAdapters:
         kept = set()
         for path in self._store.folder.glob("*.card"):
             try:
-                kept.add(self._store.path(self._read(KnownMember(peer_id=path.stem), path.read_bytes()).file))
+                card = self._verified_card(KnownMember(peer_id=path.stem), path.read_bytes())
+                kept.add(self._store.path(card.file))
             except SwarmnodeError:
                 path.unlink()
         for path in set(self._store.folder.glob("[0-9a-f]" * 64)) - kept:
@@ -140,7 +142,7 @@ def _title(member: KnownMember) -> str:
 
 
 def admitted_member(home: Home, invite: str, given: str) -> KnownMember | None:
-    """The member with that peer id or name. One that today's rules shut out is an error."""
+    """Like `find_member`, but raises if the current manifest bans the member or does not allow it."""
     files = SwarmFiles(home, invite)
     member = find_member(files.members(), given)
     if member is None and find_member(home.members(files.invite.swarm), given):
@@ -149,10 +151,10 @@ def admitted_member(home: Home, invite: str, given: str) -> KnownMember | None:
 
 
 def find_member(members: list[KnownMember], given: str) -> KnownMember | None:
-    """By peer id, or by a name that only one member has."""
+    """The member with this peer id or name, or None. Raises if several members have the name."""
     found = [one for one in members if one.peer_id == given]
     found = found or [one for one in members if (one.name or "").casefold() == given.casefold()]
-    if found[1:]:
+    if len(found) > 1:
         raise SwarmnodeError(
             f"{len(found)} members are called {given}.",
             f"Give a peer id: {', '.join(one.peer_id for one in found[:4])}.",

@@ -22,15 +22,15 @@ from swarmnode.swarm.validator import in_thread
 
 log = logging.getLogger(__name__)
 
-_RENEW_SECONDS = 600.0  # a slow download must be able to end before its version is withdrawn
-_VERSIONS = 2
+_RENEW_SECONDS = 600.0  # between versions, so that a slow download ends before its version is removed
+_OFFERED_VERSIONS = 2
 
 
 class Publisher:
     def __init__(self, home: Home, swarm: bytes) -> None:
         self._home, self._swarm = home, swarm
         self._store = BlobStore(home.swarm_folder(swarm) / "published")
-        self._offered = deque[tuple[bytes, TaskFile]](maxlen=_VERSIONS)  # each signed card, and its file
+        self._offered = deque[tuple[bytes, TaskFile]](maxlen=_OFFERED_VERSIONS)  # (signed card, its file)
         self._round: int | None = None
         shutil.rmtree(self._store.folder, ignore_errors=True)
 
@@ -67,12 +67,12 @@ class Publisher:
 
 
 def sign_newest_adapter(home: Home, swarm: bytes, store: BlobStore) -> tuple[bytes, AdapterCard]:
-    """Puts the weights of the home's newest checkpoint in `store`. Returns their card, signed and plain."""
+    """Puts the newest checkpoint's weights in `store`. Returns (the signed card's bytes, the card)."""
     profile, checkpoint = home.trained_profile(), Checkpoints(home.checkpoints).latest()
     assert checkpoint
     if (size := (checkpoint.folder / WEIGHTS).stat().st_size) > MAX_TASK_FILE_BYTES - 2**20:
-        raise SwarmnodeError(f"It has {size >> 20} MiB, and the limit is {MAX_TASK_FILE_BYTES >> 20}.")
-    # A folder's path would tell the swarm the user's name.
+        raise SwarmnodeError(f"Its size is {size >> 20} MiB; the limit is {MAX_TASK_FILE_BYTES >> 20} MiB.")
+    # Name the model only if it is on the Hub: a local path could reveal the user's name.
     is_public = profile.revision and re.fullmatch(HUB_NAME, profile.model)
     card = AdapterCard(
         model=profile.model if is_public else None,
