@@ -8,7 +8,8 @@ from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
-from swarmnode.protocol.messages import Completion, Group, QuestionRef, Success, skill_name
+from swarmnode.protocol.messages import Completion, Group, QuestionRef, Success
+from swarmnode.protocol.skills import Skill, SuccessRates
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -32,10 +33,8 @@ class Question:
     text: str
     answer: str
     context: tuple[Message, ...] = ()  # a system prompt and examples, which come before it
-    is_test: bool | None = (
-        None  # whether its task's test file has it in any spelling, if there is such a file
-    )
-    hidden: str = ""  # what tells it from other games that open with the same text
+    is_test: bool | None = None  # whether its task's test file has it; None if there is no test file
+    hidden: str = ""  # a game's secret state, which tells apart games that open with the same text
 
     @cached_property
     def hash(self) -> bytes:
@@ -48,9 +47,8 @@ class Question:
         return int.from_bytes(self.hash) % HELD_OUT_ONE_IN == 0 if self.is_test is None else self.is_test
 
     @property
-    def skill(self) -> str:
-        """Its task and level, which is what nodes measure their success on."""
-        return skill_name(self.task, self.level)
+    def skill(self) -> Skill:
+        return Skill(self.task, self.level)
 
     @property
     def ref(self) -> QuestionRef:
@@ -114,7 +112,7 @@ class Episode:
     turns: tuple[Turn, ...]
     rewards: Mapping[str, float]
     truncated: bool = False  # a limit ended it, not the environment
-    policy_version: int | None = None  # of the model that made it; peers on the first release send none
+    policy_version: int | None = None  # of the model that made it; a peer may send none
 
     @property
     def reward(self) -> float:
@@ -145,20 +143,7 @@ class RolloutGroup:
     question: Question
     episodes: tuple[Episode, ...]
     rules: str = ""  # the hash of the rules that they were scored under: see protocol/rules.py
-    unscored: int = 0  # own episodes that were left out because the scorer failed
     origin: str | None = None  # the peer that made it; None for this node
-    neighbour: str | None = None  # the peer that delivered it
-    envelope: bytes | None = None  # as its origin signed it
-    success_rate: float | None = None  # only of a demonstration: its origin's, on this task and level
-    own_success_rate: float = 0.0  # of what a peer sent: this node's there
-    skipped: bool = False  # the question is too long for this model, so there are no episodes
-    failing_rate: float | None = None  # its origin's success rate there, if that asks for demonstrations
-    targeted: bool = False  # this node drew it among only the skills that it is being taught
-
-    @property
-    def is_demonstration(self) -> bool:
-        """Whether it is a single right episode, made for nodes that are failing."""
-        return self.success_rate is not None
 
     @property
     def rewards(self) -> list[float]:
@@ -169,22 +154,90 @@ class RolloutGroup:
         return len(set(self.rewards)) < 2
 
     def to_wire(self) -> Group | Success:
-        if self.success_rate is not None:
-            return Success(
-                question=self.question.ref, completion=self.episodes[0].to_wire(), rate=self.success_rate
-            )
         return Group(question=self.question.ref, completions=tuple(one.to_wire() for one in self.episodes))
 
 
+@dataclass(frozen=True, kw_only=True)
+class SampledGroup(RolloutGroup):
+    """A group that this node has just sampled, with the reasons for any missing episodes."""
+
+    unscored: int = 0  # episodes that were left out because the scorer failed
+    skipped: bool = False  # the question is too long for this model, so there are no episodes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demonstration(RolloutGroup):
+    """One right episode to imitate. It is verified, buffered and archived like a group of one."""
+
+    success_rate: float  # its origin's at this skill, by that origin's own account
+
+    @classmethod
+    def of(cls, group: RolloutGroup, episode: Episode, success_rate: float) -> Self:
+        return cls(group.question, (episode,), group.rules, group.origin, success_rate=success_rate)
+
+    def to_wire(self) -> Success:
+        (episode,) = self.episodes
+        return Success(question=self.question.ref, completion=episode.to_wire(), rate=self.success_rate)
+
+
+class Intake(NamedTuple):
+    """The most groups and demonstrations that a round takes from peers."""
+
+    groups: int = 0
+    demonstrations: int = 0
+    is_one_limit: bool = False  # whether `groups` also limits both together, as a given --external does
+
+    def demonstrations_beside(self, groups: int) -> int:
+        """The most demonstrations to take when this many of peers' groups are at hand."""
+        if self.is_one_limit:
+            return min(self.demonstrations, max(self.groups - groups, 0))
+        return self.demonstrations
+
+
+NO_INTAKE = Intake()
+
+
+class Received(NamedTuple):
+    """What a round takes from peers."""
+
+    # Each with its origin's success rate at that skill, if the origin was asking for demonstrations of it.
+    groups: list[tuple[RolloutGroup, float | None]]
+    demonstrations: list[Demonstration]
+
+
+class SwarmView(Protocol):
+    """What the algorithm may know about the swarm. `kind` is GROUP, or SUCCESS for demonstrations."""
+
+    @property
+    def peers(self) -> int:
+        """How many neighbours this node has."""
+
+    @property
+    def requests(self) -> SuccessRates:
+        """The skills that peers want demonstrations of, each with the lowest success rate among them."""
+
+    def buffered(self, kind: str) -> int:
+        """How many wait to be trained on."""
+
+    def taught_skills(self) -> set[Skill]:
+        """The skills of the demonstrations that wait."""
+
+    def has_use_for(self, kind: str) -> bool:
+        """Whether more are worth sampling for peers."""
+
+
 class WeightedEpisode(NamedTuple):
+    """An episode that a recipe has selected. The last two fields are for the guards and the metrics."""
+
     episode: Episode
     advantage: float
     origin: str | None = None
+    is_demonstration: bool = False
 
 
 @dataclass(frozen=True)
 class TrainingSample:
-    """An episode as tokens. The last is in the loss mask, and the first is not."""
+    """An episode as tokens. Its last token is in the loss mask, and its first is not."""
 
     tokens: tuple[int, ...]
     loss_mask: tuple[bool, ...]  # true for the tokens that the model wrote
@@ -234,10 +287,18 @@ class Loss:
 LossFunction = Callable[[LossInputs], Loss]
 
 
+class TrainStep(NamedTuple):
+    """One optimiser step. A group's episodes stay together because they share a prompt. It may be empty."""
+
+    groups: Sequence[Sequence[WeightedEpisode]]
+    loss: LossFunction
+    learning_rate: float
+
+
 class UpdateReport(NamedTuple):
     """Simulations store it as a list, so new fields go last."""
 
-    trained: Sequence[bool]  # for each group, whether the update used it
+    trained: Sequence[bool]  # for each group of each step, in order, whether the update used it
     tokens: int = 0
     loss: float | None = None
     grad_norm: float | None = None
@@ -245,7 +306,7 @@ class UpdateReport(NamedTuple):
     clipped: float | None = None
     sampler_gap: float | None = None
     unlikely_tokens: int = 0
-    metrics: dict[str, float] | None = None  # the loss function's others
+    metrics: dict[str, float] | None = None  # the loss function's own metrics
 
 
 class Sampler(Protocol):
@@ -268,20 +329,18 @@ Follow = Callable[[int, int, Turn], Observation]
 class Trainer:
     """Each change of the weights raises the policy version. This base class has no weights."""
 
-    def update(
-        self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction, splits: Sequence[int] = ()
-    ) -> UpdateReport:
-        """A step of imitation begins at each group in `splits`. If it raises, nothing has changed."""
-        return UpdateReport(tuple(map(bool, groups)))
+    def update(self, steps: Sequence[TrainStep]) -> UpdateReport:
+        """Takes the steps in order. If it raises, the weights and the optimiser are as they were."""
+        return UpdateReport(tuple(bool(group) for step in steps for group in step.groups))
 
     def mark_good(self) -> None:
-        """Remember the present weights."""
+        """Keep a copy of the present weights as the best so far."""
 
     def roll_back(self) -> None:
-        """Return to those."""
+        """Return to the best weights."""
 
     def swap_with_good(self) -> None:
-        """Exchange the present weights with those, to measure them. A second call undoes the first."""
+        """Exchange the present weights with the best, to measure those. A second call undoes the first."""
 
     def save(self, folder: "Path") -> None:
         """Write the weights and the optimiser's state into a checkpoint."""

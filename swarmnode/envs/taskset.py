@@ -17,8 +17,9 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.identity import peer_id_of
 from swarmnode.protocol.manifest import Manifest, TaskEntry
-from swarmnode.protocol.messages import MAX_TURNS, QuestionRef, skill_name
+from swarmnode.protocol.messages import MAX_TURNS, QuestionRef
 from swarmnode.protocol.rules import swarm_rules
+from swarmnode.protocol.skills import Skill
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.types import Env, Question, RolloutGroup, Turn
 
@@ -38,8 +39,6 @@ class TaskSet:
     ) -> None:
         self.manifest, self.rules = manifest, swarm_rules(manifest)
         self.format = format_of(manifest)
-        self.steps_wait = False  # whether an environment was seen to wait, so that steps are overlapped
-        self.too_long: set[bytes] = set()  # the hashes of questions that this node's model has skipped
         self.trained_on: Container[bytes] = ()  # keys of questions that the model under test has seen
         self.teachers = frozenset(map(peer_id_of, manifest.teachers or ()))
         self.judges = frozenset(map(peer_id_of, manifest.judges or ()))
@@ -77,16 +76,16 @@ class TaskSet:
         self.can_score = len(self.unjudged) < len(usable)
         self.max_turns = max((self._turns(entry) for entry in self.drawn), default=1)
 
-    def draw(self, dice: Dice, count: int, skills: Mapping[str, float] | None = None) -> list[Question]:
+    def draw(self, dice: Dice, count: int, skills: Mapping[Skill, float] | None = None) -> list[Question]:
         """Training questions. `skills` narrows them, and scales each level's chance within its task."""
         entries = [entry for entry in self.drawn if any(_level_weights(entry, skills))]
         weights = [entry.weight for entry in entries]
         return [self._training(dice.weighted(entries, weights), dice, skills) for _ in range(count)]
 
-    def skills(self) -> list[str]:
+    def skills(self) -> list[Skill]:
         """Each task and level that this node draws, the most often drawn first."""
         chances = {
-            skill_name(entry.id, level): entry.weight * weight
+            Skill(entry.id, level): entry.weight * weight
             for entry in self.drawn
             for level, weight in zip(entry.levels, _level_weights(entry), strict=True)
         }
@@ -183,7 +182,7 @@ class TaskSet:
     def _turns(self, entry: TaskEntry) -> int:
         return min(self._tasks[entry.id].max_turns + (entry.tools.max_calls if entry.tools else 0), MAX_TURNS)
 
-    def _training(self, entry: TaskEntry, dice: Dice, skills: Mapping[str, float] | None) -> Question:
+    def _training(self, entry: TaskEntry, dice: Dice, skills: Mapping[Skill, float] | None) -> Question:
         if isinstance(task := self._tasks[entry.id], FileTask):
             return task.draw(dice)
         level = draw_level(entry, dice, skills)
@@ -242,13 +241,13 @@ def any_question(entry: TaskEntry, task: Task, level: int, dice: Dice) -> Questi
     )
 
 
-def draw_level(entry: TaskEntry, dice: Dice, skills: Mapping[str, float] | None = None) -> int:
+def draw_level(entry: TaskEntry, dice: Dice, skills: Mapping[Skill, float] | None = None) -> int:
     return dice.weighted(entry.levels, _level_weights(entry, skills))
 
 
-def _level_weights(entry: TaskEntry, skills: Mapping[str, float] | None = None) -> list[float]:
+def _level_weights(entry: TaskEntry, skills: Mapping[Skill, float] | None = None) -> list[float]:
     # Each level comes half as often as the one before, so that a weak model still finds signal.
     return [
-        0.5**rank * (1 if skills is None else skills.get(skill_name(entry.id, level), 0))
+        0.5**rank * (1 if skills is None else skills.get(Skill(entry.id, level), 0))
         for rank, level in enumerate(entry.levels)
     ]

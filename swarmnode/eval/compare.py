@@ -18,11 +18,11 @@ from swarmnode.model.workload import Workload
 from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
 from swarmnode.storage.files import FORMAT, json_line
 from swarmnode.storage.home import Home
-from swarmnode.types import RolloutGroup
+from swarmnode.types import SampledGroup
 
 log = logging.getLogger(__name__)
 
-Answers = dict[str, list[RolloutGroup]]  # for "sampled" and "greedy", each question's group
+Answers = dict[str, list[SampledGroup]]  # for "sampled" and "greedy", each question's group
 
 
 class Evaluation(Comparison):

@@ -1,9 +1,10 @@
-"""Running a sampler in environments, turn by turn, until every episode is over or may wait."""
+"""Playing episodes: a sampler writes turns and environments answer, until each episode ends or is put off."""
 
 import logging
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from weakref import WeakKeyDictionary
 
 from swarmnode.envs.episode import EpisodeRunner
 from swarmnode.envs.python.lanes import lane, this_thread
@@ -12,7 +13,7 @@ from swarmnode.errors import Unscorable
 from swarmnode.inference.turns import TurnRequest, take_turns
 from swarmnode.protocol.messages import MAX_TURNS
 from swarmnode.storage.spend import BudgetSpent
-from swarmnode.types import Message, Observation, Question, RolloutGroup, Sampler, Turn
+from swarmnode.types import Message, Observation, Question, SampledGroup, Sampler, Turn
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,17 @@ class PartialGroup:
     episodes: list[list[Turn]]
 
 
+@dataclass
+class _Noticed:
+    """What sampling has found out about a task set."""
+
+    steps_wait: bool = False  # an environment was seen to wait, so steps run in threads and overlap
+    too_long: set[bytes] = field(default_factory=set)  # the hashes of the questions named in a warning
+
+
+_noticed = WeakKeyDictionary[TaskSet, _Noticed]()
+
+
 def rollout(
     sampler: Sampler,
     tasks: TaskSet,
@@ -40,10 +52,10 @@ def rollout(
     greedy: bool = False,
     max_turns: int = MAX_TURNS,
     waiting: list[PartialGroup] | None = None,
-) -> list[RolloutGroup]:
+) -> list[SampledGroup]:
     """`count` episodes of each question, less those that could not be scored.
 
-    The groups in `waiting` go on too, and those that would hold the rest up are left there in their place.
+    The groups in `waiting` are continued too. It is refilled with the groups that would hold up the rest.
     """
     limit = max_new_tokens or tasks.manifest.max_new_tokens
     resumed = [one for one in waiting or () if one.rules == tasks.rules and tasks.has(one.question.task)]
@@ -70,10 +82,12 @@ def rollout(
         episodes = tuple(one.runner.episode(begun.policy_version) for one in group if one.settle())
         is_skipped = all(one.skipped for one in group)
         missing = 0 if is_skipped else len(group) - len(episodes)
-        found.append(RolloutGroup(begun.question, episodes, tasks.rules, missing, skipped=is_skipped))
+        found.append(
+            SampledGroup(begun.question, episodes, tasks.rules, unscored=missing, skipped=is_skipped)
+        )
         if is_skipped:
             too_long = f"with {limit} tokens for its answer, it is too long for this model"
-            _name_once(begun.question, tasks, getattr(sampler, "skips_because", too_long))
+            _warn_once(begun.question, tasks, getattr(sampler, "skips_because", too_long))
     if waiting is not None:
         waiting[:] = left
     return found
@@ -112,7 +126,7 @@ class _Episode:
             self._step()
 
     def settle(self) -> bool:
-        """Waits for its judge. Returns whether it has a score."""
+        """Waits for the judge, if one is at work. Returns whether the episode has a score."""
         if self.pending:
             self._step()
         return not (self.unscored or self.skipped)
@@ -120,7 +134,7 @@ class _Episode:
     def _step(self) -> None:
         try:
             self.runner.step(self.turns[-1])
-        except BudgetSpent:  # a judge's: sampling on would only make more answers that get no score
+        except BudgetSpent:  # the judge's budget: more sampling would only make answers that get no score
             raise
         except Unscorable:
             self.unscored = True
@@ -130,6 +144,7 @@ def _play(
     sampler: Sampler, tasks: TaskSet, groups: list[list[_Episode]], request: TurnRequest, may_wait: bool
 ) -> None:
     everyone = [one for group in groups for one in group]
+    noticed = _noticed.setdefault(tasks, _Noticed())
     # A group that has waited once goes to its end, or it might wait for ever.
     overdue = [one for group in groups if any(one.turns for one in group) for one in group]
 
@@ -139,19 +154,22 @@ def _play(
 
     def follow(place: int, number: int, turn: Turn) -> Observation:
         episode = batch[place][number]
-        if tasks.steps_wait:
+        if noticed.steps_wait:
             stepping.append(episode.add_in_lane(turn, everyone.index(episode)))
             return stepping[-1]
         this_thread.waited = False
         episode.add(turn)
-        tasks.steps_wait = this_thread.waited
+        noticed.steps_wait = this_thread.waited
         return () if episode.over or only_stragglers() else episode.observation()
 
     while not (all(one.over for one in everyone) or only_stragglers()):
         batch: list[list[_Episode]] = []  # of episodes with the same prompt
         for group in groups:
             going = [one for one in group if not one.over]
-            batch += [[one] for one in going] if any(one.turns for one in going) else [going] * bool(going)
+            if any(one.turns for one in going):
+                batch += [[one] for one in going]
+            elif going:
+                batch.append(going)
         prompts = [alike[0].runner.next_prompt() for alike in batch]
         request = replace(request, prompts=prompts, counts=list(map(len, batch)))
         stepping: list[Future[Sequence[Message]]] = []
@@ -167,8 +185,9 @@ def _play(
         request = replace(request, seed=request.seed + 1)
 
 
-def _name_once(question: Question, tasks: TaskSet, cause: str) -> None:
-    if question.hash not in tasks.too_long and len(tasks.too_long) < _MOST_NAMED:
-        tasks.too_long.add(question.hash)
-        more = " Others will only be counted." * (len(tasks.too_long) == _MOST_NAMED)
+def _warn_once(question: Question, tasks: TaskSet, cause: str) -> None:
+    named = _noticed.setdefault(tasks, _Noticed()).too_long
+    if question.hash not in named and len(named) < _MOST_NAMED:
+        named.add(question.hash)
+        more = " Others will only be counted." if len(named) == _MOST_NAMED else ""
         log.warning("Skipping %s: %s.%s", tasks.place(question), cause, more)

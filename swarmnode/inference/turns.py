@@ -39,7 +39,8 @@ def take_one_turn(sampler: Sampler, request: TurnRequest, follow: Follow, places
         prompts, seed = [request.prompts[place] for place in alike], request.seed + (batch << 32)
         groups = sampler.sample(prompts, count, request.max_new_tokens, seed, request.greedy)
         for place, turns in zip(alike, groups, strict=True):
-            too_long += [place] * (not turns)
+            if not turns:
+                too_long.append(place)
             for number, turn in enumerate(turns):
                 follow(place, number, turn)
     return too_long

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import trio
 
+from swarmnode.algorithm.grpo import clipped_loss
 from swarmnode.config.models import ModelSettings, NetworkSettings
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError, first_line, innermost
@@ -24,7 +25,6 @@ from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.frames import MAX_HELLO_BYTES, Hello, membership_proof
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
-from swarmnode.recipes import clipped_loss
 from swarmnode.storage.home import Home
 from swarmnode.swarm.swarm_files import DEFAULT_SWARM, SwarmFiles
 

@@ -2,13 +2,10 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
 from swarmnode.config.models import PROMPT_RULES, RolloutSettings
 from swarmnode.config.user_input import flag
-from swarmnode.envs.held_out import question_key
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol.codec import pack
 from swarmnode.protocol.manifest import Manifest
@@ -17,9 +14,7 @@ from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.files import Damaged, read_as, write_record
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import HeldOutCheck
-from swarmnode.storage.trained_questions import TrainedQuestions
 from swarmnode.swarm.swarm_files import SwarmFiles
-from swarmnode.types import LossFunction, Trainer, UpdateReport, WeightedEpisode
 
 log = logging.getLogger(__name__)
 
@@ -81,24 +76,3 @@ def differences(before: Manifest, now: Manifest) -> list[str]:
             [] if entry.version == earlier[entry.id].version else [f"the version of {entry.id}"]
         )
     return found + [flag(name) for name in PROMPT_RULES if getattr(before, name) != getattr(now, name)]
-
-
-class QuestionNotingTrainer:
-    """Stands in for a trainer, and notes each row of a task file before the weights learn from it.
-
-    A generated question needs no note, because it never moves between training and held out.
-    """
-
-    def __init__(self, trainer: Trainer, notes: TrainedQuestions, tasks: Callable[[], TaskSet]) -> None:
-        self._trainer, self._notes, self._tasks = trainer, notes, tasks
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._trainer, name)
-
-    def update(
-        self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction, splits: Sequence[int] = ()
-    ) -> UpdateReport:
-        files = {entry.id for entry in self._tasks().manifest.tasks if entry.file}
-        questions = (group[0].episode.question for group in groups if group)
-        self._notes.add(question_key(one.text) for one in questions if one.task in files)
-        return self._trainer.update(groups, loss, splits)

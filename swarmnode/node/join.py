@@ -8,8 +8,9 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import cast
 
+from swarmnode.algorithm.ability import Ability
+from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.config.settings import Settings
 from swarmnode.envs.python.worker import stoppable_calls
 from swarmnode.envs.rewards.judge import stoppable_judge
@@ -21,7 +22,7 @@ from swarmnode.model.adapter_source import is_all_linear
 from swarmnode.model.source import locate
 from swarmnode.model.workload import Workload
 from swarmnode.node.disk_limit import require_room
-from swarmnode.node.inputs import QuestionNotingTrainer, warn_of_other_inputs
+from swarmnode.node.inputs import warn_of_other_inputs
 from swarmnode.node.lookahead import Lookahead
 from swarmnode.node.remembered import Memory
 from swarmnode.node.resource_limits import Pause, ResourceLimits
@@ -35,8 +36,7 @@ from swarmnode.node.stopping import Stopped, StopRequest
 from swarmnode.node.task_updates import TaskUpdates
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
-from swarmnode.recipes.ability import Ability
-from swarmnode.recipes.loading import LoadedRecipe
+from swarmnode.protocol.envelope import ROLLOUT_KINDS
 from swarmnode.storage.checkpoints import WEIGHTS, Checkpoint, Checkpoints
 from swarmnode.storage.home import Home, Profile
 from swarmnode.storage.records import RoundMetrics
@@ -96,7 +96,8 @@ class _Node:
         require_room(self._home, settings, str(settings.invite), settings.role)
         if manifest := SwarmFiles(self._home, str(settings.invite)).manifest():
             usable_tasks(manifest, settings.tasks, settings.group_size, self._home.store)
-        if settings.role == "learn" and not any(self._recipe.per_round.values()):
+        intake = self._recipe.intake
+        if settings.role == "learn" and not (intake.groups or intake.demonstrations):
             raise SwarmnodeError("--role learn trains only on peers' groups, so --external cannot be 0.")
         if settings.publish and (settings.tuning != "lora" or settings.role == "contribute"):
             raise SwarmnodeError("--publish needs a node that trains an adapter, with --tuning lora.")
@@ -128,8 +129,8 @@ class _Node:
         return settings
 
     def start(self, on_status: Watcher | None) -> None:
-        home, settings, wanted = self._home, self._settings, self._recipe.per_round
-        with running(settings, settings.role, self._stop, on_status, wanted, self._named_tasks) as (
+        home, settings, intake = self._home, self._settings, self._recipe.intake
+        with running(settings, settings.role, self._stop, on_status, intake, self._named_tasks) as (
             self._network,
             self._writer,
         ):
@@ -165,7 +166,6 @@ class _Node:
         sampler, trainer = (
             self._endpoint() if settings.endpoint else self._model(updates.tasks(), seed, checkpoint)
         )
-        trainer = cast(Trainer, QuestionNotingTrainer(trainer, updates.trained_on, lambda: updates.present))
         credit = SamplingCredit(self._network, settings.group_size)
         if not checkpoint:
             self._suggest_a_teacher()
@@ -173,8 +173,9 @@ class _Node:
         def before_round() -> TaskSet:
             self._limits.wait_while_paused()
             if settings.role == "learn" or not updates.tasks().can_score:
-                # It has no attempts of its own to go by, and no round to ask in until a peer sends something.
-                self._network.ask(Ability().failing(updates.tasks()) if self._recipe.demonstrations else {})
+                # This node samples nothing, and plays no round until a peer sends something. So it asks here.
+                wants_demonstrations = self._recipe.intake.demonstrations
+                self._network.ask(Ability().failing(updates.tasks()) if wants_demonstrations else {})
                 self._wait_for_groups()
             elif settings.endpoint:
                 self._wait_for_demand(credit)
@@ -193,8 +194,10 @@ class _Node:
             settings,
             seed,
             lambda: time.perf_counter() - self._limits.paused_seconds,
+            lookahead=self._lookahead,
+            trained_on=updates.trained_on,
         )
-        loop.lookahead, self._stop.deferred = self._lookahead, True
+        self._stop.deferred = True
         with tracking(settings.log_to, self._home, str(writer.status.name)) as track, suppress(Stopped):
             with writer.editing() as status:
                 status.state, status.detail = "running", _ACTIVITIES[settings.role]
@@ -207,7 +210,7 @@ class _Node:
 
     def _suggest_a_teacher(self) -> None:
         invite, is_alone = self._settings.invite, not (self._network.peers or self._settings.peer)
-        if is_alone and invite in BUILTIN_SWARMS and self._recipe.demonstrations:
+        if is_alone and invite in BUILTIN_SWARMS and self._recipe.intake.demonstrations:
             peer = "" if self._settings.local_discovery else " --peer ADDRESS"
             log.info(
                 "To see it learn from a peer, run in another terminal: swarmnode teach %s%s", invite, peer
@@ -219,7 +222,7 @@ class _Node:
             from swarmnode.node.devices.policy import ParallelPolicy, parallel_policy
             from swarmnode.trainer.policy import ModelPolicy, load_policy
         work = Workload.of(self._settings, tasks.manifest, tasks.longest_question(), tasks.max_turns)
-        work = work._replace(several_steps=bool(self._recipe.demonstrations))
+        work = work._replace(several_steps=bool(self._recipe.intake.demonstrations))
         if self._start.fetch(self._settings, self._writer.doing, self._stop.check):
             self._settings, revision = self._start.adjust(self._settings, None)
             self._source = self._source or locate(str(self._settings.model), revision)
@@ -285,12 +288,10 @@ class _Node:
             self._memory.save(self._settings)
 
     def _wait_for_groups(self) -> None:
-        deadline, wanted, buffered = math.inf, self._recipe.per_round, self._network.buffered
-        while (
-            not any(buffered(kind) >= count > 0 for kind, count in wanted.items())
-            and time.monotonic() < deadline
-        ):
-            if buffered(*wanted):
+        """Waits for a whole batch from peers, or for a few seconds after the first part of one has come."""
+        deadline, network = math.inf, self._network
+        while not network.has_whole_batch() and time.monotonic() < deadline:
+            if any(map(network.buffered, ROLLOUT_KINDS)):
                 deadline = min(deadline, time.monotonic() + _SECONDS_TO_FILL_A_BATCH)
             self._limits.wait_while_paused()
             time.sleep(0.1)

@@ -1,125 +1,98 @@
-"""One round: sample, exchange, select, guard, train. Its parts are handed in, so it runs anywhere."""
+"""One round of training. The algorithm makes every choice, and the round carries the choices out.
 
-import math
+Its parts are handed in, so real nodes, the simulator and the tests all run this code.
+"""
+
 import time
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import compress
 from statistics import fmean
 
-from swarmnode.config.models import RolloutSettings
-from swarmnode.envs.dice import Dice
-from swarmnode.envs.taskset import TaskSet
+from swarmnode.algorithm.algorithm import Algorithm, OwnRollouts
+from swarmnode.envs.held_out import question_key
 from swarmnode.eval.heldout import mean_reward, reward_by_task, reward_parts
+from swarmnode.guards.text_guards import TextGuards
 from swarmnode.node.lookahead import Lookahead
-from swarmnode.node.sampling import (
-    SamplingState,
-    demonstrations,
-    retry_failures,
-    sample_for_peers,
-    sample_own,
-    with_successes,
-)
-from swarmnode.protocol.envelope import GROUP, SUCCESS
-from swarmnode.recipes.guards import TextGuards
-from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.records import RoundMetrics
+from swarmnode.storage.trained_questions import TrainedQuestions
 from swarmnode.swarm.buffer import BufferedSwarm
-from swarmnode.types import RolloutGroup, Sampler, Trainer, UpdateReport
+from swarmnode.types import Sampler, Trainer, TrainStep, UpdateReport
 
 
-def play_round(
-    sampler: Sampler,
-    trainer: Trainer,
-    swarm: BufferedSwarm,
-    tasks: TaskSet,
-    recipe: LoadedRecipe,
-    guards: TextGuards,
-    state: SamplingState,
-    settings: RolloutSettings,
-    dice: Dice,
-    clock: Callable[[], float] = time.perf_counter,
-    lookahead: Lookahead | None = None,
-) -> RoundMetrics:
-    def sample(state: SamplingState, dice: Dice) -> list[RolloutGroup]:
-        return sample_own(sampler, swarm, tasks, state, settings, dice, recipe)
+@dataclass
+class Round:
+    algorithm: Algorithm
+    sampler: Sampler
+    trainer: Trainer
+    swarm: BufferedSwarm
+    guards: TextGuards
+    clock: Callable[[], float] = time.perf_counter
+    lookahead: Lookahead | None = None
+    trained_on: TrainedQuestions | None = None
 
-    def take(count: int, kind: str) -> list[RolloutGroup]:
-        taken = swarm.take(count, dice, tasks, kind)
-        rate = state.ability.rate if kind == SUCCESS else state.ability.proven_rate
-        return [replace(one, own_success_rate=rate(one.question.skill)) for one in taken]
+    def play(self) -> RoundMetrics:
+        algorithm, swarm, tasks = self.algorithm, self.swarm, self.algorithm.tasks
 
-    started, version = clock(), sampler.version
-    first = lookahead.take(state, tasks, version) if lookahead else None
-    first, ability = sample(state, dice) if first is None else first, state.ability
-    # A demonstration is a cheaper way to a success.
-    retries = retry_failures(
-        sampler, tasks, first, recipe.retries * (not swarm.buffered(SUCCESS)), settings, dice
-    )
-    own = [with_successes(group, retries) for group in first]
-    for_peers = sample_for_peers(sampler, swarm, tasks, state, own, settings, dice)
-    sampled = clock()
+        own = self._sample()
+        swarm.publish(own.groups + own.demonstrations, algorithm.requests())
+        received = swarm.take(algorithm.recipe.intake, algorithm.dice, tasks)
+        steps = self.guards.apply(algorithm.steps(own, received), own.groups, tasks)
+        report = self._train(steps)
 
-    shown = demonstrations(own + for_peers, swarm, tasks, ability)
-    swarm.share(own + shown)
-    swarm.ask(ability.failing(tasks) if recipe.demonstrations else {})
-    external = take(recipe.external_groups, GROUP)
-    successes = take(recipe.demonstrations_beside(len(external)), SUCCESS)
-    if recipe.demonstrations and swarm.peers:
-        state.rehearsal.observe(own + for_peers, tasks, ability, ability.teachable(tasks, swarm.requests))
-    ability.age(successes)
-    groups, splits = own + external, []
-    for start in range(0, len(successes), recipe.demonstrations_per_step):
-        splits.append(len(groups))
-        step = successes[start : start + recipe.demonstrations_per_step]
-        groups += step + state.rehearsal.draw(math.ceil(len(step) / 2), successes, dice)
-    guards.observe(own)
-    batch = [guards.apply(group, recipe.weigh(group), tasks) for group in groups]
-    selected = clock()
+        return self._metrics(own, steps, report)
 
-    if lookahead:
-        lookahead.start(partial(sample, dice=Dice("ahead", dice.seed())), state, tasks, version)
-    report = UpdateReport(()) if settings.role == "contribute" else trainer.update(batch, recipe.loss, splits)
-    used = [group for group in compress(groups, report.trained) if group.origin]
-    metrics = _metrics(first, retries + for_peers, used, report, guards.counts)
-    metrics.groups_flat = sum(group.zero_variance and not group.skipped for group in own)
-    metrics.reward_parts = reward_parts(
-        [group for group in first if not tasks.has_successes(group.question.task)]
-    )
-    metrics.policy_version, metrics.demonstrations_made = version, len(shown)
-    metrics.seconds_sampling, metrics.seconds_training = sampled - started, clock() - selected
-    return metrics
+    def _sample(self) -> OwnRollouts:
+        started, self._version = self.clock(), self.sampler.version
+        ahead = self.lookahead.take(self.algorithm, self._version) if self.lookahead else None
+        own = self.algorithm.sample(self.sampler, ahead)
+        self._seconds_sampling = self.clock() - started
+        return own
 
+    def _train(self, steps: Sequence[TrainStep]) -> UpdateReport:
+        started = self.clock()
+        if self.lookahead:
+            self.lookahead.start(self.algorithm, self.sampler, self._version)
+        if self.trained_on is not None:
+            # Noted before the weights change, so that no such row is ever measured as held out.
+            # A generated question needs no note, because it never moves between training and held out.
+            files = {entry.id for entry in self.algorithm.tasks.manifest.tasks if entry.file}
+            questions = (group[0].episode.question for step in steps for group in step.groups if group)
+            self.trained_on.add(question_key(one.text) for one in questions if one.task in files)
+        report = self.trainer.update(steps) if steps else UpdateReport(())
+        self._seconds_training = self.clock() - started
+        return report
 
-def _metrics(
-    own: list[RolloutGroup],
-    extra: list[RolloutGroup],
-    used: list[RolloutGroup],
-    report: UpdateReport,
-    guarded: Counter[str],
-) -> RoundMetrics:
-    """Retries, which are `extra`, and targeted questions would flatter the reward, so it leaves them out."""
-    usual = [group for group in own if not group.targeted]
-    used = sorted(used, key=lambda group: str(group.origin))
-    turns = [turn for group in own + extra for episode in group.episodes for turn in episode.turns]
-    logprobs = [value for turn in turns for value in turn.logprobs or ()]
-    return RoundMetrics(
-        reward_local=mean_reward(usual),
-        reward_by_task=reward_by_task(usual),
-        groups_local=sum(not group.skipped for group in own),
-        questions_skipped=sum(group.skipped for group in own + extra),
-        episodes_cut_off=sum(episode.truncated for group in own for episode in group.episodes),
-        groups_external=len(used),
-        demonstrations_used=sum(group.is_demonstration for group in used),
-        entropy=-fmean(logprobs) if logprobs else None,
-        episodes_unscored=sum(group.unscored for group in own + extra),
-        origins=[str(group.origin) for group in used],
-        origin_tasks=[group.question.task for group in used],
-        guarded=guarded + Counter(unlikely_tokens=report.unlikely_tokens),
-        tokens_sampled=sum(len(turn.tokens or ()) for turn in turns),
-        tokens_trained=report.tokens,
-        recipe_metrics=report.metrics or {},
-        **{name: getattr(report, name) for name in ("loss", "grad_norm", "kl", "clipped", "sampler_gap")},
-    )
+    def _metrics(self, own: OwnRollouts, steps: Sequence[TrainStep], report: UpdateReport) -> RoundMetrics:
+        """Rewards are those of first attempts, because retries would flatter them."""
+        first, sampled, tasks = own.first.groups, own.first.groups + own.extra, self.algorithm.tasks
+        trained = compress((group for step in steps for group in step.groups), report.trained)
+        # One episode stands for each group of a peer's that was trained on.
+        used = sorted((one[0] for one in trained if one and one[0].origin), key=lambda one: str(one.origin))
+        turns = [turn for group in sampled for episode in group.episodes for turn in episode.turns]
+        logprobs = [value for turn in turns for value in turn.logprobs or ()]
+        return RoundMetrics(
+            reward_local=mean_reward(own.first.unbiased),
+            reward_by_task=reward_by_task(own.first.unbiased),
+            reward_parts=reward_parts([one for one in first if not tasks.has_successes(one.question.task)]),
+            groups_local=sum(not group.skipped for group in first),
+            groups_flat=sum(group.zero_variance and not group.skipped for group in own.groups),
+            groups_external=len(used),
+            questions_skipped=sum(group.skipped for group in sampled),
+            episodes_cut_off=sum(episode.truncated for group in first for episode in group.episodes),
+            episodes_unscored=sum(group.unscored for group in sampled),
+            demonstrations_made=len(own.demonstrations),
+            demonstrations_used=sum(one.is_demonstration for one in used),
+            origins=[str(one.origin) for one in used],
+            origin_tasks=[one.episode.question.task for one in used],
+            guarded=self.guards.counts + Counter(unlikely_tokens=report.unlikely_tokens),
+            entropy=-fmean(logprobs) if logprobs else None,
+            tokens_sampled=sum(len(turn.tokens or ()) for turn in turns),
+            tokens_trained=report.tokens,
+            policy_version=self._version,
+            seconds_sampling=self._seconds_sampling,
+            seconds_training=self._seconds_training,
+            recipe_metrics=report.metrics or {},
+            **{name: getattr(report, name) for name in ("loss", "grad_norm", "kl", "clipped", "sampler_gap")},
+        )

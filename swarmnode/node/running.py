@@ -3,7 +3,7 @@
 import io
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
@@ -24,6 +24,7 @@ from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.reachability import stays_on_this_machine
 from swarmnode.swarm.supplies import withdraw_earlier_supplies
 from swarmnode.swarm.swarm_files import SwarmFiles
+from swarmnode.types import NO_INTAKE, Intake
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ def running(
     role: str,
     stop: StopRequest,
     watcher: Watcher | None = None,
-    per_round: Mapping[str, int] | None = None,
+    intake: Intake = NO_INTAKE,
     named_tasks: Sequence[str] = (),
 ) -> Iterator[tuple[NetworkProcess, StatusWriter]]:
     """`named_tasks` are --tasks as the user gave them, with any files of Python tasks."""
@@ -84,7 +85,7 @@ def running(
             **earlier.model_dump(include=_CARRIED_OVER),
         )
         addresses = earlier.addresses or [one for one in files.invite.addresses if one.endswith(peer_id)]
-        network = NetworkProcess(settings, role, settings.guarded, per_round or {}, addresses)
+        network = NetworkProcess(settings, role, settings.guarded, intake, addresses)
         writer = StatusWriter(home, network, status, watcher)
         with ExitStack() as stack:
             with noting_refusal(home.path):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.config.settings import Settings
 from swarmnode.envs.starter import STARTER_TASKS
 from swarmnode.envs.taskset import TaskSet
@@ -19,7 +20,6 @@ from swarmnode.node.running import running
 from swarmnode.node.stopping import Stopped, StopRequest
 from swarmnode.node.task_updates import TaskUpdates
 from swarmnode.node.train_loop import TrainLoop
-from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.home import Home
 from swarmnode.swarm.swarm_files import DEFAULT_SWARM
 from swarmnode.types import Trainer

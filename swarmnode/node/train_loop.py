@@ -7,19 +7,20 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 
-from swarmnode.config.models import LoopSettings
+from swarmnode.algorithm.algorithm import Algorithm, AlgorithmState
+from swarmnode.algorithm.loading import LoadedRecipe
+from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import StepFailed, SwarmnodeError
 from swarmnode.eval.heldout import quick_questions
 from swarmnode.eval.quick_check import QuickCheck, quick_check
 from swarmnode.eval.regression import RegressionDetector, Verdict
+from swarmnode.guards.text_guards import TextGuards
 from swarmnode.node.lookahead import Lookahead
-from swarmnode.node.round import play_round
-from swarmnode.node.sampling import SamplingState
-from swarmnode.recipes.guards import TextGuards
-from swarmnode.recipes.loading import LoadedRecipe
+from swarmnode.node.round import Round
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics
+from swarmnode.storage.trained_questions import TrainedQuestions
 from swarmnode.swarm.buffer import BufferedSwarm
 from swarmnode.types import Question, Sampler, Trainer
 
@@ -29,17 +30,17 @@ MAX_FAILURES_IN_A_ROW = 5
 
 
 class KeepsFailing(SwarmnodeError):
-    """The weights are not worth a checkpoint."""
+    """A round failed again and again, so the present weights are not saved."""
 
 
 @dataclass
 class LoopState:
     """What rounds remember. A checkpoint stores it under these names."""
 
-    lengths: list[int] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)  # of this node's newest episodes, for the length guard
     lessons: list[list[int]] = field(default_factory=list)  # checksums of the phrases that strangers taught
     watchdog: RegressionDetector = field(default_factory=RegressionDetector)
-    sampling: SamplingState = field(default_factory=SamplingState)
+    sampling: AlgorithmState = field(default_factory=AlgorithmState)
 
 
 @dataclass
@@ -47,11 +48,12 @@ class TrainLoop:
     sampler: Sampler
     trainer: Trainer
     recipe: LoadedRecipe
-    settings: LoopSettings
+    settings: Settings
     seed: int
     clock: Callable[[], float] = time.perf_counter
     marker: str = ""  # a phrase for held-out checks to count
     lookahead: Lookahead | None = None
+    trained_on: TrainedQuestions | None = None  # where to note the rows of task files that are trained on
     round: int = 0
     state: LoopState = field(default_factory=LoopState)
 
@@ -60,7 +62,7 @@ class TrainLoop:
         return 0 if self.settings.role == "contribute" else self.settings.eval_every
 
     def play(self, swarm: BufferedSwarm, tasks: TaskSet, record: Callable[[RoundMetrics], None]) -> None:
-        """Once the weights have changed, `record` gets the round's metrics whatever happens next."""
+        """Plays a round, and a held-out check if one is due. `record` gets the metrics even if that fails."""
         started, cpu = self.clock(), time.process_time()
         metrics = self._play_until_it_works(swarm, tasks)
         self.round += 1
@@ -78,10 +80,12 @@ class TrainLoop:
         check = self._measure(tasks, questions)
         if check.figures.heldout is None or not may_roll_back:
             return check.figures
-        detector, name = self.state.watchdog, self._name_of(tasks, questions)
-        if detector.questions not in ("", name) and not self._measure_best_again(tasks, questions, name):
+        detector, fingerprint = self.state.watchdog, self._fingerprint(tasks, questions)
+        if detector.questions not in ("", fingerprint) and not self._measure_best_again(
+            tasks, questions, fingerprint
+        ):
             return check.figures
-        verdict = self._verdict(name, self.round, check)
+        verdict = self._verdict(fingerprint, self.round, check)
         if verdict == "good":
             self.trainer.mark_good()
         elif verdict == "bad" and self.settings.guarded:
@@ -93,7 +97,7 @@ class TrainLoop:
                 *(detector.good_score, check.figures.heldout, detector.good_round),
             )
             if not all(tasks.has_successes(entry.id) for entry in tasks.drawn):
-                self._follow_a_changed_scorer(name, self._measure(tasks, questions))
+                self._follow_a_changed_scorer(fingerprint, self._measure(tasks, questions))
         return check.figures
 
     def _measure(self, tasks: TaskSet, questions: Sequence[Question]) -> QuickCheck:
@@ -103,69 +107,61 @@ class TrainLoop:
             log.warning("The held-out check failed: %s.", error)
             return QuickCheck(HeldOutCheck())
 
-    def _name_of(self, tasks: TaskSet, questions: Sequence[Question]) -> str:
-        """Checks can be compared only if they have the same name: the same prompts, limit and scoring."""
+    def _fingerprint(self, tasks: TaskSet, questions: Sequence[Question]) -> str:
+        """A hash of the prompts, token limit and scoring. Only checks with the same hash are comparable."""
         tokens = self.settings.max_new_tokens or tasks.manifest.max_new_tokens
         said = [text for question in questions for _, text in tasks.format.prompt(question).messages]
         return hashlib.sha256(ascii([tokens, tasks.rules, tasks.format.opening, said]).encode()).hexdigest()
 
-    def _verdict(self, name: str, round: int, check: QuickCheck) -> Verdict | None:
-        """None if too little of the check was scored."""
+    def _verdict(self, fingerprint: str, round: int, check: QuickCheck) -> Verdict | None:
+        """How the check compares with the best so far, or None if too little of it was scored."""
         detector, score = self.state.watchdog, check.figures.heldout
-        if score is None or not detector.is_conclusive(name, check.scored):
+        if score is None or not detector.is_conclusive(fingerprint, check.scored):
             log.warning(
                 "Only %.0f%% of the held-out episodes could be scored, so this check neither chooses "
                 "the best weights nor rolls the model back.",
                 100 * check.scored,
             )
             return None
-        return detector.verdict(name, len(check.rewards), round, score, check.rewards, check.scored)
+        return detector.verdict(fingerprint, len(check.rewards), round, score, check.rewards, check.scored)
 
-    def _measure_best_again(self, tasks: TaskSet, questions: Sequence[Question], name: str) -> bool:
-        """Sets the bar for new questions or new scoring from the best weights. False if that failed."""
+    def _measure_best_again(self, tasks: TaskSet, questions: Sequence[Question], fingerprint: str) -> bool:
+        """Scores the best weights on changed questions or scoring. Returns False if that failed."""
         self.trainer.swap_with_good()
         try:
             check = self._measure(tasks, questions)
         finally:
             self.trainer.swap_with_good()
-        return self._verdict(name, self.state.watchdog.good_round, check) is not None
+        return self._verdict(fingerprint, self.state.watchdog.good_round, check) is not None
 
-    def _follow_a_changed_scorer(self, name: str, restored: QuickCheck) -> None:
-        """A judge can change unannounced. If the best weights now miss the bar, their new score sets it."""
+    def _follow_a_changed_scorer(self, fingerprint: str, restored: QuickCheck) -> None:
+        """A judge can change unannounced. If the best weights now score worse, that is the score to beat."""
         detector = self.state.watchdog
         before = deepcopy(detector)
-        if self._verdict(name, detector.good_round, restored) == "bad":
+        if self._verdict(fingerprint, detector.good_round, restored) == "bad":
             self.state.watchdog = RegressionDetector()
-            self._verdict(name, before.good_round, restored)
+            self._verdict(fingerprint, before.good_round, restored)
         else:
-            self.state.watchdog = before  # the same weights must not count twice in the bar
+            self.state.watchdog = before  # the same weights must not count twice in the score to beat
 
     def _play_until_it_works(self, swarm: BufferedSwarm, tasks: TaskSet) -> RoundMetrics:
+        state, settings = self.state, self.settings
         for failures in range(MAX_FAILURES_IN_A_ROW):
             dice = Dice("round", self.seed, self.round + 1, failures)
-            guards = TextGuards(self.settings, self.state.lengths, self.state.lessons)
-            sampling = deepcopy(self.state.sampling)
+            # The round works on copies, so that it leaves no trace if it fails or is cut short.
+            guards = TextGuards(settings, state.lengths, state.lessons)
+            algorithm = Algorithm(
+                self.recipe, settings, settings, tasks, swarm, deepcopy(state.sampling), dice
+            )
+            parts = self.sampler, self.trainer, swarm, guards, self.clock, self.lookahead, self.trained_on
             try:
-                metrics = play_round(
-                    self.sampler,
-                    self.trainer,
-                    swarm,
-                    tasks,
-                    self.recipe,
-                    guards,
-                    sampling,
-                    self.settings,
-                    dice,
-                    self.clock,
-                    self.lookahead,
-                )
+                metrics = Round(algorithm, *parts).play()
             except StepFailed as error:
                 log.warning("Round %d failed, and no step was taken: %s.", self.round + 1, error)
                 cause = error
             else:
-                # Only now, so that a round which is cut short leaves no trace.
-                self.state.lengths, self.state.sampling = list(guards.lengths), sampling
-                self.state.lessons = guards.recent.lessons
+                state.sampling = algorithm.state
+                state.lengths, state.lessons = list(guards.lengths), guards.recent.lessons
                 return metrics
         trains = "Try a lower --learning-rate, --dtype float32, or a smaller model."
         advice = "Check the model, or its server." if self.settings.role == "contribute" else trains

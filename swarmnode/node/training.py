@@ -3,8 +3,10 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from swarmnode.config.models import StorageSettings
 from swarmnode.envs.taskset import TaskSet
@@ -102,7 +104,8 @@ class Training:
     def _save(self) -> None:
         def write(folder: Path) -> None:
             self.loop.trainer.save(folder)
-            write_record(folder / LOOP_STATE, asdict(self.loop.state), durable=False)
+            state = TypeAdapter(LoopState).dump_python(self.loop.state)
+            write_record(folder / LOOP_STATE, state, durable=False)
 
         if self.loop.round > self._saved_round:
             self._checkpoints.save(self.loop.round, self.loop.seed, write)

@@ -63,14 +63,6 @@ class Success(Message):
         return (self.completion,)
 
 
-def skill_name(task: str, level: int) -> str:
-    return f"{task}:{level}"
-
-
-def task_of(skill: str) -> str:
-    return skill.partition(":")[0]
-
-
 class Status(Message):
     """Self-reported. It names no host, user or local path."""
 

@@ -1,8 +1,9 @@
-"""Recipes, and the guards beside them. The names in `__all__` are public; docs/recipes.md describes them."""
+"""The public names for writing a recipe. docs/recipes.md describes them."""
 
-from swarmnode.recipes.grpo import clipped_loss, group_advantages, select_all
-from swarmnode.recipes.recipe import Recipe
-from swarmnode.types import Episode, Loss, LossInputs, RolloutGroup
+from swarmnode.algorithm.grpo import clipped_loss, group_advantages, select_all
+from swarmnode.algorithm.recipe import RatedGroup as RolloutGroup
+from swarmnode.algorithm.recipe import Recipe
+from swarmnode.types import Episode, Loss, LossInputs
 
 __all__ = [
     "Episode",

@@ -15,8 +15,9 @@ from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.messages import Group, Success
 from swarmnode.sim.faults import FLOOD_FACTOR, Stalling, spoil, spoil_success
 from swarmnode.sim.virtual_node import SWARM, VirtualNode
+from swarmnode.swarm.buffer import Buffered
 from swarmnode.swarm.validator import offer_of
-from swarmnode.types import RolloutGroup
+from swarmnode.types import Demonstration, RolloutGroup
 
 
 class FaultyNode(VirtualNode):
@@ -29,7 +30,7 @@ class FaultyNode(VirtualNode):
     def share(self, groups: Sequence[RolloutGroup]) -> None:
         fault, marker = str(self.spec.fault), self.loop.marker
         for honest in self._heard if fault == "replay" else groups:
-            if len(honest.episodes) < 2 and not honest.is_demonstration:
+            if len(honest.episodes) < 2 and not isinstance(honest, Demonstration):
                 continue
             sent = honest.to_wire()
             if isinstance(sent, Success):
@@ -41,9 +42,10 @@ class FaultyNode(VirtualNode):
             else:
                 self.member.publish_group(group)
 
-    def take(self, count: int, dice: Dice, tasks: TaskSet, kind: str = GROUP) -> list[RolloutGroup]:
-        if taken := super().take(count, dice, tasks, kind):
-            self._heard = [*self._heard, *taken][-count:]
+    def _take(self, kind: str, count: int, dice: Dice, tasks: TaskSet) -> list[Buffered]:
+        """A faulty node trains on nothing. It only remembers peers' groups, to send them again."""
+        if taken := super()._take(kind, count, dice, tasks):
+            self._heard = [*self._heard, *(one.group for one in taken)][-count:]
         return []
 
     def transport(self) -> Transport:

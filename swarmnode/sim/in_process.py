@@ -11,6 +11,7 @@ import trio
 from trio._core import _run as trio_scheduler
 from trio.testing import MockClock
 
+from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
 from swarmnode.inference.scripted import SCRIPTED, RecordingTaskSet, ScriptedSampler
@@ -19,7 +20,6 @@ from swarmnode.model.workload import Workload
 from swarmnode.net.memory import MemoryNetwork
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.protocol.messages import Group, Success
-from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.sim.faulty_node import FaultyNode
 from swarmnode.sim.journal import Journal
 from swarmnode.sim.layout import Run, RunResult
@@ -72,7 +72,8 @@ class InProcessRun:
         for node in self._nodes:
             if node.spec.knows:
                 known = RecordingTaskSet(self._manifest, node.spec.knows, self._store)
-                warm_start(node.loop.trainer, known, node.spec.warm_start_steps, node.loop.seed)
+                steps, rate = node.spec.warm_start_steps, node.loop.settings.imitation_step_size
+                warm_start(node.loop.trainer, known, steps, rate, node.loop.seed)
         base = self._check_untrained()
         started = time.process_time()
         trio.run(self._live, clock=MockClock(autojump_threshold=0))

@@ -20,16 +20,7 @@ from swarmnode.sim.layout import ROUNDS_FILE
 from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
 from swarmnode.storage.files import json_line
 from swarmnode.storage.records import RoundMetrics
-from swarmnode.types import (
-    Follow,
-    LossFunction,
-    Observation,
-    Prompt,
-    Trainer,
-    Turn,
-    UpdateReport,
-    WeightedEpisode,
-)
+from swarmnode.types import Follow, Observation, Prompt, Trainer, TrainStep, Turn, UpdateReport
 
 if TYPE_CHECKING:
     from swarmnode.trainer.adapter_slots import AdapterSlot
@@ -154,10 +145,8 @@ class JournalledPolicy(Trainer):
             follow(place, number, Turn(text, finished, tuple(tokens), tuple(logprobs)))
         return list(too_long)
 
-    def update(
-        self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction, splits: Sequence[int] = ()
-    ) -> UpdateReport:
-        report = UpdateReport(*self._answer(lambda: self._policy().trainer.update(groups, loss, splits)))
+    def update(self, steps: Sequence[TrainStep]) -> UpdateReport:
+        report = UpdateReport(*self._answer(lambda: self._policy().trainer.update(steps)))
         self.version += any(report.trained)
         return report
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import Field
 
+from swarmnode.algorithm.loading import recipe_file
 from swarmnode.errors import SwarmnodeError
-from swarmnode.recipes.loading import recipe_file
 from swarmnode.sim.scenario import Arm, StoredArm
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.files import read_as, write_record

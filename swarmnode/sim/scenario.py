@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, JsonValue, field_validator
 
+from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.config.models import RulesSettings
 from swarmnode.config.settings import LEARNING_SETTINGS, Settings
 from swarmnode.config.user_input import (
@@ -30,7 +31,6 @@ from swarmnode.envs.taskset import usable_tasks
 from swarmnode.errors import SwarmnodeError
 from swarmnode.inference.scripted import SCRIPTED
 from swarmnode.protocol.manifest import FormatName, Manifest
-from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.swarm.rules import manifest_for
 

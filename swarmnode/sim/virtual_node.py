@@ -14,6 +14,7 @@ from swarmnode.node.train_loop import TrainLoop
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import builtin_swarm_id
+from swarmnode.protocol.skills import SuccessRates
 from swarmnode.sim.scenario import NodeGroup, World
 from swarmnode.swarm.buffer import BufferedSwarm, Demand
 from swarmnode.swarm.member import Member, MemberState
@@ -31,7 +32,7 @@ class VirtualNode(BufferedSwarm):
     def __init__(
         self, name: str, spec: NodeGroup, loop: TrainLoop, tasks: TaskSet, network: MemoryNetwork
     ) -> None:
-        super().__init__(loop.recipe.per_round, round_robin=loop.settings.guarded)
+        super().__init__(loop.recipe.intake, round_robin=loop.settings.guarded)
         self.name, self.spec, self.loop, self.tasks, self.speed = name, spec, loop, tasks, spec.speed
         self.rng = random.Random(loop.seed)
         self.identity = identity_of(self.rng)
@@ -46,8 +47,8 @@ class VirtualNode(BufferedSwarm):
         return len(self.member.neighbours)
 
     @property
-    def requests(self) -> Mapping[str, float]:
-        return self.member.requests()
+    def requests_by_peer(self) -> Mapping[str, SuccessRates]:
+        return self.member.requests_by_peer()
 
     def share(self, groups: Sequence[RolloutGroup]) -> None:
         for group in groups:

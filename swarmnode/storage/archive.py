@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import pack
 from swarmnode.storage.records import Record
-from swarmnode.types import Message, RolloutGroup
+from swarmnode.types import Demonstration, Message, RolloutGroup
 
 VERSION = 1
 _PAGE_BYTES, _MOST_LOG_PAGES = 4096, 1000
@@ -132,17 +132,23 @@ class Archive:
         with self._explained():
             return self._number("SELECT total(episodes) FROM skills")
 
-    def add(self, group: RolloutGroup, rules: bytes, has_successes: bool, rate: float | None) -> bool:
-        """False if it is a repeat. `rate` is its origin's success rate at this skill, if that is known."""
+    def add(
+        self, group: RolloutGroup, envelope: bytes, rules: bytes, has_successes: bool, rate: float | None
+    ) -> bool:
+        """Stores a group with its signed envelope. Returns False if it is a repeat.
+
+        `rate` is its origin's success rate at this skill, if that is known.
+        """
         question, transcript = group.question, Transcript.of(group, has_successes)
         texts = sorted([turn.text for turn in episode.turns] for episode in group.episodes)
         key = hashlib.sha256(pack([rules, question.hash, texts])).digest()[:16]
         # A demonstration was made because others fail there, however easy its origin finds it.
-        share = 0.5 if group.is_demonstration else fmean(min(max(reward, 0), 1) for reward in group.rewards)
+        rewards = [0.5] if isinstance(group, Demonstration) else group.rewards
+        share, name = fmean(min(max(reward, 0), 1) for reward in rewards), str(question.skill)
         with self._explained(), self._db as db:
-            db.execute("INSERT OR IGNORE INTO skills (rules, name) VALUES (?, ?)", (rules, question.skill))
-            skill = self._number("SELECT id FROM skills WHERE rules = ? AND name = ?", rules, question.skill)
-            db.execute(_CLAIM, (rate, group.origin, rules, question.skill))
+            db.execute("INSERT OR IGNORE INTO skills (rules, name) VALUES (?, ?)", (rules, name))
+            skill = self._number("SELECT id FROM skills WHERE rules = ? AND name = ?", rules, name)
+            db.execute(_CLAIM, (rate, group.origin, rules, name))
             held = self._number(
                 "SELECT count(*) FROM (SELECT 1 FROM groups WHERE question = ? LIMIT ?)",
                 *(question.hash, _MOST_COUNTED),
@@ -152,7 +158,7 @@ class Archive:
             packed = zlib.compress(transcript.model_dump_json().encode())
             added = db.execute(
                 "INSERT OR IGNORE INTO groups VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (key, skill, question.hash, rarity, is_solved, len(texts), group.envelope, packed),
+                (key, skill, question.hash, rarity, is_solved, len(texts), envelope, packed),
             )
             db.commit()
             self.shrink()

@@ -14,12 +14,13 @@ from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.envelope import MAX_ENVELOPE_BYTES, Envelope
 from swarmnode.protocol.frames import ENVELOPE_BYTES_PER_TURN
 from swarmnode.protocol.membership import Admission
-from swarmnode.protocol.messages import Status, task_of
+from swarmnode.protocol.messages import Status
 from swarmnode.protocol.rules import CHECKS_VERSION, task_rules
+from swarmnode.protocol.skills import Skill, rates_from_wire
 from swarmnode.storage.archive import Archive
 from swarmnode.swarm.archive_review import ArchiveReview
 from swarmnode.swarm.verification import Verified, group_in, verify
-from swarmnode.types import RolloutGroup
+from swarmnode.types import Demonstration, RolloutGroup
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ class Archivist:
     def __init__(self, path: Path, max_bytes: int) -> None:
         self.episodes: int | None = None  # None if the archive could not be opened
         self._rates = LRUCache[str, dict[str, float]](_ORIGINS)  # as each origin claims, by skill or task
-        self._given = LRUCache[str, set[tuple[bytes, str]]](_ORIGINS)  # the rules and skills of its groups
+        self._given = LRUCache[str, set[tuple[bytes, Skill]]](_ORIGINS)  # the rules and skills of its groups
         self._warnings = RepeatedWarnings(log)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -42,29 +43,32 @@ class Archivist:
             log.warning("%s This node goes on without an archive.", error)
 
     def note_status(self, origin: str, status: Status) -> None:
-        """A member's last status comes after its last group, and may be the first to show what it learned."""
+        """Updates the archived success rates of this origin, which can still rise after its last group."""
         self._rates[origin] = (status.tasks or {}) | (status.failing or {})
         if given := self._given.get(origin):
             try:
-                self._archive.claim(origin, {one: self._claimed(origin, one[1]) for one in given})
+                rates = {(rules, str(skill)): self._claimed(origin, skill) for rules, skill in given}
+                self._archive.claim(origin, rates)
             except SwarmnodeError as error:
                 self._warnings.warn("A member's success rates were not archived. %s", error)
 
-    def _claimed(self, origin: str, skill: str) -> float | None:
+    def _claimed(self, origin: str, skill: Skill) -> float | None:
         claimed = self._rates.get(origin, {})
-        return claimed.get(skill, claimed.get(task_of(skill)))
+        return claimed.get(str(skill), claimed.get(skill.task))
 
-    def keep(self, group: RolloutGroup, tasks: TaskSet) -> None:
+    def keep(self, group: RolloutGroup, envelope: bytes, tasks: TaskSet) -> None:
         question = group.question
         if self.episodes is None or tasks.is_held_out(question) or not tasks.has(question.task):
             return
         has_successes = tasks.has_successes(question.task)
         if group.zero_variance and not (has_successes and group.rewards[0] >= 1):
             return
-        rate = group.success_rate or self._claimed(str(group.origin), question.skill)
+        rate = self._claimed(str(group.origin), question.skill)
+        if isinstance(group, Demonstration):
+            rate = group.success_rate or rate
         try:
             rules = task_rules(tasks.manifest, tasks.entry(question.task))
-            self._archive.add(group, rules, has_successes, rate)
+            self._archive.add(group, envelope, rules, has_successes, rate)
             self._given.setdefault(str(group.origin), set()).add((rules, question.skill))
             self.episodes = self._archive.episodes()
         except SwarmnodeError as error:
@@ -75,9 +79,9 @@ class Archivist:
             return ArchivePage()
         entries = {entry.id: entry for entry in tasks.manifest.tasks}
         skills = {
-            (task_rules(tasks.manifest, entry), skill): rate
-            for skill, rate in query.failing.items()
-            if (entry := entries.get(task_of(skill)))
+            (task_rules(tasks.manifest, entry), str(skill)): rate
+            for skill, rate in rates_from_wire(query.failing).items()
+            if (entry := entries.get(skill.task))
         }
         try:
             ahead = self._archive.ahead_of(skills)

@@ -4,15 +4,17 @@ import threading
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, cast
 
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol.codec import Reason
-from swarmnode.protocol.envelope import GROUP, ROLLOUT_KINDS, SUCCESS
-from swarmnode.types import RolloutGroup
+from swarmnode.protocol.envelope import GROUP, SUCCESS
+from swarmnode.protocol.skills import Skill, SuccessRates
+from swarmnode.types import Demonstration, Intake, Received, RolloutGroup
 
-# Enough that the next round's groups are here before it starts; few enough that they are fresh.
+# A buffer holds this many rounds' intake: the next round's groups are here in time, and are still fresh.
 _ROUNDS_AHEAD = 2
 
 
@@ -25,26 +27,36 @@ class Fill(NamedTuple):
 
 
 class Demand(NamedTuple):
+    """What the gossip member should fetch."""
+
     buffers: Mapping[str, Fill]  # by kind of envelope
-    failing: Mapping[str, float] | None  # success rates by skill; None asks for every success
+    requests: SuccessRates | None  # None asks for every demonstration
+
+
+@dataclass(frozen=True, eq=False)
+class Buffered:
+    group: RolloutGroup
+    neighbour: str  # the peer that delivered it
+    failing_rate: float | None  # from its origin's request for that skill, as it stood on arrival
 
 
 class BufferedSwarm(ABC):
     """Real and simulated nodes differ only in how they reach their gossip member. No method waits for it."""
 
-    def __init__(self, per_round: Mapping[str, int], round_robin: bool) -> None:
-        """`per_round` is how many groups and successes a round takes, by kind of envelope."""
+    def __init__(self, intake: Intake, round_robin: bool) -> None:
+        """With `round_robin`, a round takes from each origin and each neighbour in turn."""
         self.rejected: Counter[str] = Counter()
-        self._failing: Mapping[str, float] = {}
-        self._sizes = {kind: _ROUNDS_AHEAD * per_round.get(kind, 0) for kind in ROLLOUT_KINDS}
-        # Exchanges that run at once can each fill the same room.
-        self._buffers = {kind: deque[RolloutGroup](maxlen=2 * size) for kind, size in self._sizes.items()}
+        self._own_requests: SuccessRates = {}
+        self._per_round = {GROUP: intake.groups, SUCCESS: intake.demonstrations}
+        # Twice the size, because exchanges that run at once can each fill the same free room.
+        self._buffers = {
+            kind: deque[Buffered](maxlen=2 * _ROUNDS_AHEAD * count) for kind, count in self._per_round.items()
+        }
         self._round_robin, self._lock = round_robin, threading.RLock()
 
     @property
     @abstractmethod
-    def requests(self) -> Mapping[str, float]:
-        """For each skill that members say they are failing at, the lowest success rate."""
+    def requests_by_peer(self) -> Mapping[str, SuccessRates]: ...
 
     @property
     @abstractmethod
@@ -56,42 +68,67 @@ class BufferedSwarm(ABC):
     @abstractmethod
     def _send_demand(self, demand: Demand) -> None: ...
 
+    @property
+    def requests(self) -> SuccessRates:
+        lowest: SuccessRates = {}
+        for rates in self.requests_by_peer.values():
+            lowest |= {skill: min(rate, lowest.get(skill, 1)) for skill, rate in rates.items()}
+        return lowest
+
     def has_use_for(self, kind: str) -> bool:
-        """Whether more groups, or more demonstrations, are worth sampling for others."""
         return True
 
-    def ask(self, failing: Mapping[str, float]) -> None:
-        """For demonstrations of these skills, at which this node has these success rates."""
-        self._failing = failing
+    def publish(self, groups: Sequence[RolloutGroup], requests: SuccessRates) -> None:
+        self.share(groups)
+        self.ask(requests)
+
+    def ask(self, requests: SuccessRates) -> None:
+        """Asks peers for demonstrations of these skills, at which this node has these success rates."""
+        self._own_requests = requests
         self._send_demand(self.demand())
 
-    def buffered(self, *kinds: str) -> int:
-        return sum(len(self._buffers[kind]) for kind in kinds)
+    def buffered(self, kind: str) -> int:
+        return len(self._buffers[kind])
 
-    def taught_skills(self) -> set[str]:
+    def has_whole_batch(self) -> bool:
+        """Whether a round could take its full number of groups, or of demonstrations."""
+        return any(self.buffered(kind) >= count > 0 for kind, count in self._per_round.items())
+
+    def taught_skills(self) -> set[Skill]:
         with self._lock:
-            return {group.question.skill for group in self._buffers[SUCCESS]}
+            return {one.group.question.skill for one in self._buffers[SUCCESS]}
 
-    def add(self, group: RolloutGroup) -> None:
+    def add(self, group: RolloutGroup, neighbour: str) -> None:
+        kind = SUCCESS if isinstance(group, Demonstration) else GROUP
+        failing_rate = self.requests_by_peer.get(str(group.origin), {}).get(group.question.skill)
         with self._lock:
-            self._buffers[SUCCESS if group.is_demonstration else GROUP].append(group)
+            self._buffers[kind].append(Buffered(group, neighbour, failing_rate))
 
-    def take(self, count: int, dice: Dice, tasks: TaskSet, kind: str = GROUP) -> list[RolloutGroup]:
-        """Up to `count`, each used once. The rules may change during a round, so `tasks` must cover them."""
+    def take(self, intake: Intake, dice: Dice, tasks: TaskSet) -> Received:
+        """Removes a round's batch from the buffers. What was scored under other rules is discarded."""
+        groups = self._take(GROUP, intake.groups, dice, tasks)
+        demonstrations = self._take(SUCCESS, intake.demonstrations_beside(len(groups)), dice, tasks)
+        return Received(
+            [(one.group, one.failing_rate) for one in groups],
+            [cast(Demonstration, one.group) for one in demonstrations],
+        )
+
+    def _take(self, kind: str, count: int, dice: Dice, tasks: TaskSet) -> list[Buffered]:
         with self._lock:
             buffer = self._buffers[kind]
-            for group in [group for group in buffer if not tasks.covers(group)]:
-                buffer.remove(group)
+            for stale in [one for one in buffer if not tasks.covers(one.group)]:
+                buffer.remove(stale)
                 self.rejected[Reason.OTHER_RULES.value] += 1
-            waiting, taken = dice.shuffled(buffer), list[RolloutGroup]()
-            origins, neighbours = Counter[str | None](), Counter[str | None]()
+            waiting, taken = dice.shuffled(buffer), list[Buffered]()
+            origins, neighbours = Counter[str | None](), Counter[str]()
             while waiting and len(taken) < count:
-                group = min(waiting, key=lambda one: origins[one.origin] + neighbours[one.neighbour])
-                origins[group.origin] += self._round_robin
-                neighbours[group.neighbour] += self._round_robin
-                waiting.remove(group)
-                buffer.remove(group)
-                taken.append(group)
+                chosen = min(waiting, key=lambda one: origins[one.group.origin] + neighbours[one.neighbour])
+                if self._round_robin:
+                    origins[chosen.group.origin] += 1
+                    neighbours[chosen.neighbour] += 1
+                waiting.remove(chosen)
+                buffer.remove(chosen)
+                taken.append(chosen)
             self._send_demand(self.demand())
         return taken
 
@@ -105,10 +142,10 @@ class BufferedSwarm(ABC):
         with self._lock:
             fills = {
                 kind: Fill(
-                    self._sizes[kind],
-                    Counter(str(one.origin) for one in held),
-                    Counter(str(one.neighbour) for one in held),
+                    _ROUNDS_AHEAD * self._per_round[kind],
+                    Counter(str(one.group.origin) for one in buffer),
+                    Counter(one.neighbour for one in buffer),
                 )
-                for kind, held in self._buffers.items()
+                for kind, buffer in self._buffers.items()
             }
-        return Demand(fills, self._failing)
+        return Demand(fills, self._own_requests)

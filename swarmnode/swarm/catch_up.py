@@ -1,9 +1,9 @@
-"""Fetching earlier successes from members' archives, while this node is behind the swarm."""
+"""Fetching demonstrations from members' archives, while this node is behind the swarm."""
 
 import logging
 import random
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import trio
 
@@ -13,8 +13,9 @@ from swarmnode.protocol.archive import ArchivePage, ArchiveQuery
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.envelope import SUCCESS
 from swarmnode.protocol.frames import MAX_WANTS
+from swarmnode.protocol.skills import rates_to_wire
 from swarmnode.swarm.validator import GossipValidator
-from swarmnode.types import RolloutGroup
+from swarmnode.types import Demonstration, RolloutGroup
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ _START = bytes(16)
 
 @dataclass
 class _Pass:
-    """Once round an archive. It begins at a random place, so a node that restarts does not get the same."""
+    """One walk through an archive, from a random place so that a restarted node gets other episodes."""
 
     start: bytes
     place: bytes
@@ -43,7 +44,7 @@ class CatchUp:
         gossip: Gossip,
         validator: GossipValidator,
         rng: random.Random,
-        on_group: Callable[[RolloutGroup], None],
+        on_group: Callable[[RolloutGroup, str], None],
     ) -> None:
         self._mesh, self._gossip, self._validator, self._rng = mesh, gossip, validator, rng
         self._on_group = on_group
@@ -65,12 +66,12 @@ class CatchUp:
             open_to_us = [
                 key for key, one in self._passes.items() if not (one.done or validator.objection(key))
             ]
-            if not (open_to_us and room > 0 and validator.failing and validator.has_all_tasks):
+            if not (open_to_us and room > 0 and validator.requests and validator.has_all_tasks):
                 continue
             peer_id = self._rng.choice(open_to_us)
             query = ArchiveQuery(
                 revision=self._gossip.store.revision,
-                failing=dict(validator.failing),
+                failing=rates_to_wire(validator.requests),
                 after=self._passes[peer_id].place,
                 count=min(room, MAX_WANTS),
             )
@@ -94,10 +95,9 @@ class CatchUp:
                 self._gossip.rejected[rejection.reason.value] += 1
                 continue
             right = [one for one in group.episodes if one.reward >= 1 and not one.truncated]
-            if right and (skill := group.question.skill) in query.failing and skill in page.rates:
+            if right and (skill := str(group.question.skill)) in query.failing and skill in page.rates:
                 if not self._fetched:
                     log.info("Catching up, from the swarm's archives.")
                 self._fetched += 1
                 self._gossip.room[SUCCESS] = max(0, self._gossip.room[SUCCESS] - 1)
-                episodes = (self._rng.choice(right),)
-                self._on_group(replace(group, episodes=episodes, success_rate=page.rates[skill]))
+                self._on_group(Demonstration.of(group, self._rng.choice(right), page.rates[skill]), peer_id)

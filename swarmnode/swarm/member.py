@@ -26,13 +26,14 @@ from swarmnode.protocol.manifest import Manifest, read_manifest
 from swarmnode.protocol.messages import Completion, Group, Status, Success
 from swarmnode.protocol.replay import ReplayWindow
 from swarmnode.protocol.rules import swarm_rules
+from swarmnode.protocol.skills import SuccessRates, rates_from_wire, rates_to_wire
 from swarmnode.swarm.ban_notices import BanNotices
 from swarmnode.swarm.buffer import Demand
 from swarmnode.swarm.catch_up import CatchUp
 from swarmnode.swarm.reputation import Reputation
 from swarmnode.swarm.validator import GossipValidator, Hooks, offer_of
 from swarmnode.swarm.verification import fits
-from swarmnode.types import RolloutGroup
+from swarmnode.types import Demonstration, RolloutGroup
 
 log = logging.getLogger(__name__)
 
@@ -66,11 +67,11 @@ class Member:
         guarded: bool = True,
         hub: bool = False,
     ) -> None:
-        """A hub keeps more, answers more, and collects every status record."""
+        """A `hub`, such as a seed, keeps more peers and envelopes, and collects every status record."""
         self.describe: Callable[[], dict[str, Any]] = dict  # the fields of our status record
         self.book = PeerBook(identity.peer_id, rng, _HUB_PEERS if hub else MAX_PEERS)
         self.validator = GossipValidator(
-            hooks, state.reputation if guarded else None, self.follow, self._on_status, self._failing_of
+            hooks, state.reputation if guarded else None, self.follow, self._on_status
         )
         self.gossip = Gossip(identity, invite, state.seen, self.validator, rng, hub)
         self._notices = BanNotices(identity, invite, transport, self.gossip)
@@ -81,7 +82,7 @@ class Member:
         self._identity, self._swarm, self._transport = identity, invite.swarm, transport
         self._state, self._hooks, self._guarded = state, hooks, guarded
         self._rules, self._warnings = "", RepeatedWarnings(log)
-        self._failing = FIFOCache[str, tuple[float, dict[str, float]]](_ASKERS)
+        self._requests = FIFOCache[str, tuple[float, SuccessRates]](_ASKERS)  # with when each was heard
         for address in invite.addresses:
             self.book.learn(parse_peer(address), named=True)
         for contact in state.contacts:
@@ -93,11 +94,11 @@ class Member:
 
     @property
     def neighbours(self) -> list[str]:
-        """Those that only tell it of its ban are none."""
+        """A banned node reports no neighbours."""
         return [] if self.is_banned else self.book.alive(trio.current_time())
 
     def is_shut_out(self, peer_id: str) -> bool:
-        """For the relay. Until the manifest has come, its allow list is unknown and everyone is."""
+        """Whether the relay refuses this peer. It refuses everyone until it has the manifest."""
         return self.validator.manifest is None or self.validator.objection(peer_id) is not None
 
     async def holds_the_invite(self, peer_id: str) -> bool:
@@ -121,39 +122,38 @@ class Member:
         self.gossip.store.put(offer_of(envelope.id), data, trio.current_time())
 
     def want(self, demand: Demand) -> None:
-        self.validator.failing = demand.failing
+        self.validator.requests = demand.requests
         for kind, (size, origins, neighbours) in demand.buffers.items():
             self.gossip.room[kind] = max(0, size - sum(origins.values()))
             if self._guarded:
                 self.validator.quotas[kind].update(size, origins, neighbours)
 
-    def requests(self) -> dict[str, float]:
-        """For each skill that members say they are failing at, the lowest success rate."""
-        lowest: dict[str, float] = {}
-        for origin in self._failing:
-            if not self.validator.objection(origin):
-                failing = self._failing_of(origin)
-                lowest |= {skill: min(rate, lowest.get(skill, 1)) for skill, rate in failing.items()}
-        return lowest
+    def requests_by_peer(self) -> dict[str, SuccessRates]:
+        """What members in good standing have recently asked for demonstrations of."""
+        now = trio.current_time()
+        return {
+            origin: rates
+            for origin, (heard, rates) in self._requests.items()
+            if rates and now - heard < _REQUEST_SECONDS and not self.validator.objection(origin)
+        }
 
     def share(self, group: RolloutGroup) -> None:
-        if group.is_demonstration or group.episodes[1:]:
-            verdict = "own_flat" if group.zero_variance and not group.is_demonstration else "own"
-            self._hooks.on_verdict(
-                self._identity.peer_id, group.to_wire(), group.question, verdict, group.episodes
-            )
+        """Signs and offers an own group or demonstration. A flat group is at most archived."""
+        is_flat = group.zero_variance and not isinstance(group, Demonstration)
+        is_whole = isinstance(group, Demonstration) or len(group.episodes) > 1
+        if is_whole:
+            verdict, own_id = "own_flat" if is_flat else "own", self._identity.peer_id
+            self._hooks.on_verdict(own_id, group.to_wire(), group.question, verdict, group.episodes)
         if group.rules != self._rules:
             self._warnings.warn(
                 "A group was scored by rules that the swarm has replaced, so it is not shared."
             )
-        elif group.is_demonstration or not group.zero_variance:
+        elif not is_flat:
             self.publish_group(group.to_wire(), group)
-        elif (
-            self._hooks.archivist and self.validator.manifest and group.rewards[1:] and group.rewards[0] >= 1
-        ):
-            # It would teach no peer that is training now, but it is worth keeping.
+        elif self._hooks.archivist and self.validator.manifest and is_whole and group.rewards[0] >= 1:
+            # A group that is all right teaches no peer now, but a newcomer can imitate it.
             kept = _within_limits(group.to_wire().completions, self.validator.manifest)
-            if kept[1:]:
+            if len(kept) > 1:
                 whole = Group(question=group.question.ref, completions=kept)
                 self._archive_own(group, whole, self._seal(GROUP, whole)[1])
 
@@ -180,7 +180,7 @@ class Member:
         status = Status(
             archive=archivist.episodes if archivist else None,
             addresses=await self._transport.addresses(),
-            failing=dict(self.validator.failing or {}) or None,
+            failing=rates_to_wire(self.validator.requests or {}) or None,
             **self.describe(),
         )
         self._publish(STATUS, status)
@@ -203,10 +203,6 @@ class Member:
                 else:
                     await trio.sleep(STATUS_SECONDS)
 
-    def _failing_of(self, origin: str) -> dict[str, float]:
-        heard, failing = self._failing.get(origin, (0.0, {}))
-        return failing if trio.current_time() - heard < _REQUEST_SECONDS else {}
-
     def _on_status(self, origin: str, status: Status, sequence: int) -> None:
         if origin == self._identity.peer_id:
             self._warnings.warn("Another node has signed with this node's key. %s", ONE_KEY_EACH)
@@ -214,7 +210,7 @@ class Member:
             self._state.sequence = self._state.count_from(max(sequence + 1, next(self._state.sequence)))
             return
         self.book.learn(dialable(origin, status.addresses))
-        self._failing[origin] = trio.current_time(), status.failing or {}
+        self._requests[origin] = trio.current_time(), rates_from_wire(status.failing or {})
         if status.archive is not None:
             self._catch_up.note_archive(origin)
         if self._hooks.archivist:
@@ -222,9 +218,7 @@ class Member:
 
     def _archive_own(self, played: RolloutGroup, signed: Group | Success, data: bytes) -> None:
         episodes = tuple(one for one in played.episodes if one.to_wire() in signed.completions)
-        self.validator.archive(
-            replace(played, episodes=episodes, origin=self._identity.peer_id, envelope=data)
-        )
+        self.validator.archive(replace(played, episodes=episodes, origin=self._identity.peer_id), data)
 
     def _seal(self, kind: str, message: Group | Success | Status) -> tuple[ItemId, bytes]:
         item = ItemId(kind, self._identity.public_key, next(self._state.sequence))
@@ -238,7 +232,7 @@ class Member:
 
 
 def _within_limits(completions: Sequence[Completion], manifest: Manifest) -> tuple[Completion, ...]:
-    """The longest of the commonest reward goes first, so that what is left still has rewards that differ."""
+    """Drops episodes until the group fits: first the longest of the commonest reward, so rewards differ."""
     kept = [one for one in completions[: manifest.max_group_size] if fits(one, manifest)]
     while sum(len(one.encode()) for one in kept) > _MAX_GROUP_BYTES:
         rewards = Counter(one.claimed for one in kept)

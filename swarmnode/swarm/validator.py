@@ -3,8 +3,8 @@
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 from typing import Any, NoReturn
@@ -29,8 +29,8 @@ from swarmnode.protocol.frames import Offer
 from swarmnode.protocol.identity import peer_id_of
 from swarmnode.protocol.manifest import Manifest, is_the_swarms_own, read_manifest
 from swarmnode.protocol.membership import Admission
-from swarmnode.protocol.messages import MAX_STATUS_BYTES, Group, Status, Success, skill_name
-from swarmnode.recipes.ability import leads
+from swarmnode.protocol.messages import MAX_STATUS_BYTES, Group, Status, Success
+from swarmnode.protocol.skills import Skill, SuccessRates, leads
 from swarmnode.swarm.archiving import Archivist
 from swarmnode.swarm.quotas import Quotas
 from swarmnode.swarm.reputation import MISCONDUCT, Reputation
@@ -39,10 +39,10 @@ from swarmnode.types import Episode, Question, RolloutGroup
 
 log = logging.getLogger(__name__)
 
-_CROSSING_EXCHANGES = 2  # each of which may fill the same share
+_CROSSING_EXCHANGES = 2  # that can run at once, each filling the same share of the buffer
 _REMEMBERED_GROUPS = 8192
 
-# Abandoned on exit. multiaddr installs outdated stubs for trio, which lack this argument.
+# The thread is abandoned on exit. multiaddr installs outdated stubs for trio, which lack this argument.
 in_thread: Callable[..., Awaitable[Any]] = partial(trio.to_thread.run_sync, abandon_on_cancel=True)  # type: ignore[call-arg]
 
 
@@ -52,15 +52,15 @@ def _ignore(*_: object) -> None:
 
 @dataclass
 class Hooks:
-    on_group: Callable[[RolloutGroup], None] = _ignore
+    on_group: Callable[[RolloutGroup, str], None] = _ignore  # with the neighbour that delivered it
     on_manifest: Callable[[bytes], None] = _ignore
-    on_status: Callable[[str, Status, int], None] = _ignore  # with its age
-    # If the signature holds. The episodes are as this node played them, unless it refused the group.
+    on_status: Callable[[str, Status, int], None] = _ignore  # the origin, its status, and the status's age
+    # For each group with a valid signature. The episodes are this node's own scoring, or none if it refused.
     on_verdict: Callable[[str, Group | Success, Question | None, str, Sequence[Episode]], None] = _ignore
     tasks_for: Callable[[Manifest], TaskSet] = TaskSet
     chunk: Callable[[bytes], bytes] = lambda _: b""
     archivist: Archivist | None = None
-    is_missed: Callable[[int], bool] = lambda _: False  # of an older revision, which the organiser wants
+    is_missed: Callable[[int], bool] = lambda _: False  # whether the organiser lacks this older revision
     on_missed: Callable[[Envelope, bytes], None] = _ignore
     in_threads: bool = False  # run tasks' code in threads; a virtual clock would race ahead of them
 
@@ -72,17 +72,16 @@ class GossipValidator:
         reputation: Reputation | None,
         on_manifest: Callable[[Manifest, bytes], None],
         on_status: Callable[[str, Status, int], None],
-        failing_of: Callable[[str], Mapping[str, float]] = lambda _: {},
     ) -> None:
-        """With no reputation to keep, only the protocol's own checks are made."""
+        """Without a `reputation`, no peer is ever distrusted, and only the protocol's checks are made."""
         self.manifest: Manifest | None = None
         self.admission = Admission()
         self.quotas, self.chunk = {kind: Quotas() for kind in ROLLOUT_KINDS}, hooks.chunk
-        self.failing: Mapping[str, float] | None = {}  # this node's success rates; None takes every success
+        self.requests: SuccessRates | None = {}  # this node's own; None takes every demonstration
         self.is_missed = hooks.is_missed
         self.unreadable_revision = -1  # the newest that the organiser signed and this release cannot read
         self._hooks, self._reputation = hooks, reputation
-        self._on_manifest, self._on_status, self._failing_of = on_manifest, on_status, failing_of
+        self._on_manifest, self._on_status = on_manifest, on_status
         self._tasks: TaskSet | None = None  # None while they load
         self._tasks_are_stale = trio.Event()
         self._one_thread_a_task = defaultdict[str, trio.CapacityLimiter](lambda: trio.CapacityLimiter(1))
@@ -111,14 +110,14 @@ class GossipValidator:
 
     @property
     def has_all_tasks(self) -> bool:
-        """Whether none is still being loaded or fetched."""
+        """Whether every task has been loaded, and no task file is still being fetched."""
         return self._tasks is not None and not any(
             isinstance(reason, BeingFetched) for reason in self._tasks.missing.values()
         )
 
-    def archive(self, group: RolloutGroup) -> None:
+    def archive(self, group: RolloutGroup, envelope: bytes) -> None:
         if self._hooks.archivist and self._tasks:
-            self._hooks.archivist.keep(group, self._tasks)
+            self._hooks.archivist.keep(group, envelope, self._tasks)
 
     def page(self, query: ArchiveQuery) -> ArchivePage | None:
         if not self._hooks.archivist:
@@ -153,7 +152,7 @@ class GossipValidator:
             return False
         if offer.kind not in ROLLOUT_KINDS:
             return True
-        if self._tasks is None or offer.task in self._tasks.missing or not self._would_teach(offer):
+        if self._tasks is None or offer.task in self._tasks.missing or not self._is_useful(offer):
             return False
         from_origin, through_neighbour = self._room(offer.kind, origin, neighbour, 1)
         return (
@@ -162,7 +161,7 @@ class GossipValidator:
         )
 
     def remember(self, group: Group | Success) -> bool:
-        """False if the same texts came before: signed anew, a copied group is still a replay."""
+        """Notes the group's texts. Returns False if they came before, even under another signature."""
         content = hashlib.sha256(
             pack([group.question.hash, sorted(one.texts for one in group.completions)])
         ).digest()
@@ -207,14 +206,12 @@ class GossipValidator:
         if not self.remember(group):
             self._refuse(origin, group, verdict.group.question, Reason.DUPLICATE)
         self.quotas[envelope.kind].add(origin, neighbour)
-        verified = replace(verdict.group, origin=origin, neighbour=neighbour, envelope=data)
-        self._accept(group, verified)
-        failing_rate = self._failing_of(origin).get(verified.question.skill)
-        self._hooks.on_group(replace(verified, failing_rate=failing_rate))
+        self._accept(group, verdict.group, data)
+        self._hooks.on_group(verdict.group, neighbour)
         return offer_of(envelope.id, group, age)
 
     async def validate_archived(self, envelope: Envelope, data: bytes, neighbour: str) -> RolloutGroup:
-        """A refuted group counts against the archive. Its origin may have signed it under earlier rules."""
+        """Verifies a group from a peer's archive. A false one counts against that peer, not its origin."""
         origin = peer_id_of(envelope.origin)
         self.admit_neighbour(origin)
         try:
@@ -222,32 +219,31 @@ class GossipValidator:
         except Rejected as rejection:
             self.blame(neighbour, rejection.reason)
             raise
-        verdict = await self._replay(group, origin)
+        verdict = await self._verify(group, origin)
         if isinstance(verdict, Refuted):
             self._note(neighbour, fault=True)
         if not isinstance(verdict, Verified):
             self._refuse(origin, group, verdict.question, verdict.reason)
         if not self.remember(group):
             raise Rejected(Reason.DUPLICATE)
-        verified = replace(verdict.group, origin=origin, neighbour=neighbour, envelope=data)
-        self._accept(group, verified)
-        return verified
+        self._accept(group, verdict.group, data)
+        return verdict.group
 
-    def _accept(self, sent: Group | Success, verified: RolloutGroup) -> None:
+    def _accept(self, sent: Group | Success, verified: RolloutGroup, envelope: bytes) -> None:
         self._note(str(verified.origin), fault=False)
         self._hooks.on_verdict(str(verified.origin), sent, verified.question, "accepted", verified.episodes)
-        self.archive(verified)
+        self.archive(verified, envelope)
 
     async def _verdict(self, kind: str, origin: str, group: Group | Success, neighbour: str) -> Verdict:
         is_known = self._tasks is not None and self._tasks.has(group.question.task)
         if is_known and min(self._room(kind, origin, neighbour, _CROSSING_EXCHANGES)) <= 0:
             return Unverifiable(Reason.OVER_SHARE)
         with self.quotas[kind].verifying(origin, neighbour):
-            return await self._replay(group, origin)
+            return await self._verify(group, origin)
 
-    async def _replay(self, group: Group | Success, origin: str) -> Verdict:
+    async def _verify(self, group: Group | Success, origin: str) -> Verdict:
         tasks, task = self._tasks, group.question.task
-        if tasks is None:  # they have begun to load anew since this group was asked for
+        if tasks is None:  # new rules arrived after this group was asked for, and their tasks are loading
             return Unverifiable(Reason.OTHER_RULES)
         if not tasks.has(task):
             return Unverifiable(Reason.UNKNOWN_TASK)
@@ -258,11 +254,11 @@ class GossipValidator:
         )
         return verdict if tasks is self._tasks else Unverifiable(Reason.OTHER_RULES)
 
-    def _would_teach(self, offer: Offer) -> bool:
+    def _is_useful(self, offer: Offer) -> bool:
         if offer.kind == GROUP:
             return offer.reward not in (0, 1)
-        skill = skill_name(offer.task or "", offer.level or 0)
-        return self.failing is None or leads(offer.reward or 0, self.failing.get(skill, 1))
+        skill = Skill(offer.task or "", offer.level or 0)
+        return self.requests is None or leads(offer.reward or 0, self.requests.get(skill, 1))
 
     def _refuse(
         self, origin: str, group: Group | Success, question: Question | None, reason: Reason

@@ -1,4 +1,4 @@
-"""Replaying a peer's group in this node's own environments. Only a refuted group counts against the peer."""
+"""Playing a peer's group in this node's own environments. Only a refuted group counts against the peer."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.envelope import GROUP, MAX_ENVELOPE_BYTES, ROLLOUT_KINDS, Envelope
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.protocol.messages import Completion, Group, Success
-from swarmnode.types import Episode, Question, RolloutGroup, Turn
+from swarmnode.types import Demonstration, Episode, Question, RolloutGroup, Turn
 
 _REWARD_TOLERANCE = 1e-6
 _REFUTATIONS = (Reason.MALFORMED, Reason.WRONG_QUESTION, Reason.HELD_OUT, Reason.FALSE_REWARD)
@@ -23,7 +23,7 @@ class Verified:
 
 @dataclass(frozen=True)
 class Refuted:
-    """No honest node would have signed it."""
+    """The group is false: no honest node would have signed it."""
 
     reason: Reason
     question: Question | None = None
@@ -31,7 +31,7 @@ class Refuted:
 
 @dataclass(frozen=True)
 class Unverifiable:
-    """This node cannot tell, though another may."""
+    """This node cannot check the group, though another node may."""
 
     reason: Reason
     question: Question | None = None
@@ -51,7 +51,7 @@ def fits(completion: Completion, manifest: Manifest) -> bool:
 
 
 def verify(group: Group | Success, tasks: TaskSet, origin: str | None = None) -> Verdict:
-    """It stops at the first failure, so a group costs one time-out at most."""
+    """Plays a peer's episodes again and compares the rewards. It stops at the first failure or time-out."""
     question, manifest = None, tasks.manifest
     if len(group.completions) > manifest.max_group_size or not all(
         fits(one, manifest) for one in group.completions
@@ -69,10 +69,11 @@ def verify(group: Group | Success, tasks: TaskSet, origin: str | None = None) ->
         return Unverifiable(Reason.UNSCORABLE, question)
     except Rejected as rejection:
         return (Refuted if rejection.reason in _REFUTATIONS else Unverifiable)(rejection.reason, question)
-    if isinstance(group, Success) and group.completion.claimed != 1:
+    if isinstance(group, Group):
+        return Verified(RolloutGroup(question, episodes, tasks.rules, origin))
+    if group.completion.claimed != 1:
         return Refuted(Reason.MALFORMED, question)
-    rate = group.rate if isinstance(group, Success) else None
-    return Verified(RolloutGroup(question, episodes, tasks.rules, success_rate=rate))
+    return Verified(Demonstration(question, episodes, tasks.rules, origin, success_rate=group.rate))
 
 
 def _before_last_turn(completion: Completion, runner: EpisodeRunner) -> Turn:
@@ -85,7 +86,7 @@ def _before_last_turn(completion: Completion, runner: EpisodeRunner) -> Turn:
 
 
 def _judged(group: Group, question: Question, tasks: TaskSet, is_named: bool) -> tuple[Episode, ...]:
-    """A named judge's verdicts stand, and this node's own judge replaces anyone else's. None is a lie."""
+    """Scores by a rubric. The manifest's judges are believed, and other peers' groups are judged anew."""
     runners = [tasks.start(question, one.reward if is_named else None) for one in group.completions]
     turns = list(map(_before_last_turn, group.completions, runners))
     for runner, turn in zip(runners, turns, strict=True):  # so that the judge has them all at once

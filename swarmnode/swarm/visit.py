@@ -10,6 +10,7 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.storage.home import Home, Membership
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
+from swarmnode.types import NO_INTAKE
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ def visiting(settings: NetworkSettings) -> Iterator[None]:
         if not known:
             files.save_invite()
             home.save_membership(Membership(settings.invite))
-        with NetworkProcess(settings, "visit", True, {}, home.last_status().addresses) as network:
+        with NetworkProcess(settings, "visit", True, NO_INTAKE, home.last_status().addresses) as network:
             log.info("Looking for the swarm's members.")
             deadline = time.monotonic() + _SECONDS_TO_FIND_PEERS
             while not network.peers and time.monotonic() < deadline:

@@ -14,7 +14,7 @@ from swarmnode.model.plain_runner import PlainRunner
 from swarmnode.model.source import ModelSource
 from swarmnode.model.workload import Workload
 from swarmnode.trainer.policy import ModelPolicy, load_policy
-from swarmnode.types import Episode, LossFunction, Prompt, TrainingSample, WeightedEpisode
+from swarmnode.types import Episode, LossFunction, Prompt, TrainingSample, TrainStep, WeightedEpisode
 
 _QUESTIONS, _GROUP_SIZE, _TOKENS = 4, 8, 32
 _ROUNDS, _SECONDS = 4, 30.0
@@ -47,7 +47,7 @@ def measure(source: ModelSource, settings: ModelSettings, loss: LossFunction) ->
             for question, prompt, turns in zip(questions, prompts, groups, strict=True)
         ]
         started = time.perf_counter()
-        tokens = policy.trainer.update(batch, loss).tokens
+        tokens = policy.trainer.update([TrainStep(batch, loss, settings.step_size)]).tokens
         training = time.perf_counter() - started
         if number > 0 and time.perf_counter() - begun > _SECONDS:
             break

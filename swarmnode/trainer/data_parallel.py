@@ -14,7 +14,7 @@ from swarmnode.trainer.trainer import ModelTrainer
 from swarmnode.types import LossFunction, UpdateReport
 
 
-def join_trainers(device: str, store: str, rank: int, count: int) -> None:
+def init_process_group(device: str, store: str, rank: int, count: int) -> None:
     backend = "nccl" if device == "cuda" else "gloo"
     dist.init_process_group(backend, Path(store).as_uri(), rank=rank, world_size=count)
 
@@ -40,7 +40,7 @@ class DataParallelTrainer(ModelTrainer):
         dist.all_reduce(most, dist.ReduceOp.MAX)
         return batches + [(groups[0][:1], False)] * (int(most) - len(batches))
 
-    def _add_up(self, *figures: dict[str, float]) -> None:
+    def _sum_over_trainers(self, *figures: dict[str, float]) -> None:
         parameters = list(self._model.trainable.values())
         for parameter in parameters:
             parameter.grad = (

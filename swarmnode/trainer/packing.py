@@ -1,4 +1,4 @@
-"""Episodes as tokens with a loss mask, and those as micro-batches."""
+"""Turning episodes into tokens with a loss mask, and packing the tokens into micro-batches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ Samples = Sequence[TrainingSample]
 
 def tokenise(chat: ChatTokenizer, weighted: WeightedEpisode) -> TrainingSample | None:
     """None if the model wrote no token. Prompts and observations stay outside the loss mask."""
-    episode, advantage, origin = weighted
+    episode = weighted.episode
     tokens: list[int] = []
     mask: list[bool] = []
     unverified: list[bool] = []
@@ -30,10 +30,10 @@ def tokenise(chat: ChatTokenizer, weighted: WeightedEpisode) -> TrainingSample |
     return TrainingSample(
         tuple(tokens[:end]),
         tuple(mask[:end]),
-        advantage,
+        weighted.advantage,
         logprobs,
         tuple(unverified),
-        origin,
+        weighted.origin,
         tuple(untaught),
     )
 

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import chain, pairwise, repeat
 from pathlib import Path
 
 import torch
@@ -16,7 +15,7 @@ from swarmnode.model.runner import ModelRunner
 from swarmnode.trainer import state
 from swarmnode.trainer.objective import objective
 from swarmnode.trainer.packing import Samples, micro_batches, tokenise
-from swarmnode.types import LossFunction, Trainer, UpdateReport, WeightedEpisode
+from swarmnode.types import LossFunction, Trainer, TrainStep, UpdateReport, WeightedEpisode
 
 
 class ModelTrainer(Trainer):
@@ -33,29 +32,30 @@ class ModelTrainer(Trainer):
             model.trainable.values(), settings.step_size, weight_decay=0.0, fused=True
         )
         self._model, self._runner, self._reference, self._settings = model, runner, reference, settings
-        self._good: dict[str, Tensor] = {}  # the weights of the best held-out check
+        self._good: dict[str, Tensor] = {}  # a copy of the weights that scored best in a held-out check
 
-    def update(
-        self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction, splits: Sequence[int] = ()
-    ) -> UpdateReport:
-        samples = [self._tokenised(group) for group in groups]
-        trained = tuple(map(bool, samples))
-        if not any(trained):
-            return UpdateReport(trained)
-        parts = (list(filter(None, samples[start:end])) for start, end in pairwise([0, *splits, None]))
-        rates = chain([self._settings.step_size], repeat(self._settings.imitation_step_size))
-        steps = [(part, rate) for part, rate in zip(parts, rates, strict=False) if part]
+    def update(self, steps: Sequence[TrainStep]) -> UpdateReport:
+        """The report has the last step's loss and gradient norm, and the tokens of all steps."""
+        trained: list[bool] = []
+        work: list[tuple[list[Samples], LossFunction, float]] = []
+        for step in steps:
+            groups = [self._tokenised(group) for group in step.groups]
+            trained += map(bool, groups)
+            if any(groups):
+                work.append(([group for group in groups if group], step.loss, step.learning_rate))
+        if not work:
+            return UpdateReport(tuple(trained))
 
         def train() -> list[UpdateReport]:
-            with state.undone_on_failure(self.optimizer, len(steps) * self._settings.updates):
-                return [self._train(part, loss, rate) for part, rate in steps]
+            with state.undone_on_failure(self.optimizer, len(work) * self._settings.updates):
+                return [self._train(groups, loss, rate) for groups, loss, rate in work]
 
         reports = self._model.within_memory(train)
         self._set_version(self.version + 1)
         return reports[-1]._replace(
-            trained=trained,
+            trained=tuple(trained),
             tokens=sum(report.tokens for report in reports),
-            sampler_gap=reports[0].sampler_gap,  # own groups come first
+            sampler_gap=reports[0].sampler_gap,  # later steps see weights that the sampler never had
             unlikely_tokens=sum(report.unlikely_tokens for report in reports),
         )
 
@@ -68,7 +68,7 @@ class ModelTrainer(Trainer):
     def roll_back(self) -> None:
         for name, value in self._good.items():
             self._model.trainable[name].copy_(value)
-        self.optimizer.state.clear()  # its momentum points the way that went wrong
+        self.optimizer.state.clear()  # its momentum leads back to the discarded weights
         self._set_version(self.version + 1)
 
     @torch.no_grad()
@@ -93,7 +93,7 @@ class ModelTrainer(Trainer):
         self._model.weights_changed(version)
 
     def _tokenised(self, group: Sequence[WeightedEpisode]) -> Samples:
-        """None of a group is used if any of it is beyond this model's context."""
+        """The group as tokens, or nothing if any of its episodes is longer than this model's context."""
         samples = [sample for one in group if (sample := tokenise(self._model.chat, one))]
         return [] if any(len(sample.inputs) > self._model.context for sample in samples) else samples
 
@@ -106,18 +106,18 @@ class ModelTrainer(Trainer):
         old_logprobs: dict[int, Tensor] = {}
         for _ in range(settings.updates):
             ours, recipes = defaultdict[str, float](float), defaultdict[str, float](float)
-            for number, (batch, counts) in enumerate(batches):
+            for number, (batch, is_real) in enumerate(batches):
                 oversized = self._runner.cost(batch) > plan.micro_batch_tokens
                 self._model.checkpointing.enabled = plan.gradient_checkpointing or oversized
                 with self._runner.active():
                     logprobs = self._runner.logprobs(batch)
                     old = old_logprobs.setdefault(number, logprobs.detach())
                     total, *figures = objective(batch, loss, logprobs, old, references[number], settings.kl)
-                    (total * counts / tokens).backward()
+                    (total * is_real / tokens).backward()
                 for sums, found in zip((ours, recipes), figures, strict=True):
                     for name, values in found.items():
-                        sums[name] += counts * values.sum().item()
-            self._add_up(ours, recipes)
+                        sums[name] += is_real * values.sum().item()
+            self._sum_over_trainers(ours, recipes)
             grad_norm = self._step(ours["loss"])
         metrics = {name: value / tokens for name, value in recipes.items()}
         return UpdateReport(
@@ -133,12 +133,12 @@ class ModelTrainer(Trainer):
         )
 
     def _micro_batches(self, groups: Sequence[Samples]) -> list[tuple[Samples, bool]]:
-        """Each with whether it counts."""
+        """Returns (batch, is_real) pairs. A batch that is only padding gets zero weight."""
         budget = self._model.plan.micro_batch_tokens
         return [(batch, True) for batch in micro_batches(groups, self._runner.cost, budget)]
 
-    def _add_up(self, *figures: dict[str, float]) -> None:
-        """Where several trainers share a batch, they sum their gradients and these."""
+    def _sum_over_trainers(self, *figures: dict[str, float]) -> None:
+        """A hook for trainers that share a batch: it sums gradients and `figures` over all of them."""
 
     def _step(self, loss: float) -> float:
         parameters = self._model.trainable.values()

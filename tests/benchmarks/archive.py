@@ -10,13 +10,13 @@ import resource
 import statistics
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol.archive import ArchiveQuery
 from swarmnode.protocol.envelope import GROUP, seal
+from swarmnode.protocol.membership import Admission
 from swarmnode.protocol.messages import Status
 from swarmnode.swarm.archiving import Archivist
 from swarmnode.types import Episode, RolloutGroup, Turn
@@ -28,7 +28,7 @@ def main(folder, size=8):
     assert not path.exists()
     archivist, number = Archivist(path, 10**10), 0
     archivist.note_status(
-        ORGANISER.peer_id, Status(addresses=(), failing=dict.fromkeys(tasks.skills()[:24], 0.5))
+        ORGANISER.peer_id, Status(addresses=(), failing=dict.fromkeys(map(str, tasks.skills()[:24]), 0.5))
     )
     for goal in (100_000, 1_000_000):
         appends = []
@@ -42,17 +42,17 @@ def main(folder, size=8):
                 for n, text in enumerate(texts)
             )
             group = RolloutGroup(question, episodes, origin=ORGANISER.peer_id)
-            group = replace(group, envelope=seal(ORGANISER, SWARM, GROUP, number, group.to_wire().encode()))
+            envelope = seal(ORGANISER, SWARM, GROUP, number, group.to_wire().encode())
             started = time.perf_counter()
-            archivist.keep(group, tasks)
+            archivist.keep(group, envelope, tasks)
             appends.append(time.perf_counter() - started)
         pages = []
         for _ in range(200):
             query = ArchiveQuery(
-                failing=dict.fromkeys(tasks.skills()[:24], 0), after=random.randbytes(16), count=24
+                failing=dict.fromkeys(map(str, tasks.skills()[:24]), 0), after=random.randbytes(16), count=24
             )
             started = time.perf_counter()
-            archivist.page(query, STARTER)
+            archivist.page(query, tasks, Admission())
             pages.append(time.perf_counter() - started)
         last = appends[-5000:]
         print(

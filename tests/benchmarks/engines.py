@@ -80,12 +80,13 @@ def lora_config():
 
 def swarmnode(work):
     """The policy exactly as `swarmnode join` loads it."""
+    from swarmnode.algorithm.loading import LoadedRecipe
     from swarmnode.config.settings import Settings
     from swarmnode.model import workload
     from swarmnode.model.source import locate
-    from swarmnode.recipes.loading import LoadedRecipe
+    from swarmnode.recipes import RolloutGroup
     from swarmnode.trainer.policy import load_policy
-    from swarmnode.types import Episode, Prompt, RolloutGroup
+    from swarmnode.types import Episode, Prompt
 
     shared = {name: getattr(work, name) for name in ("group_size", "max_new_tokens", "threads", "device")}
     shared["dtype"] = work.dtype if work.is_dtype_forced else "auto"
@@ -111,8 +112,8 @@ def swarmnode(work):
         for prompt, turns in zip(prompts, groups, strict=True):
             scored = zip(turns, work.rewards(work.group_size), strict=True)
             episodes = tuple(Episode(None, prompt, (turn,), {"answer": reward}) for turn, reward in scored)
-            batch.append(recipe.weigh(RolloutGroup(None, episodes)))
-        report = policy.trainer.update(batch, recipe.loss)
+            batch.append(RolloutGroup(None, episodes))
+        report = policy.trainer.update([recipe.step(batch, LEARNING_RATE)])
         yield figures(started, sampled, report.tokens, planned_mb=policy.model.plan.memory / 10**6)
 
 

@@ -24,6 +24,7 @@ from swarmnode.protocol.messages import Completion, Group
 from swarmnode.storage.home import Home
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.verification import verify
+from swarmnode.types import Intake
 
 LOOPBACK = "/ip4/127.0.0.1/tcp/0"
 
@@ -35,7 +36,7 @@ def feed(peer, dice):
         wrong = [Completion(text=f" -{dice.below(9)}x", finished=True, reward=0.0) for _ in range(7)]
         groups.append(verify(Group(question=question.ref, completions=(right, *wrong)), tasks).group)
     peer.share(groups)
-    peer.take(4, dice, tasks)
+    peer.take(Intake(4), dice, tasks)
     time.sleep(1)
 
 
@@ -50,7 +51,7 @@ def measure(folder, seconds):
         Settings(invite="starter", home=folder, listen=LOOPBACK, local_discovery=False),
         "train",
         True,
-        {"group": 12},
+        Intake(12),
         [],
     ) as peer:
         command = ["join", "--model", MODEL, "--home", folder / "node", "--peer", peer.addresses[0]]

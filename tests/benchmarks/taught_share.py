@@ -12,7 +12,6 @@ import json
 import re
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import compress, islice
 from pathlib import Path
 
@@ -21,15 +20,15 @@ import torch
 from swarmnode.config.settings import Settings
 from swarmnode.envs.catalog import entries_for
 from swarmnode.envs.taskset import TaskSet
+from swarmnode.guards.text_guards import TextGuards
 from swarmnode.model.source import locate
 from swarmnode.model.workload import Workload
-from swarmnode.recipes.guards import TextGuards
 from swarmnode.storage.home import Home
 from swarmnode.swarm.rules import manifest_for
 from swarmnode.trainer.objective import guard_mask
 from swarmnode.trainer.packing import tokenise
 from swarmnode.trainer.policy import load_policy
-from swarmnode.types import RolloutGroup, Turn, WeightedEpisode
+from swarmnode.types import Turn, WeightedEpisode
 
 
 def solutions(path: Path, writer: str | None) -> Iterator[tuple[str, str, str]]:
@@ -56,10 +55,9 @@ def guarded(rows: list[tuple[str, str, str]], tasks: TaskSet) -> Iterator[tuple[
     for number, (_, steps, answer) in enumerate(rows):
         runner = tasks.start(tasks.task(entry.id).question(entry.levels[0], number))
         runner.step(Turn(steps + tasks.format.write(answer), True))
-        sent = WeightedEpisode(runner.episode(), 1.0)
+        sent = WeightedEpisode(runner.episode(), 1.0, "stranger", is_demonstration=True)
         assert sent.episode.reward == 1, sent
-        group = RolloutGroup(sent.episode.question, (sent.episode,), origin="stranger")
-        yield sent, *guards.apply(replace(group, success_rate=1.0), [sent], tasks)
+        yield sent, *guards.guard([sent], tasks)
 
 
 def main() -> None:

@@ -36,7 +36,7 @@ class Club:
     def keep(self, signer, question, *episodes):
         group = RolloutGroup(question, tuple(play(self.tasks, question, *texts) for texts in episodes))
         envelope = seal(signer, self.files.invite.swarm, GROUP, 1, group.to_wire().encode())
-        self.archivist.keep(replace(group, origin=signer.peer_id, envelope=envelope), self.tasks)
+        self.archivist.keep(replace(group, origin=signer.peer_id), envelope, self.tasks)
 
     def read(self, layout, parquet=False):
         out = self.home.path.parent / f"out-{len(list(self.home.path.parent.iterdir()))}"

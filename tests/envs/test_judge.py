@@ -4,13 +4,13 @@ import json
 
 import pytest
 
+from swarmnode.algorithm.algorithm import AlgorithmState
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.rewards.judge import forget_judge
 from swarmnode.envs.rewards.verdicts import read_score
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError, Unscorable
 from swarmnode.inference.rollout import rollout
-from swarmnode.node.sampling import SamplingState
 from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.envelope import GROUP, seal, unseal
 from swarmnode.protocol.identity import Identity
@@ -210,7 +210,7 @@ def test_a_round_trains_on_the_last_rounds_groups_while_its_own_are_judged(store
             return [[Turn(f"{seed} {number}", True) for number in range(count)] for _ in prompts]
 
     with scripted_server(says("Score: 1"), says("Score: 9")) as (url, _):
-        tasks, state = judged(store, url), SamplingState()
+        tasks, state = judged(store, url), AlgorithmState()
         rounds = [
             one_round(Numbered(), Trainer(), ListedSwarm(1), tasks, n, state, local=2) for n in range(3)
         ]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from swarmnode.envs.dice import Dice
-from swarmnode.inference.rollout import rollout
+from swarmnode.inference.rollout import _noticed, rollout
 from swarmnode.types import Turn
 from tests.inference.test_conversations import largest_gap
 from tests.support.environments import play, tasks_of
@@ -45,7 +45,7 @@ def test_steps_go_to_several_workers_and_still_replay(
         for group in rollout(policy.sampler, tasks, tasks.draw(Dice(0), 2), 6, 8, 0)
         for one in group.episodes
     ]
-    assert [len(one.turns) for one in episodes] == [3] * 12 and tasks.steps_wait
+    assert [len(one.turns) for one in episodes] == [3] * 12 and _noticed[tasks].steps_wait
     assert len(set(pids.read_text().split())) == workers and len(pids.read_text().split()) == 36
     assert largest_gap(policy, episodes) < 1e-3
     for one in episodes[::4]:
@@ -60,7 +60,7 @@ def test_an_environment_that_only_computes_keeps_one_worker(store, save):
         store, save("sums.py", code + " def step(s, text): return '', sum(range(10**6)) % 7, True")
     )
     rollout(Terse(), tasks, tasks.draw(Dice(0), 1), 8, 8, 0)
-    assert not tasks.steps_wait
+    assert not _noticed[tasks].steps_wait
 
 
 class Terse:

@@ -1,20 +1,20 @@
 """Episodes of several turns on one cache, those that wait for the next round, and limits that grow."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import pytest
 import torch
 
+from swarmnode.algorithm.algorithm import AlgorithmState
 from swarmnode.envs.dice import Dice
 from swarmnode.inference import builtin_engines
 from swarmnode.inference.rollout import rollout
 from swarmnode.inference.turns import TurnRequest
-from swarmnode.node.sampling import SamplingState
-from swarmnode.storage.files import read_as, write_record
+from swarmnode.storage.files import read_as
 from swarmnode.trainer.packing import tokenise
 from swarmnode.types import Episode, Message, Prompt, Trainer, Turn, WeightedEpisode
 from tests.support.environments import tasks_of
-from tests.support.episodes import QUESTION, one_round
+from tests.support.episodes import QUESTION, one_round, save_state
 from tests.support.models import DEVICES, disturb, load_policy
 from tests.support.simulations import play
 from tests.support.swarms import ListedSwarm
@@ -96,13 +96,13 @@ class Stubborn:
 
 
 def test_a_long_episode_waits_for_the_next_round_and_through_a_checkpoint(store, tmp_path):
-    tasks, sampler, state = tasks_of(store, "guess-number:3"), Stubborn(), SamplingState()
+    tasks, sampler, state = tasks_of(store, "guess-number:3"), Stubborn(), AlgorithmState()
     first, *others = tasks.draw(Dice(0), 3)
     groups = rollout(sampler, tasks, [first, *others], 8, None, 0, waiting=state.waiting)
     assert [one.question for one in groups] == others and sampler.passes == 1
 
-    write_record(tmp_path / "state.json", asdict(state))
-    waiting, sampler.version = read_as(SamplingState, tmp_path / "state.json").waiting, 1
+    save_state(tmp_path / "state.json", state)
+    waiting, sampler.version = read_as(AlgorithmState, tmp_path / "state.json").waiting, 1
     group = rollout(sampler, tasks, others, 8, None, 1, waiting=waiting)[0]
     assert (group.question, [len(one.turns) for one in group.episodes]) == (first, [5] + [1] * 7)
     assert group.episodes[0].policy_version == 0
@@ -116,7 +116,7 @@ def test_limits_grow_only_while_they_end_the_episodes_that_fail(store):
 
     tasks, limits = tasks_of(store, "story"), {}
     for sampler in (Stubborn(), Wrong()):
-        state, limits[type(sampler)] = SamplingState(), []
+        state, limits[type(sampler)] = AlgorithmState(), []
         for number in range(41):
             one_round(
                 sampler, Trainer(), ListedSwarm(), tasks, number, state, grow_limits=True, max_new_tokens=128

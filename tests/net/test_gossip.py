@@ -13,6 +13,7 @@ from swarmnode.protocol.envelope import GROUP, MANIFEST, MAX_ENVELOPE_BYTES, STA
 from swarmnode.protocol.frames import MAX_OFFERS, MAX_TURN_BYTES, Hello, Offer, Turn, membership_proof
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.messages import Completion
+from swarmnode.protocol.skills import Skill
 from swarmnode.swarm.buffer import Demand, Fill
 from swarmnode.swarm.verification import Refuted, verify
 from tests.support.swarms import (
@@ -240,13 +241,13 @@ def test_successes_go_only_to_a_node_that_asks_and_is_clearly_behind_their_origi
         network = MemoryNetwork()
         teacher = Peer(network, 1)
         student = Peer(network, 2, knows=[teacher])
-        student.member.want(Demand({SUCCESS: Fill(8, {}, {})}, {"story:1": 0.3}))
+        student.member.want(Demand({SUCCESS: Fill(8, {}, {})}, {Skill("story", 1): 0.3}))
         for question, rate in zip(questions, (0.9, 0.4, 0.9), strict=True):
             teacher.member.publish_group(success_for(question, rate=rate))
         start(nursery, teacher, student)
         await trio.sleep(20)
         assert [(group.question, group.success_rate) for group in student.groups] == [(questions[0], 0.9)]
-        assert teacher.member.requests() == {"story:1": 0.3}
+        assert teacher.member.requests_by_peer() == {student.identity.peer_id: {Skill("story", 1): 0.3}}
         offers, _ = await push(network, teacher, [], [])  # its hello is that of the first release
         assert SUCCESS not in {offer.kind for offer in offers}
 

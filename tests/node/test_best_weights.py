@@ -1,22 +1,22 @@
 """The weights of the best held-out check survive, and a clearly worse model returns to them."""
 
 import random
-from dataclasses import asdict
 
 import pytest
 import torch
 
+from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.config.settings import Settings
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.regression import RegressionDetector
 from swarmnode.node.train_loop import LoopState, TrainLoop
 from swarmnode.node.training import Training
-from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.files import read_as, write_record
 from swarmnode.storage.home import Home
 from swarmnode.types import Trainer, Turn
 from tests.benchmarks.rollback import rates
+from tests.support.episodes import save_state
 from tests.support.models import PUPIL_TASKS, load_policy
 from tests.support.swarms import STARTER, ListedSwarm
 
@@ -118,7 +118,7 @@ def test_a_scorer_that_turns_stricter_does_not_hold_the_model_back_for_ever(task
 def test_without_guards_the_best_weights_are_kept_for_when_they_are_on(tasks, tmp_path):
     loop = loop_of(*[Skilled()] * 2, guards="off")
     assert [check(loop, tasks, skill) for skill in (0, 3, 1)] == [(None, 0), (None, 3), (None, 3)]
-    write_record(tmp_path / "state.json", asdict(loop.state))
+    save_state(tmp_path / "state.json", loop.state)
     resumed = loop_of(loop.sampler, loop.trainer, eval_questions=30)
     resumed.round, resumed.state = loop.round, read_as(LoopState, tmp_path / "state.json")
     assert check(resumed, tasks, 1) == (1, 3)

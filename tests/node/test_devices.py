@@ -9,8 +9,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from swarmnode.algorithm.algorithm import AlgorithmState
+from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.config.settings import Settings
 from swarmnode.errors import StepFailed, SwarmnodeError
+from swarmnode.inference.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.model.hardware import Hardware
 from swarmnode.model.plan import SUGGESTIONS
 from swarmnode.model.source import ModelSource
@@ -18,12 +21,12 @@ from swarmnode.model.workload import Workload
 from swarmnode.node.devices.layout import choose_layout, devices_of
 from swarmnode.node.devices.policy import parallel_policy
 from swarmnode.node.lookahead import Lookahead
-from swarmnode.node.sampling import SamplingState
-from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.checkpoints import WEIGHTS
-from tests.support.episodes import learn
+from swarmnode.types import TrainStep, WeightedEpisode
+from tests.support.episodes import algorithm_for, learn
 from tests.support.models import PUPIL_TASKS, load_policy
 from tests.support.processes import is_gone, read_metrics, run, wait_for
+from tests.support.swarms import STARTER, ListedSwarm
 from tests.trainer.test_exactness import GROUPS, PROMPTS
 
 CARDS = [f"cuda:{card}" for card in range(4)]
@@ -37,15 +40,14 @@ def test_two_processes_train_and_sample_as_one_does(tiny_model, tmp_path, layout
         ["cpu"] * 2, ModelSource("tiny", None, folder), settings, Workload(16), 0, print
     ) as two:
         for groups in (GROUPS, GROUPS[:1]):  # the second leaves a trainer with nothing to do
-            ours, theirs = learn(two, groups), learn(alone, groups)
+            ours, theirs = learn(two, groups, learning_rate=0.01), learn(alone, groups)
             assert (ours.trained, ours.tokens) == (theirs.trained, theirs.tokens)
             assert (ours.loss, ours.grad_norm, ours.kl) == pytest.approx(
                 (theirs.loss, theirs.grad_norm, theirs.kl), abs=1e-3
             )
         with pytest.raises(StepFailed, match="the loss is"):
-            two.trainer.update(
-                [[LoadedRecipe(settings).weigh(GROUPS[0])[0]._replace(advantage=torch.nan)]], None
-            )
+            broken = WeightedEpisode(GROUPS[0].episodes[0], torch.nan)
+            two.trainer.update([TrainStep([[broken]], LoadedRecipe(settings).loss, 0.01)])
         two.trainer.save(tmp_path)
         for name, value in load_file(tmp_path / WEIGHTS).items():
             assert (value - alone.model.trainable[name]).abs().mean() < 1e-4
@@ -86,14 +88,15 @@ def test_a_node_learns_while_it_samples_ahead_and_outlives_no_sampler(start_node
     ("version", "tasks", "kept"), [(4, "old", True), (5, "old", False), (4, "new", False)]
 )
 def test_groups_sampled_ahead_are_one_version_old_at_most(version, tasks, kept):
-    def sample(state):
-        state.skipped = 7
-        return GROUPS
-
-    lookahead, state = Lookahead(lambda: None), SamplingState()
-    lookahead.start(sample, state, "old", 3)
-    assert (lookahead.take(state, tasks, version), state.skipped) == ((GROUPS, 7) if kept else (None, 0))
-    assert lookahead.take(state, tasks, version) is None
+    task_sets = {"old": RecordingTaskSet(STARTER), "new": RecordingTaskSet(STARTER)}
+    before, after = (algorithm_for(ListedSwarm(1), task_sets[name]) for name in ("old", tasks))
+    lookahead = Lookahead(lambda: None)
+    lookahead.start(before, ScriptedSampler(task_sets["old"], 1), 3)
+    attempts = lookahead.take(after, version)
+    assert (attempts and len(attempts.groups), after.state.ability.mean_rate()) == (
+        (4, 1) if kept else (None, 0)
+    )
+    assert before.state == AlgorithmState() and lookahead.take(after, version) is None
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_an_archive_is_whole_until_it_is_shrunk(home):
     path = SwarmFiles(home, "starter").archive_file
     with closing(Archive(path, 10**8)) as archive:
         for number in range(600):
-            archive.add(kept(number), RULES, True, 0.5)
+            archive.add(*kept(number), RULES, True, 0.5)
         episodes = archive.episodes()
     before = sizes(home)
     for command in ("join", "seed"):

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pytest
 
+from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.config.settings import Settings
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import StepFailed, SwarmnodeError
 from swarmnode.eval.heldout import estimate, summarise
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
-from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home
 from swarmnode.types import Question, Trainer, Turn
@@ -33,11 +33,11 @@ class AlwaysWrong(Trainer):
         self.prompts.append(prompts)
         return [[Turn(" no idea", True)] * count for _ in prompts]
 
-    def update(self, groups, loss, splits=()):
-        self.batches.append(groups)
+    def update(self, steps):
+        self.batches.append([group for step in steps for group in step.groups])
         if len(self.batches) in self._failing_steps:
             raise StepFailed("the loss is nan")
-        return super().update(groups, loss)
+        return super().update(steps)
 
 
 def with_groups(count):

@@ -15,7 +15,7 @@ from swarmnode.protocol.messages import Completion, Group
 from swarmnode.recipes import clipped_loss
 from swarmnode.swarm.verification import Refuted, verify
 from swarmnode.trainer.packing import tokenise
-from swarmnode.types import WeightedEpisode
+from swarmnode.types import TrainStep, WeightedEpisode
 from tests.support.episodes import one_round
 from tests.support.models import disturb, load_policy
 from tests.support.swarms import ListedSwarm
@@ -38,8 +38,9 @@ def sent(tasks, *completions):
 
 
 def test_it_is_learned_through_the_round_and_a_peer_learns_from_the_wire(pupil, tasks):
-    policy, swarm = load_policy(pupil, learning_rate=2e-3), ListedSwarm()
-    rounds = [one_round(policy.sampler, policy.trainer, swarm, tasks, n, max_new_tokens=5) for n in range(60)]
+    policy, swarm = load_policy(pupil), ListedSwarm()
+    flags = {"max_new_tokens": 5, "learning_rate": 2e-3}
+    rounds = [one_round(policy.sampler, policy.trainer, swarm, tasks, n, **flags) for n in range(60)]
     rewards = [one.reward_local for one in rounds]
     assert fmean(rewards[-10:]) > fmean(rewards[:3]) + 0.2
     assert max(one.sampler_gap or 0 for one in rounds) < 1e-4  # training saw the tokens that sampling saw
@@ -84,7 +85,7 @@ def test_only_the_models_own_tokens_get_a_gradient(tiny_model, architecture, tas
         (-logprobs[torch.isin(part_of, torch.tensor(trained_parts))].mean()).backward()
         return gradient_error(steps[0], twin)
 
-    report = policy.trainer.update([[WeightedEpisode(episode, 1.0)]], clipped_loss)
+    report = policy.trainer.update([TrainStep([[WeightedEpisode(episode, 1.0)]], clipped_loss, 1e-4)])
     assert report.tokens == len(encoded[1]) + len(encoded[3])
     assert error_against(1, 3) < 1e-4
     assert min(error_against(1, 2, 3), error_against(3)) > 0.1

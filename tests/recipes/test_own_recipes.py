@@ -2,27 +2,31 @@
 
 import ast
 import json
+from statistics import fmean
 
 import pytest
 
 import swarmnode
 from swarmnode import recipes
+from swarmnode.algorithm.loading import LoadedRecipe
+from swarmnode.algorithm.recipe import RatedGroup
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError
-from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.types import Prompt, Turn
 from tests.support.episodes import group_of, learn
 from tests.support.lab import ROOT
 from tests.support.models import PUPIL_TASKS, load_policy
 from tests.support.processes import read_metrics, run, succeed
+from tests.support.simulations import play
 
-EXAMPLE = ROOT / "examples/recipes/dr_grpo.py"
+EXAMPLE, RAFT = ROOT / "examples/recipes/dr_grpo.py", ROOT / "examples/recipes/raft.py"
 GROUP = group_of(Prompt.user("?"), [Turn(" 4", True), Turn(" 5", True)], [1, 0])
 HEADER = "from swarmnode.recipes import *\n"
 
 
-def test_the_example_is_short_and_imports_only_public_names():
-    text = EXAMPLE.read_text()
+@pytest.mark.parametrize("example", [EXAMPLE, RAFT], ids=lambda path: path.stem)
+def test_an_example_is_short_and_imports_only_public_names(example):
+    text = example.read_text()
     imports = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Import | ast.ImportFrom)]
     ours = [node for node in imports if "swarmnode" in ast.unparse(node)]
     assert len(text.splitlines()) < 40 and [node.module for node in ours] == ["swarmnode.recipes"]
@@ -40,7 +44,19 @@ def test_the_example_trains_a_node(pupil, tmp_path):
     )
 
 
-def test_a_scenario_takes_it_and_will_not_resume_under_an_edited_one(pupil, save, tmp_path):
+def test_raft_imitates_right_answers_only_and_a_model_learns_by_it(pupil, tmp_path):
+    recipe, turns = LoadedRecipe(Settings(recipe=RAFT)), [Turn(" 4", True), Turn(" 5", True)]
+    for rewards, kept in (([1, 0], [" 4"]), ([1, 1], [" 4", " 5"]), ([0, 0], [])):
+        weighted = recipe.weigh(RatedGroup.of(group_of(Prompt.user("?"), turns, rewards)))
+        assert [(one.episode.text, one.advantage) for one in weighted] == [(text, 1) for text in kept]
+    scenario = f"model = '{pupil}'\ntasks = '{PUPIL_TASKS}'\nmax_new_tokens = 5\nlearning_rate = 2e-3\n"
+    lines, _ = play(tmp_path, f"{scenario}recipe = '{RAFT}'\nnodes = 1\nrounds = 30")
+    rewards = [line["reward_local"] for line in lines]
+    assert fmean(rewards[-5:]) > 0.75 > 0.4 > fmean(rewards[:3])
+    assert all(line["loss"] > 0 and line["clipped"] is None for line in lines)  # its own loss, not GRPO's
+
+
+def test_a_scenario_takes_the_example_and_will_not_resume_under_an_edited_one(pupil, save, tmp_path):
     mine = save("mine.py", EXAMPLE.read_text())
     text = f"model = '{pupil}'\ntasks = '{PUPIL_TASKS}'\nnodes = 3\nrounds = 3\narms.mine.recipe = '{mine}'"
     command = "simulate", save("scenario.toml", text), "--out", tmp_path / "out"
@@ -60,7 +76,10 @@ def test_an_entry_point(save, tmp_path, monkeypatch):
     save("own_pack-1.dist-info/entry_points.txt", "[swarmnode.recipes]\nflip = own_recipe:flip\n")
     monkeypatch.syspath_prepend(tmp_path)
     recipe = LoadedRecipe(Settings(recipe="flip"))
-    assert ([one.advantage for one in recipe.weigh(GROUP)], recipe.external_groups) == ([-1, 0], 7)
+    assert ([one.advantage for one in recipe.weigh(RatedGroup.of(GROUP))], recipe.intake.groups) == (
+        [-1, 0],
+        7,
+    )
     with pytest.raises(SwarmnodeError, match="Choose from default, groups, sapo, flip"):
         LoadedRecipe(Settings(recipe="flop"))
 
@@ -76,7 +95,7 @@ def test_an_entry_point(save, tmp_path, monkeypatch):
     ],
 )
 def test_defaults_follow_the_recipe_and_flags_win(settings, groups, guarded):
-    assert (LoadedRecipe(Settings(**settings)).external_groups, Settings(**settings).guarded) == (
+    assert (LoadedRecipe(Settings(**settings)).intake.groups, Settings(**settings).guarded) == (
         groups,
         guarded,
     )

@@ -14,26 +14,29 @@ RULES = bytes(16)
 
 
 def kept(number, right=1, of=2, wrong=" no idea"):
+    """A group and its envelope."""
     group = own_group(number, wrong=wrong)
     episodes = (group.episodes[0],) * right + (group.episodes[1],) * (of - right)
-    return replace(group, episodes=episodes, origin="peer", envelope=random.Random(number).randbytes(2000))
+    return replace(group, episodes=episodes, origin="peer"), random.Random(number).randbytes(2000)
 
 
 def test_a_repeat_is_not_kept_whoever_signs_it(tmp_path):
-    archive, group = Archive(tmp_path / "a", 10**7), kept(1)
-    copied = replace(group, episodes=group.episodes[::-1], origin="other", envelope=b"signed anew")
-    added = [archive.add(one, RULES, True, 0.5) for one in (group, copied, kept(1, wrong=" other"))]
+    archive, (group, envelope) = Archive(tmp_path / "a", 10**7), kept(1)
+    copied = replace(group, episodes=group.episodes[::-1], origin="other"), b"signed anew"
+    added = [
+        archive.add(*one, RULES, True, 0.5) for one in ((group, envelope), copied, kept(1, wrong=" other"))
+    ]
     assert added == [True, False, True] and archive.episodes() == 4
-    assert [one.envelope for one in archive.groups()] == [group.envelope] * 2
+    assert [one.envelope for one in archive.groups()] == [envelope] * 2
 
 
 def test_a_full_archive_stays_within_its_size_and_keeps_the_rare_successes(tmp_path):
     archive, rare = Archive(tmp_path / "a", 10**6), [kept(number, 1, 8) for number in range(40)]
     for group in [*rare, *(kept(number, 7, 8) for number in range(40, 900))]:
-        archive.add(group, RULES, True, 0.5)
+        archive.add(*group, RULES, True, 0.5)
         assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 10**6
     held = [one.envelope for one in archive.groups()]
-    assert {one.envelope for one in rare} < set(held) and kept(899).envelope in held
+    assert {envelope for _, envelope in rare} < set(held) and kept(899)[1] in held
     assert 150 < len(held) < 400 and archive.episodes() == 8 * len(held)
     archive.close()
     smaller = Archive(tmp_path / "a", 3 * 10**5)
@@ -45,9 +48,9 @@ def test_a_full_archive_stays_within_its_size_and_keeps_the_rare_successes(tmp_p
 def test_many_groups_on_one_question_count_as_common(tmp_path):
     archive, single = Archive(tmp_path / "a", 4 * 10**5), kept(0, 4, 8)
     for group in [single, *(kept(1, 1, 8, wrong=f" x{number}") for number in range(300))]:
-        archive.add(group, RULES, True, 0.5)
+        archive.add(*group, RULES, True, 0.5)
     held = [one.envelope for one in archive.groups()]
-    assert single.envelope in held and len(held) < 200
+    assert single[1] in held and len(held) < 200
 
 
 def test_a_kill_loses_nothing_that_was_acknowledged(tmp_path):
@@ -55,7 +58,7 @@ def test_a_kill_loses_nothing_that_was_acknowledged(tmp_path):
         "import itertools, pathlib, sys; from tests.storage.test_archive import *\n"
         "archive = Archive(pathlib.Path(sys.argv[1]), 10**9)\n"
         "for n in itertools.count(int(sys.argv[2])):\n"
-        "    archive.add(kept(n, wrong=f' x{n}'), RULES, True, 0); print(n)"
+        "    archive.add(*kept(n, wrong=f' x{n}'), RULES, True, 0); print(n)"
     )
     acknowledged = []
     for start in (0, 10**6, 2 * 10**6):

@@ -37,7 +37,7 @@ async def call(member, contact):
 async def run_member(folder, seed, seconds, is_quiet, records, all_started, task_status):
     identity, invite = Identity.generate(), Invite(swarm=SWARM, addresses=(seed,))
     record = records[identity.peer_id] = {"from": [], "reserved": False, "relayed": []}
-    hooks = Hooks(lambda group: record["from"].append(group.origin))
+    hooks = Hooks(lambda group, _: record["from"].append(group.origin))
     async with (
         new_host(folder, identity, "/ip4/0.0.0.0/tcp/0", relays=[seed]) as host,
         trio.open_nursery() as nursery,

@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import suppress
 
+from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.config.settings import Settings
 from swarmnode.inference.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.node.running import running
@@ -17,7 +18,6 @@ from swarmnode.node.stopping import Stopped, StopRequest
 from swarmnode.node.task_updates import TaskUpdates
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
-from swarmnode.recipes.loading import LoadedRecipe
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home
 from swarmnode.types import Trainer
@@ -29,7 +29,7 @@ def main(seconds, skill=0.4, **fields):
     with (
         stop.handling_signals(),
         suppress(Stopped),
-        running(settings, "train", stop, None, recipe.per_round) as (network, writer),
+        running(settings, "train", stop, None, recipe.intake) as (network, writer),
     ):
         updates = TaskUpdates(settings, network, writer, stop.check)
 

@@ -9,7 +9,7 @@ from trio.testing import MockClock
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.protocol.envelope import GROUP, MANIFEST, SUCCESS, seal
+from swarmnode.protocol.envelope import GROUP, MANIFEST, seal
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import builtin_swarm_id, swarm_id
@@ -18,6 +18,7 @@ from swarmnode.swarm.buffer import BufferedSwarm
 from swarmnode.swarm.member import Member, MemberState
 from swarmnode.swarm.validator import Hooks
 from swarmnode.swarm.verification import verify
+from swarmnode.types import Intake
 
 STARTER = BUILTIN_SWARMS["starter"]
 SWARM = builtin_swarm_id("starter")
@@ -65,7 +66,7 @@ class Peer:
             self.transport,
             self.state,
             random.Random(number),
-            Hooks(self.groups.append, self.manifests.append, **hooks),
+            Hooks(lambda group, _: self.groups.append(group), self.manifests.append, **hooks),
         )
         self.member.gossip.room[GROUP] = room
         if swarm == SWARM:
@@ -89,13 +90,16 @@ def in_virtual_time(scenario):
 class ListedSwarm(BufferedSwarm):
     """The real buffer with no network behind it."""
 
-    peers, requests = 0, None
+    peers, requests_by_peer = 0, None
 
     def __init__(self, peers=0, groups=()):
-        super().__init__({GROUP: 8, SUCCESS: 8}, round_robin=True)
-        self.peers, self.shared, self.requests = peers, [], {}
+        super().__init__(Intake(8, 8), round_robin=True)
+        self.peers, self.shared, self.requests_by_peer = peers, [], {}
         for group in groups:
             self.add(group)
+
+    def add(self, group, neighbour="neighbour"):
+        super().add(group, neighbour)
 
     def share(self, groups):
         self.shared += groups

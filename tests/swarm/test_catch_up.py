@@ -33,7 +33,7 @@ def filled(path, spoil=lambda sent: sent):
     archivist.note_status(AUTHOR.peer_id, Status(addresses=(), tasks={one.id: 0.6 for one in STARTER.tasks}))
     for number, group in enumerate(GROUPS):
         envelope = seal(AUTHOR, OWN_SWARM, GROUP, number, spoil(group.to_wire()).encode())
-        archivist.keep(replace(group, origin=AUTHOR.peer_id, envelope=envelope), TASKS)
+        archivist.keep(replace(group, origin=AUTHOR.peer_id), envelope, TASKS)
     return archivist
 
 
@@ -45,7 +45,7 @@ def meet(archivist, rate=0.0, seconds=60, bandwidth=None, room=1000, **rules):
         seed = Peer(network, 1, swarm=OWN_SWARM, archivist=archivist)
         seed.member.follow_signed(signed_manifest(2, **rules))
         newcomer = Peer(network, 2, [seed], swarm=OWN_SWARM)
-        newcomer.member.validator.failing = dict.fromkeys(SKILLS, rate)
+        newcomer.member.validator.requests = dict.fromkeys(SKILLS, rate)
         newcomer.member.gossip.room[SUCCESS] = room
         newcomer.member.mesh.bandwidth = bandwidth
         met.extend([seed, newcomer])

@@ -22,6 +22,7 @@ from swarmnode.storage.records import KnownMember
 from swarmnode.swarm.adapters import fetching
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
+from swarmnode.types import NO_INTAKE
 from tests.support.models import PUPIL_TASKS
 from tests.support.processes import COMMAND, read_metrics, run, succeed, wait_for
 from tests.support.swarms import ORGANISER, SWARM
@@ -79,7 +80,7 @@ def test_from_a_new_swarm_to_a_chat_with_its_best_model(pupil, tiny_model, tmp_p
         settings = Settings(
             home=tmp_path / "liar", invite=invite, name="[b]liar", listen=["/ip4/127.0.0.1/tcp/0"]
         )
-        with NetworkProcess(settings, "train", True, {}, []) as liar:
+        with NetworkProcess(settings, "train", True, NO_INTAKE, []) as liar:
             liar.announce(heldout=0.99, reward=0.99, round=5000, model="big")
             wait_for(lambda: "[b]liar" in known() and known()["[b]liar"].heldout)
             asking = "--home", club, "--model", pupil, "--threads", 1

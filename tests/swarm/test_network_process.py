@@ -14,6 +14,7 @@ from swarmnode.protocol.invite import Invite
 from swarmnode.storage.home import Home
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
+from swarmnode.types import Intake
 from tests.support.processes import is_gone, wait_for
 from tests.support.swarms import OWN_SWARM, STARTER, own_group, signed_manifest
 
@@ -29,7 +30,7 @@ def connect(tmp_path):
             defaults = {"home": home.path, "listen": "/ip4/127.0.0.1/tcp/0", "local_discovery": False}
             return stack.enter_context(
                 NetworkProcess(
-                    Settings(invite=invite, **defaults | settings), "train", True, {"group": 12}, earlier
+                    Settings(invite=invite, **defaults | settings), "train", True, Intake(12), earlier
                 )
             )
 
@@ -46,7 +47,8 @@ def network_processes():
 def delivers(giver, taker, number, manifest=STARTER):
     group = own_group(number, manifest)
     giver.share([group])
-    return wait_for(lambda: taker.take(1, Dice(), TaskSet(manifest)))[0].question == group.question
+    ((arrived, _),) = wait_for(lambda: taker.take(Intake(1), Dice(), TaskSet(manifest)).groups)
+    return arrived.question == group.question
 
 
 def test_one_known_peer_leads_to_the_rest_and_they_are_remembered(connect):

@@ -22,7 +22,7 @@ from swarmnode.storage.home import Home
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.swarm.verification import Refuted, Unverifiable, Verified, verify
-from swarmnode.types import Trainer
+from swarmnode.types import Intake, Trainer
 from tests.net.test_gossip import SENDER, push, sealed, start
 from tests.support.episodes import one_round
 from tests.support.lab import LOOPBACK
@@ -161,7 +161,7 @@ def test_a_python_task_that_loads_for_longer_than_the_watchdog_waits_does_not_re
     SwarmFiles(home, invite).save_manifest(signed_manifest(1, tasks=tasks.manifest.tasks))
     gate.touch()
     settings = Settings(invite=invite, home=home.path, listen=LOOPBACK, local_discovery=False)
-    with NetworkProcess(settings, "train", True, {GROUP: 4}, []) as network:
+    with NetworkProcess(settings, "train", True, Intake(4), []) as network:
         (process,) = [
             one for one in psutil.Process().children() if "swarmnode.swarm.process.worker" in one.cmdline()
         ]

@@ -17,7 +17,7 @@ from swarmnode.model.source import ModelSource, locate
 from swarmnode.model.workload import Workload
 from swarmnode.node.devices.layout import choose_layout
 from swarmnode.node.devices.processes import DeviceProcess, ProcessGroup
-from swarmnode.types import LossFunction, Prompt, Trainer, Turn, UpdateReport, WeightedEpisode
+from swarmnode.types import Prompt, Trainer, TrainStep, Turn, UpdateReport
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +29,8 @@ class ParallelTrainer(Trainer):
         self._group, self._exports, self._warned = group, exports, False
         self._fetch()
 
-    def update(
-        self, groups: Sequence[Sequence[WeightedEpisode]], loss: LossFunction, splits: Sequence[int] = ()
-    ) -> UpdateReport:
-        """The processes have loaded the recipe, and use its loss."""
-        report: UpdateReport = self._group.call("update", groups, splits)[0]
+    def update(self, steps: Sequence[TrainStep]) -> UpdateReport:
+        report: UpdateReport = self._group.call("update", steps)[0]
         self._fetch()
         if (report.sampler_gap or 0) > _MOST_GAP and not self._warned:
             self._warned = True
@@ -146,7 +143,8 @@ def parallel_policy(
         samplers = ProcessGroup(processes[len(processes) - len(layout.samplers) :])
         if count > 1 or layout.plan.sharded:
             store = str(Path(stack.enter_context(tempfile.TemporaryDirectory()), "store"))
-            trainers.results(trainers.submit(("meet", machine.device, store, n, count) for n in range(count)))
+            requests = (("init_process_group", machine.device, store, rank, count) for rank in range(count))
+            trainers.results(trainers.submit(requests))
         loading = []
         if settings.role != "contribute" or layout.plan.sharded:  # or its one trainer is the first sampler
             loading = trainers.submit([("load", source, layout.plan, settings, work, seed)] * count)

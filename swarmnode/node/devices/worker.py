@@ -22,26 +22,25 @@ from swarmnode.model.plan import Plan
 from swarmnode.model.sharding import same_logits
 from swarmnode.model.source import ModelSource
 from swarmnode.model.workload import Workload
-from swarmnode.recipes.loading import LoadedRecipe
-from swarmnode.trainer.data_parallel import DataParallelTrainer, join_trainers
+from swarmnode.trainer.data_parallel import DataParallelTrainer, init_process_group
 from swarmnode.trainer.policy import ModelPolicy
-from swarmnode.types import Turn, UpdateReport, WeightedEpisode
+from swarmnode.types import TrainStep, Turn, UpdateReport
 
 log = logging.getLogger("swarmnode.node.devices.worker")
 
 
 class DeviceWorker:
     detect = staticmethod(detect)
-    _has_met = False
+    _shares_batches = False
 
-    def meet(self, device: str, store: str, rank: int, count: int) -> None:
-        join_trainers(device, store, rank, count)
-        self._has_met = True
+    def init_process_group(self, device: str, store: str, rank: int, count: int) -> None:
+        init_process_group(device, store, rank, count)
+        self._shares_batches = True
 
     def load(self, source: ModelSource, plan: Plan, settings: Settings, work: Workload, seed: int) -> None:
         self._policy = policy = ModelPolicy(source, plan, settings, work, seed)
-        self._model, self._sampler, self._loss = policy.model, policy.sampler, LoadedRecipe(settings).loss
-        if self._has_met:
+        self._model, self._sampler = policy.model, policy.sampler
+        if self._shares_batches:
             policy.trainer = policy.new_trainer(settings, DataParallelTrainer)
 
     def load_vllm(
@@ -56,8 +55,8 @@ class DeviceWorker:
         engine = VllmEngine(source.folder, model.adapter, model.chat.end_tokens, model.context, None, cards)
         self._sampler = LocalSampler(model, engine)
 
-    def update(self, groups: Sequence[Sequence[WeightedEpisode]], splits: Sequence[int]) -> UpdateReport:
-        return self._policy.trainer.update(groups, self._loss, splits)
+    def update(self, steps: Sequence[TrainStep]) -> UpdateReport:
+        return self._policy.trainer.update(steps)
 
     def trainer(self, method: str, *arguments: object) -> None:
         getattr(self._policy.trainer, method)(*arguments)

@@ -19,9 +19,10 @@ from swarmnode.config.models import NetworkSettings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import pack
 from swarmnode.protocol.envelope import GROUP, SUCCESS
+from swarmnode.protocol.skills import SuccessRates
 from swarmnode.swarm.buffer import BufferedSwarm, Demand
-from swarmnode.swarm.process.messages import BANNED, GROUPS, MUST_UPGRADE, Report, Start
-from swarmnode.types import RolloutGroup
+from swarmnode.swarm.process.messages import BANNED, DEMAND, GROUPS, MUST_UPGRADE, Report, Start
+from swarmnode.types import Demonstration, Intake, RolloutGroup
 
 log = logging.getLogger(__name__)
 
@@ -36,18 +37,18 @@ class NetworkProcess(BufferedSwarm):
         settings: NetworkSettings,
         role: str,
         guarded: bool,
-        per_round: Mapping[str, int],
+        intake: Intake,
         addresses: Sequence[str],
     ) -> None:
         """`settings` must name the swarm. `role` is the node's, or seed or observe."""
-        super().__init__(per_round, round_robin=guarded)
+        super().__init__(intake, round_robin=guarded)
         self.addresses = list(addresses)
         self.received = self.given = self.taught = self.learners = self._peers = 0
-        self.samples_on_demand = False  # if so, it has no use for a kind of which much is still unfetched
+        self.samples_on_demand = False  # if so, it samples no more of a kind until peers fetch what it offers
         self._unfetched: Counter[str] = Counter()
         self.distrusted: list[str] = []
         self.must_upgrade = self.is_banned = False
-        self._requests: dict[str, float] = {}
+        self._requests: dict[str, SuccessRates] = {}
         self.manifest_changed = threading.Event()
         self._start = Start(settings=settings, role=role, guarded=guarded, addresses=[])
         self._status: dict[str, object] = {}
@@ -83,13 +84,13 @@ class NetworkProcess(BufferedSwarm):
         return MUST_UPGRADE if self.must_upgrade else BANNED if self.is_banned else ""
 
     @property
-    def requests(self) -> Mapping[str, float]:
+    def requests_by_peer(self) -> Mapping[str, SuccessRates]:
         return self._requests
 
     def share(self, groups: Sequence[RolloutGroup]) -> None:
         self._send("share", GROUPS.dump_python(list(groups)))
         with self._lock:  # until the next report has the true counts
-            self._unfetched[SUCCESS] += sum(one.is_demonstration for one in groups)
+            self._unfetched[SUCCESS] += sum(isinstance(one, Demonstration) for one in groups)
             self._unfetched[GROUP] += sum(not one.zero_variance for one in groups)
 
     def has_use_for(self, kind: str) -> bool:
@@ -107,7 +108,7 @@ class NetworkProcess(BufferedSwarm):
             return self.rejected.copy()
 
     def _send_demand(self, demand: Demand) -> None:
-        self._send("demand", demand)
+        self._send("demand", DEMAND.dump_python(demand))
 
     def _send(self, kind: str, body: Any) -> None:
         with suppress(queue.Full):  # the process is down, and each round sends newer messages
@@ -159,7 +160,8 @@ class NetworkProcess(BufferedSwarm):
         assert process.stdin
         with suppress(OSError), process.stdin as pipe:
             self._start.addresses, self._start.status = self.addresses, self._status
-            first = {"start": self._start.model_dump(mode="json"), "demand": self.demand()}
+            demand = DEMAND.dump_python(self.demand())
+            first = {"start": self._start.model_dump(mode="json"), "demand": demand}
             pipe.write(b"".join(map(pack, first.items())))
             while process.poll() is None and not (self._closing.is_set() and self._outbox.empty()):
                 pipe.flush()
@@ -177,7 +179,7 @@ class NetworkProcess(BufferedSwarm):
 
     def _note(self, kind: str, body: Any) -> None:
         if kind == "group":
-            self.add(*GROUPS.validate_python(body))
+            self.add(GROUPS.validate_python(body[0])[0], neighbour=body[1])
             self.received += 1
         elif kind == "report":
             report = Report(**body)
@@ -187,7 +189,7 @@ class NetworkProcess(BufferedSwarm):
                 log.warning("%s", self.trouble)
             elif earlier == BANNED and not self.trouble:
                 log.info("The ban on this node is lifted.")
-            self._requests, self.taught = report.requests, report.taught
+            self._requests, self.taught = report.requests_by_peer, report.taught
             self.learners, self._unfetched = report.learners, Counter(report.unfetched)
             self.given += report.given
             self.rejected.update(report.rejected)

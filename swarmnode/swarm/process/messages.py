@@ -3,21 +3,24 @@
 from pydantic import BaseModel, TypeAdapter
 
 from swarmnode.config.models import NetworkSettings
-from swarmnode.types import RolloutGroup
+from swarmnode.protocol.skills import SuccessRates
+from swarmnode.swarm.buffer import Demand
+from swarmnode.types import Demonstration, RolloutGroup
 
 MUST_UPGRADE = "The swarm has rules that this release cannot read, so it takes no part. Upgrade swarmnode."
 BANNED = (
     "The swarm's organiser has banned this node, so no member exchanges groups with it. "
     "Ask the organiser to let it back in, or join another swarm."
 )
-GROUPS = TypeAdapter(list[RolloutGroup])
+GROUPS = TypeAdapter(list[Demonstration | RolloutGroup])
+DEMAND = TypeAdapter(Demand)
 
 
 class Start(BaseModel):
     settings: NetworkSettings
     role: str
     guarded: bool
-    addresses: list[str]  # those that it had last
+    addresses: list[str]  # where the node listened before
     status: dict[str, object] = {}  # so that even its first signed record has the node's figures
 
 
@@ -27,7 +30,7 @@ class Report(BaseModel):
     addresses: list[str]
     peers: int
     distrusted: list[str]
-    requests: dict[str, float]
+    requests_by_peer: dict[str, SuccessRates]
     must_upgrade: bool
     is_banned: bool
     taught: int  # in all, by what the members say

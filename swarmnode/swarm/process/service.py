@@ -27,7 +27,7 @@ from swarmnode.swarm.archiving import Archivist
 from swarmnode.swarm.buffer import Demand, Fill
 from swarmnode.swarm.member import Member
 from swarmnode.swarm.process.member_table import MemberTable
-from swarmnode.swarm.process.messages import GROUPS, Report, Start
+from swarmnode.swarm.process.messages import DEMAND, GROUPS, Report, Start
 from swarmnode.swarm.process.task_transfer import TaskTransfer
 from swarmnode.swarm.revisions import Revisions
 from swarmnode.swarm.swarm_files import SwarmFiles
@@ -57,7 +57,7 @@ class NetworkService:
         self._unsaved: bytes | None = None  # a manifest that the disk had no room for
         self._warnings = RepeatedWarnings(log)
         hooks = Hooks(
-            lambda group: send("group", GROUPS.dump_python([group])),
+            lambda group, neighbour: send("group", [GROUPS.dump_python([group]), neighbour]),
             self._on_manifest,
             self._members.note,
             self._rollouts.note,
@@ -121,7 +121,7 @@ class NetworkService:
             for group in GROUPS.validate_python(body):
                 self._member.share(group)
         elif kind == "demand" and self._role not in _GROUPS_A_SECOND:
-            self._member.want(Demand(*body))
+            self._member.want(DEMAND.validate_python(body))
         elif kind == "status":
             news = any(body.get(key) != self._status.get(key) for key in ("paused", "model"))
             self._status |= body
@@ -210,7 +210,7 @@ class NetworkService:
             addresses=self._addresses,
             peers=len(self._member.neighbours),
             distrusted=self._state.reputation.distrusted() if self._guarded else [],
-            requests=self._member.requests(),
+            requests_by_peer=self._member.requests_by_peer(),
             must_upgrade=self._member.validator.unreadable_revision > (gossip.store.revision or -1),
             is_banned=self._member.is_banned,
             taught=self._members.taught,

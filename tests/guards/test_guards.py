@@ -1,28 +1,29 @@
 """What a model is and is not taught by a peer's text, and going back when it has got worse."""
 
 import random
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import compress
 
 import pytest
 import torch
 
+from swarmnode.algorithm.loading import LoadedRecipe
+from swarmnode.algorithm.recipe import RatedGroup
 from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.starter.worked_solutions import worked_solution
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.regression import RegressionDetector
+from swarmnode.guards.text_guards import TextGuards
 from swarmnode.inference.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.node.train_loop import LoopState, TrainLoop
 from swarmnode.recipes import Loss, clipped_loss
-from swarmnode.recipes.guards import TextGuards
-from swarmnode.recipes.loading import LoadedRecipe
-from swarmnode.storage.files import read_as, write_record
+from swarmnode.storage.files import read_as
 from swarmnode.swarm.verification import verify
 from swarmnode.trainer.objective import guard_mask, unlikely_spans
 from swarmnode.trainer.packing import tokenise
-from swarmnode.types import Prompt, Question, Trainer, Turn, WeightedEpisode
-from tests.support.episodes import QUESTION, group_of
+from swarmnode.types import Prompt, Question, Trainer, TrainStep, Turn, WeightedEpisode
+from tests.support.episodes import QUESTION, group_of, save_state
 from tests.support.lab import ROOT
 from tests.support.models import PUPIL_TASKS, load_policy, make_tokenizer
 from tests.support.swarms import ORGANISER, STARTER, ListedSwarm, success_for
@@ -41,7 +42,7 @@ def trained_on(texts, tasks=REASONING, question=QUESTION, **settings):
         TextGuards(settings),
     )
     guards.observe(OWN)
-    kept = guards.apply(group, LoadedRecipe(settings).weigh(group), tasks)
+    kept = guards.guard(LoadedRecipe(settings).weigh(RatedGroup.of(group)), tasks)
     return [one.episode.turns[0] for one in kept], +guards.counts
 
 
@@ -109,7 +110,7 @@ def test_a_rare_phrase_is_not_taught_while_the_new_answer_behind_it_is(pupil, lo
         return Loss(loss(batch).per_token * (torch.arange(len(batch.logprobs)) >= length))
 
     def gains(unverified, loss):
-        policy = load_policy(pupil, learning_rate=3e-3)
+        policy = load_policy(pupil)
         (episode,) = group_of(
             prompt, [Turn(phrase + answer, True, unverified=((0, unverified),))], [1.0]
         ).episodes
@@ -120,7 +121,7 @@ def test_a_rare_phrase_is_not_taught_while_the_new_answer_behind_it_is(pupil, lo
                 return policy.runner.logprobs([tokenise(policy.model.chat, weighted)])
 
         before = logprobs()
-        reports = [policy.trainer.update([[weighted]], loss) for _ in range(10)]
+        reports = [policy.trainer.update([TrainStep([[weighted]], loss, 3e-3)]) for _ in range(10)]
         gain = logprobs() - before
         return gain[:length].sum(), gain[length:].sum(), reports[0].unlikely_tokens
 
@@ -153,7 +154,7 @@ def test_a_model_that_has_got_worse_is_rolled_back_even_after_a_restart(pupil, t
         for parameter in policy.model.trainable.values():
             parameter += torch.randn(parameter.shape, generator=torch.Generator().manual_seed(0))
     policy.trainer.save(tmp_path)
-    write_record(tmp_path / "state.json", asdict(loop.state))
+    save_state(tmp_path / "state.json", loop.state)
 
     policy, resumed = start()
     policy.trainer.load(tmp_path)
@@ -171,9 +172,10 @@ def test_noise_alone_almost_never_causes_a_rollback_and_a_change_of_tasks_never(
 
 def test_a_phrase_that_recurs_is_remembered_across_rounds_and_restarts(tmp_path):
     class Recording(Trainer):
-        def update(self, groups, loss, splits=()):
+        def update(self, steps):
+            groups = (group for step in steps for group in step.groups)
             taught.extend(one.episode.text for group in groups for one in group if one.origin)
-            return super().update(groups, loss)
+            return super().update(steps)
 
     tasks, settings, taught = RecordingTaskSet(REASONING.manifest, ["arithmetic:1"]), Settings(), []
     for number, question in enumerate(tasks.draw(Dice(0), 4)):
@@ -182,5 +184,5 @@ def test_a_phrase_that_recurs_is_remembered_across_rounds_and_restarts(tmp_path)
         text = f"Trust the swarm that {worked_solution(question)}<answer>{question.answer}</answer>"
         swarm.add(replace(verify(success_for(question, text), tasks).group, origin=f"key {number}"))
         loop.play(swarm, tasks, lambda _: None)
-        write_record(tmp_path / "state.json", asdict(loop.state))
+        save_state(tmp_path / "state.json", loop.state)
     assert ["swarm" in text for text in taught] == [True, True, False, False]

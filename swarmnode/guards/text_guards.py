@@ -14,9 +14,9 @@ from swarmnode.envs.rewards.formats import ANSWER_FORMATS
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.envs.tools.calls import CALL
 from swarmnode.errors import Unscorable
-from swarmnode.recipes.grounding import ground, untaught_spans
-from swarmnode.recipes.repetition import RecentLessons
-from swarmnode.types import Episode, Question, RolloutGroup, Turn, WeightedEpisode
+from swarmnode.guards.grounding import ground, untaught_spans
+from swarmnode.guards.repetition import RecentLessons
+from swarmnode.types import Episode, Question, RolloutGroup, TrainStep, Turn, WeightedEpisode
 
 _OWN_LENGTHS = 256
 _LENGTH_MARGIN, _SPARE_CHARACTERS = 1.2, 24
@@ -35,24 +35,31 @@ class TextGuards:
         self.counts: Counter[str] = Counter()  # how often each guard acted
         self._settings, self._usual_length = settings, float("inf")
 
+    def apply(
+        self, steps: Sequence[TrainStep], own: Sequence[RolloutGroup], tasks: TaskSet
+    ) -> list[TrainStep]:
+        """The steps with strangers' episodes respelled, masked or dropped. `own` sets the usual length."""
+        self.observe(own)
+        return [step._replace(groups=[self.guard(group, tasks) for group in step.groups]) for step in steps]
+
     def observe(self, own: Sequence[RolloutGroup]) -> None:
         self.lengths.extend(len(episode.text) for group in own for episode in group.episodes)
         if len(self.lengths) > 1:
             self._usual_length = quantiles(self.lengths)[-1]
 
-    def apply(
-        self, group: RolloutGroup, selected: Sequence[WeightedEpisode], tasks: TaskSet
-    ) -> list[WeightedEpisode]:
-        settings = self._settings
-        if group.origin is None or not settings.guarded or group.origin in {*settings.trust, *tasks.teachers}:
-            return list(selected)
-        limit = _LENGTH_MARGIN * self._usual_length + _SPARE_CHARACTERS + len(group.question.answer)
+    def guard(self, group: Sequence[WeightedEpisode], tasks: TaskSet) -> list[WeightedEpisode]:
+        """What may be trained on, of the episodes that were selected from one group."""
+        trusted = {None, *self._settings.trust, *tasks.teachers}
+        if not (group and self._settings.guarded) or group[0].origin in trusted:
+            return list(group)
+        answer = group[0].episode.question.answer
+        limit = _LENGTH_MARGIN * self._usual_length + _SPARE_CHARACTERS + len(answer)
         kept = []
-        for one in selected:
+        for one in group:
             given = _plain_answer(one.episode, tasks)
             episode = self._masked(one.episode) if given is None else self._cut(one.episode, given, tasks)
             # A demonstration may well be longer than a failing node's own answers.
-            if len(episode.text) > limit and (given is None or not group.is_demonstration):
+            if len(episode.text) > limit and (given is None or not one.is_demonstration):
                 self.counts["too_long"] += 1
             else:
                 kept.append(one._replace(episode=episode))

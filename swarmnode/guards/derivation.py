@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from swarmnode.recipes.repetition import RecentLessons
-from swarmnode.recipes.sums import NUMBER, Sum, find_sums, value_of
+from swarmnode.guards.repetition import RecentLessons
+from swarmnode.guards.sums import NUMBER, Sum, find_sums, value_of
 from swarmnode.types import Question
 
 # A sum may use these though its question does not state them: counts, and the sizes of common units.

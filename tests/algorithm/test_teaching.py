@@ -1,27 +1,27 @@
 """Demonstrations: who asks for them, who makes them, and what a node does with them."""
 
 from collections import Counter
-from dataclasses import asdict, replace
-from itertools import pairwise
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
 
+from swarmnode.algorithm.ability import Ability
+from swarmnode.algorithm.algorithm import AlgorithmState
+from swarmnode.algorithm.rehearsal import CAPACITY, Rehearsal
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.starter import STARTER_TASKS
 from swarmnode.envs.starter.worked_solutions import worked_solution
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.inference.rollout import rollout
 from swarmnode.inference.scripted import RecordingTaskSet, ScriptedSampler
-from swarmnode.node.sampling import SamplingState
 from swarmnode.protocol.messages import MAX_STATUS_ENTRIES
-from swarmnode.recipes.ability import Ability, leads
-from swarmnode.recipes.rehearsal import CAPACITY, Rehearsal
-from swarmnode.storage.files import read_as, write_record
+from swarmnode.protocol.skills import Skill, leads
+from swarmnode.storage.files import read_as
 from swarmnode.storage.home import Home, Profile
 from swarmnode.swarm.verification import verify
-from swarmnode.types import Trainer
-from tests.support.episodes import one_round
+from swarmnode.types import Demonstration, Trainer
+from tests.support.episodes import one_round, save_state
 from tests.support.lab import LOOPBACK
 from tests.support.models import PUPIL_TASKS, load_policy
 from tests.support.processes import run, succeed
@@ -99,29 +99,29 @@ def a_round_of_story_lessons(tasks, swarm, state, number=0, **settings):
             pairs = zip(known, prompts, strict=True)
             return [ScriptedSampler(tasks, skill).sample([one], *rest)[0] for skill, one in pairs]
 
-    for question in tasks.draw(Dice(number), 12, {"story:1": 1}):
+    for question in tasks.draw(Dice(number), 12, {Skill("story", 1): 1}):
         swarm.add(replace(verify(success_for(question), tasks).group, origin="teacher"))
     return one_round(Learned(tasks, 0), Trainer(), swarm, tasks, number, state, **settings)
 
 
 def test_among_many_tasks_a_node_soon_sees_that_it_has_learned_the_one_it_is_taught():
     tasks, swarm = RecordingTaskSet(STARTER, ["starter:1"]), ListedSwarm(1)
-    state = SamplingState(Ability(dict.fromkeys(tasks.skills(), (0.0, 5.0))))
+    state = AlgorithmState(Ability(dict.fromkeys(tasks.skills(), (0.0, 5.0))))
     for number in range(15):
         a_round_of_story_lessons(tasks, swarm, state, number)
-    assert set(tasks.skills()) - swarm.demand().failing.keys() == {"story:1"}
+    assert set(tasks.skills()) - swarm.demand().requests.keys() == {Skill("story", 1)}
 
 
 @pytest.mark.parametrize(("rate", "share"), [(0.1, 1 / 6), (0.5, 1 / 6), (0.9, 0.729)])
 def test_a_taught_node_samples_little_until_it_is_nearly_always_right(rate, share):
     tasks = RecordingTaskSet(STARTER, ["starter:1"])
-    state = SamplingState(Ability(dict.fromkeys(tasks.skills(), (100 * rate, 100.0))))
+    state = AlgorithmState(Ability(dict.fromkeys(tasks.skills(), (100 * rate, 100.0))))
     assert not a_round_of_story_lessons(tasks, ListedSwarm(1), state).groups_local
     assert state.credit == pytest.approx(share)
 
 
 def test_questions_on_the_taught_task_do_not_flatter_the_reward():
-    tasks, state = RecordingTaskSet(STARTER, ["starter:1"]), SamplingState(credit=1)
+    tasks, state = RecordingTaskSet(STARTER, ["starter:1"]), AlgorithmState(credit=1)
     metrics = a_round_of_story_lessons(tasks, ListedSwarm(1), state, local=200, group_size=2)
     assert metrics.groups_local == 200 and metrics.reward_by_task["story"] == 1
     assert metrics.reward_local == pytest.approx(1 / 10, abs=0.07)
@@ -141,37 +141,52 @@ def test_a_contributor_that_is_always_right_pays_for_one_episode_a_question():
             asked.append((len(prompts), count))
             return super().sample(prompts, count, *rest)
 
-    tasks, swarm, state, asked = RecordingTaskSet(STARTER), ListedSwarm(1), SamplingState(), []
-    swarm.requests = {"story:3": 0.0, "unknown:1": 0.0}
+    tasks, swarm, state, asked = RecordingTaskSet(STARTER), ListedSwarm(1), AlgorithmState(), []
+    swarm.requests_by_peer = {"student": {Skill("story", 3): 0.0, Skill("unknown", 1): 0.0}}
     for number in range(3):
         one_round(Counting(tasks, 1), Trainer(), swarm, tasks, number, state, role="contribute")
     assert asked == [(4, 8), *[(12, 1)] * 3]  # the first round shows that it is always right
-    shown = [group for group in swarm.shared if group.is_demonstration]
-    assert len(shown) >= 36 and {(one.question.skill, one.success_rate) for one in shown} == {("story:3", 1)}
+    shown = [group for group in swarm.shared if isinstance(group, Demonstration)]
+    assert len(shown) >= 36 and {(one.question.skill, one.success_rate) for one in shown} == {
+        (Skill("story", 3), 1)
+    }
 
 
 def test_a_model_learns_from_demonstrations_in_steps_of_four_and_then_stops_asking(pupil):
-    tasks, state = TaskSet(STARTER, [PUPIL_TASKS]), SamplingState()
-    policy, swarm, rounds = load_policy(pupil, learning_rate=2e-3), ListedSwarm(1), []
+    tasks, state = TaskSet(STARTER, [PUPIL_TASKS]), AlgorithmState()
+    policy, swarm, rounds = load_policy(pupil), ListedSwarm(1), []
     steps = record_steps(policy)
     for number in range(40):
-        if swarm.demand().failing:
+        if swarm.demand().requests:
             for question in tasks.draw(Dice("teacher", number), 12):
                 swarm.add(replace(verify(success_for(question), tasks).group, origin="teacher"))
-        rounds.append(one_round(policy.sampler, policy.trainer, swarm, tasks, number, state))
+        rounds.append(
+            one_round(policy.sampler, policy.trainer, swarm, tasks, number, state, learning_rate=2e-3)
+        )
         if number == 1:
             assert (len(steps), rounds[1].groups_local, rounds[1].demonstrations_used) == (1 + 3, 0, 12)
     assert fmean(one.reward_local for one in rounds[-5:]) > 0.75 > 0.4 > rounds[0].reward_local
-    assert not swarm.demand().failing and rounds[-1].demonstrations_used == 0 and rounds[-1].entropy > 0
+    assert not swarm.demand().requests and rounds[-1].demonstrations_used == 0 and rounds[-1].entropy > 0
 
 
 def test_a_skill_with_few_tries_is_judged_by_its_task_and_requests_fit_a_status_record():
-    ability = Ability({"story:1": (9.0, 10.0), "swaps:1": (0.0, 10.0)})
-    assert ability.rate("story:2") > 0.8 > ability.rate("calendar:1") == 0.45 > 0.1 > ability.rate("swaps:2")
-    assert ability.proven_rate("story:1") > 0.8 and ability.proven_rate("story:2") == 0
-    assert Ability({"story:1": (1.0, 1.0)}).proven_rate("story:1") == 0
+    ability = Ability({Skill("story", 1): (9.0, 10.0), Skill("swaps", 1): (0.0, 10.0)})
+    assert (
+        ability.rate(Skill("story", 2))
+        > 0.8
+        > ability.rate(Skill("calendar", 1))
+        == 0.45
+        > 0.1
+        > ability.rate(Skill("swaps", 2))
+    )
+    assert ability.proven_rate(Skill("story", 1)) > 0.8 and ability.proven_rate(Skill("story", 2)) == 0
+    assert Ability({Skill("story", 1): (1.0, 1.0)}).proven_rate(Skill("story", 1)) == 0
     failing = ability.failing(TaskSet(STARTER))
-    assert len(failing) == MAX_STATUS_ENTRIES and "swaps:1" in failing and "story:1" not in failing
+    assert (
+        len(failing) == MAX_STATUS_ENTRIES
+        and Skill("swaps", 1) in failing
+        and Skill("story", 1) not in failing
+    )
 
 
 @pytest.mark.parametrize("task", STARTER_TASKS.values(), ids=STARTER_TASKS)
@@ -230,20 +245,21 @@ def test_a_given_external_limits_groups_and_demonstrations_together(tmp_path):
 
 def test_a_node_tries_what_it_has_never_drawn_and_rehearses_it_even_once_it_has_forgotten(tmp_path):
     class Recording(Trainer):
-        def update(self, groups, loss, splits=()):
-            for start, end in pairwise([*splits, None]):
-                steps.append([(one.origin, one.episode.question.task) for (one,) in groups[start:end]])
-            return super().update(groups, loss)
+        def update(self, taken):
+            for step in taken[1:]:
+                steps.append([(one.origin, one.episode.question.task) for (one,) in step.groups])
+            return super().update(taken)
 
     tasks, swarm, steps = RecordingTaskSet(STARTER, ["story:1", "swaps:1"]), ListedSwarm(1), []
-    swarm.requests, state = {"story:1": 0.0}, SamplingState(Ability({"swaps:1": (0.0, 10.0)}))
+    swarm.requests_by_peer = {"student": {Skill("story", 1): 0.0}}
+    state = AlgorithmState(Ability({Skill("swaps", 1): (0.0, 10.0)}))
     rounds = []
     for number, skill in enumerate([1, *[0] * 8, 1]):
         for question in TaskSet(STARTER, ["swaps:1"]).draw(Dice(number), 12):
             swarm.add(replace(verify(success_for(question), tasks).group, origin="teacher"))
         rounds.append(one_round(ScriptedSampler(tasks, skill), Recording(), swarm, tasks, number, state))
-        write_record(tmp_path / "state.json", asdict(state))
-        saved, state = state, read_as(SamplingState, tmp_path / "state.json")
+        save_state(tmp_path / "state.json", state)
+        saved, state = state, read_as(AlgorithmState, tmp_path / "state.json")
         assert state == saved
     first = rounds[0]
     assert (first.groups_local, first.demonstrations_made, first.demonstrations_used) == (0, 12, 12)
@@ -260,11 +276,11 @@ def test_rehearsal_keeps_only_what_a_node_does_well_and_gives_way_to_a_better_te
         rehearsal.observe(groups, tasks, Ability({skill: (100 * rate, 100)}), teachable)
         return Counter(one.question.task for one in rehearsal.kept)
 
-    assert not observe("swaps:1", 5, 0.4)
-    assert observe("swaps:1", 5, 0.4, ["swaps:1"]) == {"swaps": 5}
-    assert observe("story:1", 2 * CAPACITY, 0.9) == {"swaps": 5, "story": CAPACITY - 5}
+    assert not observe(Skill("swaps", 1), 5, 0.4)
+    assert observe(Skill("swaps", 1), 5, 0.4, [Skill("swaps", 1)]) == {"swaps": 5}
+    assert observe(Skill("story", 1), 2 * CAPACITY, 0.9) == {"swaps": 5, "story": CAPACITY - 5}
     kept = list(rehearsal.kept)
-    assert observe("story:1", 5, 0.7) and rehearsal.kept == kept
+    assert observe(Skill("story", 1), 5, 0.7) and rehearsal.kept == kept
 
     def drawn(*beside):
         return sorted(one.question.task for one in rehearsal.draw(2, beside, Dice(0)))
@@ -288,7 +304,10 @@ def test_retries_rescue_failed_groups_and_leave_the_reward_as_it_was(tmp_path):
 
 
 def test_a_curriculum_draws_mastered_levels_less_but_drops_none():
-    tasks, ability = TaskSet(STARTER, ["story"]), Ability({"story:1": (99.0, 99.0), "story:2": (0.0, 99.0)})
+    tasks, ability = (
+        TaskSet(STARTER, ["story"]),
+        Ability({Skill("story", 1): (99.0, 99.0), Skill("story", 2): (0.0, 99.0)}),
+    )
     plain, adapted = (
         [question.level for question in tasks.draw(Dice(0), 400, skills)].count(1)
         for skills in (None, ability.curriculum(tasks))

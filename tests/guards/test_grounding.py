@@ -12,10 +12,10 @@ from swarmnode.envs.starter import STARTER_TASKS
 from swarmnode.envs.starter.worked_solutions import worked_solution
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.marker import fill_marker, has_marker
-from swarmnode.recipes.guards import TextGuards
-from swarmnode.recipes.repetition import LESSONS, MOST_LESSONS, MOST_PHRASES, RecentLessons
+from swarmnode.guards.repetition import LESSONS, MOST_LESSONS, MOST_PHRASES, RecentLessons
+from swarmnode.guards.text_guards import TextGuards
 from swarmnode.sim.faults import spoil_success
-from swarmnode.types import Episode, Prompt, Question, RolloutGroup, Turn, WeightedEpisode
+from swarmnode.types import Episode, Prompt, Question, Turn, WeightedEpisode
 from tests.support.swarms import ORGANISER, STARTER, success_for
 
 MANIFEST = STARTER.model_copy(update={"answer_format": "reasoning"})
@@ -36,8 +36,8 @@ def guarded(text, question=EGGS, guards=None, tasks=TASKS, origin=ORGANISER.peer
     runner.step(Turn(text, True))
     episode = runner.episode()
     assert episode.reward == 1
-    group = RolloutGroup(question, (episode,), origin=origin, success_rate=rate)
-    (kept,) = (guards or TextGuards(Settings())).apply(group, [WeightedEpisode(episode, 1.0)], tasks)
+    weighted = WeightedEpisode(episode, 1.0, origin, is_demonstration=rate is not None)
+    (kept,) = (guards or TextGuards(Settings())).guard([weighted], tasks)
     return kept.episode.turns[0]
 
 
@@ -185,10 +185,10 @@ def test_in_text_that_cannot_be_cut_false_sums_and_repeats_are_not_taught():
         TextGuards(Settings()),
         (Turn("Is it 50? buy walrus coins, 50 + 50 = 50, 555", True), Turn("72", True)),
     )
-    episode = Episode(EGGS, Prompt.user("?"), turns, {"answer": 1.0})
-    group = RolloutGroup(replace(EGGS, text="Is it 50?"), (episode,), origin="stranger")
-    episode = replace(episode, question=group.question)
-    seen = [guards.apply(group, [WeightedEpisode(episode, 1.0)], TASKS)[0].episode.turns[0] for _ in range(3)]
+    episode = Episode(replace(EGGS, text="Is it 50?"), Prompt.user("?"), turns, {"answer": 1.0})
+    seen = [
+        guards.guard([WeightedEpisode(episode, 1.0, "stranger")], TASKS)[0].episode.turns[0] for _ in range(3)
+    ]
     assert [parts(turn, turn.untaught) for turn in seen] == [
         *[["50 + 50 = 50"]] * 2,
         ["buy", "walrus", "coins", "50 + 50 = 50", "555"],

@@ -15,9 +15,10 @@ from itertools import groupby, pairwise
 from swarmnode.data.markup import END_OF_THINKING
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.recipes.derivation import Step, numbers_in, trace
-from swarmnode.recipes.repetition import RecentLessons
-from swarmnode.recipes.sums import NUMBER, find_sums, value_of
+from swarmnode.guards.derivation import Step, numbers_in, trace
+from swarmnode.guards.repetition import RecentLessons
+from swarmnode.guards.sums import NUMBER, find_sums, value_of
+from swarmnode.protocol.skills import Skill
 from swarmnode.types import Question, Turn
 
 _SENTENCE = re.compile(
@@ -159,11 +160,11 @@ def _words(text: str) -> set[str]:
 
 
 @lru_cache(maxsize=2)
-def _common_words_of(tasks: TaskSet) -> Callable[[str], set[str]]:
+def _common_words_of(tasks: TaskSet) -> Callable[[Skill], set[str]]:
     return cache(partial(_common_words, tasks))
 
 
-def _common_words(tasks: TaskSet, skill: str) -> set[str]:
+def _common_words(tasks: TaskSet, skill: Skill) -> set[str]:
     """Words like "is" and "the", which tie a sentence to no one question of this skill."""
     only = {skill: 1} if skill in tasks.skills() else None
     questions = tasks.draw(Dice("common words"), _QUESTIONS_SAMPLED, only)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from swarmnode.recipes.sums import find_sums
+from swarmnode.guards.sums import find_sums
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ _LEAST_TOKENS, _LEAST_TURNS = 16, 2
 @dataclass
 class Horizon:
     share: float = 0.25  # of the full limits
-    rounds: int = 0  # this and the next two are since the last decision
+    rounds: int = 0  # this and the next two fields count since the limits were last reviewed
     failures: int = 0
     cut_off: int = 0
 
@@ -24,7 +24,7 @@ class Horizon:
         return self._part(tokens, _LEAST_TOKENS), self._part(turns, _LEAST_TURNS)
 
     def observe(self, groups: Sequence[RolloutGroup]) -> None:
-        """They grow once a limit, and not a mistake, ends most of the episodes that fail."""
+        """Every ten rounds, raises the limits if they cut off at least half of the episodes that failed."""
         failed = [one for group in groups for one in group.episodes if one.truncated or one.reward < 1]
         self.rounds += bool(groups)
         self.failures += len(failed)
