@@ -28,7 +28,7 @@ def join(
     """
     from swarmnode.cli.watching import watched
     from swarmnode.node.join import run_node
-    from swarmnode.node.remembered import recall
+    from swarmnode.node.startup.remembered import recall
     from swarmnode.storage.home import Home
 
     loaded, memory = recall("join", settings | {"invite": invite}, config)
@@ -114,8 +114,8 @@ def export(
     best: bool = False,
 ) -> Path:
     """Write the trained model to the folder `out`. The rest are the flags of `swarmnode export`."""
-    from swarmnode.eval.export import export_model
-    from swarmnode.eval.weights import choose_weights
+    from swarmnode.handover.export import export_model
+    from swarmnode.handover.weights import choose_weights
     from swarmnode.storage.home import Home
 
     weights = choose_weights(Home.at(home), str(from_adapter) if from_adapter else None, model, best)

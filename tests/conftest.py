@@ -51,7 +51,7 @@ def either_kernels(request, monkeypatch):
 
     if request.param == "torch":
         monkeypatch.setattr(compiled, "_library", lambda _: None)
-        monkeypatch.setitem(sys.modules, "swarmnode.inference.cuda_kv_cache", None)
+        monkeypatch.setitem(sys.modules, "swarmnode.inference.engines.cuda_kv_cache", None)
     elif not compiled.is_built():
         pytest.skip("no C compiler")
     return request.param

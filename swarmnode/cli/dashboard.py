@@ -43,7 +43,7 @@ def dashboard(
 
     from swarmnode.dashboard.guard import is_loopback
     from swarmnode.dashboard.server import serving
-    from swarmnode.node.stopping import Stopped, StopRequest
+    from swarmnode.node.lifecycle.stopping import Stopped, StopRequest
 
     with StopRequest().handling_signals(), suppress(Stopped), ExitStack() as stack:
         folder = settings.home

@@ -8,7 +8,8 @@ from typing import Any, cast
 import click
 
 import swarmnode
-from swarmnode.cli import organise, products
+from swarmnode.cli import handover as products
+from swarmnode.cli import organise
 from swarmnode.cli.dashboard import dashboard
 from swarmnode.cli.logs import printing_logs, to_standard_error
 from swarmnode.cli.options import SCORING_OPTIONS, config_option, json_option, print_json, setting_options
@@ -19,7 +20,7 @@ from swarmnode.cli.watching import watched
 from swarmnode.config.settings import Settings, load_settings
 from swarmnode.config.user_input import require_text
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.control import control
+from swarmnode.node.lifecycle.control import control
 from swarmnode.storage.home import Home
 
 
@@ -39,11 +40,11 @@ def join(config: str | None, **flags: Any) -> None:
     INVITE comes from a swarm's organiser, or names a built-in swarm: starter (short answers) or
     starter-reasoning. The default is the home's last swarm, or starter.
     """
-    from swarmnode.node.remembered import recall
+    from swarmnode.node.startup.remembered import recall
 
     settings, saved_flags = recall("join", flags, config)
 
-    from swarmnode.node.resource_limits import lower_priority
+    from swarmnode.node.lifecycle.resource_limits import lower_priority
 
     if settings.priority == "low":
         lower_priority()
@@ -62,7 +63,7 @@ def join(config: str | None, **flags: Any) -> None:
 @json_option
 def remembered_settings(home: str | None, names: tuple[str, ...], reset: bool, as_json: bool) -> None:
     """Show the flags that a home remembers for `join` and `seed`, or forget them."""
-    from swarmnode.node.remembered import as_flags, forget, stored_flags
+    from swarmnode.node.startup.remembered import as_flags, forget, stored_flags
 
     if not (folder := Home.at(home)).path.is_dir():
         raise SwarmnodeError(f"There is no home at {folder.path}. Check --home.")
@@ -83,9 +84,9 @@ def remembered_settings(home: str | None, names: tuple[str, ...], reset: bool, a
 @click.option("--max-disk", required=True, metavar="SIZE", help="The limit to fit, like 500MB.")
 def shrink(home: str | None, max_disk: str) -> None:
     """Delete archived groups, old checkpoints and old metrics, until a home fits a lower --max-disk."""
-    from swarmnode.node import disk_limit
-    from swarmnode.node.remembered import recall
-    from swarmnode.node.resume import with_membership
+    from swarmnode.node.startup import disk_limit
+    from swarmnode.node.startup.remembered import recall
+    from swarmnode.node.startup.resume import with_membership
 
     folder = Home.at(home)
     role = str(folder.status().role)

@@ -41,7 +41,7 @@ def _pop_rules(flags: dict[str, object]) -> dict[str, object]:
 @setting_options("listen", "announce")
 def create(name: str, private: bool, **flags: Any) -> None:
     """Start a swarm, and print its first invite."""
-    from swarmnode.swarm.organiser import create_swarm
+    from swarmnode.swarm.organising.organiser import create_swarm
 
     rules = _pop_rules(flags)
     with to_standard_error():
@@ -67,7 +67,7 @@ def create(name: str, private: bool, **flags: Any) -> None:
 @click.option("--remove-judge-peer", multiple=True, metavar="PEER", help="Stop accepting a peer's verdicts.")
 def update(**flags: Any) -> None:
     """Change the rules of the swarm that you organise, or with no flags show them."""
-    from swarmnode.swarm.organiser import MembershipChanges, update_swarm
+    from swarmnode.swarm.organising.organiser import MembershipChanges, update_swarm
 
     admissions = MembershipChanges(*(flags.pop(field.name) for field in fields(MembershipChanges)))
     rules = _pop_rules(flags)
@@ -79,7 +79,7 @@ def update(**flags: Any) -> None:
 @setting_options("home")
 def invite(home: str | None) -> None:
     """Print a current invite to this home's swarm."""
-    from swarmnode.swarm.organiser import current_invite
+    from swarmnode.swarm.organising.organiser import current_invite
 
     with to_standard_error():
         click.echo(current_invite(Home.at(home)))
@@ -97,8 +97,8 @@ def seed(config: str | None, **flags: Any) -> None:
 
     Without INVITE, it serves the swarm that was created or last joined in the home.
     """
-    from swarmnode.node.remembered import recall
     from swarmnode.node.seed import run_seed
+    from swarmnode.node.startup.remembered import recall
 
     settings, saved_flags = recall("seed", flags, config)
     with printing_logs(click.echo), watched(settings, settings.home):

@@ -8,9 +8,9 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
+from swarmnode.storage.metrics.totals import RECENT
 from swarmnode.storage.records import NodeStatus, RoundMetrics
 from swarmnode.storage.spend import Spend
-from swarmnode.storage.totals import RECENT
 
 if TYPE_CHECKING:
     from swarmnode.eval.compare import Evaluation

@@ -27,7 +27,7 @@ def watched(settings: DashboardSettings, folder: Path) -> Iterator[None]:
 
 def keep_serving(folder: Path) -> None:
     """Keeps the dashboard up until Ctrl-C after the work ends. In a script it returns at once."""
-    from swarmnode.node.stopping import Stopped, StopRequest
+    from swarmnode.node.lifecycle.stopping import Stopped, StopRequest
 
     if _was_typed_at_a_prompt():
         with StopRequest().handling_signals(), suppress(Stopped):

@@ -17,11 +17,11 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from swarmnode.dashboard.arms_view import arms
-from swarmnode.dashboard.folder import Folder, Json, Reading
 from swarmnode.dashboard.guard import Guard
 from swarmnode.dashboard.node_view import node_detail, summary
 from swarmnode.dashboard.prometheus import exposition
-from swarmnode.dashboard.source import NotFound
+from swarmnode.dashboard.sources.folder import Folder, Json, Reading
+from swarmnode.dashboard.sources.source import NotFound
 from swarmnode.dashboard.swarm_view import leaderboard, rollouts, swarm
 from swarmnode.errors import SwarmnodeError
 

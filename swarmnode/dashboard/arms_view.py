@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from swarmnode.dashboard.curve import Curve
-from swarmnode.dashboard.folder import Json, Reading
 from swarmnode.dashboard.health import diagnose_sweep
-from swarmnode.dashboard.sweep_source import TalliedRun
+from swarmnode.dashboard.sources.curve import Curve
+from swarmnode.dashboard.sources.folder import Json, Reading
+from swarmnode.dashboard.sources.sweep_source import TalliedRun
 from swarmnode.sim.reports.estimates import mean_of
 from swarmnode.sim.reports.gain import gain
-from swarmnode.storage.totals import RECENT
+from swarmnode.storage.metrics.totals import RECENT
 
 _FIGURES = ("cumulative_reward", "heldout", "cpu_seconds")
 

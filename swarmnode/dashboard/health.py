@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from swarmnode.dashboard.home_source import STALE_SECONDS
-from swarmnode.dashboard.source import Node
+from swarmnode.dashboard.sources.home_source import STALE_SECONDS
+from swarmnode.dashboard.sources.source import Node
 from swarmnode.protocol.codec import Reason
+from swarmnode.storage.metrics.totals import RECENT
 from swarmnode.storage.refusals import COULD_NOT_START
-from swarmnode.storage.totals import RECENT
 
 _NOT_TRAINING = {"seed": "Helping peers to find each other", "observe": "Watching the swarm"}
 _SLOW_ROUND_SECONDS, _SLOW_ROUND_FACTOR = 600.0, 10

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from swarmnode.dashboard.folder import Json, Reading
-from swarmnode.dashboard.source import Roster, Source, model_label
+from swarmnode.dashboard.sources.folder import Json, Reading
+from swarmnode.dashboard.sources.source import Roster, Source, model_label
 from swarmnode.eval.standings import standings
 from swarmnode.storage.records import KnownMember
 

@@ -6,11 +6,11 @@ from itertools import groupby, zip_longest
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
-from swarmnode.data.answer_values import read_choice
+from swarmnode.data.answers.answer_values import read_choice
+from swarmnode.data.answers.final_answers import claimed_answers
+from swarmnode.data.answers.markup import boxes
 from swarmnode.data.code_rows import CodeTests, read_code_row
-from swarmnode.data.final_answers import claimed_answers
-from swarmnode.data.json_text import read_structure, write_json
-from swarmnode.data.markup import boxes
+from swarmnode.data.readers.json_text import read_structure, write_json
 from swarmnode.data.rows import MAX_ANSWER_BYTES, MAX_EXTRAS_BYTES, MAX_QUESTION_BYTES
 from swarmnode.data.source import BadRow, Cells, Number, Source, shown
 from swarmnode.types import Message

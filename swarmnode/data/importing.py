@@ -14,17 +14,17 @@ from typing import IO
 from swarmnode.config.models import ImportSettings
 from swarmnode.config.user_input import existing_file
 from swarmnode.data import rows
-from swarmnode.data.answer_kinds import AnswerKinds, Convert
-from swarmnode.data.columnar import HUB_PREFIX, read_data_set, read_parquet
+from swarmnode.data.answers.answer_kinds import AnswerKinds, Convert
 from swarmnode.data.columns import cells_of_records
-from swarmnode.data.encoding import open_text
 from swarmnode.data.fields import clean, read_row
-from swarmnode.data.json_text import read_records
 from swarmnode.data.kept_columns import KeptColumns
+from swarmnode.data.readers.columnar import HUB_PREFIX, read_data_set, read_parquet
+from swarmnode.data.readers.encoding import open_text
+from swarmnode.data.readers.json_text import read_records
+from swarmnode.data.readers.tables import read_table
 from swarmnode.data.row_stats import RowStats
 from swarmnode.data.rows import BEFORE_ANSWER, END_OF_ROW, MAX_ANSWER_BYTES, MAX_ANSWERS, MAX_QUESTION_BYTES
 from swarmnode.data.source import BadRow, Cells, Source
-from swarmnode.data.tables import read_table
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import CHUNK_BYTES, MAX_TASK_FILE_BYTES, TaskFile
 from swarmnode.storage.blobs import BlobStore

@@ -5,7 +5,7 @@ import logging
 import re
 
 from swarmnode.data.fields import Row, read_documents
-from swarmnode.data.json_text import write_json
+from swarmnode.data.readers.json_text import write_json
 from swarmnode.data.rows import BEFORE_ANSWER, MAX_EXTRAS_BYTES, Extras
 from swarmnode.data.source import BadRow, Cells, Source, shown
 

@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any, TypedDict
 
 from swarmnode.config.models import ImportSettings
-from swarmnode.data.columnar import HUB_PREFIX
+from swarmnode.data.readers.columnar import HUB_PREFIX
 from swarmnode.data.rows import BeingFetched, Unusable, open_rows
 from swarmnode.envs import gym
 from swarmnode.envs.code.generated import CODE_TASKS

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 
 from swarmnode.config.models import ImportSettings
-from swarmnode.data.columnar import HUB_PREFIX
 from swarmnode.data.importing import import_rows
+from swarmnode.data.readers.columnar import HUB_PREFIX
 from swarmnode.data.rows import has_version_1, open_rows
 from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.python.worker import CallFailed

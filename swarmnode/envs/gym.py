@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import TypedDict, cast
 
-from swarmnode.data.markup import plain
-from swarmnode.data.numbers import read_ratio
+from swarmnode.data.answers.markup import plain
+from swarmnode.data.answers.numbers import read_ratio
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.rewards import propositions
 from swarmnode.envs.rewards.amounts import read_amount

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from swarmnode.data.markup import after_thinking
-from swarmnode.data.numbers import read_number
+from swarmnode.data.answers.markup import after_thinking
+from swarmnode.data.answers.numbers import read_number
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.rewards.checks import Check
 from swarmnode.envs.rewards.formats import AnswerFormat

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from swarmnode.config.models import ImportSettings
 from swarmnode.config.user_input import existing_file, flag
-from swarmnode.data.encoding import open_text
+from swarmnode.data.readers.encoding import open_text
 from swarmnode.data.rows import open_rows
 from swarmnode.data.source import MAX_ROW_SIZE, Source
 from swarmnode.envs.rewards.judge import JudgeServer, save_judge_choice

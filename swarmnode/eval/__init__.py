@@ -1,1 +1,1 @@
-"""Held-out evaluation, task checks and export."""
+"""Measuring: held-out accuracy, the leaderboard, and checks of tasks."""

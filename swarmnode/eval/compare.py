@@ -9,15 +9,14 @@ from statistics import fmean
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.heldout import Accuracy, Comparison, Scores, pass_at, summarise
-from swarmnode.eval.output import drafting, require_new
 from swarmnode.eval.questions import choose_questions
 from swarmnode.inference.rollout import rollout
-from swarmnode.model.adapter_source import is_all_linear
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import locate
-from swarmnode.model.workload import Workload
 from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
 from swarmnode.storage.files import FORMAT, json_line
 from swarmnode.storage.home import Home
+from swarmnode.storage.output import drafting, require_new
 from swarmnode.types import SampledGroup
 
 log = logging.getLogger(__name__)
@@ -67,7 +66,7 @@ def compare_with_base(settings: Settings, asking: Asking) -> Evaluation:
     settings = settings.model_copy(update=trained_as | {"group_size": min(samples, 2), "sampler": "builtin"})
     work = Workload.of(settings, tasks.manifest, max(map(tasks.prompt_length, questions)), tasks.max_turns)
     if earlier := Checkpoints(home.checkpoints).latest():
-        work = work._replace(all_linear=is_all_linear(earlier.folder / WEIGHTS))
+        work = work._replace(saved_weights=earlier.folder / WEIGHTS)
     policy = load_policy(source, settings, work, 0, log.debug)
 
     def ask() -> Answers:

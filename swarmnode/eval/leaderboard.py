@@ -16,16 +16,16 @@ from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.heldout import estimate
 from swarmnode.inference.rollout import rollout
-from swarmnode.model.adapter_source import AdapterSource, is_all_linear
+from swarmnode.model.adapter_source import AdapterSource, target_modules
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import ModelSource, already_here, locate
-from swarmnode.model.workload import Workload
 from swarmnode.protocol.rules import swarm_rules
 from swarmnode.storage.files import write_record
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import CheckedModel, KnownMember, Leaderboard
 from swarmnode.storage.trained_questions import TrainedQuestions
 from swarmnode.swarm.adapters.fetching import FetchedAdapters
-from swarmnode.swarm.supplies import supply_code_and_judge
+from swarmnode.swarm.organising.supplies import supply_code_and_judge
 from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.swarm.visit import visiting
 
@@ -169,7 +169,7 @@ class _Exam:
         judge = chosen_judge(home.store) if any(entry.rubric for entry in tasks.drawn) else None
         rules = tasks.rules, tasks.manifest.max_new_tokens, judge and (judge.url, judge.model)
         self.digest = hashlib.sha256(repr([asked, rules, checking.samples]).encode()).hexdigest()
-        self._loaded: tuple[tuple[str, int, bool], ModelPolicy] | None = None
+        self._loaded: tuple[tuple[str, int, str | list[str]], ModelPolicy] | None = None
 
     def measure(self, entry: CheckedModel, entrant: _Entrant, adapter: AdapterSource | None) -> None:
         """Fills in `entry`'s accuracy, or its problem. With no `adapter`, measures the base model."""
@@ -177,7 +177,7 @@ class _Exam:
         try:
             if adapter is None:
                 self._loaded = None  # the loaded model may hold an adapter
-            policy = self._policy(entrant.base, entrant.adapter.rank, is_all_linear(entrant.adapter.weights))
+            policy = self._policy(entrant.base, entrant.adapter.rank, entrant.adapter.weights)
             if adapter:
                 policy.start_from(adapter)
             groups = rollout(policy.sampler, self.tasks, self.questions, self._samples, None, seed=0)
@@ -200,10 +200,11 @@ class _Exam:
         found = estimate(list(map(fmean, padded)), self._samples)
         entry.accuracy, entry.interval = found["accuracy"], found["interval"]
 
-    def _policy(self, base: ModelSource, rank: int, all_linear: bool) -> "ModelPolicy":
+    def _policy(self, base: ModelSource, rank: int, weights: Path) -> "ModelPolicy":
         from swarmnode.trainer.policy import load_policy
 
-        if not self._loaded or self._loaded[0] != (base.name, rank, all_linear):
+        key = base.name, rank, target_modules(weights)
+        if not self._loaded or self._loaded[0] != key:
             self._loaded, tasks = None, self.tasks
             changes = {
                 "tuning": "lora",
@@ -215,7 +216,7 @@ class _Exam:
             settings = self._settings.model_copy(update=changes)
             longest = max(map(tasks.prompt_length, self.questions))
             work = Workload.of(settings, tasks.manifest, longest, tasks.max_turns)._replace(
-                all_linear=all_linear
+                saved_weights=weights
             )
-            self._loaded = (base.name, rank, all_linear), load_policy(base, settings, work, 0, log.debug)
+            self._loaded = key, load_policy(base, settings, work, 0, log.debug)
         return self._loaded[1]

@@ -12,9 +12,9 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.storage.home import Home
 from swarmnode.storage.trained_questions import TrainedQuestions
-from swarmnode.swarm.own_tasks import goes_beyond, still_offered
-from swarmnode.swarm.rules import manifest_for
-from swarmnode.swarm.supplies import supply_code_and_judge
+from swarmnode.swarm.organising.own_tasks import goes_beyond, still_offered
+from swarmnode.swarm.organising.rules import manifest_for
+from swarmnode.swarm.organising.supplies import supply_code_and_judge
 from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.types import Question
 

@@ -7,15 +7,15 @@ from typing import TypedDict
 
 from swarmnode.config.models import SwarmSettings
 from swarmnode.config.user_input import existing_file
-from swarmnode.data.encoding import open_text
-from swarmnode.data.json_text import read_records
+from swarmnode.data.readers.encoding import open_text
+from swarmnode.data.readers.json_text import read_records
 from swarmnode.data.source import Source
 from swarmnode.envs.catalog import gather
 from swarmnode.envs.task import NoQuestion
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError, Unscorable
 from swarmnode.storage.blobs import BlobStore
-from swarmnode.swarm.rules import manifest_for
+from swarmnode.swarm.organising.rules import manifest_for
 from swarmnode.types import Episode, Turn
 
 log = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import TypedDict
 
 from swarmnode.protocol.names import nickname
+from swarmnode.storage.metrics.totals import groups_taught
 from swarmnode.storage.records import CheckedModel, KnownMember, Leaderboard
-from swarmnode.storage.totals import groups_taught
 
 
 class Measurement(TypedDict):

@@ -11,10 +11,10 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.heldout import mean_reward
 from swarmnode.eval.survey import TaskReport, TaskSample, has_full_marks, is_gameable, survey
 from swarmnode.inference.rollout import rollout
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import locate
-from swarmnode.model.workload import Workload
 from swarmnode.storage.blobs import BlobStore
-from swarmnode.swarm.rules import describe_answers, manifest_for
+from swarmnode.swarm.organising.rules import describe_answers, manifest_for
 
 log = logging.getLogger(__name__)
 

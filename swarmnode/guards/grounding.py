@@ -12,7 +12,7 @@ from enum import Enum, auto
 from functools import cache, lru_cache, partial
 from itertools import groupby, pairwise
 
-from swarmnode.data.markup import END_OF_THINKING
+from swarmnode.data.answers.markup import END_OF_THINKING
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.guards.derivation import Step, numbers_in, trace

@@ -9,7 +9,7 @@ from dataclasses import replace
 from statistics import quantiles
 
 from swarmnode.config.models import RecipeSettings
-from swarmnode.data.markup import END_OF_THINKING, after_thinking, boxes, unwrapped
+from swarmnode.data.answers.markup import END_OF_THINKING, after_thinking, boxes, unwrapped
 from swarmnode.envs.rewards.formats import ANSWER_FORMATS
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.envs.tools.calls import CALL

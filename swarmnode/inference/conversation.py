@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from swarmnode.errors import StepFailed
-from swarmnode.inference.engine import Awaited, Generation
+from swarmnode.inference.engines.engine import Awaited, Generation
 from swarmnode.model.chat_tokenizer import ChatTokenizer
 from swarmnode.types import Message, Observation, Prompt, Turn
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from swarmnode.data.markup import END_OF_THINKING
+from swarmnode.data.answers.markup import END_OF_THINKING
 from swarmnode.envs.tools.calls import in_text_form
 from swarmnode.errors import RepeatedWarnings, StepFailed, SwarmnodeError
 from swarmnode.servers.background import Background

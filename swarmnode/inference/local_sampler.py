@@ -8,15 +8,15 @@ from pathlib import Path
 import torch
 
 from swarmnode.errors import StepFailed
-from swarmnode.inference.builtin_engines import SharedPrefixEngine
 from swarmnode.inference.conversation import Conversation
-from swarmnode.inference.engine import Conversations, Engine, Request
-from swarmnode.inference.engine_choice import choose_engine
-from swarmnode.inference.kv_cache import LONGEST_RUN
+from swarmnode.inference.engines.builtin_engines import SharedPrefixEngine
+from swarmnode.inference.engines.engine import Conversations, Engine, Request
+from swarmnode.inference.engines.engine_choice import choose_engine
+from swarmnode.inference.engines.kv_cache import LONGEST_RUN
+from swarmnode.inference.engines.vllm_engine import VllmEngine, vllm_context
 from swarmnode.inference.turns import TurnRequest, take_one_turn
-from swarmnode.inference.vllm_engine import VllmEngine, vllm_context
 from swarmnode.model.loaded_model import LoadedModel
-from swarmnode.model.workload import OBSERVATION_TOKENS, Workload, planned_tokens
+from swarmnode.model.planning.workload import OBSERVATION_TOKENS, Workload, planned_tokens
 from swarmnode.types import Follow, Observation, Prompt, Turn
 
 

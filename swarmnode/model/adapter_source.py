@@ -24,10 +24,16 @@ _BEYOND_TEXT_LAYERS = re.compile(r"(\.experts\.|vision|visual|audio|multi_modal_
 _LORA_NAME = re.compile(r"base_model\.model\.(.+\.lora_[AB])\.weight")
 
 
-def is_all_linear(weights: Path) -> bool:
-    """Whether an adapter also covers experts or vision layers, as peft's `all-linear` does."""
+def target_modules(weights: Path) -> str | list[str]:
+    """peft's `target_modules` for the adapter in a checkpoint or a peft file: the layers that it covers.
+
+    Experts and vision layers cannot all be listed by name, so an adapter on them gives "all-linear".
+    """
     with safe_open(weights, "numpy") as file:
-        return any(map(_BEYOND_TEXT_LAYERS.search, file.keys()))
+        names = list(file.keys())
+    if any(map(_BEYOND_TEXT_LAYERS.search, names)):
+        return "all-linear"
+    return sorted({name.removeprefix(_PEFT_PREFIX).rpartition(".lora_")[0] for name in names})
 
 
 class _Config(BaseModel):
@@ -89,10 +95,11 @@ class AdapterSource:
 
     def write(self, folder: Path) -> None:
         shutil.copyfile(self.weights, folder / ADAPTER_WEIGHTS)
-        with safe_open(self.weights, "numpy") as file:
-            layers = sorted({name.removeprefix(_PEFT_PREFIX).rpartition(".lora_")[0] for name in file.keys()})  # noqa: SIM118
-        targets = "all-linear" if is_all_linear(self.weights) else layers
-        config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "target_modules": targets}
+        config = {
+            "peft_type": "LORA",
+            "task_type": "CAUSAL_LM",
+            "target_modules": target_modules(self.weights),
+        }
         base = {"base_model_name_or_path": self.model, "revision": self.revision}
         text = json.dumps(config | base | {"r": self.rank, "lora_alpha": self.alpha}, indent=2)
         (folder / ADAPTER_CONFIG).write_text(text + "\n")

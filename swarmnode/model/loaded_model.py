@@ -15,8 +15,8 @@ from swarmnode.model import loading
 from swarmnode.model.chat_tokenizer import ChatTokenizer
 from swarmnode.model.gradient_checkpointing import GradientCheckpointing
 from swarmnode.model.kernels.bf16_storage import widen_all_but_matrices
-from swarmnode.model.plan import Plan
-from swarmnode.model.threads import Threads
+from swarmnode.model.planning.plan import Plan
+from swarmnode.model.planning.threads import Threads
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -26,7 +26,13 @@ _SMALLEST_MICRO_BATCH = 64
 
 class LoadedModel:
     def __init__(
-        self, name: str, folder: Path, plan: Plan, settings: ModelSettings, seed: int, all_linear: bool
+        self,
+        name: str,
+        folder: Path,
+        plan: Plan,
+        settings: ModelSettings,
+        seed: int,
+        saved_weights: Path | None,
     ) -> None:
         self.plan = plan
         self.version = 0
@@ -41,7 +47,7 @@ class LoadedModel:
         if plan.bf16_storage:
             widen_all_but_matrices(module)
         self.adapter = (
-            loading.add_adapter(module, settings.lora_rank, seed, all_linear)
+            loading.add_adapter(module, settings.lora_rank, seed, saved_weights)
             if settings.tuning == "lora"
             else None
         )

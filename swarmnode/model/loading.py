@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoTokenizer, BitsAndBytesConfig
 
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.model import architectures
+from swarmnode.model.adapter_source import target_modules
 from swarmnode.model.source import ADAPTER_CONFIG
 
 
@@ -85,9 +86,14 @@ def _with_own_adapter_merged(folder: Path, load: Any) -> tuple[Any, Any]:
     return model, report
 
 
-def add_adapter(model: Any, rank: int, seed: int, all_linear: bool = False) -> Any:
-    """Adds a LoRA adapter to `model` in place, and returns peft's wrapper around the model."""
-    targets = "all-linear" if all_linear else list(architectures.adapted_layers(model))
+def add_adapter(model: Any, rank: int, seed: int, saved_weights: Path | None = None) -> Any:
+    """Adds a LoRA adapter to `model` in place, and returns peft's wrapper around the model.
+
+    The adapter covers the text layers, and the others too if `saved_weights` needs them.
+    """
+    targets = target_modules(saved_weights) if saved_weights else None
+    if targets != "all-linear":
+        targets = list(architectures.adapted_layers(model))
     config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="CAUSAL_LM")
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft corrects it by itself

@@ -14,12 +14,12 @@ from swarmnode.algorithm.grpo import clipped_loss
 from swarmnode.config.models import ModelSettings, NetworkSettings
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError, first_line, innermost
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import ModelSource, locate
-from swarmnode.model.workload import Workload
-from swarmnode.net.hosts import open_host
 from swarmnode.net.interfaces import settle_ports
+from swarmnode.net.libp2p_hosts.opening import open_host
 from swarmnode.net.transport import HostOptions, Transport, Unreachable, WrongPeer, receive_frame, send_frame
-from swarmnode.node.resume import resume_settings, with_membership
+from swarmnode.node.startup.resume import resume_settings, with_membership
 from swarmnode.protocol.address import is_public, is_relayed, parse_peer
 from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.frames import MAX_HELLO_BYTES, Hello, membership_proof
@@ -86,8 +86,8 @@ def _disk(path: Path) -> Finding:
 def _model(settings: ModelSettings, work: Workload, benchmark: bool) -> Iterator[Finding]:
     check = "hardware"
     try:
-        from swarmnode.model import hardware, plan
-        from swarmnode.model.shape import read_shape
+        from swarmnode.model.planning import hardware, plan
+        from swarmnode.model.planning.shape import read_shape
 
         machine = hardware.detect(settings.device)
         if settings.device == "auto" and machine.device == "cpu" and (problem := hardware.gpu_problem(None)):

@@ -18,31 +18,30 @@ from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
 from swarmnode.machine import usable_cores
-from swarmnode.model.adapter_source import is_all_linear
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import locate
-from swarmnode.model.workload import Workload
-from swarmnode.node.disk_limit import require_room
-from swarmnode.node.inputs import warn_of_other_inputs
+from swarmnode.node.lifecycle.resource_limits import Pause, ResourceLimits
+from swarmnode.node.lifecycle.running import running
+from swarmnode.node.lifecycle.status import StatusWriter, Watcher
+from swarmnode.node.lifecycle.stopping import Stopped, StopRequest
 from swarmnode.node.lookahead import Lookahead
-from swarmnode.node.remembered import Memory
-from swarmnode.node.resource_limits import Pause, ResourceLimits
-from swarmnode.node.resume import resume_settings, with_membership
-from swarmnode.node.running import running
 from swarmnode.node.sampling_credit import SamplingCredit
 from swarmnode.node.signal_watch import SignalWatch
-from swarmnode.node.starting_adapter import StartingAdapter
-from swarmnode.node.status import StatusWriter, Watcher
-from swarmnode.node.stopping import Stopped, StopRequest
+from swarmnode.node.startup.disk_limit import require_room
+from swarmnode.node.startup.inputs import warn_of_other_inputs
+from swarmnode.node.startup.remembered import Memory
+from swarmnode.node.startup.resume import resume_settings, with_membership
+from swarmnode.node.startup.starting_adapter import StartingAdapter
 from swarmnode.node.task_updates import TaskUpdates
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
 from swarmnode.protocol.envelope import ROLLOUT_KINDS
 from swarmnode.storage.checkpoints import WEIGHTS, Checkpoint, Checkpoints
 from swarmnode.storage.home import Home, Profile
+from swarmnode.storage.metrics.trackers import require_trackers, tracking
 from swarmnode.storage.records import RoundMetrics
 from swarmnode.storage.refusals import noting_refusal
-from swarmnode.storage.trackers import require_trackers, tracking
-from swarmnode.swarm.own_tasks import still_offered, with_own_tasks
+from swarmnode.swarm.organising.own_tasks import still_offered, with_own_tasks
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import DEFAULT_SWARM, SwarmFiles
 from swarmnode.types import Sampler, Trainer
@@ -231,7 +230,7 @@ class _Node:
             if checkpoint
             else self._start.adapter and self._start.adapter.weights
         ):
-            work = work._replace(all_linear=is_all_linear(weights))
+            work = work._replace(saved_weights=weights)
         given, check = (
             (self._source, self._settings, work, seed, self._writer.doing),
             self._limits.wait_while_paused,

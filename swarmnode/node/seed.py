@@ -8,16 +8,16 @@ from pathlib import Path
 
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.disk_limit import require_room
-from swarmnode.node.remembered import Memory
-from swarmnode.node.resume import with_membership
-from swarmnode.node.running import running
-from swarmnode.node.status import StatusWriter
-from swarmnode.node.stopping import Stopped, StopRequest
+from swarmnode.node.lifecycle.running import running
+from swarmnode.node.lifecycle.status import StatusWriter
+from swarmnode.node.lifecycle.stopping import Stopped, StopRequest
+from swarmnode.node.startup.disk_limit import require_room
+from swarmnode.node.startup.remembered import Memory
+from swarmnode.node.startup.resume import with_membership
 from swarmnode.storage.home import Home
 from swarmnode.swarm.adapters.publisher import has_adapter
+from swarmnode.swarm.organising.supplies import supply_code_and_judge
 from swarmnode.swarm.process.client import NetworkProcess
-from swarmnode.swarm.supplies import supply_code_and_judge
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 

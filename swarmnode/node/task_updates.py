@@ -7,8 +7,8 @@ from swarmnode.config.settings import Settings
 from swarmnode.data.rows import BeingFetched
 from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.inputs import differences
-from swarmnode.node.status import StatusWriter
+from swarmnode.node.lifecycle.status import StatusWriter
+from swarmnode.node.startup.inputs import differences
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.storage.files import Damaged
 from swarmnode.storage.home import Home

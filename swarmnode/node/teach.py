@@ -14,10 +14,10 @@ from swarmnode.envs.starter import STARTER_TASKS
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
 from swarmnode.inference.scripted import SCRIPTED, RecordingTaskSet, ScriptedSampler
-from swarmnode.node.resource_limits import ResourceLimits
-from swarmnode.node.resume import with_membership
-from swarmnode.node.running import running
-from swarmnode.node.stopping import Stopped, StopRequest
+from swarmnode.node.lifecycle.resource_limits import ResourceLimits
+from swarmnode.node.lifecycle.running import running
+from swarmnode.node.lifecycle.stopping import Stopped, StopRequest
+from swarmnode.node.startup.resume import with_membership
 from swarmnode.node.task_updates import TaskUpdates
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.storage.home import Home

@@ -11,14 +11,14 @@ from pydantic import TypeAdapter
 from swarmnode.config.models import StorageSettings
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.disk_limit import metrics_file_bytes
-from swarmnode.node.inputs import inputs_of, label_baseline
-from swarmnode.node.stopping import Stopped
+from swarmnode.node.lifecycle.stopping import Stopped
+from swarmnode.node.startup.disk_limit import metrics_file_bytes
+from swarmnode.node.startup.inputs import inputs_of, label_baseline
 from swarmnode.node.train_loop import KeepsFailing, LoopState, TrainLoop
 from swarmnode.storage.checkpoints import LOOP_STATE, Checkpoint, Checkpoints
 from swarmnode.storage.files import read_as, write_record
 from swarmnode.storage.home import Home
-from swarmnode.storage.metrics import MetricsLog
+from swarmnode.storage.metrics.log import MetricsLog
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics
 from swarmnode.swarm.buffer import BufferedSwarm
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from swarmnode.data.markup import END_OF_THINKING, THINK
+from swarmnode.data.answers.markup import END_OF_THINKING, THINK
 from swarmnode.servers.failures import Garbled, Refused, check_flags, failure_for, the
 from swarmnode.storage.spend import Server, Usage
 

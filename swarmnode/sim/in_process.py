@@ -15,8 +15,8 @@ from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
 from swarmnode.inference.scripted import SCRIPTED, RecordingTaskSet, ScriptedSampler
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import locate
-from swarmnode.model.workload import Workload
 from swarmnode.net.memory import MemoryNetwork
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.protocol.messages import Group, Success
@@ -157,7 +157,7 @@ class InProcessRun:
         if settings.model != SCRIPTED:
             from swarmnode.trainer.adapter_slots import AdapterSlot
 
-            slot = AdapterSlot(self._shared_model(settings, tasks), settings, seed)
+            slot = AdapterSlot(self._shared_model(name, settings, tasks), settings, seed)
             sampler = trainer = self._journal.wrap(name, slot)
         has_place = sum(node.spec is spec for node in self._checked) < self._arm.world.eval_nodes
         checked = has_place and spec.counts and bool(tasks.held_out(1))
@@ -170,7 +170,7 @@ class InProcessRun:
         self._checked += [node] * checked
         return node
 
-    def _shared_model(self, settings: Settings, tasks: RecordingTaskSet) -> "SharedModel":
+    def _shared_model(self, name: str, settings: Settings, tasks: RecordingTaskSet) -> "SharedModel":
         from swarmnode.trainer.adapter_slots import SharedModel
         from swarmnode.trainer.policy import load_policy
 
@@ -188,7 +188,7 @@ class InProcessRun:
             sampler = "builtin" if settings.sampler == "auto" else settings.sampler
             fixed = settings.model_copy(update={"threads": self._threads, "sampler": sampler})
             work = Workload.of(settings, self._arm.manifest, tasks.longest_question(), tasks.max_turns)
-            work = work._replace(all_linear=self._journal.is_all_linear())
+            work = work._replace(saved_weights=self._journal.saved_weights(name))
             self._models[key] = SharedModel(
                 load_policy(locate(str(settings.model)), fixed, work, 0, log.debug)
             )

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 
 from swarmnode.errors import StepFailed
 from swarmnode.inference.turns import TurnRequest
-from swarmnode.model.adapter_source import is_all_linear
 from swarmnode.sim.layout import ROUNDS_FILE
 from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
 from swarmnode.storage.files import json_line
@@ -45,9 +44,9 @@ class Journal:
         self._earlier = deque(self._answers.read_text().splitlines())
         self._slots: dict[str, AdapterSlot] = {}
 
-    def is_all_linear(self) -> bool:
-        """Whether the run that is resumed adapts experts or vision layers too."""
-        return bool(self._resumed and any(map(is_all_linear, self._resumed.folder.glob(f"*/{WEIGHTS}"))))
+    def saved_weights(self, name: str) -> Path | None:
+        """The weights that node `name` resumes from, if the run is resumed."""
+        return self._resumed.folder / name / WEIGHTS if self._resumed else None
 
     def wrap(self, name: str, slot: "AdapterSlot") -> "JournalledPolicy":
         self._slots[name] = slot

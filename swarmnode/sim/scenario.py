@@ -32,7 +32,7 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.inference.scripted import SCRIPTED
 from swarmnode.protocol.manifest import FormatName, Manifest
 from swarmnode.storage.blobs import BlobStore
-from swarmnode.swarm.rules import manifest_for
+from swarmnode.swarm.organising.rules import manifest_for
 
 DEFAULT_SCENARIO = Path(__file__).with_name("default.toml")
 _NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,39}", re.ASCII)

@@ -9,10 +9,10 @@ from swarmnode.config.models import ModelSettings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.inference.probe import rounding_tolerance
+from swarmnode.inference.engines.probe import rounding_tolerance
 from swarmnode.model.plain_runner import PlainRunner
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import ModelSource
-from swarmnode.model.workload import Workload
 from swarmnode.trainer.policy import ModelPolicy, load_policy
 from swarmnode.types import Episode, LossFunction, Prompt, TrainingSample, TrainStep, WeightedEpisode
 

@@ -10,19 +10,19 @@ import torch
 
 from swarmnode.config.models import ModelSettings, TrainerSettings, is_installed
 from swarmnode.errors import SwarmnodeError
-from swarmnode.inference.builtin_engines import PlainEngine, SharedPrefixEngine
-from swarmnode.inference.checked_engine import CheckedEngine
+from swarmnode.inference.engines.builtin_engines import PlainEngine, SharedPrefixEngine
+from swarmnode.inference.engines.checked_engine import CheckedEngine
+from swarmnode.inference.engines.probe import PROBE_TEXT, probe
 from swarmnode.inference.local_sampler import LocalSampler
-from swarmnode.inference.probe import PROBE_TEXT, probe
 from swarmnode.model.adapter_source import AdapterSource
-from swarmnode.model.hardware import detect
 from swarmnode.model.loaded_model import LoadedModel
 from swarmnode.model.loading import is_out_of_memory, release_weight_files
 from swarmnode.model.plain_runner import PlainRunner
-from swarmnode.model.plan import Plan, make_plan, suggest_model
-from swarmnode.model.shape import read_shape
+from swarmnode.model.planning.hardware import detect
+from swarmnode.model.planning.plan import Plan, make_plan, suggest_model
+from swarmnode.model.planning.shape import read_shape
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import ModelSource, locate
-from swarmnode.model.workload import Workload
 from swarmnode.trainer.adapters import load_adapter
 from swarmnode.trainer.trainer import ModelTrainer
 from swarmnode.types import TrainingSample
@@ -35,7 +35,7 @@ class ModelPolicy:
         self, source: ModelSource, plan: Plan, settings: ModelSettings, work: Workload, seed: int
     ) -> None:
         self.source = source
-        self.model = model = LoadedModel(source.name, source.folder, plan, settings, seed, work.all_linear)
+        self.model = model = LoadedModel(source.name, source.folder, plan, settings, seed, work.saved_weights)
         text = model.chat.tokenizer.encode(PROBE_TEXT)
         engine: SharedPrefixEngine | PlainEngine
         if plan.sharded:  # the fast runner needs whole weights

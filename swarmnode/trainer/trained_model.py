@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig
 
-from swarmnode.model.adapter_source import AdapterSource, is_all_linear, write_provenance
+from swarmnode.model.adapter_source import AdapterSource, write_provenance
 from swarmnode.model.chat_tokenizer import ChatTokenizer
 from swarmnode.model.loading import add_adapter, load_model
 from swarmnode.model.local_bases import remember_base
@@ -46,9 +46,7 @@ class TrainedModel:
             weights, self.round = found.folder / WEIGHTS, found.round
         if getattr(self.module, "is_quantized", False):
             self.module = self.module.dequantize(getattr(torch, dtype))
-        self.adapter = (
-            None if lora_rank is None else add_adapter(self.module, lora_rank, 0, is_all_linear(weights))
-        )
+        self.adapter = None if lora_rank is None else add_adapter(self.module, lora_rank, 0, weights)
         trainable = {name: value for name, value in self.module.named_parameters() if value.requires_grad}
         if isinstance(found, AdapterSource):
             load_adapter(found, trainable)

@@ -82,7 +82,7 @@ def swarmnode(work):
     """The policy exactly as `swarmnode join` loads it."""
     from swarmnode.algorithm.loading import LoadedRecipe
     from swarmnode.config.settings import Settings
-    from swarmnode.model import workload
+    from swarmnode.model.planning import workload
     from swarmnode.model.source import locate
     from swarmnode.recipes import RolloutGroup
     from swarmnode.trainer.policy import load_policy

@@ -16,7 +16,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["swarmnode"]):
-    from swarmnode.data.numbers import read_number, read_ratio
+    from swarmnode.data.answers.numbers import read_number, read_ratio
     from swarmnode.envs.rewards import propositions
     from swarmnode.envs.taskset import TaskSet
     from swarmnode.protocol.address import dialable, is_public

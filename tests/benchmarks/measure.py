@@ -60,7 +60,7 @@ def needed_flops(work, completion_tokens):
     from transformers import AutoTokenizer
 
     from swarmnode.model.kernels.token_tree import TokenTree
-    from swarmnode.model.shape import read_shape
+    from swarmnode.model.planning.shape import read_shape
     from swarmnode.model.source import locate
 
     shape = read_shape(work.model, locate(work.model).folder)

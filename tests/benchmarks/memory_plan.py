@@ -18,8 +18,8 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from swarmnode.config.settings import Settings
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import locate
-from swarmnode.model.workload import Workload
 from swarmnode.trainer.policy import load_policy
 from swarmnode.types import Prompt
 from tests.support.episodes import group_of, learn

@@ -18,8 +18,8 @@ from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.python import worker
 from swarmnode.inference.rollout import rollout
+from swarmnode.model.planning.workload import Workload, planned_tokens
 from swarmnode.model.source import locate
-from swarmnode.model.workload import Workload, planned_tokens
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.trainer.policy import load_policy
 from tests.support.environments import tasks_of

@@ -16,7 +16,7 @@ from measure import matrix_rate, measure, needed_flops
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.model.hardware import detect
+from swarmnode.model.planning.hardware import detect
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PEERS = ["plain", "compiled", "trl", "trl_batching"]

@@ -21,10 +21,10 @@ from swarmnode.config.settings import Settings
 from swarmnode.envs.catalog import entries_for
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.guards.text_guards import TextGuards
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import locate
-from swarmnode.model.workload import Workload
 from swarmnode.storage.home import Home
-from swarmnode.swarm.rules import manifest_for
+from swarmnode.swarm.organising.rules import manifest_for
 from swarmnode.trainer.objective import guard_mask
 from swarmnode.trainer.packing import tokenise
 from swarmnode.trainer.policy import load_policy

@@ -18,8 +18,8 @@ from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.heldout import estimate
 from swarmnode.inference.rollout import rollout
 from swarmnode.model.adapter_source import locate_adapter
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import locate
-from swarmnode.model.workload import Workload
 from swarmnode.trainer.policy import load_policy
 from tests.support.swarms import STARTER
 

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from swarmnode.config.settings import Settings
 from swarmnode.inference.turns import TurnRequest, take_one_turn
+from swarmnode.model.planning.workload import Workload, planned_tokens
 from swarmnode.model.source import locate
-from swarmnode.model.workload import Workload, planned_tokens
 from swarmnode.trainer.policy import load_policy
 from swarmnode.types import Message, Prompt
 

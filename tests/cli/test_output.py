@@ -7,14 +7,14 @@ import sys
 import pytest
 
 from swarmnode.errors import SwarmnodeError
-from swarmnode.eval.output import drafting, require_new, require_unused
+from swarmnode.storage.output import drafting, require_new, require_unused
 
 NAMES = ["README.md", "templates", "train.jsonl"]
 # Kills itself after so many files have moved into place, or with -1 while it writes.
 KILLED = """
 import os, sys
 from pathlib import Path
-from swarmnode.eval.output import drafting
+from swarmnode.storage.output import drafting
 
 out, number, moves = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 

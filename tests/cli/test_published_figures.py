@@ -10,7 +10,7 @@ from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.heldout import pass_at
 from swarmnode.types import Prompt, Turn
-from tests.data.test_reading import lines
+from tests.data.readers.test_reading import lines
 from tests.support.episodes import group_of
 from tests.support.models import PUPIL_TASKS
 from tests.support.processes import read_metrics, succeed

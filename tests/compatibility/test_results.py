@@ -16,7 +16,7 @@ from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.swarm.verification import Verified, group_in, verify
 from tests.support.contributors import write_quiz
 from tests.support.servers import says, server
-from tests.swarm.test_own_tasks import months
+from tests.swarm.organising.test_own_tasks import months
 
 
 @pytest.fixture(scope="module")

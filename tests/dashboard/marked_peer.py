@@ -5,8 +5,8 @@ import sys
 import time
 
 from swarmnode.config.settings import load_settings
-from swarmnode.node.running import running
-from swarmnode.node.stopping import StopRequest
+from swarmnode.node.lifecycle.running import running
+from swarmnode.node.lifecycle.stopping import StopRequest
 from tests.dashboard.folders import MARKUP
 from tests.support.swarms import own_group
 

@@ -115,7 +115,7 @@ def test_peers_cannot_make_tasks_links_or_labels_grow(home, client):
 
 
 def test_a_partial_answer_says_so_and_a_plain_one_is_whole(home, client, monkeypatch):
-    monkeypatch.setattr("swarmnode.dashboard.folder._SLICE_SECONDS", (-1,))
+    monkeypatch.setattr("swarmnode.dashboard.sources.folder._SLICE_SECONDS", (-1,))
     write_status(home)
     append(home / "metrics.jsonl", map(line, range(1, 1001)))
     web = client(home)

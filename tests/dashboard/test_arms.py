@@ -17,7 +17,7 @@ from swarmnode.sim.reports.tables import arms_table
 from swarmnode.storage.home import Home
 from tests.dashboard.folders import MARKUP, append, line
 from tests.dashboard.test_real_swarm import url_of
-from tests.sim.test_results import ARMS, played
+from tests.sim.reports.test_results import ARMS, played
 from tests.support.processes import COMMAND, wait_for
 from tests.support.simulations import load
 

@@ -1,12 +1,12 @@
 import pytest
 
 from swarmnode.dashboard.health import diagnose
-from swarmnode.dashboard.history import History
-from swarmnode.dashboard.source import Node
+from swarmnode.dashboard.sources.history import History
+from swarmnode.dashboard.sources.source import Node
 from swarmnode.storage.files import read_record
+from swarmnode.storage.metrics.totals import RECENT
 from swarmnode.storage.records import HeldOutCheck, NodeStatus, RoundMetrics
 from swarmnode.storage.rollout_log import RolloutLog
-from swarmnode.storage.totals import RECENT
 from tests.dashboard.folders import line
 from tests.support.swarms import make_group
 

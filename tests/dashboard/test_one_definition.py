@@ -11,7 +11,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from swarmnode.node.control import control
+from swarmnode.node.lifecycle.control import control
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home
 from tests.dashboard.test_api import samples

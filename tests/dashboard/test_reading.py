@@ -5,9 +5,9 @@ from statistics import fmean
 
 import pytest
 
-from swarmnode.dashboard.curve import MAX_POINTS, Curve
-from swarmnode.dashboard.home_source import HomeSource
-from swarmnode.storage.metrics import MetricsLog
+from swarmnode.dashboard.sources.curve import MAX_POINTS, Curve
+from swarmnode.dashboard.sources.home_source import HomeSource
+from swarmnode.storage.metrics.log import MetricsLog
 from swarmnode.storage.records import RoundMetrics
 from swarmnode.storage.tail import Tail
 from tests.dashboard.folders import append, line

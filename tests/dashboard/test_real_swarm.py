@@ -9,7 +9,7 @@ from statistics import fmean
 import pytest
 from playwright.sync_api import expect
 
-from swarmnode.node.control import control
+from swarmnode.node.lifecycle.control import control
 from swarmnode.storage.home import Home
 from tests.dashboard.folders import MARKUP
 from tests.support.models import PUPIL_TASKS

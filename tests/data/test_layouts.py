@@ -10,8 +10,8 @@ from swarmnode.envs.catalog import entries_for
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
-from swarmnode.swarm.rules import manifest_for
-from tests.data.test_reading import lines
+from swarmnode.swarm.organising.rules import manifest_for
+from tests.data.readers.test_reading import lines
 
 BOXED = r"Think step by step, then give the final answer in \boxed{}."
 WORKED = [{"question": f"Double {n}?", "answer": f"We add {n} to itself.\n#### {2 * n}"} for n in range(40)]

@@ -6,14 +6,15 @@ import tracemalloc
 import pytest
 
 from swarmnode.config.settings import Settings
-from swarmnode.data import code_rows, json_text
-from swarmnode.data.arrow_sizes import row_sizes
+from swarmnode.data import code_rows
 from swarmnode.data.importing import import_rows
+from swarmnode.data.readers import json_text
+from swarmnode.data.readers.arrow_sizes import row_sizes
 from swarmnode.data.rows import open_rows
 from swarmnode.envs.task_rules import with_task_rules
 from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.scoring import score_answers
-from tests.data.test_reading import RECORDS, ROWS, lines
+from tests.data.readers.test_reading import RECORDS, ROWS, lines
 
 LONG = "x" * 20_000_000
 TOO_LARGE = "the row is larger than 2 MiB"

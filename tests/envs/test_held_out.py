@@ -20,7 +20,7 @@ from tests.support.contributors import Doubler, contribute, write_quiz
 from tests.support.models import PUPIL_TASKS
 from tests.support.processes import succeed
 from tests.support.swarms import STARTER, group_for
-from tests.swarm.test_own_tasks import months
+from tests.swarm.organising.test_own_tasks import months
 
 
 def drawn(tasks, task):

@@ -7,7 +7,7 @@ import torch
 
 from swarmnode.algorithm.algorithm import AlgorithmState
 from swarmnode.envs.dice import Dice
-from swarmnode.inference import builtin_engines
+from swarmnode.inference.engines import builtin_engines
 from swarmnode.inference.rollout import rollout
 from swarmnode.inference.turns import TurnRequest
 from swarmnode.storage.files import read_as

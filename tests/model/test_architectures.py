@@ -5,21 +5,22 @@ import json
 import peft
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
 
 import swarmnode
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError
-from swarmnode.model import plan as planning
 from swarmnode.model.architectures import model_class
-from swarmnode.model.hardware import Hardware
 from swarmnode.model.kernels.fused_lora import Stack
-from swarmnode.model.loading import add_adapter, load_model
+from swarmnode.model.loading import load_model
 from swarmnode.model.plain_runner import PlainRunner
-from swarmnode.model.shape import read_shape
+from swarmnode.model.planning import plan as planning
+from swarmnode.model.planning.hardware import Hardware
+from swarmnode.model.planning.shape import read_shape
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import locate
-from swarmnode.model.workload import Workload
 from swarmnode.node.doctor import examine
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.trainer import policy as policies
@@ -84,7 +85,8 @@ def test_a_node_runs_it_and_its_export_loads(name, tmp_path):
 def test_a_checkpoint_that_adapts_experts_or_vision_layers_goes_on_doing_so(name, tmp_path):
     home, base = tmp_path / "home", save_current_model(tmp_path / "base", name)
     swarmnode.join(home=home, model=base, rounds=0, **QUIET)
-    add_adapter(model := load_model(name, base, torch.float32)[0], 16, 0, all_linear=True)
+    model = load_model(name, base, torch.float32)[0]
+    get_peft_model(model, LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"))
     weights = {key: value.data for key, value in model.named_parameters() if value.requires_grad}
     assert [one for one in weights if "experts" in one or "vision" in one]
 

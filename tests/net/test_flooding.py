@@ -8,8 +8,8 @@ from swarmnode.net.callers import SHUT_OUT_SECONDS
 from swarmnode.net.memory import MemoryNetwork
 from swarmnode.net.mesh import REQUEST_SECONDS
 from swarmnode.net.transport import Unreachable, send_frame
+from tests.net.libp2p_hosts.test_transport import contact
 from tests.net.test_gossip import start
-from tests.net.test_transport import contact
 from tests.support.hosts import new_host
 from tests.support.swarms import Peer, in_virtual_time, make_group
 

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from swarmnode.net.hosts import open_host
+from swarmnode.net.libp2p_hosts.opening import open_host
 from swarmnode.net.transport import HostOptions, receive_frame, send_frame
 from swarmnode.protocol.frames import PROTOCOL_ID
 from swarmnode.protocol.identity import Identity

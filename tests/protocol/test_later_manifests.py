@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from swarmnode.envs.starter import BUILTIN_SWARMS
-from swarmnode.net.hosts import open_host
+from swarmnode.net.libp2p_hosts.opening import open_host
 from swarmnode.net.transport import HostOptions
 from swarmnode.protocol.codec import pack
 from swarmnode.protocol.envelope import MANIFEST, ItemId, signed_bytes, unseal

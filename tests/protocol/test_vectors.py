@@ -13,7 +13,7 @@ import msgpack
 import pytest
 from pydantic.json_schema import models_json_schema
 
-from swarmnode.data.final_answers import final_answer
+from swarmnode.data.answers.final_answers import final_answer
 from swarmnode.envs.catalog import BUILT_IN
 from swarmnode.envs.code.generated import CODE_TASKS
 from swarmnode.envs.multi_turn.games import GAMES

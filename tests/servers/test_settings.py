@@ -4,7 +4,7 @@ import pytest
 
 from swarmnode.config.settings import load_settings
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.remembered import forget, stored_flags
+from swarmnode.node.startup.remembered import forget, stored_flags
 from swarmnode.storage.home import Home
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from swarmnode.net.memory import MemoryNetwork
-from swarmnode.node.self_report import SelfReport
+from swarmnode.node.lifecycle.self_report import SelfReport
 from swarmnode.protocol.envelope import GROUP
 from swarmnode.protocol.messages import Status
 from swarmnode.storage.files import read_record, write_record

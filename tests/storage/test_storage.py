@@ -7,7 +7,7 @@ import pytest
 from swarmnode.errors import SwarmnodeError
 from swarmnode.storage.checkpoints import KEPT, Checkpoints
 from swarmnode.storage.home import Home
-from swarmnode.storage.metrics import OLDER_FILES, MetricsLog
+from swarmnode.storage.metrics.log import OLDER_FILES, MetricsLog
 from swarmnode.storage.records import RoundMetrics
 from swarmnode.swarm.swarm_files import SwarmFiles
 

@@ -4,7 +4,7 @@ from swarmnode.config.settings import Settings
 from swarmnode.envs.catalog import entries_for
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol.messages import Group
-from swarmnode.swarm.rules import manifest_for
+from swarmnode.swarm.organising.rules import manifest_for
 from swarmnode.types import RolloutGroup, Turn
 from tests.support.lab import ROOT
 

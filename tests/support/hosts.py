@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from swarmnode.net.hosts import open_host
+from swarmnode.net.libp2p_hosts.opening import open_host
 from swarmnode.net.transport import HostOptions
 from swarmnode.protocol.address import Contact, is_relayed
 from swarmnode.protocol.identity import Identity

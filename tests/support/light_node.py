@@ -13,8 +13,8 @@ from contextlib import suppress
 from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.config.settings import Settings
 from swarmnode.inference.scripted import RecordingTaskSet, ScriptedSampler
-from swarmnode.node.running import running
-from swarmnode.node.stopping import Stopped, StopRequest
+from swarmnode.node.lifecycle.running import running
+from swarmnode.node.lifecycle.stopping import Stopped, StopRequest
 from swarmnode.node.task_updates import TaskUpdates
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training

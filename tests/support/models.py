@@ -18,11 +18,11 @@ from swarmnode.envs.dice import Dice
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.model.chat_tokenizer import ChatTokenizer
-from swarmnode.model.hardware import Hardware
-from swarmnode.model.plan import make_plan
-from swarmnode.model.shape import read_shape
+from swarmnode.model.planning.hardware import Hardware
+from swarmnode.model.planning.plan import make_plan
+from swarmnode.model.planning.shape import read_shape
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import ModelSource
-from swarmnode.model.workload import Workload
 from swarmnode.trainer.policy import ModelPolicy
 from swarmnode.types import Prompt, Turn
 

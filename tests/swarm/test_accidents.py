@@ -14,7 +14,7 @@ import pytest
 import trio
 
 import swarmnode
-from swarmnode.net.hosts import open_host
+from swarmnode.net.libp2p_hosts.opening import open_host
 from swarmnode.net.transport import HostOptions
 from swarmnode.protocol.envelope import MANIFEST, seal, unseal
 from swarmnode.protocol.identity import Identity

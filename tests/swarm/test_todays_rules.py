@@ -6,7 +6,7 @@ import pytest
 
 import swarmnode
 from swarmnode.config.settings import Settings
-from swarmnode.dashboard.folder import Folder
+from swarmnode.dashboard.sources.folder import Folder
 from swarmnode.dashboard.swarm_view import leaderboard
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
@@ -17,10 +17,11 @@ from swarmnode.protocol.messages import Status
 from swarmnode.protocol.rules import swarm_rules
 from swarmnode.storage.files import write_record
 from swarmnode.storage.home import Home
-from swarmnode.swarm import organiser, visit
+from swarmnode.swarm import visit
 from swarmnode.swarm.adapters.fetching import admitted_member
+from swarmnode.swarm.organising import organiser
 from swarmnode.swarm.swarm_files import SwarmFiles
-from tests.cli.test_dataset import ADA, BEN, Club, said
+from tests.handover.test_dataset import ADA, BEN, Club, said
 from tests.support.contributors import write_quiz
 from tests.support.environments import row
 from tests.support.lab import ROOT

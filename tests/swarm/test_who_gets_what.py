@@ -19,7 +19,7 @@ from swarmnode.swarm.swarm_files import SwarmFiles
 from tests.support.hosts import new_host
 from tests.support.lab import LOOPBACK, ROOT
 from tests.support.processes import succeed
-from tests.swarm.test_own_tasks import months
+from tests.swarm.organising.test_own_tasks import months
 
 COLUMN_OF_KIND = {"manifest": "Rules", "group": "Rollouts", "status": "Status records"}
 

@@ -11,8 +11,8 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import AutoModelForCausalLM
 
-from swarmnode.inference.builtin_engines import PagedEngine, SharedPrefixEngine
-from swarmnode.inference.engine import Request
+from swarmnode.inference.engines.builtin_engines import PagedEngine, SharedPrefixEngine
+from swarmnode.inference.engines.engine import Request
 from swarmnode.model.kernels import matmul as kernels
 from swarmnode.model.plain_runner import PlainRunner
 from swarmnode.model.shared_prefix_runner import SharedPrefixRunner

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from swarmnode.errors import StepFailed, SwarmnodeError
-from swarmnode.inference.draw import draw_tokens
+from swarmnode.inference.engines.draw import draw_tokens
 from swarmnode.model.kernels.matmul import round_stochastically
 from swarmnode.types import Prompt, Turn
 from tests.support.episodes import group_of, learn

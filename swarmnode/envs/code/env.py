@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from swarmnode.data.answers.markup import END_OF_THINKING, FENCE, after_thinking
 from swarmnode.data.code_rows import CodeTests
-from swarmnode.data.markup import END_OF_THINKING, FENCE, after_thinking
 from swarmnode.envs.rewards.formats import AnswerFormat
 from swarmnode.envs.sandbox.runtime import TestResults, run_program, run_tests
 from swarmnode.protocol.manifest import SandboxRules

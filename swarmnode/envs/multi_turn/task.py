@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from swarmnode.data.markup import after_thinking
+from swarmnode.data.answers.markup import after_thinking
 from swarmnode.envs.rewards.formats import AnswerFormat
 from swarmnode.envs.task import Task
 from swarmnode.types import Env, Message, Prompt, Question, Step

@@ -4,7 +4,7 @@ import re
 from fractions import Fraction
 from typing import NamedTuple
 
-from swarmnode.data.numbers import CURRENCY_SIGNS, read_fraction, read_ratio
+from swarmnode.data.answers.numbers import CURRENCY_SIGNS, read_fraction, read_ratio
 from swarmnode.envs.rewards.wording import QUALIFIERS, has_doubts, is_asserted, unit_of
 
 _MAX_CHARACTERS = 200

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from swarmnode.data.answer_values import read_cased, read_choice, read_exact, read_json, read_text
-from swarmnode.data.final_answers import OR
-from swarmnode.data.markup import plain, unwrapped
-from swarmnode.data.numbers import CURRENCY_SIGNS, read_number, read_ratio
+from swarmnode.data.answers.answer_values import read_cased, read_choice, read_exact, read_json, read_text
+from swarmnode.data.answers.final_answers import OR
+from swarmnode.data.answers.markup import plain, unwrapped
+from swarmnode.data.answers.numbers import CURRENCY_SIGNS, read_number, read_ratio
 from swarmnode.envs.rewards.amounts import Amount, ends_an_equation, read_amount
 from swarmnode.envs.rewards.math_check import same_math
 from swarmnode.envs.rewards.wording import QUALIFIERS, changes_next_number, is_asserted, unit_of, words_of

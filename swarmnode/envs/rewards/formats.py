@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from swarmnode.data.final_answers import final_answer
-from swarmnode.data.markup import END_OF_THINKING, THINK, after_thinking
+from swarmnode.data.answers.final_answers import final_answer
+from swarmnode.data.answers.markup import END_OF_THINKING, THINK, after_thinking
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.types import Message, Prompt, Question
 

@@ -11,7 +11,7 @@ from functools import reduce
 from itertools import combinations
 from operator import and_, or_
 
-from swarmnode.data.markup import plain
+from swarmnode.data.answers.markup import plain
 from swarmnode.types import Question
 
 RULE = "Give one formula that follows from the premises together, but from no single one of them."

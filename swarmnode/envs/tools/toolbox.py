@@ -7,7 +7,7 @@ from functools import partial
 
 from pydantic import JsonValue
 
-from swarmnode.data.markup import after_thinking
+from swarmnode.data.answers.markup import after_thinking
 from swarmnode.data.rows import Unusable
 from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.python import pinned

@@ -10,8 +10,8 @@ import math
 import trio
 
 from swarmnode.errors import first_line
-from swarmnode.net.daemon_control import TIMEOUT_SECONDS, DaemonControl
-from swarmnode.net.dialer import Dialer
+from swarmnode.net.libp2p_hosts.daemon_control import TIMEOUT_SECONDS, DaemonControl
+from swarmnode.net.libp2p_hosts.dialer import Dialer
 from swarmnode.net.relay.messages import HOP_PROTOCOL, Hop, HopMessage, Status, receive_message, send_message
 from swarmnode.net.transport import Unreachable
 from swarmnode.protocol.address import Contact

@@ -16,8 +16,8 @@ from cachetools import LRUCache, TTLCache
 from trio.abc import Stream
 
 from swarmnode.errors import RepeatedWarnings
-from swarmnode.net.daemon_control import TIMEOUT_SECONDS, DaemonControl
-from swarmnode.net.daemon_listener import Listener
+from swarmnode.net.libp2p_hosts.daemon_control import TIMEOUT_SECONDS, DaemonControl
+from swarmnode.net.libp2p_hosts.daemon_listener import Listener
 from swarmnode.net.relay.allowance import Allowance
 from swarmnode.net.relay.messages import (
     STOP_PROTOCOL,

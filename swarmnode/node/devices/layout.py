@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError
-from swarmnode.model.hardware import Hardware, cards
-from swarmnode.model.plan import Plan, make_plan
-from swarmnode.model.shape import Shape
-from swarmnode.model.workload import Workload
+from swarmnode.model.planning.hardware import Hardware, cards
+from swarmnode.model.planning.plan import Plan, make_plan
+from swarmnode.model.planning.shape import Shape
+from swarmnode.model.planning.workload import Workload
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from swarmnode.config.settings import Settings
 from swarmnode.model.adapter_source import AdapterSource
-from swarmnode.model.hardware import Hardware
-from swarmnode.model.plan import suggest_model
-from swarmnode.model.shape import read_shape
+from swarmnode.model.planning.hardware import Hardware
+from swarmnode.model.planning.plan import suggest_model
+from swarmnode.model.planning.shape import read_shape
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import ModelSource, locate
-from swarmnode.model.workload import Workload
 from swarmnode.node.devices.layout import choose_layout
 from swarmnode.node.devices.processes import DeviceProcess, ProcessGroup
 from swarmnode.types import Prompt, Trainer, TrainStep, Turn, UpdateReport

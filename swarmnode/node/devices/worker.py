@@ -14,14 +14,14 @@ from typing import Any
 
 from swarmnode.config.settings import Settings
 from swarmnode.errors import StepFailed, SwarmnodeError, first_line
+from swarmnode.inference.engines.vllm_engine import VllmEngine, vllm_context
 from swarmnode.inference.local_sampler import LocalSampler
-from swarmnode.inference.vllm_engine import VllmEngine, vllm_context
-from swarmnode.model.hardware import detect
 from swarmnode.model.loaded_model import LoadedModel
-from swarmnode.model.plan import Plan
+from swarmnode.model.planning.hardware import detect
+from swarmnode.model.planning.plan import Plan
+from swarmnode.model.planning.workload import Workload
 from swarmnode.model.sharding import same_logits
 from swarmnode.model.source import ModelSource
-from swarmnode.model.workload import Workload
 from swarmnode.trainer.data_parallel import DataParallelTrainer, init_process_group
 from swarmnode.trainer.policy import ModelPolicy
 from swarmnode.types import TrainStep, Turn, UpdateReport
@@ -49,7 +49,7 @@ class DeviceWorker:
         """Our copy of the model only carries the adapter. It stays a mapped file."""
         on_disk = replace(plan, device="cpu", sharded=False, cache_tokens=2**31, wave_rows=2**31)
         self._model = model = LoadedModel(
-            source.name, source.folder, on_disk, settings, seed, work.all_linear
+            source.name, source.folder, on_disk, settings, seed, work.saved_weights
         )
         model.context = vllm_context(model.context, work)
         engine = VllmEngine(source.folder, model.adapter, model.chat.end_tokens, model.context, None, cards)

@@ -5,7 +5,7 @@ from itertools import accumulate
 from statistics import fmean
 from typing import NamedTuple
 
-from swarmnode.recipes.loading import LoadedRecipe
+from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.sim.layout import Run
 from swarmnode.sim.reports.estimates import mean_of
 from swarmnode.sim.reports.summary import Figures

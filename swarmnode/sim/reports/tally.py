@@ -8,8 +8,8 @@ from statistics import fmean
 from swarmnode.sim.layout import RunResult
 from swarmnode.sim.reports.summary import Figures
 from swarmnode.sim.scenario import NodeGroup
+from swarmnode.storage.metrics.totals import Checks
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics
-from swarmnode.storage.totals import Checks
 
 ALL_TASKS = "all"
 

@@ -12,8 +12,8 @@ from swarmnode.protocol.identity import peer_id_of
 from swarmnode.protocol.messages import Status
 from swarmnode.storage.files import Damaged, json_line, write_record
 from swarmnode.storage.home import Home
+from swarmnode.storage.metrics.totals import groups_taught
 from swarmnode.storage.records import KnownMember, OnlineCount
-from swarmnode.storage.totals import groups_taught
 from swarmnode.swarm.member import STATUS_SECONDS
 from swarmnode.swarm.reputation import Reputation
 from swarmnode.swarm.validator import GossipValidator

@@ -26,10 +26,10 @@ from swarmnode.swarm.adapters.publisher import Publisher
 from swarmnode.swarm.archiving import Archivist
 from swarmnode.swarm.buffer import Demand, Fill
 from swarmnode.swarm.member import Member
+from swarmnode.swarm.organising.revisions import Revisions
 from swarmnode.swarm.process.member_table import MemberTable
 from swarmnode.swarm.process.messages import DEMAND, GROUPS, Report, Start
 from swarmnode.swarm.process.task_transfer import TaskTransfer
-from swarmnode.swarm.revisions import Revisions
 from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.swarm.validator import Hooks
 

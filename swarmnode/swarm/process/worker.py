@@ -16,7 +16,7 @@ import msgpack
 import trio
 
 from swarmnode.errors import SwarmnodeError, innermost
-from swarmnode.net.hosts import open_host
+from swarmnode.net.libp2p_hosts.opening import open_host
 from swarmnode.protocol.codec import pack
 from swarmnode.swarm.process.messages import Start
 from swarmnode.swarm.process.service import NetworkService

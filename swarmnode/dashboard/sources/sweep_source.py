@@ -1,0 +1,73 @@
+"""Follows every run of a simulation, keeping only the totals that are needed to compare its arms."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from swarmnode.dashboard.sources.records import CachedRecord
+from swarmnode.dashboard.sources.run_source import is_simulating
+from swarmnode.sim.layout import (
+    RESULT_FILE,
+    ROUNDS_FILE,
+    SUMMARY_FILE,
+    SWEEP_FILE,
+    RunResult,
+    RunSpec,
+    SweepPlan,
+)
+from swarmnode.sim.reports.tally import Tally
+from swarmnode.storage.metrics.log import parse_round
+from swarmnode.storage.tail import Tail
+
+
+class TalliedRun:
+    def __init__(self, name: str, folder: Path, spec: RunSpec) -> None:
+        self.name, self.spec = name, spec
+        self.result, self.finished = RunResult(), False
+        self._result = CachedRecord(folder / RESULT_FILE, RunResult.model_validate)
+        self._tail = Tail([folder / ROUNDS_FILE], self._take, self._restart)
+        self._restart()
+
+    def refresh(self, deadline: float) -> float:
+        self.result = self._result.get()  # read first: once it exists, all the lines have been written
+        progress = self._tail.advance(deadline)
+        self.finished = bool(self.result.model_fields_set) and progress == 1
+        return progress
+
+    def _restart(self) -> None:
+        self.tally = Tally(group for group, _ in self.spec.arm.groups)
+
+    def _take(self, text: bytes, _offset: int) -> None:
+        if line := parse_round(text):
+            self.tally.add(line)
+
+
+class SweepSource:
+    def __init__(self, out: Path, spec_of: Callable[[str], RunSpec]) -> None:
+        self._out, self._spec_of = out, spec_of
+        # A folder without a plan has the title and the baseline in its summary.
+        files = out / SWEEP_FILE, out / SUMMARY_FILE
+        self._plans = [CachedRecord(file, SweepPlan.model_validate) for file in files]
+        self._runs: dict[str, TalliedRun] = {}
+
+    def plan(self) -> SweepPlan:
+        return next((plan for one in self._plans if (plan := one.get()).model_fields_set), SweepPlan())
+
+    def refresh(self, present: Sequence[str], deadline: float) -> float:
+        """Returns the share of the lines that has been read."""
+        runs = {}
+        for name in [name for name in self.plan().runs if name in present] or present:
+            run, spec = self._runs.get(name), self._spec_of(name)
+            if run is None or run.spec != spec:
+                run = TalliedRun(name, self._out / "runs" / name, spec)
+            runs[name] = run
+        self._runs = runs
+        return sum(run.refresh(deadline) for run in runs.values()) / len(runs) if runs else 1.0
+
+    def is_running(self) -> bool:
+        return bool(self._runs) and is_simulating(self._out)
+
+    def by_arm(self) -> dict[str, list[TalliedRun]]:
+        arms: dict[str, list[TalliedRun]] = {}
+        for run in self._runs.values():
+            arms.setdefault(run.spec.arm.name, []).append(run)
+        return arms

@@ -1,0 +1,231 @@
+"""How a model will be run on this machine, worked out from its config before any weights are fetched."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from swarmnode.config.models import ModelSettings, is_installed, vllm_is_installed
+from swarmnode.errors import SwarmnodeError
+from swarmnode.model.kernels.lm_head import GPU_CHUNK_LOGITS
+from swarmnode.model.planning.hardware import Hardware
+from swarmnode.model.planning.shape import Shape
+from swarmnode.model.planning.workload import Workload
+
+_MB, _GB = 10**6, 10**9
+_LIBRARY_BYTES = 600 * _MB  # Python, torch and transformers, or on a GPU its context and workspaces
+_SLACK, _COMPILED_SLACK = 1.9, 1.5  # allocator memory divided by live tensors' memory
+_WAVE_GROUPS = 16  # the most groups in one wave, which is the completions that are sampled together
+_QUANTISED_BYTES = {4: 0.516, 8: 1.0}  # bytes for one weight, with its share of the scales
+_INSTALL_QUANTISER = "Run `pip install bitsandbytes`"
+VLLM_WORKSPACE = 2 * _GB
+
+
+@dataclass(frozen=True)
+class Plan:
+    device: str
+    dtype: torch.dtype
+    micro_batch_tokens: int
+    gradient_checkpointing: bool
+    cache_tokens: int  # tokens in the key-value cache, in one wave of sampling
+    wave_rows: int  # completions in one wave
+    prepack: bool  # whether sampling may make a second copy of the weights
+    memory: int  # expected peak, in bytes
+    bf16_storage: bool = False  # whether frozen matrices stay in bf16, though `dtype` is fp32
+    products: str | None = None  # the dtype of the compiled matmul kernel, if it is used
+    bits: int | None = None  # bits for each weight of the frozen linear layers, if quantised
+    sharded: bool = False  # whether the frozen weights are spread over several processes
+    vllm_cache: int = 0  # bytes for vLLM's key-value cache; 0 if vLLM is not to be tried
+
+    def describe(self, settings: ModelSettings) -> str:
+        tuning = f"LoRA rank {settings.lora_rank}" if settings.tuning == "lora" else "full fine-tuning"
+        numbers = str(self.dtype).removeprefix("torch.")
+        if self.bf16_storage:
+            numbers += " on bfloat16 weights"
+        if self.products:
+            numbers += f" with {self.products} products"
+        if self.bits:
+            numbers += f" on {self.bits}-bit weights"
+        return (
+            f"{self.device}, {numbers}, {tuning}, "
+            f"micro-batches of {self.micro_batch_tokens} tokens, "
+            f"gradient checkpointing {'on' if self.gradient_checkpointing else 'off'}, "
+            f"up to {self.memory / _GB:.1f} GB"
+        )
+
+
+# Open, ungated chat models, largest first.
+SUGGESTIONS = {
+    "Qwen/Qwen2.5-1.5B-Instruct": Shape(
+        1_543_714_304, 1_154_048, 28, 1536, 8960, 12, 256, 151_936, 1_310_195_712
+    ),
+    "Qwen/Qwen2.5-0.5B-Instruct": Shape(494_032_768, 549_888, 24, 896, 4864, 14, 128, 151_936, 357_826_560),
+    "HuggingFaceTB/SmolLM2-360M-Instruct": Shape(
+        361_821_120, 542_720, 32, 960, 2560, 15, 320, 49_152, 314_572_800
+    ),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": Shape(
+        134_515_008, 305_280, 30, 576, 1536, 9, 192, 49_152, 106_168_320
+    ),
+}
+
+
+def make_plan(name: str, shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload) -> Plan:
+    """The fastest plan that fits in memory. If none fits, the SwarmnodeError suggests a smaller model."""
+    must_quantise = bool(shape.bits) or settings.quantize == "4bit"
+    may_quantise = settings.tuning == "lora" and settings.sampler != "vllm"
+    if must_quantise and not may_quantise:
+        raise SwarmnodeError(f"Quantised, {name} needs --tuning lora and the built-in sampler.")
+    options = [] if must_quantise else _candidate_plans(shape, hardware, settings, work)
+    if must_quantise or (may_quantise and settings.quantize == "auto"):
+        options += _plans_without_vllm(shape, hardware, settings, work, shape.bits or 4)
+    budget = _budget(hardware, settings)
+    plan = next((plan for plan in options if plan.memory <= budget), None)
+    if plan and plan.bits and not is_installed("bitsandbytes"):
+        cause = "is to be quantised" if must_quantise else f"fits in {budget / _GB:.1f} GB only in 4 bits"
+        raise SwarmnodeError(f"{name} {cause}, which takes bitsandbytes.", f"{_INSTALL_QUANTISER}.")
+    if plan:
+        return plan
+    smaller = _suggestions_that_fit(hardware, settings, work)
+    advice = f"Use --model {smaller[0]}" if smaller else "Free some memory or raise --max-memory"
+    if settings.tuning == "full":
+        advice += ", or --tuning lora"
+    raise SwarmnodeError(
+        f"{name} needs at least {min(plan.memory for plan in options) / _GB:.1f} GB on {hardware.device}, "
+        f"and {budget / _GB:.1f} GB may be used.",
+        f"{advice}.",
+    )
+
+
+def suggest_model(hardware: Hardware, settings: ModelSettings, work: Workload) -> str:
+    """The largest suggested model that fits, and that this machine can train for a round in seconds."""
+    cpu_limit = hardware.cores * (50e6 if hardware.bf16 else 25e6)
+    limit = {"cuda": 2e9, "mps": 0.6e9, "cpu": cpu_limit}[hardware.device]
+    quick = [
+        name
+        for name in _suggestions_that_fit(hardware, settings, work)
+        if SUGGESTIONS[name].parameters <= limit
+    ]
+    return quick[0] if quick else list(SUGGESTIONS)[-1]
+
+
+def _vllm_may_win(hardware: Hardware, settings: ModelSettings) -> bool:
+    """Whether vLLM is worth trying. On a CPU it is slower than our sampler, and it does not run on MPS."""
+    return (
+        hardware.device == settings.device.replace("auto", "cuda") == "cuda"
+        and settings.tuning == "lora"
+        and vllm_is_installed()
+    )
+
+
+def _with_vllm(plan: Plan, shape: Shape) -> Plan:
+    """Adds vLLM's memory to a plan. vLLM keeps its own weights and cache even while the model trains."""
+    cache = max(plan.cache_tokens * shape.slot_bytes(plan.dtype), _GB // 2)
+    memory = plan.memory + shape.parameters * plan.dtype.itemsize + cache + VLLM_WORKSPACE
+    return replace(plan, vllm_cache=cache, memory=memory)
+
+
+def _budget(hardware: Hardware, settings: ModelSettings) -> float:
+    return min(0.9 * hardware.memory, settings.max_memory or hardware.memory)
+
+
+def _suggestions_that_fit(hardware: Hardware, settings: ModelSettings, work: Workload) -> list[str]:
+    budget = _budget(hardware, settings)
+    return [
+        name
+        for name, shape in SUGGESTIONS.items()
+        if any(plan.memory <= budget for plan in _candidate_plans(shape, hardware, settings, work))
+    ]
+
+
+def _candidate_plans(shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload) -> list[Plan]:
+    """The candidate plans without quantisation, fastest first."""
+    alone = _plans_without_vllm(shape, hardware, settings, work)
+    beside_vllm = [_with_vllm(plan, shape) for plan in alone]
+    if settings.sampler == "vllm":
+        return beside_vllm
+    return (
+        beside_vllm[:3] + alone if settings.sampler == "auto" and _vllm_may_win(hardware, settings) else alone
+    )
+
+
+def _plans_without_vllm(
+    shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload, bits: int | None = None
+) -> list[Plan]:
+    lora = settings.tuning == "lora"
+    on_cpu = hardware.device == "cpu"
+    may_store_bf16 = on_cpu and shape.bf16_storage and lora and settings.sampler != "vllm" and not bits
+    products = hardware.products if may_store_bf16 and settings.dtype == "auto" else None
+    # Full fine-tuning stays in fp32: its small steps would round away in bf16 weights.
+    automatic = "bfloat16" if hardware.bf16 and lora and not products else "float32"
+    dtype: torch.dtype = getattr(torch, automatic if settings.dtype == "auto" else settings.dtype)
+    size = dtype.itemsize
+    slow_cpu = on_cpu and not hardware.bf16 and dtype == torch.float32
+    bf16_storage = may_store_bf16 and bool(slow_cpu or products)
+    adapter_parameters = shape.lora_parameters_per_rank * settings.lora_rank
+    if lora:
+        # In fp32, a parameter, its gradient and Adam's two moments take 16 bytes.
+        resident = shape.parameters * size + adapter_parameters * (16 if bits else 16 + 2 * size)
+        if bits:  # each matrix is dequantised while it is multiplied
+            resident -= int(shape.quantisable * (size - _QUANTISED_BYTES[bits]))
+            resident += 2 * size * shape.hidden * shape.intermediate
+    else:
+        # Weights, gradients and Adam's two moments, plus a copy each for the KL term and for rollback.
+        copies = 4 + (1 if settings.kl else 0) + (1 if work.rolls_back else 0)
+        resident = shape.parameters * size * copies
+    if on_cpu and (settings.updates > 1 or work.several_steps):
+        # A copy of the weights and Adam's moments, to undo a failed update.
+        resident += 12 * (adapter_parameters if lora else shape.parameters)
+
+    sequence_tokens = work.prompt + work.completion
+    group = work.prompt + work.group_size * work.completion
+    slot = shape.slot_bytes(torch.bfloat16 if products == "bfloat16" else dtype)
+    # Bytes that one layer keeps of one token for the backward pass.
+    layer = size * (2 * shape.intermediate + 4 * shape.hidden + 2 * shape.key_width)
+    layer += 0 if products else size * shape.heads * sequence_tokens  # compiled attention keeps no scores
+    slack = _COMPILED_SLACK if products else _SLACK
+    if bits or not (shape.fused and lora):
+        layer += size * 3 * shape.intermediate + 17 * shape.hidden
+    layer += size * 2 * shape.active_experts * shape.hidden
+    if shape.plain:  # recurrent layers compute in fp32
+        layer = max(layer, 4 * shape.traced // shape.layers) if shape.traced else 2 * layer
+    # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
+    efficient_tokens = 256 if slow_cpu or products else 512
+    sizes = (
+        [
+            min(max(group, efficient_tokens), work.prompt + efficient_tokens),
+            efficient_tokens,
+            efficient_tokens * 3 // 4,
+        ]
+        if on_cpu
+        else [16384, 8192, 4096, 2048, 1024, 512]
+    )
+
+    def plan(tokens: int, checkpointing: bool, prepack: bool) -> Plan:
+        kept = shape.layers * size * shape.hidden + 2 * layer if checkpointing else (shape.layers + 1) * layer
+        cache_tokens = max(group, min(tokens * kept // slot, _WAVE_GROUPS * group))
+        rows = max(work.group_size, 96 if on_cpu else tokens // 16)
+        logits = 10 * max(rows * shape.vocabulary, 0 if on_cpu else GPU_CHUNK_LOGITS)
+        working = max(slack * tokens * kept, cache_tokens * slot) + slack * logits
+        if shape.plain:  # nothing is shared, so sampling reads every row's prompt at once
+            training = _SLACK * tokens * kept + 12 * tokens * shape.vocabulary
+            row = work.prompt * layer + sequence_tokens * slot + 4 * shape.state + 10 * shape.vocabulary
+            rows = max(work.group_size, min(rows, int(training // row)))
+            working = max(training, rows * row)
+        # Prepacking copies the linear layers and the output head, but not the experts.
+        packed = size * (shape.quantisable + shape.vocabulary * shape.hidden) if prepack else 0
+        memory = int(_LIBRARY_BYTES + resident + working + packed)
+        return Plan(
+            hardware.device, dtype, tokens, checkpointing, cache_tokens, rows, prepack, memory, bits=bits
+        )
+
+    sizes = list(dict.fromkeys(max(tokens, sequence_tokens) for tokens in sizes))
+    plans = [plan(tokens, checkpointing, False) for checkpointing in (False, True) for tokens in sizes]
+    if bf16_storage:
+        saved = shape.parameters * (size - torch.bfloat16.itemsize)
+        smaller = [
+            replace(option, bf16_storage=True, products=products, memory=option.memory - saved)
+            for option in plans
+        ]
+        # Converting bf16 weights to fp32 on each use costs little with up to two threads; more are untimed.
+        return smaller if products or (settings.threads or hardware.cores) <= 2 else [plans[0], *smaller]
+    repays_packing = on_cpu and hardware.bf16 and work.completion >= 32 and not (bits or shape.plain)
+    return [plan(sizes[0], False, True), *plans] if repays_packing else plans

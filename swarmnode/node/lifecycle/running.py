@@ -1,0 +1,137 @@
+"""What every running node has, whatever its role: a locked home, a log, a network and a status."""
+
+import io
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+from swarmnode.config.settings import Settings
+from swarmnode.envs.rewards.judge import chosen_judge
+from swarmnode.node.lifecycle.status import StatusWriter, Watcher
+from swarmnode.node.lifecycle.stopping import StopRequest
+from swarmnode.protocol.address import is_relayed
+from swarmnode.protocol.names import nickname
+from swarmnode.storage.files import open_private, write_record
+from swarmnode.storage.home import Home, Membership
+from swarmnode.storage.metrics.totals import COUNTS
+from swarmnode.storage.records import NodeStatus
+from swarmnode.storage.refusals import forget_refusal, noting_refusal
+from swarmnode.swarm.member import ONE_KEY_EACH
+from swarmnode.swarm.organising.supplies import withdraw_earlier_supplies
+from swarmnode.swarm.process.client import NetworkProcess
+from swarmnode.swarm.reachability import stays_on_this_machine
+from swarmnode.swarm.swarm_files import SwarmFiles
+from swarmnode.types import NO_INTAKE, Intake
+
+log = logging.getLogger(__name__)
+
+_CARRIED_OVER = {
+    *COUNTS,
+    "round",
+    "rounds_undone",
+    "rejected",
+    "solved",
+    "learned_from",
+    "groups_given",
+    "groups_received",
+}
+LOG_BYTES, OLDER_LOGS = 2 * 2**20, 2
+
+
+@contextmanager
+def running(
+    settings: Settings,
+    role: str,
+    stop: StopRequest,
+    watcher: Watcher | None = None,
+    intake: Intake = NO_INTAKE,
+    named_tasks: Sequence[str] = (),
+) -> Iterator[tuple[NetworkProcess, StatusWriter]]:
+    """`named_tasks` are --tasks as the user gave them, with any files of Python tasks."""
+    home = Home(settings.home)
+    files = SwarmFiles(home, str(settings.invite))
+    with home.locked(), _logging_to(home.log_file):
+        for request in (home.pause_file, home.stop_file):
+            request.unlink(missing_ok=True)
+        earlier = home.last_status()
+        _disown(home, earlier)
+        peer_id, known = home.identity().peer_id, home.membership() or Membership("")
+        if known.invite and SwarmFiles(home, known.invite).invite.swarm != files.invite.swarm:
+            withdraw_earlier_supplies(settings, home, named_tasks, files.is_unlisted)
+        if not settings.judge and (judge := chosen_judge(home.store)):
+            forget = home.command("settings --forget judge")
+            log.info(
+                "As before, the judge at %s scores this swarm's rubrics. %s ends that.", judge.url, forget
+            )
+        if known.invite != settings.invite:
+            files.save_invite()
+            home.save_membership(Membership(str(settings.invite), known.listen, known.announce))
+        for address in settings.peer:
+            if address.endswith(peer_id):
+                log.warning(
+                    "--peer %s has this node's own key, so it is not called. %s", address, ONE_KEY_EACH
+                )
+        name = settings.name or nickname(peer_id)
+        status = NodeStatus(
+            peer_id=peer_id,
+            name=name,
+            role=role,
+            rounds=settings.rounds,
+            expects_peers=any(not one.endswith(peer_id) for one in (*settings.peer, *files.invite.addresses))
+            or bool(files.member_state().contacts),
+            **earlier.model_dump(include=_CARRIED_OVER),
+        )
+        addresses = earlier.addresses or [one for one in files.invite.addresses if one.endswith(peer_id)]
+        network = NetworkProcess(settings, role, settings.guarded, intake, addresses)
+        writer = StatusWriter(home, network, status, watcher)
+        with ExitStack() as stack:
+            with noting_refusal(home.path):
+                stack.enter_context(network)
+            forget_refusal(home.path)
+            with writer.kept_fresh(stop):
+                log.info("Node %s (%s), in %s. Others can join it with:", name, peer_id, home.path)
+                for address in network.addresses:
+                    if not is_relayed(address):
+                        log.info("  --peer %s", address)
+                if stays_on_this_machine(settings, role):
+                    log.info("Only this machine can reach it. For others, add --listen /ip4/0.0.0.0/tcp/0.")
+                yield network, writer
+
+
+def _disown(home: Home, earlier: NodeStatus) -> None:
+    """With the lock held again, a killed node's last status would pass for the present one."""
+    if earlier.is_active:
+        now = {"state": "starting", "detail": "", "trouble": "", "peers": 0, "paused_by": None}
+        with suppress(OSError):
+            write_record(home.status_file, earlier.as_json() | now | {"updated": time.time()}, durable=False)
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    logger = logging.getLogger("swarmnode")
+    handler = _QuietFile(path, maxBytes=LOG_BYTES, backupCount=OLDER_LOGS, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    level = logger.level
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
+    try:
+        yield
+    except Exception:
+        log.debug("The node failed", exc_info=True)
+        raise
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        with suppress(OSError):
+            handler.close()
+
+
+class _QuietFile(RotatingFileHandler):
+    def _open(self) -> io.TextIOWrapper:
+        return open(self.baseFilename, "a", encoding="utf-8", errors="backslashreplace", opener=open_private)
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk, a traceback for every line would bury the one message that explains it."""

@@ -1,0 +1,1 @@
+"""What a node checks and restores before its first round."""

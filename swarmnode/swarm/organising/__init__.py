@@ -1,0 +1,1 @@
+"""Making a swarm's manifest, and changing it later."""
