@@ -24,7 +24,7 @@ services:
     build: { context: .., dockerfile: docker/Dockerfile, target: cpu }
     pull_policy: build
     entrypoint: [sh, -c]
-    command: ['test -e "$$SWARMNODE_HOME/membership.json" || swarmnode create compose --private; exec swarmnode seed']
+    command: ['test -e "$$SWARMNODE_HOME/swarms/"*/manifest.msgpack || swarmnode create compose --private; exec swarmnode seed']
     environment:
       SWARMNODE_ANNOUNCE: /dns4/seed/tcp/4001
     healthcheck: { test: [CMD, swarmnode, status, --check], interval: 5s }

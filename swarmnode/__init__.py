@@ -31,9 +31,11 @@ def join(
     from swarmnode.node.startup.remembered import recall
     from swarmnode.storage.home import Home
 
-    loaded, memory = recall("join", settings | {"invite": invite}, config)
+    loaded, saved_flags = recall("join", settings | {"invite": invite}, config)
     with watched(loaded, loaded.home):
-        run_node(loaded, lambda metrics: on_round(metrics.as_json()) if on_round else None, memory=memory)
+        run_node(
+            loaded, lambda metrics: on_round(metrics.as_json()) if on_round else None, saved_flags=saved_flags
+        )
     # A signal may come before the node has a status.
     return status(loaded.home) if Home(loaded.home).status_file.exists() else {}
 

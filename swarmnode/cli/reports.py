@@ -8,7 +8,7 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from swarmnode.storage.metrics.totals import RECENT
+from swarmnode.storage.metrics.summary import RECENT
 from swarmnode.storage.records import NodeStatus, RoundMetrics
 from swarmnode.storage.spend import Spend
 

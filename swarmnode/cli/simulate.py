@@ -12,7 +12,6 @@ from swarmnode.cli.logs import printing_logs
 from swarmnode.cli.options import setting_options
 from swarmnode.cli.watching import keep_serving, watched
 from swarmnode.config.settings import load_settings
-from swarmnode.storage.files import read_as
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import RoundMetrics
 
@@ -74,9 +73,9 @@ def simulate(scenario: str | None, out: str, jobs: int | None, processes: bool, 
 
 def _shows_a_teacher(flags: dict[str, object], folder: Path) -> bool:
     """Whether to play the teacher's scenario: no flag describes a swarm, and `folder` holds no other."""
-    from swarmnode.sim.layout import RUN_FILE, RunSpec, run_names
+    from swarmnode.sim.layout import read_spec, run_names
 
-    begun = [read_as(RunSpec, folder / "runs" / name / RUN_FILE) for name in run_names(folder)[:1]]
+    begun = [read_spec(folder / "runs" / name) for name in run_names(folder)[:1]]
     has_flags = any(value for name, value in flags.items() if name not in ("rounds", "seed", "arms"))
     return not has_flags and all(run.arm.groups[0][0].name == "student" for run in begun if run)
 
@@ -101,7 +100,7 @@ class _Progress:
 
 def _plot(results: "Results") -> str:
     """Each arm's local reward by round, drawn with characters, since rich has no plots."""
-    marks = dict(zip(results.outcomes, _MARKS, strict=False))
+    marks = dict(zip(results.by_arm, _MARKS, strict=False))
     points = [
         (mark, point) for arm, mark in marks.items() for point in results.curve(arm, "local", max_points=20)
     ]

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from swarmnode.dashboard.health import diagnose_sweep
-from swarmnode.dashboard.sources.curve import Curve
 from swarmnode.dashboard.sources.folder import Json, Reading
-from swarmnode.dashboard.sources.sweep_source import TalliedRun
+from swarmnode.dashboard.sources.sweep_source import FollowedRun
 from swarmnode.sim.reports.estimates import mean_of
 from swarmnode.sim.reports.gain import gain
-from swarmnode.storage.metrics.totals import RECENT
+from swarmnode.storage.metrics.curve import Curve
+from swarmnode.storage.metrics.summary import RECENT
 
 _FIGURES = ("cumulative_reward", "heldout", "cpu_seconds")
 
@@ -20,18 +20,18 @@ def arms(reading: Reading, _node: str | None) -> Json:
     progress, plan = sweep.refresh(reading.runs, reading.deadline()), sweep.plan()
     # As in the report, only finished runs count. An arm that has none yet uses its runs in progress.
     counted = {
-        name: [run for run in runs if run.finished] or [run for run in runs if run.tally.round]
+        name: [run for run in runs if run.finished] or [run for run in runs if run.summary.round]
         for name, runs in sweep.by_arm().items()
     }
-    reached = {name: max((run.tally.round for run in runs), default=0) for name, runs in counted.items()}
+    reached = {name: max((run.summary.round for run in runs), default=0) for name, runs in counted.items()}
     shared = min(filter(None, reached.values()), default=0)
     rewards = {
-        name: {run.spec.seed: run.tally.curve("local", run.result) for run in runs if run.finished}
+        name: {run.spec.seed: run.summary.curve("local") for run in runs if run.finished}
         for name, runs in counted.items()
     }
 
-    def row(name: str, runs: Sequence[TalliedRun]) -> Json:
-        figures = [run.tally.figures(run.result) for run in counted[name]]
+    def row(name: str, runs: Sequence[FollowedRun]) -> Json:
+        figures = [run.summary.main_figures() for run in counted[name]]
         local, heldout = (_over_seeds(counted[name], measure) for measure in ("local", "heldout"))
         share, rounds = gain(rewards[name], rewards.get(plan.baseline or "", {}))
         return {
@@ -60,10 +60,10 @@ def arms(reading: Reading, _node: str | None) -> Json:
     }
 
 
-def _over_seeds(runs: Sequence[TalliedRun], measure: str) -> dict[int, float]:
+def _over_seeds(runs: Sequence[FollowedRun], measure: str) -> dict[int, float]:
     values = defaultdict(list)
     for run in runs:
-        for round, value in run.tally.curve(measure, run.result).items():
+        for round, value in run.summary.curve(measure).items():
             values[round].append(value)
     return {round: fmean(values[round]) for round in sorted(values)}
 

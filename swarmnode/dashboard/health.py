@@ -7,7 +7,7 @@ from typing import Literal
 from swarmnode.dashboard.sources.home_source import STALE_SECONDS
 from swarmnode.dashboard.sources.source import Node
 from swarmnode.protocol.codec import Reason
-from swarmnode.storage.metrics.totals import RECENT
+from swarmnode.storage.metrics.summary import RECENT
 from swarmnode.storage.refusals import COULD_NOT_START
 
 _NOT_TRAINING = {"seed": "Helping peers to find each other", "observe": "Watching the swarm"}

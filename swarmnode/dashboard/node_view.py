@@ -4,11 +4,11 @@ import time
 from typing import TypedDict
 
 from swarmnode.dashboard.health import Health, diagnose
-from swarmnode.dashboard.sources.curve import Curve
 from swarmnode.dashboard.sources.folder import Json, Reading
 from swarmnode.dashboard.sources.source import Node, Roster, model_label
 from swarmnode.sim.reports.estimates import mean_of
-from swarmnode.storage.metrics.totals import same_inputs
+from swarmnode.storage.metrics.curve import Curve
+from swarmnode.storage.metrics.summary import same_inputs
 
 _MAX_PARTNERS = 100
 

@@ -100,7 +100,7 @@ def _test_columns(keys: list[str], source: Source) -> tuple[int, ...]:
     tests = tuple(place for place, key in enumerate(keys) if key in TEST_COLUMNS)
     if source.answer_check == "code" and not (tests or source.for_rewards):
         raise NoColumn("there is no column of tests. Name it tests.")
-    if source.version == 1 or source.for_rewards or source.answer_check not in ("auto", "code"):
+    if source.for_rewards or source.answer_check not in ("auto", "code"):
         return ()
     answers, *less_likely = (set(rank) & set(keys) for rank in _DEFAULT_NAMES["answer"])
     has_answers = source.answer_column or answers or (any(less_likely) and not _SURELY_TESTS & set(keys))
@@ -128,7 +128,7 @@ def _task_columns(names: Sequence[str], keys: list[str], source: Source) -> Colu
     if question == answer:
         raise BadRow("one column would be both question and answer. Name another with --answer-column.")
     choices = () if source.question_column else _choices(keys, answer)
-    if source.version == 1 or system in (question, answer):
+    if system in (question, answer):
         system = None
     return Columns(
         names, question, answer, choices, system, keys.index("solution") if "solution" in keys else None

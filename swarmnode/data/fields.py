@@ -55,18 +55,18 @@ def read_row(cells: Cells, source: Source) -> Row:
         return Row(question, "", context, 0)
     if columns:
         return _code_row(question, context, columns, source)
-    if isinstance(answer_cell, dict) and "ground_truth" in answer_cell and source.version > 1:
+    if isinstance(answer_cell, dict) and "ground_truth" in answer_cell:
         answer_cell = answer_cell["ground_truth"]
     written = answer = clean(answer_cell if isinstance(answer_cell, str) else _as_text(answer_cell), "answer")
     if "#" in answer or "\\boxed" in answer:
         answer = _final_answer(answer, source)
-    elif "\n" in answer and source.version > 1:
+    elif "\n" in answer:
         answer = _stated_answer(answer, source)
     worked = len(solution if isinstance(solution, str) else written)
     if choices:
         question, answer = _with_choices(question, answer, isinstance(answer_cell, Number), choices, source)
         worked = 0
-    elif source.version > 1 and _LETTER_AND_TEXT.match(answer) and answer in question.splitlines():
+    elif _LETTER_AND_TEXT.match(answer) and answer in question.splitlines():
         answer, worked = answer[0], 0
     return Row(question, answer, context, worked if worked >= len(answer) + _MIN_WORKING else 0)
 
@@ -119,8 +119,6 @@ def _question(value: Any, source: Source) -> tuple[tuple[Message, ...], str, str
             raise BadRow("the question is neither text nor a list of chat messages. Give one question a row.")
         return (), _as_text(value), None
     reply = turns.pop()[1] if turns[-1][0] in _ASSISTANTS else None
-    if source.version == 1:
-        return (), "\n\n".join(text.strip() for _, text in turns), reply
     messages = [
         Message(role, clean("\n\n".join(text.strip() for _, text in run), f"{role} message"))
         for role, run in groupby(filter(lambda turn: turn[1].strip(), turns), lambda turn: _role(turn[0]))
@@ -172,12 +170,12 @@ def _final_answer(answer: str, source: Source) -> str:
         source.note("answers were taken from after ####")
         answer = clean(found[1], "answer after ####")
     kept = _CORRECTION.split(answer)[-1]
-    if source.version > 1 and len(parts := dict.fromkeys(box.content for box in boxes(kept))) > 1:
+    if len(parts := dict.fromkeys(box.content for box in boxes(kept))) > 1:
         source.has_boxes = True
         source.rows_with_several_boxes.append(len(source.lines) - 1)
         return clean(", ".join(parts), "answer in \\boxed{}")
     if not (openings := list(_BOX.finditer(answer))):
-        return _stated_answer(answer, source) if source.version > 1 and "\\boxed " in answer else answer
+        return _stated_answer(answer, source) if "\\boxed " in answer else answer
     depth, start, source.has_boxes = 1, openings[-1].end(), True
     for brace in _BRACES.finditer(answer, start):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
@@ -198,8 +196,7 @@ def _stated_answer(solution: str, source: Source) -> str:
 def _with_choices(question: str, answer: str, is_index: bool, value: Any, source: Source) -> tuple[str, str]:
     value = read_structure(value.strip()) if isinstance(value, str) else value
     is_labelled = isinstance(value, list) and all(isinstance(choice, dict) for choice in value)
-    any_or_all = any if source.version > 1 else all
-    if is_labelled and any_or_all("text" in choice for choice in value):
+    if is_labelled and any("text" in choice for choice in value):
         value = {key: [choice.get(key) for choice in value] for key in ("label", "text")}
     labels, value = (value.get("label"), value.get("text")) if isinstance(value, dict) else (None, value)
     texts = [_as_text(choice) for choice in value] if isinstance(value, list) else []

@@ -39,15 +39,12 @@ _TOO_LARGE = (
 )
 
 
-def import_rows(
-    name: str, settings: ImportSettings, store: BlobStore, version: int = rows.FORMAT
-) -> TaskFile:
+def import_rows(name: str, settings: ImportSettings, store: BlobStore) -> TaskFile:
     """Stores the file or data set `name`. Rows are spooled first, as the answer check depends on them all."""
     source = Source(
         name,
         settings.question_column,
         settings.answer_column,
-        version,
         for_rewards=bool(settings.reward or settings.rubric),
         answer_check=settings.answer_check,
         keeps_documents="search" in map(str.lower, settings.tools),
@@ -70,11 +67,9 @@ def import_rows(
         else:
             check, convert = kinds.choose_check(settings.answer_check)
             finish = partial(_converted, convert) if convert else None
-        header = rows.header(check, settings.tolerance, version, stats.tokens_for_solutions(check))
+        header = rows.header(check, settings.tolerance, stats.tokens_for_solutions(check))
         spool.seek(0)
         file = store.put(_file_blocks(header, spool, finish, source))
-    if version < rows.FORMAT:
-        return file
     how = f"{check}, with tolerance {settings.tolerance:g}" if check == "number" else check
     is_chosen = settings.answer_check == "auto" and not source.has_tests
     why = " (chosen from the answers; --answer-check sets another)" if is_chosen else ""
@@ -132,8 +127,8 @@ def _encoded_rows(
                         "Shorten or remove the row."
                     )
                 kinds.add(row, found.question, found.answer)
-                extras = [columns.extras(found, cells)] if source.version > 1 else []
-                data = BEFORE_ANSWER.join([q_bytes, *extras, a_bytes] if a_bytes else [q_bytes, *extras])
+                extras = columns.extras(found, cells)
+                data = BEFORE_ANSWER.join([q_bytes, extras, a_bytes] if a_bytes else [q_bytes, extras])
                 data += END_OF_ROW
                 stats.add(found, data)
                 size += len(data)

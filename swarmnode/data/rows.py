@@ -15,6 +15,7 @@ from pydantic import BaseModel, JsonValue, ValidationError, field_validator
 from swarmnode.data.code_rows import CodeTests
 from swarmnode.protocol.manifest import CHUNK_BYTES, MAX_TASK_FILE_BYTES, TaskFile
 from swarmnode.storage.blobs import BlobStore
+from swarmnode.storage.migrations.task_file import converted_task_file
 from swarmnode.types import Message
 
 FORMAT = 2
@@ -32,14 +33,10 @@ _HEADER = re.compile(
 _TEXT = rb"[^\0\x1e\x1f]"
 _QUESTION = _TEXT + b"{1,%d}+" % MAX_QUESTION_BYTES
 _ANSWER = rb"(?:\x1f%s{1,%d}+)" % (_TEXT, MAX_ANSWER_BYTES)
-_ROWS = {
-    1: re.compile(rb"%s()%s{1,%d}\x1e" % (_QUESTION, _ANSWER, MAX_ANSWERS)),
-    2: re.compile(
-        rb"%s\x1f(%s{0,%d}+)%s{0,%d}\x1e" % (_QUESTION, _TEXT, MAX_EXTRAS_BYTES, _ANSWER, MAX_ANSWERS)
-    ),
-}
-_PLAIN_CHECKS = ("exact", "text", "number", "fraction", "choice", "any", "json")
-_CHECKS = {1: _PLAIN_CHECKS, 2: (*_PLAIN_CHECKS, "cased", "math", "reward", "code")}
+_ROW = re.compile(
+    rb"%s\x1f(%s{0,%d}+)%s{0,%d}\x1e" % (_QUESTION, _TEXT, MAX_EXTRAS_BYTES, _ANSWER, MAX_ANSWERS)
+)
+_CHECKS = ("exact", "text", "number", "fraction", "choice", "any", "json", "cased", "math", "reward", "code")
 _TELL = "tell the organiser"
 
 
@@ -73,19 +70,10 @@ class Extras(BaseModel, frozen=True):
 _NO_EXTRAS = Extras()
 
 
-def header(check: str, tolerance: float, version: int = FORMAT, tokens: int = 0) -> bytes:
+def header(check: str, tolerance: float, tokens: int = 0) -> bytes:
     """A stored file's first line. `tokens` is what a worked solution needs, or 0 for short answers."""
     tolerance = abs(tolerance) if check == "number" else 0
-    budget = f" {tokens}" if version > 1 else ""
-    return f"swarmnode-tasks {version} {check} {tolerance:.6e}{budget}\n".encode()
-
-
-def has_version_1(store: BlobStore) -> bool:
-    def begins_so(path: Path) -> bool:
-        with path.open("rb") as file:
-            return file.read(18) == b"swarmnode-tasks 1 "
-
-    return any(map(begins_so, store.folder.glob("[0-9a-f]" * 64)))
+    return f"swarmnode-tasks {FORMAT} {check} {tolerance:.6e} {tokens}\n".encode()
 
 
 class Rows:
@@ -96,17 +84,15 @@ class Rows:
             whole = hashlib.file_digest(file, "sha256").digest() == sha256
             if not whole or not 0 < file.tell() <= MAX_TASK_FILE_BYTES:
                 raise Unusable(f"its stored file is damaged, so delete {path} to fetch it again")
-            self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            converted = converted_task_file(path, MAX_ROWS)
+            self._data: bytes | mmap.mmap = converted or mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         found = _HEADER.match(self._data)
-        if found and (
-            int(found[1]) > FORMAT
-            or (found[2] and found[2].decode() not in _CHECKS.get(int(found[1]), ()) and int(found[1]))
-        ):
+        version, check = (int(found[1]), (found[2] or b"").decode()) if found else (0, "")
+        if version > FORMAT or (version == FORMAT and check and check not in _CHECKS):
             raise Unusable("its file is in a newer format, so upgrade swarmnode")
-        if not found or int(found[1]) not in _ROWS or not found[2]:
+        if not (found and check and version == FORMAT):
             raise Unusable(f"its file is not a task file, so {_TELL}")
-        self.check, self.tolerance = found[2].decode(), Fraction(found[3].decode())
-        self.version, self.tokens = int(found[1]), int(found[4] or 0)
+        self.check, self.tolerance, self.tokens = check, Fraction(found[3].decode()), int(found[4] or 0)
         self._require_utf8()
         self._starts = self._index(found.end())
 
@@ -115,11 +101,11 @@ class Rows:
 
     def read(self, row: int) -> tuple[str, list[str]]:
         """The question, and the answers that count as right."""
-        question, *rest = self._fields(row)
-        return question, rest[1:] if self.version > 1 else rest  # from version 2, the extras come first
+        question, _extras, *answers = self._fields(row)
+        return question, answers
 
     def extras(self, row: int) -> Extras:
-        text = self._fields(row)[1] if self.version > 1 else ""
+        text = self._fields(row)[1]
         return Extras.model_validate_json(text) if text else _NO_EXTRAS
 
     @cached_property
@@ -138,7 +124,7 @@ class Rows:
             raise Unusable(f"its file is not UTF-8 text, so {_TELL}") from None
 
     def _index(self, start: int) -> "array[int]":
-        starts, data, match = array("I", [start]), self._data, _ROWS[self.version].match
+        starts, data, match = array("I", [start]), self._data, _ROW.match
         with suppress(ValidationError):
             for _ in range(MAX_ROWS):
                 if not (row := match(data, start)):

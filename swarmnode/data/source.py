@@ -45,7 +45,6 @@ class Source:
     name: str
     question_column: str | None = None
     answer_column: str | None = None
-    version: int = 2  # the stored format to write; 1 also parses by format 1's rules, for identical bytes
     for_rewards: bool = False  # no answer is read, and all columns are kept
     answer_check: str = "auto"
     keeps_documents: bool = False  # for the search tool
@@ -53,9 +52,7 @@ class Source:
     has_tests: bool = False  # the rows are code tasks
     separator: str = ""  # between the cells of a CSV or TSV file; empty for other formats
     has_boxes: bool = False  # answers were taken from \boxed{}, so they are LaTeX
-    rows_with_several_boxes: list[int] = field(
-        default_factory=list
-    )  # the rows whose solutions box differing answers
+    rows_with_several_boxes: list[int] = field(default_factory=list)
     shows_record_numbers: bool = False  # errors also give the record number, since rows may share a line
     lines: "array[int]" = field(default_factory=lambda: array("I"))  # each row's line number, or 0
     notes: dict[str, None] = field(default_factory=dict)

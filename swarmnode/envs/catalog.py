@@ -129,18 +129,13 @@ def select(selection: Sequence[str], entries: Mapping[str, TaskEntry]) -> list[T
 
 
 def entries_for(
-    selection: Sequence[str],
-    settings: ImportSettings,
-    store: BlobStore,
-    as_stored: bool = False,
-    earlier: Sequence[TaskEntry] = (),
+    selection: Sequence[str], settings: ImportSettings, store: BlobStore, earlier: Sequence[TaskEntry] = ()
 ) -> list[TaskEntry]:
     """The entries of a new swarm's tasks. Task files are imported into `store`.
 
-    With `as_stored`, a file that `store` already has in format 1 is kept in that format. Without
-    --test-tasks, a file keeps the test file that it has among the `earlier` tasks.
+    Without --test-tasks, a file keeps the test file that it has among the `earlier` tasks.
     """
-    gathered = gather(selection, settings, store, as_stored, earlier)
+    gathered = gather(selection, settings, store, earlier)
     entries = [entry for entry, _ in gathered]
     for entry, task in gathered:
         if isinstance(task, FileTask):
@@ -166,11 +161,7 @@ def _check_split(entry: TaskEntry, task: FileTask, has_other_tasks: bool) -> Non
 
 
 def gather(
-    selection: Sequence[str],
-    settings: ImportSettings,
-    store: BlobStore,
-    as_stored: bool = False,
-    earlier: Sequence[TaskEntry] = (),
+    selection: Sequence[str], settings: ImportSettings, store: BlobStore, earlier: Sequence[TaskEntry] = ()
 ) -> list[tuple[TaskEntry, Task]]:
     """Imports and opens each task that the user named, even a file that is too small to train on."""
     chosen: dict[str, TaskEntry] = {}
@@ -189,7 +180,7 @@ def gather(
                 f"There is no task {item.text!r}. `swarmnode tasks list` shows the names, levels follow a "
                 f"colon (starter:1-3), and a file with no extension is written ./{item.name}."
             )
-    entries = file_entries([item.name for item in files], settings, store, as_stored)
+    entries = file_entries([item.name for item in files], settings, store)
     entries = [with_earlier_test_file(entry, earlier) for entry in entries]
     # Files come last, because only a file's id can be changed to avoid a clash.
     for item, entry in zip(files, entries, strict=True):

@@ -2,15 +2,13 @@
 
 import hashlib
 import logging
-import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 from swarmnode.config.models import ImportSettings
 from swarmnode.data.importing import import_rows
 from swarmnode.data.readers.columnar import HUB_PREFIX
-from swarmnode.data.rows import has_version_1, open_rows
+from swarmnode.data.rows import open_rows
 from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.python.worker import CallFailed
 from swarmnode.envs.rewards.functions import RewardFunctions, reward_file
@@ -19,16 +17,15 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import pack
 from swarmnode.protocol.manifest import RewardFile, TaskEntry, TaskFile
 from swarmnode.storage.blobs import BlobStore
+from swarmnode.storage.migrations.task_file import earlier_copy
 
 log = logging.getLogger(__name__)
 
 _TRIAL_COMPLETION = "The answer is 42."
 
 
-def file_entries(
-    names: Sequence[str], settings: ImportSettings, store: BlobStore, as_stored: bool
-) -> list[TaskEntry]:
-    """Imports each task file. With `as_stored`, a file that `store` has in format 1 keeps that format."""
+def file_entries(names: Sequence[str], settings: ImportSettings, store: BlobStore) -> list[TaskEntry]:
+    """Imports each task file, with its test file and reward functions."""
     tests = settings.test_tasks
     if tests and len(tests) != len(names):
         raise SwarmnodeError(
@@ -42,12 +39,9 @@ def file_entries(
     reward = reward_file(settings.reward, settings.reward_seconds, store) if settings.reward else None
     entries = []
     for name, test_name in zip(names, tests or [""] * len(names), strict=True):
-        has_options = tests or reward or settings.rubric or settings.tools
-        file = None
-        if as_stored and not has_options and has_version_1(store):
-            file = version_1_import(name, settings, store)
-        if not (file and store.path(file).exists()):
-            file = import_rows(name, settings, store)
+        file = import_rows(name, settings, store)
+        if not (tests or settings.tools):  # with these options the rows make a new task anyway
+            file = earlier_copy(file, store) or file
         test = import_rows(test_name, settings, store) if test_name else None
         version = _version(file, test, reward)
         entries.append(
@@ -73,13 +67,6 @@ def _version(file: TaskFile, test: TaskFile | None, reward: RewardFile | None) -
     """A task version from the files' hashes, so that groups on an edited file are not taken for lies."""
     scoring = pack([file.sha256, test and test.sha256, reward and reward.encode()])
     return int.from_bytes((hashlib.sha256(scoring).digest() if test or reward else file.sha256)[:4])
-
-
-def version_1_import(name: str, settings: ImportSettings, store: BlobStore) -> TaskFile | None:
-    """The hash and size that the file would have in format 1, or None on failure. Nothing is stored."""
-    with tempfile.TemporaryDirectory(dir=store.folder) as folder, suppress(SwarmnodeError):
-        return import_rows(name, settings, BlobStore(Path(folder)), version=1)
-    return None
 
 
 def _try_out(functions: RewardFunctions, task: FileTask, name: str) -> None:

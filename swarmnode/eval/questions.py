@@ -37,7 +37,7 @@ def choose_questions(
     supply_code_and_judge(settings, home)
     if goes_beyond(selection, swarm) or (settings.tasks and differing_task_rules(settings, swarm.tasks)):
         earlier = () if count is None else swarm.tasks  # with --all, a named file's own rows are asked
-        entries = tuple(entry for entry, _ in gather(selection, settings, home.store, True, earlier))
+        entries = tuple(entry for entry, _ in gather(selection, settings, home.store, earlier))
         tasks = TaskSet(
             _with_prompt_flags(swarm.model_copy(update={"tasks": entries}), settings, home),
             (),

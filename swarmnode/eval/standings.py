@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TypedDict
 
 from swarmnode.protocol.names import nickname
-from swarmnode.storage.metrics.totals import groups_taught
+from swarmnode.storage.metrics.summary import groups_taught
 from swarmnode.storage.records import CheckedModel, KnownMember, Leaderboard
 
 

@@ -29,7 +29,7 @@ from swarmnode.node.sampling_credit import SamplingCredit
 from swarmnode.node.signal_watch import SignalWatch
 from swarmnode.node.startup.disk_limit import require_room
 from swarmnode.node.startup.inputs import warn_of_other_inputs
-from swarmnode.node.startup.remembered import Memory
+from swarmnode.node.startup.remembered import SavedFlags
 from swarmnode.node.startup.resume import resume_settings, with_membership
 from swarmnode.node.startup.starting_adapter import StartingAdapter
 from swarmnode.node.task_updates import TaskUpdates
@@ -37,10 +37,11 @@ from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
 from swarmnode.protocol.envelope import ROLLOUT_KINDS
 from swarmnode.storage.checkpoints import WEIGHTS, Checkpoint, Checkpoints
-from swarmnode.storage.home import Home, Profile
+from swarmnode.storage.home import Home
 from swarmnode.storage.metrics.trackers import require_trackers, tracking
 from swarmnode.storage.records import RoundMetrics
 from swarmnode.storage.refusals import noting_refusal
+from swarmnode.storage.saved_config import Profile
 from swarmnode.swarm.organising.own_tasks import still_offered, with_own_tasks
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import DEFAULT_SWARM, SwarmFiles
@@ -61,12 +62,12 @@ def run_node(
     settings: Settings,
     on_round: Callable[[RoundMetrics], None],
     on_status: Watcher | None = None,
-    memory: Memory | None = None,
+    saved_flags: SavedFlags | None = None,
 ) -> None:
     stop = StopRequest()
     with stop.handling_signals(), suppress(Stopped):
         with noting_refusal(settings.home):
-            node = _Node(settings, stop, on_round, memory)
+            node = _Node(settings, stop, on_round, saved_flags)
         node.start(on_status)
 
 
@@ -80,11 +81,11 @@ class _Node:
         settings: Settings,
         stop: StopRequest,
         on_round: Callable[[RoundMetrics], None],
-        memory: Memory | None,
+        saved_flags: SavedFlags | None,
     ) -> None:
         """Finds the user's mistakes before the network starts, or anything heavy is loaded."""
         self._stop, self._on_round, self._home = stop, on_round, Home(settings.home)
-        self._memory, self._devices = memory, ExitStack()
+        self._saved_flags, self._devices = saved_flags, ExitStack()
         self._names_endpoint = bool(settings.endpoint)
         settings, revision = resume_settings(with_membership(settings, DEFAULT_SWARM), self._home)
         self._start = StartingAdapter(settings, self._home)
@@ -106,14 +107,14 @@ class _Node:
 
     def _in_its_swarm(self, settings: Settings) -> Settings:
         """Settles which swarm the tasks belong to, and which of the remembered flags hold there."""
-        home, memory, self._named_tasks = self._home, self._memory, settings.tasks
+        home, saved_flags, self._named_tasks = self._home, self._saved_flags, settings.tasks
         if (
-            memory
-            and "tasks" in memory.recalled
+            saved_flags
+            and "tasks" in saved_flags.recalled
             and (manifest := SwarmFiles(home, str(settings.invite)).manifest())
         ):
             settings = settings.model_copy(update={"tasks": still_offered(settings.tasks, manifest)})
-            memory.recalled["tasks"] = list(settings.tasks)
+            saved_flags.recalled["tasks"] = list(settings.tasks)
         settings, self._supplied = with_own_tasks(settings, home)
         profile, swarm = home.profile(), SwarmFiles(home, str(settings.invite)).invite.swarm
         self._has_moved = bool(profile and SwarmFiles(home, profile.invite).invite.swarm != swarm)
@@ -122,9 +123,9 @@ class _Node:
                 f"{home.path} was given the server {settings.endpoint} for another swarm.",
                 "To spend on this one too, give --role contribute and --endpoint again.",
             )
-        if memory:
-            settings = memory.for_the_swarm(settings)
-            memory.tell()
+        if saved_flags:
+            settings = saved_flags.drop_if_swarm_changed(settings)
+            saved_flags.log_recalled()
         return settings
 
     def start(self, on_status: Watcher | None) -> None:
@@ -136,7 +137,7 @@ class _Node:
             checkpoint = Checkpoints(home.checkpoints).latest()
             if checkpoint and home.profile() is None:
                 raise SwarmnodeError(
-                    f"{home.profile_file} is missing, so the checkpoints' model is unknown. "
+                    f"{home.config_file} is missing or names no model, so the checkpoints' model is unknown. "
                     "Restore it, or use another --home."
                 )
             if checkpoint and checkpoint.round < self._writer.status.round:  # a later one is damaged
@@ -283,8 +284,8 @@ class _Node:
             include={"tuning", "lora_rank", "invite", "tasks", "max_new_tokens", "endpoint", "from_adapter"}
         )
         self._home.save_profile(Profile(model, revision, fingerprint=fingerprint, **kept))
-        if self._memory:
-            self._memory.save(self._settings)
+        if self._saved_flags:
+            self._saved_flags.save(self._settings)
 
     def _wait_for_groups(self) -> None:
         """Waits for a whole batch from peers, or for a few seconds after the first part of one has come."""

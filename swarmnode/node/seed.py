@@ -12,7 +12,7 @@ from swarmnode.node.lifecycle.running import running
 from swarmnode.node.lifecycle.status import StatusWriter
 from swarmnode.node.lifecycle.stopping import Stopped, StopRequest
 from swarmnode.node.startup.disk_limit import require_room
-from swarmnode.node.startup.remembered import Memory
+from swarmnode.node.startup.remembered import SavedFlags
 from swarmnode.node.startup.resume import with_membership
 from swarmnode.storage.home import Home
 from swarmnode.swarm.adapters.publisher import has_adapter
@@ -21,9 +21,9 @@ from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 
-def run_seed(settings: Settings, memory: Memory | None = None) -> None:
-    if memory:
-        memory.tell()
+def run_seed(settings: Settings, saved_flags: SavedFlags | None = None) -> None:
+    if saved_flags:
+        saved_flags.log_recalled()
     settings, stop = with_membership(settings, None), StopRequest()
     if not settings.invite:
         raise SwarmnodeError(
@@ -44,8 +44,8 @@ def run_seed(settings: Settings, memory: Memory | None = None) -> None:
     ):
         stop.deferred = True
         writer.status.state = "running"
-        if memory:
-            memory.save(settings)
+        if saved_flags:
+            saved_flags.save(settings)
         writer.doing(f"Seeding. {home.command('invite')} prints an invite.")
         with suppress(Stopped):
             while True:

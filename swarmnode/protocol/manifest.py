@@ -17,7 +17,6 @@ from swarmnode.protocol.codec import (
     Reason,
     Rejected,
     Slug,
-    pack,
     unpack,
 )
 from swarmnode.protocol.envelope import MANIFEST, MAX_ENVELOPE_BYTES, Envelope
@@ -87,13 +86,7 @@ class TaskEntry(Message):
         return [file for file in (self.file, self.test) if file]
 
 
-# A node that predates the v2 rules ignores unknown keys, and asks its user to upgrade only when it meets an
-# unknown task. So a v2 manifest has these placeholders at its top level, and its real rules under "v2".
-_V1_PLACEHOLDERS = {
-    "tasks": [{"id": "newer-rules", "version": 2, "levels": [1]}],
-    "answer_format": "short",
-}
-_V2_KEYS = (*_V1_PLACEHOLDERS, "instruction", "system_prompt", "thinking")
+_NESTED_KEYS = ("tasks", "answer_format", "instruction", "system_prompt", "thinking")
 
 
 class Manifest(Message):
@@ -112,25 +105,11 @@ class Manifest(Message):
     system_prompt: PromptText | None = None
     thinking: bool | None = None
 
-    @property
-    def is_v2(self) -> bool:
-        """Whether the manifest has prompting or scoring rules that are encoded under the "v2" key."""
-        if any(entry.rubric or entry.sandbox or entry.tools for entry in self.tasks):
-            return True
-        prompting = (self.instruction, self.system_prompt, self.thinking)
-        return self.answer_format in ("boxed", "free") or prompting != (None, None, None)
-
-    def encode(self) -> bytes:
-        fields = self.model_dump(exclude_none=True)
-        if self.is_v2:
-            inner = {key: fields.pop(key) for key in _V2_KEYS if key in fields}
-            fields |= {**_V1_PLACEHOLDERS, "v2": inner}
-        return pack(fields)
-
     @classmethod
     def from_fields(cls, fields: Any) -> Self:
-        if isinstance(fields, dict) and isinstance(inner := fields.get("v2"), dict):
-            fields = fields | {key: inner[key] for key in _V2_KEYS if key in inner}
+        """Also reads rules nested under "v2". Stored manifests are signed, so they cannot be migrated."""
+        if isinstance(fields, dict) and isinstance(nested := fields.get("v2"), dict):
+            fields = fields | {key: nested[key] for key in _NESTED_KEYS if key in nested}
         return super().from_fields(fields)
 
 

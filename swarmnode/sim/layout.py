@@ -1,11 +1,11 @@
-"""The files of a simulation's folder, for those who write them and those who read them."""
+"""The files of a simulation's folder, shared by the simulator and the dashboard."""
 
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from swarmnode.algorithm.loading import recipe_file
 from swarmnode.errors import SwarmnodeError
@@ -13,15 +13,16 @@ from swarmnode.sim.scenario import Arm, StoredArm
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.files import read_as, write_record
 from swarmnode.storage.home import Home
+from swarmnode.storage.migrations.simulation import converted_run_spec
 from swarmnode.storage.records import HeldOutCheck, Record, RoundMetrics
 
 SUMMARY_FILE, RUN_FILE, ROUNDS_FILE, RESULT_FILE = "summary.json", "run.json", "rounds.jsonl", "result.json"
 SWEEP_FILE = "sweep.json"
-_RUN_VERSION = 2
+_RUN_VERSION = 3
 
 
 class SweepPlan(Record):
-    """What the results will be made of, for those who watch before there are any."""
+    """The runs that a simulation will play, so that the dashboard can show them before there are results."""
 
     title: str = ""
     baseline: str | None = None
@@ -29,30 +30,36 @@ class SweepPlan(Record):
 
 
 class RunSpec(Record):
+    """run.json: the settings that a run began with."""
+
     arm: StoredArm
     seed: int
     processes: bool
-    # Of recipe files, so that a run cannot resume under an edited one.
-    recipe_hashes: list[str] = Field(default_factory=list)
-    version: int = 1
+    recipe_hashes: list[str] = Field(default_factory=list)  # a run cannot resume under an edited recipe
+    default_recipe: str  # what the recipe `default` meant when the run began
+    version: int = _RUN_VERSION
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, fields: object) -> object:
+        return converted_run_spec(fields)
 
     def arm_as_begun(self) -> Arm:
-        """Version 1's default recipe is today's `groups`. A run must end on the recipe that it began with."""
-        arm = Arm.restored(self.arm)
-        renamed = {"default": "groups"} if self.version == 1 else {}
+        """The arm with `default` resolved, so that a run ends on the recipe that it began with."""
+        arm, resolved = Arm.restored(self.arm), {"recipe": self.default_recipe}
         groups = tuple(
-            (spec, one.model_copy(update={"recipe": renamed.get(one.recipe, one.recipe)}))
-            for spec, one in arm.groups
+            (spec, settings.model_copy(update=resolved) if settings.recipe == "default" else settings)
+            for spec, settings in arm.groups
         )
         return replace(arm, groups=groups)
 
     def differences(self, other: "RunSpec") -> list[str]:
-        """The names of all that differs between the two, but for their seeds and their numbers of rounds."""
+        """The names of the settings in which two runs differ, ignoring the seed and the number of rounds."""
         ours, theirs = self._conditions(), other._conditions()
         return [name for name in ours if ours[name] != theirs[name]]
 
     def _conditions(self) -> dict[str, object]:
-        # Through the settings, so that those added by a later release take their defaults.
+        # Restoring the settings fills in the default of any setting that the record lacks.
         arm = self.arm_as_begun().stored()
         groups = [spec.model_dump() | settings for spec, settings in arm.groups]
         return {
@@ -73,7 +80,7 @@ class RunResult(Record):
     distrusted: list[str] = Field(default_factory=list)
 
     def final_of(self, node: str) -> HeldOutCheck | None:
-        """None also if that check sent the node back, since it was then of discarded weights."""
+        """A node's last held-out check. None if that check caused a rollback, which discarded its weights."""
         check = self.final.get(node)
         return check if check and check.rolled_back_to is None else None
 
@@ -101,22 +108,22 @@ class Run:
         return Home(self.folder.parents[2]).store
 
     def check(self, processes: bool) -> None:
-        """An earlier run here can be resumed or lengthened, but not changed."""
-        if (earlier := read_as(RunSpec, self.folder / RUN_FILE)) is None:
+        """Raises if the folder holds a different run. A stored run can only be resumed or lengthened."""
+        if (earlier := read_spec(self.folder)) is None:
             return
         is_shorter = self.arm.world.rounds < earlier.arm.world.rounds
-        if is_shorter or earlier.differences(self.spec(processes, earlier.version)):
+        if is_shorter or earlier.differences(self.spec(processes, earlier.default_recipe)):
             raise SwarmnodeError(
                 f"{self.folder} holds a run with other settings or more rounds. "
                 "Choose another --out, or delete that folder."
             )
 
     def prepare(self, processes: bool) -> None:
-        earlier = read_as(RunSpec, self.folder / RUN_FILE)
+        earlier = read_spec(self.folder)
         if earlier is None or earlier.arm.world.rounds < self.arm.world.rounds:
             self.folder.mkdir(parents=True, exist_ok=True)
             (self.folder / RESULT_FILE).unlink(missing_ok=True)
-            spec = self.spec(processes, earlier.version if earlier else _RUN_VERSION)
+            spec = self.spec(processes, earlier.default_recipe if earlier else "default")
             write_record(self.folder / RUN_FILE, spec.model_dump(mode="json"))
 
     def finish(self, result: RunResult) -> None:
@@ -128,7 +135,7 @@ class Run:
     def rounds(self) -> Iterator[RoundMetrics]:
         return read_rounds(self.folder / ROUNDS_FILE)
 
-    def spec(self, processes: bool, version: int) -> RunSpec:
+    def spec(self, processes: bool, default_recipe: str) -> RunSpec:
         files = filter(None, (recipe_file(settings.recipe) for _, settings in self.arm.groups))
         hashes = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
         return RunSpec(
@@ -136,18 +143,22 @@ class Run:
             seed=self.seed,
             processes=processes,
             recipe_hashes=hashes,
-            version=version,
+            default_recipe=default_recipe,
         )
 
 
+def read_spec(folder: Path) -> RunSpec | None:
+    return read_as(RunSpec, folder / RUN_FILE)
+
+
 def run_names(out: Path) -> list[str]:
-    """Such as `swarm/seed-0`."""
+    """The names of the runs stored in a simulation's folder, such as `swarm/seed-0`."""
     files = out.glob(f"runs/*/seed-*/{RUN_FILE}")
     return sorted(file.parent.relative_to(out / "runs").as_posix() for file in files)
 
 
 def read_rounds(path: Path) -> Iterator[RoundMetrics]:
-    """The last line may be half written."""
+    """The rounds logged so far. A half-written last line is skipped."""
     if path.exists():
         with path.open("rb") as file:
             yield from (RoundMetrics.model_validate_json(line) for line in file if line.endswith(b"\n"))

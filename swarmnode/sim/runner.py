@@ -1,9 +1,7 @@
-"""Every arm on every seed, a few at a time, and then the report."""
+"""Plays every arm of a scenario on every seed, a few runs at a time, and then writes the report."""
 
 import logging
 import math
-import subprocess
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -12,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+from swarmnode.child_process import ChildProcess
 from swarmnode.errors import SwarmnodeError
 from swarmnode.inference.scripted import SCRIPTED
 from swarmnode.machine import usable_cores
@@ -35,7 +34,7 @@ _POLL_SECONDS = 0.25
 
 class Job(Protocol):
     def is_done(self) -> bool:
-        """Raises SwarmnodeError if it failed."""
+        """Whether the run has finished. Raises SwarmnodeError if it failed."""
 
     def stop(self) -> None: ...
 
@@ -72,12 +71,12 @@ def simulate(
         if steps := max(map(_warm_start_steps, waiting), default=0):
             log.info("Before a run's first round, its nodes learn what they know, in up to %d steps.", steps)
         if processes:
-            _carry_out(waiting, RealNodes, jobs or 1, progress)
+            _play_all(waiting, RealNodes, jobs or 1, progress)
         else:
-            # Rounding may follow the number of threads, so that must not follow the number of runs left.
+            # Results depend on the thread count through rounding, so it ignores how many runs are left.
             at_once = jobs or min(2, usable_cores())
             threads = 1 if jobs else usable_cores() // at_once
-            _carry_out(waiting, lambda run: _Worker(run, threads), at_once, progress)
+            _play_all(waiting, lambda run: _Worker(run, threads), at_once, progress)
         results = Results(sweep, reported)
         write_record(out / SUMMARY_FILE, results.summary.as_json(), private=False)
         write_report(results, out)
@@ -88,7 +87,7 @@ def _warm_start_steps(run: Run) -> int:
     return sum(spec.warm_start_steps for _, spec, _ in run.arm.nodes() if spec.knows)
 
 
-def _carry_out(runs: Sequence[Run], start: Callable[[Run], Job], at_once: int, progress: Progress) -> None:
+def _play_all(runs: Sequence[Run], start: Callable[[Run], Job], at_once: int, progress: Progress) -> None:
     def report(run: Run, line: bytes, _offset: int) -> None:
         progress(run, RoundMetrics.model_validate_json(line))
 
@@ -112,20 +111,18 @@ def _carry_out(runs: Sequence[Run], start: Callable[[Run], Job], at_once: int, p
 class _Worker:
     def __init__(self, run: Run, threads: int) -> None:
         self._run, self._log = run, run.folder / "run.log"
-        command = [sys.executable, "-P", "-m", "swarmnode.sim.worker", str(run.folder), str(threads)]
         with self._log.open("wb") as output:
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output)
+            self._process = ChildProcess("swarmnode.sim.worker", run.folder, threads, stderr=output)
 
     def is_done(self) -> bool:
-        if self._process.poll() is None:
+        if self._process.is_running():
             return False
         self.stop()
         if not self._run.finished:
-            said = self._log.read_text(errors="replace").strip().splitlines()
-            cause = said[-1] if said else "It was killed, perhaps for memory: try --jobs 1."
+            lines = self._log.read_text(errors="replace").strip().splitlines()
+            cause = lines[-1] if lines else "It was killed, perhaps for memory: try --jobs 1."
             raise SwarmnodeError(f"Arm {self._run.arm.name}, seed {self._run.seed}, failed. {cause}")
         return True
 
     def stop(self) -> None:
-        self._process.kill()
-        self._process.communicate()
+        self._process.stop()

@@ -217,7 +217,7 @@ def load_scenario(path: str | Path | None, flags: Mapping[str, Any], store: Blob
 def _arm(name: str, found: Sourced, store: BlobStore) -> Arm:
     found = {"eval_every": (0, "")} | found
     world, shared = validated(World, found), validated(Settings, found)
-    entries = entries_for(shared.tasks or ["starter"], shared, store, as_stored=True)
+    entries = entries_for(shared.tasks or ["starter"], shared, store)
     rules = shared.rules() | {"max_new_tokens": shared.max_new_tokens}
     manifest = manifest_for("simulation", bytes(16), entries, rules, store)
     world = world.model_copy(update={"answer_format": manifest.answer_format})

@@ -1,31 +1,25 @@
-"""The process that carries out one run. It ends when its input closes, so it cannot be orphaned."""
+"""The child process that plays one run of a simulation."""
 
 import os
-import signal
 import sys
-import threading
 from pathlib import Path
 
+from swarmnode.child_process import Parent
 from swarmnode.errors import SwarmnodeError, innermost
 from swarmnode.sim.in_process import InProcessRun
-from swarmnode.sim.layout import RUN_FILE, Run, RunSpec
-from swarmnode.storage.files import read_as
+from swarmnode.sim.layout import Run, read_spec
+from swarmnode.sim.scenario import Arm
 
 
 def main(folder: Path, threads: int) -> None:
-    def leave_with_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=leave_with_parent, daemon=True).start()
-    spec = read_as(RunSpec, folder / RUN_FILE)
+    Parent().exit_with_parent()
+    spec = read_spec(folder)
     assert spec
     try:
-        run = Run(spec.arm_as_begun(), spec.seed, folder)
+        run = Run(Arm.restored(spec.arm), spec.seed, folder)
         run.finish(InProcessRun(run, threads).run())
     except* (SwarmnodeError, OSError) as failures:
-        print(innermost(failures), file=sys.stderr, flush=True)
+        print(innermost(failures), file=sys.stderr, flush=True)  # the parent reports run.log's last line
         os._exit(1)
 
 

@@ -1,6 +1,7 @@
 """Files that are either whole or absent, whenever the process is killed or the power fails."""
 
 import json
+import operator
 import os
 import secrets
 from collections.abc import Iterable, Mapping
@@ -60,24 +61,33 @@ def flush_to_disk(path: Path) -> None:
 
 
 def write_record(
-    path: Path, fields: Mapping[str, object], durable: bool = True, private: bool = True
+    path: Path,
+    fields: Mapping[str, object],
+    durable: bool = True,
+    private: bool = True,
+    version: int = FORMAT,
 ) -> None:
-    data = json.dumps({"format": FORMAT, **fields}, indent=1).encode() + b"\n"
+    data = json.dumps({"format": version, **fields}, indent=1).encode() + b"\n"
     write_atomically(path, data, durable, private)
 
 
-def read_record(path: Path) -> dict[str, Any] | None:
-    """The fields that `write_record` wrote, or None if there is no such file."""
-    try:
-        fields = dict(json.loads(path.read_bytes()))
-        newer = fields.pop("format") > FORMAT
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (ValueError, TypeError, KeyError) as error:
-        raise Damaged.of(path) from error
-    if newer:
+def read_record(path: Path, version: int = FORMAT) -> dict[str, Any] | None:
+    """The fields that `write_record` wrote, or None if there is no such file. Refuses a later `version`."""
+    stored, fields = read_versioned(path)
+    if stored > version:
         raise SwarmnodeError(f"{path} was written by a newer release.", "Upgrade swarmnode.")
     return fields
+
+
+def read_versioned(path: Path) -> tuple[int, dict[str, Any] | None]:
+    """A record's format version and its fields, or (0, None) if there is no such file."""
+    try:
+        fields = dict(json.loads(path.read_bytes()))
+        return operator.index(fields.pop("format")), fields
+    except (FileNotFoundError, NotADirectoryError):
+        return 0, None
+    except (ValueError, TypeError, KeyError) as error:
+        raise Damaged.of(path) from error
 
 
 def read_as(kind: type[T], path: Path) -> T | None:

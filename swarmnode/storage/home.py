@@ -1,9 +1,8 @@
 """The folder that holds everything a node keeps. docs/home.md describes each file."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,52 +12,27 @@ from swarmnode.config.settings import load_settings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.identity import Identity
 from swarmnode.storage.blobs import BlobStore
-from swarmnode.storage.files import Damaged, read_as, write_atomically, write_record
+from swarmnode.storage.files import Damaged, read_as, write_atomically
+from swarmnode.storage.migrations.home import swarm_of_unlabelled_members
 from swarmnode.storage.ownership import NODE_HOME, SIMULATION
 from swarmnode.storage.records import KnownMember, KnownMembers, Leaderboard, NodeStatus
 from swarmnode.storage.refusals import COULD_NOT_START, last_refusal
+from swarmnode.storage.saved_config import Membership, Profile, SavedConfig, editing_config, load_config
 from swarmnode.storage.spend import Ledger
 
 User = Literal["node", "simulation"]
 _KINDS = {"node": NODE_HOME, "simulation": SIMULATION}
 
 
-@dataclass(frozen=True)
-class Profile:
-    """The model that the home's checkpoints belong to, and how the node last ran."""
-
-    model: str
-    revision: str | None
-    tuning: str
-    lora_rank: int
-    invite: str
-    tasks: Sequence[str]
-    max_new_tokens: int | None
-    endpoint: str | None = None
-    fingerprint: str | None = None  # of the model's weights
-    from_adapter: str | None = None
-
-
-@dataclass(frozen=True)
-class Membership:
-    """The swarm that the home is in, and the addresses that `create` chose for it."""
-
-    invite: str
-    listen: Sequence[str] = ()
-    announce: Sequence[str] = ()
-
-
 class Home:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.key_file = path / "identity.key"
-        self.profile_file = path / "node.json"
+        self.config_file = path / "node.json"
         self.status_file = path / "status.json"
         self.metrics_file = path / "metrics.jsonl"
-        self.membership_file = path / "membership.json"
         self.baseline_file = path / "baseline.json"
         self.swarm_file = path / "swarm.json"
-        self.settings_file = path / "settings.json"
         self.leaderboard_file = path / "leaderboard.json"
         self.online_file = path / "online.jsonl"
         self.pause_file, self.stop_file = path / "pause", path / "stop"
@@ -72,7 +46,7 @@ class Home:
     def at(cls, given: str | Path | None) -> Self:
         """The home at `given`, or else the home from the environment, the settings file or the default."""
         home = cls(load_settings({"home": given}).home)
-        if not NODE_HOME.owns(home.path):  # otherwise a user's own settings.json could be read and reset
+        if not NODE_HOME.owns(home.path):  # otherwise a user's own node.json could be read and changed
             home.check()
         return home
 
@@ -139,24 +113,27 @@ class Home:
                 f"{self.key_file} is damaged: {error}.", "Restore it, or delete it to get a new identity."
             ) from None
 
+    def config(self) -> SavedConfig:
+        return load_config(self.config_file)
+
     def profile(self) -> Profile | None:
-        return read_as(Profile, self.profile_file)
+        return self.config().profile
 
     def save_profile(self, profile: Profile) -> None:
-        write_record(self.profile_file, asdict(profile))
+        with editing_config(self.config_file) as config:
+            config.profile = profile
 
     def membership(self) -> Membership | None:
-        return read_as(Membership, self.membership_file)
+        return self.config().membership
 
     def save_membership(self, membership: Membership) -> None:
-        write_record(self.membership_file, asdict(membership))
+        with editing_config(self.config_file) as config:
+            config.membership = membership
 
     def members(self, swarm: bytes) -> list[KnownMember]:
         known = read_as(KnownMembers, self.swarm_file) or KnownMembers()
-        if known.swarm_id:
-            return known.nodes if known.swarm_id == swarm.hex() else []
-        # A file that names no swarm can be trusted only if the home has never been in a second swarm.
-        return known.nodes if len(list(self.path.glob("swarms/*"))) <= 1 else []
+        described = known.swarm_id or swarm_of_unlabelled_members(self.path)
+        return known.nodes if described == swarm.hex() else []
 
     def leaderboard(self, swarm: bytes) -> Leaderboard:
         board = read_as(Leaderboard, self.leaderboard_file)

@@ -14,6 +14,8 @@ from pathlib import Path
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.identity import Identity
 from swarmnode.storage.files import write_record
+from swarmnode.storage.migrations.home import MERGED_FILES, UNMARKED_HOME_RECORDS
+from swarmnode.storage.migrations.simulation import UNMARKED_SIMULATION_RECORDS
 
 _HEAD_BYTES = 2**20
 _IN_A_TASK_STORE = re.compile(
@@ -70,19 +72,15 @@ NODE_HOME = FolderKind(
     marker=".swarmnode-home",
     mode=0o700,
     private_names=(
-        r"identity\.key|(node|status|membership|baseline|swarm|settings|leaderboard|rollouts)\.json"
+        r"identity\.key|(node|status|baseline|swarm|leaderboard|rollouts)\.json"
         r"|(metrics|online)(\.[1-3])?\.jsonl|node\.log(\.[12])?|lock|pause|stop"
         r"|trained-questions\.txt"
         r"|checkpoints|tasks|swarms|tensorboard|wandb"
+        rf"|{'|'.join(map(re.escape, MERGED_FILES))}"
     ),
     public_names="",
     subfolders=("tasks", "swarms"),
-    proofs=(
-        ("membership.json", "invite"),
-        ("node.json", "invite"),
-        ("status.json", "peer_id"),
-        ("swarms/*/invite.json", "invite"),
-    ),
+    proofs=UNMARKED_HOME_RECORDS,
 )
 SIMULATION = FolderKind(
     option="--out",
@@ -94,7 +92,7 @@ SIMULATION = FolderKind(
         r"|(curves|local-by-task|heldout-by-task|spread)\.png"
     ),
     subfolders=("tasks", "runs"),
-    proofs=(("runs/*/seed-*/run.json", "arm"),),
+    proofs=UNMARKED_SIMULATION_RECORDS,
 )
 
 

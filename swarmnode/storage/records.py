@@ -140,7 +140,7 @@ class KnownMember(Record):
 
 
 class KnownMembers(Record):
-    """swarm.json. For a file without `swarm_id`, see `Home.members`."""
+    """swarm.json: the members of one swarm that the home has heard of."""
 
     swarm_id: str | None = None
     nodes: list[KnownMember] = []

@@ -22,7 +22,7 @@ class RolloutLog:
         self._groups: deque[LoggedGroup] = deque(maxlen=_KEPT)
         self._changed = False
 
-    def carry_on(self, folder: Path) -> None:
+    def restore(self, folder: Path) -> None:
         with suppress(Damaged, TypeError):  # it is only for browsing, and fills again
             self._groups.extend(as_rollouts(read_record(folder / ROLLOUTS_FILE) or {}))
 

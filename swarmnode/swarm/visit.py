@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 from swarmnode.config.models import NetworkSettings
 from swarmnode.errors import SwarmnodeError
-from swarmnode.storage.home import Home, Membership
+from swarmnode.storage.home import Home
+from swarmnode.storage.saved_config import Membership
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.types import NO_INTAKE

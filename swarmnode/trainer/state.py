@@ -52,7 +52,7 @@ def load_good(folder: Path) -> dict[str, torch.Tensor]:
 def load_state(
     folder: Path, parameters: Parameters, optimizer: torch.optim.Optimizer | None, weights: str = WEIGHTS
 ) -> int:
-    """Returns the policy version. The first release stored none."""
+    """Loads a checkpoint's weights and optimizer state. Returns its policy version, or 0 if it has none."""
     with safe_open(folder / weights, "pt") as saved:
         shapes = {name: saved.get_slice(name).get_shape() for name in saved.keys()}  # noqa: SIM118
         if shapes != {name: list(value.shape) for name, value in parameters.items()}:

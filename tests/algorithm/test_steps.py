@@ -4,7 +4,6 @@ import json
 import pickle
 from dataclasses import replace
 
-import msgpack
 import pytest
 import torch
 
@@ -14,12 +13,10 @@ from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
 from swarmnode.inference.scripted import RecordingTaskSet, ScriptedSampler
-from swarmnode.protocol.codec import pack
 from swarmnode.protocol.skills import Skill, rates_from_wire, rates_to_wire
 from swarmnode.storage.files import read_as
-from swarmnode.swarm.process.messages import GROUPS
 from swarmnode.swarm.verification import verify
-from swarmnode.types import Demonstration, LossInputs, RolloutGroup, SampledGroup, Trainer
+from swarmnode.types import LossInputs, Trainer
 from tests.support.episodes import one_round, save_state
 from tests.support.swarms import STARTER, ListedSwarm, group_for, success_for
 
@@ -77,14 +74,6 @@ def test_a_recipe_files_loss_reaches_another_process_by_name(save):
     logprobs = torch.ones(2, requires_grad=True)
     copy = pickle.loads(pickle.dumps(loss))  # noqa: S301
     assert copy(LossInputs(*[logprobs] * 6)).per_token.tolist() == [3, 3]
-
-
-def test_groups_and_demonstrations_keep_their_kinds_through_the_network_process():
-    (question,) = TASKS.draw(Dice(0), 1)
-    group, shown = (verify(sent, TASKS).group for sent in (group_for(question), success_for(question)))
-    sampled = SampledGroup(group.question, group.episodes, group.rules, unscored=1)
-    arrived = GROUPS.validate_python(msgpack.unpackb(pack(GROUPS.dump_python([sampled, shown]))))
-    assert arrived == [group, shown] and list(map(type, arrived)) == [RolloutGroup, Demonstration]
 
 
 def test_a_checkpoint_names_its_skills_and_opens_with_fields_that_are_no_longer_kept(tmp_path):

@@ -18,7 +18,8 @@ from swarmnode.inference.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.protocol.messages import MAX_STATUS_ENTRIES
 from swarmnode.protocol.skills import Skill, leads
 from swarmnode.storage.files import read_as
-from swarmnode.storage.home import Home, Profile
+from swarmnode.storage.home import Home
+from swarmnode.storage.saved_config import Profile
 from swarmnode.swarm.verification import verify
 from swarmnode.types import Demonstration, Trainer
 from tests.support.episodes import one_round, save_state

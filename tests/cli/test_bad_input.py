@@ -6,7 +6,8 @@ import pytest
 
 from swarmnode.protocol.invite import Invite
 from swarmnode.storage.checkpoints import Checkpoints
-from swarmnode.storage.home import Home, Profile
+from swarmnode.storage.home import Home
+from swarmnode.storage.saved_config import Profile
 from tests.support.processes import run
 from tests.support.swarms import ORGANISER, OWN_SWARM
 

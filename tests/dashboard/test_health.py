@@ -1,10 +1,9 @@
 import pytest
 
 from swarmnode.dashboard.health import diagnose
-from swarmnode.dashboard.sources.history import History
 from swarmnode.dashboard.sources.source import Node
 from swarmnode.storage.files import read_record
-from swarmnode.storage.metrics.totals import RECENT
+from swarmnode.storage.metrics.summary import RECENT, NodeSummary
 from swarmnode.storage.records import HeldOutCheck, NodeStatus, RoundMetrics
 from swarmnode.storage.rollout_log import RolloutLog
 from tests.dashboard.folders import line
@@ -48,7 +47,7 @@ NOW = 10_000.0
     ],
 )
 def test_the_sentence_names_the_trouble_and_the_fix(status, rounds, level, sentence, fix):
-    history = History()
+    history = NodeSummary(keep_curves=True)
     for round in range(RECENT):
         history.add(RoundMetrics(**line(round, **{"time": NOW} | rounds)))
     status = NodeStatus(**{"state": "running", "role": "train", "peers": 2, "updated": NOW} | status)
@@ -59,7 +58,9 @@ def test_the_sentence_names_the_trouble_and_the_fix(status, rounds, level, sente
 
 def test_held_out_reward_is_that_of_the_present_weights_against_the_base_on_the_same_tasks():
     node = Node(
-        NodeStatus(), History(), HeldOutCheck(heldout=0.3, heldout_by_task={"easy": 0.5, "hard": 0.1})
+        NodeStatus(),
+        NodeSummary(keep_curves=True),
+        HeldOutCheck(heldout=0.3, heldout_by_task={"easy": 0.5, "hard": 0.1}),
     )
     node.history.add(RoundMetrics(round=10, heldout=0.2, heldout_by_task={"hard": 0.2}))
     node.history.add(RoundMetrics(round=20, heldout=0.0, heldout_by_task={"hard": 0.0}, rolled_back_to=10))

@@ -5,8 +5,8 @@ from statistics import fmean
 
 import pytest
 
-from swarmnode.dashboard.sources.curve import MAX_POINTS, Curve
 from swarmnode.dashboard.sources.home_source import HomeSource
+from swarmnode.storage.metrics.curve import MAX_POINTS, Curve
 from swarmnode.storage.metrics.log import MetricsLog
 from swarmnode.storage.records import RoundMetrics
 from swarmnode.storage.tail import Tail

@@ -207,8 +207,9 @@ def test_javascript_rebuilds_the_vectors_from_the_specification():
 def test_rules_under_v2(case):
     data = bytes.fromhex(case["bytes"])
     read = Manifest.decode(data, len(data))
-    assert msgpack.packb(case["fields"]) == read.encode() == data
-    assert msgpack.unpackb(msgpack.packb(read.model_dump(exclude_none=True))) == case["rules"]
+    assert msgpack.packb(case["fields"]) == data
+    assert msgpack.unpackb(read.encode()) == case["rules"]
+    assert_fits_schema("Manifest", case["rules"])
     assert_fits_schema("Manifest", case["fields"])
 
 

@@ -1,9 +1,10 @@
 """What a node's records hold, and what they keep when it starts again."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 from swarmnode.net.memory import MemoryNetwork
-from swarmnode.node.lifecycle.self_report import SelfReport
+from swarmnode.node.lifecycle.status import StatusWriter
 from swarmnode.protocol.envelope import GROUP
 from swarmnode.protocol.messages import Status
 from swarmnode.storage.files import read_record, write_record
@@ -26,14 +27,16 @@ def test_the_first_report_is_of_the_checkpoint_and_of_its_weights(tmp_path):
     append(home.metrics_file, (line(round, **fields) for round, fields in rewards.items()))
     write_record(home.baseline_file, {"heldout": 0.25})
     status = NodeStatus(round=30, groups_used=30, learned_from={teacher: 30})  # a status with few of its keys
-    told = SelfReport(home, status, 25).for_the_swarm()
+    told = {}
+    (home.checkpoints / "round-25").mkdir(parents=True)
+    StatusWriter(home, SimpleNamespace(announce=told.update), status, None)
     assert (told["round"], told["heldout"], told["tasks"]) == (25, 0.5, {"swaps": 0.5})
     assert told["learned_from"] == {teacher: 30} and list(told["solved"]) == ["swaps"]
     assert (status.rounds_undone, status.groups_used, status.groups_sampled) == (5, 30, 100)
     assert (status.rollbacks, status.heldout_base) == (1, 0.25)
 
 
-def test_a_members_last_figures_stand_until_it_gives_others(tmp_path):
+def test_a_members_newest_figures_replace_the_stored_ones(tmp_path):
     def restarted_and_told(**fields):
         table = MemberTable(Home(tmp_path), ME, SWARM, hub=False)
         table.note(peer_id(1), Status(addresses=(), **fields), 0)
@@ -42,7 +45,6 @@ def test_a_members_last_figures_stand_until_it_gives_others(tmp_path):
         return member.round, list(member.solved), table.taught
 
     assert restarted_and_told(round=9, solved={"swaps": 5}, learned_from={ME: 3}) == (9, ["swaps"], 3)
-    assert restarted_and_told() == (9, ["swaps"], 3)
     assert restarted_and_told(learned_from={}) == (0, [], 0)
 
 
@@ -67,7 +69,7 @@ def test_earlier_groups_stay_in_the_log_and_a_damaged_log_starts_afresh(tmp_path
     (tmp_path / "rollouts.json").write_text("{")
     for origin in ("first", "second"):
         log = RolloutLog()
-        log.carry_on(tmp_path)
+        log.restore(tmp_path)
         log.note(origin, make_group(0), None, "own")
         log.write(tmp_path)
     assert [one["origin"] for one in read_record(tmp_path / "rollouts.json")["groups"]] == ["first", "second"]

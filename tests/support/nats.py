@@ -13,7 +13,8 @@ from safetensors.numpy import load_file, save_file
 from swarmnode.model.adapter_source import ADAPTER_WEIGHTS
 from swarmnode.protocol.address import is_public, is_relayed
 from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
-from swarmnode.storage.home import Home, Profile
+from swarmnode.storage.home import Home
+from swarmnode.storage.saved_config import Profile
 from tests.support.processes import COMMAND
 
 _MEMBERS_A_PROCESS = 75

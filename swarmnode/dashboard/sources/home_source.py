@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from swarmnode.dashboard.sources.curve import Curve
-from swarmnode.dashboard.sources.history import History
 from swarmnode.dashboard.sources.records import CachedRecord
 from swarmnode.dashboard.sources.source import Node, Roster
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.membership import Admission
 from swarmnode.storage.files import parse_entries, parse_line
 from swarmnode.storage.home import Home
+from swarmnode.storage.metrics.curve import Curve
 from swarmnode.storage.metrics.log import parse_round, with_older
+from swarmnode.storage.metrics.summary import NodeSummary
 from swarmnode.storage.records import HeldOutCheck, KnownMember, Leaderboard, NodeStatus, OnlineCount
 from swarmnode.storage.rollout_log import ROLLOUTS_FILE, as_rollouts
 from swarmnode.storage.tail import Tail
@@ -29,7 +29,7 @@ class HomeSource:
 
     def __init__(self, folder: Path) -> None:
         self._home = Home(folder)
-        self._history, self.online = History(), Curve()
+        self._history, self.online = NodeSummary(keep_curves=True), Curve()
         self._status, self._status_read = NodeStatus(), -math.inf
         self._roster = CachedRecord(self._home.swarm_file, _as_roster)
         self._reviewed: tuple[Roster, Admission, Roster] | None = None
@@ -90,7 +90,7 @@ class HomeSource:
             self.online.add(line.time, line.nodes_online)
 
     def _forget_rounds(self) -> None:
-        self._history = History()
+        self._history = NodeSummary(keep_curves=True)
 
     def _forget_counts(self) -> None:
         self.online = Curve()

@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from swarmnode.dashboard.sources.curve import Curve
-from swarmnode.dashboard.sources.history import History
 from swarmnode.dashboard.sources.records import CachedRecord
 from swarmnode.dashboard.sources.source import Node, NotFound, Roster
 from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RunResult, RunSpec
 from swarmnode.sim.scenario import NodeGroup
 from swarmnode.storage.files import read_as
 from swarmnode.storage.home import Home
+from swarmnode.storage.metrics.curve import Curve
 from swarmnode.storage.metrics.log import parse_round
-from swarmnode.storage.metrics.totals import NodeTotals
+from swarmnode.storage.metrics.summary import NodeSummary
 from swarmnode.storage.records import HeldOutCheck, KnownMember, Leaderboard, LoggedGroup, NodeStatus
 from swarmnode.storage.rollout_log import ROLLOUTS_FILE, as_rollouts
 from swarmnode.storage.tail import Tail
@@ -29,7 +28,7 @@ class _Member:
     group: NodeGroup
     model: str
     period: float  # virtual seconds per round
-    totals: NodeTotals = field(default_factory=NodeTotals)
+    totals: NodeSummary = field(default_factory=NodeSummary)
     # Where its lines are in the file. Its curves are built on demand, as all nodes' would not fit in memory.
     offsets: "array[int]" = field(default_factory=lambda: array("Q"))
 
@@ -117,7 +116,7 @@ class RunSource:
         self.online, self._time = Curve(), 0.0
         self._next_count: float | None = None
         self._roster = None
-        self._chosen, self._history, self._lines_read = "", History(), 0
+        self._chosen, self._history, self._lines_read = "", NodeSummary(keep_curves=True), 0
 
     def _take(self, text: bytes, offset: int) -> None:
         line = parse_round(text)
@@ -132,9 +131,9 @@ class RunSource:
             step = self._world.round_seconds if self.virtual_time else _REAL_COUNT_SECONDS
             self._next_count = self._time + step
 
-    def _history_of(self, name: str) -> History:
+    def _history_of(self, name: str) -> NodeSummary:
         if name != self._chosen:
-            self._chosen, self._history, self._lines_read = name, History(), 0
+            self._chosen, self._history, self._lines_read = name, NodeSummary(keep_curves=True), 0
         offsets = self._members[name].offsets
         if len(offsets) > self._lines_read:
             with self._rounds_file.open("rb") as file:

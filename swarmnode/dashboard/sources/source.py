@@ -6,12 +6,11 @@ from functools import cached_property
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Protocol
 
-from swarmnode.dashboard.sources.curve import Curve
-from swarmnode.dashboard.sources.history import History
 from swarmnode.dashboard.sources.records import CachedRecord
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.names import nickname
-from swarmnode.storage.metrics.totals import groups_taught
+from swarmnode.storage.metrics.curve import Curve
+from swarmnode.storage.metrics.summary import NodeSummary, groups_taught
 from swarmnode.storage.records import HeldOutCheck, KnownMember, Leaderboard, LoggedGroup, NodeStatus
 
 
@@ -22,7 +21,7 @@ class NotFound(SwarmnodeError):
 @dataclass(frozen=True)
 class Node:
     status: NodeStatus
-    history: History
+    history: NodeSummary
     base: HeldOutCheck
 
     @property

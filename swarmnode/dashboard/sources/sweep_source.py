@@ -8,49 +8,48 @@ from swarmnode.dashboard.sources.run_source import is_simulating
 from swarmnode.sim.layout import (
     RESULT_FILE,
     ROUNDS_FILE,
-    SUMMARY_FILE,
     SWEEP_FILE,
     RunResult,
     RunSpec,
     SweepPlan,
 )
-from swarmnode.sim.reports.tally import Tally
+from swarmnode.sim.reports.run_summary import RunSummary
+from swarmnode.storage.files import read_as
 from swarmnode.storage.metrics.log import parse_round
+from swarmnode.storage.migrations.simulation import plan_file
 from swarmnode.storage.tail import Tail
 
 
-class TalliedRun:
+class FollowedRun:
     def __init__(self, name: str, folder: Path, spec: RunSpec) -> None:
         self.name, self.spec = name, spec
-        self.result, self.finished = RunResult(), False
+        self.finished = False
         self._result = CachedRecord(folder / RESULT_FILE, RunResult.model_validate)
         self._tail = Tail([folder / ROUNDS_FILE], self._take, self._restart)
         self._restart()
 
     def refresh(self, deadline: float) -> float:
-        self.result = self._result.get()  # read first: once it exists, all the lines have been written
+        result = self._result.get()  # read first: once it exists, all the lines have been written
         progress = self._tail.advance(deadline)
-        self.finished = bool(self.result.model_fields_set) and progress == 1
+        self.summary.result = result
+        self.finished = bool(result.model_fields_set) and progress == 1
         return progress
 
     def _restart(self) -> None:
-        self.tally = Tally(group for group, _ in self.spec.arm.groups)
+        self.summary = RunSummary(group for group, _ in self.spec.arm.groups)
 
     def _take(self, text: bytes, _offset: int) -> None:
         if line := parse_round(text):
-            self.tally.add(line)
+            self.summary.add(line)
 
 
 class SweepSource:
     def __init__(self, out: Path, spec_of: Callable[[str], RunSpec]) -> None:
         self._out, self._spec_of = out, spec_of
-        # A folder without a plan has the title and the baseline in its summary.
-        files = out / SWEEP_FILE, out / SUMMARY_FILE
-        self._plans = [CachedRecord(file, SweepPlan.model_validate) for file in files]
-        self._runs: dict[str, TalliedRun] = {}
+        self._runs: dict[str, FollowedRun] = {}
 
     def plan(self) -> SweepPlan:
-        return next((plan for one in self._plans if (plan := one.get()).model_fields_set), SweepPlan())
+        return read_as(SweepPlan, plan_file(self._out / SWEEP_FILE)) or SweepPlan()
 
     def refresh(self, present: Sequence[str], deadline: float) -> float:
         """Returns the share of the lines that has been read."""
@@ -58,7 +57,7 @@ class SweepSource:
         for name in [name for name in self.plan().runs if name in present] or present:
             run, spec = self._runs.get(name), self._spec_of(name)
             if run is None or run.spec != spec:
-                run = TalliedRun(name, self._out / "runs" / name, spec)
+                run = FollowedRun(name, self._out / "runs" / name, spec)
             runs[name] = run
         self._runs = runs
         return sum(run.refresh(deadline) for run in runs.values()) / len(runs) if runs else 1.0
@@ -66,8 +65,8 @@ class SweepSource:
     def is_running(self) -> bool:
         return bool(self._runs) and is_simulating(self._out)
 
-    def by_arm(self) -> dict[str, list[TalliedRun]]:
-        arms: dict[str, list[TalliedRun]] = {}
+    def by_arm(self) -> dict[str, list[FollowedRun]]:
+        arms: dict[str, list[FollowedRun]] = {}
         for run in self._runs.values():
             arms.setdefault(run.spec.arm.name, []).append(run)
         return arms

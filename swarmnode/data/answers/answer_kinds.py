@@ -58,7 +58,7 @@ class AnswerKinds:
     def add(self, row: int, question: str, answer: str) -> None:
         self._near_misses.add(question, answer)
         match = _KIND.fullmatch(answer) if len(answer) <= MAX_NUMBER_CHARACTERS else None
-        if not match and self._source.version > 1 and len(answer) <= MAX_NUMBER_CHARACTERS:
+        if not match and len(answer) <= MAX_NUMBER_CHARACTERS:
             match = _KIND.fullmatch(_without_markup_and_units(answer))
         if match:
             kind = match.lastgroup
@@ -67,7 +67,7 @@ class AnswerKinds:
         elif (value := read_structure(answer)) is not None:
             kind = "texts" if _is_string_list(value) else "structure"
         else:
-            kind = "latex" if self._source.version > 1 and _LATEX.search(answer) else "other"
+            kind = "latex" if _LATEX.search(answer) else "other"
         if kind not in self._first:
             self._first[kind] = row, answer
 
@@ -90,7 +90,7 @@ class AnswerKinds:
 
     def _automatic_check(self) -> str:
         check = self._check_for_kinds()
-        if self._source.version > 1 and (stricter := self._near_misses.stricter_check(check)):
+        if stricter := self._near_misses.stricter_check(check):
             check, reason = stricter
             self._source.note(reason)
         return check
@@ -100,7 +100,7 @@ class AnswerKinds:
         for check, read in _KINDS_OF_CHECK.items():
             if kinds <= read:
                 return check
-        if "latex" in kinds or (self._source.has_boxes and self._source.version > 1):
+        if "latex" in kinds or (self._source.has_boxes):
             return "math"
         if "texts" in kinds and "structure" not in kinds:
             self._source.note("a list offers several right answers; --answer-check json asks for all of it")

@@ -4,25 +4,22 @@ This guards against mistakes in code that the user chose to run. It is not a san
 """
 
 import atexit
-import json
 import logging
 import os
-import signal
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from subprocess import DEVNULL
 from typing import Any
 
 import psutil
-from pydantic import BaseModel
 
+from swarmnode.child_process import ChildProcess
 from swarmnode.envs.python.lanes import LANES, this_thread
-from swarmnode.envs.python.worker_main import MAX_REPLY_BYTES
+from swarmnode.envs.python.worker_main import Reply
 from swarmnode.errors import RepeatedWarnings, first_line
 
 log = logging.getLogger(__name__)
@@ -46,22 +43,13 @@ class _ProcessLost(CallFailed):
     """The process crashed or ran out of a resource. If earlier calls caused that, a new process will work."""
 
 
-class _Reply(BaseModel, extra="forbid"):
-    result: Any = None
-    error: str | None = None
-    exhausted: bool = False  # the error is a lack of memory, files or threads
-    leak: str = ""  # the resource that the process is about to run out of
-    waited: bool = False  # the call slept, as when it waits for a server
-    max_workers: int = 0  # the user's limit on parallel workers, or 0
-
-
 class Worker:
     """A subprocess with limits. It starts on first use, and again after a hang, crash or leak."""
 
     def __init__(self, target: dict[str, str], memory: int | None = None) -> None:
         """`target` is passed to the runner's `load`. target["runner"] names the runner class, if any."""
         self._target, self._given_memory = target, memory
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: ChildProcess | None = None
         self._description: dict[str, Any] | None = None
         self._lock = threading.Lock()
         self._waits_in_a_row, self._max_workers = 0, 0
@@ -108,7 +96,7 @@ class Worker:
             return result
 
     def _call_with_one_retry(self, request: tuple[object, ...], seconds: float) -> Any:
-        if self._process is None or self._process.poll() is not None:
+        if self._process is None or not self._process.is_running():
             self._start()
         self._calls_served += 1
         try:
@@ -125,35 +113,17 @@ class Worker:
 
     def stop(self) -> None:
         process, self._process = self._process, None
-        if process is None:
-            return
-        if process.returncode is None:  # after wait(), the pid may belong to another process
-            with suppress(OSError, psutil.Error):
-                if sys.platform == "win32":
-                    for child in psutil.Process(process.pid).children(recursive=True):
-                        child.kill()
-                else:
-                    os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-        process.wait()
-        with suppress(OSError):
-            assert process.stdin
-            process.stdin.close()
+        if process:
+            process.stop()
 
     def _start(self) -> dict[str, Any]:
         self.stop()
         # A fixed hash seed gives every node the same set order. BLAS threads would use up the memory limit.
         overrides = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         runner = self._target.get("runner", "")
-        # Not a pool: pebble reruns the caller's script, and loky's helper processes keep our stdout open.
         try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "swarmnode.envs.python.worker_main", str(self._memory), runner],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env=os.environ | overrides | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                start_new_session=True,  # out of Ctrl-C's reach: a stopping node may still need scores
+            self._process = ChildProcess(
+                "swarmnode.envs.python.worker_main", self._memory, runner, variables=overrides, stderr=DEVNULL
             )
         except OSError as error:
             raise CallFailed(f"its process could not be started ({first_line(error)})") from None
@@ -169,15 +139,13 @@ class Worker:
         return described
 
     def _exchange(self, request: tuple[object, ...], seconds: float) -> Any:
-        process, replies = self._process, list[bytes]()
+        process, replies = self._process, list[Reply]()
         assert process
 
         def send_and_receive() -> None:
-            assert process.stdin and process.stdout
-            with suppress(OSError, ValueError):
-                process.stdin.write(json.dumps([seconds, *request]).encode() + b"\n")
-                process.stdin.flush()
-                replies.append(process.stdout.readline(2 * MAX_REPLY_BYTES))
+            process.send("call", (seconds, *request))
+            if message := process.receive():
+                replies.append(Reply(**message[1]))
 
         thread, deadline = threading.Thread(target=send_and_receive, daemon=True), time.monotonic() + seconds
         try:
@@ -190,7 +158,9 @@ class Worker:
                 if _resident_bytes(process.pid) > self._memory:  # macOS and Windows enforce no rlimit
                     raise _ProcessLost(f"it took more than {self._memory // 2**20} MiB of memory")
                 thread.join(_POLL_SECONDS)
-            reply = _parsed(replies[0] if replies else b"")
+            if not replies:
+                raise _ProcessLost("its process crashed")
+            reply = replies[0]
             if reply.exhausted:
                 raise _ProcessLost(reply.error)
         except BaseException:  # otherwise the next call would read this call's late reply
@@ -204,13 +174,6 @@ class Worker:
         if reply.error is not None:
             raise CallFailed(reply.error)
         return reply.result
-
-
-def _parsed(line: bytes) -> _Reply:
-    try:
-        return _Reply.model_validate(json.loads(line))  # pydantic's own parser refuses lone surrogates
-    except ValueError:
-        raise _ProcessLost("its process crashed") from None
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The subprocess that loads and runs a task's Python code. It exchanges JSON lines with worker.py."""
+"""The subprocess that loads and runs a task's Python code. worker.py is the other end."""
 
 import faulthandler
 import importlib.metadata
@@ -14,8 +14,9 @@ from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
+from swarmnode.child_process import Parent
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.python import text_arena
 from swarmnode.envs.python.env_runner import EnvDescription, EnvRunner
@@ -42,6 +43,15 @@ _TaskDescription = TypedDict(
         "env": NotRequired[EnvDescription],
     },
 )
+
+
+class Reply(NamedTuple):
+    result: Any = None
+    error: str | None = None
+    exhausted: bool = False  # the error is a lack of memory, files or threads
+    leak: str = ""  # the resource that the process is about to run out of
+    waited: bool = False  # the call slept, as when it waits for a server
+    max_workers: int = 0  # the user's limit on parallel workers, or 0
 
 
 class _TaskRunner:
@@ -146,25 +156,21 @@ def _max_workers(runner: object) -> int:
     return count
 
 
-def _reply_to(runner: object, method: str, arguments: list[Any]) -> dict[str, object]:
-    """Calls the runner, and returns the fields of worker.py's `_Reply`."""
+def _reply_to(runner: object, method: str, arguments: list[Any]) -> Reply:
     sleeps, idle = _sleep_count(), time.perf_counter() - time.process_time()
     try:
         result = getattr(runner, method)(*arguments)
         waited = _sleep_count() != sleeps and time.perf_counter() - time.process_time() - idle > _WAIT_SECONDS
-        if len(json.dumps(result)) > MAX_REPLY_BYTES:
+        as_json = json.dumps(result)  # so that none of the user's own types reaches the node
+        if len(as_json) > MAX_REPLY_BYTES:
             raise SwarmnodeError(f"it returned more than {MAX_REPLY_BYTES:,} bytes")
-        return {"result": result, "waited": waited, "max_workers": _max_workers(runner)}
+        return Reply(json.loads(as_json), waited=waited, max_workers=_max_workers(runner))
     except BaseException as error:  # noqa: BLE001 - any error in the task fails only this call
-        return {"error": _explain(error), "exhausted": is_out_of_resources(error)}
+        return Reply(error=_explain(error), exhausted=is_out_of_resources(error))
 
 
 def main() -> None:
-    # Move the pipes off stdin and stdout, so that the task's print() and input() cannot touch them.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    devnull = os.open(os.devnull, os.O_RDWR)
-    os.dup2(devnull, 0)
-    os.dup2(devnull, 1)
+    parent = Parent()
     if sys.platform != "win32":
         import resource
 
@@ -173,18 +179,17 @@ def main() -> None:
                 resource.setrlimit(limit, (value, value))
     runner = (pkgutil.resolve_name(sys.argv[2]) if sys.argv[2] else _TaskRunner)()
     pid, leaks = os.getpid(), LeakWatch(int(sys.argv[1]))
-    for line in requests:
-        seconds, method, *arguments = json.loads(line)
+    while message := parent.receive():
+        seconds, method, *arguments = message[1]
         # Exits on a hang even if the node has been killed. Unlike a Python thread, it needs no GIL.
-        faulthandler.dump_traceback_later(seconds + _GRACE_SECONDS, exit=True, file=devnull)
+        faulthandler.dump_traceback_later(seconds + _GRACE_SECONDS, exit=True, file=2)
         reply = _reply_to(runner, method, arguments)
         if os.getpid() != pid:  # the task forked, and a second reply would pass for the next call's
             os._exit(0)
         faulthandler.cancel_dump_traceback_later()
-        if method != "load" and not reply.get("exhausted"):
-            reply["leak"] = leaks.after_call()
-        replies.write(json.dumps(reply).encode() + b"\n")
-        replies.flush()
+        if method != "load" and not reply.exhausted:
+            reply = reply._replace(leak=leaks.after_call())
+        parent.send("reply", reply._asdict())
 
 
 if __name__ == "__main__":

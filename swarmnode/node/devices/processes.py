@@ -1,9 +1,6 @@
 """Starting the devices' processes, and calling several of them at once."""
 
-import logging
 import os
-import pickle
-import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -11,64 +8,54 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any
 
+from swarmnode.child_process import ChildProcess
 from swarmnode.errors import StepFailed, SwarmnodeError
 
-log = logging.getLogger(__name__)
-
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
 
 
 class DeviceProcess:
     def __init__(self, devices: Sequence[str]) -> None:
-        """It sees only its own cards, and calls the first of them `cuda`."""
+        """Starts a process that sees only the GPUs in `devices`, and calls the first of them `cuda`."""
         self.name, self._thread = ", ".join(devices), ThreadPoolExecutor(1)
-        environment = {"GLOO_SOCKET_IFNAME": _LOOPBACK, "NCCL_SOCKET_IFNAME": _LOOPBACK} | dict(os.environ)
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+        variables = {name: os.environ.get(name, _LOOPBACK) for name in _INTERFACE_VARIABLES}
         if cards := [int(one.partition(":")[2]) for one in devices if ":" in one]:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(100)))).split(",")
-            environment["CUDA_VISIBLE_DEVICES"] = ",".join((visible[card:] or ["-1"])[0] for card in cards)
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "swarmnode.node.devices.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=environment,
-            start_new_session=True,  # out of Ctrl-C's reach: a stopping node still has to save
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join((visible[card:] or ["-1"])[0] for card in cards)
+        self._process = ChildProcess(
+            "swarmnode.node.devices.worker", variables=variables, log_prefix=f"{self.name}: "
         )
 
-    def submit(self, *request: object) -> Future[Any]:
-        return self._thread.submit(self._exchange, request)
+    def submit(self, method: object, *arguments: object) -> Future[Any]:
+        """Calls a method of the process's `DeviceWorker`."""
+        return self._thread.submit(self._call, str(method), arguments)
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        self._process.stop()
 
-    def _exchange(self, request: tuple[object, ...]) -> Any:
-        assert self._process.stdin and self._process.stdout
-        try:
-            pickle.dump(request, self._process.stdin)
-            self._process.stdin.flush()
-            result, said = pickle.load(self._process.stdout)  # noqa: S301 - from our own child
-        except (OSError, EOFError, pickle.UnpicklingError):
+    def _call(self, method: str, arguments: tuple[object, ...]) -> Any:
+        self._process.send(method, arguments)
+        if (message := self._process.receive()) is None:
             raise SwarmnodeError(
-                f"The process on {self.name} ended, with the status {self._process.wait()}.",
+                f"The process on {self.name} ended, with the status {self._process.stop(grace_seconds=5)}.",
                 "The same command resumes from the last checkpoint.",
-            ) from None
-        for level, message in said:
-            log.log(level, "%s: %s", self.name, message)
-        if isinstance(result, Exception):
-            raise result
-        return result
+            )
+        kind, body = message
+        if kind == "error":
+            raise body
+        return body
 
 
 class ProcessGroup:
-    """Each of its processes gets calls in the same order, whichever threads make them."""
+    """Processes that work together. They all get calls in the same order, whichever threads make them."""
 
     def __init__(self, processes: Sequence[DeviceProcess]) -> None:
         self.processes, self.lock = processes, threading.RLock()
         self._broken: SwarmnodeError | None = None
 
     def submit(self, requests: Iterable[Sequence[object]]) -> list[Future[Any]]:
-        """A request for each process, or for the first few."""
+        """Sends request i to process i. There may be fewer requests than processes."""
         if self._broken:
             raise self._broken
         with self.lock:

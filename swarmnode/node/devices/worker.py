@@ -1,19 +1,13 @@
-"""The process of one device. It exchanges pickles with its own parent, and with nothing else."""
+"""The process that samples or trains on one device. processes.py is the other end."""
 
 import logging
-import os
-import pickle
-import queue
-import sys
-import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from logging.handlers import BufferingHandler
 from typing import Any
 
+from swarmnode.child_process import Parent
 from swarmnode.config.settings import Settings
-from swarmnode.errors import StepFailed, SwarmnodeError, first_line
+from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.inference.engines.vllm_engine import VllmEngine, vllm_context
 from swarmnode.inference.local_sampler import LocalSampler
 from swarmnode.model.loaded_model import LoadedModel
@@ -46,7 +40,7 @@ class DeviceWorker:
     def load_vllm(
         self, cards: int, source: ModelSource, plan: Plan, settings: Settings, work: Workload, seed: int
     ) -> None:
-        """Our copy of the model only carries the adapter. It stays a mapped file."""
+        """vLLM loads the base weights itself, so our copy holds only the adapter, and stays on disk."""
         on_disk = replace(plan, device="cpu", sharded=False, cache_tokens=2**31, wave_rows=2**31)
         self._model = model = LoadedModel(
             source.name, source.folder, on_disk, settings, seed, work.saved_weights
@@ -78,31 +72,20 @@ class DeviceWorker:
 
 
 def main() -> None:
-    replies, requests = os.fdopen(os.dup(1), "wb"), queue.SimpleQueue[tuple[Any, ...]]()
-    os.dup2(2, 1)  # libraries print
-    logging.getLogger("swarmnode").addHandler(said := BufferingHandler(10**6))
-    logging.getLogger("swarmnode").setLevel(logging.DEBUG)
-
-    def read() -> None:
-        with suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                requests.put(pickle.load(sys.stdin.buffer))  # noqa: S301 - from the parent
-        os._exit(0)  # even if the main thread is waiting for another process
-
-    threading.Thread(target=read, daemon=True).start()
-    worker = DeviceWorker()
+    parent, worker = Parent(), DeviceWorker()
+    parent.forward_logs()
+    requests = parent.exit_with_parent()
     while True:
-        method, *arguments = requests.get()
+        method, arguments = requests.get()
         try:
-            result = getattr(worker, method)(*arguments)
-        except (StepFailed, SwarmnodeError, OSError) as error:
-            result = error
+            parent.send("result", getattr(worker, method)(*arguments))
+        except SwarmnodeError as error:
+            parent.send("error", error)
+        except OSError as error:  # as a plain OSError, since the node accepts no library's own types
+            parent.send("error", OSError(*error.args))
         except Exception as error:
             log.debug("%s failed", method, exc_info=True)
-            result = SwarmnodeError(f"A device's process failed ({first_line(error)}).")
-        pickle.dump((result, [(one.levelno, said.format(one)) for one in said.buffer]), replies)
-        replies.flush()
-        said.flush()
+            parent.send("error", SwarmnodeError(f"A device's process failed ({first_line(error)})."))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ _WAIT_SECONDS = 120.0
 
 
 def control(home: Home, action: str) -> str:
-    """Returns the node's own account, once it has done so."""
+    """Asks the node to "pause", "resume" or "stop", waits until it has, and returns its status line."""
     status = home.status()
     if not home.is_running():
         if action == "stop":
@@ -24,11 +24,12 @@ def control(home: Home, action: str) -> str:
     else:
         (home.pause_file if action == "pause" else home.stop_file).touch()
     if action != "stop" and status.state == "starting":
-        return "It is still starting" + ", and will pause before it trains" * (action == "pause") + "."
+        if action == "pause":
+            return "It is still starting, and will pause before it trains."
+        return "It is still starting."
     deadline = time.monotonic() + _WAIT_SECONDS
     while home.is_running():
-        # The first release gives no cause.
-        is_paused = status.state == "paused" and status.paused_by in ("command", None)
+        is_paused = status.state == "paused" and status.paused_by == "command"
         if action == ("pause" if is_paused else "resume"):
             break
         if time.monotonic() > deadline:

@@ -15,10 +15,11 @@ from swarmnode.node.lifecycle.stopping import StopRequest
 from swarmnode.protocol.address import is_relayed
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.files import open_private, write_record
-from swarmnode.storage.home import Home, Membership
-from swarmnode.storage.metrics.totals import COUNTS
+from swarmnode.storage.home import Home
+from swarmnode.storage.metrics.summary import COUNTS
 from swarmnode.storage.records import NodeStatus
 from swarmnode.storage.refusals import forget_refusal, noting_refusal
+from swarmnode.storage.saved_config import Membership
 from swarmnode.swarm.member import ONE_KEY_EACH
 from swarmnode.swarm.organising.supplies import withdraw_earlier_supplies
 from swarmnode.swarm.process.client import NetworkProcess

@@ -1,4 +1,4 @@
-"""Keeps a running node's status.json fresh, and passes each status to whoever is watching."""
+"""Reports a running node's progress: in status.json, to the swarm, and to a watcher such as the terminal."""
 
 import logging
 import threading
@@ -6,15 +6,18 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 
 from swarmnode.errors import first_line
 from swarmnode.node.lifecycle.resource_limits import Pause
-from swarmnode.node.lifecycle.self_report import SelfReport
 from swarmnode.node.lifecycle.stopping import StopRequest
+from swarmnode.protocol.messages import MAX_STATUS_ENTRIES
 from swarmnode.storage.checkpoints import Checkpoints
-from swarmnode.storage.files import write_record
+from swarmnode.storage.files import Damaged, read_as, write_record
 from swarmnode.storage.home import Home
-from swarmnode.storage.records import NodeStatus, RoundMetrics
+from swarmnode.storage.metrics.log import MetricsLog
+from swarmnode.storage.metrics.summary import NodeSummary
+from swarmnode.storage.records import HeldOutCheck, NodeStatus, RoundMetrics
 from swarmnode.swarm.process.client import NetworkProcess
 
 log = logging.getLogger(__name__)
@@ -37,20 +40,45 @@ class StatusWriter:
         self.resume_after(Checkpoints(home.checkpoints).newest_round() or 0)
 
     def resume_after(self, round: int) -> None:
-        """The figures go back to those of that round, here and for the swarm."""
+        """Sets the figures back to those of `round`, the round of the checkpoint being resumed."""
+        summary = NodeSummary()
+        MetricsLog(self._home.metrics_file).read(
+            lambda line: summary.add(line) if line.round <= round else None
+        )
         with self._lock:
-            self._report = SelfReport(self._home, self.status, round)
-            self._network.announce(**self._report.for_the_swarm())
+            summary.restore(self.status)
+            self.status.rounds_undone += max(0, self.status.round - round)
+            self._summary = summary
+            self._report_progress(round)
 
     def add(self, metrics: RoundMetrics, advice: str = "") -> None:
         with self.editing() as status:
-            self._report.add(metrics)
-            self._network.announce(**self._report.for_the_swarm())
+            self._summary.add(metrics)
+            self._report_progress(metrics.round)
             status.advice = advice
+
+    def _report_progress(self, round: int) -> None:
+        """Copies the summary's figures into the status, and announces them to the swarm."""
+        status, base = self.status, None
+        with suppress(Damaged):  # the dashboard names the file, and training does not need it
+            base = read_as(HeldOutCheck, self._home.baseline_file)
+        status.round = round
+        for name, value in self._summary.as_status(base or HeldOutCheck()).items():
+            setattr(status, name, value)
+        tasks = list(self._summary.reward_by_task.items())[-MAX_STATUS_ENTRIES:]
+        self._network.announce(
+            round=round,
+            round_seconds=status.round_seconds,
+            reward=_if_fraction(status.reward_recent),
+            heldout=_if_fraction(status.heldout),
+            tasks={task: mean for task, mean in tasks if _if_fraction(mean) is not None},
+            solved=dict(list(status.solved.items())[-MAX_STATUS_ENTRIES:]),
+            learned_from=dict(islice(status.learned_from.items(), MAX_STATUS_ENTRIES)),
+        )
 
     @contextmanager
     def editing(self) -> Iterator[NodeStatus]:
-        """Afterwards the network's figures are added, and the file is written."""
+        """Yields the status to change. Then adds the network's figures, and writes status.json."""
         network, earlier, status, ledger = self._network, self._earlier, self.status, self._home.ledger
         with self._lock:
             yield status
@@ -82,7 +110,7 @@ class StatusWriter:
 
     @contextmanager
     def kept_fresh(self, stop: StopRequest) -> Iterator[None]:
-        """Peers come and go during a long round too."""
+        """Rewrites the status every second, since peers come and go during a long round too."""
         done = threading.Event()
 
         def refresh() -> None:
@@ -115,7 +143,12 @@ class StatusWriter:
         if self._alone != (not peers) and (peers or is_late):
             self._alone = not peers
             if peers:
-                log.info("In touch with %d peer%s.", peers, "s" * (peers > 1))
+                log.info("In touch with %d %s.", peers, "peer" if peers == 1 else "peers")
             else:
                 doing = "trains alone, and keeps" if self.status.role == "train" else "keeps"
                 log.info("No peer is reachable. This node %s looking for peers.", doing)
+
+
+def _if_fraction(reward: float | None) -> float | None:
+    """The reward if it is between 0 and 1, the range that a signed status record allows."""
+    return reward if reward is not None and 0 <= reward <= 1 else None

@@ -5,58 +5,62 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
+
+from pydantic import JsonValue
 
 from swarmnode.config import models
 from swarmnode.config.settings import ENV_PREFIX, Settings, load_settings
 from swarmnode.config.user_input import flag, validated
 from swarmnode.envs.rewards.judge import chosen_judge, forget_judge
 from swarmnode.errors import SwarmnodeError
-from swarmnode.storage.files import Damaged, read_record, write_record
 from swarmnode.storage.home import Home
+from swarmnode.storage.saved_config import CommandFlags, editing_config
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
 
 _ONE_RUN = {"rounds", "seed", "peer", "from_adapter", "dashboard", "dashboard_port", "endpoint_key", "home"}
-# node.json, membership.json, the manifest and the task store have these.
+# The profile, the membership, the manifest and the task store hold these settings.
 _KEPT_ELSEWHERE = {"model", "tuning", "lora_rank", "endpoint", "invite", "listen", "announce"}
 _REMEMBERED = (
     Settings.model_fields.keys() - _ONE_RUN - _KEPT_ELSEWHERE - models.RulesSettings.model_fields.keys()
 )
-# These are about the machine, or about how the model learns, so they hold in any swarm. Every other flag
-# is about one swarm, or lets its members do something, and is forgotten when the home moves to another.
-_OF_THE_MACHINE = {
+# These settings are about the machine, or about how the model learns, so they hold in any swarm. Every other
+# flag is about one swarm, or lets its members do something, and is forgotten when the home changes swarm.
+_FOR_ANY_SWARM = {
     *models.LimitSettings.model_fields,
     *models.ModelSettings.model_fields,
     *(models.LoopSettings.model_fields.keys() - {"max_new_tokens", "trust", "guards"}),
     *("max_disk", "max_bandwidth", "max_relay", "transport", "checkpoint_seconds"),
 }
-_SWARM_IDS = "swarms"  # the key in settings.json that says, by command, which swarm the flags were given for
 
 
-def _holds_in_any_swarm(name: str, value: Any) -> bool:
-    if (name, value) == ("recipe", "sapo"):  # it turns the guards off
+def _holds_in_any_swarm(name: str, value: JsonValue) -> bool:
+    if (name, value) == ("recipe", "sapo"):  # this recipe turns the guards off
         return False
     if name == "log_to":  # Weights & Biases would be sent the next swarm's task names
-        return "wandb" not in value
+        return not (isinstance(value, list) and "wandb" in value)
     is_a_refusal = value is False or (name, value) == ("guards", "on")
-    return is_a_refusal or name in _OF_THE_MACHINE
+    return is_a_refusal or name in _FOR_ANY_SWARM
 
 
 @dataclass
-class Memory:
+class SavedFlags:
+    """The flags that one command recalled from its last run, and will save for its next."""
+
     home: Home
     command: str
-    names: set[str]  # of the settings to store
-    recalled: dict[str, Any]
-    swarm: str | None  # the id of the swarm that the recalled flags were given for
-    dropped: dict[str, Any] = field(default_factory=dict)
+    names: set[str]  # of the settings to save
+    recalled: dict[str, JsonValue]
+    invite: str | None  # of the swarm that the recalled flags were given for
+    dropped: dict[str, JsonValue] = field(default_factory=dict)
 
-    def for_the_swarm(self, settings: Settings) -> Settings:
-        """Takes back the recalled flags that were meant for another swarm than the one in `settings`."""
-        if _swarm_id(self.home, settings.invite) == self.swarm:
+    def drop_if_swarm_changed(self, settings: Settings) -> Settings:
+        """Removes from `settings` the recalled flags that were given for a different swarm."""
+        if _swarm_id(self.home, _invite_in_use(self.home, settings)) == _swarm_id(self.home, self.invite):
             return settings
         dropped = {
             name: value for name, value in self.recalled.items() if not _holds_in_any_swarm(name, value)
@@ -68,37 +72,38 @@ class Memory:
         kept = {name: value for name, value in settings if name not in dropped}
         return Settings.model_construct(settings.model_fields_set - dropped.keys(), **kept)
 
-    def tell(self) -> None:
+    def log_recalled(self) -> None:
         if flags := as_flags(self.recalled):
             log.info("As before: %s. %s shows how to forget them.", flags, self.home.command("settings"))
         if flags := as_flags(self.dropped):
             log.info("These flags were given for another swarm, and do not hold in this one: %s.", flags)
 
     def save(self, settings: Settings) -> None:
-        """Called once the node has started, so that a mistake is not remembered."""
-        flags = settings.model_dump(mode="json", include=self.names)
-        if str(flags.get("recipe")).lower().endswith(".py"):
-            flags["recipe"] = str(Path(flags["recipe"]).expanduser().absolute())
-        record = _read(self.home)
-        swarms = record.get(_SWARM_IDS, {}) | {self.command: _swarm_id(self.home, settings.invite)}
+        """Saves the flags. Call this after the node has started, so that a mistake is not remembered."""
+        values = settings.model_dump(mode="json", include=self.names)
+        if str(values.get("recipe")).lower().endswith(".py"):
+            values["recipe"] = str(Path(values["recipe"]).expanduser().absolute())
+        flags = CommandFlags(values, _invite_in_use(self.home, settings))
         try:
-            write_record(self.home.settings_file, record | {self.command: flags, _SWARM_IDS: swarms})
+            with editing_config(self.home.config_file) as config:
+                config.flags[self.command] = flags
         except OSError as error:
             log.warning("These flags cannot be remembered in %s: %s.", self.home.path, error.strerror)
 
 
-def recall(command: str, given: Mapping[str, Any], config: str | Path | None) -> tuple[Settings, Memory]:
-    """What is given wins. A config file stands for all that is wanted, so with one nothing is recalled."""
+def recall(command: str, given: Mapping[str, Any], config: str | Path | None) -> tuple[Settings, SavedFlags]:
+    """Merges the given settings over the command's saved flags. With a config file, no flag is recalled."""
     settings = load_settings(given, config)
     home = Home.at(settings.home)
-    record, membership = _read(home), home.membership()
-    earlier = {} if config or os.environ.get(f"{ENV_PREFIX}CONFIG") else dict(record.get(command, {}))
+    saved = home.config()
+    no_flags = CommandFlags(invite=saved.membership.invite if saved.membership else None)
+    last, last_join = saved.flags.get(command, no_flags), saved.flags.get("join", no_flags)
+    earlier = {} if config or os.environ.get(f"{ENV_PREFIX}CONFIG") else dict(last.values)
     if settings.tasks:
         earlier.pop("max_new_tokens", None)
-    present = _swarm_id(home, membership.invite) if membership else None
-    swarms = {"join": present, "seed": present} | record.get(_SWARM_IDS, {})
-    if command == "seed" and "name" in record.get("join", ()) and swarms["join"] == swarms["seed"]:
-        earlier.setdefault("name", record["join"]["name"])
+    is_same_swarm = _swarm_id(home, last_join.invite) == _swarm_id(home, last.invite)
+    if command == "seed" and "name" in last_join.values and is_same_swarm:
+        earlier.setdefault("name", last_join.values["name"])
     earlier = {name: earlier[name] for name in earlier if name in _REMEMBERED - settings.model_fields_set}
     try:
         checked = validated(Settings, {name: (value, flag(name)) for name, value in earlier.items()})
@@ -107,59 +112,55 @@ def recall(command: str, given: Mapping[str, Any], config: str | Path | None) ->
             f"As this home remembers it, {error}", f"See {home.command('settings')}."
         ) from None
     settings = settings.model_copy(update={name: getattr(checked, name) for name in earlier})
-    # A variable is there again next time, or has been taken away on purpose.
+    # Environment variables are not saved: next time they are set again, or were unset on purpose.
     variables = {
         name for name in _REMEMBERED if os.environ.get(ENV_PREFIX + name.upper()) and given.get(name) is None
     }
-    names = (
-        (settings.model_fields_set & _REMEMBERED) - variables - ({"tasks"} if command == "seed" else set())
-    )
-    memory = Memory(home, command, names, earlier, swarms[command])
-    return memory.for_the_swarm(settings), memory
+    names = (settings.model_fields_set & _REMEMBERED) - variables
+    if command == "seed":
+        names.discard("tasks")
+    flags = SavedFlags(home, command, names, earlier, last.invite)
+    return flags.drop_if_swarm_changed(settings), flags
 
 
-def stored_flags(home: Home) -> dict[str, dict[str, Any]]:
-    """By command. The judge and the budget, which every command uses, are shown among those of `join`."""
-    stored = {command: flags for command, flags in _read(home).items() if command != _SWARM_IDS}
+def stored_flags(home: Home) -> dict[str, dict[str, JsonValue]]:
+    """The saved flags by command. The judge and the token budget are listed under `join`."""
+    stored = {command: dict(flags.values) for command, flags in home.config().flags.items()}
     if judge := chosen_judge(home.store):
-        model = {"judge_model": judge.model} if judge.model else {}
-        stored["join"] = stored.get("join", {}) | {"judge": judge.url} | model
+        stored.setdefault("join", {})["judge"] = judge.url
+        if judge.model:
+            stored["join"]["judge_model"] = judge.model
     if (budget := home.ledger.given_budget()) is not None:
-        stored["join"] = stored.get("join", {}) | {"token_budget": budget}
+        stored.setdefault("join", {})["token_budget"] = budget
     return stored
 
 
 def forget(home: Home, names: Sequence[str] | None) -> None:
-    """None forgets all."""
-    if names is None:
+    """Forgets the named flags, or every flag if `names` is None."""
+    keys = {name.lstrip("-").replace("-", "_").lower() for name in names or ()}
+    if keys and (unknown := keys.difference(*stored_flags(home).values())):
+        raise SwarmnodeError(f"{home.path} remembers no {flag(min(unknown))}.")
+    if names is None or keys & {"judge", "judge_model"}:
         forget_judge(home.store)
+    if names is None or "token_budget" in keys:
         home.ledger.set_budget(None)
-        if home.settings_file.exists():
-            write_record(home.settings_file, {})
+    if not home.config().flags:
         return
-    keys = {name.lstrip("-").replace("-", "_").lower() for name in names}
-    for key in sorted(keys.difference(*stored_flags(home).values())):
-        raise SwarmnodeError(f"{home.path} remembers no {flag(key)}.")
-    if keys & {"judge", "judge_model"}:
-        forget_judge(home.store)
-    if "token_budget" in keys:
-        home.ledger.set_budget(None)
-    kept = {part: {key: found[key] for key in found.keys() - keys} for part, found in _read(home).items()}
-    write_record(home.settings_file, kept)
+    with editing_config(home.config_file) as config:
+        if names is None:
+            config.flags.clear()
+        for flags, key in product(config.flags.values(), keys):
+            flags.values.pop(key, None)
 
 
-def _read(home: Home) -> dict[str, dict[str, Any]]:
-    try:
-        return {part: dict(found) for part, found in (read_record(home.settings_file) or {}).items()}
-    except (Damaged, TypeError, ValueError):
-        raise Damaged(f"{home.settings_file} is damaged.", "Delete it, and give the flags again.") from None
+def _invite_in_use(home: Home, settings: Settings) -> str | None:
+    if settings.invite:
+        return settings.invite
+    return membership.invite if (membership := home.membership()) else None
 
 
-def _swarm_id(home: Home, invite: str | None) -> str | None:
-    """Without an invite, that of the home's swarm."""
-    if not invite and (membership := home.membership()):
-        invite = membership.invite
-    return SwarmFiles(home, invite).invite.swarm.hex() if invite else None
+def _swarm_id(home: Home, invite: str | None) -> bytes | None:
+    return SwarmFiles(home, invite).invite.swarm if invite else None
 
 
 def as_flags(values: Mapping[str, Any]) -> str:

@@ -7,7 +7,8 @@ from swarmnode.config.user_input import flag
 from swarmnode.errors import SwarmnodeError
 from swarmnode.model.source import ModelSource, canonical_name
 from swarmnode.storage.checkpoints import Checkpoints
-from swarmnode.storage.home import Home, Membership, Profile
+from swarmnode.storage.home import Home
+from swarmnode.storage.saved_config import Membership, Profile
 
 
 def with_membership(settings: Settings, default_swarm: str | None) -> Settings:
@@ -24,7 +25,7 @@ def with_membership(settings: Settings, default_swarm: str | None) -> Settings:
 
 
 def _has_moved(profile: Profile, given: str | None, home: Home) -> bool:
-    """Whether `given` is the home's model folder in another place. The first release took no fingerprint."""
+    """Whether `given` is the home's model folder in another place, by its fingerprint if the home has one."""
     is_gone = not Path(profile.model).is_dir()
     if given is None and is_gone:
         raise SwarmnodeError(

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.codec import Rejected
-from swarmnode.sim.layout import RUN_FILE, Run, RunSpec, run_names
+from swarmnode.sim.layout import RUN_FILE, Run, RunSpec, read_spec, run_names
 from swarmnode.sim.scenario import Arm, Scenario
-from swarmnode.storage.files import read_as
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +15,7 @@ log = logging.getLogger(__name__)
 def with_earlier_runs(asked: Sequence[Run], scenario: Scenario, out: Path) -> list[Run]:
     """The comparable runs, in the order of the scenario's arms. Any other run gets a warning, and is kept."""
     specs = {run.folder: _spec_in(run.folder) for run in asked}
-    newest = max(specs.values(), key=lambda spec: spec.version)
+    newest = max(specs.values(), key=lambda spec: spec.default_recipe == "default")
     others = [out / "runs" / name for name in run_names(out) if out / "runs" / name not in specs]
     # If an arm's seeds ran for different numbers of rounds, the newest run decides which are used.
     others.sort(key=lambda folder: (folder / RUN_FILE).stat().st_mtime, reverse=True)
@@ -37,7 +36,7 @@ def with_earlier_runs(asked: Sequence[Run], scenario: Scenario, out: Path) -> li
 
 
 def _spec_in(folder: Path) -> RunSpec:
-    spec = read_as(RunSpec, folder / RUN_FILE)
+    spec = read_spec(folder)
     assert spec
     return spec
 
@@ -51,7 +50,9 @@ def _load_if_same_settings(folder: Path, scenario: Scenario, newest: RunSpec) ->
         run = Run(Arm.restored(spec.arm), spec.seed, folder)
     except (ValueError, Rejected):
         raise SwarmnodeError("This release cannot read its settings.") from None
-    today = Run(scenario.arm_named(spec.arm.name), spec.seed, folder).spec(newest.processes, newest.version)
+    today = Run(scenario.arm_named(spec.arm.name), spec.seed, folder).spec(
+        newest.processes, newest.default_recipe
+    )
     if changed := spec.differences(today):
         raise SwarmnodeError(
             f"It differs from today's scenario and flags in: {', '.join(changed)}.",

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from swarmnode.sim.reports.results import Results
-from swarmnode.sim.reports.tally import ALL_TASKS, curve_name
+from swarmnode.sim.reports.run_summary import ALL_TASKS, curve_name
 
 _MEASURES = {"local": "Local reward", "heldout": "Held-out accuracy"}
 _CLOCKS = {"round": "Round", "cpu_seconds": "CPU seconds a node"}
@@ -39,13 +39,13 @@ def by_task(results: Results, measure: str, narrow: bool = False) -> Figure:
 
 def spread(results: Results, narrow: bool = False) -> Figure:
     figure, panels = _panels(results.tasks, narrow)
-    for number, (arm, outcomes) in enumerate(results.outcomes.items()):
-        solutions = [one for outcome in outcomes for one in outcome.solutions()]
-        nodes = sum(outcome.honest_nodes for outcome in outcomes)
+    for number, (arm, runs) in enumerate(results.by_arm.items()):
+        solutions = [one for finished in runs for one in finished.solutions]
+        nodes = sum(len(finished.summary.nodes) for finished in runs)
         for task, axes in zip(results.tasks, panels, strict=True):
             rounds = sorted(one.round for one in solutions if one.task == task)
             shares = [count / nodes for count in (*range(len(rounds) + 1), len(rounds))]
-            end = max([outcomes[0].run.arm.world.rounds, *rounds])
+            end = max([runs[0].run.arm.world.rounds, *rounds])
             axes.step([0, *rounds, end], shares, where="post", label=arm, color=_colour(number))
     figure.supylabel("Nodes that have solved it", size="medium")
     return _with_scales_and_legend(figure)
@@ -65,7 +65,7 @@ def _panels(titles: Sequence[str], narrow: bool) -> tuple[Figure, list[Axes]]:
 
 
 def _draw_rewards(axes: Axes, results: Results, measure: str, task: str, clock: str, points: int) -> None:
-    for number, arm in enumerate(results.outcomes):
+    for number, arm in enumerate(results.by_arm):
         curve, colour = results.curve(arm, measure, task, points), _colour(number)
         times = [getattr(point, clock) for point in curve]
         marker = "o" if measure == "heldout" else ""

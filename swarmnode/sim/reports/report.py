@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from swarmnode.sim.reports import plots
 from swarmnode.sim.reports.results import Results
+from swarmnode.sim.reports.run_summary import ALL_TASKS, curve_name
 from swarmnode.sim.reports.tables import arms_table, spread_table
-from swarmnode.sim.reports.tally import ALL_TASKS, curve_name
 
 REPORT_FILE = "report.html"
 CsvRows = Iterable[Sequence[object]]
@@ -61,7 +61,7 @@ def _arms(results: Results) -> CsvRows:
 
 def _curves(results: Results) -> CsvRows:
     yield "arm", "measure", "task", "round", "cpu_seconds", "mean", "low", "high"
-    for arm in results.outcomes:
+    for arm in results.by_arm:
         for measure in ("local", "heldout"):
             for task in (ALL_TASKS, *map(curve_name, results.tasks)):
                 for point in results.curve(arm, measure, task, max_points=None):
@@ -70,10 +70,10 @@ def _curves(results: Results) -> CsvRows:
 
 def _solutions(results: Results) -> CsvRows:
     yield "arm", "seed", "task", "node", "round", "time", "taught_by"
-    for arm, outcomes in results.outcomes.items():
-        for outcome in outcomes:
-            for task, node, round, time, teachers in outcome.solutions():
-                yield arm, outcome.run.seed, task, node, round, time, " ".join(teachers)
+    for arm, runs in results.by_arm.items():
+        for finished in runs:
+            for task, node, round, time, teachers in finished.solutions:
+                yield arm, finished.run.seed, task, node, round, time, " ".join(teachers)
 
 
 def _png(figure: Figure, dpi: int) -> bytes:

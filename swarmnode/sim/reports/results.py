@@ -11,10 +11,10 @@ import numpy as np
 from swarmnode.sim.layout import Run
 from swarmnode.sim.reports.estimates import Estimate, estimate, mean_of
 from swarmnode.sim.reports.gain import Rewards, gain
-from swarmnode.sim.reports.outcome import Outcome
+from swarmnode.sim.reports.run_summary import ALL_TASKS, RunSummary
 from swarmnode.sim.reports.scaling import fit_ceiling
-from swarmnode.sim.reports.summary import ArmSummary, Figures, MeanFigures, Summary
-from swarmnode.sim.reports.tally import ALL_TASKS
+from swarmnode.sim.reports.solutions import Solution, first_solutions
+from swarmnode.sim.reports.summary_file import ArmSummary, Figures, MeanFigures, Summary
 from swarmnode.sim.scenario import Sweep
 from swarmnode.storage.files import FORMAT
 
@@ -25,15 +25,22 @@ class Point(NamedTuple):
     reward: Estimate
 
 
+class FinishedRun(NamedTuple):
+    run: Run
+    summary: RunSummary
+    solutions: list[Solution]
+
+
 class Results:
     def __init__(self, sweep: Sweep, runs: Sequence[Run]) -> None:
         seeds = tuple(dict.fromkeys([*sweep.seeds, *(run.seed for run in runs)]))
         self.sweep = sweep = sweep.model_copy(update={"seeds": seeds})
-        self.outcomes: dict[str, list[Outcome]] = {}
+        self.by_arm: dict[str, list[FinishedRun]] = {}
         for run in runs:
-            self.outcomes.setdefault(run.arm.name, []).append(Outcome(run))
+            finished = FinishedRun(run, RunSummary.of(run), first_solutions(run))
+            self.by_arm.setdefault(run.arm.name, []).append(finished)
         self.tasks = list(dict.fromkeys(entry.id for run in runs for entry in run.arm.manifest.tasks))
-        arms = {name: self._arm(outcomes) for name, outcomes in self.outcomes.items()}
+        arms = {name: self._arm(finished) for name, finished in self.by_arm.items()}
         budget = min(arm.cpu_seconds for arm in arms.values())
         baseline = self._rewards(sweep.baseline or "")
         for name, arm in arms.items():
@@ -52,8 +59,8 @@ class Results:
         self, arm: str, measure: str, task: str = ALL_TASKS, max_points: int | None = 40
     ) -> list[Point]:
         """An arm's "local" or "heldout" reward. Neighbouring rounds are averaged to fit `max_points`."""
-        series = [outcome.curve(measure, task) for outcome in self.outcomes[arm]]
-        clocks = [outcome.cpu_by_round() for outcome in self.outcomes[arm]]
+        series = [one.summary.curve(measure, task) for one in self.by_arm[arm]]
+        clocks = [one.summary.cpu_by_round() for one in self.by_arm[arm]]
         rounds = sorted({round for values in series for round in values})
         width = max(1, math.ceil(len(rounds) / max_points)) if max_points else 1
         curve = []
@@ -65,7 +72,7 @@ class Results:
         return curve
 
     def _rewards(self, arm: str) -> Rewards:
-        return {outcome.run.seed: outcome.curve("local") for outcome in self.outcomes.get(arm, ())}
+        return {one.run.seed: one.summary.curve("local") for one in self.by_arm.get(arm, ())}
 
     def _heldout_after(self, arm: str, cpu_seconds: float) -> float | None:
         curve = self.curve(arm, "heldout")
@@ -74,9 +81,9 @@ class Results:
         return float(np.interp(cpu_seconds, [p.cpu_seconds for p in curve], [p.reward.mean for p in curve]))
 
     @staticmethod
-    def _arm(outcomes: Sequence[Outcome]) -> ArmSummary:
-        arm, results = outcomes[0].run.arm, [outcome.run.result() for outcome in outcomes]
-        by_seed = {str(outcome.run.seed): outcome.figures() for outcome in outcomes}
+    def _arm(runs: Sequence[FinishedRun]) -> ArmSummary:
+        arm, results = runs[0].run.arm, [one.summary.result for one in runs]
+        by_seed = {str(one.run.seed): one.summary.all_figures(one.run.arm) for one in runs}
         groups = [spec.name for spec, _ in arm.groups if spec.counts]
         return ArmSummary(
             **_over_seeds(list(by_seed.values())).as_json(),
@@ -84,7 +91,7 @@ class Results:
             rounds=arm.world.rounds,
             rejected=sum((Counter(result.rejected) for result in results), Counter[str]()),
             distrusted=sorted({name for result in results for name in result.distrusted}),
-            groups={name: _over_seeds([one.figures_of(name) for one in outcomes]) for name in groups},
+            groups={name: _over_seeds([one.summary.main_figures(name) for one in runs]) for name in groups},
             by_seed=by_seed,
         )
 

@@ -4,7 +4,7 @@ from statistics import median
 from typing import NamedTuple
 
 from swarmnode.sim.reports.results import Results
-from swarmnode.sim.reports.summary import ArmSummary, MeanFigures
+from swarmnode.sim.reports.summary_file import ArmSummary, MeanFigures
 
 # Each figure's heading and number format. report.html.jinja explains the headings.
 _COLUMNS = {
@@ -51,13 +51,13 @@ def arms_table(results: Results) -> Table:
 def spread_table(results: Results) -> Table:
     """Which node solved each task first and how soon the others followed, on each arm's first seed."""
     rows = []
-    for name, (outcome, *_) in results.outcomes.items():
-        solutions = outcome.solutions()
+    for name, (finished, *_) in results.by_arm.items():
+        solutions = finished.solutions
         for task in results.tasks:
             firsts = [one for one in solutions if one.task == task]
             if firsts:
                 taught = sum(bool(one.taught_by) for one in firsts)
-                solved = f"{len(firsts)} of {outcome.honest_nodes}"
+                solved = f"{len(firsts)} of {len(finished.summary.nodes)}"
                 middle = f"{median(one.round for one in firsts):g}"
                 rows.append([name, task, firsts[0].node, str(firsts[0].round), solved, middle, str(taught)])
     return Table(_SPREAD, rows)

@@ -21,7 +21,8 @@ from swarmnode.protocol.identity import peer_id_of, public_key_of
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import MAX_MANIFEST_BYTES, Manifest, read_manifest, swarm_id
 from swarmnode.storage.files import Damaged
-from swarmnode.storage.home import Home, Membership
+from swarmnode.storage.home import Home
+from swarmnode.storage.saved_config import Membership
 from swarmnode.swarm.organising.revisions import Revisions
 from swarmnode.swarm.organising.rules import describe_answers, manifest_for
 from swarmnode.swarm.reachability import for_an_invite, local_only_warning

@@ -8,9 +8,7 @@ from typing import TypeVar
 
 from swarmnode.config.models import PROMPT_RULES, SwarmSettings
 from swarmnode.config.user_input import flag
-from swarmnode.data.importing import import_rows
 from swarmnode.envs.catalog import BUILT_IN, FAMILIES, entries_for, is_own, is_python, select
-from swarmnode.envs.file_entries import version_1_import
 from swarmnode.envs.selection import parse_item
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.task_rules import differing_task_rules
@@ -20,6 +18,7 @@ from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import Manifest, TaskEntry, unlisted_swarm_id, unlisted_swarm_secret
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.home import Home
+from swarmnode.storage.migrations.task_file import earlier_copy
 from swarmnode.swarm.organising.rules import describe_answers, manifest_for
 from swarmnode.swarm.organising.supplies import supply_code_and_judge
 from swarmnode.swarm.swarm_files import SwarmFiles
@@ -63,17 +62,16 @@ def with_own_tasks(settings: SettingsT, home: Home) -> tuple[SettingsT, Callable
     manifest = files.manifest() or _rebuild_lost_manifest(settings, files, home)
     if manifest:
         is_built_in, has_new_tasks = not files.signed_manifest(), goes_beyond(settings.tasks, manifest)
-        is_unlisted = unlisted_swarm_id(manifest.encode()) == files.invite.swarm
         changes = _differing_rules(settings, manifest) and (is_built_in or settings.tasks)
-        if (is_built_in or is_unlisted) and (has_new_tasks or changes):
-            return _in_unlisted_swarm(settings, manifest, home), lambda _: None
+        if (is_built_in or files.is_unlisted) and (has_new_tasks or changes):
+            return _in_unlisted_swarm(settings, manifest, files, home), lambda _: None
     own = (
         list(filter(is_own, settings.tasks)) if not manifest or goes_beyond(settings.tasks, manifest) else []
     )
     if own:
         home.make()
     supply_code_and_judge(settings, home)
-    supplied = {item: entries_for([item], _settings_for_item(settings, item), home.store)[0] for item in own}
+    supplied = [entries_for([item], _settings_for_item(settings, item), home.store)[0] for item in own]
     narrowed = settings.model_copy(
         update={"tasks": tuple(item for item in settings.tasks if item not in own)}
     )
@@ -90,9 +88,9 @@ def _differing_rules(settings: SwarmSettings, manifest: Manifest) -> list[str]:
     return differing + differing_task_rules(settings, manifest.tasks)
 
 
-def _in_unlisted_swarm(settings: SettingsT, last: Manifest, home: Home) -> SettingsT:
+def _in_unlisted_swarm(settings: SettingsT, last: Manifest, files: SwarmFiles, home: Home) -> SettingsT:
     manifest = _unlisted_manifest(settings, last, home)
-    invite = _store_unlisted(manifest, home)
+    invite = files.invite if files.is_unlisted and manifest == last else _store_unlisted(manifest, home)
     log.info("These tasks make a swarm of their own, with every node that names the same ones.")
     log.info("%s", describe_answers(manifest))
     return settings.model_copy(update={"invite": invite.to_text(), "tasks": ()})
@@ -100,9 +98,7 @@ def _in_unlisted_swarm(settings: SettingsT, last: Manifest, home: Home) -> Setti
 
 def _unlisted_manifest(settings: SwarmSettings, last: Manifest, home: Home) -> Manifest:
     home.make()
-    entries = entries_for(
-        settings.tasks or ["starter"], settings, home.store, as_stored=True, earlier=last.tasks
-    )
+    entries = entries_for(settings.tasks or ["starter"], settings, home.store, earlier=last.tasks)
     kept: Sequence[str] = ()
     if tuple(entries) == last.tasks:
         kept = PROMPT_RULES
@@ -139,7 +135,7 @@ def _rebuild_lost_manifest(settings: SwarmSettings, files: SwarmFiles, home: Hom
 
 
 def _require_match(
-    supplied: dict[str, TaskEntry], settings: SwarmSettings, store: BlobStore, manifest: Manifest
+    supplied: Sequence[TaskEntry], settings: SwarmSettings, store: BlobStore, manifest: Manifest
 ) -> None:
     if differing := _differing_rules(settings, manifest):
         raise SwarmnodeError(f"The swarm {manifest.name} has its own rules. Leave {flag(differing[0])} out.")
@@ -147,13 +143,12 @@ def _require_match(
         raise SwarmnodeError(f"The swarm {manifest.name} has no test file. Leave --test-tasks out.")
     if settings.reward and not any(entry.reward for entry in manifest.tasks):
         raise SwarmnodeError(f"The swarm {manifest.name} has no reward functions. Leave --reward out.")
-    for item, entry in supplied.items():
+    for entry in supplied:
         if any(one.file == entry.file and (one.file or one.id == entry.id) for one in manifest.tasks):
             continue
-        earlier = entry.file and version_1_import(parse_item(item).name, settings, store)
-        if not (earlier and any(one.file == earlier for one in manifest.tasks)):
+        listed = [one.file for one in manifest.tasks if one.file]
+        if not (entry.file and earlier_copy(entry.file, store, listed) in listed):
             raise SwarmnodeError(
                 f"The swarm {manifest.name} does not have this {entry.id}. Its organiser can add it with "
                 "`swarmnode update --tasks`, or `swarmnode join starter --tasks` trains on it separately."
             )
-        import_rows(parse_item(item).name, settings, store, version=1)

@@ -1,11 +1,7 @@
 """The node's end of the network process. It restarts that process, and never waits for it."""
 
 import logging
-import os
 import queue
-import signal
-import subprocess
-import sys
 import threading
 import time
 from collections import Counter
@@ -13,15 +9,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
-import msgpack
-
+from swarmnode.child_process import ChildProcess
 from swarmnode.config.models import NetworkSettings
 from swarmnode.errors import SwarmnodeError
-from swarmnode.protocol.codec import pack
 from swarmnode.protocol.envelope import GROUP, SUCCESS
 from swarmnode.protocol.skills import SuccessRates
 from swarmnode.swarm.buffer import BufferedSwarm, Demand
-from swarmnode.swarm.process.messages import BANNED, DEMAND, GROUPS, MUST_UPGRADE, Report, Start
+from swarmnode.swarm.process.messages import BANNED, MUST_UPGRADE, Report, Start
 from swarmnode.types import Demonstration, Intake, RolloutGroup
 
 log = logging.getLogger(__name__)
@@ -44,7 +38,7 @@ class NetworkProcess(BufferedSwarm):
         super().__init__(intake, round_robin=guarded)
         self.addresses = list(addresses)
         self.received = self.given = self.taught = self.learners = self._peers = 0
-        self.samples_on_demand = False  # if so, it samples no more of a kind until peers fetch what it offers
+        self.samples_on_demand = False  # sample no more of a kind until peers have fetched the earlier ones
         self._unfetched: Counter[str] = Counter()
         self.distrusted: list[str] = []
         self.must_upgrade = self.is_banned = False
@@ -52,7 +46,7 @@ class NetworkProcess(BufferedSwarm):
         self.manifest_changed = threading.Event()
         self._start = Start(settings=settings, role=role, guarded=guarded, addresses=[])
         self._status: dict[str, object] = {}
-        self._outbox: queue.Queue[bytes] = queue.Queue(maxsize=64)
+        self._outbox: queue.Queue[tuple[str, object]] = queue.Queue(maxsize=64)
         self._settled, self._closing = threading.Event(), threading.Event()
         self._has_run = False
         self._failure = ""
@@ -60,7 +54,7 @@ class NetworkProcess(BufferedSwarm):
         self._supervisor = threading.Thread(target=self._supervise, name="network", daemon=True)
 
     def __enter__(self) -> Self:
-        """A network that cannot start at all is an error; one that fails later is restarted."""
+        """Starts the process, and raises if it cannot start at all. If it fails later, it is restarted."""
         self._supervisor.start()
         try:
             self._settled.wait()
@@ -88,7 +82,7 @@ class NetworkProcess(BufferedSwarm):
         return self._requests
 
     def share(self, groups: Sequence[RolloutGroup]) -> None:
-        self._send("share", GROUPS.dump_python(list(groups)))
+        self._send("share", list(groups))
         with self._lock:  # until the next report has the true counts
             self._unfetched[SUCCESS] += sum(isinstance(one, Demonstration) for one in groups)
             self._unfetched[GROUP] += sum(not one.zero_variance for one in groups)
@@ -108,11 +102,11 @@ class NetworkProcess(BufferedSwarm):
             return self.rejected.copy()
 
     def _send_demand(self, demand: Demand) -> None:
-        self._send("demand", DEMAND.dump_python(demand))
+        self._send("demand", demand)
 
     def _send(self, kind: str, body: Any) -> None:
         with suppress(queue.Full):  # the process is down, and each round sends newer messages
-            self._outbox.put_nowait(pack([kind, body]))
+            self._outbox.put_nowait((kind, body))
 
     def _supervise(self) -> None:
         backoff = 0.5
@@ -131,58 +125,43 @@ class NetworkProcess(BufferedSwarm):
             self._closing.wait(backoff if self._has_run else None)
 
     def _run_process(self) -> None:
-        # Not multiprocessing, which would import the caller's script again, and torch with it.
-        # In its own session, the process does not get the terminal's Ctrl-C.
-        command = [sys.executable, "-P", "-m", "swarmnode.swarm.process.worker"]
-        process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
-        )
+        """Runs the process until it ends, falls silent or is closed."""
+        process = ChildProcess("swarmnode.swarm.process.worker")
         pumps = [
             threading.Thread(target=pump, args=[process], daemon=True) for pump in (self._read, self._write)
         ]
         for pump in pumps:
             pump.start()
         self._quiet_ticks = 0
-        while process.poll() is None and self._quiet_ticks < _SILENT_TICKS and not self._closing.wait(0.1):
+        while process.is_running() and self._quiet_ticks < _SILENT_TICKS and not self._closing.wait(0.1):
             self._quiet_ticks += 1
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(5)
-        process.kill()
-        code = process.wait()
-        if sys.platform != "win32":
-            with suppress(OSError):  # its daemon would hold on to the port for a while
-                os.killpg(process.pid, signal.SIGKILL)
+        code = process.stop(grace_seconds=5)
         for pump in pumps:
             pump.join()
         self._failure = self._failure or f"The network process ended with code {code}."
 
-    def _write(self, process: subprocess.Popen[bytes]) -> None:
-        assert process.stdin
-        with suppress(OSError), process.stdin as pipe:
-            self._start.addresses, self._start.status = self.addresses, self._status
-            demand = DEMAND.dump_python(self.demand())
-            first = {"start": self._start.model_dump(mode="json"), "demand": demand}
-            pipe.write(b"".join(map(pack, first.items())))
-            while process.poll() is None and not (self._closing.is_set() and self._outbox.empty()):
-                pipe.flush()
-                with suppress(queue.Empty):
-                    pipe.write(self._outbox.get(timeout=0.1))
+    def _write(self, process: ChildProcess) -> None:
+        self._start.addresses, self._start.status = self.addresses, self._status
+        process.send("start", self._start.model_dump(mode="json"))
+        process.send("demand", self.demand())
+        while process.is_running() and not (self._closing.is_set() and self._outbox.empty()):
+            with suppress(queue.Empty):
+                process.send(*self._outbox.get(timeout=0.1))
+        process.close_input()
 
-    def _read(self, process: subprocess.Popen[bytes]) -> None:
-        assert process.stdout
-        # Unbuffered, or a read would wait for more than the message at hand.
-        with process.stdout, open(process.stdout.fileno(), "rb", buffering=0, closefd=False) as pipe:
-            for kind, body in msgpack.Unpacker(pipe):
-                self._quiet_ticks = 0
-                with self._lock:
-                    self._note(kind, body)
+    def _read(self, process: ChildProcess) -> None:
+        while message := process.receive():
+            self._quiet_ticks = 0
+            with self._lock:
+                self._handle(*message)
 
-    def _note(self, kind: str, body: Any) -> None:
+    def _handle(self, kind: str, body: Any) -> None:
         if kind == "group":
-            self.add(GROUPS.validate_python(body[0])[0], neighbour=body[1])
+            group, neighbour = body
+            self.add(group, neighbour)
             self.received += 1
         elif kind == "report":
-            report = Report(**body)
+            report: Report = body
             self.addresses, self._peers, self.distrusted = report.addresses, report.peers, report.distrusted
             earlier, self.must_upgrade, self.is_banned = self.trouble, report.must_upgrade, report.is_banned
             if self.trouble not in (earlier, ""):
@@ -200,5 +179,3 @@ class NetworkProcess(BufferedSwarm):
             self.manifest_changed.set()
         elif kind == "failure":
             self._failure = body
-        else:
-            log.log(body[0], "%s", body[1])

@@ -12,7 +12,7 @@ from swarmnode.protocol.identity import peer_id_of
 from swarmnode.protocol.messages import Status
 from swarmnode.storage.files import Damaged, json_line, write_record
 from swarmnode.storage.home import Home
-from swarmnode.storage.metrics.totals import groups_taught
+from swarmnode.storage.metrics.summary import groups_taught
 from swarmnode.storage.records import KnownMember, OnlineCount
 from swarmnode.swarm.member import STATUS_SECONDS
 from swarmnode.swarm.reputation import Reputation
@@ -22,7 +22,6 @@ _CAPACITY, _HUB_CAPACITY = 256, 4096
 _KEPT_SECONDS = 24 * 3600
 _OLDEST_CLAIM_SECONDS = 90 * 24 * 3600
 _HISTORY_BYTES = 2**20
-_FIGURES = {"round", "model", "reward", "heldout", "round_seconds", "tasks", "solved", "learned_from"}
 
 
 class MemberTable:
@@ -48,12 +47,6 @@ class MemberTable:
             }
         if status.adapter:
             fields["adapter"] = status.adapter.hex()
-        # The first release gives no figures after a restart, or as a seed. Its last ones stand.
-        earlier = self._nodes.get(peer_id)
-        starts_afresh = not status.round and status.learned_from is not None
-        if earlier and earlier.round and not starts_afresh and status.model in (None, earlier.model):
-            last = earlier.model_dump(include=_FIGURES, exclude_unset=True)
-            fields = last | fields | {"round": status.round or earlier.round}
         self._nodes[peer_id] = KnownMember(peer_id=peer_id, seen=made, **fields)
 
     def write(self, validator: GossipValidator, neighbours: Collection[str], reputation: Reputation) -> None:

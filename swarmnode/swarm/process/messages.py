@@ -1,22 +1,22 @@
-"""What the node and its network process tell each other: pairs of a kind and a body, in MessagePack."""
+"""The records that the node and its network process send each other, beside groups and `Demand`."""
 
-from pydantic import BaseModel, TypeAdapter
+from typing import NamedTuple
+
+from pydantic import BaseModel
 
 from swarmnode.config.models import NetworkSettings
 from swarmnode.protocol.skills import SuccessRates
-from swarmnode.swarm.buffer import Demand
-from swarmnode.types import Demonstration, RolloutGroup
 
 MUST_UPGRADE = "The swarm has rules that this release cannot read, so it takes no part. Upgrade swarmnode."
 BANNED = (
     "The swarm's organiser has banned this node, so no member exchanges groups with it. "
     "Ask the organiser to let it back in, or join another swarm."
 )
-GROUPS = TypeAdapter(list[Demonstration | RolloutGroup])
-DEMAND = TypeAdapter(Demand)
 
 
 class Start(BaseModel):
+    """The first message. It is sent as JSON values, so that only the network's own settings go along."""
+
     settings: NetworkSettings
     role: str
     guarded: bool
@@ -24,8 +24,8 @@ class Start(BaseModel):
     status: dict[str, object] = {}  # so that even its first signed record has the node's figures
 
 
-class Report(BaseModel):
-    """Sent every second. The counts are those since the last."""
+class Report(NamedTuple):
+    """The state of the network, sent every second. `given` and `rejected` count since the last report."""
 
     addresses: list[str]
     peers: int
@@ -33,7 +33,7 @@ class Report(BaseModel):
     requests_by_peer: dict[str, SuccessRates]
     must_upgrade: bool
     is_banned: bool
-    taught: int  # in all, by what the members say
+    taught: int  # how many of this node's groups the members say they have trained on
     learners: int  # other members that are training
     unfetched: dict[str, int]  # of this node's recent envelopes, by kind
     given: int

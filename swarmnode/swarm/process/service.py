@@ -28,7 +28,7 @@ from swarmnode.swarm.buffer import Demand, Fill
 from swarmnode.swarm.member import Member
 from swarmnode.swarm.organising.revisions import Revisions
 from swarmnode.swarm.process.member_table import MemberTable
-from swarmnode.swarm.process.messages import DEMAND, GROUPS, Report, Start
+from swarmnode.swarm.process.messages import Report, Start
 from swarmnode.swarm.process.task_transfer import TaskTransfer
 from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.swarm.validator import Hooks
@@ -49,7 +49,7 @@ class NetworkService:
         invite, hub, self._state = self._files.invite, role in _GROUPS_A_SECOND, self._files.member_state()
         self._members = MemberTable(self._home, transport.peer_id, invite.swarm, hub)
         self._rollouts, is_member = RolloutLog(), role not in ("observe", "visit")
-        self._rollouts.carry_on(self._home.path)
+        self._rollouts.restore(self._home.path)
         self._publisher = Publisher(self._home, invite.swarm) if settings.publish and is_member else None
         keeps = settings.archive and is_member
         archivist = Archivist(self._files.archive_file, settings.archive_bytes(role)) if keeps else None
@@ -57,7 +57,7 @@ class NetworkService:
         self._unsaved: bytes | None = None  # a manifest that the disk had no room for
         self._warnings = RepeatedWarnings(log)
         hooks = Hooks(
-            lambda group, neighbour: send("group", [GROUPS.dump_python([group]), neighbour]),
+            lambda group, neighbour: send("group", (group, neighbour)),
             self._on_manifest,
             self._members.note,
             self._rollouts.note,
@@ -118,10 +118,10 @@ class NetworkService:
 
     async def _handle(self, kind: str, body: Any) -> None:
         if kind == "share":
-            for group in GROUPS.validate_python(body):
+            for group in body:
                 self._member.share(group)
         elif kind == "demand" and self._role not in _GROUPS_A_SECOND:
-            self._member.want(DEMAND.validate_python(body))
+            self._member.want(body)
         elif kind == "status":
             news = any(body.get(key) != self._status.get(key) for key in ("paused", "model"))
             self._status |= body
@@ -222,7 +222,7 @@ class NetworkService:
             given=gossip.given,
             rejected=gossip.rejected,
         )
-        self._send("report", report.model_dump())
+        self._send("report", report)
         gossip.given = 0
         gossip.rejected.clear()
 

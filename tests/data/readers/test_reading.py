@@ -9,6 +9,7 @@ from swarmnode.data.readers import json_text
 from swarmnode.data.rows import open_rows
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import MAX_TASK_FILE_BYTES
+from swarmnode.storage.migrations.task_file import earlier_copy
 
 ROWS = [("Café, half of 7?", "3.5"), ('Say "two"\nplease', "2"), ("Large?", "1234.5")]
 STORED = "swarmnode-tasks 2 number 1.000000e-06 0\n" + "".join(f"{q}\x1f\x1f{a}\x1e" for q, a in ROWS)
@@ -68,8 +69,11 @@ def test_every_spelling_is_stored_as_the_same_bytes(name, save, store):
     tokens = 512 if name in ("gsm8k.jsonl", "math.jsonl") else 0  # these hold worked solutions
     assert store.path(file).read_bytes() == STORED.replace(" 0\n", f" {tokens}\n").encode()
     assert list(store.folder.iterdir()) == [store.path(file)]
-    file = importing.import_rows(save(name, SPELLINGS[name]), Settings(), store, version=1)
-    assert store.path(file).read_bytes() == STORED_1.encode()
+    assert earlier_copy(file, store) is None
+    stored_earlier = store.put([STORED_1.encode()])
+    assert earlier_copy(file, store) == stored_earlier
+    old, new = open_rows(store, stored_earlier), open_rows(store, file)
+    assert [old.read(row) for row in range(len(old))] == [new.read(row) for row in range(len(new))]
 
 
 @pytest.mark.parametrize("block", [1, 7, 60, 130])

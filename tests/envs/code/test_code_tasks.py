@@ -90,7 +90,7 @@ def test_tests_that_cannot_work_are_named(tests, message, save, store):
 
 def test_a_column_that_marks_test_rows_makes_no_code_task(save, store):
     tasks = tasks_of(store, save("sums.csv", "question,solution,test\n1+1,2,no\n2+2,4,yes\n"))
-    assert tasks.files()[0].rows.check == "number" and not tasks.manifest.is_v2
+    assert tasks.files()[0].rows.check == "number" and not tasks.manifest.tasks[0].sandbox
 
 
 @pytest.mark.parametrize("flags", [{"fuel": 10**8}, {"partial_credit": True}, {"max_calls": 2}])

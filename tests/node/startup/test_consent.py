@@ -13,7 +13,8 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.node.startup.remembered import recall
 from swarmnode.protocol.address import is_loopback
 from swarmnode.protocol.invite import Invite
-from swarmnode.storage.home import Home, Membership
+from swarmnode.storage.home import Home
+from swarmnode.storage.saved_config import Membership
 from swarmnode.swarm.reachability import host_options
 from tests.dashboard.folders import ME
 from tests.support.contributors import Doubler, contribute, write_quiz
@@ -40,8 +41,8 @@ def url():
 def test_grants_hold_in_their_own_swarm_and_limits_in_any(tmp_path, command, move):
     (home := Home(tmp_path)).make()
     home.save_membership(Membership(CLUB.to_text()))
-    settings, memory = recall(command, {"home": tmp_path} | GRANTS | LIMITS, None)
-    memory.save(settings)
+    settings, saved_flags = recall(command, {"home": tmp_path} | GRANTS | LIMITS, None)
+    saved_flags.save(settings)
     if move == "by another command":
         home.save_membership(Membership("starter"))
     invite = {

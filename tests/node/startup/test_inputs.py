@@ -8,7 +8,7 @@ import pytest
 import swarmnode
 from swarmnode.errors import SwarmnodeError
 from swarmnode.storage.home import Home
-from swarmnode.storage.metrics.totals import NodeTotals
+from swarmnode.storage.metrics.summary import NodeSummary
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics
 from tests.support.contributors import Doubler, contribute, write_quiz
 from tests.support.processes import read_metrics, succeed
@@ -41,7 +41,7 @@ def test_a_base_score_is_not_shown_beside_a_check_on_other_rows(pupil, tmp_path,
 
 
 def test_a_base_score_holds_for_fewer_of_the_same_tasks():
-    totals = NodeTotals()
+    totals = NodeSummary()
     base = HeldOutCheck(heldout=0.2, heldout_by_task={"a": 0.1, "b": 0.3}, inputs={"a": "1", "b": "2"})
     for inputs, expected in (({"a": "1"}, 0.1), ({"a": "harder"}, None)):
         totals.add(RoundMetrics(heldout=0.9, heldout_by_task={"a": 0.9}, inputs=inputs))

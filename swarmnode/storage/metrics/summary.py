@@ -1,12 +1,13 @@
-"""The totals and averages of a node's rounds, each defined once.
+"""The summary of a node's rounds: its totals, recent averages and curves.
 
-`status`, the signed status record, the dashboard, Prometheus and simulation reports all read them from here.
+`status`, the signed status record, the dashboard, Prometheus and simulation reports all use it.
 """
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from statistics import fmean
 
+from swarmnode.storage.metrics.curve import Curve
 from swarmnode.storage.records import HeldOutCheck, KnownMember, NodeStatus, RoundMetrics
 
 RECENT = 20
@@ -42,11 +43,17 @@ class Checks:
         return earlier if same_inputs(earlier, self.last) else HeldOutCheck(inputs=self._inputs)
 
 
-class NodeTotals:
-    """Running totals of one node's rounds. Memory use is bounded, so thousands of nodes can be tracked."""
+class NodeSummary:
+    """Sums up one node's rounds, a metrics line at a time, in bounded memory.
 
-    def __init__(self) -> None:
+    Curves and origins take most of that memory, so a caller that follows thousands of nodes leaves them out.
+    """
+
+    def __init__(self, keep_curves: bool = False, keep_origins: bool = True) -> None:
+        self._keep_curves, self._keep_origins = keep_curves, keep_origins
         self.last: RoundMetrics | None = None
+        self.last_sampled: RoundMetrics | None = None  # the last round that has a reward
+        self.rounds, self.cumulative_reward, self.cpu_seconds = 0, 0.0, 0.0
         self.checks = Checks()
         self.counts = dict.fromkeys(COUNTS, 0)
         self.solved: dict[str, float] = {}
@@ -54,9 +61,22 @@ class NodeTotals:
         self._rewards: deque[float | None] = deque(maxlen=RECENT)
         self._seconds: deque[float] = deque(maxlen=RECENT)
         self._by_task: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=RECENT))
+        # With `keep_curves`: the newest lines, and curves by task. The key None is all tasks together.
+        self.recent: deque[RoundMetrics] = deque(maxlen=RECENT)
+        self.local: defaultdict[str | None, Curve] = defaultdict(Curve)
+        self.heldout: defaultdict[str | None, Curve] = defaultdict(Curve)
+        self.parts: defaultdict[str, Curve] = defaultdict(Curve)  # by reward function
 
     def add(self, line: RoundMetrics) -> None:
         self.last, counts = line, self.counts
+        self.rounds += 1
+        self.cpu_seconds += line.cpu_seconds
+        if line.reward_local is not None:
+            self.last_sampled = line
+        # A round with no samples repeats the last reward. Failing nodes skip sampling most, so leaving those
+        # rounds out would raise a swarm's mean.
+        if self.last_sampled:
+            self.cumulative_reward += self.last_sampled.reward_local or 0.0
         self.checks.add(line)
         self._rewards.append(line.reward_local)
         self._seconds.append(line.seconds)
@@ -64,8 +84,8 @@ class NodeTotals:
             self._by_task[task].append(reward)
             if reward > 0:
                 self.solved.setdefault(task, line.time)
-        for origin in line.origins:
-            self.learned_from[origin] += 1
+        if self._keep_origins:
+            self.learned_from.update(line.origins)
         if len(self.learned_from) > _MAX_ORIGINS:  # anyone can create peer ids, so this table is capped
             self.learned_from = Counter(dict(self.learned_from.most_common(_MAX_ORIGINS // 2)))
         counts["groups_sampled"] += line.groups_local
@@ -74,8 +94,21 @@ class NodeTotals:
         if line.rolled_back_to is not None:
             counts["rollbacks"] += 1
         counts["questions_skipped"] += line.questions_skipped
+        if self._keep_curves:
+            self.recent.append(line)
+            _extend(self.local, line.round, line.reward_local, line.reward_by_task)
+            _extend(self.heldout, line.round, line.heldout, line.heldout_by_task)
+            for name, reward in line.reward_parts.items():
+                self.parts[name].add(line.round, reward)
 
-    def carry_on(self, earlier: NodeStatus) -> None:
+    def add_final_check(self, check: HeldOutCheck) -> None:
+        """Adds the held-out check that a simulation makes after a node's last round."""
+        if self.last and check.heldout is not None and check.heldout != self.last.heldout:
+            self.last = self.last.model_copy(update=check.as_json() | {"rolled_back_to": None})
+            self.checks.add(self.last)
+            _extend(self.heldout, self.last.round, check.heldout, check.heldout_by_task)
+
+    def restore(self, earlier: NodeStatus) -> None:
         """Merges in a saved status, which also counts rounds that a kill undid or log rotation dropped."""
         self.counts = {name: max(count, getattr(earlier, name) or 0) for name, count in self.counts.items()}
         self.learned_from |= Counter(earlier.learned_from)
@@ -107,6 +140,15 @@ class NodeTotals:
             "solved": dict(self.solved),
             "learned_from": dict(self.learned_from.most_common(_MAX_ORIGINS_IN_STATUS)),
         }
+
+
+def _extend(
+    curves: defaultdict[str | None, Curve], round: int, overall: float | None, by_task: dict[str, float]
+) -> None:
+    if overall is not None:
+        curves[None].add(round, overall)
+        for task, value in by_task.items():
+            curves[task].add(round, value)
 
 
 def groups_taught(members: Iterable[KnownMember]) -> Counter[str]:
