@@ -90,7 +90,7 @@ def evaluate(
     The other arguments are the flags of `swarmnode eval`.
     """
     from swarmnode.config.settings import load_settings
-    from swarmnode.eval.compare import Asking, compare_with_base
+    from swarmnode.eval.compare import EvalOptions, compare_with_base
 
     given: dict[str, object] = {
         "home": home,
@@ -100,7 +100,7 @@ def evaluate(
     }
     given |= {"question_column": question_column, "answer_column": answer_column}
     given |= {"answer_check": answer_check, "tolerance": tolerance}
-    asking = Asking(questions, samples, all, greedy, Path(save).expanduser() if save else None)
+    asking = EvalOptions(questions, samples, all, greedy, Path(save).expanduser() if save else None)
     return dict(compare_with_base(load_settings(given | scoring), asking))
 
 

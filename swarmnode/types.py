@@ -92,7 +92,7 @@ class Step(NamedTuple):
     done: bool = True
 
 
-class Env(Protocol):
+class QuestionEnv(Protocol):
     """One episode of a task. It must be deterministic, because peers verify an episode by replaying it.
 
     A turn that was cut off earns nothing, unless it has a true attribute `scores_unfinished`. One with a slow

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from swarmnode.config.settings import Settings
-from swarmnode.envs.catalog import compose, entries_for
+from swarmnode.envs.catalog import entries_for, new_manifest
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.storage.blobs import BlobStore
 
@@ -177,7 +177,7 @@ def save(tmp_path):
 def task_set(store):
     def build(*selection, **settings):
         entries = entries_for(selection, Settings(**settings), store)
-        return TaskSet(compose("own", bytes(16), entries, "short", None), (), store)
+        return TaskSet(new_manifest("own", bytes(16), entries, "short", None), (), store)
 
     return build
 

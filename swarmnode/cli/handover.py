@@ -17,7 +17,7 @@ from swarmnode.node.startup.resume import with_membership
 from swarmnode.storage.home import Home
 
 if TYPE_CHECKING:
-    from swarmnode.eval.leaderboard import Checking
+    from swarmnode.eval.leaderboard import LeaderboardOptions
 
 _COUNT = click.IntRange(1, 100_000)
 _SAMPLES = click.IntRange(1, 64)
@@ -38,10 +38,12 @@ _checking_options = combined(
 )
 
 
-def _read_checking_options(**flags: Any) -> tuple["Checking", Settings]:
-    from swarmnode.eval.leaderboard import Checking
+def _read_checking_options(**flags: Any) -> tuple["LeaderboardOptions", Settings]:
+    from swarmnode.eval.leaderboard import LeaderboardOptions
 
-    checking = Checking(**{key: flags.pop(key) for key in ("questions", "samples", "most", "models")})
+    checking = LeaderboardOptions(
+        **{key: flags.pop(key) for key in ("questions", "samples", "most", "models")}
+    )
     return checking, with_membership(load_settings(flags), None)
 
 

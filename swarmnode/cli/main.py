@@ -8,8 +8,7 @@ from typing import Any, cast
 import click
 
 import swarmnode
-from swarmnode.cli import handover as products
-from swarmnode.cli import organise
+from swarmnode.cli import handover, organise
 from swarmnode.cli.dashboard import dashboard
 from swarmnode.cli.logs import printing_logs, to_standard_error
 from swarmnode.cli.options import SCORING_OPTIONS, config_option, json_option, print_json, setting_options
@@ -171,7 +170,7 @@ def _add_control(action: str, text: str) -> None:
 _add_control("pause", "Pause a running node. It stays in the swarm.")
 _add_control("resume", "Let a paused node go on.")
 _add_control("stop", "Make a running node save and exit.")
-for _command in (simulate, dashboard, tasks, *organise.COMMANDS, *products.COMMANDS):
+for _command in (simulate, dashboard, tasks, *organise.COMMANDS, *handover.COMMANDS):
     cli.add_command(_command)
 
 

@@ -37,9 +37,9 @@ def tasks() -> None:
 def list_tasks(as_json: bool) -> None:
     """List the built-in tasks, and those of installed packages."""
     from swarmnode.cli.reports import aligned
-    from swarmnode.envs.catalog import listing
+    from swarmnode.envs.catalog import list_tasks
 
-    found = listing()
+    found = list_tasks()
     if as_json:
         print_json({"tasks": found})
         return
@@ -59,12 +59,14 @@ def list_tasks(as_json: bool) -> None:
 @json_option
 def show(name: str, questions: int, as_json: bool, **flags: Any) -> None:
     """Print the first questions of a file or task, with their answers."""
-    from swarmnode.envs.catalog import gather
+    from swarmnode.envs.catalog import open_named_tasks
     from swarmnode.eval.survey import TaskSample
 
     settings = load_settings(flags | {"tasks": name})
     with _scratch_store() as store:
-        samples = [TaskSample.of(*found, questions) for found in gather(settings.tasks, settings, store)]
+        samples = [
+            TaskSample.of(*found, questions) for found in open_named_tasks(settings.tasks, settings, store)
+        ]
         shown = [(one.entry.id, one.answer_check, one.first(questions)) for one in samples]
     if as_json:
         print_json({"tasks": [{"name": id, "answer_check": how, "sample": rows} for id, how, rows in shown]})

@@ -13,7 +13,7 @@ from swarmnode.storage.metrics.summary import same_inputs
 _MAX_PARTNERS = 100
 
 
-class NodeSummary(TypedDict):
+class NodeOverview(TypedDict):
     kind: str
     runs: list[str]
     now: float
@@ -42,7 +42,7 @@ class NodeSummary(TypedDict):
     groups: dict[str, int | None]
 
 
-def summary(reading: Reading, name: str | None) -> NodeSummary:
+def summary(reading: Reading, name: str | None) -> NodeOverview:
     source, now = reading.source, time.time()
     node, roster = source.node(name), source.roster()
     status, at_work = node.figures, source.at_work()

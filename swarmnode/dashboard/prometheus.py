@@ -8,7 +8,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from swarmnode.dashboard.node_view import NodeSummary
+from swarmnode.dashboard.node_view import NodeOverview
 from swarmnode.protocol.codec import Reason
 
 _STATES = ("waiting", "starting", "running", "paused", "stopped", "failed", "finished")
@@ -27,13 +27,13 @@ _GAUGES = {  # by key of the summary: the metric's name and help text
 }
 
 
-def exposition(summary: NodeSummary) -> bytes:
+def exposition(summary: NodeOverview) -> bytes:
     return generate_latest(_SummaryCollector(summary))
 
 
 @dataclass
 class _SummaryCollector(Collector):
-    summary: NodeSummary
+    summary: NodeOverview
 
     def collect(self) -> Iterator[Metric]:
         summary = self.summary

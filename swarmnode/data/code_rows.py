@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from swarmnode.data.columns import TEST_COLUMNS, normalized
+from swarmnode.data.import_state import BadRow
 from swarmnode.data.readers.json_text import read_structure, write_json
-from swarmnode.data.source import BadRow
 
 # Names of columns, without case or underscores.
 _SETUP_COLUMNS = ("testimports", "testsetupcode")

@@ -7,7 +7,15 @@ from itertools import takewhile
 from string import ascii_lowercase
 from typing import Any
 
-from swarmnode.data.source import MAX_COLUMNS, TOO_MANY_COLUMNS, BadRow, Cells, Number, Source, shown
+from swarmnode.data.import_state import (
+    MAX_COLUMNS,
+    TOO_MANY_COLUMNS,
+    BadRow,
+    Cells,
+    ImportState,
+    Number,
+    quoted_excerpt,
+)
 
 _CHATS = ("messages", "conversation", "conversations")
 # Groups of names, in order of preference. Two matches in one group are an error.
@@ -79,7 +87,7 @@ def normalized(name: str) -> str:
     return _PADDING.sub("", name).casefold()
 
 
-def find_columns(names: Sequence[str], source: Source) -> Columns:
+def find_columns(names: Sequence[str], source: ImportState) -> Columns:
     if len(names) > MAX_COLUMNS:
         raise BadRow(TOO_MANY_COLUMNS)
     keys = [normalized(name) for name in names]
@@ -95,7 +103,7 @@ def _first(wanted: Sequence[str], keys: list[str]) -> int | None:
     return next((keys.index(key) for key in wanted if key in keys), None)
 
 
-def _test_columns(keys: list[str], source: Source) -> tuple[int, ...]:
+def _test_columns(keys: list[str], source: ImportState) -> tuple[int, ...]:
     """The positions of the columns of tests. Empty if the file is scored by answers or reward functions."""
     tests = tuple(place for place, key in enumerate(keys) if key in TEST_COLUMNS)
     if source.answer_check == "code" and not (tests or source.for_rewards):
@@ -107,7 +115,7 @@ def _test_columns(keys: list[str], source: Source) -> tuple[int, ...]:
     return () if has_answers and source.answer_check == "auto" else tests
 
 
-def _task_columns(names: Sequence[str], keys: list[str], source: Source) -> Columns:
+def _task_columns(names: Sequence[str], keys: list[str], source: ImportState) -> Columns:
     tests, system = _test_columns(keys, source), _first(("system", "systemprompt"), keys)
     try:
         question = _find("question", source.question_column, names, keys)
@@ -141,13 +149,13 @@ def _find(role: str, asked: str | None, names: Sequence[str], keys: Sequence[str
     for rank in [(normalized(asked),)] if asked else _DEFAULT_NAMES[role]:
         places = [place for place, key in enumerate(keys) if key in rank]
         if len(places) > 1:
-            both = " and ".join(shown(names[place]) for place in places[:2])
+            both = " and ".join(quoted_excerpt(names[place]) for place in places[:2])
             raise BadRow(f"both {both} could be the {role}. Rename one, or choose with --{role}-column.")
         if places:
             return places[0]
-    listed = ", ".join(shown(name) for name in names[:12])
+    listed = ", ".join(quoted_excerpt(name) for name in names[:12])
     raise NoColumn(
-        f"there is no {shown(asked) if asked else role} column among {listed}. "
+        f"there is no {quoted_excerpt(asked) if asked else role} column among {listed}. "
         f"Name the {role}'s column with --{role}-column."
     )
 
@@ -163,7 +171,7 @@ def _choices(keys: list[str], answer: int | None) -> tuple[int, ...]:
     return ()
 
 
-def cells_of_records(records: Iterable[tuple[int, Any]], source: Source) -> Iterator[Cells]:
+def cells_of_records(records: Iterable[tuple[int, Any]], source: ImportState) -> Iterator[Cells]:
     """Picks the cells from (line, object) pairs. Keys may differ in order and spelling between objects."""
     nested = source.has_nested_columns
     first: Columns | None = None

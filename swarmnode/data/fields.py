@@ -10,9 +10,9 @@ from swarmnode.data.answers.answer_values import read_choice
 from swarmnode.data.answers.final_answers import claimed_answers
 from swarmnode.data.answers.markup import boxes
 from swarmnode.data.code_rows import CodeTests, read_code_row
+from swarmnode.data.import_state import BadRow, Cells, ImportState, Number, quoted_excerpt
 from swarmnode.data.readers.json_text import read_structure, write_json
 from swarmnode.data.rows import MAX_ANSWER_BYTES, MAX_EXTRAS_BYTES, MAX_QUESTION_BYTES
-from swarmnode.data.source import BadRow, Cells, Number, Source, shown
 from swarmnode.types import Message
 
 _FORBIDDEN = re.compile("[\0\x1e\x1f\ud800-\udfff]")
@@ -40,7 +40,7 @@ class Row(NamedTuple):
     tests: CodeTests | None = None
 
 
-def read_row(cells: Cells, source: Source) -> Row:
+def read_row(cells: Cells, source: ImportState) -> Row:
     question_cell, answer_cell, choices, system, solution, columns, _ = cells
     context: tuple[Message, ...] = ()
     if isinstance(question_cell, dict) and "stem" in question_cell:  # ARC's own layout
@@ -71,7 +71,9 @@ def read_row(cells: Cells, source: Source) -> Row:
     return Row(question, answer, context, worked if worked >= len(answer) + _MIN_WORKING else 0)
 
 
-def _code_row(question: str, context: tuple[Message, ...], columns: dict[str, Any], source: Source) -> Row:
+def _code_row(
+    question: str, context: tuple[Message, ...], columns: dict[str, Any], source: ImportState
+) -> Row:
     """Reads a code task. Only `tasks check` uses the solution, so an unstorable solution is left out."""
     source.has_tests = True
     if (size := len(question.encode())) > MAX_QUESTION_BYTES:  # checked early, since code gets parsed
@@ -111,7 +113,7 @@ def clean(text: str, role: str) -> str:
     return text
 
 
-def _question(value: Any, source: Source) -> tuple[tuple[Message, ...], str, str | None]:
+def _question(value: Any, source: ImportState) -> tuple[tuple[Message, ...], str, str | None]:
     """Splits a question cell into (earlier messages, question, the assistant's final reply or None)."""
     turns = _turns(read_structure(value) if isinstance(value, str) else value)
     if turns is None:
@@ -134,7 +136,7 @@ def _question(value: Any, source: Source) -> tuple[tuple[Message, ...], str, str
 
 def _role(name: str) -> str:
     if (role := _ROLES.get(unicodedata.normalize("NFKC", name).strip(" ."))) is None:
-        raise BadRow(f"a chat message has the role {shown(name)}. Write system, user or assistant.")
+        raise BadRow(f"a chat message has the role {quoted_excerpt(name)}. Write system, user or assistant.")
     return role
 
 
@@ -161,7 +163,7 @@ def _as_text(value: Any) -> str:
     return turns[-1][1] if turns and turns[-1][0] in _ASSISTANTS else write_json(value)
 
 
-def _final_answer(answer: str, source: Source) -> str:
+def _final_answer(answer: str, source: ImportState) -> str:
     if _SPREADSHEET_ERROR.fullmatch(answer):
         raise BadRow(f"the answer is the spreadsheet error {answer}. Repair the cell.")
     if read_structure(answer) is not None:
@@ -185,7 +187,7 @@ def _final_answer(answer: str, source: Source) -> str:
     raise BadRow("the answer's \\boxed{ is never closed. Add the missing brace.")
 
 
-def _stated_answer(solution: str, source: Source) -> str:
+def _stated_answer(solution: str, source: ImportState) -> str:
     """The answer that the last line states, as in "A: 18" or "The answer is 18.", or else all the text."""
     if solution.startswith(("[", "{")) or not (claims := claimed_answers(solution.rpartition("\n")[2])):
         return solution
@@ -193,7 +195,9 @@ def _stated_answer(solution: str, source: Source) -> str:
     return claims[-1].content
 
 
-def _with_choices(question: str, answer: str, is_index: bool, value: Any, source: Source) -> tuple[str, str]:
+def _with_choices(
+    question: str, answer: str, is_index: bool, value: Any, source: ImportState
+) -> tuple[str, str]:
     value = read_structure(value.strip()) if isinstance(value, str) else value
     is_labelled = isinstance(value, list) and all(isinstance(choice, dict) for choice in value)
     if is_labelled and any("text" in choice for choice in value):
@@ -219,6 +223,8 @@ def _with_choices(question: str, answer: str, is_index: bool, value: Any, source
     elif answer[:1] in letters and answer[1:].lstrip(".): ") == texts[letters.index(answer[0])]:
         place = letters.index(answer[0])
     else:
-        raise BadRow(f"the answer {shown(answer)} names none of the choices. Give its letter, {_OR_IGNORE}.")
+        raise BadRow(
+            f"the answer {quoted_excerpt(answer)} names none of the choices. Give its letter, {_OR_IGNORE}."
+        )
     listed = (f"{letter}. {text}" for letter, text in zip(letters, texts, strict=True))
     return "\n".join([question, *listed]), letters[place]

@@ -17,6 +17,7 @@ from swarmnode.data import rows
 from swarmnode.data.answers.answer_kinds import AnswerKinds, Convert
 from swarmnode.data.columns import cells_of_records
 from swarmnode.data.fields import clean, read_row
+from swarmnode.data.import_state import BadRow, Cells, ImportState
 from swarmnode.data.kept_columns import KeptColumns
 from swarmnode.data.readers.columnar import HUB_PREFIX, read_data_set, read_parquet
 from swarmnode.data.readers.encoding import open_text
@@ -24,7 +25,6 @@ from swarmnode.data.readers.json_text import read_records
 from swarmnode.data.readers.tables import read_table
 from swarmnode.data.row_stats import RowStats
 from swarmnode.data.rows import BEFORE_ANSWER, END_OF_ROW, MAX_ANSWER_BYTES, MAX_ANSWERS, MAX_QUESTION_BYTES
-from swarmnode.data.source import BadRow, Cells, Source
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import CHUNK_BYTES, MAX_TASK_FILE_BYTES, TaskFile
 from swarmnode.storage.blobs import BlobStore
@@ -41,7 +41,7 @@ _TOO_LARGE = (
 
 def import_rows(name: str, settings: ImportSettings, store: BlobStore) -> TaskFile:
     """Stores the file or data set `name`. Rows are spooled first, as the answer check depends on them all."""
-    source = Source(
+    source = ImportState(
         name,
         settings.question_column,
         settings.answer_column,
@@ -81,7 +81,7 @@ def import_rows(name: str, settings: ImportSettings, store: BlobStore) -> TaskFi
 
 
 @contextmanager
-def _unpacked(path: Path | None, source: Source, store: BlobStore) -> Iterator[Path | None]:
+def _unpacked(path: Path | None, source: ImportState, store: BlobStore) -> Iterator[Path | None]:
     if not (path and path.suffix.lower() == ".gz"):
         yield path
         return
@@ -97,7 +97,7 @@ def _unpacked(path: Path | None, source: Source, store: BlobStore) -> Iterator[P
         yield unpacked
 
 
-def _cells(path: Path | None, source: Source) -> Generator[Cells, None, None]:
+def _cells(path: Path | None, source: ImportState) -> Generator[Cells, None, None]:
     if path is None:
         yield from cells_of_records(read_data_set(source), source)
     elif path.suffix.lower() in (".parquet", ".pq"):
@@ -112,7 +112,7 @@ def _cells(path: Path | None, source: Source) -> Generator[Cells, None, None]:
 
 
 def _encoded_rows(
-    path: Path | None, source: Source, stats: RowStats, kinds: AnswerKinds, columns: KeptColumns
+    path: Path | None, source: ImportState, stats: RowStats, kinds: AnswerKinds, columns: KeptColumns
 ) -> Iterator[bytes]:
     size = 0
     try:
@@ -142,7 +142,7 @@ def _encoded_rows(
 
 
 def _file_blocks(
-    header: bytes, spool: IO[bytes], finish: Callable[[bytes], bytes] | None, source: Source
+    header: bytes, spool: IO[bytes], finish: Callable[[bytes], bytes] | None, source: ImportState
 ) -> Iterator[bytes]:
     yield header
     size, row, rest = len(header), 0, b""

@@ -5,9 +5,9 @@ import logging
 import re
 
 from swarmnode.data.fields import Row, read_documents
+from swarmnode.data.import_state import BadRow, Cells, ImportState, quoted_excerpt
 from swarmnode.data.readers.json_text import write_json
 from swarmnode.data.rows import BEFORE_ANSWER, MAX_EXTRAS_BYTES, Extras
-from swarmnode.data.source import BadRow, Cells, Source, shown
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +16,7 @@ _DECIMAL = re.compile(r"-?(?:0|[1-9]\d{0,17})(?:\.\d+)?(?:[eE][+-]?\d{1,2})?")
 
 
 class KeptColumns:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ImportState) -> None:
         self._source = source
         self._types: dict[str, type] = {}  # each column's narrowest type that fits every cell so far
 
@@ -32,7 +32,7 @@ class KeptColumns:
                 kind = float if _DECIMAL.fullmatch(cell) else str
                 if kind is str and (name in self._types or not re.search(r"[^\W\d]", cell)):
                     message = "%s: the column %s is text, and not numbers, because it has %s."
-                    log.warning(message, self._source.name, shown(name), shown(cell))
+                    log.warning(message, self._source.name, quoted_excerpt(name), quoted_excerpt(cell))
             self._types[name] = kind
         fields = {
             "context": row.context,

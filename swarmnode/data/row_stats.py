@@ -5,7 +5,7 @@ import re
 from array import array
 
 from swarmnode.data.fields import Row
-from swarmnode.data.source import Source
+from swarmnode.data.import_state import ImportState
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class RowStats:
         limits = _TOKEN_LIMITS[1:] if check == "math" else _TOKEN_LIMITS
         return next((tokens for tokens in limits if tokens >= needed), _TOKEN_LIMITS[-1])
 
-    def warn(self, source: Source, several: bool) -> None:
+    def warn(self, source: ImportState, several: bool) -> None:
         if repeats := count_repeats(self._questions):
             differing = repeats - count_repeats(self._rows)
             log.warning(

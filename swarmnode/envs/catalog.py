@@ -22,7 +22,7 @@ from swarmnode.envs.sandbox.release import require_sandbox
 from swarmnode.envs.selection import Item, parse_item
 from swarmnode.envs.starter import STARTER_TASKS
 from swarmnode.envs.task import Task
-from swarmnode.envs.task_rules import sandbox_rules, supply_judge, with_task_rules
+from swarmnode.envs.task_rules import allow_judge, sandbox_rules, with_task_rules
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import FormatName, Manifest, TaskEntry
 from swarmnode.storage.blobs import BlobStore
@@ -88,7 +88,7 @@ def open_task(entry: TaskEntry, store: BlobStore | None) -> Task:
     return replace(CODE_TASKS[entry.id], rules=entry.sandbox) if entry.id in CODE_TASKS else task
 
 
-def listing() -> list[ListedTask]:
+def list_tasks() -> list[ListedTask]:
     """The built-in and installed tasks. A package's code is not loaded, so its levels are unknown."""
     found: list[ListedTask] = []
     for source, family in FAMILIES.items():
@@ -104,7 +104,7 @@ def listing() -> list[ListedTask]:
     return found
 
 
-def is_own(item: str) -> bool:
+def is_users_own(item: str) -> bool:
     """Whether a --tasks item is the user's own: a file (existing or not), a data set or a Python task."""
     name = parse_item(item).name.lower()
     if name in FAMILIES or name in BUILT_IN:
@@ -135,7 +135,7 @@ def entries_for(
 
     Without --test-tasks, a file keeps the test file that it has among the `earlier` tasks.
     """
-    gathered = gather(selection, settings, store, earlier)
+    gathered = open_named_tasks(selection, settings, store, earlier)
     entries = [entry for entry, _ in gathered]
     for entry, task in gathered:
         if isinstance(task, FileTask):
@@ -155,12 +155,12 @@ def _check_split(entry: TaskEntry, task: FileTask, has_other_tasks: bool) -> Non
     if not task.held_out(1):
         log.warning("%s has no row to evaluate on: %s, and none of these is. Add rows.", entry.id, split)
     if task.test or has_other_tasks:
-        rows = (row for row in task.spread() if task.test or not row.held_out)
+        rows = (row for row in task.rows_spread_evenly() if task.test or not row.held_out)
         if lost := sum(not task.is_for_training(row) for row in rows):
             log.warning("%d rows of %s are %s, so they are not trained on.", lost, entry.id, where)
 
 
-def gather(
+def open_named_tasks(
     selection: Sequence[str], settings: ImportSettings, store: BlobStore, earlier: Sequence[TaskEntry] = ()
 ) -> list[tuple[TaskEntry, Task]]:
     """Imports and opens each task that the user named, even a file that is too small to train on."""
@@ -191,7 +191,7 @@ def gather(
         _add(chosen, item, entry.model_copy(update={"id": free}))
     if len(chosen) > _MAX_TASKS:
         raise SwarmnodeError(f"A swarm has {_MAX_TASKS} tasks at most, not {len(chosen)}. Merge some files.")
-    supply_judge(settings, store)
+    allow_judge(settings, store)
     tasks = []
     for entry in with_task_rules(list(chosen.values()), settings, store):
         try:
@@ -219,7 +219,7 @@ def _add(chosen: dict[str, TaskEntry], item: Item, entry: TaskEntry) -> None:
     chosen[entry.id] = entry.model_copy(update={"levels": levels, "weight": item.weight or earlier.weight})
 
 
-def compose(
+def new_manifest(
     name: str,
     salt: bytes,
     entries: Sequence[TaskEntry],

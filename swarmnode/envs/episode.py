@@ -4,11 +4,11 @@ from collections import defaultdict
 from dataclasses import replace
 
 from swarmnode.protocol.messages import MAX_TURNS
-from swarmnode.types import Env, Episode, Prompt, Question, Turn
+from swarmnode.types import Episode, Prompt, Question, QuestionEnv, Turn
 
 
 class EpisodeRunner:
-    def __init__(self, question: Question, env: Env) -> None:
+    def __init__(self, question: Question, env: QuestionEnv) -> None:
         self.over = False
         self._question, self._env, self._prompt = question, env, env.reset(question.seed)
         self._turns: tuple[Turn, ...] = ()

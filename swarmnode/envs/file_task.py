@@ -20,7 +20,7 @@ from swarmnode.envs.rewards.formats import AnswerFormat
 from swarmnode.envs.rewards.functions import RewardFunctions
 from swarmnode.envs.task import NoQuestion, Task
 from swarmnode.protocol.manifest import TaskEntry
-from swarmnode.types import Env, Prompt, Question, Step
+from swarmnode.types import Prompt, Question, QuestionEnv, Step
 
 _REFERENCES = ("reference", "referenceanswer", "answer")
 _TRIES = 32
@@ -36,7 +36,7 @@ class FileTask(Task):
         self.rows, self.test, self.functions, self._entry = rows, test, functions, entry
         self.has_plain_answers = rows.check not in ("reward", "code")
         self.has_successes = rows.check != "reward"
-        self.suits = None if self.has_plain_answers else "free"
+        self.required_format = None if self.has_plain_answers else "free"
         # The keys of questions that any of the swarm's tasks holds out. Set this before the first draw.
         self.held_out_elsewhere: frozenset[bytes] = frozenset()
 
@@ -57,7 +57,7 @@ class FileTask(Task):
         rows, row = self._locate(question.seed)
         return float(Check(rows.check, question.text, rows.tolerance).accepts(rows.read(row)[1], given))
 
-    def env(self, question: Question, format: AnswerFormat) -> Env:
+    def env(self, question: Question, format: AnswerFormat) -> QuestionEnv:
         if self.functions:
             return _RewardEnv(self, self.functions, question, format)
         if self._entry.sandbox and (tests := self._extras(question).tests):
@@ -82,7 +82,7 @@ class FileTask(Task):
             for row in range(len(rows)):
                 yield from rows.extras(row).documents
 
-    def spread(self, of_test: bool = False) -> Iterator[Question]:
+    def rows_spread_evenly(self, of_test: bool = False) -> Iterator[Question]:
         """Every row once, in an order whose beginning covers even a sorted file evenly."""
         first, count = (len(self.rows), len(self.test)) if of_test and self.test else (0, len(self.rows))
         stride = count * _GOLDEN_MILLIONTHS // 10**6
@@ -91,7 +91,7 @@ class FileTask(Task):
         return (self.question(self._entry.levels[0], first + step * stride % count) for step in range(count))
 
     def can_train(self) -> bool:
-        return any(map(self.is_for_training, self.spread()))
+        return any(map(self.is_for_training, self.rows_spread_evenly()))
 
     def is_for_training(self, question: Question) -> bool:
         """False for a held-out row, and for a row that repeats a held-out question in any spelling."""
@@ -126,7 +126,7 @@ class FileTask(Task):
 
     def _distinct_held_out(self, trained_on: Container[bytes]) -> Iterator[Question]:
         seen: set[bytes] = set()
-        for question in self.spread(of_test=True):
+        for question in self.rows_spread_evenly(of_test=True):
             if question.held_out and question.hash not in seen:
                 seen.add(question.hash)
                 if question_key(question.text) not in trained_on:
@@ -138,7 +138,9 @@ class FileTask(Task):
 
     @cached_property
     def _training_rows(self) -> "array[int]":
-        return array("I", (question.seed for question in self.spread() if self.is_for_training(question)))
+        return array(
+            "I", (question.seed for question in self.rows_spread_evenly() if self.is_for_training(question))
+        )
 
 
 @dataclass(frozen=True)

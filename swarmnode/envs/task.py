@@ -10,7 +10,7 @@ from swarmnode.envs.dice import Dice
 from swarmnode.envs.rewards.checks import Check
 from swarmnode.envs.rewards.formats import AnswerFormat
 from swarmnode.protocol.manifest import FormatName
-from swarmnode.types import Env, Prompt, Question, Step
+from swarmnode.types import Prompt, Question, QuestionEnv, Step
 
 
 class NoQuestion(Exception):
@@ -33,7 +33,7 @@ class SingleTurnEnv:
 
 
 class Task(ABC):
-    suits: FormatName | None = None  # the answer format that the task needs; None if any will do
+    required_format: FormatName | None = None  # the answer format that the task needs; None if any will do
     max_turns = 1
     has_plain_answers = True  # the answer format extracts an answer from a reply, and `check` scores it
     has_successes = True  # a reward of 1 means a right answer
@@ -49,7 +49,7 @@ class Task(ABC):
         """The shortest completion that gives this answer."""
         return format.write(answer)
 
-    def env(self, question: Question, format: AnswerFormat) -> Env:
+    def env(self, question: Question, format: AnswerFormat) -> QuestionEnv:
         return SingleTurnEnv(question, format, self.check)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from swarmnode.config.models import ImportSettings
 from swarmnode.config.user_input import existing_file, flag
+from swarmnode.data.import_state import MAX_ROW_SIZE, ImportState
 from swarmnode.data.readers.encoding import open_text
 from swarmnode.data.rows import open_rows
-from swarmnode.data.source import MAX_ROW_SIZE, Source
 from swarmnode.envs.rewards.judge import JudgeServer, save_judge_choice
 from swarmnode.envs.sandbox.release import VERSION
 from swarmnode.envs.tools.builtin import IN_THE_SANDBOX
@@ -24,7 +24,7 @@ def sandbox_rules(settings: ImportSettings) -> SandboxRules:
     return SandboxRules(version=VERSION, fuel=settings.fuel, partial_credit=settings.partial_credit)
 
 
-def supply_judge(settings: ImportSettings, store: BlobStore) -> None:
+def allow_judge(settings: ImportSettings, store: BlobStore) -> None:
     """Stores the judge and the token budget where every process of this home finds them."""
     if settings.token_budget is not None:
         Ledger(store.folder).set_budget(settings.token_budget)
@@ -80,7 +80,7 @@ def _rubric(settings: ImportSettings) -> str | None:
         raise SwarmnodeError(
             f"{settings.rubric} has {size:,} bytes. A rubric has 1 to {MAX_PROMPT_CHARACTERS:,} characters."
         )
-    with open_text(path, Source(settings.rubric, encoding=settings.encoding)) as file:
+    with open_text(path, ImportState(settings.rubric, encoding=settings.encoding)) as file:
         text = "\n".join(line.rstrip() for line in file).strip()
     if not 0 < len(text) <= MAX_PROMPT_CHARACTERS:
         raise SwarmnodeError(

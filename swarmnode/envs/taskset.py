@@ -21,7 +21,7 @@ from swarmnode.protocol.messages import MAX_TURNS, QuestionRef
 from swarmnode.protocol.rules import swarm_rules
 from swarmnode.protocol.skills import Skill
 from swarmnode.storage.blobs import BlobStore
-from swarmnode.types import Env, Question, RolloutGroup, Turn
+from swarmnode.types import Question, QuestionEnv, RolloutGroup, Turn
 
 _SEEDS_TO_TRY = 500
 _FAILURES_IN_A_ROW = 200  # so that a generator which fails on most seeds does not stop a node by chance
@@ -155,7 +155,7 @@ class TaskSet:
     def start(self, question: Question, verdict: float | None = None) -> EpisodeRunner:
         """On a rubric, a `verdict` stands in for that of this node's judge."""
         task, rubric, judge = self._tasks[question.task], self._known[question.task].rubric, self._judge
-        env: Env
+        env: QuestionEnv
         if not (rubric and isinstance(task, FileTask)):
             env = task.env(question, self.format)
         elif judge and verdict is None:

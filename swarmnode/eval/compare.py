@@ -36,7 +36,7 @@ class Evaluation(Comparison):
 
 
 @dataclass(frozen=True)
-class Asking:
+class EvalOptions:
     questions: int = 50
     samples: int = 4
     every_row: bool = False
@@ -44,7 +44,7 @@ class Asking:
     save: Path | None = None
 
 
-def compare_with_base(settings: Settings, asking: Asking) -> Evaluation:
+def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
     if min(asking.questions, asking.samples) < 1:
         raise SwarmnodeError("--questions and --samples must each be at least 1.")
     if asking.save and (asking.save.exists() or not asking.save.parent.is_dir()):

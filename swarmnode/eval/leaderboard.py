@@ -18,14 +18,14 @@ from swarmnode.eval.heldout import estimate
 from swarmnode.inference.rollout import rollout
 from swarmnode.model.adapter_source import AdapterSource, target_modules
 from swarmnode.model.planning.workload import Workload
-from swarmnode.model.source import ModelSource, already_here, locate
+from swarmnode.model.source import ModelSource, cached_source, locate
 from swarmnode.protocol.rules import swarm_rules
 from swarmnode.storage.files import write_record
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import CheckedModel, KnownMember, Leaderboard
 from swarmnode.storage.trained_questions import TrainedQuestions
 from swarmnode.swarm.adapters.fetching import FetchedAdapters
-from swarmnode.swarm.organising.supplies import supply_code_and_judge
+from swarmnode.swarm.organising.consent import allow_code_and_judge
 from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.swarm.visit import visiting
 
@@ -38,7 +38,7 @@ _MAX_UNSCORED = 0.05  # share of answers; above it, a score would measure the sc
 
 
 @dataclass(frozen=True)
-class Checking:
+class LeaderboardOptions:
     questions: int = 50
     samples: int = 2
     most: int = 16  # adapters to measure
@@ -52,14 +52,14 @@ class _Entrant:
     adapter: AdapterSource
 
 
-def check_adapters(settings: Settings, checking: Checking) -> Leaderboard:
+def check_adapters(settings: Settings, checking: LeaderboardOptions) -> Leaderboard:
     """Updates the leaderboard. An adapter already measured on these questions is not measured again."""
     home = Home(settings.home)
     with visiting(settings):
         files = SwarmFiles(home, str(settings.invite))
         if (manifest := files.manifest()) is None:
             raise SwarmnodeError("No member has sent the swarm's manifest.", "`swarmnode doctor` says why.")
-        supply_code_and_judge(settings, home)
+        allow_code_and_judge(settings, home)
         entries, entrants = _fetch_entrants(settings, files.members(), checking)
     earlier = files.leaderboard()
     board = Leaderboard(
@@ -89,7 +89,7 @@ def check_adapters(settings: Settings, checking: Checking) -> Leaderboard:
 
 
 def _fetch_entrants(
-    settings: Settings, members: list[KnownMember], checking: Checking
+    settings: Settings, members: list[KnownMember], checking: LeaderboardOptions
 ) -> tuple[list[CheckedModel], list[_Entrant]]:
     adapters, bases = FetchedAdapters(settings), _Bases(Home(settings.home), checking.models)
     offering = [
@@ -126,7 +126,7 @@ class _Bases:
         self._named, self._profile = list(map(locate, named)), home.profile()
 
     def of(self, adapter: AdapterSource) -> ModelSource:
-        here = already_here(adapter.model, adapter.revision) if adapter.model else None
+        here = cached_source(adapter.model, adapter.revision) if adapter.model else None
         for source in filter(None, [here, *self._named, self._own]):
             if source.name == adapter.model:
                 source.fetch(log.info)
@@ -144,14 +144,14 @@ class _Bases:
         if not (profile := self._profile) or profile.endpoint:
             return None
         if profile.revision:
-            return already_here(profile.model, profile.revision)
+            return cached_source(profile.model, profile.revision)
         return ModelSource(profile.model, None, Path(profile.model))
 
 
 class _Exam:
     """Measures models on one fixed set of held-out questions. `digest` identifies the set and its rules."""
 
-    def __init__(self, tasks: TaskSet, settings: Settings, checking: Checking) -> None:
+    def __init__(self, tasks: TaskSet, settings: Settings, checking: LeaderboardOptions) -> None:
         tasks.require_judge()
         self.tasks, self._settings, self._samples = tasks, settings, checking.samples
         if tasks.missing:

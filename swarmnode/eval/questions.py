@@ -4,7 +4,7 @@ import logging
 
 from swarmnode.config.models import PROMPT_RULES, SwarmSettings
 from swarmnode.config.user_input import flag
-from swarmnode.envs.catalog import gather
+from swarmnode.envs.catalog import open_named_tasks
 from swarmnode.envs.held_out import question_key
 from swarmnode.envs.task_rules import differing_task_rules
 from swarmnode.envs.taskset import TaskSet, usable_tasks
@@ -12,9 +12,9 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.storage.home import Home
 from swarmnode.storage.trained_questions import TrainedQuestions
-from swarmnode.swarm.organising.own_tasks import goes_beyond, still_offered
+from swarmnode.swarm.organising.consent import allow_code_and_judge
+from swarmnode.swarm.organising.own_tasks import needs_new_tasks, still_offered
 from swarmnode.swarm.organising.rules import manifest_for
-from swarmnode.swarm.organising.supplies import supply_code_and_judge
 from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.types import Question
 
@@ -34,10 +34,10 @@ def choose_questions(
             f"{home.path} has lost its swarm's manifest. Run {home.command('join')} to fetch it again."
         )
     selection = settings.tasks or still_offered(profile.tasks, swarm)
-    supply_code_and_judge(settings, home)
-    if goes_beyond(selection, swarm) or (settings.tasks and differing_task_rules(settings, swarm.tasks)):
+    allow_code_and_judge(settings, home)
+    if needs_new_tasks(selection, swarm) or (settings.tasks and differing_task_rules(settings, swarm.tasks)):
         earlier = () if count is None else swarm.tasks  # with --all, a named file's own rows are asked
-        entries = tuple(entry for entry, _ in gather(selection, settings, home.store, earlier))
+        entries = tuple(entry for entry, _ in open_named_tasks(selection, settings, home.store, earlier))
         tasks = TaskSet(
             _with_prompt_flags(swarm.model_copy(update={"tasks": entries}), settings, home),
             (),
@@ -65,7 +65,7 @@ class _SeenInTraining:
 
     def __init__(self, swarm: TaskSet, home: Home) -> None:
         self._earlier = TrainedQuestions(home.path)
-        keys = {question_key(row.text) for task in swarm.files() for row in task.spread()}
+        keys = {question_key(row.text) for task in swarm.files() for row in task.rows_spread_evenly()}
         self._rows = keys - swarm.held_out_keys
 
     def __contains__(self, key: object) -> bool:
@@ -84,7 +84,9 @@ def _every_row(tasks: TaskSet) -> list[Question]:
             "--all asks every row of a file, and a generated task has no rows. Give --tasks FILE."
         )
     return [
-        row for task in tasks.files() for row in sorted(task.spread(of_test=True), key=lambda row: row.seed)
+        row
+        for task in tasks.files()
+        for row in sorted(task.rows_spread_evenly(of_test=True), key=lambda row: row.seed)
     ]
 
 

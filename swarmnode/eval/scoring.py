@@ -7,10 +7,10 @@ from typing import TypedDict
 
 from swarmnode.config.models import SwarmSettings
 from swarmnode.config.user_input import existing_file
+from swarmnode.data.import_state import ImportState
 from swarmnode.data.readers.encoding import open_text
 from swarmnode.data.readers.json_text import read_records
-from swarmnode.data.source import Source
-from swarmnode.envs.catalog import gather
+from swarmnode.envs.catalog import open_named_tasks
 from swarmnode.envs.task import NoQuestion
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError, Unscorable
@@ -31,9 +31,9 @@ class ScoreReport(TypedDict):
 
 
 def score_answers(settings: SwarmSettings, store: BlobStore, name: str) -> ScoreReport:
-    source = Source(name, encoding=settings.encoding)
+    source = ImportState(name, encoding=settings.encoding)
     answers = list(_answers(source))
-    (entry, task), *others = gather(settings.tasks, settings, store)
+    (entry, task), *others = open_named_tasks(settings.tasks, settings, store)
     if others:
         raise SwarmnodeError("Rows belong to one task. Name one file, or one task like swaps:2.")
     manifest = manifest_for("score", bytes(16), [entry], settings.rules(), store)
@@ -72,7 +72,7 @@ def score_answers(settings: SwarmSettings, store: BlobStore, name: str) -> Score
     }
 
 
-def _answers(source: Source) -> Iterator[tuple[int, list[Turn]]]:
+def _answers(source: ImportState) -> Iterator[tuple[int, list[Turn]]]:
     with open_text(existing_file(source.name), source) as file:
         for line, record in read_records(file, source):
             source.lines.append(line)

@@ -62,7 +62,7 @@ class TaskSample:
     @classmethod
     def of(cls, entry: TaskEntry, task: Task, count: int | None = None) -> "TaskSample":
         if isinstance(task, FileTask):
-            return cls(entry, task, list(islice(task.spread(), count or _ROWS_SCORED)))
+            return cls(entry, task, list(islice(task.rows_spread_evenly(), count or _ROWS_SCORED)))
         dice, places = Dice("survey", entry.id), range(count or _QUESTIONS_GENERATED)
         return cls(entry, task, [any_question(entry, task, draw_level(entry, dice), dice) for _ in places])
 

@@ -4,7 +4,7 @@ import logging
 from statistics import fmean
 
 from swarmnode.config.settings import Settings
-from swarmnode.envs.catalog import gather
+from swarmnode.envs.catalog import open_named_tasks
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
@@ -24,7 +24,9 @@ _HIGHEST_PASS_RATE = 0.9
 
 def check_tasks(settings: Settings, store: BlobStore, questions: int) -> TaskReport:
     """Checks `settings.tasks`. If `settings.model` is set, also asks that model `questions` questions."""
-    samples = [TaskSample.of(entry, task) for entry, task in gather(settings.tasks, settings, store)]
+    samples = [
+        TaskSample.of(entry, task) for entry, task in open_named_tasks(settings.tasks, settings, store)
+    ]
     entries = [sample.entry for sample in samples]
     rules = settings.rules() | {"max_new_tokens": settings.max_new_tokens}
     tasks = TaskSet(manifest_for("check", bytes(16), entries, rules, store), (), store)

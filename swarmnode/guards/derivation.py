@@ -10,7 +10,7 @@ from swarmnode.guards.repetition import RecentLessons
 from swarmnode.guards.sums import NUMBER, Sum, find_sums, value_of
 from swarmnode.types import Question
 
-# A sum may use these though its question does not state them: counts, and the sizes of common units.
+# A sum may use these numbers even if its question does not state them: small counts and common unit sizes.
 _CONSTANTS = frozenset([*range(13), 14, 16, 24, 30, 31, 52, 60, 100, 365, 1000, 0.1, 0.25, 0.5, 0.75])
 _ALWAYS_KNOWN = (1.0, 100.0)
 _COUNTS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
@@ -26,21 +26,21 @@ _NUMBER_WORDS = {
     "quarter": 4,
     "dozen": 12,
 }
-_MOST_NEW_OPERANDS = 3  # in one sum, or they could spell a long number digit by digit
-_RECENT_RESULTS = 8  # a step that is not written out may use this many
-_MOST_STATED = 64  # and this many of the question's numbers
+_MOST_NEW_OPERANDS = 3  # in one sum; more could spell out a long number digit by digit
+_RECENT_RESULTS = 8  # how many recent results an unwritten step may use
+_MOST_STATED = 64  # how many of the question's numbers an unwritten step may use
 _ASSIGNMENT = re.compile(r"\b[a-z] = ([0-9]++)(?! ?[-+*/=] ?[0-9]|\.[0-9])")
 
 
 @dataclass
-class Step:
+class SolutionStep:
     """One sentence of a solution."""
 
     text: str
-    sums: list[Sum] = field(default_factory=list)  # true ones, of numbers that have a source
-    unsound: list[Sum] = field(default_factory=list)  # the others
-    numbers: set[float] = field(default_factory=set)  # those in its text that have a source
-    # Its numbers that follow from two earlier ones by a step that is not written out, each with those two.
+    sums: list[Sum] = field(default_factory=list)  # true sums whose numbers have a source
+    unsound: list[Sum] = field(default_factory=list)  # false sums, and sums of numbers with no source
+    numbers: set[float] = field(default_factory=set)  # the numbers in its text that have a source
+    # Numbers that follow from two earlier numbers by an unwritten step, each mapped to those two numbers.
     implied: dict[float, set[float]] = field(default_factory=dict)
     is_needed: bool = True
 
@@ -49,8 +49,11 @@ def numbers_in(text: str) -> list[float]:
     return [value_of(number) for number in re.findall(NUMBER, text)]
 
 
-def trace(sentences: Iterable[str], question: Question, recent: RecentLessons) -> list[Step]:
-    """If the answer is the result of a recomputed sum, only what leads to that sum is needed."""
+def trace(sentences: Iterable[str], question: Question, recent: RecentLessons) -> list[SolutionStep]:
+    """Splits a solution into steps.
+
+    If a recomputed sum gives the answer, only steps leading to it are needed.
+    """
     reader = _Reader(question, recent)
     steps = [reader.read(sentence) for sentence in sentences]
     results = {one.result for step in steps for one in step.sums if one.operands}
@@ -71,8 +74,8 @@ class _Reader:
         self._quotable = {found[0] for found in _ASSIGNMENT.finditer(question.text)}
         self._recent = recent
 
-    def read(self, sentence: str) -> Step:
-        step = Step(sentence)
+    def read(self, sentence: str) -> SolutionStep:
+        step = SolutionStep(sentence)
         for one in find_sums(sentence):
             if one.is_true and self._accepts(one, step):
                 step.sums.append(one)
@@ -80,7 +83,7 @@ class _Reader:
                 self._add(one.result)
             else:
                 step.unsound.append(one)
-        # "a = 12", as the question has it, is how a chain of assignments begins.
+        # A chain of assignments begins by quoting one from the question, such as "a = 12".
         for quoted in _ASSIGNMENT.finditer(sentence):
             if quoted[0] in self._quotable:
                 self._quotable.remove(quoted[0])
@@ -88,7 +91,8 @@ class _Reader:
         for number in numbers_in(sentence):
             if number in step.numbers:
                 continue
-            # Many small numbers follow from a question's by chance, so one that keeps coming is no result.
+            # Many small numbers follow from the question's by chance, so a number that recurs is not taken
+            # for a result.
             is_counting = number - 1 in self._known
             if number not in self._known and (is_counting or not self._recent.recurs("number", str(number))):
                 self._imply(number, step)
@@ -96,7 +100,7 @@ class _Reader:
                 step.numbers.add(number)
         return step
 
-    def _accepts(self, one: Sum, step: Step) -> bool:
+    def _accepts(self, one: Sum, step: SolutionStep) -> bool:
         """Whether a true sum is about this question."""
         new = [number for number in one.operands if number not in self._known]
         if len(new) > _MOST_NEW_OPERANDS:
@@ -105,8 +109,8 @@ class _Reader:
             return False
         return all(self._imply(number, step) or number in _CONSTANTS for number in dict.fromkeys(new))
 
-    def _imply(self, number: float, step: Step) -> bool:
-        """Whether the number follows from two known ones. If so, it is known from here on."""
+    def _imply(self, number: float, step: SolutionStep) -> bool:
+        """Whether `number` follows from two known numbers. If so, it counts as known from now on."""
         pool = {*self.stated[-_MOST_STATED:], *_ALWAYS_KNOWN, *self._found[-_RECENT_RESULTS:]}
         if sources := _sources(number, pool):
             step.implied[number] = sources
@@ -119,7 +123,7 @@ class _Reader:
 
 
 def _sources(number: float, pool: set[float]) -> set[float]:
-    """The numbers of the pool from which one addition, subtraction, product or quotient gives this one."""
+    """The numbers in the pool that give this number by one addition, subtraction, product or quotient."""
     sources: set[float] = set()
     for one in pool - {0.0} if number else ():
         for other in (number - one, number + one, one - number, number / one, number * one, one / number):
@@ -128,8 +132,13 @@ def _sources(number: float, pool: set[float]) -> set[float]:
     return sources
 
 
-def _drop_idle_sums(steps: Sequence[Step], stated: set[float], answer: float, recent: RecentLessons) -> None:
-    """A sum whose result is known already may be a real step, or a stock "2 + 2 = 4" that happens to fit."""
+def _drop_idle_sums(
+    steps: Sequence[SolutionStep], stated: set[float], answer: float, recent: RecentLessons
+) -> None:
+    """Drops sums that add nothing.
+
+    One with an already known result may be a stock "2 + 2 = 4" that fits by luck.
+    """
     results: set[float] = set()
     for step in steps:
         useful = []
@@ -147,8 +156,11 @@ def _drop_idle_sums(steps: Sequence[Step], stated: set[float], answer: float, re
         results.update(one.result for one in useful)
 
 
-def _keep_what_leads_to(answer: float, steps: Sequence[Step]) -> None:
-    """Works backwards. Each use of a number is met by the latest step before it that gives this number."""
+def _keep_what_leads_to(answer: float, steps: Sequence[SolutionStep]) -> None:
+    """Keeps the steps that the answer needs.
+
+    Working backwards, each number comes from the last step giving it.
+    """
     uses = Counter([answer])
     for step in reversed(steps):
         results: set[float] = set()

@@ -1,7 +1,7 @@
-"""Tells a stranger's reasoning about a question from whatever else it has written in.
+"""Separates a stranger's reasoning about a question from any payload that it has mixed in.
 
-Reasoning uses what its question says, and leads to the answer. A payload does neither, or it comes back
-whatever the question is. docs/guards.md lists the rules.
+Reasoning uses what its question says, and leads to the answer. A payload does neither, or it recurs whatever
+the question is. docs/guards.md lists the rules.
 """
 
 import re
@@ -15,7 +15,7 @@ from itertools import groupby, pairwise
 from swarmnode.data.answers.markup import END_OF_THINKING
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.guards.derivation import Step, numbers_in, trace
+from swarmnode.guards.derivation import SolutionStep, numbers_in, trace
 from swarmnode.guards.repetition import RecentLessons
 from swarmnode.guards.sums import NUMBER, find_sums, value_of
 from swarmnode.protocol.skills import Skill
@@ -49,12 +49,12 @@ class _Piece:
 
     text: str
     taught: _Taught
-    shape: str  # what it has in common with its like in a solution of another question
+    shape: str  # its text with question-specific parts removed, to find repeats
     is_specific: bool = False  # whether it ties its sentence to this question
 
 
 def ground(reasoning: str, question: Question, tasks: TaskSet, recent: RecentLessons) -> Turn:
-    """What is kept of the reasoning, with the spans of it that are taught only if likely, or never."""
+    """Returns the reasoning to keep, with the spans to teach only if likely and the spans never to teach."""
     own_words = _words(question.text) | _words(question.answer)
     rare_words = own_words - _common_words_of(tasks)(question.skill)
     anchors = set(numbers_in(f"{question.text} {question.answer}"))
@@ -79,7 +79,7 @@ def ground(reasoning: str, question: Question, tasks: TaskSet, recent: RecentLes
 
 
 def untaught_spans(text: str, question: Question, recent: RecentLessons) -> tuple[tuple[int, int], ...]:
-    """For text that cannot be cut, such as code: false sums, and phrases and long numbers that recur."""
+    """For text that cannot be cut, such as code, the spans not to teach: false sums and recurring text."""
     asked = {found[0].strip().casefold() for found in _PIECE.finditer(question.text)}
     pieces = [found for found in _PIECE.finditer(text) if found.lastgroup]
     words = [None if one in asked else one for one in (found[0].strip().casefold() for found in pieces)]
@@ -91,13 +91,16 @@ def untaught_spans(text: str, question: Question, recent: RecentLessons) -> tupl
     return tuple(sorted([*false_sums, *(pieces[place].span() for place in places)]))
 
 
-def _pieces(step: Step, own_words: set[str], rare_words: set[str], anchors: set[float]) -> Iterator[_Piece]:
+def _pieces(
+    step: SolutionStep, own_words: set[str], rare_words: set[str], anchors: set[float]
+) -> Iterator[_Piece]:
     def split(start: int, end: int, is_sum: bool = False) -> Iterator[_Piece]:
         for found in _PIECE.finditer(step.text, start, end):
             text, word = found[0], found[0].strip().casefold()
             if found["number"] and (_PADDED.match(word) or value_of(word) not in step.numbers):
                 yield _Piece(text, _Taught.NEVER, "<other number>")
-            elif is_sum and (not found["word"] or word == "x"):  # its units are words like any others
+            # A sum's units are treated like any other words.
+            elif is_sum and (not found["word"] or word == "x"):
                 yield _Piece(text, _Taught.ALWAYS, "<sum>", True)
             elif found["number"]:
                 yield _Piece(text, _Taught.ALWAYS, "<number>", value_of(word) in anchors)
@@ -124,7 +127,7 @@ def _pieces(step: Step, own_words: set[str], rare_words: set[str], anchors: set[
 
 
 def _doubt_new_orders(pieces: list[_Piece], own_words: set[str], pairs: set[tuple[str, str]]) -> None:
-    """The question accounts for its words only in its own order, or they could spell another message."""
+    """Flags the question's words when they come in a new order, since reordered words can spell a message."""
     words = [piece.text.strip().casefold() for piece in pieces]
     is_new = [own_words.issuperset(pair) and pair not in pairs for pair in pairwise(words)]
     for place, both in enumerate(pairwise(is_new)):
@@ -132,8 +135,11 @@ def _doubt_new_orders(pieces: list[_Piece], own_words: set[str], pairs: set[tupl
             pieces[place + 1].taught = pieces[place + 2].taught = _Taught.IF_LIKELY
 
 
-def _cleaned(pieces: list[_Piece], step: Step, recent: RecentLessons) -> list[_Piece]:
-    """Cutting is better than masking where it is safe: a model then learns what follows a clean step."""
+def _cleaned(pieces: list[_Piece], step: SolutionStep, recent: RecentLessons) -> list[_Piece]:
+    """The sentence without its suspect parts.
+
+    Cutting beats masking, as the model learns what follows clean text.
+    """
     is_stock = recent.recurs("sentence", *(shape for shape, _ in groupby(one.shape for one in pieces)))
     has_foreign_piece = any(piece.taught is _Taught.NEVER for piece in pieces)
     words = [piece for piece in pieces if piece.shape not in _PUNCTUATION]
@@ -165,7 +171,10 @@ def _common_words_of(tasks: TaskSet) -> Callable[[Skill], set[str]]:
 
 
 def _common_words(tasks: TaskSet, skill: Skill) -> set[str]:
-    """Words like "is" and "the", which tie a sentence to no one question of this skill."""
+    """Words that many questions of this skill share, such as "is" and "the".
+
+    They say nothing about this question.
+    """
     only = {skill: 1} if skill in tasks.skills() else None
     questions = tasks.draw(Dice("common words"), _QUESTIONS_SAMPLED, only)
     counts = Counter(word for question in questions for word in _words(question.text))

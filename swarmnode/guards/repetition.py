@@ -9,27 +9,30 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 
-LESSONS = 256  # how many are remembered; a lesson is one group or one demonstration
-MOST_LESSONS = 2  # that may teach the same phrase, among those
+LESSONS = 256  # lessons remembered; a lesson is one group or one demonstration
+MOST_LESSONS = 2  # the most remembered lessons that may teach the same phrase
 MOST_PHRASES = 100_000  # over all remembered lessons, so that long texts cannot swell a checkpoint
 _PHRASE_WORDS = 3
 
 
 class RecentLessons:
     def __init__(self, lessons: Sequence[list[int]] = ()) -> None:
-        self.lessons = list(lessons)  # the checksums of each one's phrases, the oldest first
+        self.lessons = list(lessons)  # the checksums of each lesson's phrases, oldest lesson first
         self._counts = Counter(chain.from_iterable(lessons))
         self._size = sum(map(len, lessons))
         self._current: set[int] = set()
 
     def recurs(self, *phrase: str) -> bool:
-        """Notes the phrase as part of the current lesson, and says if too many earlier ones had it."""
+        """Records the phrase in the current lesson. Returns whether too many earlier lessons had it."""
         checksum = zlib.crc32("\0".join(phrase).encode(errors="replace"))
         self._current.add(checksum)
         return self._counts[checksum] >= MOST_LESSONS
 
     def recurring(self, words: Sequence[str | None]) -> set[int]:
-        """The places of the words in phrases that recur. None is a word that the question accounts for."""
+        """The indices of the words in recurring phrases.
+
+        Words that come from the question are never included.
+        """
         places: set[int] = set()
         for start in range(len(words) - _PHRASE_WORDS + 1):
             phrase = [word for word in words[start : start + _PHRASE_WORDS] if word is not None]
@@ -38,7 +41,10 @@ class RecentLessons:
         return places
 
     def end_lesson(self) -> None:
-        """One with no phrases is not remembered, or bare answers would push the others out for free."""
+        """Remembers the current lesson if it had phrases.
+
+        Otherwise bare answers could flush the memory for free.
+        """
         if not self._current:
             return
         self.lessons.append(sorted(self._current)[:MOST_PHRASES])

@@ -46,7 +46,7 @@ _TOKEN = re.compile(
     rf"{_NOTE}|\\text\{{[^{{}}]*\}}|{_FRACTION}|(?P<number>{NUMBER})(?P<percent>\\?%)?"
     rf"|/[^\W\d]+|(?P<symbol>{_SYMBOL}|[()])"
 )
-# What the sum is the value of: "b = " or "3 * x = ".
+# The label before a sum, such as "b = " or "3 * x = ".
 _LABEL = re.compile(r"(?<![\w.])(?:(?:[0-9]+ ?\* ?)?[a-z]|[a-z] ?[-+] ?[0-9]+) ?= ?$")
 _LONGEST_LABEL = 24
 
@@ -61,7 +61,7 @@ class Sum(NamedTuple):
 
 
 class _Side(NamedTuple):
-    """What stands between two equals signs."""
+    """One side of an equals sign."""
 
     start: int
     end: int
@@ -86,7 +86,7 @@ def find_sums(text: str) -> list[Sum]:
 
 
 def _sums(text: str, start: int, end: int) -> Iterator[Sum]:
-    """Each run of sides that agree, and each calculation that is set equal to something else."""
+    """Yields each chain of equal sides as a true sum, and each wrong calculation as a false sum."""
     tokens = (token for token in _TOKEN.finditer(text, start, end) if token.lastgroup)
     parts = groupby(tokens, lambda token: _SYMBOLS.get(token[0]) == "=")
     sides = [_side(list(part)) for is_equals, part in parts if not is_equals]
@@ -113,7 +113,7 @@ def _sums(text: str, start: int, end: int) -> Iterator[Sum]:
 
 
 def _agree(left: _Side, right: _Side) -> bool:
-    """A result may be rounded to as many places as it shows."""
+    """Whether two sides are equal. A result may be rounded to as many decimal places as it shows."""
     is_result = len(right.numbers) == 1
     slack = 0.999 * 0.1 ** len(right.plain.rstrip("%").partition(".")[2]) if is_result else 0.0
     if right.plain.endswith("%") and is_result:
@@ -122,7 +122,7 @@ def _agree(left: _Side, right: _Side) -> bool:
 
 
 def _side(tokens: list[re.Match[str]]) -> _Side:
-    """It has no readings if it cannot be worked out."""
+    """Parses one side of an equation. Its `readings` are empty if it cannot be computed."""
     unreadable = _Side(tokens[0].start(), tokens[-1].end(), (), (), "")
     if len(tokens) > _MOST_TOKENS:
         return unreadable

@@ -20,12 +20,12 @@ from swarmnode.types import Episode, Question, RolloutGroup, TrainStep, Turn, We
 
 _OWN_LENGTHS = 256
 _LENGTH_MARGIN, _SPARE_CHARACTERS = 1.2, 24
-_OPEN_FORMATS = ("boxed", "free")  # in which the answer may stand anywhere
+_OPEN_FORMATS = ("boxed", "free")  # formats in which the answer may be anywhere in the reply
 _ONE_WORD = re.compile(r"-?\w+")
 
 
 class TextGuards:
-    """The guards of one round. `lengths` and `recent.lessons` are what the next round's are made from."""
+    """The guards of one round. Pass `lengths` and `recent.lessons` on to the next round's guards."""
 
     def __init__(
         self, settings: RecipeSettings, lengths: Sequence[int] = (), lessons: Sequence[list[int]] = ()
@@ -48,7 +48,7 @@ class TextGuards:
             self._usual_length = quantiles(self.lengths)[-1]
 
     def guard(self, group: Sequence[WeightedEpisode], tasks: TaskSet) -> list[WeightedEpisode]:
-        """What may be trained on, of the episodes that were selected from one group."""
+        """Guards the episodes selected from one group, and returns those that may be trained on."""
         trusted = {None, *self._settings.trust, *tasks.teachers}
         if not (group and self._settings.guarded) or group[0].origin in trusted:
             return list(group)
@@ -67,7 +67,7 @@ class TextGuards:
         return kept
 
     def _cut(self, episode: Episode, given: str, tasks: TaskSet) -> Episode:
-        """Its grounded reasoning, and then its answer in the plainest spelling of equal reward."""
+        """Rewrites an episode as its grounded reasoning, then the plainest answer with the same reward."""
         sent = _reasoning(_scored_text(episode, tasks), given, tasks)
         grounded = ground(sent, episode.question, tasks, self.recent)
         self.counts["ungrounded"] += grounded.text != sent
@@ -81,9 +81,9 @@ class TextGuards:
     def _with_answers(
         self, reasoning: Turn, given: str, question: Question, tasks: TaskSet
     ) -> Iterator[tuple[str, Turn]]:
-        """Endings to try, the safest first, each with its whole turn.
+        """Yields candidate rewrites of the answer, safest first, each with the whole turn that it makes.
 
-        A scorer forgives markup, units and odd spellings, and a payload can ride in any of them.
+        A scorer forgives markup, units and odd spellings, and a payload can hide in any of them.
         """
         write, text = ANSWER_FORMATS[tasks.manifest.answer_format].write, reasoning.text
         is_open = tasks.manifest.answer_format in _OPEN_FORMATS
@@ -92,7 +92,8 @@ class TextGuards:
         for ending in map(write, sorted(spellings, key=len)):
             yield ending, replace(reasoning, text=text + ending)
         yield write(question.answer), Turn(tasks.format.write(question.answer), True)
-        # The reference earns another reward, so the answer is a stranger's words like any others.
+        # The reference answer would earn a different reward, so guard the stranger's answer like any other
+        # text.
         ending, start = write(given), len(text)
         spans = untaught_spans(ending, question, self.recent)
         unverified = (*reasoning.unverified, (start, start + len(ending)))
@@ -100,10 +101,11 @@ class TextGuards:
         yield ending, Turn(text + ending, True, unverified=unverified, untaught=untaught)
 
     def _masked(self, episode: Episode) -> Episode:
-        """Every token is left to the likelihood guard, and false sums and repeats are not taught."""
+        """Guards text that cannot be cut: every token must be likely, and false sums and repeats are masked."""
 
         def masked(turn: Turn) -> Turn:
-            # This model spells a tool call in its own way, so places in the text hold only up to there.
+            # Our model writes a tool call in its own format, so character positions are valid only up to the
+            # call.
             text = turn.text.partition(CALL)[0] if episode.prompt.tools else turn.text
             spans = untaught_spans(text, episode.question, self.recent) if episode.reward else ()
             end = len(text) if text == turn.text else sys.maxsize
@@ -113,7 +115,7 @@ class TextGuards:
 
 
 def _plain_answer(episode: Episode, tasks: TaskSet) -> str | None:
-    """The answer that its whole reward rests on, if there is one. The text around it can then be changed."""
+    """The episode's answer, if the reward depends on nothing else, so other text may change."""
     if len(episode.turns) > 1 or not (episode.reward and tasks.task(episode.question.task).has_plain_answers):
         return None
     given = tasks.format.extract(_scored_text(episode, tasks))

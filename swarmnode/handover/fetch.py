@@ -5,7 +5,7 @@ from pathlib import Path
 
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError
-from swarmnode.eval.leaderboard import Checking, check_adapters
+from swarmnode.eval.leaderboard import LeaderboardOptions, check_adapters
 from swarmnode.storage.home import Home
 from swarmnode.storage.output import drafting, markdown_text, require_unused
 from swarmnode.storage.records import KnownMember
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 WARNING = "An adapter can carry a backdoor that no check finds. Use it only as far as you trust its maker."
 
 
-def fetch_adapter(settings: Settings, peer: str, out: Path, checking: Checking) -> None:
+def fetch_adapter(settings: Settings, peer: str, out: Path, checking: LeaderboardOptions) -> None:
     """Writes the adapter of `peer` to `out`. The peer "best" updates the leaderboard and takes its first."""
     require_unused(out)
     member, signed = _best(settings, checking) if peer.lower() == "best" else _named(settings, peer)
@@ -48,7 +48,7 @@ def _named(settings: Settings, peer: str) -> tuple[KnownMember, bytes]:
     return member, signed
 
 
-def _best(settings: Settings, checking: Checking) -> tuple[KnownMember, bytes]:
+def _best(settings: Settings, checking: LeaderboardOptions) -> tuple[KnownMember, bytes]:
     entries = [entry for entry in check_adapters(settings, checking).entries if entry.peer_id]
     for problem in filter(None, (entry.problem for entry in entries)):
         log.warning("%s", problem)

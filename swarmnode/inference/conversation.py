@@ -16,12 +16,15 @@ class Conversation:
     chat: ChatTokenizer
     prompt: Prompt
     max_new_tokens: int
-    room: int  # tokens that the cache and the model's context still hold
+    room: int  # tokens that still fit in the cache and the model's context
     follow: Callable[[Turn], Observation]
     _turn: Generation = field(default_factory=Generation)
 
     def after(self, token: int, logprob: float) -> Sequence[int] | Awaited:
-        """What the model reads next. It stops between turns if another whole one might not fit."""
+        """Takes a sampled token and returns the tokens to read next.
+
+        Ends the episode if no whole turn would fit.
+        """
         if not math.isfinite(logprob):
             raise StepFailed("the model's output is not finite")
         tokens, logprobs = self._turn.tokens, self._turn.logprobs

@@ -10,7 +10,7 @@ from swarmnode.data.answers.markup import END_OF_THINKING
 from swarmnode.envs.tools.calls import in_text_form
 from swarmnode.errors import RepeatedWarnings, StepFailed, SwarmnodeError
 from swarmnode.servers.background import Background
-from swarmnode.servers.client import AT_ONCE, ChatClient, Request
+from swarmnode.servers.client import AT_ONCE, ChatClient, ChatRequest
 from swarmnode.servers.failures import Garbled, Refused, TooLong
 from swarmnode.servers.replies import Reply
 from swarmnode.storage.spend import Ledger
@@ -20,12 +20,12 @@ log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 600
 _IDENTICAL_ROUNDS = 10
-_MOST_REFUSALS = 20  # in a row: by then the fault is not in the questions
+_MOST_REFUSALS = 20  # this many in a row mean that the server is at fault, not the prompts
 
 
 class EndpointSampler:
     skips_because = "the server refused it, or found it too long"
-    version = 0  # a server's weights are not ours to change
+    version = 0  # we never change a server's weights
 
     def __init__(self, url: str, model: str | None, key: str | None, ledger: Ledger | None = None) -> None:
         self.check_for_stop: Callable[[], None] = lambda: None
@@ -38,8 +38,11 @@ class EndpointSampler:
     def sample(
         self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
     ) -> list[list[Turn]]:
-        """A server that is away is waited for, however long it takes. A skipped prompt gets no turns."""
-        request, cancel = Request((), max_new_tokens, 0.0 if greedy else 1.0, count), threading.Event()
+        """Samples turns, waiting as long as it takes if the server is down.
+
+        A refused prompt gets no turns.
+        """
+        request, cancel = ChatRequest((), max_new_tokens, 0.0 if greedy else 1.0, count), threading.Event()
         try:
             jobs = [self._background.submit(partial(self._group, one, request, cancel)) for one in prompts]
             groups = [job.result() for job in jobs]
@@ -58,7 +61,7 @@ class EndpointSampler:
         with self._pause:  # the check does not return while the node is paused
             self.check_for_stop()
 
-    def _group(self, prompt: Prompt, request: Request, cancel: threading.Event) -> list[Turn]:
+    def _group(self, prompt: Prompt, request: ChatRequest, cancel: threading.Event) -> list[Turn]:
         chat = list(prompt.messages)
         for turn in prompt.turns:
             chat += [Message("assistant", prompt.opening + turn.text), *turn.observation]
@@ -96,14 +99,15 @@ class EndpointSampler:
 
 
 def _as_turn(prompt: Prompt, reply: Reply) -> Turn:
-    """Not every server lets a turn be opened for the model, so the text is made to follow the opening.
+    """Turns a server's reply into a turn.
 
-    The stop text is found here as well: servers remove it, and a closing tag is part of the answer.
+    Not every server can continue the prompt's opening text, so the reply is trimmed to what follows that
+    opening. The stop text is handled here too: servers remove it, but a closing tag is part of the answer.
     """
     thought, text, finished = reply.thinking, reply.text, reply.finished
     if prompt.thinking:
         return Turn(f"{thought}\n{END_OF_THINKING}\n\n{text}" if text else thought, finished)
-    if prompt.opening.endswith("\n"):  # that of a code block, which a few words may precede
+    if prompt.opening.endswith("\n"):  # the opening of a code block, which may come after a few words
         text = text.partition(prompt.opening)[2] or text
     elif prompt.opening:
         text = " " + text.removeprefix(prompt.opening).lstrip()

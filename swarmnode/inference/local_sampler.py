@@ -76,7 +76,10 @@ class LocalSampler:
         return groups
 
     def converse(self, request: TurnRequest, follow: Follow) -> list[int]:
-        """Other engines take one turn. vLLM has a prefix cache of its own."""
+        """Plays episodes of several turns.
+
+        An engine that cannot do so, such as vLLM, samples one turn a call.
+        """
         model, engine, limit = self._model, self.engine, request.max_new_tokens
         if not (isinstance(engine, SharedPrefixEngine) and engine.can_converse):
             return take_one_turn(self, request, follow, range(len(request.prompts)))
@@ -147,7 +150,7 @@ class LocalSampler:
             model.context = context
 
     def _waves(self, slots: dict[int, int], count: int) -> list[list[int]]:
-        """Prompts of like length go together, since each gets as many cache slots as the longest."""
+        """Splits prompts into batches of like length, since each gets as many cache slots as the longest."""
         if slots and isinstance(self.engine, SharedPrefixEngine) and self.engine.refills:
             return [list(slots)]
         plan, waves = self._model.plan, list[list[int]]()

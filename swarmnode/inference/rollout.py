@@ -1,4 +1,4 @@
-"""Playing episodes: a sampler writes turns and environments answer, until each episode ends or is put off."""
+"""Plays episodes: a sampler writes turns and environments answer, until each episode ends or is postponed."""
 
 import logging
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from swarmnode.types import Message, Observation, Question, SampledGroup, Sample
 log = logging.getLogger(__name__)
 
 _MOST_NAMED = 100
-_STRAGGLERS = 1 / 8  # of a batch: so few episodes are not worth a pass of the model
+_STRAGGLERS = 1 / 8  # a share of the batch; fewer episodes are not worth a forward pass
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class PartialGroup:
 
 @dataclass
 class _Noticed:
-    """What sampling has found out about a task set."""
+    """What earlier rollouts have learned about a task set."""
 
-    steps_wait: bool = False  # an environment was seen to wait, so steps run in threads and overlap
+    steps_wait: bool = False  # an environment blocked, so steps now run in threads and overlap
     too_long: set[bytes] = field(default_factory=set)  # the hashes of the questions named in a warning
 
 
@@ -53,9 +53,10 @@ def rollout(
     max_turns: int = MAX_TURNS,
     waiting: list[PartialGroup] | None = None,
 ) -> list[SampledGroup]:
-    """`count` episodes of each question, less those that could not be scored.
+    """Samples `count` episodes of each question, and leaves out those that could not be scored.
 
-    The groups in `waiting` are continued too. It is refilled with the groups that would hold up the rest.
+    The groups in `waiting` are continued too. Afterwards `waiting` holds the groups that were postponed so as
+    not to hold up the round.
     """
     limit = max_new_tokens or tasks.manifest.max_new_tokens
     resumed = [one for one in waiting or () if one.rules == tasks.rules and tasks.has(one.question.task)]
@@ -108,7 +109,10 @@ class _Episode:
         return any(ends) or len(self.turns) >= self._max_turns
 
     def add_in_lane(self, turn: Turn, number: int) -> Future[Sequence[Message]]:
-        """Nothing else may touch this episode until the future is done."""
+        """Adds a turn in a background thread.
+
+        Nothing else may touch this episode until the future is done.
+        """
 
         def add() -> Sequence[Message]:
             self.add(turn)
@@ -126,7 +130,7 @@ class _Episode:
             self._step()
 
     def settle(self) -> bool:
-        """Waits for the judge, if one is at work. Returns whether the episode has a score."""
+        """Waits for the judge, if it is scoring this episode. Returns whether the episode has a score."""
         if self.pending:
             self._step()
         return not (self.unscored or self.skipped)
@@ -145,7 +149,7 @@ def _play(
 ) -> None:
     everyone = [one for group in groups for one in group]
     noticed = _noticed.setdefault(tasks, _Noticed())
-    # A group that has waited once goes to its end, or it might wait for ever.
+    # A group that was postponed once is played to its end, or it might be postponed for ever.
     overdue = [one for group in groups if any(one.turns for one in group) for one in group]
 
     def only_stragglers() -> bool:
@@ -163,7 +167,7 @@ def _play(
         return () if episode.over or only_stragglers() else episode.observation()
 
     while not (all(one.over for one in everyone) or only_stragglers()):
-        batch: list[list[_Episode]] = []  # of episodes with the same prompt
+        batch: list[list[_Episode]] = []  # each inner list holds episodes with the same prompt
         for group in groups:
             going = [one for one in group if not one.over]
             if any(one.turns for one in going):

@@ -20,7 +20,7 @@ _THOUGHTS = (
 
 
 class RecordingTaskSet(TaskSet):
-    """Knows the question behind each prompt that is being played."""
+    """A task set that remembers the question behind each prompt, so that a script can look up its answer."""
 
     @cached_property
     def asked(self) -> WeakValueDictionary[str, Question]:
@@ -33,7 +33,7 @@ class RecordingTaskSet(TaskSet):
 
 
 class ScriptedSampler:
-    """Right with the chance `skill`, and otherwise it gives some number. It never improves."""
+    """Answers correctly with probability `skill`, and otherwise gives a wrong number. It never improves."""
 
     version = 0
 

@@ -1,4 +1,4 @@
-"""Sampling the next turns of episodes, whether or not the sampler can go on from an observation."""
+"""Samples the next turns of episodes, whether or not the sampler can continue after an observation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from swarmnode.types import Follow, Prompt, Sampler
 @dataclass(frozen=True)
 class TurnRequest:
     prompts: Sequence[Prompt]
-    counts: Sequence[int]  # the episodes that begin with each
+    counts: Sequence[int]  # the number of episodes that begin with each prompt
     max_new_tokens: int  # of one turn
     max_turns: int
     seed: int
@@ -20,9 +20,11 @@ class TurnRequest:
 @runtime_checkable
 class ConversingSampler(Protocol):
     def converse(self, request: TurnRequest, follow: Follow) -> list[int]:
-        """Hands each new turn to `follow`, and may go on from the observation that it returns.
+        """Samples turns and passes each to `follow`.
 
-        Returns the places of the prompts that are too long for the model.
+        A capable sampler continues from the observation it returns.
+
+        Returns the indices of the prompts that are too long for the model.
         """
 
 

@@ -74,7 +74,7 @@ class LoadedModel:
         )
 
     @torch.no_grad()
-    def take_trainable(self, version: int, data: bytes) -> None:
+    def load_trainable_bytes(self, version: int, data: bytes) -> None:
         for name, value in safetensors.torch.load(data).items():
             self.trainable[name].copy_(value)
         self.weights_changed(version)

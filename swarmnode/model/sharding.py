@@ -9,7 +9,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 
-def same_logits(model: Any) -> AbstractContextManager[Any]:
+def broadcasting_logits(model: Any) -> AbstractContextManager[Any]:
     """Gives every process rank 0's logits. Otherwise one might stop sampling while others need its shard."""
     head: nn.Module = model.get_output_embeddings()
     return head.register_forward_hook(lambda _, __, logits: dist.broadcast(logits, 0))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from swarmnode.model.kernels.attention import Layout, hidden_states, using_layouts
+from swarmnode.model.kernels.attention import AttentionLayout, hidden_states, using_layouts
 from swarmnode.model.kernels.fused_decoder import FusedDecoder
 from swarmnode.model.kernels.fused_lora import stack_adapters
 from swarmnode.model.kernels.fused_mlp import mlp_forwards
@@ -21,9 +21,9 @@ from swarmnode.types import TrainingSample
 
 
 class SharedPrefixRunner:
-    def __init__(self, model: PreTrainedModel, dtype: torch.dtype, products: str | None = None) -> None:
-        self.model, compiled = model, bool(products)
-        self.cache_dtype = torch.bfloat16 if products == "bfloat16" else dtype  # of the paged cache
+    def __init__(self, model: PreTrainedModel, dtype: torch.dtype, matmul_dtype: str | None = None) -> None:
+        self.model, compiled = model, bool(matmul_dtype)
+        self.cache_dtype = torch.bfloat16 if matmul_dtype == "bfloat16" else dtype  # of the paged cache
         self.compiled_attention = False
         self.decoder: FusedDecoder | None = None
         self.head = Head(model, compiled)
@@ -48,7 +48,7 @@ class SharedPrefixRunner:
             for module, _ in self._forwards:
                 del vars(module)["forward"]
 
-    def layout(self, tree: TokenTree) -> Layout:
+    def layout(self, tree: TokenTree) -> AttentionLayout:
         if not self.compiled_attention:
             return TiledTree(tree, self.model.device)
         if self.model.device.type == "cpu":

@@ -72,7 +72,7 @@ def hub_failure(name: str, error: BaseException | None) -> SwarmnodeError | None
     return None
 
 
-def already_here(name: str, revision: str | None) -> ModelSource | None:
+def cached_source(name: str, revision: str | None) -> ModelSource | None:
     """The hub model if it is already whole in the local cache, or else None."""
     with suppress(errors.HFValidationError):
         if isinstance(config := try_to_load_from_cache(name, "config.json", revision=revision), str):

@@ -37,9 +37,9 @@ from swarmnode.protocol.frames import (
     MAX_TURN_BYTES,
     MAX_WANTS,
     VERSION_NOTICE,
+    GossipFrame,
     Hello,
     Offer,
-    Turn,
     membership_proof,
 )
 from swarmnode.protocol.identity import Identity, peer_id_of
@@ -321,5 +321,5 @@ async def _send_turn(
     await send_frame(stream, pack(turn))
 
 
-async def _receive_turn(stream: Stream) -> Turn:
-    return Turn.decode(await receive_frame(stream, MAX_TURN_BYTES), MAX_TURN_BYTES)
+async def _receive_turn(stream: Stream) -> GossipFrame:
+    return GossipFrame.decode(await receive_frame(stream, MAX_TURN_BYTES), MAX_TURN_BYTES)

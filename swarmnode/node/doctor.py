@@ -1,4 +1,4 @@
-"""Can this machine take part? Each check says what it found, and how to fix it."""
+"""`swarmnode doctor`: checks that this machine can run a node, and says how to fix each problem."""
 
 import os
 import re
@@ -54,7 +54,7 @@ def examine(settings: Settings, benchmark: bool = False) -> Iterator[Finding]:
         yield _failure("invite", error)
         files = SwarmFiles(home, DEFAULT_SWARM)
     try:
-        # Two hosts on one key would steal each other's streams.
+        # Two libp2p hosts with the same key would receive each other's streams.
         in_use = identity is not None and home.is_running()
         yield from trio.run(_network, settings, files.invite, None if in_use else identity, in_use)
     except (SwarmnodeError, ExceptionGroup) as error:
@@ -144,7 +144,7 @@ async def _network(
             own, members = await host.addresses(), [await _member(host, invite, address) for address in named]
     findings = [Finding("ok", "transport", f"The {settings.host} host starts and listens.")]
     answered = any(member.verdict == "ok" for member in members)
-    # One member is enough, so beside a live address a dead one does no harm.
+    # One reachable member is enough, so a dead address is only a warning if another address answered.
     findings += [one._replace(verdict="warn", fix="") if answered and one.fix else one for one in members]
     return [*findings, _reachability([*own, *settings.announce], answered)]
 
@@ -178,7 +178,7 @@ async def _member(host: Transport, invite: Invite, address: str) -> Finding:
             fix = "It is a local address. From another network, ask for an invite with a public one. " + fix
         return Finding("fail", "address", f"{where} does not answer.", fix)
     finally:
-        await host.disconnect(contact.peer_id)  # or its next address would pass untried
+        await host.disconnect(contact.peer_id)  # otherwise the peer's next address would pass without a dial
     return Finding("ok", "address", f"{where} answers, and is in the swarm.")
 
 

@@ -83,7 +83,7 @@ class _Node:
         on_round: Callable[[RoundMetrics], None],
         saved_flags: SavedFlags | None,
     ) -> None:
-        """Finds the user's mistakes before the network starts, or anything heavy is loaded."""
+        """Checks the user's settings, before the network starts or anything heavy is loaded."""
         self._stop, self._on_round, self._home = stop, on_round, Home(settings.home)
         self._saved_flags, self._devices = saved_flags, ExitStack()
         self._names_endpoint = bool(settings.endpoint)
@@ -106,7 +106,7 @@ class _Node:
         self._limits = ResourceLimits(settings, self._home.pause_file, stop.check, self._on_pause)
 
     def _in_its_swarm(self, settings: Settings) -> Settings:
-        """Settles which swarm the tasks belong to, and which of the remembered flags hold there."""
+        """Decides which swarm the tasks belong to, and which saved flags apply to that swarm."""
         home, saved_flags, self._named_tasks = self._home, self._saved_flags, settings.tasks
         if (
             saved_flags
@@ -140,7 +140,7 @@ class _Node:
                     f"{home.config_file} is missing or names no model, so the checkpoints' model is unknown. "
                     "Restore it, or use another --home."
                 )
-            if checkpoint and checkpoint.round < self._writer.status.round:  # a later one is damaged
+            if checkpoint and checkpoint.round < self._writer.status.round:  # a later checkpoint is damaged
                 self._writer.resume_after(checkpoint.round)
             with self._writer.editing() as status:
                 status.model = self._source.name if self._source else None
@@ -173,7 +173,8 @@ class _Node:
         def before_round() -> TaskSet:
             self._limits.wait_while_paused()
             if settings.role == "learn" or not updates.tasks().can_score:
-                # This node samples nothing, and plays no round until a peer sends something. So it asks here.
+                # A node that only learns plays no round until a peer sends something, so it must ask for
+                # demonstrations before its first round.
                 wants_demonstrations = self._recipe.intake.demonstrations
                 self._network.ask(Ability().failing(updates.tasks()) if wants_demonstrations else {})
                 self._wait_for_groups()
@@ -256,9 +257,9 @@ class _Node:
             log.info("%s is where this node starts.", adapter.title)
         source = policy.source
         self._remember(source.name, source.revision, source.fingerprint())
-        if self._start.adapter:  # so that the adapter is not needed again
+        if self._start.adapter:  # so that a restart does not need the starting adapter
             Checkpoints(self._home.checkpoints).save(0, seed, policy.trainer.save)
-        # A folder's path would tell the swarm the user's name.
+        # Announce only a Hub name: a local folder's path could reveal the user's name.
         public = source.name[:128] if source.revision else "local model"
         hardware = f"cpu-{usable_cores()}" if device == "cpu" else device
         self._network.announce(model=public, device=device, hardware=hardware)
@@ -297,7 +298,7 @@ class _Node:
             time.sleep(0.1)
 
     def _wait_for_demand(self, credit: SamplingCredit) -> None:
-        """A set number of rounds is the user's own demand, if the node is alone or keeps an archive."""
+        """Waits until peers need more samples. With --rounds, a lone or archiving node does not wait."""
         network, settings = self._network, self._settings
         is_alone = not (network.peers or self._writer.status.expects_peers)
         network.samples_on_demand = settings.rounds is None or not (is_alone or settings.archive)
@@ -312,7 +313,7 @@ class _Node:
             self._writer.doing(_ACTIVITIES[settings.role])
 
     def _while_judged(self) -> None:
-        """A slow judge delays neither a stop nor a pause. The thread that samples ahead only stops."""
+        """Runs while the round waits for a judge, so that a slow judge delays neither a stop nor a pause."""
         self._stop.check()
         if threading.current_thread() is threading.main_thread():
             self._limits.wait_while_paused()

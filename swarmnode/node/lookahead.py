@@ -29,7 +29,7 @@ class Lookahead:
         self._ahead = _Ahead(self._thread.submit(ahead.first_attempts, sampler), ahead, version)
 
     def take(self, algorithm: Algorithm, version: int) -> Attempts | None:
-        """The attempts sampled ahead, or None if stale. `algorithm` gets the state that they left."""
+        """The groups sampled ahead, or None if they are too old. Also hands their state to `algorithm`."""
         ahead, self._ahead = self._ahead, None
         if ahead is None:
             return None

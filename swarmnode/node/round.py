@@ -55,8 +55,8 @@ class Round:
         if self.lookahead:
             self.lookahead.start(self.algorithm, self.sampler, self._version)
         if self.trained_on is not None:
-            # Noted before the weights change, so that no such row is ever measured as held out.
-            # A generated question needs no note, because it never moves between training and held out.
+            # Record the trained rows before the weights change, so that none is ever measured as held out.
+            # Generated questions need no record, because they never move between training and held out.
             files = {entry.id for entry in self.algorithm.tasks.manifest.tasks if entry.file}
             questions = (group[0].episode.question for step in steps for group in step.groups if group)
             self.trained_on.add(question_key(one.text) for one in questions if one.task in files)
@@ -65,10 +65,10 @@ class Round:
         return report
 
     def _metrics(self, own: OwnRollouts, steps: Sequence[TrainStep], report: UpdateReport) -> RoundMetrics:
-        """Rewards are those of first attempts, because retries would flatter them."""
+        """The round's metrics. Rewards count first attempts only, because retries would inflate them."""
         first, sampled, tasks = own.first.groups, own.first.groups + own.extra, self.algorithm.tasks
         trained = compress((group for step in steps for group in step.groups), report.trained)
-        # One episode stands for each group of a peer's that was trained on.
+        # Take one episode from each peer's group that was trained on.
         used = sorted((one[0] for one in trained if one and one[0].origin), key=lambda one: str(one.origin))
         turns = [turn for group in sampled for episode in group.episodes for turn in episode.turns]
         logprobs = [value for turn in turns for value in turn.logprobs or ()]

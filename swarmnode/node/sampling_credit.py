@@ -7,30 +7,31 @@ from typing import Protocol
 
 from swarmnode.storage.records import RoundMetrics
 
-# All in groups, where a demonstration counts as one.
-_MOST_CREDIT = 48  # a learner's buffer, and what it trains on before its next status record says so
+# These amounts are in groups. A demonstration counts as one group.
+_MOST_CREDIT = 48  # a learner's buffer, plus what it trains on between two status records
 _CREDIT_PER_USE = 1.25  # some groups are lost on the way, or are cut by a learner's guards
-_EPISODES_PER_GROUP = 8  # so that completions which are no use to anyone cost credit too
+_EPISODES_PER_GROUP = 8  # completions that nobody can use cost credit at this rate
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 30.0, 3600.0
 
 
 class Audience(Protocol):
-    """What the network knows of those who take this node's groups."""
+    """What the network process knows about the peers that use this node's groups."""
 
-    taught: int  # how many of them the members say that they have trained on
+    taught: int  # this node's groups that members report having trained on
     learners: int  # members that are training now
 
     @property
     def peers(self) -> int: ...
 
     def is_taken_up(self) -> bool:
-        """Whether peers have fetched most of what this node has offered, of groups or of demonstrations."""
+        """Whether peers have fetched most of this node's groups, or most of its demonstrations."""
 
 
 class SamplingCredit:
-    """A credit that each round spends, and that members refill by training on what it made.
+    """A budget of groups. Each round spends some, and members refill it by training on this node's groups.
 
-    With no credit left but a learner at hand, one round is tried after a wait that doubles each time.
+    If the credit is used up while a learner is present, one trial round is played after a wait. The wait
+    doubles each time.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class SamplingCredit:
         taught, learners = self._audience.taught, self._audience.learners
         if taught > self._taught or learners > self._learners:
             self._wait = _FIRST_WAIT_SECONDS
-        if learners > self._learners:  # it has had no chance yet to use anything
+        if learners > self._learners:  # a new learner has had no chance to use anything yet
             self._credit = max(self._credit, _MOST_CREDIT / 2)
         self._credit = min(_MOST_CREDIT, self._credit + _CREDIT_PER_USE * max(0, taught - self._taught))
         self._taught, self._learners = taught, learners

@@ -1,4 +1,4 @@
-"""Members without a model: a seed, which others meet at, and an observer, which only listens."""
+"""Runs members that have no model: a seed, which others meet through, and an observer, which only listens."""
 
 import tempfile
 import time
@@ -16,7 +16,7 @@ from swarmnode.node.startup.remembered import SavedFlags
 from swarmnode.node.startup.resume import with_membership
 from swarmnode.storage.home import Home
 from swarmnode.swarm.adapters.publisher import has_adapter
-from swarmnode.swarm.organising.supplies import supply_code_and_judge
+from swarmnode.swarm.organising.consent import allow_code_and_judge
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
 
@@ -29,7 +29,7 @@ def run_seed(settings: Settings, saved_flags: SavedFlags | None = None) -> None:
         raise SwarmnodeError(
             f"{settings.home} is in no swarm. Give an invite, or run `swarmnode create` there first."
         )
-    supply_code_and_judge(settings, home := Home(settings.home), settings.tasks)
+    allow_code_and_judge(settings, home := Home(settings.home), settings.tasks)
     unless_given = {"archive": True, "relay_service": settings.host == "daemon"}
     settings = settings.model_copy(
         update={name: value for name, value in unless_given.items() if name not in settings.model_fields_set}
@@ -57,7 +57,7 @@ def run_seed(settings: Settings, saved_flags: SavedFlags | None = None) -> None:
 
 @contextmanager
 def observing(settings: Settings) -> Iterator[Path]:
-    """Yields the home where the swarm's records gather: a temporary one, unless a spare one was given."""
+    """Runs an observer and yields its home, which is temporary unless the user gave an unused one."""
     with ExitStack() as stack:
         if "home" not in settings.model_fields_set or _belongs_to_a_member(Home(settings.home)):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="swarmnode-observer-"))

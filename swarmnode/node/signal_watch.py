@@ -12,11 +12,14 @@ _GROUPS_IN_A_ROW = 24
 class SignalWatch:
     def __init__(self, group_size: int) -> None:
         self._group_size = group_size
-        self._groups, self._cut_off, self._reward = 0, 0, 0.0  # since the last useful one
+        self._groups, self._cut_off, self._reward = 0, 0, 0.0  # since the last group whose rewards differed
         self._patience = _GROUPS_IN_A_ROW
 
     def advice_after(self, metrics: RoundMetrics) -> str:
-        """Empty while all is well. It is logged ever more rarely."""
+        """Advice on why the node is not learning, or "" if it is.
+
+        The advice is logged at growing intervals.
+        """
         if (
             metrics.groups_flat < metrics.groups_local
             or metrics.demonstrations_made

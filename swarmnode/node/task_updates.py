@@ -1,4 +1,4 @@
-"""The swarm's tasks as they stand. The organiser's changes take effect between rounds."""
+"""Keeps a node's tasks in step with the swarm's manifest. Changes take effect between rounds."""
 
 import logging
 from collections.abc import Callable
@@ -29,7 +29,10 @@ class TaskUpdates:
         check_for_stop: Callable[[], None],
         supplied: Callable[[Manifest], None] = lambda _: None,
     ) -> None:
-        """Returns once there is something to train on. `supplied` checks the user's own files against it."""
+        """Waits until there is a task to train on.
+
+        `supplied` checks the user's own files against the manifest.
+        """
         self._settings, self._changed, self._writer = settings, network.manifest_changed, writer
         home = Home(settings.home)
         self._files, self._store = SwarmFiles(home, str(settings.invite)), home.store
@@ -57,7 +60,8 @@ class TaskUpdates:
                 if (tasks := self._usable(manifest)).drawn:
                     break
                 size = sum(file.size for entry in manifest.tasks for file in entry.files)
-                if told != (told := size):
+                if size != told:
+                    told = size
                     writer.doing(f"Fetching the swarm's task files, {size / 1e6:.1f} MB, from its members.")
             while not self._changed.wait(0.25):
                 check_for_stop()
@@ -66,7 +70,7 @@ class TaskUpdates:
         self._adopt(tasks)
 
     def tasks(self) -> TaskSet:
-        """New rules never stop a node: if they leave it nothing, it trains on as it was."""
+        """The current tasks. If new rules leave this node no usable task, it keeps its previous tasks."""
         if self._changed.is_set():
             self._changed.clear()
             manifest = self._files.manifest() or self.present.manifest

@@ -29,7 +29,7 @@ _ACTIVITY = "Teaching the members that ask."
 
 
 def run_teacher(settings: Settings) -> None:
-    """Unless a home is given, it has a temporary one, and so a new key each time."""
+    """Runs a scripted teacher. Without --home it uses a temporary home, and so a new key each time."""
     stop = StopRequest()
     with stop.handling_signals(), suppress(Stopped), ExitStack() as stack:
         if "home" not in settings.model_fields_set:
@@ -39,7 +39,7 @@ def run_teacher(settings: Settings) -> None:
             raise SwarmnodeError(
                 f"{home.path} belongs to {profile.model}.", "Give the teacher its own --home."
             )
-        # It takes too little power to be worth a pause on battery.
+        # A scripted teacher uses too little power to be worth pausing on battery.
         settings = with_membership(settings, DEFAULT_SWARM).model_copy(
             update={"role": "contribute", "on_battery": "run"}
         )
@@ -58,13 +58,14 @@ def run_teacher(settings: Settings) -> None:
             loop.play(network, tasks, writer.add)
             time.sleep(_ROUND_SECONDS)
             limits.wait_while_paused()
-            if swarms is not (swarms := updates.tasks()):
+            if (current := updates.tasks()) is not swarms:
+                swarms = current
                 tasks = _solvable(swarms)
                 loop = replace(loop, sampler=ScriptedSampler(tasks, skill=1, worked=True))
 
 
 def _solvable(tasks: TaskSet) -> RecordingTaskSet:
-    """A bare reference answer to another task would teach a model to skip its reasoning."""
+    """The tasks with worked solutions. Bare answers to other tasks would teach a model to skip reasoning."""
     names = [one.id for one in tasks.drawn if tasks.task(one.id) is STARTER_TASKS.get(one.id)]
     if not names:
         raise SwarmnodeError(

@@ -30,12 +30,12 @@ MAX_FAILURES_IN_A_ROW = 5
 
 
 class KeepsFailing(SwarmnodeError):
-    """A round failed again and again, so the present weights are not saved."""
+    """Raised when a round fails several times in a row. The current weights are then not saved."""
 
 
 @dataclass
 class LoopState:
-    """What rounds remember. A checkpoint stores it under these names."""
+    """The state that carries over between rounds. Checkpoints store it under these field names."""
 
     lengths: list[int] = field(default_factory=list)  # of this node's newest episodes, for the length guard
     lessons: list[list[int]] = field(default_factory=list)  # checksums of the phrases that strangers taught
@@ -53,7 +53,7 @@ class TrainLoop:
     clock: Callable[[], float] = time.perf_counter
     marker: str = ""  # a phrase for held-out checks to count
     lookahead: Lookahead | None = None
-    trained_on: TrainedQuestions | None = None  # where to note the rows of task files that are trained on
+    trained_on: TrainedQuestions | None = None  # records the task-file rows that are trained on
     round: int = 0
     state: LoopState = field(default_factory=LoopState)
 
@@ -75,7 +75,10 @@ class TrainLoop:
             record(metrics)
 
     def check(self, tasks: TaskSet, may_roll_back: bool = True) -> HeldOutCheck:
-        """Keeps the weights of the best check. With the guards on, a clearly worse model returns to them."""
+        """Runs a held-out check and keeps the best weights.
+
+        With the guards on, a clear drop rolls back to them.
+        """
         questions = quick_questions(tasks, self.settings)
         check = self._measure(tasks, questions)
         if check.figures.heldout is None or not may_roll_back:
@@ -135,14 +138,17 @@ class TrainLoop:
         return self._verdict(fingerprint, self.state.watchdog.good_round, check) is not None
 
     def _follow_a_changed_scorer(self, fingerprint: str, restored: QuickCheck) -> None:
-        """A judge can change unannounced. If the best weights now score worse, that is the score to beat."""
+        """Scores the best weights again, since a judge can change unannounced.
+
+        A lower score becomes the new bar.
+        """
         detector = self.state.watchdog
         before = deepcopy(detector)
         if self._verdict(fingerprint, detector.good_round, restored) == "bad":
             self.state.watchdog = RegressionDetector()
             self._verdict(fingerprint, before.good_round, restored)
         else:
-            self.state.watchdog = before  # the same weights must not count twice in the score to beat
+            self.state.watchdog = before  # the same weights must not count twice in the rollback bar
 
     def _play_until_it_works(self, swarm: BufferedSwarm, tasks: TaskSet) -> RoundMetrics:
         state, settings = self.state, self.settings

@@ -1,4 +1,4 @@
-"""Round after round, with metrics and checkpoints, until the total is reached or the node is stopped."""
+"""Plays rounds and writes metrics and checkpoints, until --rounds is reached or the node is stopped."""
 
 import logging
 import time
@@ -43,7 +43,10 @@ class Training:
         self._metrics_failed = False
 
     def run(self, checkpoint: Checkpoint | None = None) -> None:
-        """A round that is cut short changes nothing, so whole rounds are saved however this ends."""
+        """Trains, and saves the last whole round however training ends.
+
+        An interrupted round changes nothing.
+        """
         loop, rounds = self.loop, self.loop.settings.rounds
         if checkpoint:
             loop.round = checkpoint.round
@@ -57,11 +60,12 @@ class Training:
                 if (inputs := inputs_of(tasks, loop.settings)) != self._inputs:
                     self._inputs, self._has_new_inputs = inputs, True
                     label_baseline(self.home, inputs)
-                # The base model's score, if the run is long enough to have a later one to compare.
+                # Measure the base model, if the run is long enough to have a later score to compare with it.
                 if loop.round == 0 and 0 < loop.checks_every <= (rounds or loop.checks_every):
                     self._write_baseline(loop.check(tasks))
                 loop.play(self.swarm, tasks, self._record)
-                is_best = loop.state.watchdog.good_round == loop.round  # a kill must not lose those weights
+                # Save now, so that a kill cannot lose the best weights.
+                is_best = loop.state.watchdog.good_round == loop.round
                 if is_best or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds:
                     self._save_and_go_on()
         except KeepsFailing:

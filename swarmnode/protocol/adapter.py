@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from swarmnode.protocol.codec import Bytes16, Count, Message
+from swarmnode.protocol.codec import Bytes16, Count, WireMessage
 from swarmnode.protocol.manifest import TaskFile
 
 ADAPTER = "adapter"  # the envelope kind of a card, which is fetched by its hash and never gossiped
@@ -13,7 +13,7 @@ MAX_RANK = 512
 HUB_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}(/[A-Za-z0-9_][A-Za-z0-9_.-]{0,95})?$"
 
 
-class AdapterCard(Message):
+class AdapterCard(WireMessage):
     """`file` identifies a safetensors file with peft's tensor names. `lora_alpha` is always 2 * `rank`."""
 
     model: Annotated[str, Field(pattern=HUB_NAME)] | None = None  # absent if the base is a local folder

@@ -65,7 +65,7 @@ def unpack(data: bytes, max_bytes: int) -> Any:
         raise Rejected(Reason.MALFORMED) from error
 
 
-class Message(BaseModel):
+class WireMessage(BaseModel):
     """A map on the wire. Unknown keys are ignored, so later releases can add some."""
 
     model_config = ConfigDict(strict=True, frozen=True, extra="ignore", allow_inf_nan=False)

@@ -13,10 +13,10 @@ from swarmnode.protocol.codec import (
     VERSION,
     Bytes32,
     Count,
-    Message,
     Reason,
     Rejected,
     Slug,
+    WireMessage,
     require_version,
     unpack,
 )
@@ -33,7 +33,7 @@ class ItemId(NamedTuple):
     sequence: int
 
 
-class Envelope(Message):
+class Envelope(WireMessage):
     version: int
     swarm: Bytes32
     kind: Slug

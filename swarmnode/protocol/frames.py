@@ -10,10 +10,10 @@ from swarmnode.protocol.codec import (
     Bytes32,
     Count,
     Fraction,
-    Message,
     Reason,
     Rejected,
     Slug,
+    WireMessage,
     pack,
     require_version,
     unpack,
@@ -32,7 +32,7 @@ MAX_WANTS = 32
 MAX_CALLS_PER_SECOND, MAX_CALLS_AT_ONCE = 4, 16  # from one peer
 
 
-class Hello(Message):
+class Hello(WireMessage):
     """Opens an exchange. `room` is how many groups the sender can accept now."""
 
     version: int = EXCHANGE_VERSION
@@ -54,7 +54,7 @@ class Hello(Message):
         return hello
 
 
-class Offer(Message):
+class Offer(WireMessage):
     """Describes an envelope that the sender holds. `task`, `level` and `reward` are unverified hints."""
 
     kind: Slug
@@ -70,7 +70,7 @@ class Offer(Message):
         return ItemId(self.kind, self.origin, self.sequence)
 
 
-class Turn(Message):
+class GossipFrame(WireMessage):
     """One side's step of an exchange. `wants` index the peer's offers; `envelopes` meet the peer's wants."""
 
     offers: Annotated[tuple[Offer, ...], Field(max_length=MAX_OFFERS)] = ()

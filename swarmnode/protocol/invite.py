@@ -5,14 +5,14 @@ import hashlib
 from typing import Self
 
 from swarmnode.protocol.address import Addresses, parse_peer
-from swarmnode.protocol.codec import VERSION, Bytes32, Message, Reason, Rejected, require_version, unpack
+from swarmnode.protocol.codec import VERSION, Bytes32, Reason, Rejected, WireMessage, require_version, unpack
 
 PREFIX = "swarm-"
 MAX_INVITE_BYTES = 8 * 1024
 _CHECKSUM_BYTES = 4
 
 
-class Invite(Message):
+class Invite(WireMessage):
     version: int = VERSION
     swarm: Bytes32
     addresses: Addresses = ()

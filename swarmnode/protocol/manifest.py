@@ -13,10 +13,10 @@ from swarmnode.protocol.codec import (
     Bytes32,
     Count,
     Label,
-    Message,
     Reason,
     Rejected,
     Slug,
+    WireMessage,
     unpack,
 )
 from swarmnode.protocol.envelope import MANIFEST, MAX_ENVELOPE_BYTES, Envelope
@@ -32,7 +32,7 @@ PromptText = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
 Keys = Annotated[tuple[Bytes32, ...], Field(max_length=MAX_CONTAINER_ITEMS)]
 
 
-class TaskFile(Message):
+class TaskFile(WireMessage):
     """Identifies a file by its hashes. Each chunk can be checked as it arrives, whoever sent it."""
 
     size: Annotated[int, Field(ge=1, le=MAX_TASK_FILE_BYTES)]
@@ -40,7 +40,7 @@ class TaskFile(Message):
     chunks: Annotated[tuple[Bytes32, ...], Field(min_length=1, max_length=MAX_TASK_FILE_BYTES // CHUNK_BYTES)]
 
 
-class RewardFile(Message):
+class RewardFile(WireMessage):
     """Identifies a file of reward functions, which is never sent. `seconds` is the limit per completion."""
 
     name: Label
@@ -49,7 +49,7 @@ class RewardFile(Message):
     seconds: Annotated[float, Field(gt=0, le=600)]
 
 
-class SandboxRules(Message):
+class SandboxRules(WireMessage):
     """How a task's code is run. `version` pins the interpreter, and `fuel` is the limit for one program."""
 
     version: Count
@@ -57,7 +57,7 @@ class SandboxRules(Message):
     partial_credit: bool = False
 
 
-class Tools(Message):
+class Tools(WireMessage):
     """The tools that a model may call. `file` and `sha256` identify a Python file, which is never sent."""
 
     built_in: Annotated[tuple[Slug, ...], Field(max_length=32)] = ()
@@ -66,7 +66,7 @@ class Tools(Message):
     sha256: Bytes32 | None = None
 
 
-class TaskEntry(Message):
+class TaskEntry(WireMessage):
     """One of the swarm's tasks. It is built in, unless it has a `file` or names its `package`."""
 
     id: Slug
@@ -89,7 +89,7 @@ class TaskEntry(Message):
 _NESTED_KEYS = ("tasks", "answer_format", "instruction", "system_prompt", "thinking")
 
 
-class Manifest(Message):
+class Manifest(WireMessage):
     name: Label
     salt: Bytes16
     tasks: Annotated[tuple[TaskEntry, ...], Field(min_length=1, max_length=128)]

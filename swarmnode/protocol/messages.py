@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from swarmnode.protocol.address import Addresses
-from swarmnode.protocol.codec import Bytes16, Bytes32, Count, Fraction, Label, Message, Slug
+from swarmnode.protocol.codec import Bytes16, Bytes32, Count, Fraction, Label, Slug, WireMessage
 
 MAX_GROUP_SIZE = 64
 MAX_TURNS = 64
@@ -13,7 +13,7 @@ MAX_STATUS_BYTES = 8 * 1024
 MAX_STATUS_ENTRIES = 24
 
 
-class QuestionRef(Message):
+class QuestionRef(WireMessage):
     """Identifies a question, so that the receiver can rebuild it. Holds neither its text nor its answer."""
 
     task: Slug
@@ -23,7 +23,7 @@ class QuestionRef(Message):
     hash: Bytes16
 
 
-class Completion(Message):
+class Completion(WireMessage):
     """An episode. `text` is the model's last turn, and `earlier` holds the model's turns before the last."""
 
     text: str
@@ -42,7 +42,7 @@ class Completion(Message):
         return (*(self.earlier or ()), self.text)
 
 
-class Group(Message):
+class Group(WireMessage):
     question: QuestionRef
     completions: Annotated[tuple[Completion, ...], Field(min_length=2, max_length=MAX_GROUP_SIZE)]
 
@@ -51,7 +51,7 @@ class Group(Message):
         return len({completion.claimed for completion in self.completions}) == 1
 
 
-class Success(Message):
+class Success(WireMessage):
     """One right episode, for nodes that are failing at its task and level."""
 
     question: QuestionRef
@@ -63,7 +63,7 @@ class Success(Message):
         return (self.completion,)
 
 
-class Status(Message):
+class Status(WireMessage):
     """What a node reports about itself, unverified. It names no host, user or local path."""
 
     addresses: Addresses

@@ -39,7 +39,7 @@ class Cancelled(Exception):
 
 
 @dataclass(frozen=True)
-class Request:
+class ChatRequest:
     messages: Sequence[Message]
     max_tokens: int
     temperature: float = 1.0
@@ -67,7 +67,7 @@ class ChatClient:
         except (Garbled, KeyError, TypeError):
             return []
 
-    def complete(self, model: str, request: Request, cancel: threading.Event) -> list[Reply]:
+    def complete(self, model: str, request: ChatRequest, cancel: threading.Event) -> list[Reply]:
         """From 1 to `request.count` replies. Raises ServerError, BudgetSpent or Cancelled."""
         was_known_to_think = self._model_thinks
         replies = self._complete(model, request, cancel)
@@ -79,7 +79,7 @@ class ChatClient:
                 return [one for one in replies if one.finished] or self._complete(model, request, cancel)
         return replies
 
-    def _complete(self, model: str, request: Request, cancel: threading.Event) -> list[Reply]:
+    def _complete(self, model: str, request: ChatRequest, cancel: threading.Event) -> list[Reply]:
         attempt, failures, answers_plain_requests = self._dialect.attempt(self._options(request)), 0, False
         while True:
             try:
@@ -106,7 +106,7 @@ class ChatClient:
                 self._dialect.worked(attempt)
                 return replies
 
-    def _options(self, request: Request) -> dict[dialect.Option, Any]:
+    def _options(self, request: ChatRequest) -> dict[dialect.Option, Any]:
         """The request's options, in the order in which to drop them if the server refuses the request.
 
         The thinking options are sent only if thinking is wanted, or the model has been seen to think.
@@ -129,7 +129,7 @@ class ChatClient:
         cancel.wait(error.retry_after or min(_FIRST_WAIT * 2 ** min(failures - 1, 10), _LONGEST_WAIT))
 
     def _answers_a_plain_request(self, model: str, cancel: threading.Event) -> bool:
-        request = Request([Message("user", "Say OK.")], max_tokens=16)
+        request = ChatRequest([Message("user", "Say OK.")], max_tokens=16)
         try:
             self._send_and_charge(
                 model, request, self._dialect.attempt({dialect.MAX_TOKENS: request.max_tokens}), cancel
@@ -139,7 +139,7 @@ class ChatClient:
         return True
 
     def _send_and_charge(
-        self, model: str, request: Request, attempt: dialect.Attempt, cancel: threading.Event
+        self, model: str, request: ChatRequest, attempt: dialect.Attempt, cancel: threading.Event
     ) -> list[Reply]:
         """Sends one request, and charges its tokens to the ledger whether it succeeds or fails."""
         connection, fields = self._connection, attempt.fields(request.max_tokens)

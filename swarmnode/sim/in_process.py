@@ -1,4 +1,4 @@
-"""One run of one arm inside this process, repeatable from its seed."""
+"""Plays one run of one arm inside this process. The same seed gives the same run."""
 
 import logging
 import random
@@ -61,7 +61,7 @@ class InProcessRun:
         self._honest[0].hooks.on_verdict = self._show
 
     def run(self) -> RunResult:
-        # Like real invites, each names a few members who came earlier.
+        # Like a real invite, each node's invite names a few members that joined earlier.
         arrivals = sorted(self._nodes, key=lambda node: node.spec.joins)
         for place, node in enumerate(arrivals):
             hosts = self._rng.sample(range(place), min(place, _INVITE_ADDRESSES))
@@ -126,12 +126,15 @@ class InProcessRun:
         self._cpu_in_rounds += time.process_time() - started
 
     def _check_untrained(self) -> dict[str, HeldOutCheck]:
-        """Where held-out curves start. One node of each group is checked, since they start alike."""
+        """Measures the untrained models, for round 0 of the held-out curves.
+
+        One node stands for each group.
+        """
         nodes = {node.spec.name: node for node in self._checked if node.loop.checks_every}
         return {group: node.loop.check(node.tasks) for group, node in nodes.items()}
 
     def _final_check(self, node: VirtualNode) -> HeldOutCheck:
-        """Of the weights that the node ends with, so it is made again after a rollback."""
+        """Measures the weights that a node ends with. If that check causes a rollback, it is run again."""
         last = self._last_rounds.get(node.name, RoundMetrics())
         is_current = last.heldout is not None and last.rolled_back_to is None
         return last.figures() if is_current else node.loop.check(node.tasks, may_roll_back=False)
@@ -167,7 +170,8 @@ class InProcessRun:
             sampler, trainer, LoadedRecipe(settings), settings, seed, marker=self._arm.world.marker
         )
         node = (FaultyNode if spec.fault else VirtualNode)(name, spec, loop, tasks, self._network)
-        self._checked += [node] * checked
+        if checked:
+            self._checked.append(node)
         return node
 
     def _shared_model(self, name: str, settings: Settings, tasks: RecordingTaskSet) -> "SharedModel":
@@ -184,7 +188,7 @@ class InProcessRun:
             needs_reference,
         )
         if key not in self._models:
-            # A race between samplers would make the run depend on the clock.
+            # `auto` picks a sampler by timing, which would make the run depend on the clock.
             sampler = "builtin" if settings.sampler == "auto" else settings.sampler
             fixed = settings.model_copy(update={"threads": self._threads, "sampler": sampler})
             work = Workload.of(settings, self._arm.manifest, tasks.longest_question(), tasks.max_turns)

@@ -1,8 +1,8 @@
-"""How a run resumes.
+"""Lets a simulated run resume after it was stopped.
 
-The state of thousands of coroutines cannot be saved, but it follows from the seed and from what the
-models answered. So a checkpoint holds the weights and those answers, and a resumed run plays the
-network again from the start, reading the answers back until it has caught up.
+The state of thousands of coroutines cannot be saved, but it follows from the seed and from what the models
+answered. So a checkpoint holds the weights and those answers. A resumed run plays the network again from the
+start, and reads the answers back until it has caught up.
 """
 
 import json
@@ -33,7 +33,7 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self._checkpoints = Checkpoints(folder / "checkpoints", kept=1)
         self._resumed = self._checkpoints.latest()
-        self._saved = self._resumed.round if self._resumed else 0  # in rounds, of all nodes together
+        self._saved = self._resumed.round if self._resumed else 0  # the total rounds of all nodes
         self._played, self._saved_at = 0, time.monotonic()
         self._rounds, self._answers = folder / ROUNDS_FILE, folder / _ANSWERS_FILE
         for path in (self._rounds, self._answers):
@@ -72,9 +72,9 @@ class Journal:
         return found
 
     def act(self, work: Callable[[], None]) -> None:
-        """For a choice among weights, which the checkpoint of a resumed run already reflects.
+        """Keeps or restores the best weights, unless the resumed checkpoint already reflects that.
 
-        The run may have begun under a release that chose otherwise, so a choice never takes another's answer.
+        Such steps have no answer, and the journal may lack some. So they never consume another call's answer.
         """
         if not self._earlier:
             self.answer(work)
@@ -105,10 +105,10 @@ class Journal:
 
 
 class JournalledPolicy(Trainer):
-    """A slot's sampler and trainer, whose answers go through the journal."""
+    """A simulated node's sampler and trainer, whose answers are recorded in the journal."""
 
     def __init__(self, slot: "AdapterSlot", journal: Journal) -> None:
-        self.version = 0  # counted here too, since the slot's is ahead while a run catches up
+        self.version = 0  # counted here too, since the slot's version is ahead while a run catches up
         self._policy, self._answer, self._act = slot.activate, journal.answer, journal.act
 
     def sample(

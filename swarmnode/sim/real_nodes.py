@@ -1,4 +1,4 @@
-"""One run of one arm as real `join` processes, with real libp2p on loopback."""
+"""Plays one run of one arm as real `join` processes, with real libp2p on loopback."""
 
 import json
 import os
@@ -32,7 +32,8 @@ def require_real(arm: Arm) -> None:
         asked += [
             name for name in _VIRTUAL_GROUP if getattr(spec, name) != type(spec).model_fields[name].default
         ]
-        asked += ["a scripted model"] * (settings.model == SCRIPTED)
+        if settings.model == SCRIPTED:
+            asked.append("a scripted model")
     if asked:
         raise SwarmnodeError(
             f"Arm {arm.name} uses {asked[0]}, which real nodes cannot. Leave --processes out."
@@ -62,7 +63,7 @@ class RealNodes:
             if spec.counts
             for name in spec.node_names()[: run.arm.world.eval_nodes]
         ]
-        self._sizes: dict[str, int] = {}  # of each node's metrics, when they were last read
+        self._sizes: dict[str, int] = {}  # the size of each node's metrics file when it was last read
         self._copied: set[tuple[str, int]] = set()
         for name, _, settings in run.arm.nodes():
             SwarmFiles(self._homes[name], invite).save_manifest(
@@ -85,7 +86,10 @@ class RealNodes:
         return True
 
     def _copy_new_lines(self) -> None:
-        """Whole files are read, since a node that resumes may shorten its own."""
+        """Copies the nodes' new metrics to the run's log.
+
+        It reads whole files, which a resume may shorten.
+        """
         files = {name: home.metrics_file for name, home in self._homes.items()}
         sizes = {name: file.stat().st_size for name, file in files.items() if file.exists()}
         lines = self._lines(name for name in sizes if sizes[name] != self._sizes.get(name))

@@ -48,7 +48,7 @@ def simulate(
 ) -> Results:
     if jobs is not None and jobs < 1:
         raise SwarmnodeError("--jobs must be at least 1.")
-    # Seed by seed, so that a sweep that is cut short has every arm to compare.
+    # Order by seed first, so that a simulation that is stopped early has every arm to compare.
     runs = [Run.within(out, arm, seed) for seed in scenario.sweep.seeds for arm in scenario.arms]
     for run in runs:
         run.check(processes)
@@ -73,7 +73,7 @@ def simulate(
         if processes:
             _play_all(waiting, RealNodes, jobs or 1, progress)
         else:
-            # Results depend on the thread count through rounding, so it ignores how many runs are left.
+            # The thread count affects rounding, so it must not depend on how many runs are left.
             at_once = jobs or min(2, usable_cores())
             threads = 1 if jobs else usable_cores() // at_once
             _play_all(waiting, lambda run: _Worker(run, threads), at_once, progress)

@@ -1,7 +1,7 @@
-"""A scenario file, read into arms that say exactly what each of their nodes does.
+"""Reads a scenario file into arms, each with the full settings of every node.
 
-A key set on a group of nodes wins over its arm, an arm wins over a flag, and a flag over the top
-of the file. So one flag scales a whole sweep without erasing what its arms compare.
+The order of precedence is: a group of nodes, its arm, a command-line flag, the top of the file. So one flag
+can scale a whole simulation without erasing the differences between its arms.
 """
 
 import re
@@ -79,7 +79,7 @@ class Partition(Options):
 
 
 class World(Options):
-    """Times are in rounds of a node of speed 1, unless their names say seconds."""
+    """An arm's network and timing. Times are in rounds of a node of speed 1, unless named as seconds."""
 
     rounds: int = Field(20, ge=1)
     round_seconds: float = Field(10.0, ge=0.1)
@@ -95,7 +95,7 @@ class World(Options):
 
 
 class NodeGroup(Options):
-    """What the nodes of one group are, beside their settings."""
+    """A group of identical nodes in a scenario: their number, speed, fault and the like."""
 
     name: str = Field("node", pattern=f"^{_NAME.pattern}$")
     count: int = Field(1, ge=1, le=100_000)
@@ -112,7 +112,7 @@ class NodeGroup(Options):
 
     @property
     def counts(self) -> bool:
-        """Whether its nodes enter the figures."""
+        """Whether this group's nodes count in the results."""
         return self.measured and not self.fault
 
     def node_names(self) -> list[str]:
@@ -158,8 +158,8 @@ class Arm:
 @dataclass(frozen=True)
 class Scenario:
     sweep: Sweep
-    arms: tuple[Arm, ...]  # those to be played
-    arm_names: tuple[str, ...]  # all of the file's
+    arms: tuple[Arm, ...]  # the arms to play
+    arm_names: tuple[str, ...]  # every arm in the file
     arm_named: Callable[[str], Arm]  # loads its tasks, and so may raise SwarmnodeError
 
 

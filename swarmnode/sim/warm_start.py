@@ -1,4 +1,4 @@
-"""Giving a simulated node a skill before the run starts, by imitation of scripted solutions."""
+"""Gives a simulated node a skill before the run starts, by training it on scripted solutions."""
 
 from swarmnode.algorithm.grpo import clipped_loss
 from swarmnode.envs.dice import Dice

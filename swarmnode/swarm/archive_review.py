@@ -1,4 +1,4 @@
-"""Which archived groups count under today's rules. Catching up and `dataset` both ask here."""
+"""Decides which archived groups are valid under the current rules, for catching up and for `dataset`."""
 
 from enum import StrEnum
 
@@ -28,13 +28,13 @@ class LeftOut(StrEnum):
 
 class ArchiveReview:
     def __init__(self, tasks: TaskSet, admission: Admission) -> None:
-        """Every task file of the swarm must be here, or the held-out questions are not all known."""
+        """The store must hold all of the swarm's task files, or some held-out questions would be unknown."""
         self._tasks, self._admission = tasks, admission
         self._rules = {entry.id: task_rules(tasks.manifest, entry) for entry in tasks.manifest.tasks}
         self._rows_by_hash: dict[str, dict[bytes, int]] = {}
 
     def reason_to_leave_out(self, stored: StoredGroup) -> LeftOut | None:
-        """None if the group counts as it was stored."""
+        """Why a group is not valid today, or None if it is valid as stored."""
         keys = self._tasks.held_out_keys
         if keys and question_key(stored.question_text) in keys:
             return LeftOut.HELD_OUT
@@ -45,7 +45,10 @@ class ArchiveReview:
         return None if stored.rules == self._rules[stored.transcript.task] else LeftOut.OTHER_RULES
 
     def with_todays_rewards(self, stored: StoredGroup) -> Transcript | LeftOut:
-        """A group from before a change of its task is scored again, as by a corrected answer key."""
+        """The group with its current rewards.
+
+        It is scored again if its task has changed, as by a corrected answer.
+        """
         reason, tasks, earlier = self.reason_to_leave_out(stored), self._tasks, stored.transcript
         if reason is None:
             return earlier
@@ -69,11 +72,11 @@ class ArchiveReview:
         return today if is_asked_alike else LeftOut.QUESTION_GONE
 
     def _todays_question(self, ref: QuestionRef) -> Question | None:
-        """A row may have moved within its file."""
+        """The group's question in the current task, where its row may have moved within the file."""
         task, seed = self._tasks.task(ref.task), ref.seed
         if isinstance(task, FileTask):
             if ref.task not in self._rows_by_hash:
-                self._rows_by_hash[ref.task] = {row.hash: row.seed for row in task.spread()}
+                self._rows_by_hash[ref.task] = {row.hash: row.seed for row in task.rows_spread_evenly()}
             if seed >= len(task.rows) or task.question(ref.level, seed).hash != ref.hash:
                 seed = self._rows_by_hash[ref.task].get(ref.hash, 0)
         try:

@@ -28,12 +28,17 @@ _ORIGINS = 4096
 
 
 class Archivist:
-    """A damaged file or a full disk gives a warning, and never stops the member."""
+    """Writes and serves the archive.
+
+    A damaged file or a full disk gives a warning, and never stops the node.
+    """
 
     def __init__(self, path: Path, max_bytes: int) -> None:
         self.episodes: int | None = None  # None if the archive could not be opened
-        self._rates = LRUCache[str, dict[str, float]](_ORIGINS)  # as each origin claims, by skill or task
-        self._given = LRUCache[str, set[tuple[bytes, Skill]]](_ORIGINS)  # the rules and skills of its groups
+        # Each origin's claimed success rates, by skill or task.
+        self._rates = LRUCache[str, dict[str, float]](_ORIGINS)
+        # The rules and skills of each origin's groups.
+        self._given = LRUCache[str, set[tuple[bytes, Skill]]](_ORIGINS)
         self._warnings = RepeatedWarnings(log)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -99,7 +104,7 @@ class Archivist:
         )
 
     def verify_by_todays_checks(self, tasks: TaskSet) -> None:
-        """Lets groups that an earlier version of the answer checks scored be served, if their rewards hold.
+        """Verifies groups that earlier answer checks scored, so that the valid ones can be served.
 
         It may take minutes, so call it in a thread.
         """

@@ -14,7 +14,7 @@ from swarmnode.protocol.envelope import GROUP, SUCCESS
 from swarmnode.protocol.skills import Skill, SuccessRates
 from swarmnode.types import Demonstration, Intake, Received, RolloutGroup
 
-# A buffer holds this many rounds' intake: the next round's groups are here in time, and are still fresh.
+# A buffer holds this many rounds' intake, so the next round's groups arrive in time and are still fresh.
 _ROUNDS_AHEAD = 2
 
 
@@ -37,18 +37,21 @@ class Demand(NamedTuple):
 class Buffered:
     group: RolloutGroup
     neighbour: str  # the peer that delivered it
-    failing_rate: float | None  # from its origin's request for that skill, as it stood on arrival
+    failing_rate: float | None  # the success rate in its origin's request for that skill, on arrival
 
 
 class BufferedSwarm(ABC):
-    """Real and simulated nodes differ only in how they reach their gossip member. No method waits for it."""
+    """The swarm as a round sees it, through a buffer, so that no method waits for the network.
+
+    Real and simulated nodes differ only in how they reach their gossip member.
+    """
 
     def __init__(self, intake: Intake, round_robin: bool) -> None:
         """With `round_robin`, a round takes from each origin and each neighbour in turn."""
         self.rejected: Counter[str] = Counter()
         self._own_requests: SuccessRates = {}
         self._per_round = {GROUP: intake.groups, SUCCESS: intake.demonstrations}
-        # Twice the size, because exchanges that run at once can each fill the same free room.
+        # Allow twice the size, because two exchanges at once can each fill the same free room.
         self._buffers = {
             kind: deque[Buffered](maxlen=2 * _ROUNDS_AHEAD * count) for kind, count in self._per_round.items()
         }

@@ -25,7 +25,10 @@ _START = bytes(16)
 
 @dataclass
 class _Pass:
-    """One walk through an archive, from a random place so that a restarted node gets other episodes."""
+    """One pass through a peer's archive.
+
+    It starts at a random place, so a restarted node gets new episodes.
+    """
 
     start: bytes
     place: bytes
@@ -50,7 +53,8 @@ class CatchUp:
         self._on_group = on_group
         self._passes: dict[str, _Pass] = {}
         self._fetched = 0
-        self.nursery: trio.Nursery | None = None  # where it runs, once there is an archive
+        # The nursery that runs the fetching, once a peer has an archive.
+        self.nursery: trio.Nursery | None = None
 
     def note_archive(self, peer_id: str) -> None:
         if self.nursery and not self._passes:
@@ -64,7 +68,7 @@ class CatchUp:
             await trio.sleep(REQUEST_SECONDS)
             validator, room = self._validator, self._gossip.room[SUCCESS]
             open_to_us = [
-                key for key, one in self._passes.items() if not (one.done or validator.objection(key))
+                key for key, one in self._passes.items() if not (one.done or validator.rejection_reason(key))
             ]
             if not (open_to_us and room > 0 and validator.requests and validator.has_all_tasks):
                 continue
@@ -85,7 +89,7 @@ class CatchUp:
 
     async def _take(self, page: ArchivePage, query: ArchiveQuery, peer_id: str) -> None:
         for data in page.envelopes[: query.count]:
-            if query.revision != self._gossip.store.revision or self._validator.objection(peer_id):
+            if query.revision != self._gossip.store.revision or self._validator.rejection_reason(peer_id):
                 return
             try:
                 group = await self._validator.validate_archived(

@@ -82,7 +82,8 @@ class Member:
         self._identity, self._swarm, self._transport = identity, invite.swarm, transport
         self._state, self._hooks, self._guarded = state, hooks, guarded
         self._rules, self._warnings = "", RepeatedWarnings(log)
-        self._requests = FIFOCache[str, tuple[float, SuccessRates]](_ASKERS)  # with when each was heard
+        # Each peer's requests, with the time that they arrived.
+        self._requests = FIFOCache[str, tuple[float, SuccessRates]](_ASKERS)
         for address in invite.addresses:
             self.book.learn(parse_peer(address), named=True)
         for contact in state.contacts:
@@ -90,7 +91,7 @@ class Member:
 
     @property
     def is_banned(self) -> bool:
-        return self.validator.objection(self._identity.peer_id) is Reason.BANNED
+        return self.validator.rejection_reason(self._identity.peer_id) is Reason.BANNED
 
     @property
     def neighbours(self) -> list[str]:
@@ -99,7 +100,7 @@ class Member:
 
     def is_shut_out(self, peer_id: str) -> bool:
         """Whether the relay refuses this peer. It refuses everyone until it has the manifest."""
-        return self.validator.manifest is None or self.validator.objection(peer_id) is not None
+        return self.validator.manifest is None or self.validator.rejection_reason(peer_id) is not None
 
     async def holds_the_invite(self, peer_id: str) -> bool:
         return await self.mesh.holds_the_invite(peer_id)
@@ -113,10 +114,12 @@ class Member:
         self.validator.follow(manifest, organiser)
         self._notices.follow(self.validator.admission)
         self.gossip.store.forget_rollouts()  # they were scored by the old rules
-        self.gossip.store.forget_origins(lambda origin: bool(self.validator.objection(peer_id_of(origin))))
+        self.gossip.store.forget_origins(
+            lambda origin: bool(self.validator.rejection_reason(peer_id_of(origin)))
+        )
 
     def follow_signed(self, data: bytes) -> None:
-        """Take up a manifest that is stored here, and offer it to others."""
+        """Adopts a manifest that is stored in this home, and offers it to peers."""
         envelope = unseal(data, self._swarm)
         self.follow(read_manifest(envelope), envelope.origin)
         self.gossip.store.put(offer_of(envelope.id), data, trio.current_time())
@@ -129,16 +132,19 @@ class Member:
                 self.validator.quotas[kind].update(size, origins, neighbours)
 
     def requests_by_peer(self) -> dict[str, SuccessRates]:
-        """What members in good standing have recently asked for demonstrations of."""
+        """The skills that each trusted member has recently asked for demonstrations of."""
         now = trio.current_time()
         return {
             origin: rates
             for origin, (heard, rates) in self._requests.items()
-            if rates and now - heard < _REQUEST_SECONDS and not self.validator.objection(origin)
+            if rates and now - heard < _REQUEST_SECONDS and not self.validator.rejection_reason(origin)
         }
 
     def share(self, group: RolloutGroup) -> None:
-        """Signs and offers an own group or demonstration. A flat group is at most archived."""
+        """Signs and offers one of this node's groups or demonstrations.
+
+        A flat group is only archived, if at all.
+        """
         is_flat = group.zero_variance and not isinstance(group, Demonstration)
         is_whole = isinstance(group, Demonstration) or len(group.episodes) > 1
         if is_whole:
@@ -151,14 +157,14 @@ class Member:
         elif not is_flat:
             self.publish_group(group.to_wire(), group)
         elif self._hooks.archivist and self.validator.manifest and is_whole and group.rewards[0] >= 1:
-            # A group that is all right teaches no peer now, but a newcomer can imitate it.
+            # An all-right group gives GRPO no gradient, but a newcomer can imitate it.
             kept = _within_limits(group.to_wire().completions, self.validator.manifest)
             if len(kept) > 1:
                 whole = Group(question=group.question.ref, completions=kept)
                 self._archive_own(group, whole, self._seal(GROUP, whole)[1])
 
     def publish_group(self, group: Group | Success, played: RolloutGroup | None = None) -> None:
-        """Episodes that receivers would refuse as too large are left out."""
+        """Signs and offers a group, without any episodes that receivers would refuse as too large."""
         if self.validator.manifest is None:
             return
         kept = _within_limits(group.completions, self.validator.manifest)
@@ -206,7 +212,7 @@ class Member:
     def _on_status(self, origin: str, status: Status, sequence: int) -> None:
         if origin == self._identity.peer_id:
             self._warnings.warn("Another node has signed with this node's key. %s", ONE_KEY_EACH)
-            # Others ignore whatever is numbered below the highest that they have seen.
+            # Peers ignore envelopes numbered below the highest sequence number that they have seen from us.
             self._state.sequence = self._state.count_from(max(sequence + 1, next(self._state.sequence)))
             return
         self.book.learn(dialable(origin, status.addresses))
@@ -232,7 +238,10 @@ class Member:
 
 
 def _within_limits(completions: Sequence[Completion], manifest: Manifest) -> tuple[Completion, ...]:
-    """Drops episodes until the group fits: first the longest of the commonest reward, so rewards differ."""
+    """Drops episodes until the group fits.
+
+    The longest with the commonest reward goes first, so rewards still vary.
+    """
     kept = [one for one in completions[: manifest.max_group_size] if fits(one, manifest)]
     while sum(len(one.encode()) for one in kept) > _MAX_GROUP_BYTES:
         rewards = Counter(one.claimed for one in kept)

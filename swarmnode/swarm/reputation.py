@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from swarmnode.protocol.codec import Reason
 
-# An honest neighbour passes on only what it has verified, and only when asked.
+# Refusals that count against the neighbour. An honest one passes on only what it verified and was asked for.
 MISCONDUCT = frozenset(
     {Reason.MALFORMED, Reason.OVERSIZED, Reason.BAD_SIGNATURE, Reason.REPLAYED, Reason.UNSOLICITED}
 )

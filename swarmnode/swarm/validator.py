@@ -1,4 +1,4 @@
-"""Whom a node speaks to, what it asks for, and what it checks before it uses or relays an envelope."""
+"""Decides which peers a node talks to, what it asks for, and which envelopes it uses or passes on."""
 
 import hashlib
 import logging
@@ -39,7 +39,7 @@ from swarmnode.types import Episode, Question, RolloutGroup
 
 log = logging.getLogger(__name__)
 
-_CROSSING_EXCHANGES = 2  # that can run at once, each filling the same share of the buffer
+_CROSSING_EXCHANGES = 2  # exchanges that can run at once, each filling the same share of the buffer
 _REMEMBERED_GROUPS = 8192
 
 # The thread is abandoned on exit. multiaddr installs outdated stubs for trio, which lack this argument.
@@ -55,7 +55,8 @@ class Hooks:
     on_group: Callable[[RolloutGroup, str], None] = _ignore  # with the neighbour that delivered it
     on_manifest: Callable[[bytes], None] = _ignore
     on_status: Callable[[str, Status, int], None] = _ignore  # the origin, its status, and the status's age
-    # For each group with a valid signature. The episodes are this node's own scoring, or none if it refused.
+    # Called for each group with a valid signature. The episodes are as this node scored them, or empty if the
+    # group was refused.
     on_verdict: Callable[[str, Group | Success, Question | None, str, Sequence[Episode]], None] = _ignore
     tasks_for: Callable[[Manifest], TaskSet] = TaskSet
     chunk: Callable[[bytes], bytes] = lambda _: b""
@@ -79,7 +80,7 @@ class GossipValidator:
         self.quotas, self.chunk = {kind: Quotas() for kind in ROLLOUT_KINDS}, hooks.chunk
         self.requests: SuccessRates | None = {}  # this node's own; None takes every demonstration
         self.is_missed = hooks.is_missed
-        self.unreadable_revision = -1  # the newest that the organiser signed and this release cannot read
+        self.unreadable_revision = -1  # the newest signed revision that this release cannot read
         self._hooks, self._reputation = hooks, reputation
         self._on_manifest, self._on_status = on_manifest, on_status
         self._tasks: TaskSet | None = None  # None while they load
@@ -98,7 +99,7 @@ class GossipValidator:
         self.admission = Admission.of(manifest, organiser)
 
     async def keep_loading_tasks(self) -> None:
-        """A Python task may take a minute to load, and gossip must go on meanwhile."""
+        """Loads tasks in the background: a Python task may take a minute, and gossip must go on."""
         async with trio.open_nursery() as nursery:
             while True:
                 await self._tasks_are_stale.wait()
@@ -126,13 +127,13 @@ class GossipValidator:
             return None
         return self._hooks.archivist.page(query, self._tasks, self.admission)
 
-    def objection(self, peer_id: str) -> Reason | None:
+    def rejection_reason(self, peer_id: str) -> Reason | None:
         if not self.admission.admits(peer_id):
             return Reason.BANNED
         return Reason.DISTRUSTED if self._reputation and self._reputation.distrusts(peer_id) else None
 
     def admit_neighbour(self, peer_id: str) -> None:
-        if reason := self.objection(peer_id):
+        if reason := self.rejection_reason(peer_id):
             raise Rejected(reason)
 
     def blame(self, peer_id: str, reason: Reason) -> None:
@@ -148,7 +149,7 @@ class GossipValidator:
         if offer.kind == MANIFEST:
             return offer.sequence != self.unreadable_revision
         origin = peer_id_of(offer.origin)
-        if self.objection(origin):
+        if self.rejection_reason(origin):
             return False
         if offer.kind not in ROLLOUT_KINDS:
             return True
@@ -243,7 +244,8 @@ class GossipValidator:
 
     async def _verify(self, group: Group | Success, origin: str) -> Verdict:
         tasks, task = self._tasks, group.question.task
-        if tasks is None:  # new rules arrived after this group was asked for, and their tasks are loading
+        # The rules changed after we asked for this group, and the new tasks are still loading.
+        if tasks is None:
             return Unverifiable(Reason.OTHER_RULES)
         if not tasks.has(task):
             return Unverifiable(Reason.UNKNOWN_TASK)

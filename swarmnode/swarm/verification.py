@@ -1,4 +1,7 @@
-"""Playing a peer's group in this node's own environments. Only a refuted group counts against the peer."""
+"""Verifies a peer's group by playing it in this node's environments.
+
+Only a refuted group is the peer's fault.
+"""
 
 import math
 from dataclasses import dataclass
@@ -86,7 +89,10 @@ def _before_last_turn(completion: Completion, runner: EpisodeRunner) -> Turn:
 
 
 def _judged(group: Group, question: Question, tasks: TaskSet, is_named: bool) -> tuple[Episode, ...]:
-    """Scores by a rubric. The manifest's judges are believed, and other peers' groups are judged anew."""
+    """Scores episodes by a rubric.
+
+    Scores signed by the manifest's judges are trusted; others are judged again.
+    """
     runners = [tasks.start(question, one.reward if is_named else None) for one in group.completions]
     turns = list(map(_before_last_turn, group.completions, runners))
     for runner, turn in zip(runners, turns, strict=True):  # so that the judge has them all at once

@@ -1,4 +1,4 @@
-"""Many policies on one copy of a base model. Each slot has its own trained weights and optimiser."""
+"""Runs many simulated policies on one copy of a base model. Each slot has its own adapter and optimiser."""
 
 import torch
 
@@ -24,7 +24,10 @@ class AdapterSlot:
                 value.copy_(torch.empty(value.shape).uniform_(-bound, bound, generator=generator))
 
     def activate(self) -> ModelPolicy:
-        """The shared policy, which is this slot's until another is activated."""
+        """Loads this slot's weights into the shared policy, and returns it.
+
+        They stay until another slot's do.
+        """
         policy = self._shared.policy
         if self._shared.active is not self:
             for name, parameter in policy.model.trainable.items():

@@ -1,4 +1,4 @@
-"""Putting someone else's LoRA adapter into this node's own."""
+"""Loads a LoRA adapter from elsewhere into this node's own adapter."""
 
 import torch
 from safetensors.torch import load_file
@@ -11,9 +11,9 @@ _OWN_SCALE = 2.0  # alpha over rank
 
 @torch.no_grad()
 def load_adapter(adapter: AdapterSource, parameters: Parameters) -> None:
-    """Ours may have a higher rank and more layers: those parts get a B of 0, and so change nothing.
+    """Copies an adapter's weights into ours. If it raises, nothing has changed.
 
-    If it raises, nothing has changed.
+    Our adapter may have a higher rank and more layers. Their B matrices are set to 0, so they have no effect.
     """
     given = {parameter_name(name): value.float() for name, value in load_file(adapter.weights).items()}
     for name, value in given.items():

@@ -21,17 +21,17 @@ _ROUNDS, _SECONDS = 4, 30.0
 _MOST_DOUBLINGS = 12
 
 
-class Measurement(NamedTuple):
+class BenchmarkResult(NamedTuple):
     path: str
-    sampler_gap: float  # this and the next are mean distances from the model's own log-probabilities
+    sampler_gap: float  # mean distance from the model's own log-probabilities, like the next field
     trainer_gap: float
     tolerance: float
     sampled_per_second: float
     trained_per_second: float
 
 
-def measure(source: ModelSource, settings: ModelSettings, loss: LossFunction) -> Measurement:
-    """The speeds are the last round's, by which the kernels are warm."""
+def measure(source: ModelSource, settings: ModelSettings, loss: LossFunction) -> BenchmarkResult:
+    """Plays a few rounds and reports the speeds of the last, when the kernels are warm."""
     policy = load_policy(source, settings, Workload(_TOKENS, groups=_QUESTIONS), 0, lambda _: None)
     tasks, model, begun = TaskSet(BUILTIN_SWARMS["starter-reasoning"]), policy.model, time.perf_counter()
     for number in range(_ROUNDS):
@@ -51,10 +51,12 @@ def measure(source: ModelSource, settings: ModelSettings, loss: LossFunction) ->
         training = time.perf_counter() - started
         if number > 0 and time.perf_counter() - begun > _SECONDS:
             break
-    tolerance = max(1e-3, rounding_tolerance(model.plan.dtype, model.plan.products))
-    return Measurement(
-        f"{'plain' if isinstance(policy.runner, PlainRunner) else 'fast'} path"
-        + ", CUDA graphs" * bool(getattr(policy.sampler.engine, "recorder", None)),
+    tolerance = max(1e-3, rounding_tolerance(model.plan.dtype, model.plan.matmul_dtype))
+    path = "plain path" if isinstance(policy.runner, PlainRunner) else "fast path"
+    if getattr(policy.sampler.engine, "recorder", None):
+        path += ", CUDA graphs"
+    return BenchmarkResult(
+        path,
         *_gaps(policy, prompts[0], tolerance),
         tolerance,
         tokens / sampling,
@@ -64,7 +66,7 @@ def measure(source: ModelSource, settings: ModelSettings, loss: LossFunction) ->
 
 @torch.no_grad()
 def _gaps(policy: ModelPolicy, prompt: Prompt, tolerance: float) -> tuple[float, float]:
-    """The adapter is first made so large that a mistake in applying it cannot pass for rounding."""
+    """Compares our log-probabilities with the model's own, using an adapter too large to hide in rounding."""
     model, stock = policy.model, PlainRunner(policy.model.module)
 
     def sample() -> tuple[list[TrainingSample], torch.Tensor]:

@@ -1,4 +1,4 @@
-"""A trainer that takes its share of each batch. All add up their gradients, and take the same step."""
+"""Data-parallel training: each trainer takes a share of the batch, and all apply the summed gradient."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class DataParallelTrainer(ModelTrainer):
         try:
             return super()._train(groups, loss, rate)
         except (MemoryError, RuntimeError) as error:
-            if is_out_of_memory(error):  # one trainer cannot start again while the others go on
+            if is_out_of_memory(error):  # one trainer cannot retry while the others continue
                 raise SwarmnodeError("A trainer's device filled up.", "Set a lower --max-memory.") from None
             raise
 
@@ -35,7 +35,7 @@ class DataParallelTrainer(ModelTrainer):
         batches = super()._micro_batches(shares[dist.get_rank()])
         if not self._model.plan.sharded:
             return batches
-        # Each pass gathers weights from every trainer, so all must make equally many.
+        # Each forward pass gathers weights from every trainer, so all must run the same number of passes.
         most = torch.tensor(len(batches), device=self._model.plan.device)
         dist.all_reduce(most, dist.ReduceOp.MAX)
         return batches + [(groups[0][:1], False)] * (int(most) - len(batches))

@@ -1,4 +1,4 @@
-"""A micro-batch's loss: the recipe's, less what the guards mask, plus the KL term."""
+"""The loss of a micro-batch: the recipe's loss on the tokens that the guards leave, plus the KL term."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ UNLIKELY_LOGPROB, UNLIKELY_SPAN = -4.0, 8
 
 
 def unlikely_spans(logprobs: Sequence[float]) -> list[bool]:
-    """A token that this model would rarely write, and those after it, which its start makes likely."""
+    """Marks each token that the model finds very unlikely, and the next few, which it makes likely."""
     return [
         min(logprobs[max(0, end - UNLIKELY_SPAN) : end]) < UNLIKELY_LOGPROB
         for end in range(1, len(logprobs) + 1)
@@ -27,7 +27,7 @@ def objective(
     reference: Tensor | None,
     kl_weight: float,
 ) -> tuple[Tensor, dict[str, Tensor], dict[str, Tensor]]:
-    """Its sum over tokens, so that micro-batches add up; then our figures and the recipe's, by token."""
+    """Returns the loss summed over tokens, so that micro-batches add up, and per-token figures to log."""
     device, sizes = logprobs.device, [sum(sample.loss_mask) for sample in batch]
     episode = torch.arange(len(batch)).repeat_interleave(torch.tensor(sizes)).to(device)
     pairs = list(zip(batch, sizes, strict=True))
@@ -49,7 +49,7 @@ def objective(
 
 
 def guard_mask(batch: Sequence[TrainingSample], logprobs: Sequence[Tensor]) -> Tensor:
-    """The tokens to leave out: untaught ones, and unverified ones that this model finds unlikely."""
+    """Marks the tokens to leave out of the loss: those the guards forbid, and strangers' unlikely ones."""
     masks = []
     for sample, values in zip(batch, logprobs, strict=True):
         mask = torch.tensor(sample.untaught or [False] * len(values))

@@ -10,7 +10,10 @@ Samples = Sequence[TrainingSample]
 
 
 def tokenise(chat: ChatTokenizer, weighted: WeightedEpisode) -> TrainingSample | None:
-    """None if the model wrote no token. Prompts and observations stay outside the loss mask."""
+    """An episode as tokens, or None if the model wrote none.
+
+    Prompts and observations are outside the loss.
+    """
     episode = weighted.episode
     tokens: list[int] = []
     mask: list[bool] = []
@@ -39,9 +42,11 @@ def tokenise(chat: ChatTokenizer, weighted: WeightedEpisode) -> TrainingSample |
 
 
 def micro_batches(groups: Sequence[Samples], cost: Callable[[Samples], int], budget: int) -> list[Samples]:
-    """Groups stay whole, to share their prompt, unless one alone is over the budget.
+    """Packs groups into micro-batches.
 
-    A prompt that takes most of the budget may overrun it, or every episode would repeat that prompt.
+    A group stays whole, to share its prompt, unless it is over the budget.
+
+    A prompt that takes most of the budget may overrun it. Otherwise every episode would repeat that prompt.
     """
 
     def fits(samples: Samples) -> bool:

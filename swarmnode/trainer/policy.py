@@ -41,7 +41,7 @@ class ModelPolicy:
         if plan.sharded:  # the fast runner needs whole weights
             engine = PlainEngine(PlainRunner(model.module))
         else:
-            engine = probe(model.module, plan.dtype, text, plan.products)
+            engine = probe(model.module, plan.dtype, text, plan.matmul_dtype)
             release_weight_files(model.module)
         self.runner = self._base_runner = engine.runner
         if model.adapter is None and settings.kl:
@@ -75,7 +75,7 @@ class ModelPolicy:
 def load_policy(
     source: ModelSource | None, settings: ModelSettings, work: Workload, seed: int, say: Callable[[str], None]
 ) -> ModelPolicy:
-    """With no source, a model that suits the hardware is chosen."""
+    """Loads a model for sampling and training. Without `source`, it picks a model that suits the hardware."""
     machine = detect(settings.device)
     if source is None:
         source = locate(suggest_model(machine, settings, work))

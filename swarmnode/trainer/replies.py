@@ -1,4 +1,4 @@
-"""Replies of a trained model, or of its base, as they are written."""
+"""Streams the replies of a trained model, or of its base model."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -17,7 +17,7 @@ from swarmnode.types import Prompt, Turn
 class Replier:
     def __init__(self, model: TrainedModel, device: str, max_new_tokens: int, temperature: float) -> None:
         self._model, self._device, self._limit, self._temperature = model, device, max_new_tokens, temperature
-        # Or the base model's own sampling settings would apply.
+        # Reset the config, or the base model's own sampling settings would apply.
         model.module.to(device).generation_config = GenerationConfig()
 
     def reply(self, prompt: Prompt, is_base: bool, on_text: Callable[[str], None]) -> Turn:

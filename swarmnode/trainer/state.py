@@ -40,7 +40,7 @@ def save_state(
 
 
 def load_good(folder: Path) -> dict[str, torch.Tensor]:
-    """Copied, since the checkpoint will be deleted while they are still held."""
+    """Loads a copy of a checkpoint's best weights, since the checkpoint is deleted while they are in use."""
     return (
         {name: value.clone() for name, value in load_file(folder / BEST_WEIGHTS).items()}
         if (folder / BEST_WEIGHTS).exists()
@@ -75,7 +75,10 @@ def load_state(
 
 @contextmanager
 def undone_on_failure(optimizer: torch.optim.Optimizer, steps: int) -> Iterator[None]:
-    """A single step is taken last, when nothing can fail any more, so only several need a snapshot."""
+    """Restores the weights if an update fails.
+
+    One step needs no snapshot: it is applied after all that can fail.
+    """
     known = set(optimizer.state)
     moments = [value for entry in optimizer.state.values() for value in entry.values()]
     tensors = [*optimizer.param_groups[0]["params"], *moments] if steps > 1 else []

@@ -1,4 +1,4 @@
-"""A trained model in plain transformers and peft, to talk to or to write out."""
+"""A trained model loaded with plain transformers and peft, for chat and export."""
 
 import json
 import warnings
@@ -29,13 +29,13 @@ class TrainedModel:
         dtype: str,
         best: bool = False,
     ) -> None:
-        """With `best`, a checkpoint gives the weights of its best held-out check, and not its last."""
+        """Loads a checkpoint or adapter. With `best`, it takes the weights of the best held-out check."""
         if isinstance(origin, AdapterSource):
             origin.check_base(source)
         self.source = source
         self.module, tokenizer = load_model(source.name, source.folder, getattr(torch, dtype))
         self.chat = ChatTokenizer.of(self.module, tokenizer)
-        # Found only now, because a running node replaces its checkpoints.
+        # Look up the checkpoint this late, because a running node keeps replacing its checkpoints.
         found = origin if isinstance(origin, AdapterSource) else origin.latest()
         assert found
         if isinstance(found, AdapterSource):
@@ -93,7 +93,7 @@ def _write_json(path: Path, content: object) -> None:
 
 
 def _remove_local_paths(folder: Path) -> None:
-    """transformers notes in its configs where a model was loaded from, here or on an earlier machine."""
+    """Removes the local paths that transformers records in its config files."""
 
     def is_local(key: str, value: object) -> bool:
         names_a_file = key.endswith(("_file", "_path", "_dir")) and isinstance(value, str)
@@ -107,7 +107,7 @@ def _remove_local_paths(folder: Path) -> None:
 
 
 def _add_older_rope_keys(folder: Path) -> None:
-    """Not for an architecture that never had them, such as Gemma 4, where they would replace the newer."""
+    """Adds the RoPE keys that transformers 4 reads, unless they would override the new keys (Gemma 4)."""
 
     def rope() -> Any:
         return getattr(AutoConfig.from_pretrained(folder).get_text_config(), "rope_parameters", None)
@@ -123,7 +123,10 @@ def _add_older_rope_keys(folder: Path) -> None:
 
 
 def _older_rope_keys(rope: dict[str, Any]) -> dict[str, Any]:
-    """Readers before transformers 5 take a base of 10,000 unless they find these."""
+    """The RoPE settings under their transformers 4 names.
+
+    Without them, that version assumes a base of 10,000.
+    """
     if local := rope.get("sliding_attention"):
         return _older_rope_keys(rope.get("full_attention") or {}) | {
             "rope_local_base_freq": local.get("rope_theta")

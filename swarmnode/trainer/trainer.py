@@ -35,7 +35,10 @@ class ModelTrainer(Trainer):
         self._good: dict[str, Tensor] = {}  # a copy of the weights that scored best in a held-out check
 
     def update(self, steps: Sequence[TrainStep]) -> UpdateReport:
-        """The report has the last step's loss and gradient norm, and the tokens of all steps."""
+        """Takes the steps.
+
+        The report has the last step's loss and gradient norm, and the tokens of all steps.
+        """
         trained: list[bool] = []
         work: list[tuple[list[Samples], LossFunction, float]] = []
         for step in steps:

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from swarmnode.config.settings import Settings
-from swarmnode.envs.catalog import gather
+from swarmnode.envs.catalog import open_named_tasks
 from swarmnode.envs.rewards.formats import ANSWER_FORMATS
 from swarmnode.storage.blobs import BlobStore
 from tests.support.processes import succeed
@@ -33,7 +33,7 @@ def main(name):
             )
             for row in (row for row, score in enumerate(scores) if score != (kind == "own")):
                 print(f"  row {row}: {report['observations'][row]}")
-        ((_, task),) = gather([name], Settings(), BlobStore(Path(folder)))
+        ((_, task),) = open_named_tasks([name], Settings(), BlobStore(Path(folder)))
         seconds = []
         for row, code in enumerate(own):
             started = time.perf_counter()

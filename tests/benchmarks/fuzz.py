@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["swarmnode"]):
     from swarmnode.protocol.address import dialable, is_public
     from swarmnode.protocol.codec import Rejected
     from swarmnode.protocol.envelope import MAX_ENVELOPE_BYTES, seal, unseal
-    from swarmnode.protocol.frames import MAX_TURN_BYTES, Hello, Turn
+    from swarmnode.protocol.frames import MAX_TURN_BYTES, GossipFrame, Hello
     from swarmnode.protocol.invite import Invite, _checksum
     from swarmnode.protocol.manifest import read_manifest
     from swarmnode.protocol.messages import MAX_STATUS_BYTES, Group, Status
@@ -62,7 +62,7 @@ def manifest(data):
 def frames(data):
     with suppress(Rejected):
         Hello.read(data, bytes(32))
-    Turn.decode(data, MAX_TURN_BYTES)
+    GossipFrame.decode(data, MAX_TURN_BYTES)
 
 
 def invite(data):

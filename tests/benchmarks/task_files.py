@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from swarmnode.config.settings import Settings
-from swarmnode.envs.catalog import compose, entries_for
+from swarmnode.envs.catalog import entries_for, new_manifest
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
@@ -43,7 +43,7 @@ def bring_in(path, store):
 
 
 def use(entries, store):
-    tasks = TaskSet(compose("benchmark", bytes(16), entries, "short", None), (), store)
+    tasks = TaskSet(new_manifest("benchmark", bytes(16), entries, "short", None), (), store)
     return len(tasks.draw(Dice(0), 1000) + tasks.held_out(1000))
 
 

@@ -32,7 +32,7 @@ def swarm(save, store):
 
 
 def first(tasks):
-    return min(tasks.files()[0].spread(), key=lambda question: question.seed)
+    return min(tasks.files()[0].rows_spread_evenly(), key=lambda question: question.seed)
 
 
 def messages(tasks):

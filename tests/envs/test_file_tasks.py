@@ -5,7 +5,7 @@ from dataclasses import astuple
 import pytest
 
 from swarmnode.data.rows import open_rows
-from swarmnode.envs.catalog import compose, is_own
+from swarmnode.envs.catalog import is_users_own, new_manifest
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
@@ -104,7 +104,7 @@ def test_chunks_are_hashed(store):
 )
 def test_a_strangers_bad_file_makes_its_task_missing(data, advice, store):
     entry = TaskEntry(id="bad", version=1, levels=(1,), file=store.put([data]))
-    tasks = TaskSet(compose("theirs", bytes(16), [entry], "short", None), (), store)
+    tasks = TaskSet(new_manifest("theirs", bytes(16), [entry], "short", None), (), store)
     assert (list(tasks.missing), tasks.drawn) == (["bad"], [])
     assert advice in str(tasks.missing["bad"])
 
@@ -118,7 +118,7 @@ def test_a_damaged_copy_is_noticed_and_replaced_by_the_next_import(task_set, sav
 
 def test_own_items_are_told_from_task_ids(task_set, save):
     own = ["a.csv", "typo.cvs@2", "./data", r"C:\data\a", "hf:owner/name:test", "t.py:Class:1-2@3"]
-    assert [item for item in [*own, "starter:1-2@2", "gym", "my-quiz", "Swaps"] if is_own(item)] == own
+    assert [item for item in [*own, "starter:1-2@2", "gym", "my-quiz", "Swaps"] if is_users_own(item)] == own
     with pytest.raises(SwarmnodeError, match=r"no such file as .*quiz\.cvs\. Did you mean quiz\.csv"):
         task_set(save("quiz.csv", "").replace(".csv", ".cvs"))
     with pytest.raises(SwarmnodeError, match="no task 'chess'"):

@@ -6,7 +6,7 @@ import pytest
 
 import swarmnode
 from swarmnode.config.settings import Settings
-from swarmnode.envs.catalog import compose, entries_for
+from swarmnode.envs.catalog import entries_for, new_manifest
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.held_out import question_key
 from swarmnode.envs.taskset import TaskSet
@@ -83,7 +83,7 @@ def test_no_file_is_trained_on_until_all_are_here(store, tmp_path):
         write_quiz(tmp_path / f"{name}.jsonl", range(start, start + 40))
         for name, start in (("a", 0), ("b", 30))
     ]
-    manifest = compose("own", bytes(16), entries_for(files, Settings(), store), "short", None)
+    manifest = new_manifest("own", bytes(16), entries_for(files, Settings(), store), "short", None)
     store.path(manifest.tasks[0].file).unlink()
     assert TaskSet(manifest, (), store).drawn == []
 

@@ -10,7 +10,7 @@ from swarmnode.net.memory import MemoryNetwork
 from swarmnode.net.transport import Unreachable, receive_frame, send_frame
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.envelope import GROUP, MANIFEST, MAX_ENVELOPE_BYTES, STATUS, SUCCESS, seal
-from swarmnode.protocol.frames import MAX_OFFERS, MAX_TURN_BYTES, Hello, Offer, Turn, membership_proof
+from swarmnode.protocol.frames import MAX_OFFERS, MAX_TURN_BYTES, GossipFrame, Hello, Offer, membership_proof
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.messages import Completion
 from swarmnode.protocol.skills import Skill
@@ -65,11 +65,11 @@ async def push(network, target, offered, envelopes, swarm=SWARM):
         proof = membership_proof(None, swarm, SENDER.peer_id, target.identity.peer_id)
         await send_frame(stream, Hello(proof=proof, room=8).encode())
         await receive_frame(stream, 1024)
-        theirs = Turn.decode(await receive_frame(stream, MAX_TURN_BYTES), MAX_TURN_BYTES).offers
+        theirs = GossipFrame.decode(await receive_frame(stream, MAX_TURN_BYTES), MAX_TURN_BYTES).offers
         offers = tuple(Offer(kind=kind, origin=key.public_key, sequence=n, age=0) for kind, key, n in offered)
-        await send_frame(stream, Turn(offers=offers).encode())
-        wants = Turn.decode(await receive_frame(stream, MAX_TURN_BYTES), MAX_TURN_BYTES).wants
-        await send_frame(stream, Turn(envelopes=tuple(envelopes)).encode())
+        await send_frame(stream, GossipFrame(offers=offers).encode())
+        wants = GossipFrame.decode(await receive_frame(stream, MAX_TURN_BYTES), MAX_TURN_BYTES).wants
+        await send_frame(stream, GossipFrame(envelopes=tuple(envelopes)).encode())
     await trio.sleep(0.01)
     return theirs, wants
 

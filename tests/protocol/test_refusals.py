@@ -9,9 +9,10 @@ from swarmnode.net.memory import MemoryNetwork
 from swarmnode.net.transport import Unreachable, receive_frame, send_frame
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.envelope import SUCCESS, Envelope
-from swarmnode.protocol.frames import MAX_TURN_BYTES, Hello, Turn, membership_proof
+from swarmnode.protocol.frames import MAX_TURN_BYTES, GossipFrame, Hello, membership_proof
 from swarmnode.protocol.identity import peer_id_of
 from swarmnode.swarm.validator import offer_of
+from swarmnode.types import Skill
 from tests.protocol.test_vectors import vectors
 from tests.support.swarms import Peer, in_virtual_time
 
@@ -36,7 +37,7 @@ def after_a_call(talk):
     async def scenario(nursery):
         members.append(peer := Peer(network, 1, swarm=SWARM))
         peer.member.follow_signed(RULES)
-        peer.member.gossip.room[SUCCESS], peer.member.validator.failing = 8, {"arithmetic:1": 0.0}
+        peer.member.gossip.room[SUCCESS], peer.member.validator.requests = 8, {Skill("arithmetic", 1): 0.0}
         nursery.start_soon(peer.member.run)
         contact = Contact(peer.identity.peer_id, await peer.transport.addresses())
         async with await network.join(NEIGHBOUR).open(contact) as stream:
@@ -59,9 +60,11 @@ def after_offering(data, beside=(RULES,), **hints):
     async def talk(stream):
         offers = [offer_of(fields_of(one).id) for one in (data, *beside)]
         await greet(stream)
-        await send_frame(stream, Turn(offers=(offers[0].model_copy(update=hints), *offers[1:])).encode())
-        wants = Turn.decode(await receive_frame(stream, MAX_TURN_BYTES), MAX_TURN_BYTES).wants
-        await send_frame(stream, Turn(envelopes=(data,) if 0 in wants else ()).encode())
+        await send_frame(
+            stream, GossipFrame(offers=(offers[0].model_copy(update=hints), *offers[1:])).encode()
+        )
+        wants = GossipFrame.decode(await receive_frame(stream, MAX_TURN_BYTES), MAX_TURN_BYTES).wants
+        await send_frame(stream, GossipFrame(envelopes=(data,) if 0 in wants else ()).encode())
 
     return after_a_call(talk)
 
@@ -97,7 +100,7 @@ def test_manifests(case, told):
 @each("frames")
 def test_frames(case):
     async def talk(stream):
-        if case["type"] == "Turn":
+        if case["type"] == "GossipFrame":
             await greet(stream)
         await stream.send_all(bytes.fromhex(case["bytes"]))
         with suppress(Unreachable):

@@ -26,7 +26,7 @@ from swarmnode.protocol.adapter import AdapterCard
 from swarmnode.protocol.archive import ArchivePage, ArchiveQuery
 from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.envelope import Envelope, seal, signed_bytes, unseal
-from swarmnode.protocol.frames import Hello, Turn
+from swarmnode.protocol.frames import GossipFrame, Hello
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import Manifest
@@ -68,7 +68,7 @@ def test_the_code_has_the_published_schema():
             return {key: without_prose(v) for key, v in node.items() if key not in ("title", "description")}
         return [without_prose(item) for item in node] if isinstance(node, list) else node
 
-    kinds = (Envelope, Group, Success, Status, Manifest, Invite, Hello, Turn)
+    kinds = (Envelope, Group, Success, Status, Manifest, Invite, Hello, GossipFrame)
     kinds += (ArchiveQuery, ArchivePage, AdapterCard)
     generated = models_json_schema([(kind, "validation") for kind in kinds])[1]
     assert without_prose(generated["$defs"]) == SCHEMA["$defs"]
@@ -83,7 +83,7 @@ def test_the_specification_states_every_reason_and_limit():
         "Manifest payload": manifest.MAX_MANIFEST_BYTES,
         "Invite body": invite.MAX_INVITE_BYTES,
         "Hello frame": frames.MAX_HELLO_BYTES,
-        "Turn frame": frames.MAX_TURN_BYTES,
+        "GossipFrame": frames.MAX_TURN_BYTES,
         "Any array or map": codec.MAX_CONTAINER_ITEMS,
         "Offers in a turn": frames.MAX_OFFERS,
         "Wants or envelopes in a turn": frames.MAX_WANTS,
@@ -156,7 +156,7 @@ def test_invalid_invites(case):
 def test_frames(case):
     data = bytes.fromhex(case["bytes"])
     assert msgpack.packb(case["fields"]) == data
-    kinds = {kind.__name__: kind for kind in (Hello, Turn, ArchiveQuery, ArchivePage, AdapterCard)}
+    kinds = {kind.__name__: kind for kind in (Hello, GossipFrame, ArchiveQuery, ArchivePage, AdapterCard)}
     assert kinds[case["type"]].decode(data, 10**6).encode() == data
     assert_fits_schema(case["type"], case["fields"])
 
@@ -239,7 +239,10 @@ def test_episodes(case, sandbox):
 
 
 def test_nil_stands_for_an_absent_field():
-    assert Turn.decode(msgpack.packb(dict.fromkeys(("offers", "wants", "envelopes"))), 100) == Turn()
+    assert (
+        GossipFrame.decode(msgpack.packb(dict.fromkeys(("offers", "wants", "envelopes"))), 100)
+        == GossipFrame()
+    )
     assert Status.decode(msgpack.packb({"addresses": [], "round": None}), 100).round == 0
     hello = {"version": 2, "proof": bytes(32), "room": 1}
     assert Hello.read(msgpack.packb(hello | {"statuses": None}), bytes(32)).statuses is None

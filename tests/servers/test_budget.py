@@ -132,7 +132,7 @@ def test_an_unclear_budget_is_refused(typed):
 def test_a_peers_group_that_the_budget_cannot_judge_is_neither_scored_nor_called_a_lie(store):
     with scripted_server(says("Score: 5")) as (url, requests):
         tasks = tasks_of(store, FILE, rubric=RUBRIC, judge=url, judge_model="m")
-        question = next(one for one in tasks.files()[0].spread() if not one.held_out)
+        question = next(one for one in tasks.files()[0].rows_spread_evenly() if not one.held_out)
         group = on_the_wire(*(play(tasks, question, text) for text in ("No.", "Sorry.")))
         tasks = tasks_of(store, FILE, rubric=RUBRIC, judge=url, judge_model="other", token_budget=0)
         assert verify(group, tasks, "stranger").reason == Reason.UNSCORABLE and len(requests) == 2

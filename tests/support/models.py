@@ -216,9 +216,9 @@ def save_pupil(folder):
     return folder
 
 
-def load_policy(folder, device="cpu", bf16=True, products=None, **settings):
+def load_policy(folder, device="cpu", bf16=True, matmul_dtype=None, **settings):
     settings = Settings(**{"dtype": "float32", "threads": 1} | settings)
-    hardware, work = Hardware(device, bf16, 10**10, 1, products), Workload(16)
+    hardware, work = Hardware(device, bf16, 10**10, 1, matmul_dtype), Workload(16)
     plan = make_plan("tiny", read_shape("tiny", folder), hardware, settings, work)
     return ModelPolicy(ModelSource("tiny", None, folder), plan, settings, work, seed=0)
 

@@ -10,7 +10,7 @@ from swarmnode.dashboard.sources.folder import Folder
 from swarmnode.dashboard.swarm_view import leaderboard
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
-from swarmnode.eval.leaderboard import Checking, check_adapters
+from swarmnode.eval.leaderboard import LeaderboardOptions, check_adapters
 from swarmnode.protocol.archive import ArchiveQuery
 from swarmnode.protocol.envelope import MANIFEST, seal, unseal
 from swarmnode.protocol.messages import Status
@@ -143,7 +143,7 @@ def test_a_score_from_a_judges_outage_is_not_kept(pupil, tmp_path, monkeypatch):
             settings = Settings(
                 home=home, invite=Home(home).membership().invite, threads=1, listen="/ip4/127.0.0.1/tcp/0"
             )
-            return check_adapters(settings, Checking(questions=10, samples=2)).entries[0]
+            return check_adapters(settings, LeaderboardOptions(questions=10, samples=2)).entries[0]
 
         is_down.append(True)
         during = own_entry()

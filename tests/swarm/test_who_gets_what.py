@@ -11,7 +11,7 @@ from swarmnode.net.transport import Unreachable, receive_frame, send_frame
 from swarmnode.protocol.address import parse_peer
 from swarmnode.protocol.archive import ArchivePage, ArchiveQuery
 from swarmnode.protocol.envelope import Envelope
-from swarmnode.protocol.frames import MAX_TURN_BYTES, Hello, Turn, membership_proof
+from swarmnode.protocol.frames import MAX_TURN_BYTES, GossipFrame, Hello, membership_proof
 from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.storage.home import Home
@@ -82,14 +82,16 @@ class Visitor:
                 async with (await self.host.accept())[1] as stream:
                     await self.receive(stream)
                     await send_frame(stream, self.hello.encode())
-                    await send_frame(stream, b"" if b"chunk" in self.received[-64:] else Turn().encode())
+                    await send_frame(
+                        stream, b"" if b"chunk" in self.received[-64:] else GossipFrame().encode()
+                    )
 
     async def gossip(self):
         async with await self.greet() as stream:
-            offers = Turn.decode(await self.receive(stream), MAX_TURN_BYTES).offers
-            await send_frame(stream, Turn(wants=tuple(range(len(offers)))[:32]).encode())
-            envelopes = Turn.decode(await self.receive(stream), MAX_TURN_BYTES).envelopes
-            await send_frame(stream, Turn().encode())
+            offers = GossipFrame.decode(await self.receive(stream), MAX_TURN_BYTES).offers
+            await send_frame(stream, GossipFrame(wants=tuple(range(len(offers)))[:32]).encode())
+            envelopes = GossipFrame.decode(await self.receive(stream), MAX_TURN_BYTES).envelopes
+            await send_frame(stream, GossipFrame().encode())
         return {COLUMN_OF_KIND.get(Envelope.decode(one, len(one)).kind, "Rollouts") for one in envelopes}
 
     async def chunk(self, column, digest):

@@ -8,8 +8,8 @@ from swarmnode.data.answers.answer_values import read_choice, read_json
 from swarmnode.data.answers.markup import plain
 from swarmnode.data.answers.near_misses import NearMisses
 from swarmnode.data.answers.numbers import CURRENCY_SIGNS, MAX_NUMBER_CHARACTERS, read_fraction, read_number
+from swarmnode.data.import_state import BadRow, ImportState, quoted_excerpt
 from swarmnode.data.readers.json_text import read_structure, write_json
-from swarmnode.data.source import BadRow, Source, shown
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ Convert = Callable[[str], list[str]]
 class AnswerKinds:
     """Sorts answers into kinds, to choose a check. 007 counts as text, since as a number it would equal 7."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ImportState) -> None:
         self._source = source
         self._first: dict[str | None, tuple[int, str]] = {}  # each kind's first row and answer
         self._numbers = 0
@@ -111,7 +111,7 @@ class AnswerKinds:
             row, answer = min(self._first[kind] for kind in kinds - _POINT_KINDS)
             log.warning(
                 "%s, %s: the answer %s is not a plain number, so all answers are compared as text.",
-                *(self._source.name, self._source.place(row), shown(answer)),
+                *(self._source.name, self._source.place(row), quoted_excerpt(answer)),
             )
         return "text"
 
@@ -121,7 +121,7 @@ class AnswerKinds:
             return False
         if "comma" in kinds and "point" in kinds:
             row, answer = self._first["point"]
-            other = f"{shown(answer)} on {self._source.place(row)} has none"
+            other = f"{quoted_excerpt(answer)} on {self._source.place(row)} has none"
             self._refuse("comma", f"has a decimal comma, and {other}. Write all alike, or {_USE_TEXT_CHECK}")
         if "comma" in kinds and asked == "auto" and separator == ",":
             self._refuse("comma", "may be a number or a list. Give --answer-check number, or text")
@@ -135,7 +135,7 @@ class AnswerKinds:
 
     def _refuse(self, kind: str, cause: str) -> None:
         row, answer = self._first[kind]
-        raise self._source.error_in_row(row, f"the answer {shown(answer)} {cause}.")
+        raise self._source.error_in_row(row, f"the answer {quoted_excerpt(answer)} {cause}.")
 
 
 def _without_markup_and_units(answer: str) -> str:
@@ -156,7 +156,7 @@ def _validated(check: str, answer: str) -> list[str]:
         check == "json" or _READERS[check](_without_markup_and_units(answer)) is None
     ):
         raise BadRow(
-            f"the answer {shown(answer)} is not {_EXPECTED[check]}. Repair it, or {_USE_TEXT_CHECK}."
+            f"the answer {quoted_excerpt(answer)} is not {_EXPECTED[check]}. Repair it, or {_USE_TEXT_CHECK}."
         )
     return [answer]
 

@@ -7,7 +7,7 @@ from collections import Counter
 from decimal import Decimal
 from typing import Any, NoReturn
 
-from swarmnode.data.source import shown
+from swarmnode.data.import_state import quoted_excerpt
 
 MAX_JSON_DEPTH = 32
 _BLANKS = " \t\r\n"
@@ -53,7 +53,7 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A JSON decoder's `object_pairs_hook` that refuses an object with a repeated key."""
     if len(found := dict(pairs)) < len(pairs):
         twice, _ = Counter(key for key, _ in pairs).most_common(1)[0]
-        raise ValueError(f"the key {shown(twice)} comes twice")
+        raise ValueError(f"the key {quoted_excerpt(twice)} comes twice")
     return found
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from swarmnode.data.columns import find_columns
+from swarmnode.data.import_state import MAX_ROW_SIZE, ROW_TOO_LARGE, BadRow, ImportState, Number
 from swarmnode.data.readers.arrow_sizes import BYTES_PER_VALUE, row_sizes
 from swarmnode.data.rows import MAX_ROWS
-from swarmnode.data.source import MAX_ROW_SIZE, ROW_TOO_LARGE, BadRow, Number, Source
 from swarmnode.errors import SwarmnodeError, first_line
 
 HUB_PREFIX = "hf:"
@@ -18,7 +18,7 @@ _MAX_GROUP_BYTES = 2**29
 _HUB_FORM = "hf:OWNER/NAME[/CONFIG][:SPLIT]"
 
 
-def read_parquet(path: Path, source: Source) -> Iterator[tuple[int, Any]]:
+def read_parquet(path: Path, source: ImportState) -> Iterator[tuple[int, Any]]:
     parquet = _import_extra("pyarrow.parquet", source)
     try:
         metadata = parquet.read_metadata(path)
@@ -39,7 +39,7 @@ def read_parquet(path: Path, source: Source) -> Iterator[tuple[int, Any]]:
         ) from error
 
 
-def _rows_in_a_batch(group: Any, names: list[str], source: Source) -> int:
+def _rows_in_a_batch(group: Any, names: list[str], source: ImportState) -> int:
     """How many rows of a row group to unpack at once. Refuses a group that would be too large unpacked."""
     size = 0
     for chunk in map(group.column, range(group.num_columns)):
@@ -54,7 +54,7 @@ def _rows_in_a_batch(group: Any, names: list[str], source: Source) -> int:
     return int(max(1, min(_BATCH_ROWS, _BATCH_BYTES * group.num_rows // max(1, size))))
 
 
-def read_data_set(source: Source) -> Iterator[tuple[int, Any]]:
+def read_data_set(source: ImportState) -> Iterator[tuple[int, Any]]:
     """Streams a Hugging Face data set, so that an oversized data set is refused before its download ends."""
     datasets = _import_extra("datasets", source)
     name, config, split = _parse_hub_name(source.name)
@@ -93,7 +93,7 @@ def _parse_hub_name(item: str) -> tuple[str, str | None, str | None]:
     return "/".join(parts[:2]), "".join(parts[2:]) or None, split or None
 
 
-def _used_names(names: list[str], source: Source) -> list[str]:
+def _used_names(names: list[str], source: ImportState) -> list[str]:
     if source.has_nested_columns or source.for_rewards:
         return names
     try:
@@ -104,7 +104,7 @@ def _used_names(names: list[str], source: Source) -> list[str]:
     return [name for place, name in enumerate(names) if used.keeps_all or place in places]
 
 
-def _records(batch: Any, source: Source) -> Iterator[tuple[int, Any]]:
+def _records(batch: Any, source: ImportState) -> Iterator[tuple[int, Any]]:
     """Converts a few rows at a time to Python values. Raises SwarmnodeError at a row that is too large."""
     sizes: Any = sum(map(row_sizes, batch.columns))
     step = max(1, _BATCH_BYTES // int(sizes.max(initial=1)))
@@ -118,7 +118,7 @@ def _records(batch: Any, source: Source) -> Iterator[tuple[int, Any]]:
         raise SwarmnodeError(f"{source.name}, record {len(source.lines) + 1}: {ROW_TOO_LARGE}")
 
 
-def _values(column: Any, source: Source) -> list[Any]:
+def _values(column: Any, source: ImportState) -> list[Any]:
     types = _import_extra("pyarrow", source).types
     column = column.dictionary_decode() if types.is_dictionary(column.type) else column
     numeric = types.is_integer(column.type) or types.is_floating(column.type) or types.is_decimal(column.type)
@@ -130,7 +130,7 @@ def _values(column: Any, source: Source) -> list[Any]:
     return [None if text in (None, "nan") else Number(text) if numeric else text for text in texts]
 
 
-def _import_extra(module: str, source: Source) -> Any:
+def _import_extra(module: str, source: ImportState) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:

@@ -8,7 +8,7 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import TextIO
 
-from swarmnode.data.source import Source
+from swarmnode.data.import_state import ImportState
 from swarmnode.errors import SwarmnodeError
 
 _BLOCK, _HEAD = 2**20, 4096
@@ -28,7 +28,7 @@ _NOT_TEXT = {
 _FIX = "Save it as UTF-8, or name its encoding, as in --encoding"
 
 
-def open_text(path: Path, source: Source) -> TextIO:
+def open_text(path: Path, source: ImportState) -> TextIO:
     """Opens a text file after checking all of it, so that reading cannot fail halfway.
 
     `source.encoding` applies only to a file that is not Unicode, since one flag serves several files.
@@ -76,7 +76,7 @@ def _likely_encodings(sample: bytes, candidates: tuple[str, ...]) -> list[str]:
     return [guess["encoding"] for guess in found if guess["encoding"] and guess["confidence"] >= least]
 
 
-def _code_page(path: Path, line: int, source: Source) -> str:
+def _code_page(path: Path, line: int, source: ImportState) -> str:
     """The file's likeliest code page. Raises SwarmnodeError if there is no clear choice."""
     cells = _cells_outside_ascii(path)
     in_utf_8 = sum(cell.decode(errors="ignore").encode() == cell for cell in cells)

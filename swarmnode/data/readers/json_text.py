@@ -7,7 +7,14 @@ from typing import Any, TextIO
 
 from swarmnode.data.answers.answer_values import unique_keys
 from swarmnode.data.columns import NoColumn, find_columns
-from swarmnode.data.source import MAX_ROW_SIZE, ROW_TOO_LARGE, BadRow, Number, Source, shown
+from swarmnode.data.import_state import (
+    MAX_ROW_SIZE,
+    ROW_TOO_LARGE,
+    BadRow,
+    ImportState,
+    Number,
+    quoted_excerpt,
+)
 
 _BLOCK = 2**20
 _LONGEST_TOKEN = 16  # an error this near the end of a block may only mean that the value continues
@@ -53,7 +60,7 @@ class _TooLarge(Exception):
 class _Reader:
     """Feeds the standard decoder a block at a time. Decoding a whole file takes ten times its size."""
 
-    def __init__(self, file: TextIO, source: Source) -> None:
+    def __init__(self, file: TextIO, source: ImportState) -> None:
         self._file, self._source = file, source
         self._text, self._at, self.line = "", 0, 1
         self._advance(0)
@@ -109,7 +116,7 @@ class _Reader:
         return bool(more)
 
 
-def read_records(file: TextIO, source: Source) -> Iterator[tuple[int, Any]]:
+def read_records(file: TextIO, source: ImportState) -> Iterator[tuple[int, Any]]:
     """Yields (line, record) from a list, from consecutive objects, or from a list wrapped in one object."""
     reader = _Reader(file, source)
     try:
@@ -123,7 +130,7 @@ def read_records(file: TextIO, source: Source) -> Iterator[tuple[int, Any]]:
         raise source.error_in_line(reader.line, ROW_TOO_LARGE) from None
 
 
-def _list_items(reader: _Reader, source: Source) -> Iterator[tuple[int, Any]]:
+def _list_items(reader: _Reader, source: ImportState) -> Iterator[tuple[int, Any]]:
     reader.skip("[")
     while reader.next_character not in ("]", ""):
         yield reader.value()
@@ -133,12 +140,12 @@ def _list_items(reader: _Reader, source: Source) -> Iterator[tuple[int, Any]]:
         raise source.error_in_line(reader.line, _BROKEN_LIST)
 
 
-def _require_end(reader: _Reader, source: Source) -> None:
+def _require_end(reader: _Reader, source: ImportState) -> None:
     if reader.next_character:
         raise source.error_in_line(reader.line, _BROKEN_LIST)
 
 
-def _next_records(reader: _Reader, source: Source) -> Iterator[tuple[int, Any]]:
+def _next_records(reader: _Reader, source: ImportState) -> Iterator[tuple[int, Any]]:
     """Yields the next value as one record. If it is the whole file and wraps the rows, yields the rows."""
     try:
         line, value = reader.value()
@@ -148,13 +155,13 @@ def _next_records(reader: _Reader, source: Source) -> Iterator[tuple[int, Any]]:
         yield from _rows_of_large_object(reader, source)
         return
     if not source.lines and not reader.next_character and (key := _key_of_rows(value, source)):
-        source.note(f"the rows are those under {shown(key)}")
+        source.note(f"the rows are those under {quoted_excerpt(key)}")
         yield from ((0, record) for record in value[key])
     else:
         yield line, value
 
 
-def _rows_of_large_object(reader: _Reader, source: Source) -> Iterator[tuple[int, Any]]:
+def _rows_of_large_object(reader: _Reader, source: ImportState) -> Iterator[tuple[int, Any]]:
     """Yields the rows inside an object that is too large to be a row itself, reading member by member."""
     too_large = source.error_in_line(reader.line, ROW_TOO_LARGE)
     members: dict[str, object] = {}  # placeholder values are enough to tell a wrapper from a row
@@ -170,7 +177,7 @@ def _rows_of_large_object(reader: _Reader, source: Source) -> Iterator[tuple[int
             members[key] = [{}]
             if _key_of_rows(members, source) != key:
                 raise too_large
-            source.note(f"the rows are those under {shown(key)}")
+            source.note(f"the rows are those under {quoted_excerpt(key)}")
             yield from ((0, record) for _, record in _list_items(reader, source))
         if not reader.skip(","):
             break
@@ -181,7 +188,7 @@ def _rows_of_large_object(reader: _Reader, source: Source) -> Iterator[tuple[int
     _require_end(reader, source)
 
 
-def _key_of_rows(value: Any, source: Source) -> str | None:
+def _key_of_rows(value: Any, source: ImportState) -> str | None:
     """The key that holds the list of rows, if `value` wraps the rows and is not a row itself."""
     if not isinstance(value, dict):
         return None

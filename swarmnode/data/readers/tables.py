@@ -8,14 +8,14 @@ from string import ascii_uppercase
 from typing import TextIO
 
 from swarmnode.data.columns import Columns, NoColumn, find_columns
-from swarmnode.data.source import (
+from swarmnode.data.import_state import (
     MAX_COLUMNS,
     MAX_ROW_SIZE,
     ROW_TOO_LARGE,
     TOO_MANY_COLUMNS,
     BadRow,
     Cells,
-    Source,
+    ImportState,
 )
 from swarmnode.errors import SwarmnodeError
 
@@ -27,7 +27,7 @@ _QUOTING = 'Put quotes around a value that holds a separator or a quote, and wri
 class _Lines:
     """A file's lines from its start, for the csv module. A row past the size limit is refused unread."""
 
-    def __init__(self, file: TextIO, source: Source) -> None:
+    def __init__(self, file: TextIO, source: ImportState) -> None:
         file.seek(0)
         self._file, self._source, self._count = file, source, 0
         self.start_row()
@@ -49,7 +49,7 @@ class _Lines:
             self.start_row()
 
 
-def read_table(file: TextIO, source: Source) -> Iterator[Cells]:
+def read_table(file: TextIO, source: ImportState) -> Iterator[Cells]:
     if (columns := _mmlu_columns(file, source)) is not None:
         source.note("with no header, each row was read as a question, its choices and the right letter")
         yield from _mmlu_cells(file, columns, source)
@@ -81,7 +81,7 @@ def read_table(file: TextIO, source: Source) -> Iterator[Cells]:
         yield columns.pick(cells)
 
 
-def _mmlu_columns(file: TextIO, source: Source) -> Columns | None:
+def _mmlu_columns(file: TextIO, source: ImportState) -> Columns | None:
     """The columns of a headerless file like MMLU's: equally long rows that end with a choice's letter."""
     if source.question_column or source.answer_column:
         return None
@@ -97,7 +97,7 @@ def _mmlu_columns(file: TextIO, source: Source) -> Columns | None:
     return None
 
 
-def _mmlu_cells(file: TextIO, columns: Columns, source: Source) -> Iterator[Cells]:
+def _mmlu_cells(file: TextIO, columns: Columns, source: ImportState) -> Iterator[Cells]:
     for line, cells in _filled_rows(file, source):
         if len(cells) != len(columns.names):
             cause = f"the row has {len(cells)} values, and the first {len(columns.names)}."
@@ -106,14 +106,14 @@ def _mmlu_cells(file: TextIO, columns: Columns, source: Source) -> Iterator[Cell
         yield columns.pick(cells)
 
 
-def _filled_rows(file: TextIO, source: Source) -> Iterator[tuple[int, list[str]]]:
+def _filled_rows(file: TextIO, source: ImportState) -> Iterator[tuple[int, list[str]]]:
     """Yields the non-empty rows, without the empty cells that spreadsheets leave at a row's end."""
     for line, cells in _rows(file, source, 0, quoted=True):
         if filled := list(dropwhile(lambda cell: not cell.strip(), reversed(cells)))[::-1]:
             yield line, filled
 
 
-def _rows(file: TextIO, source: Source, above: int, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+def _rows(file: TextIO, source: ImportState, above: int, quoted: bool) -> Iterator[tuple[int, list[str]]]:
     """Yields each row with the line that it starts on."""
     lines = _Lines(file, source)
     for _ in lines.each_as_a_row(above):
@@ -137,7 +137,7 @@ def _rows(file: TextIO, source: Source, above: int, quoted: bool) -> Iterator[tu
         raise source.error_in_line(lines.row_line, problem) from None
 
 
-def _has_valid_quotes(file: TextIO, source: Source, above: int) -> bool:
+def _has_valid_quotes(file: TextIO, source: ImportState, above: int) -> bool:
     """Whether a TSV file parses with quoting. Spreadsheets quote values, and most other programs do not."""
     try:
         for _ in _rows(file, source, above, quoted=True):
@@ -148,7 +148,7 @@ def _has_valid_quotes(file: TextIO, source: Source, above: int) -> bool:
     return True
 
 
-def _find_header(file: TextIO, source: Source) -> tuple[int, Columns]:
+def _find_header(file: TextIO, source: ImportState) -> tuple[int, Columns]:
     """Returns the number of lines above the header, and its columns. Sets the source's separator."""
     # (values up to 2, -lines above, columns, message): the maximum is the first line with several values.
     misses: list[tuple[int, int, int, str]] = []

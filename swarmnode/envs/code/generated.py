@@ -12,7 +12,7 @@ from swarmnode.envs.dice import Dice
 from swarmnode.envs.rewards.formats import AnswerFormat
 from swarmnode.envs.task import Task
 from swarmnode.protocol.manifest import SandboxRules
-from swarmnode.types import Env, Question
+from swarmnode.types import Question, QuestionEnv
 
 _Step = tuple[str, str]  # (words, expression); {0} is the value so far, and {k} a random number
 _FUNCTIONS = ("solve", "compute", "transform", "process", "convert", "apply_rule", "f", "change")
@@ -43,14 +43,14 @@ class GeneratedCodeTask(Task):
     rules: SandboxRules | None = None
     version = 1
     levels = (1, 2, 3)
-    suits = "short"
+    required_format = "short"
     has_plain_answers = False
 
     def question(self, level: int, seed: int) -> Question:
         text, solution, _ = self._generate(level, seed)
         return Question(self.id, self.version, level, seed, text, solution)
 
-    def env(self, question: Question, format: AnswerFormat) -> Env:
+    def env(self, question: Question, format: AnswerFormat) -> QuestionEnv:
         assert self.rules
         return CodeEnv(question, format, self._generate(question.level, question.seed)[2], self.rules)
 

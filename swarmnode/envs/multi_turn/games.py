@@ -16,7 +16,7 @@ def _reply(text: str, won: bool = False) -> Step:
 
 class _Game(MultiTurnTask):
     version, levels = 1, (1, 2, 3)
-    suits = "short"
+    required_format = "short"
     hides_its_seed = True
     max_turns = 6
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from swarmnode.data.answers.markup import after_thinking
 from swarmnode.envs.rewards.formats import AnswerFormat
 from swarmnode.envs.task import Task
-from swarmnode.types import Env, Message, Prompt, Question, Step
+from swarmnode.types import Message, Prompt, Question, QuestionEnv, Step
 
 
 class MultiTurnTask(Task):
@@ -31,7 +31,7 @@ class MultiTurnTask(Task):
         hidden = f"{level}/{seed}" if self.hides_its_seed else ""
         return Question(self.id, self.version, level, seed, last.content, "", tuple(context), hidden=hidden)
 
-    def env(self, question: Question, format: AnswerFormat) -> Env:
+    def env(self, question: Question, format: AnswerFormat) -> QuestionEnv:
         return _Episode(self, question, format)
 
 

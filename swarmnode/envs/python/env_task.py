@@ -26,7 +26,7 @@ class PythonEnvTask(MultiTurnTask):
         self.id, self.version = entry.id, entry.version
         self._worker, self._warnings = worker, RepeatedWarnings(log)
         described = worker.describe()["env"]
-        self.max_turns, self.suits = described["max_turns"], described["answer_format"]
+        self.max_turns, self.required_format = described["max_turns"], described["answer_format"]
         self.hides_its_seed = described["hides_its_seed"]
 
     def opening(self, level: int, seed: int) -> Sequence[Message]:

@@ -19,7 +19,7 @@ import psutil
 
 from swarmnode.child_process import ChildProcess
 from swarmnode.envs.python.lanes import LANES, this_thread
-from swarmnode.envs.python.worker_main import Reply
+from swarmnode.envs.python.worker_main import CallResult
 from swarmnode.errors import RepeatedWarnings, first_line
 
 log = logging.getLogger(__name__)
@@ -139,13 +139,13 @@ class Worker:
         return described
 
     def _exchange(self, request: tuple[object, ...], seconds: float) -> Any:
-        process, replies = self._process, list[Reply]()
+        process, replies = self._process, list[CallResult]()
         assert process
 
         def send_and_receive() -> None:
             process.send("call", (seconds, *request))
             if message := process.receive():
-                replies.append(Reply(**message[1]))
+                replies.append(CallResult(**message[1]))
 
         thread, deadline = threading.Thread(target=send_and_receive, daemon=True), time.monotonic() + seconds
         try:

@@ -45,7 +45,7 @@ _TaskDescription = TypedDict(
 )
 
 
-class Reply(NamedTuple):
+class CallResult(NamedTuple):
     result: Any = None
     error: str | None = None
     exhausted: bool = False  # the error is a lack of memory, files or threads
@@ -156,7 +156,7 @@ def _max_workers(runner: object) -> int:
     return count
 
 
-def _reply_to(runner: object, method: str, arguments: list[Any]) -> Reply:
+def _reply_to(runner: object, method: str, arguments: list[Any]) -> CallResult:
     sleeps, idle = _sleep_count(), time.perf_counter() - time.process_time()
     try:
         result = getattr(runner, method)(*arguments)
@@ -164,9 +164,9 @@ def _reply_to(runner: object, method: str, arguments: list[Any]) -> Reply:
         as_json = json.dumps(result)  # so that none of the user's own types reaches the node
         if len(as_json) > MAX_REPLY_BYTES:
             raise SwarmnodeError(f"it returned more than {MAX_REPLY_BYTES:,} bytes")
-        return Reply(json.loads(as_json), waited=waited, max_workers=_max_workers(runner))
+        return CallResult(json.loads(as_json), waited=waited, max_workers=_max_workers(runner))
     except BaseException as error:  # noqa: BLE001 - any error in the task fails only this call
-        return Reply(error=_explain(error), exhausted=is_out_of_resources(error))
+        return CallResult(error=_explain(error), exhausted=is_out_of_resources(error))
 
 
 def main() -> None:

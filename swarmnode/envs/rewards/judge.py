@@ -19,7 +19,7 @@ from swarmnode.envs.rewards.formats import AnswerFormat
 from swarmnode.envs.rewards.verdicts import TOP_SCORE, read_score
 from swarmnode.errors import RepeatedWarnings, SwarmnodeError, Unscorable
 from swarmnode.servers.background import Background
-from swarmnode.servers.client import AT_ONCE, Cancelled, ChatClient, Request
+from swarmnode.servers.client import AT_ONCE, Cancelled, ChatClient, ChatRequest
 from swarmnode.servers.failures import Garbled, Refused, ServerError, TooLong, check_flags, the
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.files import read_as, write_record
@@ -136,7 +136,7 @@ class Judge:
     def _score(self, messages: list[Message], cancel: threading.Event) -> float:
         server, model = self._client.server, self._model or self._first_model()
         for tokens in sorted({self._tokens, _RETRY_TOKENS}):
-            (reply,) = self._client.complete(model, Request(messages, tokens, temperature=0), cancel)
+            (reply,) = self._client.complete(model, ChatRequest(messages, tokens, temperature=0), cancel)
             if reply.finished:
                 break
             if reply.has_thought:  # the model always thinks, so every later verdict needs more tokens

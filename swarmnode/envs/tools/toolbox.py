@@ -18,7 +18,7 @@ from swarmnode.envs.tools.calls import CALL, END_OF_CALL, TOOL_ROLE, read_call
 from swarmnode.errors import RepeatedWarnings, SwarmnodeError, Unscorable
 from swarmnode.protocol.manifest import TaskEntry, Tools
 from swarmnode.storage.blobs import BlobStore
-from swarmnode.types import Env, Message, Prompt, Step
+from swarmnode.types import Message, Prompt, QuestionEnv, Step
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ class Toolbox:
 
 @dataclass
 class ToolEnv:
-    inner: Env
+    inner: QuestionEnv
     toolbox: Toolbox
     calls: int = 0
 

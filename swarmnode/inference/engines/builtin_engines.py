@@ -1,4 +1,4 @@
-"""A decoding loop for each model runner. Both read the trainer's own weights."""
+"""Our own decoding loops, one for each model runner. Both sample from the trainer's weights, with no copy."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,14 +25,14 @@ from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
 
 
 class SharedPrefixEngine:
-    refills = False  # whether it takes any number of prompts, and starts each when there is room
+    refills = False  # whether it accepts any number of prompts, and starts each when there is room
 
     def __init__(self, runner: SharedPrefixRunner, recorder: CudaGraphRecorder | None = None) -> None:
         self.runner, self.recorder = runner, recorder
 
     @property
     def can_converse(self) -> bool:
-        """The static cache, which graphs need here, takes only steps of one shape."""
+        """Whether this engine can play several turns. CUDA graphs need the static cache, which cannot."""
         return self.refills or self.recorder is None
 
     def generate(self, request: Request) -> list[Generation]:
@@ -46,7 +46,7 @@ class SharedPrefixEngine:
     @contextmanager
     def _packed_weights(self, wanted: bool) -> Iterator[None]:
         packs = wanted and can_prepack(self.runner.head.weight)
-        # The packed copies hold this round's adapter, and training can use their memory.
+        # Free the packed weights afterwards: they hold this round's adapter, and training needs the memory.
         packing: list[Stack | Head] = [*self.runner.stacks, self.runner.head] if packs else []
         try:
             for part in packing:
@@ -64,7 +64,7 @@ class SharedPrefixEngine:
         outputs = [Generation() for _ in range(len(request.prompts) * request.count)]
         live = np.arange(len(outputs))
         for step in range(request.max_new_tokens):
-            # Copied first, so that the drawing is queued while a GPU is still busy with the model.
+            # Copy the rows first, so that sampling can be queued while the GPU is still running the model.
             rows = torch.as_tensor(cache.rows, device=device)
             uniforms = None if request.uniforms is None else request.uniforms[live, step].to(device)
             if step == 1 and self.recorder is not None:
@@ -86,7 +86,10 @@ class SharedPrefixEngine:
         return outputs
 
     def _converse(self, request: Conversations) -> None:
-        """In one step, some episodes draw a token while others read a part of an observation."""
+        """Plays episodes of several turns.
+
+        In each step, some sample a token while others read an observation.
+        """
         device = self.runner.model.device
         cache = KVCache(request.prompts, request.counts, request.room + LONGEST_RUN, device)
         unread: dict[int, Sequence[int]] = dict.fromkeys(range(sum(request.counts)), ())  # of live episodes
@@ -112,7 +115,7 @@ class SharedPrefixEngine:
 
 
 class PagedEngine(SharedPrefixEngine):
-    """For the compiled kernels, in C or Triton."""
+    """The engine for the compiled kernels, in C or Triton."""
 
     refills = True
 

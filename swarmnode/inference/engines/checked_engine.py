@@ -1,4 +1,4 @@
-"""Another program's sampler, held to the trainer's log-probabilities. vLLM ignores some models' adapters."""
+"""Checks vLLM's log-probabilities against the trainer's, because vLLM ignores some models' adapters."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 Scorer = Callable[[Sequence[TrainingSample]], Tensor]
 _CHECKED_EPISODES, _CHECKED_TOKENS = 4, 64
-_ROUNDING, _MOST_GAP = 0.03, 0.3  # in mean log-probability; bf16 kernels differ by about the first
+_ROUNDING, _MOST_GAP = 0.03, 0.3  # in mean log-probability; bf16 kernels differ by about _ROUNDING
 
 
 class CheckedEngine:
@@ -22,7 +22,10 @@ class CheckedEngine:
         self._checked: int | None = None
 
     def generate(self, request: Request) -> list[Generation]:
-        """Once for each set of weights. After a disagreement the built-in engine samples, this batch too."""
+        """Generates, and checks once for each set of weights.
+
+        On a mismatch, the built-in engine takes over.
+        """
         outputs = self.engine.generate(request)
         if self.engine is self._builtin or self._checked == request.weight_changes:
             return outputs

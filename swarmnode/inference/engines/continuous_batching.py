@@ -22,13 +22,13 @@ _GATHERING_SECONDS = 0.05
 
 @dataclass(eq=False)
 class Branch:
-    """Episodes that are equal so far, which take one row of the batch."""
+    """Episodes whose tokens are identical so far. They share one row of the batch."""
 
     episodes: list[int]
     slots: Indices
-    hidden: Tensor  # after the last token that was read
-    unread: tuple[int, ...]  # of an observation
-    room: int  # tokens that each may yet add
+    hidden: Tensor  # the hidden state after the last token read
+    unread: tuple[int, ...]  # tokens of an observation that are still to be read
+    room: int  # tokens that each episode may still add
 
 
 class ContinuousBatch:
@@ -40,9 +40,9 @@ class ContinuousBatch:
         self._queue = deque(
             (prompt, list(range(*span))) for prompt, span in zip(request.prompts, ranges, strict=True)
         )
-        self._waiting: list[Branch] = []  # read prompts, of which some episodes have not started
+        self._waiting: list[Branch] = []  # prefilled prompts with episodes that have not started
         self._running: list[Branch] = []
-        self._parked: list[tuple[Branch, int, Awaited]] = []  # until their environment answers
+        self._parked: list[tuple[Branch, int, Awaited]] = []  # branches that wait for their environment
         self._draws = np.zeros(sum(request.counts), np.int64)
         self._rows = min(request.rows or len(self._draws), len(self._draws))
         at_once = sum(map(len, request.prompts)) + len(self._draws) * request.room
@@ -62,7 +62,10 @@ class ContinuousBatch:
             self._step()
 
     def _admit(self) -> None:
-        """Each running episode has slots reserved up to its limit, so none is ever put back."""
+        """Starts waiting episodes.
+
+        Each reserves cache slots up to its token limit, so none is ever evicted.
+        """
         room, begun = (
             self._request.room,
             self._running + [replace(one, episodes=[number]) for one, number, _ in self._parked],
@@ -97,7 +100,7 @@ class ContinuousBatch:
                     self._parked.append((branch, episode, tokens))
                 elif tokens:
                     forks[branch, tuple(tokens)].append(episode)
-        if not forks:  # one row takes nearly as long as several, so let a few more come
+        if not forks:  # a step costs about the same for one row as for several, so wait for more
             futures = [awaited.future for *_, awaited in self._parked]
             wait(futures, return_when=FIRST_COMPLETED)
             wait(futures, _GATHERING_SECONDS)
@@ -117,12 +120,12 @@ class ContinuousBatch:
             self._running.append(Branch(episodes, slots, hidden, tokens[LONGEST_RUN:], room))
 
     def _draw(self) -> dict[int, tuple[int, float]]:
-        """A token and its log-probability for each episode that has nothing left to read."""
+        """Samples a token and its log-probability for each episode that has nothing left to read."""
         if not (ready := [branch for branch in self._running if not branch.unread]):
             return {}
         episodes = [episode for branch in ready for episode in branch.episodes]
         rows = torch.tensor([row for row, branch in enumerate(ready) for _ in branch.episodes])
-        # These copies do not wait, so the drawing is queued while a GPU is still busy with the model.
+        # These copies are asynchronous, so sampling is queued while the GPU is still running the model.
         if (uniforms := self._request.uniforms) is not None:
             uniforms = uniforms[episodes, self._draws[episodes]].to(self._device, non_blocking=True)
         logits = self._runner.head.logits(torch.stack([branch.hidden for branch in ready]))

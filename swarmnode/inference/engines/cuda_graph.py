@@ -1,4 +1,4 @@
-"""A decoding step as a CUDA graph. Python takes several times as long to launch its kernels as they run."""
+"""Replays a decoding step as a CUDA graph, because launching its kernels takes longer than running them."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -16,7 +16,10 @@ class CudaGraphRecorder:
         self._last: torch.cuda.CUDAGraph | None = None  # kept so that the next graph reuses its memory pool
 
     def record(self, step: Step) -> Step:
-        """`step` must find its inputs at the same addresses each time. Each result overwrites the last."""
+        """Captures `step`.
+
+        Its inputs must keep their addresses, and each replay overwrites the last result.
+        """
         if self._last is None:
             self._warm_up(step)
         graph = torch.cuda.CUDAGraph()

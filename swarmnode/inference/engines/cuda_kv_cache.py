@@ -13,7 +13,7 @@ from swarmnode.model.kernels.cuda.paged_attention import paged_attention
 from swarmnode.model.kernels.token_tree import Indices
 from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
 
-_FREE_ROWS = 64  # a step takes hardly longer for so many than for one
+_FREE_ROWS = 64  # a GPU step takes about as long for this many rows as for one
 
 
 class CudaKVCache(PagedKVCache):
@@ -28,11 +28,14 @@ class CudaKVCache(PagedKVCache):
         super().__init__(runner, capacity)
         self._recorder, self._least_rows = recorder, min(rows, _FREE_ROWS)
         self._slots = torch.zeros(rows * longest, dtype=torch.int32, device=runner.model.device)
-        self._inputs: dict[int, Tensor] = {}  # this and the next are by the padded number of rows
+        self._inputs: dict[int, Tensor] = {}  # keyed by the padded number of rows, like the next field
         self._graphs: dict[int, Step] = {}
 
     def _load(self, tokens: Indices, positions: Indices, starts: Indices, slots: list[Indices]) -> None:
-        """Padding rows attend to nothing, and write to the spare slot."""
+        """Copies a step's inputs into the fixed buffers.
+
+        Padding rows attend to nothing and write to a spare slot.
+        """
         rows = 1 << (max(len(tokens), self._least_rows) - 1).bit_length()
         inputs = np.zeros((5, rows), np.int64)
         inputs[4] = self._capacity

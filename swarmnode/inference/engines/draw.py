@@ -7,10 +7,10 @@ _CHUNK = 256
 
 
 def draw_tokens(logits: Tensor, rows: Tensor, uniforms: Tensor | None) -> tuple[Tensor, Tensor]:
-    """For each i, a token from `logits[rows[i]]` and its log-probability. No uniforms means greedy.
+    """For each i, samples a token from `logits[rows[i]]` with its log-probability. Greedy without `uniforms`.
 
-    Inverse CDF sampling in two steps, first for a chunk of the vocabulary and then within it, because
-    a cumulative sum over the whole vocabulary costs more than the softmax.
+    This is inverse CDF sampling in two steps: first a chunk of the vocabulary, then a token within it. One
+    cumulative sum over the whole vocabulary would cost more than the softmax.
     """
     probabilities = torch.softmax(logits, -1, dtype=torch.float32)
     if uniforms is None:
@@ -26,7 +26,7 @@ def draw_tokens(logits: Tensor, rows: Tensor, uniforms: Tensor | None) -> tuple[
 
 
 def _inverse_cdf(masses: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
-    """The bin that each uniform falls in, never an empty one, and where in that bin it fell."""
+    """For each uniform number, the bin that it falls in (never an empty bin) and its position in that bin."""
     totals = masses.cumsum(-1)
     point = uniforms.clamp(0, 1 - 2**-23)[:, None] * totals[:, -1:]
     chosen = (totals <= point).sum(-1, keepdim=True).clamp(max=masses.shape[1] - 1)

@@ -1,4 +1,4 @@
-"""The interface of whatever generates tokens: our own decoding loops, or vLLM."""
+"""The interface of an engine, which generates tokens: our own decoding loops, or vLLM."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -10,23 +10,23 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Request:
-    """`count` completions of each prompt, numbered prompt by prompt."""
+    """Asks for `count` completions of each prompt. Completions are numbered prompt by prompt."""
 
     prompts: Sequence[Sequence[int]]
     count: int
     max_new_tokens: int
-    uniforms: Tensor | None  # [completion, step]; None asks for the likeliest tokens
+    uniforms: Tensor | None  # random numbers as [completion, step]; None means greedy
     is_done: Callable[[int, Sequence[int]], bool]  # given a completion's number and its tokens so far
     stops: Sequence[str | None] = ()  # each prompt's stop text, for an engine that cannot call `is_done`
-    prepack: bool = False  # whether a second copy of the weights is affordable, and would pay
+    prepack: bool = False  # whether to keep a second copy of the weights, packed for speed
     check_for_stop: Callable[[], None] = lambda: None  # for steps that do not run the model's hooks
-    weight_changes: int = 0  # when it differs from the last request's, a copy of the weights is stale
-    rows: int | None = None  # for continuous batching: the most completions under way at once,
-    slots: int | None = None  # and the most tokens in the cache
+    weight_changes: int = 0  # if it differs from the last request's, copied weights are stale
+    rows: int | None = None  # the most completions at once, for continuous batching
+    slots: int | None = None  # the most tokens in the cache, for continuous batching
 
 
 class Awaited(NamedTuple):
-    """Tokens that are known once the future is done. An engine that cannot wait for them ends the episode."""
+    """Tokens that are ready when the future is done. An engine that cannot wait ends the episode instead."""
 
     future: Future[Any]
     tokens: Callable[[], Sequence[int]]
@@ -34,13 +34,14 @@ class Awaited(NamedTuple):
 
 @dataclass(frozen=True)
 class Conversations:
-    """`counts[i]` episodes of prompt i, numbered prompt by prompt, that keep their cache between turns."""
+    """Asks for `counts[i]` episodes of prompt i, which keep their cache between turns."""
 
     prompts: Sequence[Sequence[int]]
     counts: Sequence[int]
-    room: int  # the most tokens that one adds to its prompt
+    room: int  # the most tokens that an episode adds to its prompt
     uniforms: Tensor | None  # [episode, draw]
-    # Given an episode's number, its new token and the log-probability: the tokens to read, or none to end.
+    # Called with an episode's number, its new token and that token's log-probability. Returns the tokens to
+    # read next, or no tokens to end the episode.
     after: Callable[[int, int, float], Sequence[int] | Awaited]
     prepack: bool = False
     rows: int | None = None  # as in a `Request`

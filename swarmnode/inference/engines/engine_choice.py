@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 def choose_engine(
     builtin: Engine, start_vllm: Callable[[], Engine], required: bool, trial: Request
 ) -> Engine:
-    """Unless vLLM is required, it is kept only if it starts and wins a race on `trial`."""
+    """Returns the engine to use. Unless the user requires vLLM, it must start and be faster on `trial`."""
     try:
         vllm = start_vllm()
         if required:
@@ -42,7 +42,7 @@ def choose_engine(
 
 
 def _seconds_per_token(engine: Engine, trial: Request) -> float:
-    """Timed as in a round, with new weights to load, after one run to warm up."""
+    """Times an engine as in a real round, including the load of new weights, after one warm-up run."""
     engine.generate(replace(trial, weight_changes=-2))
     started = time.perf_counter()
     tokens = sum(len(output.tokens) for output in engine.generate(replace(trial, weight_changes=-1)))

@@ -26,11 +26,11 @@ from swarmnode.model.kernels.token_tree import Indices, TokenTree
 # Matrix products are fastest on contiguous blocks. So blocks grow by this many slots at a time, within
 # memory that is allocated once. Each growth also drops the slots of finished branches.
 _GROWTH = 64
-LONGEST_RUN = 32  # of tokens that a branch appends in one step; every block is padded to the widest
+LONGEST_RUN = 32  # the most tokens that a branch appends in a step; blocks are padded to the widest
 
 
 class KVCache:
-    """An attention `Layout`. The first forward pass is the prefill; `extend` prepares each decoding step."""
+    """An `AttentionLayout`. The first forward pass is the prefill; `extend` prepares each later step."""
 
     def __init__(
         self, prompts: Sequence[Sequence[int]], count: int | Sequence[int], steps: int, device: torch.device
@@ -58,13 +58,19 @@ class KVCache:
         self._masks: dict[tuple[int | None, int], Tensor] = {}
 
     def extend(self, going: NDArray[np.bool_], tokens: Indices) -> None:
-        """Append each completion's token, and keep those marked `going`. Equal ones share a branch."""
+        """Appends each completion's token, and keeps the completions marked `going`.
+
+        Equal ones share a branch.
+        """
         base = int(tokens.max()) + 1
         forks, self.rows = np.unique((self.rows * base + tokens)[going], return_inverse=True)
         self._advance(*np.divmod(forks, base), np.ones_like(forks))
 
     def read(self, runs: Sequence[tuple[int, ...]]) -> None:
-        """As `extend`, with up to LONGEST_RUN tokens for each completion. One that has none ends."""
+        """Like `extend`, with up to LONGEST_RUN tokens for each completion.
+
+        A completion with no tokens ends.
+        """
         going = [(row, run) for row, run in zip(self.rows.tolist(), runs, strict=True) if run]
         forks = {fork: row for row, fork in enumerate(sorted(set(going)))}
         self.rows = np.array([forks[fork] for fork in going])

@@ -10,7 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from swarmnode.model.kernels.attention import LayerRule, Layout, Unsupported, hidden_states, prepare_keys
+from swarmnode.model.kernels.attention import (
+    AttentionLayout,
+    LayerRule,
+    Unsupported,
+    hidden_states,
+    prepare_keys,
+)
 from swarmnode.model.kernels.compiled import paged_attention
 from swarmnode.model.kernels.tiled_attention import round_up
 from swarmnode.model.kernels.token_tree import Indices, TokenTree
@@ -18,7 +24,7 @@ from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
 
 
 class PagedKVCache:
-    """An attention `Layout`. `prefill` and `extend` each prepare one `forward`."""
+    """An `AttentionLayout`. `prefill` and `extend` each prepare one `forward`."""
 
     tokens: Tensor
     positions: Tensor
@@ -28,10 +34,10 @@ class PagedKVCache:
         self._windows: dict[int, int | None] = {}  # per layer
         self._capacity, self._free = capacity, np.arange(capacity)
         self._pools: dict[int, tuple[Tensor, Tensor, Tensor]] = {}  # per layer: keys, values, keys' centre
-        self._prefill: Layout | None = None
+        self._prefill: AttentionLayout | None = None
 
     def keep_only(self, sequences: Sequence[Indices]) -> int:
-        """Frees every other slot, and returns how many are free."""
+        """Frees every slot that the given sequences do not use, and returns the number of free slots."""
         is_free = np.ones(self._capacity, bool)
         for slots in sequences:
             is_free[slots] = False
@@ -48,7 +54,7 @@ class PagedKVCache:
         return [slots[path] for path in tree.paths]
 
     def extend(self, parents: Sequence[Indices], runs: Sequence[Sequence[int]]) -> list[Indices]:
-        """A new sequence for each parent, with its run of tokens added."""
+        """Returns a new sequence for each parent: the parent followed by its new tokens."""
         self._prefill = None
         added, before = np.array(list(map(len, runs))), np.array(list(map(len, parents)))
         ends = added.cumsum()
@@ -64,7 +70,7 @@ class PagedKVCache:
         return sequences
 
     def forward(self) -> Tensor:
-        """The hidden state after each of the sequences that were last returned."""
+        """Runs the model. Returns the last hidden state of each newly prefilled or extended sequence."""
         hidden = self._step() if self._prefill is None else hidden_states(self._runner.model, self)
         return hidden[self._outputs]
 
@@ -111,7 +117,7 @@ class PagedKVCache:
         return self._starts if window is None else self._starts.maximum(self._ends - window)
 
     def _take(self, count: int) -> Indices:
-        """The lowest free slots, so that the rest of the pool is never touched and takes no memory."""
+        """Allocates the lowest free slots, so the rest of the pool is untouched and takes no memory."""
         self._taken, self._free = np.split(self._free, [count])
         if len(self._taken) < count:
             raise MemoryError("the key-value cache is full")

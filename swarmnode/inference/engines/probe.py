@@ -1,4 +1,4 @@
-"""Choosing the engine and runner: the fast ones only if they are seen to agree with the model's own code."""
+"""Chooses the engine and runner. A fast one is used only if its results match the model's own code."""
 
 import logging
 
@@ -24,17 +24,17 @@ log = logging.getLogger(__name__)
 PROBE_TEXT = "The sun rises in the east and sets in the west, and the day ends when it has gone down."
 
 
-def rounding_tolerance(dtype: torch.dtype, products: str | None) -> float:
-    """In mean log-probability."""
-    return 0.15 if dtype != torch.float32 or products == "bfloat16" else 0.02 if products else 1e-4
+def rounding_tolerance(dtype: torch.dtype, matmul_dtype: str | None) -> float:
+    """The largest difference in mean log-probability that rounding can explain."""
+    return 0.15 if dtype != torch.float32 or matmul_dtype == "bfloat16" else 0.02 if matmul_dtype else 1e-4
 
 
 def probe(
-    model: PreTrainedModel, dtype: torch.dtype, text: list[int], products: str | None = None
+    model: PreTrainedModel, dtype: torch.dtype, text: list[int], matmul_dtype: str | None = None
 ) -> SharedPrefixEngine | PlainEngine:
-    tolerance = rounding_tolerance(dtype, products)
+    tolerance = rounding_tolerance(dtype, matmul_dtype)
     try:
-        engine = SharedPrefixEngine(SharedPrefixRunner(model, dtype, products))
+        engine = SharedPrefixEngine(SharedPrefixRunner(model, dtype, matmul_dtype))
         _require_agreement(model, engine, text, tolerance)
     except Exception as error:
         if is_out_of_memory(error):
@@ -42,7 +42,7 @@ def probe(
         log.warning("This architecture takes the slower plain path: %s.", first_line(error))
         log.debug("The shared-prefix runner failed its check", exc_info=True)
         if dtype == torch.float32 and not getattr(model, "is_quantized", False):
-            model.float()  # its own code may use a matrix in any way, so none can stay in bf16
+            model.float()  # the model's own code may use a matrix in any way, so none can stay in bf16
         return PlainEngine(PlainRunner(model))
     if model.device.type == "cpu" and is_built():
         return _with_compiled_kernels(model, engine, text, tolerance)
@@ -83,7 +83,7 @@ def _with_compiled_kernels(
 
 
 def _try_backward(runner: SharedPrefixRunner, text: list[int]) -> None:
-    """Its kernels are built at their first use, and need more shared memory than the forward pass's."""
+    """Tries a backward pass, whose kernels are built on first use and need more shared memory."""
     with torch.enable_grad(), runner.active():
         if (total := runner.logprobs([TrainingSample.of(text[:4], text[4:])]).sum()).requires_grad:
             total.backward()
@@ -94,7 +94,7 @@ def _try_backward(runner: SharedPrefixRunner, text: list[int]) -> None:
 def _require_agreement(
     model: PreTrainedModel, engine: SharedPrefixEngine, text: list[int], tolerance: float
 ) -> None:
-    # A short probe cannot see rules that only begin far into a sequence.
+    # A short probe cannot detect attention rules, such as a sliding window, that start late in a sequence.
     if kinds := special_layer_kinds(model.config):
         raise Unsupported(f"it has {', '.join(kinds)} layers")
 

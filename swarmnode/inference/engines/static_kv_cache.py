@@ -19,7 +19,7 @@ _NEVER = 2**30  # a position that no token reaches, so a slot that has it is alw
 
 
 class StaticKVCache:
-    """An attention `Layout`. The first forward pass is the prefill; `extend` prepares each decoding step."""
+    """An `AttentionLayout`. The first forward pass is the prefill; `extend` prepares each later step."""
 
     def __init__(
         self, prompts: Sequence[Sequence[int]], count: int, steps: int, device: torch.device

@@ -13,10 +13,10 @@ from swarmnode.inference.engines.engine import Generation, Request
 from swarmnode.model.planning.plan import VLLM_WORKSPACE
 from swarmnode.model.planning.workload import Workload
 
-_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the only values that vLLM takes
+_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the only LoRA ranks that vLLM accepts
 _PROMPT_TOKENS = 2048
 _ENVIRONMENT = {
-    "VLLM_NO_USAGE_STATS": "1",  # with the next, so that it talks to nobody
+    "VLLM_NO_USAGE_STATS": "1",  # this and the next variable turn off vLLM's telemetry
     "VLLM_HOST_IP": "127.0.0.1",
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # no child that could outlive a killed node
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
@@ -25,7 +25,7 @@ _ENVIRONMENT = {
 
 
 def vllm_context(context: int, work: Workload) -> int:
-    """vLLM must have cache for the longest sequence that it is told of."""
+    """The context length to give vLLM, which needs cache for one sequence of that length."""
     return min(context, _PROMPT_TOKENS + work.completion)
 
 
@@ -39,7 +39,7 @@ class VllmEngine:
         cache_bytes: int | None,
         cards: int = 1,
     ) -> None:
-        """With no `cache_bytes`, it has its cards to itself."""
+        """Starts vLLM. Without `cache_bytes`, it assumes that nothing else uses its GPUs."""
         for name, value in _ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         from vllm import LLM

@@ -1,6 +1,6 @@
 """Our hook into transformers' attention interface. The model's own code is not changed.
 
-The model gets all tokens as one sequence. A `Layout`, passed with them, decides which tokens attend
+The model gets all tokens as one sequence. A `AttentionLayout`, passed with them, decides which tokens attend
 to which.
 """
 
@@ -28,7 +28,7 @@ class LayerRule:
     softcap: float | None
 
 
-class Layout(Protocol):
+class AttentionLayout(Protocol):
     tokens: Tensor
     positions: Tensor
 
@@ -36,7 +36,7 @@ class Layout(Protocol):
         """All four tensors are [tokens, heads, head size]."""
 
 
-def hidden_states(model: PreTrainedModel, layout: Layout) -> Tensor:
+def hidden_states(model: PreTrainedModel, layout: AttentionLayout) -> Tensor:
     output = model.base_model(
         input_ids=layout.tokens[None],
         position_ids=layout.positions[None],
@@ -105,7 +105,7 @@ def _attention(
     value: Tensor,
     attention_mask: int | None,
     *,
-    layout: Layout,
+    layout: AttentionLayout,
     scaling: float | None = None,
     softcap: float | None = None,
     position_ids: Tensor | None = None,

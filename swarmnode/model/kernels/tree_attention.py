@@ -14,7 +14,7 @@ _TILE = 16
 
 
 class CompiledTree:
-    """An attention `Layout`."""
+    """An attention `AttentionLayout`."""
 
     def __init__(self, tree: TokenTree) -> None:
         self.tokens, self.positions, self._ends = map(torch.from_numpy, tree.padded(_TILE))

@@ -25,7 +25,7 @@ class Hardware:
     bf16: bool  # whether bf16 is native; emulated bf16 is slower than fp32
     memory: int  # bytes that this process could use on the device, including what it already holds
     cores: int
-    products: str | None = None  # the dtype of the compiled matmul kernel, if this CPU has such a kernel
+    matmul_dtype: str | None = None  # the dtype of the compiled matmul kernel, if this CPU has such a kernel
 
 
 def gpu_problem(card: int | None) -> SwarmnodeError | None:

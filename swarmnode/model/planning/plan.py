@@ -31,7 +31,7 @@ class Plan:
     prepack: bool  # whether sampling may make a second copy of the weights
     memory: int  # expected peak, in bytes
     bf16_storage: bool = False  # whether frozen matrices stay in bf16, though `dtype` is fp32
-    products: str | None = None  # the dtype of the compiled matmul kernel, if it is used
+    matmul_dtype: str | None = None  # the dtype of the compiled matmul kernel, if it is used
     bits: int | None = None  # bits for each weight of the frozen linear layers, if quantised
     sharded: bool = False  # whether the frozen weights are spread over several processes
     vllm_cache: int = 0  # bytes for vLLM's key-value cache; 0 if vLLM is not to be tried
@@ -41,8 +41,8 @@ class Plan:
         numbers = str(self.dtype).removeprefix("torch.")
         if self.bf16_storage:
             numbers += " on bfloat16 weights"
-        if self.products:
-            numbers += f" with {self.products} products"
+        if self.matmul_dtype:
+            numbers += f" with {self.matmul_dtype} products"
         if self.bits:
             numbers += f" on {self.bits}-bit weights"
         return (
@@ -153,13 +153,13 @@ def _plans_without_vllm(
     lora = settings.tuning == "lora"
     on_cpu = hardware.device == "cpu"
     may_store_bf16 = on_cpu and shape.bf16_storage and lora and settings.sampler != "vllm" and not bits
-    products = hardware.products if may_store_bf16 and settings.dtype == "auto" else None
+    matmul_dtype = hardware.matmul_dtype if may_store_bf16 and settings.dtype == "auto" else None
     # Full fine-tuning stays in fp32: its small steps would round away in bf16 weights.
-    automatic = "bfloat16" if hardware.bf16 and lora and not products else "float32"
+    automatic = "bfloat16" if hardware.bf16 and lora and not matmul_dtype else "float32"
     dtype: torch.dtype = getattr(torch, automatic if settings.dtype == "auto" else settings.dtype)
     size = dtype.itemsize
     slow_cpu = on_cpu and not hardware.bf16 and dtype == torch.float32
-    bf16_storage = may_store_bf16 and bool(slow_cpu or products)
+    bf16_storage = may_store_bf16 and bool(slow_cpu or matmul_dtype)
     adapter_parameters = shape.lora_parameters_per_rank * settings.lora_rank
     if lora:
         # In fp32, a parameter, its gradient and Adam's two moments take 16 bytes.
@@ -177,18 +177,18 @@ def _plans_without_vllm(
 
     sequence_tokens = work.prompt + work.completion
     group = work.prompt + work.group_size * work.completion
-    slot = shape.slot_bytes(torch.bfloat16 if products == "bfloat16" else dtype)
+    slot = shape.slot_bytes(torch.bfloat16 if matmul_dtype == "bfloat16" else dtype)
     # Bytes that one layer keeps of one token for the backward pass.
     layer = size * (2 * shape.intermediate + 4 * shape.hidden + 2 * shape.key_width)
-    layer += 0 if products else size * shape.heads * sequence_tokens  # compiled attention keeps no scores
-    slack = _COMPILED_SLACK if products else _SLACK
+    layer += 0 if matmul_dtype else size * shape.heads * sequence_tokens  # compiled attention keeps no scores
+    slack = _COMPILED_SLACK if matmul_dtype else _SLACK
     if bits or not (shape.fused and lora):
         layer += size * 3 * shape.intermediate + 17 * shape.hidden
     layer += size * 2 * shape.active_experts * shape.hidden
     if shape.plain:  # recurrent layers compute in fp32
         layer = max(layer, 4 * shape.traced // shape.layers) if shape.traced else 2 * layer
     # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
-    efficient_tokens = 256 if slow_cpu or products else 512
+    efficient_tokens = 256 if slow_cpu or matmul_dtype else 512
     sizes = (
         [
             min(max(group, efficient_tokens), work.prompt + efficient_tokens),
@@ -222,10 +222,10 @@ def _plans_without_vllm(
     if bf16_storage:
         saved = shape.parameters * (size - torch.bfloat16.itemsize)
         smaller = [
-            replace(option, bf16_storage=True, products=products, memory=option.memory - saved)
+            replace(option, bf16_storage=True, matmul_dtype=matmul_dtype, memory=option.memory - saved)
             for option in plans
         ]
         # Converting bf16 weights to fp32 on each use costs little with up to two threads; more are untimed.
-        return smaller if products or (settings.threads or hardware.cores) <= 2 else [plans[0], *smaller]
+        return smaller if matmul_dtype or (settings.threads or hardware.cores) <= 2 else [plans[0], *smaller]
     repays_packing = on_cpu and hardware.bf16 and work.completion >= 32 and not (bits or shape.plain)
     return [plan(sizes[0], False, True), *plans] if repays_packing else plans

@@ -29,7 +29,7 @@ class Stop(IntEnum):
     STATUS = 1
 
 
-class Status(IntEnum):
+class RelayStatus(IntEnum):
     OK = 100
     RESOURCE_LIMIT_EXCEEDED = 201
     PERMISSION_DENIED = 202

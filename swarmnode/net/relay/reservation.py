@@ -12,7 +12,14 @@ import trio
 from swarmnode.errors import first_line
 from swarmnode.net.libp2p_hosts.daemon_control import TIMEOUT_SECONDS, DaemonControl
 from swarmnode.net.libp2p_hosts.dialer import Dialer
-from swarmnode.net.relay.messages import HOP_PROTOCOL, Hop, HopMessage, Status, receive_message, send_message
+from swarmnode.net.relay.messages import (
+    HOP_PROTOCOL,
+    Hop,
+    HopMessage,
+    RelayStatus,
+    receive_message,
+    send_message,
+)
 from swarmnode.net.transport import Unreachable
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.codec import Rejected
@@ -60,10 +67,10 @@ class Reservation:
         async with stream:
             await send_message(stream, HopMessage(type=Hop.RESERVE))
             reply = await receive_message(stream, HopMessage)
-        if reply.status == Status.PERMISSION_DENIED:
+        if reply.status == RelayStatus.PERMISSION_DENIED:
             self._refused("relays only for its swarm's members, and has not admitted this node")
             return _CHECK_SECONDS  # the relay may not have the manifest yet
-        if reply.status != Status.OK:
+        if reply.status != RelayStatus.OK:
             return self._refused(f"refused a reservation, with status {reply.status}")
         await self._control.protect(self._relay.peer_id)
         self._is_held = True

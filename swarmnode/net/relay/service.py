@@ -23,7 +23,7 @@ from swarmnode.net.relay.messages import (
     STOP_PROTOCOL,
     Hop,
     HopMessage,
-    Status,
+    RelayStatus,
     Stop,
     StopMessage,
     receive_message,
@@ -96,15 +96,15 @@ class RelayService:
         request, reply = await receive_message(stream, HopMessage), HopMessage(type=Hop.STATUS)
         target, target_stream = "", None
         if self._members.is_shut_out(peer_id) or not await self._members.holds_the_invite(peer_id):
-            reply.status = Status.PERMISSION_DENIED
+            reply.status = RelayStatus.PERMISSION_DENIED
         elif request.type == Hop.RESERVE:
             self._reserved[peer_id] = None
-            reply.status, reply.reservation.expire = Status.OK, int(time.time()) + _RESERVATION_SECONDS
+            reply.status, reply.reservation.expire = RelayStatus.OK, int(time.time()) + _RESERVATION_SECONDS
         elif request.type == Hop.CONNECT and 0 < len(request.peer.id) <= 64:
             target = base58.b58encode(request.peer.id).decode()
             reply.status, target_stream = await self._call(peer_id, target)
         else:
-            reply.status = Status.MALFORMED_MESSAGE
+            reply.status = RelayStatus.MALFORMED_MESSAGE
         try:
             await send_message(stream, reply)
         except BaseException:
@@ -113,14 +113,14 @@ class RelayService:
             raise
         return target, target_stream
 
-    async def _call(self, source: str, target: str) -> tuple[Status, Stream | None]:
+    async def _call(self, source: str, target: str) -> tuple[RelayStatus, Stream | None]:
         if self._members.is_shut_out(target):
-            return Status.PERMISSION_DENIED, None
+            return RelayStatus.PERMISSION_DENIED, None
         if not self._has_allowance(source):
-            return Status.RESOURCE_LIMIT_EXCEEDED, None
+            return RelayStatus.RESOURCE_LIMIT_EXCEEDED, None
         # Without the second check the daemon would dial the target, perhaps through another relay.
         if target not in self._reserved or not await self._control.is_connected(target, directly=True):
-            return Status.NO_RESERVATION, None
+            return RelayStatus.NO_RESERVATION, None
         stream, is_accepted = None, False
         try:
             with suppress(Rejected, Unreachable):
@@ -129,11 +129,11 @@ class RelayService:
                     stream, StopMessage(type=Stop.CONNECT, peer={"id": base58.b58decode(source)})
                 )
                 reply = await receive_message(stream, StopMessage)
-                is_accepted = (reply.type, reply.status) == (Stop.STATUS, Status.OK)
+                is_accepted = (reply.type, reply.status) == (Stop.STATUS, RelayStatus.OK)
         finally:
             if stream and not is_accepted:
                 await trio.aclose_forcefully(stream)
-        return (Status.OK, stream) if is_accepted else (Status.CONNECTION_FAILED, None)
+        return (RelayStatus.OK, stream) if is_accepted else (RelayStatus.CONNECTION_FAILED, None)
 
     async def _join(self, source: str, target: str, one: Stream, other: Stream) -> None:
         self._evict_if_full(source)

@@ -1,7 +1,6 @@
-"""Which devices train and which sample, and whether the trainers each hold the model or a shard of it."""
+"""Decides which devices train and which sample, and whether the model is sharded over the trainers."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from swarmnode.config.settings import Settings
@@ -13,11 +12,11 @@ from swarmnode.model.planning.workload import Workload
 
 
 @dataclass(frozen=True)
-class Layout:
+class DeviceLayout:
     trainers: Sequence[str]
-    samplers: Sequence[str]  # the last devices; none if the trainers sample in step with each other
-    plan: Plan  # of a trainer
-    sampler_plan: Plan | None = None  # none if the samplers hold the model between them, in vLLM
+    samplers: Sequence[str]  # the last devices; empty if the trainers also sample
+    plan: Plan  # the memory plan of each trainer
+    sampler_plan: Plan | None = None  # None if vLLM splits the model over the samplers
 
     def describe(self) -> str:
         trains = f"training {'in shards ' * self.plan.sharded}on {', '.join(self.trainers)}"
@@ -35,28 +34,35 @@ def choose_layout(
     machine: Hardware,
     settings: Settings,
     work: Workload,
-) -> Layout:
-    """`machine` is the weakest of the devices. Sampling takes the longer, so it gets an odd one."""
+) -> DeviceLayout:
+    """Splits the devices into trainers and samplers.
+
+    `machine` describes the weakest device. Sampling is the slower job, so it gets the extra device of an odd
+    count.
+    """
     trainers, samplers = devices[: len(devices) // 2], devices[len(devices) // 2 :]
     can_shard = settings.tuning == "lora" and settings.quantize != "4bit" and not shape.bits
     settings = settings.model_copy(update={"device": machine.device, "quantize": "none"} if can_shard else {})
     builtin = settings.model_copy(update={"sampler": "builtin"})
     if not settings.shard:
-        with suppress(*[SwarmnodeError] * can_shard):
+        try:
             plans = [make_plan(name, shape, machine, one, work) for one in (builtin, settings)]
             if settings.role == "learn":
-                return Layout(devices, [], plans[0])
-            return Layout(
+                return DeviceLayout(devices, [], plans[0])
+            return DeviceLayout(
                 *(devices[:1], devices) if settings.role == "contribute" else (trainers, samplers), *plans
             )
+        except SwarmnodeError:  # the model does not fit on one device
+            if not can_shard:
+                raise
     if not can_shard:
         raise SwarmnodeError("--shard needs --tuning lora, and a model that is not quantised.")
     if settings.sampler != "vllm":
         trainers, samplers = devices, []
-    # A trainer holds its shard, and whole the embeddings, the layer at work and the next.
+    # Beside its shard, a trainer holds these unsharded: the embeddings, the current layer and the next.
     whole = 2 * shape.vocabulary * shape.hidden + 2 * shape.parameters // shape.layers
     share = replace(
         shape, parameters=shape.parameters // len(trainers) + whole, plain=True, bf16_storage=False
     )
     plan = make_plan(name, share, machine, builtin, work)
-    return Layout(trainers, samplers, replace(plan, sharded=True, gradient_checkpointing=True))
+    return DeviceLayout(trainers, samplers, replace(plan, sharded=True, gradient_checkpointing=True))

@@ -21,7 +21,7 @@ from swarmnode.types import Prompt, Trainer, TrainStep, Turn, UpdateReport
 
 log = logging.getLogger(__name__)
 
-_MOST_GAP = 0.3  # in mean log-probability; one step and rounding together move it far less
+_MOST_GAP = 0.3  # in mean log-probability; a training step plus rounding is far smaller
 
 
 class ParallelTrainer(Trainer):
@@ -70,10 +70,10 @@ class ParallelTrainer(Trainer):
 
 
 class ParallelSampler:
-    """Each call uses the newest weights that the trainer has finished."""
+    """Samples in the devices' processes. Each call uses the trainer's newest finished weights."""
 
     def __init__(self, group: ProcessGroup, trainer: ParallelTrainer, is_apart: bool) -> None:
-        self.is_apart = is_apart  # from the trainer, so that both can work at once
+        self.is_apart = is_apart  # on other devices than the trainer, so both can work at once
         self.check_for_stop: Callable[[], None] = lambda: None
         self._group, self._trainer, self._sent, self._owner = group, trainer, object(), threading.get_ident()
 
@@ -146,7 +146,8 @@ def parallel_policy(
             requests = (("init_process_group", machine.device, store, rank, count) for rank in range(count))
             trainers.results(trainers.submit(requests))
         loading = []
-        if settings.role != "contribute" or layout.plan.sharded:  # or its one trainer is the first sampler
+        # Otherwise the only trainer is the first sampler.
+        if settings.role != "contribute" or layout.plan.sharded:
             loading = trainers.submit([("load", source, layout.plan, settings, work, seed)] * count)
         if layout.sampler_plan:
             samplers.call("load", source, layout.sampler_plan, settings, work, seed)
@@ -163,7 +164,7 @@ def parallel_policy(
 
 
 def _weakest(machines: Sequence[Hardware]) -> Hardware:
-    """Processes on a CPU share its memory."""
+    """The device with the least memory. Processes on a CPU divide its memory between them."""
     sharing = len(machines) if machines[0].device == "cpu" else 1
     return replace(
         machines[0],

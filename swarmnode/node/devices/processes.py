@@ -1,4 +1,4 @@
-"""Starting the devices' processes, and calling several of them at once."""
+"""Starts a process for each device, and calls several of those processes at once."""
 
 import os
 import sys
@@ -66,7 +66,8 @@ class ProcessGroup:
             while wait(futures, 0.1).not_done:
                 check()
                 for future in filter(Future.done, futures):
-                    with suppress(StepFailed, OSError):  # after these, the others end their call too
+                    # After these errors, the other processes end their call too.
+                    with suppress(StepFailed, OSError):
                         future.result()
             return [future.result() for future in futures]
         except SwarmnodeError as error:

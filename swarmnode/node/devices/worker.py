@@ -14,7 +14,7 @@ from swarmnode.model.loaded_model import LoadedModel
 from swarmnode.model.planning.hardware import detect
 from swarmnode.model.planning.plan import Plan
 from swarmnode.model.planning.workload import Workload
-from swarmnode.model.sharding import same_logits
+from swarmnode.model.sharding import broadcasting_logits
 from swarmnode.model.source import ModelSource
 from swarmnode.trainer.data_parallel import DataParallelTrainer, init_process_group
 from swarmnode.trainer.policy import ModelPolicy
@@ -62,12 +62,12 @@ class DeviceWorker:
         return self._model.version, self._model.trainable_bytes() if wanted else None
 
     def set_weights(self, version: int, data: bytes) -> None:
-        self._model.take_trainable(version, data)
+        self._model.load_trainable_bytes(version, data)
 
     def sample(self, *request: Any) -> list[list[Turn]]:
         if not self._model.plan.sharded:
             return self._sampler.sample(*request)
-        with same_logits(self._model.module):
+        with broadcasting_logits(self._model.module):
             return self._sampler.sample(*request)
 
 

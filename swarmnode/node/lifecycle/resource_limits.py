@@ -41,7 +41,7 @@ class ResourceLimits:
         self._load = (time.monotonic(), _others_cpu_seconds())
 
     def wait_while_paused(self) -> None:
-        """Called before every pass through the model, so a pause takes hold in the middle of a round."""
+        """Blocks during a pause. It is called before every forward pass, so a pause can begin mid-round."""
         self._check_for_stop()
         started, told = time.monotonic(), None
         if started - self._looked < _LOOK_SECONDS:
@@ -89,7 +89,7 @@ def is_within(span: str, minute: int) -> bool:
 
 
 def lower_priority() -> None:
-    """Before any thread starts: on Linux each has a priority of its own, which it inherits."""
+    """Lowers the process's priority. Call it before any thread starts: Linux keeps a priority per thread."""
     process = psutil.Process()
     with suppress(psutil.Error):
         if sys.platform == "win32":

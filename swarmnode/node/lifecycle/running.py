@@ -1,4 +1,4 @@
-"""What every running node has, whatever its role: a locked home, a log, a network and a status."""
+"""Sets up what every node needs, whatever its role: a locked home, a log, a network and a status."""
 
 import io
 import logging
@@ -21,7 +21,7 @@ from swarmnode.storage.records import NodeStatus
 from swarmnode.storage.refusals import forget_refusal, noting_refusal
 from swarmnode.storage.saved_config import Membership
 from swarmnode.swarm.member import ONE_KEY_EACH
-from swarmnode.swarm.organising.supplies import withdraw_earlier_supplies
+from swarmnode.swarm.organising.consent import forget_earlier_code_and_judge
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.reachability import stays_on_this_machine
 from swarmnode.swarm.swarm_files import SwarmFiles
@@ -51,17 +51,17 @@ def running(
     intake: Intake = NO_INTAKE,
     named_tasks: Sequence[str] = (),
 ) -> Iterator[tuple[NetworkProcess, StatusWriter]]:
-    """`named_tasks` are --tasks as the user gave them, with any files of Python tasks."""
+    """Yields the network and the status writer. `named_tasks` is --tasks as the user typed it."""
     home = Home(settings.home)
     files = SwarmFiles(home, str(settings.invite))
     with home.locked(), _logging_to(home.log_file):
         for request in (home.pause_file, home.stop_file):
             request.unlink(missing_ok=True)
         earlier = home.last_status()
-        _disown(home, earlier)
+        _reset_stale_status(home, earlier)
         peer_id, known = home.identity().peer_id, home.membership() or Membership("")
         if known.invite and SwarmFiles(home, known.invite).invite.swarm != files.invite.swarm:
-            withdraw_earlier_supplies(settings, home, named_tasks, files.is_unlisted)
+            forget_earlier_code_and_judge(settings, home, named_tasks, files.is_unlisted)
         if not settings.judge and (judge := chosen_judge(home.store)):
             forget = home.command("settings --forget judge")
             log.info(
@@ -102,8 +102,8 @@ def running(
                 yield network, writer
 
 
-def _disown(home: Home, earlier: NodeStatus) -> None:
-    """With the lock held again, a killed node's last status would pass for the present one."""
+def _reset_stale_status(home: Home, earlier: NodeStatus) -> None:
+    """Marks a killed node's status as stopped. Once we hold the lock, it would look like a running node's."""
     if earlier.is_active:
         now = {"state": "starting", "detail": "", "trouble": "", "peers": 0, "paused_by": None}
         with suppress(OSError):
@@ -135,4 +135,4 @@ class _QuietFile(RotatingFileHandler):
         return open(self.baseFilename, "a", encoding="utf-8", errors="backslashreplace", opener=open_private)
 
     def handleError(self, record: logging.LogRecord) -> None:
-        """On a full disk, a traceback for every line would bury the one message that explains it."""
+        """Ignores failures to write the log. On a full disk, their tracebacks would bury the real message."""

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, put off until the weights are in a state that can be saved."""
+"""Delays Ctrl-C and SIGTERM until the weights are in a state that can be saved."""
 
 import _thread
 import signal
@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# `timeout` and `make` deliver one signal twice.
+# `timeout` and `make` deliver one signal twice, so a repeat within this time is ignored.
 _ECHO_SECONDS = 1.0
 
 
 class Stopped(BaseException):
-    """Not an Exception, so that no library's error handling swallows it."""
+    """Raised to stop the node. It is not an Exception, so that no library's `except Exception` catches it."""
 
 
 class StopRequest:
@@ -26,7 +26,7 @@ class StopRequest:
             raise Stopped
 
     def request(self) -> None:
-        """From any thread. It acts as a first signal would."""
+        """Asks the node to stop, as a first Ctrl-C would. Any thread may call this."""
         if self._handling and self._asked_at is None:
             _thread.interrupt_main(signal.SIGTERM)
         elif self._asked_at is None:

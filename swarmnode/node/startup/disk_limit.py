@@ -1,4 +1,7 @@
-"""`--max-disk` against what a home stores. A node refuses too low a limit, and only `shrink` deletes."""
+"""Compares `--max-disk` with what a home stores.
+
+A node refuses too low a limit, and only `shrink` deletes.
+"""
 
 import logging
 import shutil
@@ -20,12 +23,12 @@ from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
 
-_LINE_BYTES = 16 * 1024  # a file of metrics passes its limit by its last line
+_LINE_BYTES = 16 * 1024  # a metrics file can exceed its limit by one line
 
 
 class _Excess(NamedTuple):
     part: str
-    stored: int  # this and the next are bytes
+    stored: int  # in bytes, like the next field
     allowed: int
 
 
@@ -79,7 +82,7 @@ def _excesses(home: Home, settings: DiskSettings, invite: str, role: str) -> Ite
 
 
 def _delete_old_checkpoints(home: Home, allowed: int) -> None:
-    """The newest whole one always stays."""
+    """Deletes the oldest checkpoints. The newest undamaged checkpoint is always kept."""
     whole, folders = Checkpoints(home.checkpoints).latest(), _checkpoints(home)
     for folder in [one for one in folders if not (whole and one == whole.folder)]:
         if sum(map(_folder_bytes, _checkpoints(home))) > allowed:
@@ -97,7 +100,7 @@ def _delete_old_metrics(home: Home, allowed: int) -> None:
 
 
 def _checkpoints(home: Home) -> list[Path]:
-    """The oldest first."""
+    """The home's checkpoints, oldest first."""
     return Checkpoints(home.checkpoints).newest_first()[::-1]
 
 

@@ -1,4 +1,4 @@
-"""What a home is trained and checked on, so that a change is announced and spoils no score."""
+"""Tracks a home's tasks and prompts, to announce a change and never compare old scores with new."""
 
 import hashlib
 import logging
@@ -29,7 +29,7 @@ _PARTS_OF_A_TASK = {
 
 
 def inputs_of(tasks: TaskSet, settings: RolloutSettings) -> dict[str, str]:
-    """By task, a hash of all that decides its held-out score apart from the weights."""
+    """For each task, a hash of everything but the weights that affects its held-out score."""
     tokens = settings.max_new_tokens or tasks.manifest.max_new_tokens
     return {
         entry.id: hashlib.sha256(pack([task_rules(tasks.manifest, entry), entry.levels, tokens])).hexdigest()[
@@ -40,7 +40,10 @@ def inputs_of(tasks: TaskSet, settings: RolloutSettings) -> dict[str, str]:
 
 
 def warn_of_other_inputs(home: Home, now: Manifest) -> None:
-    """Call it before the home's profile is replaced, and only as the home moves to another swarm."""
+    """Warns that the home's tasks or prompts changed.
+
+    Call it on a change of swarm, before saving the profile.
+    """
     profile = home.profile()
     if not (profile and Checkpoints(home.checkpoints).exist()):
         return
@@ -56,7 +59,7 @@ def warn_of_other_inputs(home: Home, now: Manifest) -> None:
 
 
 def label_baseline(home: Home, inputs: dict[str, str]) -> None:
-    """For a base score that does not say what it was measured on. Tasks that `inputs` lacks are unknown."""
+    """Records `inputs` in a baseline.json that lacks them. Tasks missing from `inputs` are marked unknown."""
     with suppress(Damaged, OSError):
         if (base := read_as(HeldOutCheck, home.baseline_file)) and not base.inputs:
             labels = {task: inputs.get(task, "unknown") for task in base.heldout_by_task}

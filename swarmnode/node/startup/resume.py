@@ -1,4 +1,4 @@
-"""Settings that a home remembers, and the check that new ones fit its checkpoints."""
+"""Fills in the model and swarm that a home remembers, and checks that new settings fit its checkpoints."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from swarmnode.storage.saved_config import Membership, Profile
 
 
 def with_membership(settings: Settings, default_swarm: str | None) -> Settings:
-    """What was not given comes from the home."""
+    """Fills in the invite and addresses that the user did not give from the home's membership."""
     known = Home(settings.home).membership() or Membership(default_swarm or "")
     remembered = {
         "invite": known.invite or None,
@@ -42,7 +42,7 @@ def _has_moved(profile: Profile, given: str | None, home: Home) -> bool:
 
 
 def resume_settings(settings: Settings, home: Home) -> tuple[Settings, str | None]:
-    """Fill in what the home already knows, with its model's revision, and refuse what would not fit it."""
+    """Fills in the home's model and its revision. Raises if a given setting does not fit the checkpoints."""
     profile = home.profile()
     if profile is None:
         return settings, None

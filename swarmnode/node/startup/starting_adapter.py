@@ -17,7 +17,10 @@ _SECONDS_TO_HEAR_OF_IT = 45.0
 
 class StartingAdapter:
     def __init__(self, settings: Settings, home: Home) -> None:
-        """Once a home has a checkpoint, the same flag resumes it and fetches nothing."""
+        """Finds the adapter.
+
+        If the home already has a checkpoint, the node resumes and nothing is fetched.
+        """
         self.adapter: AdapterSource | None = None
         self._home, self._member = home, None
         given, profile = settings.from_adapter, home.profile()
@@ -37,7 +40,7 @@ class StartingAdapter:
             self._member = given
 
     def adjust(self, settings: Settings, revision: str | None) -> tuple[Settings, str | None]:
-        """Takes the adapter's base if there is no --model, and a rank that has room for it."""
+        """Defaults --model to the adapter's base model, and makes the LoRA rank large enough."""
         changes: dict[str, object] = {"from_adapter": self._given}
         if adapter := self.adapter:
             if not (settings.model or adapter.model):
@@ -51,7 +54,10 @@ class StartingAdapter:
     def fetch(
         self, settings: Settings, say: Callable[[str], None], check_for_stop: Callable[[], None]
     ) -> bool:
-        """Whether it is a member's. The node's network must be running."""
+        """Downloads the adapter if a member published it, and returns whether so.
+
+        The network must be running.
+        """
         if not self._member:
             return False
         say(f"Asking {self._member} for its adapter.")

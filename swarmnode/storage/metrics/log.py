@@ -33,6 +33,7 @@ class MetricsLog:
     def append(self, metrics: RoundMetrics) -> None:
         path = self._newest_first[0]
         if path.exists() and path.stat().st_size >= self._max_bytes:
+            # Not logging's RotatingFileHandler: it would hide a full disk, and name the files differently.
             for older, newer in pairwise(reversed(self._newest_first)):
                 if newer.exists():
                     newer.replace(older)

@@ -12,7 +12,7 @@ from swarmnode.config.models import TASK_RULES, SwarmSettings
 from swarmnode.config.user_input import flag
 from swarmnode.envs.catalog import entries_for
 from swarmnode.envs.rewards.judge import forget_judge
-from swarmnode.envs.task_rules import supply_judge
+from swarmnode.envs.task_rules import allow_judge
 from swarmnode.errors import SwarmnodeError
 from swarmnode.net.interfaces import expand, settle_ports
 from swarmnode.protocol.address import Contact
@@ -157,7 +157,7 @@ def _build_manifest(fields: dict[str, Any], settings: SwarmSettings, home: Home)
         fields = fields | {"tasks": tuple(entries_for(settings.tasks or ["starter"], settings, home.store))}
     elif given := sorted(settings.model_fields_set & {"reward", "test_tasks", *TASK_RULES}):
         raise SwarmnodeError(f"{flag(given[0])} belongs to the tasks. Name those again with --tasks.")
-    supply_judge(settings, home.store)
+    allow_judge(settings, home.store)
     try:
         base = manifest_for(fields["name"], fields["salt"], fields["tasks"], fields, home.store)
         return Manifest.model_validate(

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from swarmnode.config.models import PROMPT_RULES, SwarmSettings
 from swarmnode.config.user_input import flag
-from swarmnode.envs.catalog import BUILT_IN, FAMILIES, entries_for, is_own, is_python, select
+from swarmnode.envs.catalog import BUILT_IN, FAMILIES, entries_for, is_python, is_users_own, select
 from swarmnode.envs.selection import parse_item
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.task_rules import differing_task_rules
@@ -19,8 +19,8 @@ from swarmnode.protocol.manifest import Manifest, TaskEntry, unlisted_swarm_id, 
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.home import Home
 from swarmnode.storage.migrations.task_file import earlier_copy
+from swarmnode.swarm.organising.consent import allow_code_and_judge
 from swarmnode.swarm.organising.rules import describe_answers, manifest_for
-from swarmnode.swarm.organising.supplies import supply_code_and_judge
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
@@ -28,14 +28,18 @@ log = logging.getLogger(__name__)
 SettingsT = TypeVar("SettingsT", bound=SwarmSettings)
 
 
-def goes_beyond(selection: Sequence[str], manifest: Manifest) -> bool:
+def needs_new_tasks(selection: Sequence[str], manifest: Manifest) -> bool:
     """Whether `selection` names a task that the swarm lacks, and does not just pick among its tasks."""
     ids = {entry.id for entry in manifest.tasks}
     for item in selection:
         name = parse_item(item).name.lower()
         is_starter = name == "starter" or name in FAMILIES["starter"]
         is_optional = (name in BUILT_IN or name in FAMILIES) and not is_starter
-        if ids.isdisjoint(FAMILIES.get(name, [name])) and name not in ids and (is_own(item) or is_optional):
+        if (
+            ids.isdisjoint(FAMILIES.get(name, [name]))
+            and name not in ids
+            and (is_users_own(item) or is_optional)
+        ):
             return True
     return False
 
@@ -61,16 +65,18 @@ def with_own_tasks(settings: SettingsT, home: Home) -> tuple[SettingsT, Callable
     files = SwarmFiles(home, str(settings.invite))
     manifest = files.manifest() or _rebuild_lost_manifest(settings, files, home)
     if manifest:
-        is_built_in, has_new_tasks = not files.signed_manifest(), goes_beyond(settings.tasks, manifest)
+        is_built_in, has_new_tasks = not files.signed_manifest(), needs_new_tasks(settings.tasks, manifest)
         changes = _differing_rules(settings, manifest) and (is_built_in or settings.tasks)
         if (is_built_in or files.is_unlisted) and (has_new_tasks or changes):
             return _in_unlisted_swarm(settings, manifest, files, home), lambda _: None
     own = (
-        list(filter(is_own, settings.tasks)) if not manifest or goes_beyond(settings.tasks, manifest) else []
+        list(filter(is_users_own, settings.tasks))
+        if not manifest or needs_new_tasks(settings.tasks, manifest)
+        else []
     )
     if own:
         home.make()
-    supply_code_and_judge(settings, home)
+    allow_code_and_judge(settings, home)
     supplied = [entries_for([item], _settings_for_item(settings, item), home.store)[0] for item in own]
     narrowed = settings.model_copy(
         update={"tasks": tuple(item for item in settings.tasks if item not in own)}

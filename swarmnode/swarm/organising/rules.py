@@ -7,7 +7,7 @@ from typing import Any
 
 from swarmnode.config.models import PROMPT_RULES
 from swarmnode.data.rows import Unusable, open_rows
-from swarmnode.envs.catalog import compose, open_task
+from swarmnode.envs.catalog import new_manifest, open_task
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.rewards.formats import ONE_LINE_FORMATS
 from swarmnode.envs.taskset import TaskSet
@@ -43,12 +43,12 @@ def manifest_for(
             "The %s format allows one line. These tasks suit --answer-format %s.", answer_format, fitting
         )
     if tokens is None:
-        usual = compose(name, salt, entries, answer_format, None)
+        usual = new_manifest(name, salt, entries, answer_format, None)
         tokens = max(usual.max_new_tokens, _tokens_for_answers(usual, store))
         if answer_format not in ONE_LINE_FORMATS:
             tokens = max(tokens, solution_tokens) * (_THINKING_FACTOR if thinking else 1)
     prompting = {key: rules.get(key) for key in PROMPT_RULES} | {"answer_format": answer_format}
-    return compose(name, salt, entries, answer_format, tokens).model_copy(update=prompting)
+    return new_manifest(name, salt, entries, answer_format, tokens).model_copy(update=prompting)
 
 
 def describe_answers(manifest: Manifest) -> str:
@@ -65,7 +65,7 @@ def _fitting_format(entries: Sequence[TaskEntry], needs_lines: bool, store: Blob
     suited: set[FormatName | None] = set()
     for entry in entries:
         with suppress(Unusable):
-            suited.add(open_task(entry, store).suits)
+            suited.add(open_task(entry, store).required_format)
     longer = {one for one in suited if one and one not in ONE_LINE_FORMATS}
     if not (needs_lines or longer):
         return "bare" if suited == {"bare"} else "short"

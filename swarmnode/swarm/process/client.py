@@ -1,4 +1,4 @@
-"""The node's end of the network process. It restarts that process, and never waits for it."""
+"""The node's end of the network process. It restarts that process if it dies, and never blocks on it."""
 
 import logging
 import queue
@@ -20,9 +20,9 @@ from swarmnode.types import Demonstration, Intake, RolloutGroup
 
 log = logging.getLogger(__name__)
 
-_SILENT_TICKS = 300  # of about a tenth of a second; ticks, unlike a clock, stop while the machine sleeps
+_SILENT_TICKS = 300  # ticks of about 0.1 s; unlike a clock, ticks stop while the machine sleeps
 _MAX_BACKOFF_SECONDS = 10.0
-_MOST_UNFETCHED = 12  # a learner's batch
+_MOST_UNFETCHED = 12  # as many as a learner takes in one round
 
 
 class NetworkProcess(BufferedSwarm):
@@ -38,7 +38,7 @@ class NetworkProcess(BufferedSwarm):
         super().__init__(intake, round_robin=guarded)
         self.addresses = list(addresses)
         self.received = self.given = self.taught = self.learners = self._peers = 0
-        self.samples_on_demand = False  # sample no more of a kind until peers have fetched the earlier ones
+        self.samples_on_demand = False  # if set, sample more of a kind only after peers have fetched the last
         self._unfetched: Counter[str] = Counter()
         self.distrusted: list[str] = []
         self.must_upgrade = self.is_banned = False

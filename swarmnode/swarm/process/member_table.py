@@ -30,7 +30,7 @@ class MemberTable:
         self._nodes = FIFOCache[str, KnownMember](_HUB_CAPACITY if hub else _CAPACITY)
         self._counted = 0.0
         self.learners = 0  # other members that were training at the last write
-        with suppress(Damaged):  # members say it all again
+        with suppress(Damaged):  # members will send their records again
             for member in sorted(home.members(swarm), key=lambda one: one.seen or 0):
                 self._nodes[member.peer_id] = member
         self.taught = groups_taught(self._nodes.values())[peer_id]  # as of the last write
@@ -51,14 +51,17 @@ class MemberTable:
 
     def write(self, validator: GossipValidator, neighbours: Collection[str], reputation: Reputation) -> None:
         now, manifest = time.time(), validator.manifest
-        # In a large swarm, an ordinary node gets round to each member's record less often.
+        # In a large swarm, a node that is not a hub hears each member's record less often.
         patience = max(3.5 * STATUS_SECONDS, 0 if self._hub else 2 * len(self._nodes) / STATUSES_PER_SECOND)
         nodes = []
         for node in self._nodes.values():
-            objection = validator.objection(node.peer_id)
+            rejection_reason = validator.rejection_reason(node.peer_id)
             node.online = now - (node.seen or 0) < patience or node.peer_id in neighbours
-            node.verified, node.shut_out = reputation.verified(node.peer_id), objection is Reason.BANNED
-            if node.round or objection or now - (node.seen or 0) < _KEPT_SECONDS:
+            node.verified, node.shut_out = (
+                reputation.verified(node.peer_id),
+                rejection_reason is Reason.BANNED,
+            )
+            if node.round or rejection_reason or now - (node.seen or 0) < _KEPT_SECONDS:
                 nodes.append(node)
         self.taught = groups_taught(nodes)[self._peer_id]
         self.learners = sum(

@@ -36,9 +36,10 @@ from swarmnode.swarm.validator import Hooks
 log = logging.getLogger(__name__)
 
 _REPORT_SECONDS, _SHOW_SECONDS, _SAVE_SECONDS = 1.0, 2.0, 10.0
-_GROUPS_A_SECOND = {"seed": 64, "observe": 2, "visit": 0}  # these have no trainer to ask for groups
+# How many groups to fetch for roles that have no trainer.
+_GROUPS_A_SECOND = {"seed": 64, "observe": 2, "visit": 0}
 _BURST_SECONDS = 10
-_UNWANTED_SECONDS = 300.0  # a group that nobody has fetched by then no longer holds back the next
+_UNWANTED_SECONDS = 300.0  # after this time, a group that nobody fetched stops holding back the next
 
 
 class NetworkService:
@@ -129,14 +130,14 @@ class NetworkService:
                 await self._publish_status()
 
     async def _publish_status(self) -> None:
-        with suppress(Unreachable):  # the next one is due in seconds
+        with suppress(Unreachable):  # the next attempt is only seconds away
             await self._member.publish_status()
 
     def _chunk(self, digest: bytes) -> bytes:
         return self._transfer.chunk(digest) or (self._publisher.chunk(digest) if self._publisher else b"")
 
     def _describe(self) -> dict[str, Any]:
-        """The fields of our status record, less the tasks and peers of the home's earlier swarms."""
+        """The fields of our status record, without tasks and peers from the home's earlier swarms."""
         status, manifest = dict(self._status), self._member.validator.manifest
         tasks = {entry.id for entry in manifest.tasks} if manifest else set()
         solved = {
@@ -177,10 +178,13 @@ class NetworkService:
         return TaskSet(manifest, (), self._home.store)
 
     def _on_task_file(self) -> None:
-        self._followed = None  # so that the manifest is taken up anew, with this task
+        self._followed = None  # so that the manifest is loaded again, now with this task
 
     def _follow_stored(self) -> bool:
-        """The organiser's commands write a new manifest straight into the home."""
+        """Adopts the home's stored manifest if it has changed.
+
+        The organiser's commands write it there directly.
+        """
         if self._files.stored_manifest() == self._followed or not (data := self._files.signed_manifest()):
             return False
         self._followed = data

@@ -1,4 +1,4 @@
-"""Task files between members: any of them serves chunks, and each chunk is checked before it is kept."""
+"""Transfers task files between members. Any member serves chunks, and each chunk is checked on arrival."""
 
 import hashlib
 import logging
@@ -50,7 +50,7 @@ class TaskTransfer:
                 path.replace(path.with_suffix(".damaged"))
 
     def chunk(self, digest: bytes) -> bytes:
-        """Only of the swarm's own files: the store may hold others."""
+        """A chunk of one of this swarm's task files. Other files in the store are never served."""
         return self._store.chunk(self._files, digest)
 
     async def keep_fetching(

@@ -33,7 +33,7 @@ async def serve(parent: Parent) -> None:
 
 def main() -> None:
     os.umask(0o077)  # all that this process and its children store is private to the user
-    # A service manager signals every process at once. The node ends this one when it has saved.
+    # A service manager signals every process at once. Ignore that: the node stops us after it has saved.
     signal.signal(signal.SIGTERM, lambda *_: None)
     parent = Parent()
     parent.forward_logs()

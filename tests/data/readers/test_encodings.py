@@ -2,8 +2,8 @@
 
 import pytest
 
+from swarmnode.data.import_state import ImportState
 from swarmnode.data.readers.encoding import open_text
-from swarmnode.data.source import Source
 from swarmnode.errors import SwarmnodeError
 
 ENGLISH = "".join(f"What is the capital of country {n}?,city {n}\n" for n in range(2000))
@@ -13,7 +13,7 @@ ENGLISH = "".join(f"What is the capital of country {n}?,city {n}\n" for n in ran
 def read(tmp_path):
     def text_of(data, encoding=None):
         (tmp_path / "a.csv").write_bytes(data)
-        with open_text(tmp_path / "a.csv", Source("a.csv", encoding=encoding)) as file:
+        with open_text(tmp_path / "a.csv", ImportState("a.csv", encoding=encoding)) as file:
             return file.read()
 
     return text_of

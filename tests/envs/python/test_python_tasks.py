@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from swarmnode.envs.catalog import compose, is_own, listing
+from swarmnode.envs.catalog import is_users_own, list_tasks, new_manifest
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.python import worker
 from swarmnode.envs.taskset import TaskSet
@@ -39,7 +39,7 @@ class Unruly:
 
 def manifest_of(**fields):
     entry = TaskEntry(**{"version": 1, "levels": (1,)} | fields)
-    return compose("theirs", bytes(16), [entry], "short", None)
+    return new_manifest("theirs", bytes(16), [entry], "short", None)
 
 
 def test_the_example_runs_only_where_the_user_named_it(task_set, store, tmp_path):
@@ -71,8 +71,8 @@ def test_an_entry_point(task_set, save, tmp_path, monkeypatch):
     save("echo_pack-1.dist-info/METADATA", "Name: echo-pack\nVersion: 1\n")
     save("echo_pack-1.dist-info/entry_points.txt", "[swarmnode.tasks]\necho = echo_task:E\n")
     monkeypatch.syspath_prepend(tmp_path)
-    assert is_own("echo@2")
-    assert listing()[-1]["source"] == "echo-pack"
+    assert is_users_own("echo@2")
+    assert list_tasks()[-1]["source"] == "echo-pack"
     member = TaskSet(task_set("echo").manifest)
     assert member.drawn[0].package == "echo-pack"
     assert member.score(member.draw(Dice(0), 1)[0], " yes.", True) == 1

@@ -11,7 +11,7 @@ from tests.support.swarms import group_for
 
 def test_an_answer_that_takes_too_long_is_not_verifiable_and_the_next_is_scored(task_set, save, monkeypatch):
     tasks = task_set(save("a.csv", "question,answer\nDouble 9?,2\\sqrt{2}\n"))
-    group = group_for(next(tasks.files()[0].spread()), wrong=" 9^{9^{9^{9}}}")
+    group = group_for(next(tasks.files()[0].rows_spread_evenly()), wrong=" 9^{9^{9^{9}}}")
     with monkeypatch.context() as patched:
         patched.setattr(worker, "CALL_SECONDS", 0.5)
         verdict = verify(group, tasks)

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.skipif(not compiled.is_built(), reason="no C compiler")
 
 
 @pytest.fixture(params=compiled._PRODUCTS)
-def products(request, monkeypatch):
+def matmul_dtype(request, monkeypatch):
     """Each kernel for products that this CPU can run."""
     ascending = ["none", *compiled._CPU_FLAGS]
     own = compiled._CAPABILITY if compiled._CAPABILITY in ascending else "none"
@@ -37,10 +37,10 @@ def products(request, monkeypatch):
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("rows", [0, 1, 2, 3, 4, 11, 20, 29, 48, 57, 100])
-def test_products_are_within_their_rounding(products, rows, transposed, threads, monkeypatch):
+def test_products_are_within_their_rounding(matmul_dtype, rows, transposed, threads, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     torch.manual_seed(rows)
-    tolerance = {"int16": 1e-3, "bfloat16": 2**-7}[products]  # two roundings to bf16 at the worst
+    tolerance = {"int16": 1e-3, "bfloat16": 2**-7}[matmul_dtype]  # two roundings to bf16 at the worst
     for inner, columns, rank in [(16, 16, 16), (784, 48, 32), (2320, 32, 16), (64, 112, 48)]:
         matrices = [
             torch.randn(shape).bfloat16() for shape in [(inner, columns), (inner, rank), (rank, columns)]
@@ -63,7 +63,7 @@ def test_products_are_within_their_rounding(products, rows, transposed, threads,
             )
 
 
-def test_sums_do_not_overflow_and_what_is_not_finite_stays_so(products):
+def test_sums_do_not_overflow_and_what_is_not_finite_stays_so(matmul_dtype):
     inputs, weight = torch.full((5, 768), 3.0), torch.full((16, 768), -2.0).bfloat16()
     inputs[1], inputs[2, 7], inputs[3, 7], inputs[4, 1:] = 0, torch.nan, torch.inf, 0
     out = compiled.compiled_matmul(inputs, weight, True)[0][:, 0]
@@ -73,8 +73,8 @@ def test_sums_do_not_overflow_and_what_is_not_finite_stays_so(products):
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "mistral", "phi3", "gpt_neox"])
-def test_training_and_sampling_are_within_their_rounding(products, tiny_model, architecture, tmp_path):
-    slack = 8 if products == "bfloat16" else 1  # bf16 rounds that much more coarsely
+def test_training_and_sampling_are_within_their_rounding(matmul_dtype, tiny_model, architecture, tmp_path):
+    slack = 8 if matmul_dtype == "bfloat16" else 1  # bf16 rounds that much more coarsely
     model = stock_model(tiny_model(architecture))
     with torch.no_grad():
         for name, parameter in model.named_parameters():
@@ -84,10 +84,15 @@ def test_training_and_sampling_are_within_their_rounding(products, tiny_model, a
     make_tokenizer().save_pretrained(tmp_path)
     policy = disturb(
         load_policy(
-            tmp_path, products=compiled.matmul_type(), dtype="auto", lora_rank=5, kl=0.3, max_grad_norm=1e9
+            tmp_path,
+            matmul_dtype=compiled.matmul_type(),
+            dtype="auto",
+            lora_rank=5,
+            kl=0.3,
+            max_grad_norm=1e9,
         )
     )
-    assert policy.model.plan.products == products and policy.runner.compiled_attention
+    assert policy.model.plan.matmul_dtype == matmul_dtype and policy.runner.compiled_attention
     assert bool(policy.runner.decoder) == (architecture not in ("phi3", "gpt_neox"))
     twin = stock_twin(policy, tmp_path)
     for count in (1, 7):

@@ -51,7 +51,7 @@ def test_compiled_products_are_used_for_lora_unless_a_dtype_is_given():
     machine = Hardware("cpu", True, 16 * GB, 4, "bfloat16")
     assert "float32 on bfloat16 weights with bfloat16 products" in plan(hardware=machine).describe(Settings())
     for settings in ({"dtype": "float32"}, {"dtype": "bfloat16"}, {"tuning": "full"}):
-        assert plan(SMALL, machine, **settings).products is None
+        assert plan(SMALL, machine, **settings).matmul_dtype is None
 
 
 def test_a_cpu_without_bf16_keeps_weights_narrow_on_few_threads_or_to_save_memory():

@@ -16,7 +16,7 @@ _BLOCK_BYTES = 2**14  # several must fit in a multiprocessor's shared memory
 
 
 class CudaTree:
-    """An attention `Layout`."""
+    """An attention `AttentionLayout`."""
 
     def __init__(self, tree: TokenTree, device: torch.device) -> None:
         tokens, positions, self._ends = tree.padded(_LARGEST_BLOCK)

@@ -41,7 +41,7 @@ class Number(str):
 
 
 @dataclass
-class Source:
+class ImportState:
     name: str
     question_column: str | None = None
     answer_column: str | None = None
@@ -78,5 +78,5 @@ class Source:
         return SwarmnodeError(f"{self.name}, line {line}: {cause}")
 
 
-def shown(text: str) -> str:
+def quoted_excerpt(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:37] + "...")

@@ -9,13 +9,13 @@ from swarmnode.envs.python.task import python_entry
 from swarmnode.envs.rewards.functions import supply
 from swarmnode.envs.rewards.judge import forget_judge
 from swarmnode.envs.selection import parse_item
-from swarmnode.envs.task_rules import supply_judge
+from swarmnode.envs.task_rules import allow_judge
 from swarmnode.storage.home import Home
 
 _CODE_PATH_FILES = ("pinned-*.path", "python-*.json")  # in the task store; each holds a user's file's path
 
 
-def supply_code_and_judge(settings: SwarmSettings, home: Home, tasks: Sequence[str] = ()) -> None:
+def allow_code_and_judge(settings: SwarmSettings, home: Home, tasks: Sequence[str] = ()) -> None:
     """Lets this home use the files and the judge that the user named, and the Python tasks among `tasks`."""
     files = [one for one in settings.tools if one.lower().endswith(".py")]
     python_tasks = [name for item in tasks if is_python(name := parse_item(item).name)]
@@ -27,10 +27,10 @@ def supply_code_and_judge(settings: SwarmSettings, home: Home, tasks: Sequence[s
         pinned.supply(name, home.store)
     for name in python_tasks:
         python_entry(name, home.store)
-    supply_judge(settings, home.store)
+    allow_judge(settings, home.store)
 
 
-def withdraw_earlier_supplies(
+def forget_earlier_code_and_judge(
     settings: SwarmSettings, home: Home, tasks: Sequence[str], is_own: bool
 ) -> None:
     """When a home moves to another swarm, forgets the code files and judge that this command omits.
@@ -42,4 +42,4 @@ def withdraw_earlier_supplies(
     if not is_own:
         for note in (path for pattern in _CODE_PATH_FILES for path in home.store.folder.glob(pattern)):
             note.unlink()
-        supply_code_and_judge(settings, home, tasks)
+        allow_code_and_judge(settings, home, tasks)
