@@ -101,7 +101,7 @@ class TextGuards:
         yield ending, Turn(text + ending, True, unverified=unverified, untaught=untaught)
 
     def _masked(self, episode: Episode) -> Episode:
-        """Guards text that cannot be cut: every token must be likely, and false sums and repeats are masked."""
+        """Guards text that cannot be cut: tokens must be likely, and false sums and repeats are masked."""
 
         def masked(turn: Turn) -> Turn:
             # Our model writes a tool call in its own format, so character positions are valid only up to the

@@ -114,7 +114,8 @@ class Home:
             ) from None
 
     def config(self) -> SavedConfig:
-        return load_config(self.config_file)
+        """The saved config. Empty for a folder that is not a home, whose files are the user's."""
+        return load_config(self.config_file) if NODE_HOME.owns(self.path) else SavedConfig()
 
     def profile(self) -> Profile | None:
         return self.config().profile

@@ -80,7 +80,7 @@ NODE_HOME = FolderKind(
     ),
     public_names="",
     subfolders=("tasks", "swarms"),
-    proofs=UNMARKED_HOME_RECORDS,
+    proofs=(("node.json", "profile"), *UNMARKED_HOME_RECORDS),  # a copy with `cp *` loses the marker
 )
 SIMULATION = FolderKind(
     option="--out",
