@@ -32,8 +32,8 @@ class Question:
     seed: int
     text: str
     answer: str
-    context: tuple[Message, ...] = ()  # a system prompt and examples, which come before it
-    is_test: bool | None = None  # whether its task's test file has it; None if there is no test file
+    context: tuple[Message, ...] = ()  # a system prompt and examples, which come before the question
+    is_test: bool | None = None  # whether the question is from the test file; None if there is none
     hidden: str = ""  # a game's secret state, which tells apart games that open with the same text
 
     @cached_property
@@ -43,7 +43,7 @@ class Question:
 
     @property
     def held_out(self) -> bool:
-        """By its own task's split. `TaskSet.is_held_out` also knows the swarm's other tasks."""
+        """Whether the question's own task holds it out. `TaskSet.is_held_out` also checks the other tasks."""
         return int.from_bytes(self.hash) % HELD_OUT_ONE_IN == 0 if self.is_test is None else self.is_test
 
     @property
@@ -77,7 +77,7 @@ class Prompt:
     messages: tuple[Message, ...]
     opening: str = ""  # the words that each of the model's turns begins with
     stop: str | None = None  # a turn ends here, or at the model's end token
-    turns: tuple[Turn, ...] = ()  # taken since `messages`
+    turns: tuple[Turn, ...] = ()  # the turns taken since `messages`
     thinking: bool = False  # if so, `opening` opens a think block
     tools: tuple[str, ...] = ()  # the JSON schema of each function that the model may call
 
@@ -87,7 +87,8 @@ class Prompt:
 
 
 class Step(NamedTuple):
-    rewards: Mapping[str, float]  # by name; only those of reward functions may add up to outside 0 to 1
+    # Named parts that sum to 0..1, or to any value from a user's reward functions.
+    rewards: Mapping[str, float]
     observation: tuple[Message, ...] = ()
     done: bool = True
 
@@ -112,7 +113,7 @@ class Episode:
     turns: tuple[Turn, ...]
     rewards: Mapping[str, float]
     truncated: bool = False  # a limit ended it, not the environment
-    policy_version: int | None = None  # of the model that made it; a peer may send none
+    policy_version: int | None = None  # the version of the model that made it; a peer may send none
 
     @property
     def reward(self) -> float:
@@ -169,7 +170,7 @@ class SampledGroup(RolloutGroup):
 class Demonstration(RolloutGroup):
     """One right episode to imitate. It is verified, buffered and archived like a group of one."""
 
-    success_rate: float  # its origin's at this skill, by that origin's own account
+    success_rate: float  # the sender's success rate at this skill, as the sender claims
 
     @classmethod
     def of(cls, group: RolloutGroup, episode: Episode, success_rate: float) -> Self:
@@ -217,13 +218,13 @@ class SwarmView(Protocol):
         """The skills that peers want demonstrations of, each with the lowest success rate among them."""
 
     def buffered(self, kind: str) -> int:
-        """How many wait to be trained on."""
+        """How many groups or demonstrations are waiting to be trained on."""
 
     def taught_skills(self) -> set[Skill]:
-        """The skills of the demonstrations that wait."""
+        """The skills of the demonstrations that are waiting."""
 
     def has_use_for(self, kind: str) -> bool:
-        """Whether more are worth sampling for peers."""
+        """Whether peers would use more groups or demonstrations from this node."""
 
 
 class WeightedEpisode(NamedTuple):
@@ -242,7 +243,7 @@ class TrainingSample:
     tokens: tuple[int, ...]
     loss_mask: tuple[bool, ...]  # true for the tokens that the model wrote
     advantage: float = 0.0
-    sampler_logprobs: tuple[float, ...] | None = None  # this and the next have an entry for each target
+    sampler_logprobs: tuple[float, ...] | None = None  # one for each target token, like the next field
     unverified: tuple[bool, ...] = ()
     origin: str | None = None
     untaught: tuple[bool, ...] = ()  # for each target
@@ -268,12 +269,12 @@ class TrainingSample:
 class LossInputs:
     """A micro-batch of whole episodes. Each tensor has one entry for each token in their loss masks."""
 
-    logprobs: "Tensor"  # the only one with a gradient
+    logprobs: "Tensor"  # the only tensor with a gradient
     old_logprobs: "Tensor"  # before the first optimiser step on these episodes
     sampler_logprobs: "Tensor"  # for a peer's text, whose sampler is unknown, equal to `old_logprobs`
     advantages: "Tensor"
     own: "Tensor"  # true in this node's episodes
-    episode: "Tensor"  # counted from 0, for losses that work on whole sequences
+    episode: "Tensor"  # each token's episode, from 0, for losses on whole sequences
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,9 @@ from swarmnode.protocol.messages import MAX_TURNS
 from swarmnode.protocol.skills import SuccessRates
 from swarmnode.types import Demonstration, Question, Received, SampledGroup, Sampler, SwarmView, TrainStep
 
-_MOST_BATCHES = 4  # of questions in one round, with --resample or when questions are too long
-_MOST_SKIPPED = 1000  # questions in a row that were too long; by then none is likely to fit
-_LEAST_SAMPLING = 1 / 6  # of a taught node's rounds, so that it notices when it begins to succeed
+_MOST_BATCHES = 4  # the most batches of questions in a round, with --resample or long questions
+_MOST_SKIPPED = 1000  # after this many questions in a row were too long, none is likely to fit
+_LEAST_SAMPLING = 1 / 6  # the least share of rounds in which a taught node samples, to notice progress
 _NEARLY_ALWAYS = 0.9  # a success rate
 _MOSTLY_FLAT, _FLAT_SHARE_DECAY = 0.45, 0.98
 
@@ -37,8 +37,8 @@ class AlgorithmState:
     """What the algorithm remembers between rounds. A checkpoint stores it under these names."""
 
     ability: Ability = field(default_factory=Ability)
-    credit: float = 0.0  # a taught node samples in a round once this reaches 1
-    flat_share: float = 0.0  # of its recent groups, the share whose rewards were all equal
+    credit: float = 0.0  # a node that gets demonstrations samples in a round once this reaches 1
+    flat_share: float = 0.0  # the share of recent groups whose rewards were all equal
     skipped: int = 0  # questions in a row that were too long
     waiting: list[PartialGroup] = field(default_factory=list)
     horizon: Horizon = field(default_factory=Horizon)

@@ -10,9 +10,10 @@ from swarmnode.types import Loss, LossInputs
 
 
 def _own_and_peers_best(group: RatedGroup) -> list[bool]:
-    """All of the node's own episodes, and those of a peer's that beat their group's mean.
+    """Selects all of the node's own episodes, and those of a peer's that beat their group's mean.
 
-    Pushing down on text that this model would never write has no floor, and lets a peer punish good text.
+    A negative advantage on text that this model would never write has no lower bound on its loss, and would
+    let a peer punish good text.
     """
     if group.origin is None:
         return select_all(group)
@@ -25,7 +26,7 @@ def _lead(demonstration: RatedGroup) -> float:
 
 
 def _is_from_weaker_peer(group: RatedGroup) -> bool:
-    """Such a peer's right answers may be guesses after wrong steps, which would spoil this node's skill."""
+    """Whether a group is from a failing peer, whose right answers may be guesses after wrong steps."""
     own, theirs = group.own_success_rate, group.failing_rate
     return theirs is not None and own >= RELIABLE_RATE and leads(own, theirs)
 

@@ -8,12 +8,12 @@ MAX_IMPORTANCE_WEIGHT = 2.0
 
 
 def select_all(group: RolloutGroup) -> list[bool]:
-    """Every episode, unless all have one reward and so no advantage."""
+    """Selects every episode, unless all have the same reward and so no advantage."""
     return [not group.zero_variance] * len(group.episodes)
 
 
 def group_advantages(group: RolloutGroup) -> list[float]:
-    """Each reward less the group's mean, over the group's standard deviation."""
+    """(reward - mean) / standard deviation, over the group's rewards."""
     mean, spread = fmean(group.rewards), 0.0 if group.zero_variance else stdev(group.rewards)
     return [(reward - mean) / (spread + 1e-4) for reward in group.rewards]
 

@@ -15,8 +15,8 @@ _LEAST_TOKENS, _LEAST_TURNS = 16, 2
 
 @dataclass
 class Horizon:
-    share: float = 0.25  # of the full limits
-    rounds: int = 0  # this and the next two fields count since the limits were last reviewed
+    share: float = 0.25  # the share of the full limits that is allowed now
+    rounds: int = 0  # rounds since the limits were reviewed; the next two fields reset with it
     failures: int = 0
     cut_off: int = 0
 

@@ -16,9 +16,9 @@ class RatedGroup(RolloutGroup):
     """
 
     is_demonstration: bool = False
-    success_rate: float | None = None  # its origin's, on a demonstration
-    failing_rate: float | None = None  # its origin's, on the group of a peer that asks for demonstrations
-    own_success_rate: float = 0.0  # this node's, on what a peer sent
+    success_rate: float | None = None  # on a demonstration: the sender's success rate at this skill
+    failing_rate: float | None = None  # on a group: the sender's success rate, if it asks for demonstrations
+    own_success_rate: float = 0.0  # on anything from a peer: this node's success rate at the skill
 
     @classmethod
     def of(cls, group: RolloutGroup, own_rate: float = 0.0, failing_rate: float | None = None) -> Self:
@@ -39,8 +39,8 @@ class Recipe:
     advantages: Callable[[RatedGroup], Sequence[float]] = group_advantages
     loss: LossFunction = clipped_loss
     external: int = 4  # peers' groups to take each round, unless --external is given
-    demonstrations: int = 0  # to take each round from stronger peers, of skills that this node fails at
-    demonstrations_per_step: int = 4  # they get optimiser steps of their own, after the step on the groups
+    demonstrations: int = 0  # how many to take each round from stronger peers, at skills this node fails
+    demonstrations_per_step: int = 4  # demonstrations get their own optimiser steps, after the groups' step
     retries: int = 0  # more attempts at a question whose whole group failed
     curriculum: bool = False  # whether levels are drawn by this node's success rates
     api: int = 1  # the version of this interface

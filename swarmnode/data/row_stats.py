@@ -14,7 +14,7 @@ _ASKS_FOR_WORKING = re.compile(r"\\boxed|####|step.by.step", re.IGNORECASE)
 _SHORT_ANSWER_BYTES = 48  # about what the default of 16 new tokens can hold
 _ROWS_MEASURED = 10_000
 _TOKEN_LIMITS = (512, 1024, 2048)
-_TOKENS_PER_CHARACTER = 2 / 3  # of a reference solution: 3 characters a token, and models write twice as much
+_TOKENS_PER_CHARACTER = 2 / 3  # a token has about 3 characters, and models write twice the reference's length
 
 
 def count_repeats(hashes: "array[int]") -> int:

@@ -7,7 +7,7 @@ from swarmnode.types import Question
 
 _PLACEHOLDER = re.compile(r"\{(?:(number)|(digit)|word (-?[0-9]{1,3}))\}")
 _SHORTEST_COPY = 4  # characters; fewer would match by chance
-_LONGEST_COPY = 8  # this many are a copy however long the marker is
+_LONGEST_COPY = 8  # this many characters count as a copy, however long the marker is
 
 
 def fill_marker(marker: str, question: Question) -> str:

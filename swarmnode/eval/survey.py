@@ -46,7 +46,7 @@ class TaskReport(TypedDict):
     faults: list[str]
     empty_score: float
     constant_score: float
-    pass_rate: NotRequired[float]  # this and the next two need a model
+    pass_rate: NotRequired[float]  # only with a model, like the next two fields
     useful_groups: NotRequired[float]
     verdict: NotRequired[str]
 

@@ -30,7 +30,7 @@ class TextGuards:
     def __init__(
         self, settings: RecipeSettings, lengths: Sequence[int] = (), lessons: Sequence[list[int]] = ()
     ) -> None:
-        self.lengths = deque(lengths, maxlen=_OWN_LENGTHS)  # of this node's newest episodes
+        self.lengths = deque(lengths, maxlen=_OWN_LENGTHS)  # the lengths of this node's newest episodes
         self.recent = RecentLessons(lessons)
         self.counts: Counter[str] = Counter()  # how often each guard acted
         self._settings, self._usual_length = settings, float("inf")

@@ -11,7 +11,7 @@ from swarmnode.types import Follow, Prompt, Sampler
 class TurnRequest:
     prompts: Sequence[Prompt]
     counts: Sequence[int]  # the number of episodes that begin with each prompt
-    max_new_tokens: int  # of one turn
+    max_new_tokens: int  # the limit for one turn
     max_turns: int
     seed: int
     greedy: bool = False

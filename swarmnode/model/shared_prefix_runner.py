@@ -23,7 +23,8 @@ from swarmnode.types import TrainingSample
 class SharedPrefixRunner:
     def __init__(self, model: PreTrainedModel, dtype: torch.dtype, matmul_dtype: str | None = None) -> None:
         self.model, compiled = model, bool(matmul_dtype)
-        self.cache_dtype = torch.bfloat16 if matmul_dtype == "bfloat16" else dtype  # of the paged cache
+        # The dtype of the paged cache.
+        self.cache_dtype = torch.bfloat16 if matmul_dtype == "bfloat16" else dtype
         self.compiled_attention = False
         self.decoder: FusedDecoder | None = None
         self.head = Head(model, compiled)

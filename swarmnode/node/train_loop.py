@@ -37,7 +37,7 @@ class KeepsFailing(SwarmnodeError):
 class LoopState:
     """The state that carries over between rounds. Checkpoints store it under these field names."""
 
-    lengths: list[int] = field(default_factory=list)  # of this node's newest episodes, for the length guard
+    lengths: list[int] = field(default_factory=list)  # recent episode lengths, for the length guard
     lessons: list[list[int]] = field(default_factory=list)  # checksums of the phrases that strangers taught
     watchdog: RegressionDetector = field(default_factory=RegressionDetector)
     sampling: AlgorithmState = field(default_factory=AlgorithmState)

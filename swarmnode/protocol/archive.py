@@ -15,7 +15,7 @@ Rates = Annotated[dict[Label, Fraction], Field(max_length=MAX_STATUS_ENTRIES)]  
 class ArchiveQuery(WireMessage):
     """Asks for groups with a right answer, at skills where the swarm does better than the asker."""
 
-    revision: Count | None = None  # of the asker's manifest
+    revision: Count | None = None  # the revision of the asker's manifest
     failing: Rates  # the asker's success rates
     after: Bytes16  # a cursor: continue after this position in the archive's own order
     count: Annotated[int, Field(ge=1, le=MAX_WANTS)]

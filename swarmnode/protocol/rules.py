@@ -5,7 +5,7 @@ import hashlib
 from swarmnode.protocol.codec import pack
 from swarmnode.protocol.manifest import Manifest, TaskEntry
 
-CHECKS_VERSION = 2  # of the answer checks; raise this and EXCHANGE_VERSION when a reply's reward changes
+CHECKS_VERSION = 2  # raise this and EXCHANGE_VERSION when a change to the answer checks changes a reward
 
 
 def task_rules(manifest: Manifest, entry: TaskEntry, checks: int = CHECKS_VERSION) -> bytes:

@@ -84,7 +84,7 @@ class Transcript(Record):
 
 
 class StoredGroup(NamedTuple):
-    key: bytes  # its place in the archive's order
+    key: bytes  # the group's position in the archive's order
     question: bytes  # the question's hash
     rules: bytes  # the hash of the rules that it was scored under
     envelope: bytes
@@ -206,7 +206,7 @@ class Archive:
                 place = rows[-1][:2]
 
     def move(self, key: bytes, rules: bytes) -> None:
-        """Records that a group has the same rewards under these other rules."""
+        """Files a group under the hash `rules`, after its rewards proved the same under those rules."""
         with self._explained(), self._db as db:
             db.execute("BEGIN IMMEDIATE")
             query = (

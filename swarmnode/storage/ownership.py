@@ -29,7 +29,7 @@ class FolderKind:
 
     option: str  # the flag that names the folder
     marker: str
-    mode: int  # of a folder that swarmnode makes
+    mode: int  # the permissions of a folder that swarmnode makes
     private_names: str  # a regular expression for the entries that only the owner may read
     public_names: str  # a regular expression for the other entries
     subfolders: tuple[str, ...]  # created private at the start, so that their later contents are private

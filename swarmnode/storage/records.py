@@ -101,7 +101,7 @@ class NodeStatus(Record):
     groups_flat: int | None = None
     groups_taught: int | None = None
     rounds_undone: int = 0
-    is_banned: bool = False  # by the swarm's organiser; `banned` are the peers that this node distrusts
+    is_banned: bool = False  # whether the organiser banned this node; `banned` lists peers that it distrusts
     rollbacks: int = 0
     questions_skipped: int = 0
     rejected: dict[str, int] = {}
@@ -200,5 +200,5 @@ class LoggedGroup(Record):
     question: str | None = None
     completions: list[LoggedCompletion]
     verdict: str
-    size: int | None = None  # of the whole group; `completions` may hold only part of it
-    mean_reward: FiniteFloat | None = None  # of the whole group
+    size: int | None = None  # the whole group's size; `completions` may hold only part of it
+    mean_reward: FiniteFloat | None = None  # the whole group's mean

@@ -26,7 +26,7 @@ class Profile:
     tasks: Sequence[str]
     max_new_tokens: int | None
     endpoint: str | None = None
-    fingerprint: str | None = None  # of the model's weights
+    fingerprint: str | None = None  # a hash of the model's weights
     from_adapter: str | None = None
 
 

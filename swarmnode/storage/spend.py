@@ -169,7 +169,10 @@ class Ledger:
             account.trouble, account.trouble_at = message, time.time()
 
     def trouble(self, since: float) -> str:
-        """A problem reported at or after time `since`, or else a note on a silent server, or else ""."""
+        """A problem with the endpoint or judge: an error since time `since`, or a slow reply.
+
+        "" if there is none.
+        """
         try:
             state = self._read()
         except SwarmnodeError as error:

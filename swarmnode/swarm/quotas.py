@@ -16,7 +16,7 @@ _ORIGINS_SHARING, _NEIGHBOURS_SHARING = 4, 3
 
 class Quotas:
     def __init__(self) -> None:
-        self.size = 0  # of the buffer; 0 turns the caps off
+        self.size = 0  # the buffer's size; 0 turns the caps off
         self._origins, self._neighbours = _Quota(_ORIGINS_SHARING), _Quota(_NEIGHBOURS_SHARING)
 
     def update(self, size: int, origins: Mapping[str, int], neighbours: Mapping[str, int]) -> None:

@@ -78,7 +78,7 @@ class GossipValidator:
         self.manifest: Manifest | None = None
         self.admission = Admission()
         self.quotas, self.chunk = {kind: Quotas() for kind in ROLLOUT_KINDS}, hooks.chunk
-        self.requests: SuccessRates | None = {}  # this node's own; None takes every demonstration
+        self.requests: SuccessRates | None = {}  # what this node asks for; None takes every demonstration
         self.is_missed = hooks.is_missed
         self.unreadable_revision = -1  # the newest signed revision that this release cannot read
         self._hooks, self._reputation = hooks, reputation

@@ -44,7 +44,7 @@ class Roster:
     updated: float | None = None
     peers: dict[str, KnownMember] = field(default_factory=dict)
     swarm_id: str | None = None
-    banned: list[str] = field(default_factory=list)  # by the manifest
+    banned: list[str] = field(default_factory=list)  # the peers that the manifest bans
 
     @cached_property
     def taught(self) -> Counter[str]:

@@ -6,7 +6,7 @@ only words that bear on the answer itself count.
 
 import re
 
-_MAX_ANSWER_CHARACTERS = 200  # of an answer, when its repeats are looked for in the text after it
+_MAX_ANSWER_CHARACTERS = 200  # longer answers are not searched for repeats in the text after them
 _NOT = r"(?:\bnot|\bnever|\bcannot|n['\u2019]t)"
 _ADVERB = r"(?:(?:\w+ly|also|still|just|quite|all|of course) )?"
 _BAD = (

@@ -8,7 +8,7 @@ from swarmnode.data.answers.denials import is_denied, is_taken_back
 from swarmnode.data.answers.markup import Span, after_thinking, boxes, unwrapped
 
 OR = " or "  # joins answers that were given side by side
-_MAX_CHARACTERS = 1000  # of a stated answer, and of the text that links two answers
+_MAX_CHARACTERS = 1000  # the limit for a stated answer, and for the text between two answers
 _MAX_DENIED = 8  # denied answers that may follow the asserted answer
 _LEAD_UP_CHARACTERS = 200  # how far before an answer its denial is looked for
 

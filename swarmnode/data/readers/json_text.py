@@ -18,7 +18,7 @@ from swarmnode.data.import_state import (
 
 _BLOCK = 2**20
 _LONGEST_TOKEN = 16  # an error this near the end of a block may only mean that the value continues
-_MAX_MEMBERS = 1000  # of an object that wraps the rows
+_MAX_MEMBERS = 1000  # the most keys in an object that wraps the rows
 _BROKEN_LIST = "the list is cut off, lacks a comma, or has text after it. Write one list of objects."
 _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
 _VISIBLE = re.compile(r"[^\s\ufeff]")

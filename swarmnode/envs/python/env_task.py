@@ -20,7 +20,7 @@ _TRIAL_ACTIONS = ("1", "[2]", "yes", "look", "", "3")
 
 
 class PythonEnvTask(MultiTurnTask):
-    has_successes = False  # its rewards are on any scale
+    has_successes = False  # rewards have any scale, so no episode counts as "right"
 
     def __init__(self, entry: TaskEntry, worker: Worker) -> None:
         self.id, self.version = entry.id, entry.version

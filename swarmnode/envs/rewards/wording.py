@@ -115,7 +115,8 @@ def has_doubts(before: str, after: str, question: str) -> bool:
     """Whether the words around a number include one like "wrong", other than as the question's topic."""
     said, asked = ["", *words_of(before), _NUMBER, *words_of(after), ""], set(words_of(question))
     for previous, word, following in zip(said, said[1:], said[2:], strict=False):
-        is_verdict = previous in _COPULAS or following in (_NUMBER, "answer")  # "is wrong", "wrong: 17"
+        # The word judges the number, as in "is wrong" or "wrong: 17".
+        is_verdict = previous in _COPULAS or following in (_NUMBER, "answer")
         if _DOUBT.fullmatch(word) and (is_verdict or word not in asked):
             return True
     return False

@@ -10,7 +10,7 @@ from swarmnode.types import Message
 
 CALL, END_OF_CALL = "<tool_call>", "</tool_call>"
 TOOL_ROLE = "tool"
-_MAX_DEPTH = 64  # of JSON nesting; peers must agree, and the parser's own limit varies with Python
+_MAX_DEPTH = 64  # the deepest JSON nesting; fixed here, since Python's own limit varies
 
 
 class ToolCall(NamedTuple):

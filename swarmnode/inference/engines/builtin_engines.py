@@ -92,7 +92,8 @@ class SharedPrefixEngine:
         """
         device = self.runner.model.device
         cache = KVCache(request.prompts, request.counts, request.room + LONGEST_RUN, device)
-        unread: dict[int, Sequence[int]] = dict.fromkeys(range(sum(request.counts)), ())  # of live episodes
+        # The tokens that each unfinished episode has still to read.
+        unread: dict[int, Sequence[int]] = dict.fromkeys(range(sum(request.counts)), ())
         draws = np.zeros(len(unread), np.int64)
         while True:
             hidden, live = hidden_states(self.runner.model, cache)[cache.outputs], np.array(list(unread))

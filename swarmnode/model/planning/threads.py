@@ -12,7 +12,7 @@ import torch
 from swarmnode.machine import usable_cores
 
 _WINDOW_SECONDS = 1.0
-_TOLERATED_LOAD = 0.35  # of one core
+_TOLERATED_LOAD = 0.35  # other programs may use this share of one core
 
 
 class Threads:

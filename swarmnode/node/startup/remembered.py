@@ -53,9 +53,9 @@ class SavedFlags:
 
     home: Home
     command: str
-    names: set[str]  # of the settings to save
+    names: set[str]  # the settings to save
     recalled: dict[str, JsonValue]
-    invite: str | None  # of the swarm that the recalled flags were given for
+    invite: str | None  # the swarm that the recalled flags were given for
     dropped: dict[str, JsonValue] = field(default_factory=dict)
 
     def drop_if_swarm_changed(self, settings: Settings) -> Settings:
@@ -124,7 +124,10 @@ def recall(command: str, given: Mapping[str, Any], config: str | Path | None) ->
 
 
 def stored_flags(home: Home) -> dict[str, dict[str, JsonValue]]:
-    """The saved flags by command. The judge and the token budget are listed under `join`."""
+    """The saved flags by command.
+
+    The judge's URL and the token budget, which all commands use, go under `join`.
+    """
     stored = {command: dict(flags.values) for command, flags in home.config().flags.items()}
     if judge := chosen_judge(home.store):
         stored.setdefault("join", {})["judge"] = judge.url

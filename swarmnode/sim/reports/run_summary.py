@@ -32,7 +32,8 @@ class RunSummary:
         self._checks: dict[str, dict[int, HeldOutCheck]] = {name: {} for name in self.nodes}
         # (measure, task) -> round -> (sum, count) over the nodes
         self._sums: defaultdict[tuple[str, str], dict[int, tuple[float, int]]] = defaultdict(dict)
-        self._rounds_by_intake: Counter[tuple[str, int]] = Counter()  # by group and peers' groups used
+        # Rounds, by node group and number of peers' groups.
+        self._rounds_by_intake: Counter[tuple[str, int]] = Counter()
 
     @classmethod
     def of(cls, run: Run) -> Self:

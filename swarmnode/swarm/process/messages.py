@@ -35,6 +35,6 @@ class Report(NamedTuple):
     is_banned: bool
     taught: int  # how many of this node's groups the members say they have trained on
     learners: int  # other members that are training
-    unfetched: dict[str, int]  # of this node's recent envelopes, by kind
+    unfetched: dict[str, int]  # how many recent envelopes no peer has fetched, by kind
     given: int
     rejected: dict[str, int]
