@@ -88,9 +88,9 @@ class Rows:
             self._data: bytes | mmap.mmap = converted or mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         found = _HEADER.match(self._data)
         version, check = (int(found[1]), (found[2] or b"").decode()) if found else (0, "")
-        if version > FORMAT or (version == FORMAT and check and check not in _CHECKS):
-            raise Unusable("its file is in a newer format, so upgrade swarmnode")
-        if not (found and check and version == FORMAT):
+        if not (found and version == FORMAT and check in _CHECKS):
+            if version > FORMAT or (version and check):
+                raise Unusable("its file is in a newer format, so upgrade swarmnode")
             raise Unusable(f"its file is not a task file, so {_TELL}")
         self.check, self.tolerance, self.tokens = check, Fraction(found[3].decode()), int(found[4] or 0)
         self._require_utf8()

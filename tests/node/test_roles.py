@@ -139,7 +139,7 @@ def test_a_real_server_teaches_a_node_that_only_learns(lab, pupil):
     ]
     lab.command("teacher", "join", *serving)
     lab.command("pupil", "join", invite, "--role", "learn", "--model", pupil, "--rounds", 2, "--threads", 1)
-    lab.wait(lambda: "Trying again until it does" in lab.output("teacher"), "teacher")
+    lab.wait(lambda: "Trying again until it answers" in lab.output("teacher"), "teacher")
     command = [
         Path(sys.executable).with_name("transformers"),
         "serve",

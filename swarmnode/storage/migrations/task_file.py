@@ -12,6 +12,7 @@ from swarmnode.protocol.manifest import TaskFile
 from swarmnode.storage.blobs import BlobStore
 
 _START_1, _START_2 = b"swarmnode-tasks 1 ", b"swarmnode-tasks 2 "
+_HEADER_1 = re.compile(_START_1 + rb"(exact|text|number|fraction|choice|any|json) ")
 _ANSWERS_OF_A_ROW = re.compile(rb"\x1f[^\x1e]*")
 
 
@@ -42,4 +43,4 @@ def earlier_copy(file: TaskFile, store: BlobStore, listed: Collection[TaskFile] 
 
 def _has_format_1(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(len(_START_1)) == _START_1
+        return bool(_HEADER_1.match(file.read(64)))

@@ -98,7 +98,8 @@ def test_runs_on_the_old_default_recipe_are_compared_only_with_each_other(tmp_pa
     old = played(tmp_path, ARMS, 0)
     for run in old:
         spec = json.loads((file := run.folder / "run.json").read_text())
-        file.write_text(json.dumps(spec | {"version": 1}))
+        del spec["version"], spec["default_recipe"]  # as the first release wrote it
+        file.write_text(json.dumps(spec))
     scenario = load(tmp_path, ARMS)
     assert len(with_earlier_runs(old[:1], scenario, tmp_path)) == 2
     new = played(tmp_path, ARMS, 1, arms=("swarm",))
