@@ -48,14 +48,14 @@ def test_the_leaderboard_ranks_what_was_measured_and_marks_what_was_claimed(home
         {"peer_id": peer_id(n), "name": name, "round": 5, "heldout": names[name]}
         for n, name in enumerate(names)
     ]
-    write_record(home / "swarm.json", {"swarm_id": "00", "updated": time.time(), "nodes": nodes})
+    write_record(home / "swarm.json", {"swarm_id": "00" * 32, "updated": time.time(), "nodes": nodes})
     entries = [
         {"peer_id": peer_id(0), "problem": MARKUP},
         {"peer_id": peer_id(1), "accuracy": 0.4, "interval": [0.3, 0.5], "round": 4, "model": MARKUP},
         {"peer_id": peer_id(2), "accuracy": 0.2, "interval": [0.1, 0.3], "round": 4},
         {"model": "base", "accuracy": 0.05, "interval": [0, 0.1]},
     ]
-    board = {"swarm_id": "00", "time": time.time(), "questions": 80, "entries": entries}
+    board = {"swarm_id": "00" * 32, "time": time.time(), "questions": 80, "entries": entries}
     write_record(home / "leaderboard.json", board)
     tab = open_tab(home, viewport={"width": 360, "height": 700})
     page = tab.show("leaderboard")
