@@ -6,13 +6,16 @@ BIN := .venv/bin
 comma := ,
 DEV := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 
-.PHONY: run test lint
+.PHONY: run test test-quick lint
 
 run: .venv/installed
 	$(BIN)/swarmnode join $(ARGS)
 
 test: $(DEV)
 	$(BIN)/pytest -n 3 --dist loadfile -rfEs $(ARGS)
+
+test-quick: $(DEV)
+	$(BIN)/pytest -n 2 --dist loadfile -rfE --quick $(ARGS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .

@@ -15,6 +15,10 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support")
 
+SLOW_MARKERS = {"slow", "hub", "namespaces", "extra"}
+# These train a model, or start nodes, a browser, the sandbox or an earlier release.
+SLOW_FIXTURES = {"pupil", "lab", "start_node", "open_tab", "sandbox", "release", "second_release"}
+
 
 @pytest.fixture
 def sandbox(isolated, tmp_path_factory):
@@ -108,6 +112,7 @@ def lab(tmp_path):
 def pytest_addoption(parser):
     parser.addoption("--vllm", action="store_true", help="also run the checks that need a real vLLM")
     parser.addoption("--extras", action="store_true", help="run only the tests that need an extra")
+    parser.addoption("--quick", action="store_true", help="leave out the slow tests")
 
 
 def pytest_configure(config):
@@ -118,8 +123,19 @@ def pytest_collection_modifyitems(config, items):
     from tests.support.optional import extra_for
 
     if config.getoption("--extras"):
-        config.hook.pytest_deselected(items=[item for item in items if not extra_for(item)])
-        items[:] = filter(extra_for, items)
+        keep_only(extra_for, items, config)
+    if config.getoption("--quick"):
+        keep_only(is_quick, items, config)
+
+
+def keep_only(is_wanted, items, config):
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+def is_quick(item):
+    markers = {marker.name for marker in item.iter_markers()}
+    return SLOW_MARKERS.isdisjoint(markers) and SLOW_FIXTURES.isdisjoint(item.fixturenames)
 
 
 @pytest.hookimpl(wrapper=True)

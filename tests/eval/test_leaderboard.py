@@ -125,7 +125,7 @@ def test_from_a_new_swarm_to_a_chat_with_its_best_model(pupil, tiny_model, tmp_p
     wrong = run(
         "chat", "Hello", "--home", club, "--from-adapter", tmp_path / "best", "--model", tiny_model("llama")
     )
-    assert "was trained on another model" in wrong.stderr
+    assert f"was trained on {pupil}, not on" in wrong.stderr
     assert "Wrote" in succeed("dataset", tmp_path / "data", "--home", club)
 
 

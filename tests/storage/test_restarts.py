@@ -28,7 +28,7 @@ def test_the_first_report_is_of_the_checkpoint_and_of_its_weights(tmp_path):
     write_record(home.baseline_file, {"heldout": 0.25})
     status = NodeStatus(round=30, groups_used=30, learned_from={teacher: 30})  # a status with few of its keys
     told = {}
-    (home.checkpoints / "round-25").mkdir(parents=True)
+    (home.checkpoints / "round-00000025").mkdir(parents=True)
     StatusWriter(home, SimpleNamespace(announce=told.update), status, None)
     assert (told["round"], told["heldout"], told["tasks"]) == (25, 0.5, {"swaps": 0.5})
     assert told["learned_from"] == {teacher: 30} and list(told["solved"]) == ["swaps"]
