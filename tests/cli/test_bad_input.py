@@ -50,6 +50,7 @@ def run_without_torch(*arguments, **options):
         ("export out", "No node has trained"),
     ],
 )
+@pytest.mark.slow
 def test_one_line(tmp_path, arguments, advice):
     (tmp_path / "encoder").mkdir()
     (tmp_path / "encoder/config.json").write_text('{"architectures": ["BertForMaskedLM"]}')
@@ -60,6 +61,7 @@ def test_one_line(tmp_path, arguments, advice):
 
 
 @pytest.mark.parametrize("change", ["--model other/model", "--lora-rank 8", "--tuning full"])
+@pytest.mark.slow
 def test_another_model_on_the_same_home_overwrites_nothing(tmp_path, change):
     def contents():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
@@ -74,6 +76,7 @@ def test_another_model_on_the_same_home_overwrites_nothing(tmp_path, change):
 
 
 @pytest.mark.parametrize("command", ["", "join", "status", "eval", "export"])
+@pytest.mark.slow
 def test_help_loads_nothing_heavy(command):
     result, errors = run_without_torch(*command.split(), "--help")
     assert (result.returncode, errors) == (0, []) and "Usage: swarmnode" in result.stdout

@@ -44,6 +44,7 @@ def finished(tmp_path_factory):
     return out, json.loads((out / "summary.json").read_text())["arms"]
 
 
+@pytest.mark.slow
 def test_an_arms_held_out_figure_counts_each_group_by_its_size(finished):
     out, (_, arm) = finished[0], finished[1].values()
     strong, weak = (group["heldout"] for group in arm["groups"].values())
@@ -120,6 +121,7 @@ def test_a_failing_node_that_rests_from_sampling_does_not_lift_its_arm(tmp_path,
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a terminal with job control")
+@pytest.mark.slow
 def test_the_page_stays_for_a_person_and_a_script_in_the_same_terminal_ends(finished, stack):
     ours, theirs = os.openpty()
     stack.callback(os.close, ours)

@@ -103,6 +103,7 @@ def test_only_the_models_turns_are_completions(tmp_path, sandbox):
     assert second["prompt"][-1] == {"role": "user", "content": "<tool_response>\n42\n</tool_response>"}
 
 
+@pytest.mark.slow
 def test_the_command_writes_one_file_and_replaces_nothing(club, tmp_path):
     out = tmp_path / "rows.jsonl"
     assert "Wrote 2 rows from 2 contributors" in succeed("dataset", out, "--home", club.home.path)

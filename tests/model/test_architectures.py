@@ -48,6 +48,7 @@ def stock(folder):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", CURRENT)
+@pytest.mark.slow
 def test_it_samples_and_trains_as_its_own_code_computes(name, device, tmp_path):
     policy = disturb(load_policy(save_current_model(tmp_path / "base", name), device, learning_rate=1e-3))
     assert isinstance(policy.runner, PlainRunner) != CURRENT[name][2]
@@ -72,6 +73,7 @@ def test_it_samples_and_trains_as_its_own_code_computes(name, device, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["Qwen3-MoE", "Qwen3.5", "Gemma-4", "Llama-3", "Ministral-3"])
+@pytest.mark.slow
 def test_a_node_runs_it_and_its_export_loads(name, tmp_path):
     base = save_current_model(tmp_path / "base", name, torch.bfloat16)
     swarmnode.join(home=tmp_path / "home", model=base, rounds=1, max_new_tokens=4, **QUIET)
@@ -82,6 +84,7 @@ def test_a_node_runs_it_and_its_export_loads(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["Qwen3-MoE", "Gemma-3"])
+@pytest.mark.slow
 def test_a_checkpoint_that_adapts_experts_or_vision_layers_goes_on_doing_so(name, tmp_path):
     home, base = tmp_path / "home", save_current_model(tmp_path / "base", name)
     swarmnode.join(home=home, model=base, rounds=0, **QUIET)

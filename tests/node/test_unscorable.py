@@ -3,6 +3,8 @@
 import json
 import math
 
+import pytest
+
 from tests.support.processes import read_metrics, run, succeed
 
 PICKY = """
@@ -51,6 +53,7 @@ def unruly(completions, n, **_):
 """
 
 
+@pytest.mark.slow
 def test_a_node_trains_on_the_largest_rewards_beside_a_function_that_misbehaves(tiny_model, save, tmp_path):
     rows = save("rows.csv", "prompt,n\n" + "".join(f"Say {n}.,{n % 10}\n" for n in range(60)))
     flags = "--tasks", rows, "--reward", save("unruly.py", UNRULY), "--max-new-tokens", 3, "--local", 6
@@ -64,6 +67,7 @@ def test_a_node_trains_on_the_largest_rewards_beside_a_function_that_misbehaves(
     assert "keeps taking more memory" in output and "left out" in output and "noise" not in output
 
 
+@pytest.mark.slow
 def test_a_simulation_whose_scorer_always_fails_reports_no_reward(save, tmp_path):
     task, out = save("picky.py", PICKY % True), tmp_path / "out"
     succeed("simulate", "--model", "scripted", "--tasks", task, "--nodes", 2, "--rounds", 2, "--out", out)

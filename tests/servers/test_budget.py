@@ -162,6 +162,7 @@ def contributing(endpoint, judge):
     )
 
 
+@pytest.mark.slow
 def test_a_node_saves_and_stops_at_its_budget_and_goes_on_when_it_is_raised(tmp_path):
     home = tmp_path / "home"
     with (

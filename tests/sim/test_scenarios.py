@@ -93,6 +93,7 @@ def test_nothing_crosses_a_partition_until_it_heals(tmp_path):
     assert not fed & set(range(7, 13)) and fed >= {3, 17, 18, 19, 20}
 
 
+@pytest.mark.slow
 def test_most_rounds_get_their_groups_through_churn_and_loss(tmp_path):
     lines, result = play(
         tmp_path,

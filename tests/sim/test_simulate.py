@@ -107,6 +107,7 @@ def test_real_processes_give_the_same_files(scenario, pupil, tmp_path):
     assert {origin for line in lines for origin in line["origins"]} & {"node-1", "node-2"}
 
 
+@pytest.mark.slow
 def test_a_task_called_all_has_a_curve_of_its_own(save, tmp_path):
     rows = save("all.csv", "question,answer\n" + "".join(f"What is {n} plus 0?,{n}\n" for n in range(200)))
     scenario = save("all.toml", f'model = "scripted"\nrounds = 3\nnodes = 2\ntasks = "{rows},calendar"\n')

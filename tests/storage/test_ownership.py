@@ -81,6 +81,7 @@ def test_so_is_a_home_where_the_user_has_since_taken_one(tmp_path, name, text):
 
 
 @pytest.mark.parametrize("command", ["settings --reset", "create club", "status", "seed starter", "teach"])
+@pytest.mark.slow
 def test_no_command_changes_a_project_folder(tmp_path, command):
     put(tmp_path, {"settings.json": '{"theme": {}}', "node.log": "mine", "lock": "1234"})
     before = snapshot(tmp_path)
@@ -143,6 +144,7 @@ def test_all_that_a_node_stores_is_private_and_saved_answers_are_not(shared, pup
     assert stat.S_IMODE((shared / "answers.jsonl").stat().st_mode) == 0o664
 
 
+@pytest.mark.slow
 def test_a_simulations_report_is_for_others_and_its_runs_are_private(shared, save, quiz):
     succeed("simulate", save("scenario.toml", SCENARIO.format(quiz)), "--out", shared, "--jobs", 1)
     public = readable_by_others(shared)

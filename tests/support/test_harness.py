@@ -29,6 +29,7 @@ def test_tool(): pytest.importorskip("absent_tool")
         ("1", ["--extras"], "3 deselected, 1 error"),
     ],
 )
+@pytest.mark.slow
 def test_ci_fails_a_test_that_neither_step_would_run(ci, flags, outcome, save, tmp_path):
     hide_gym = "import sys\nsys.modules['reasoning_gym'] = None"
     save("test_some.py", hide_gym + TESTS)

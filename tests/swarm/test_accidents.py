@@ -103,6 +103,7 @@ def test_a_moved_model_is_found_again_and_another_is_refused(pupil, tiny_model, 
     assert swarmnode.join(home=home, model=moved, rounds=2)["model"] == str(moved)
 
 
+@pytest.mark.slow
 def test_a_restored_organiser_gets_its_lost_changes_back_and_never_spreads_rules_without_them(tmp_path, seed):
     home, member = tmp_path / "club", tmp_path / "member"
     invite = create(home)
@@ -145,6 +146,7 @@ def test_a_damaged_manifest_is_named_and_its_swarm_is_not_replaced(tmp_path):
     assert Home(home).membership().invite == invite
 
 
+@pytest.mark.slow
 def test_task_files_are_removed_when_replaced_and_fetched_again_when_damaged(tmp_path, save, seed):
     home, member = tmp_path / "club", tmp_path / "member"
     invite = create(home, quiz(save, "first"))
@@ -163,6 +165,7 @@ def test_task_files_are_removed_when_replaced_and_fetched_again_when_damaged(tmp
     wait_for(lambda: "is damaged" in organiser.said() and held(home) == [second])
 
 
+@pytest.mark.slow
 def test_a_copied_home_is_reported_and_the_original_is_heard_again(tmp_path, seed):
     invite = create(home := tmp_path / "club")
     swarm = SwarmFiles(Home(home), invite).invite.swarm
@@ -181,6 +184,7 @@ def test_a_copied_home_is_reported_and_the_original_is_heard_again(tmp_path, see
     wait_for(lambda: any(one.name == "first" and one.seen > heard + 3 for one in Home(home).members(swarm)))
 
 
+@pytest.mark.slow
 def test_rules_that_cannot_be_stored_give_a_warning_and_no_crash(tmp_path, seed):
     invite = create(home := tmp_path / "club")
     seed(home)

@@ -47,11 +47,13 @@ def test_the_papers_recipe_keeps_the_protocols_checks(tmp_path):
 
 
 @pytest.mark.parametrize(("fault", "most"), [("many_identities", 3), ("replay", 2), ("stall", 0)])
+@pytest.mark.slow
 def test_honest_groups_still_make_up_most_of_a_batch(tmp_path, fault, most):
     honest, faulty, result = among(tmp_path, fault)
     assert faulty <= most and honest > 3 and not [name for name in result["distrusted"] if "node" in name]
 
 
+@pytest.mark.slow
 def test_a_flood_is_refused_and_cannot_crowd_honest_groups_out(tmp_path):
     honest, faulty, result = among(tmp_path, "flood", "round_seconds = 3")
     assert honest > faulty and result["rejected"]["too_fast"] > 100

@@ -60,6 +60,7 @@ def answers(club):
     return sorted(int(text.split()[-1]) for (text,) in said(club.read("sft"), "completion"))
 
 
+@pytest.mark.slow
 def test_a_corrected_key_scores_the_archive_again_though_rows_move_or_go(club, tmp_path, told):
     assert answers(club) == list(range(1, 60, 2)) and len(served(club)) == 30
     update(
@@ -93,6 +94,7 @@ def test_questions_that_another_task_comes_to_hold_out_are_not_served(club, tmp_
 @pytest.mark.parametrize(
     "shutting_out", [("--ban", BEN.peer_id), ("--allow", ADA.peer_id)], ids=["ban", "allow"]
 )
+@pytest.mark.slow
 def test_a_member_that_is_shut_out_leaves_every_result(club, tmp_path, shutting_out):
     home, swarm = club.home, club.files.invite.swarm.hex()
     members = [

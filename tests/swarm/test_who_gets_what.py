@@ -6,7 +6,14 @@ from contextlib import suppress
 import pytest
 import trio
 
-from swarmnode.net.relay.messages import HOP_PROTOCOL, Hop, HopMessage, Status, receive_message, send_message
+from swarmnode.net.relay.messages import (
+    HOP_PROTOCOL,
+    Hop,
+    HopMessage,
+    RelayStatus,
+    receive_message,
+    send_message,
+)
 from swarmnode.net.transport import Unreachable, receive_frame, send_frame
 from swarmnode.protocol.address import parse_peer
 from swarmnode.protocol.archive import ArchivePage, ArchiveQuery
@@ -110,7 +117,9 @@ class Visitor:
     async def relay(self):
         async with await self.host._control.open(self.node.contact, HOP_PROTOCOL) as stream:
             await send_message(stream, HopMessage(type=Hop.RESERVE))
-            return {"Relay"} if (await receive_message(stream, HopMessage)).status == Status.OK else set()
+            return (
+                {"Relay"} if (await receive_message(stream, HopMessage)).status == RelayStatus.OK else set()
+            )
 
     async def try_everything(self):
         got = set()

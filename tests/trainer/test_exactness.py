@@ -105,6 +105,7 @@ def assert_matches_naive(policy, folder, groups=GROUPS, kl=0.0, tolerance=1e-4):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("tuning", ["lora", "full"])
 @pytest.mark.parametrize("architecture", SHARED_PREFIX | PLAIN)
+@pytest.mark.slow
 def test_loss_and_gradients(tiny_model, architecture, tuning, device, caplog, either_kernels):
     folder = tiny_model(architecture, chat=architecture != "gpt2")
     policy = disturb(load_policy(folder, device, tuning=tuning, kl=0.3, max_grad_norm=1e9))
@@ -115,6 +116,7 @@ def test_loss_and_gradients(tiny_model, architecture, tuning, device, caplog, ei
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("architecture", SHARED_PREFIX)
+@pytest.mark.slow
 def test_bfloat16_is_within_its_rounding(tiny_model, architecture, device):
     policy = disturb(load_policy(tiny_model(architecture), device, dtype="bfloat16", max_grad_norm=1e9))
     assert isinstance(policy.runner, SharedPrefixRunner)
@@ -138,6 +140,7 @@ def test_products_with_bf16_storage_whose_rows_do_not_share_out_evenly(threads, 
 
 
 @pytest.mark.parametrize("architecture", SHARED_PREFIX | PLAIN)
+@pytest.mark.slow
 def test_bfloat16_weights_with_float32_arithmetic_lose_nothing(
     tiny_model, architecture, tmp_path, monkeypatch
 ):
@@ -257,6 +260,7 @@ def assert_samples_as_stock(policy, folder, prepack=True):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("architecture", SHARED_PREFIX | PLAIN)
+@pytest.mark.slow
 def test_sampling_follows_the_models_own_distribution(
     tiny_model, architecture, device, caplog, either_kernels
 ):
@@ -268,6 +272,7 @@ def test_sampling_follows_the_models_own_distribution(
 
 
 @pytest.mark.parametrize("architecture", SHARED_PREFIX)
+@pytest.mark.slow
 def test_a_recorded_step_stays_exact_without_the_models_python(tiny_model, architecture):
     """A trace stands in for a CUDA graph: it too fixes addresses, and refuses code that reads a value."""
     policy = disturb(load_policy(tiny_model(architecture)))

@@ -299,6 +299,7 @@ def test_a_tasks_threads_and_children_end_with_the_node(node):
 
 
 @pytest.mark.parametrize("method", ["hang", "thread"])
+@pytest.mark.slow
 def test_a_killed_nodes_pipes_close_at_once_and_silently(method, node, tmp_path):
     with node(f"print(ask('pid'), flush=True)\nask({method!r})\ninput()") as process:
         child = psutil.Process(int(process.stdout.readline()))

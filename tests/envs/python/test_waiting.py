@@ -32,6 +32,7 @@ class Game:
 @pytest.mark.parametrize(
     ("seconds", "top", "workers"), [(0.02, "max_workers = 3", 3), (0.02, "max_workers = 1", 1)]
 )
+@pytest.mark.slow
 def test_steps_go_to_several_workers_and_still_replay(
     tiny_model, store, save, either_kernels, seconds, top, workers
 ):

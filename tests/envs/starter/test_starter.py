@@ -99,6 +99,7 @@ def test_answers_are_right(name, level):
 
 
 @pytest.mark.parametrize(("name", "level"), LEVELS)
+@pytest.mark.slow
 def test_questions_are_many_and_no_constant_answer_wins(name, level):
     questions = [STARTER_TASKS[name].question(level, seed) for seed in range(5000)]
     assert len({question.text for question in questions}) > 2000

@@ -113,6 +113,7 @@ def run(code: str) -> str:
 '''
 
 
+@pytest.mark.slow
 def test_a_tools_error_is_its_result_unless_another_machine_might_not_have_it(save, store):
     tasks = tasks_of(store, save("sums.csv", SUMS), tools=save("unruly.py", UNRULY))
 

@@ -37,6 +37,7 @@ def matmul_dtype(request, monkeypatch):
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("rows", [0, 1, 2, 3, 4, 11, 20, 29, 48, 57, 100])
+@pytest.mark.slow
 def test_products_are_within_their_rounding(matmul_dtype, rows, transposed, threads, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     torch.manual_seed(rows)
@@ -73,6 +74,7 @@ def test_sums_do_not_overflow_and_what_is_not_finite_stays_so(matmul_dtype):
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "mistral", "phi3", "gpt_neox"])
+@pytest.mark.slow
 def test_training_and_sampling_are_within_their_rounding(matmul_dtype, tiny_model, architecture, tmp_path):
     slack = 8 if matmul_dtype == "bfloat16" else 1  # bf16 rounds that much more coarsely
     model = stock_model(tiny_model(architecture))
@@ -104,6 +106,7 @@ def test_training_and_sampling_are_within_their_rounding(matmul_dtype, tiny_mode
 
 @pytest.mark.parametrize("device", DEVICES[:2])
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_rows_are_refilled_at_once_and_limits_change_no_token(tiny_model, seed, device, monkeypatch):
     policy, rng = disturb(load_policy(tiny_model("gemma2"), device)), random.Random(seed)
     prompts = [[7, 8, *rng.choices(range(5, 99), k=rng.randint(0, 30))] for _ in range(5)]

@@ -10,7 +10,7 @@ import trio
 
 from swarmnode.errors import SwarmnodeError, innermost
 from swarmnode.net.relay import allowance, service
-from swarmnode.net.relay.messages import HOP_PROTOCOL, Hop, HopMessage, Status, receive_message
+from swarmnode.net.relay.messages import HOP_PROTOCOL, Hop, HopMessage, RelayStatus, receive_message
 from swarmnode.net.transport import Unreachable, receive_frame, send_frame
 from swarmnode.protocol.frames import MAX_TURN_BYTES
 from swarmnode.protocol.identity import Identity
@@ -100,8 +100,8 @@ def test_a_relay_refuses_bad_and_endless_requests_and_serves_others(play, told):
     async def scenario(start):
         relay = await start(is_relay=True)
         stranger, member = await start(), await start(relay)
-        assert await ask(stranger, relay, call(stranger.peer_id)) == Status.NO_RESERVATION
-        assert await ask(stranger, relay, call("")) == Status.MALFORMED_MESSAGE
+        assert await ask(stranger, relay, call(stranger.peer_id)) == RelayStatus.NO_RESERVATION
+        assert await ask(stranger, relay, call("")) == RelayStatus.MALFORMED_MESSAGE
         for junk in (b"\xff", bytes(5000)):
             with pytest.raises(Unreachable):
                 await ask(stranger, relay, junk)
@@ -138,13 +138,13 @@ def test_a_relay_serves_only_members_and_a_ban_ends_an_open_circuit(play):
         members.strangers.add(stranger.peer_id)
         ours, theirs = await connect(one, other, await by_circuit(other))
         for request in (HopMessage(type=Hop.RESERVE).SerializeToString(), call(other.peer_id)):
-            assert await ask(stranger, relay, request) == Status.PERMISSION_DENIED
+            assert await ask(stranger, relay, request) == RelayStatus.PERMISSION_DENIED
         await pass_the_largest_frame(ours, theirs)
         members.banned.add(other.peer_id)
         await send_frame(ours, b"after the ban")
         with pytest.raises(Unreachable):
             await receive_frame(theirs, 100)
-        assert await ask(one, relay, call(other.peer_id)) == Status.PERMISSION_DENIED
+        assert await ask(one, relay, call(other.peer_id)) == RelayStatus.PERMISSION_DENIED
 
     play(scenario)
 
@@ -164,8 +164,8 @@ def test_a_relay_carries_no_more_than_its_allowance(play, monkeypatch, told, lim
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(send_until_broken, streams[0])
                 await receive_frame(streams[1], MAX_TURN_BYTES)
-        assert await ask(one, relay, call(other.peer_id)) == Status.RESOURCE_LIMIT_EXCEEDED
-        expected = Status.OK if limit == "one caller" else Status.RESOURCE_LIMIT_EXCEEDED
+        assert await ask(one, relay, call(other.peer_id)) == RelayStatus.RESOURCE_LIMIT_EXCEEDED
+        expected = RelayStatus.OK if limit == "one caller" else RelayStatus.RESOURCE_LIMIT_EXCEEDED
         assert await ask(third, relay, call(other.peer_id)) == expected
 
     async def send_until_broken(stream):

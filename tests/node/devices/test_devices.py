@@ -33,6 +33,7 @@ CARDS = [f"cuda:{card}" for card in range(4)]
 
 
 @pytest.mark.parametrize("layout", [{"shard": True}, {"role": "learn"}, {}], ids=str)
+@pytest.mark.slow
 def test_two_processes_train_and_sample_as_one_does(tiny_model, tmp_path, layout):
     folder, flags = tiny_model("llama"), {"learning_rate": 0.01, "kl": 0.1, "updates": 2, "recipe": "sapo"}
     alone, settings = load_policy(folder, **flags), Settings(dtype="float32", **flags, **layout)

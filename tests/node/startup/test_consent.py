@@ -66,6 +66,7 @@ def test_another_task_file_is_another_swarm(tmp_path, url, told):
         swarmnode.join("starter", home=home, rounds=4)
 
 
+@pytest.mark.slow
 def test_a_judge_is_announced_and_is_forgotten_on_a_reset_or_a_move(tmp_path, url, told):
     home, rubric = Home(tmp_path / "home"), ROOT / "examples/tasks/rubric.txt"
     with scripted_server(says("Score: 7")) as (judge, _):

@@ -27,6 +27,7 @@ def sizes(home):
     return {path: path.stat().st_size for path in home.path.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_an_archive_is_whole_until_it_is_shrunk(home):
     path = SwarmFiles(home, "starter").archive_file
     with closing(Archive(path, 10**8)) as archive:
@@ -46,6 +47,7 @@ def test_an_archive_is_whole_until_it_is_shrunk(home):
     assert swarmnode.join(home=home.path, max_disk="2MB", rounds=0)["state"] == "stopped"
 
 
+@pytest.mark.slow
 def test_checkpoints_and_metrics_are_whole_until_they_are_shrunk(home):
     checkpoints = Checkpoints(home.checkpoints)
     for round in (1, 2, 20_000):

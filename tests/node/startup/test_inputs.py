@@ -51,6 +51,7 @@ def test_a_base_score_holds_for_fewer_of_the_same_tasks():
 @pytest.mark.parametrize(
     ("chosen", "left"), [("calendar", {"arithmetic", "swaps"}), ("calendar,swaps", {"swaps"})]
 )
+@pytest.mark.slow
 def test_a_remembered_task_that_the_organiser_removed_does_not_stop_a_restart(tmp_path, told, chosen, left):
     succeed("create", "club", "--home", home := tmp_path / "home", "--tasks", "calendar,swaps")
     with Doubler().serving() as (url, _):
@@ -64,6 +65,7 @@ def test_a_remembered_task_that_the_organiser_removed_does_not_stop_a_restart(tm
 
 @pytest.mark.parametrize("began_in", ["starter", "starter-reasoning"])
 @pytest.mark.parametrize("damage", [lambda path: os.truncate(path, 40), os.unlink], ids=["cut", "gone"])
+@pytest.mark.slow
 def test_the_command_that_made_a_lone_swarm_makes_its_manifest_again(tmp_path, began_in, damage):
     home, quiz = tmp_path / "home", write_quiz(tmp_path / "quiz.jsonl", range(40))
     with Doubler().serving() as (url, _):

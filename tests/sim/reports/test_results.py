@@ -31,6 +31,7 @@ def played(folder, text, seed, **flags):
     return runs
 
 
+@pytest.mark.slow
 def test_one_arm_on_a_new_seed_keeps_the_other_arms_and_seeds(tmp_path):
     played(tmp_path, ARMS, 1)
     output = succeed("simulate", tmp_path / "scenario.toml", "--out", tmp_path, "--arm", "solo", "--seed", 2)

@@ -51,6 +51,7 @@ def delivers(giver, taker, number, manifest=STARTER):
     return arrived.question == group.question
 
 
+@pytest.mark.slow
 def test_one_known_peer_leads_to_the_rest_and_they_are_remembered(connect):
     first = connect("first")
     second = connect("second", peer=first.addresses)
@@ -65,6 +66,7 @@ def test_one_known_peer_leads_to_the_rest_and_they_are_remembered(connect):
     assert (again.received, again.rejected) == (1, {})  # what it had before the restart does not come again
 
 
+@pytest.mark.slow
 def test_nodes_of_one_user_find_each_other_unless_told_not_to(connect):
     hermit = connect("hermit")
     other_swarm = connect("other", "starter-reasoning", local_discovery=True)
@@ -75,6 +77,7 @@ def test_nodes_of_one_user_find_each_other_unless_told_not_to(connect):
 
 
 @pytest.mark.parametrize("victim", ["worker", "daemon"])
+@pytest.mark.slow
 def test_a_killed_network_comes_back_and_leaves_no_orphan(connect, caplog, victim):
     one = connect("one")
     worker, daemon = network_processes()
