@@ -330,6 +330,8 @@ Follow = Callable[[int, int, Turn], Observation]
 class Trainer:
     """Each change of the weights raises the policy version. This base class has no weights."""
 
+    hidden_size = 0  # the model's width, from which the algorithm chooses a learning rate
+
     def update(self, steps: Sequence[TrainStep]) -> UpdateReport:
         """Takes the steps in order. If it raises, the weights and the optimiser are as they were."""
         return UpdateReport(tuple(bool(group) for step in steps for group in step.groups))

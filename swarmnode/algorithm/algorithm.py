@@ -1,7 +1,8 @@
 """Every choice that a node makes in a round. The round and the trainer only carry these choices out.
 
-A node trains by GRPO on its own groups and its peers'. Where it is failing, it also imitates stronger
-peers' demonstrations, and rehearses its own so as not to forget. It makes demonstrations for weaker peers.
+A node trains by GRPO on its own groups and its peers'. Where it is failing, it also imitates its task
+file's answers and stronger peers' demonstrations, and rehearses its own so as not to forget. It makes
+demonstrations for weaker peers.
 """
 
 import math
@@ -11,6 +12,7 @@ from statistics import fmean
 from typing import Self
 
 from swarmnode.algorithm.ability import Ability
+from swarmnode.algorithm.file_answers import FileAnswers
 from swarmnode.algorithm.horizon import Horizon
 from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.algorithm.recipe import RatedGroup
@@ -43,6 +45,7 @@ class AlgorithmState:
     waiting: list[PartialGroup] = field(default_factory=list)
     horizon: Horizon = field(default_factory=Horizon)
     rehearsal: Rehearsal = field(default_factory=Rehearsal)
+    file_answers: FileAnswers = field(default_factory=FileAnswers)
 
 
 @dataclass
@@ -75,6 +78,8 @@ class Algorithm:
     swarm: SwarmView
     state: AlgorithmState
     dice: Dice
+    hidden_size: int = 0  # the width of the model that is trained; 0 if the node has no weights
+    answers_used: int = field(default=0, init=False)  # rows of task files in this round's steps
 
     def sample(self, sampler: Sampler, first: Attempts | None = None) -> OwnRollouts:
         """Samples the round's episodes and updates the success rates. `first` may be sampled in advance."""
@@ -108,7 +113,7 @@ class Algorithm:
             for group, failing_rate in received.groups
         ]
         step = self.recipe.step(groups, self.learning_rates.step_size)
-        return [step, *self._imitation_steps(received.demonstrations)]
+        return [step, *self._imitation_steps(received.demonstrations), *self._steps_on_file_answers()]
 
     def for_next_round(self) -> Self:
         """A copy with its own state and dice, which can make the next round's first attempts in a thread."""
@@ -224,6 +229,19 @@ class Algorithm:
             rehearsed = self.state.rehearsal.draw(math.ceil(len(groups) / 2), demonstrations, self.dice)
             groups += map(RatedGroup.of, rehearsed)
             steps.append(self.recipe.step(groups, self.learning_rates.imitation_step_size))
+        return steps
+
+    def _steps_on_file_answers(self) -> list[TrainStep]:
+        if not (self.recipe.file_answers and self.hidden_size):
+            return []
+        ability, files, steps = self.state.ability, self.state.file_answers, []
+        drawn = files.draw(self.recipe.file_answers, self.tasks, ability, self.dice)
+        rated = [RatedGroup.of(one, ability.rate(one.question.skill)) for one in drawn]
+        self.answers_used = len(rated)
+        for start in range(0, len(rated), self.recipe.demonstrations_per_step):
+            groups = rated[start : start + self.recipe.demonstrations_per_step]
+            rate = files.learning_rate(len(groups), self.learning_rates, self.hidden_size)
+            steps.append(self.recipe.step(groups, rate))
         return steps
 
 

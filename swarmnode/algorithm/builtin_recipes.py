@@ -1,5 +1,6 @@
 """The recipes that `--recipe` knows by name. docs/learning.md compares them."""
 
+from dataclasses import replace
 from statistics import fmean
 
 from swarmnode.algorithm.ability import RELIABLE_RATE
@@ -47,9 +48,12 @@ def _loss(batch: LossInputs) -> Loss:
     return Loss(grpo.per_token, {**grpo.metrics, "nll": -batch.old_logprobs})
 
 
+_RL = Recipe(select=_select, advantages=_advantages, loss=_loss, external=12, demonstrations=12)
 BUILT_IN = {
+    # `rl`, and imitation of a task file's true answers.
+    "default": replace(_RL, file_answers=96),
     # `groups`, and imitation of stronger peers' demonstrations where this node is failing.
-    "default": Recipe(select=_select, advantages=_advantages, loss=_loss, external=12, demonstrations=12),
+    "rl": _RL,
     "groups": Recipe(select=_own_and_peers_best, external=12),
     # The SAPO paper's: peers' episodes are trained on exactly as the node's own.
     "sapo": Recipe(select=select_all, advantages=group_advantages, loss=clipped_loss, external=4),

@@ -16,7 +16,13 @@ from swarmnode.errors import SwarmnodeError, describe_failure
 from swarmnode.types import NO_INTAKE, Intake, Loss, LossInputs, TrainStep, WeightedEpisode
 
 ENTRY_POINT_GROUP = "swarmnode.recipes"
-_LEAST_COUNTS = {"external": 0, "demonstrations": 0, "demonstrations_per_step": 1, "retries": 0}
+_LEAST_COUNTS = {
+    "external": 0,
+    "demonstrations": 0,
+    "demonstrations_per_step": 1,
+    "file_answers": 0,
+    "retries": 0,
+}
 
 
 def recipe_file(name: str) -> Path | None:
@@ -31,6 +37,7 @@ class LoadedRecipe:
         recipe, external = self._recipe, settings.external
         self.loss = _CheckedLoss(self._name, recipe)
         self.demonstrations_per_step, self.curriculum = recipe.demonstrations_per_step, recipe.curriculum
+        self.file_answers = recipe.file_answers if settings.role == "train" else 0
         self.retries = 0 if settings.role == "contribute" else recipe.retries
         if settings.role == "contribute":
             self.intake = NO_INTAKE

@@ -41,6 +41,7 @@ class Recipe:
     external: int = 4  # peers' groups to take each round, unless --external is given
     demonstrations: int = 0  # how many to take each round from stronger peers, at skills this node fails
     demonstrations_per_step: int = 4  # demonstrations get their own optimiser steps, after the groups' step
+    file_answers: int = 0  # the most rows of a task file whose true answers are imitated in a round
     retries: int = 0  # more attempts at a question whose whole group failed
     curriculum: bool = False  # whether levels are drawn by this node's success rates
     api: int = 1  # the version of this interface

@@ -109,7 +109,9 @@ def status_text(status: NodeStatus) -> str:
 
 
 def demonstrations_text(line: RoundMetrics) -> str:
-    return f", with {_counted(line.demonstrations_used, 'demonstration')}" if line.demonstrations_used else ""
+    counts = {"true answer": line.answers_used, "demonstration": line.demonstrations_used}
+    used = [_counted(count, noun) for noun, count in counts.items() if count]
+    return f", with {' and '.join(used)}" if used else ""
 
 
 def round_text(line: RoundMetrics) -> str:

@@ -115,7 +115,8 @@ def _learning_problems(node: Node, now: float) -> Iterator[Health]:
         fix = "Confirm it with `swarmnode eval`, then lower `--learning-rate`."
         yield Health("warning", f"Held-out reward fell from {base:.0%} to {heldout:.0%}.", fix)
     if len(history.recent) == RECENT and all(
-        line.groups_local and line.groups_flat == line.groups_local for line in history.recent
+        line.groups_local and line.groups_flat == line.groups_local and not line.answers_used
+        for line in history.recent
     ):
         if (history.reward or 0.0) < 0.5:
             fix = "Choose easier levels with `--tasks`, or a larger `--model`."

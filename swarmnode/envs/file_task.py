@@ -85,10 +85,12 @@ class FileTask(Task):
     def rows_spread_evenly(self, of_test: bool = False) -> Iterator[Question]:
         """Every row once, in an order whose beginning covers even a sorted file evenly."""
         first, count = (len(self.rows), len(self.test)) if of_test and self.test else (0, len(self.rows))
-        stride = count * _GOLDEN_MILLIONTHS // 10**6
-        while math.gcd(stride, count) != 1:
-            stride += 1
+        stride = _even_stride(count)
         return (self.question(self._entry.levels[0], first + step * stride % count) for step in range(count))
+
+    def row_at(self, position: int) -> Question:
+        """The row at this position in the order of `rows_spread_evenly`, which repeats after the last row."""
+        return self.question(self._entry.levels[0], position * _even_stride(len(self.rows)) % len(self.rows))
 
     def can_train(self) -> bool:
         return any(map(self.is_for_training, self.rows_spread_evenly()))
@@ -141,6 +143,14 @@ class FileTask(Task):
         return array(
             "I", (question.seed for question in self.rows_spread_evenly() if self.is_for_training(question))
         )
+
+
+def _even_stride(count: int) -> int:
+    """A step that visits each of `count` rows once, and keeps neighbouring visits far apart."""
+    stride = count * _GOLDEN_MILLIONTHS // 10**6
+    while math.gcd(stride, count) != 1:
+        stride += 1
+    return stride
 
 
 @dataclass(frozen=True)

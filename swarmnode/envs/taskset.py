@@ -21,7 +21,7 @@ from swarmnode.protocol.messages import MAX_TURNS, QuestionRef
 from swarmnode.protocol.rules import swarm_rules
 from swarmnode.protocol.skills import Skill
 from swarmnode.storage.blobs import BlobStore
-from swarmnode.types import Question, QuestionEnv, RolloutGroup, Turn
+from swarmnode.types import Episode, Question, QuestionEnv, RolloutGroup, Turn
 
 _SEEDS_TO_TRY = 500
 _FAILURES_IN_A_ROW = 200  # so that a generator which fails on most seeds does not stop a node by chance
@@ -118,6 +118,21 @@ class TaskSet:
 
     def files(self) -> list[FileTask]:
         return [task for entry in self.drawn if isinstance(task := self._tasks[entry.id], FileTask)]
+
+    def with_answers_to_imitate(self, name: str) -> FileTask | None:
+        """The task, if it is a file whose true answers are whole replies.
+
+        Where the model should reason or call tools first, a bare answer would teach it to skip that.
+        """
+        task = self._tasks[name]
+        is_direct = self.format.is_one_line and name not in self._toolboxes
+        return task if is_direct and isinstance(task, FileTask) and task.has_plain_answers else None
+
+    def true_episode(self, question: Question) -> Episode:
+        """The episode in which the model replies with the question's true answer and nothing else."""
+        runner = self.start(question)
+        runner.step(Turn(self.format.write(question.answer), True))
+        return runner.episode()
 
     def has_successes(self, task: str) -> bool:
         """Whether a reward of 1 means a right answer. With reward functions or a judge it need not."""

@@ -11,11 +11,21 @@ from huggingface_hub.utils._validators import validate_repo_id
 from swarmnode.envs.rewards.formats import format_of
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.handover import ollama
+from swarmnode.handover.prompt_template import jinja_template, prompt_parts
 from swarmnode.handover.weights import Weights
+from swarmnode.model.chat_tokenizer import PLAIN_CHAT
 from swarmnode.model.source import hub_failure
 from swarmnode.storage.output import drafting, markdown_block, markdown_text, require_unused
 
 log = logging.getLogger(__name__)
+
+_PREDICTING_CODE = """from transformers import AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
+chat = [{"role": "user", "content": "YOUR QUESTION"}]
+inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+reply = model.generate(**inputs, max_new_tokens=256, do_sample=False)[0, inputs["input_ids"].shape[1] :]
+print(tokenizer.decode(reply, skip_special_tokens=True).strip())"""
 
 
 def export_model(weights: Weights, out: Path, adapter: bool, push: str | None, gguf: Path | None) -> Path:
@@ -29,6 +39,9 @@ def export_model(weights: Weights, out: Path, adapter: bool, push: str | None, g
         _check_can_push(push)
     # Merge in fp32: in bf16 weights, much of a small update would round away.
     model, out = weights.load("bfloat16" if adapter else "float32"), out.resolve()
+    parts, template = prompt_parts(model.chat, weights.manifest), jinja_template(model.chat, weights.manifest)
+    if template:
+        model.replace_chat_template(template)
     with drafting(out) as draft:
         if adapter:
             model.write_adapter(draft)
@@ -37,10 +50,11 @@ def export_model(weights: Weights, out: Path, adapter: bool, push: str | None, g
             if converter:
                 ollama.convert(converter, draft, _base_name(weights))
             ollama.name_pre_tokenizer(draft)
-            system_prompt = weights.manifest.system_prompt if weights.manifest else None
-            text = ollama.modelfile(model.chat, system_prompt, bool(converter))
+            text = ollama.modelfile(model.chat, parts, bool(converter))
             (draft / "Modelfile").write_text(text, encoding="utf-8")
-        (draft / "README.md").write_text(_model_card(weights, model.round, adapter), encoding="utf-8")
+        (draft / "README.md").write_text(
+            _model_card(weights, model.round, adapter, bool(template)), encoding="utf-8"
+        )
         # Push from the draft, so that an interrupted upload leaves `out` free for another try.
         failure = _push(draft, push) if push else None
     log.info("Wrote %s to %s.", "it" if model.round is None else f"round {model.round}", out)
@@ -80,7 +94,7 @@ def _base_name(weights: Weights) -> str:
     return weights.source.name if weights.source.revision else "A local model"
 
 
-def _model_card(weights: Weights, round: int | None, adapter: bool) -> str:
+def _model_card(weights: Weights, round: int | None, adapter: bool, prompts_itself: bool) -> str:
     source, manifest = weights.source, weights.manifest
     tuning = f"a LoRA adapter of rank {weights.lora_rank}" if weights.lora_rank else "every weight"
     lines = [
@@ -88,13 +102,11 @@ def _model_card(weights: Weights, round: int | None, adapter: bool) -> str:
         *([f"base_model: {source.name}"] if source.revision else []),
         f"library_name: {'peft' if adapter else 'transformers'}",
         "pipeline_tag: text-generation",
-        "tags: [swarmnode, grpo]",
+        "tags: [swarmnode]",
         "---",
         f"# {markdown_text(_base_name(weights))}, trained with swarmnode",
         "",
-        f"It has {tuning}."
-        if round is None
-        else f"{round} rounds of GRPO on {tuning}, from the node's own completions and its peers'.",
+        f"It has {tuning}." if round is None else f"It has {tuning}, after {round} rounds.",
         "The base model's licence applies.",
         "",
         "```python",
@@ -103,7 +115,21 @@ def _model_card(weights: Weights, round: int | None, adapter: bool) -> str:
     ]
     if not adapter:
         lines += ["", "For Ollama, run `ollama create my-model` in this folder."]
-    if manifest:
+    if manifest and prompts_itself:
+        lines += [
+            "",
+            "## Asking it",
+            "",
+            f"It was trained on: {', '.join(f'`{entry.id}`' for entry in manifest.tasks)}.",
+            "Send the bare question. The chat template adds the swarm's instruction and system prompt.",
+            "",
+            "```python",
+            _PREDICTING_CODE,
+            "```",
+            "",
+            f"For the base model's own template, pass `{PLAIN_CHAT}=True` to `apply_chat_template`.",
+        ]
+    elif manifest:
         style = format_of(manifest)
         lines += [
             "",
@@ -114,6 +140,11 @@ def _model_card(weights: Weights, round: int | None, adapter: bool) -> str:
             *([f"- Begin the model's turn with `{style.opening.strip()}`."] if style.opening else []),
             f"- Stop at the end token{f' or at `{style.stop!r}`' if style.stop else ''}.",
         ]
+        for entry in manifest.tasks:
+            if not entry.tools:
+                continue
+            names = [*entry.tools.built_in, *(["those of a Python file"] if entry.tools.file else [])]
+            lines.append(f"- On `{entry.id}` it had tools, which you must supply: {', '.join(names)}.")
         if style.system_prompt:
             lines += ["", "Give this system prompt:", "", markdown_block(style.system_prompt)]
         if style.instruction:

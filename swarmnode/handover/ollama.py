@@ -6,11 +6,10 @@ import sys
 from pathlib import Path
 
 from swarmnode.errors import SwarmnodeError
+from swarmnode.handover.prompt_template import PromptParts
 from swarmnode.model.chat_tokenizer import ChatTokenizer
-from swarmnode.types import Message
 
 GGUF_FILE, _CONVERTER = "model.gguf", "convert_hf_to_gguf.py"
-_MARK = "\N{OBJECT REPLACEMENT CHARACTER}"
 _QWEN2_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|"
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -25,21 +24,24 @@ _TEMPLATE = (
 )
 
 
-def modelfile(chat: ChatTokenizer, system_prompt: str | None, is_gguf: bool) -> str:
-    """The Modelfile's text. Its Go template is built from what the chat template puts around each message."""
-
-    def around(*roles: str, first: tuple[Message, ...] = ()) -> list[str]:
-        text = chat.render([*first, *(Message(role, _MARK) for role in roles)])
-        return [_literal(piece) for piece in text.removeprefix(start).split(_MARK)]
-
+def modelfile(chat: ChatTokenizer, parts: PromptParts, is_gguf: bool) -> str:
+    """The Modelfile's text, with a Go template that puts `parts` around the messages."""
     tokenizer = chat.tokenizer
     # Ollama adds the BOS token itself if the tokenizer does, so the template leaves it out.
-    start = tokenizer.bos_token if tokenizer.encode("")[:1] == [tokenizer.bos_token_id] else ""
-    default = (Message("system", system_prompt.replace(_MARK, "")),) if system_prompt else ()
-    names = "opening", "after_user", "after_assistant", "closing"
-    pieces = dict(zip(names, around("user", "assistant", "user", first=default), strict=True))
-    if len(system := around("system", "user")) == 3:
-        pieces["opening"] = _WITH_SYSTEM % (*system[:2], pieces["opening"])
+    bos = tokenizer.bos_token if tokenizer.encode("")[:1] == [tokenizer.bos_token_id] else ""
+    pieces = {
+        "opening": _literal(parts.start.removeprefix(bos)),
+        "after_user": _literal(parts.after_user),
+        "after_assistant": _literal(parts.after_assistant),
+        "closing": _literal(parts.instruction + parts.closing),
+    }
+    if parts.around_system:
+        before, after = parts.around_system
+        pieces["opening"] = _WITH_SYSTEM % (
+            _literal(before.removeprefix(bos)),
+            _literal(after),
+            pieces["opening"],
+        )
     stops = [tokenizer.decode([token]) for token in sorted(chat.end_tokens)]
     lines = [
         f"FROM ./{GGUF_FILE}" if is_gguf else "FROM .",

@@ -17,9 +17,9 @@ from swarmnode.envs.tools.calls import CALL, TOOL_ROLE, in_text_form, read_call
 from swarmnode.model.tool_syntax import find_syntax
 from swarmnode.types import Message, Prompt, Turn
 
-# Tokenizers treat the start of a text specially, so a completion is encoded after this text, which is then
-# cut.
+# Tokenizers treat the start of a text specially, so a completion is encoded after this text.
 _ANCHOR = "Answer:"
+PLAIN_CHAT = "plain_chat"  # the variable that turns off the swarm's prompt in an export's template
 _PLACEHOLDER = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
@@ -192,6 +192,7 @@ class ChatTokenizer:
                 tokenize=False,
                 add_generation_prompt=add_generation_prompt,
                 enable_thinking=thinking,
+                **{PLAIN_CHAT: True},
                 tools=list(map(json.loads, tools)) or None,
             )
         except TemplateError:

@@ -84,6 +84,7 @@ class Round:
             episodes_unscored=sum(group.unscored for group in sampled),
             demonstrations_made=len(own.demonstrations),
             demonstrations_used=sum(one.is_demonstration for one in used),
+            answers_used=self.algorithm.answers_used,
             origins=[str(one.origin) for one in used],
             origin_tasks=[one.episode.question.task for one in used],
             guarded=self.guards.counts + Counter(unlikely_tokens=report.unlikely_tokens),

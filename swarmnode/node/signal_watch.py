@@ -24,6 +24,7 @@ class SignalWatch:
             metrics.groups_flat < metrics.groups_local
             or metrics.demonstrations_made
             or metrics.demonstrations_used
+            or metrics.answers_used
         ):
             self._groups, self._cut_off, self._reward = 0, 0, 0.0
             return ""

@@ -156,9 +156,8 @@ class TrainLoop:
             dice = Dice("round", self.seed, self.round + 1, failures)
             # The round works on copies, so that it leaves no trace if it fails or is cut short.
             guards = TextGuards(settings, state.lengths, state.lessons)
-            algorithm = Algorithm(
-                self.recipe, settings, settings, tasks, swarm, deepcopy(state.sampling), dice
-            )
+            sampling, width = deepcopy(state.sampling), self.trainer.hidden_size
+            algorithm = Algorithm(self.recipe, settings, settings, tasks, swarm, sampling, dice, width)
             parts = self.sampler, self.trainer, swarm, guards, self.clock, self.lookahead, self.trained_on
             try:
                 metrics = Round(algorithm, *parts).play()

@@ -109,6 +109,7 @@ class JournalledPolicy(Trainer):
 
     def __init__(self, slot: "AdapterSlot", journal: Journal) -> None:
         self.version = 0  # counted here too, since the slot's version is ahead while a run catches up
+        self.hidden_size = slot.hidden_size
         self._policy, self._answer, self._act = slot.activate, journal.answer, journal.act
 
     def sample(

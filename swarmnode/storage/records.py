@@ -52,6 +52,7 @@ class RoundMetrics(HeldOutCheck):
     groups_external: int = 0
     demonstrations_made: int = 0
     demonstrations_used: int = 0
+    answers_used: int = 0
     entropy: float | None = None
     episodes_unscored: int = 0
     episodes_cut_off: int = 0

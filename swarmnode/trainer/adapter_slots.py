@@ -16,6 +16,7 @@ class SharedModel:
 class AdapterSlot:
     def __init__(self, shared: SharedModel, settings: TrainerSettings, seed: int) -> None:
         self._shared, self._trainer = shared, shared.policy.new_trainer(settings)
+        self.hidden_size = self._trainer.hidden_size
         self._weights = {name: value.clone() for name, value in shared.untrained.items()}
         generator = torch.Generator().manual_seed(seed)
         for name, value in self._weights.items():

@@ -53,6 +53,11 @@ class TrainedModel:
         else:
             load_state(found.folder, trainable, None, weights.name)
 
+    def replace_chat_template(self, template: str) -> None:
+        """Sets the template for ordinary chats. A tokenizer's other named templates stay."""
+        own = self.chat.tokenizer.chat_template
+        self.chat.tokenizer.chat_template = own | {"default": template} if isinstance(own, dict) else template
+
     def write_adapter(self, out: Path) -> None:
         assert self.adapter
         self.adapter.save_pretrained(out, save_embedding_layers=False)

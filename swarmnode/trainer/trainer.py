@@ -27,7 +27,7 @@ class ModelTrainer(Trainer):
         settings: TrainerSettings,
     ) -> None:
         """`reference` gives the base model's log-probabilities, for the KL term."""
-        self.version = 0
+        self.version, self.hidden_size = 0, model.module.get_input_embeddings().weight.shape[1]
         self.optimizer = torch.optim.AdamW(
             model.trainable.values(), settings.step_size, weight_decay=0.0, fused=True
         )

@@ -25,7 +25,8 @@ _MOST_GAP = 0.3  # in mean log-probability; a training step plus rounding is far
 
 
 class ParallelTrainer(Trainer):
-    def __init__(self, group: ProcessGroup, exports: bool) -> None:
+    def __init__(self, group: ProcessGroup, exports: bool, hidden_size: int) -> None:
+        self.hidden_size = hidden_size
         self._group, self._exports, self._warned = group, exports, False
         self._fetch()
 
@@ -131,9 +132,8 @@ def parallel_policy(
         machine = _weakest(ProcessGroup(processes).call("detect", devices[0].partition(":")[0]))
         source = source or locate(suggest_model(machine, settings, work))
         settings = settings.model_copy(update={"threads": settings.threads or machine.cores})
-        layout = choose_layout(
-            source.name, read_shape(source.name, source.folder), devices, machine, settings, work
-        )
+        shape = read_shape(source.name, source.folder)
+        layout = choose_layout(source.name, shape, devices, machine, settings, work)
         say(f"Plan: {layout.describe()}; on each, {layout.plan.describe(settings)}.")
         source.fetch(say)
         say(f"Loading {source.name}.")
@@ -158,7 +158,7 @@ def parallel_policy(
             samplers.call("load_vllm", len(layout.samplers), source, layout.plan, settings, work, seed)
         trainers.results(loading)
         is_apart = bool(layout.samplers)
-        trainer = ParallelTrainer(trainers, exports=is_apart)
+        trainer = ParallelTrainer(trainers, is_apart, shape.hidden)
         sampler = ParallelSampler(samplers if is_apart else trainers, trainer, is_apart)
         yield ParallelPolicy(source, machine.device, sampler, trainer)
 

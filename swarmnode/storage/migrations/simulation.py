@@ -7,10 +7,10 @@ UNMARKED_SIMULATION_RECORDS = (("runs/*/seed-*/run.json", "arm"),)
 
 
 def converted_run_spec(fields: object) -> object:
-    """Adds `default_recipe` to a run.json that lacks it. In version 1, `default` meant today's `groups`."""
+    """Adds `default_recipe` to a run.json that lacks it. Then, `default` meant today's `groups` or `rl`."""
     if not isinstance(fields, dict) or "default_recipe" in fields:
         return fields
-    return {**fields, "default_recipe": "groups" if fields.get("version", 1) == 1 else "default"}
+    return {**fields, "default_recipe": "groups" if fields.get("version", 1) == 1 else "rl"}
 
 
 def plan_file(path: Path) -> Path:
