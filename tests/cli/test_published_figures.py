@@ -48,6 +48,7 @@ def test_every_row_is_asked_and_long_or_trained_rows_are_reported(pupil, save, t
     assert len(rewards) == 18
 
 
+@pytest.mark.slow
 def test_a_node_whose_groups_are_all_flat_says_so(tiny_model, tmp_path, told):
     settings = {"model": tiny_model("llama"), "tasks": "story:5", "max_new_tokens": 2, "threads": 1}
     swarmnode.join(home=tmp_path / "home", rounds=5, **settings)

@@ -69,6 +69,7 @@ def test_score_names_a_bad_line(run, save, text, message):
         run("score", EXAMPLE, save("a.jsonl", text))
 
 
+@pytest.mark.slow
 def test_check_finds_a_scorer_that_is_upside_down(run, save):
     code = "class A:\n  def generate(*_): return '?', 1\n  def score(s, q, a, given): return a != given"
     report = json.loads(run("check", save("a.py", code), "--json").stdout)

@@ -95,6 +95,7 @@ def test_arms_under_way_are_compared_on_the_rounds_that_all_have_played(tmp_path
     assert "interrupted" in web.get("/api/arms").json()["health"]["sentence"]
 
 
+@pytest.mark.slow
 def test_arms_of_equal_skill_gain_nothing_by_playing_more_rounds(tmp_path, client):
     arms = "arms = { solo = {}, long = { rounds = 5 }, short = { rounds = 1 }, fast.nodes = [{ speed = 3 }] }"
     text = f"{ARMS.partition('arms =')[0]}skill = 1\nalone = true\n{arms}"

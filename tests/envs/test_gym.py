@@ -19,6 +19,7 @@ SIGNS = str.maketrans(
 
 
 @pytest.mark.parametrize("task", GYM_TASKS.values(), ids=GYM_TASKS)
+@pytest.mark.slow
 def test_true_answers_pass_and_near_misses_and_code_do_not(task, capsys, tmp_path):
     precision = decimal.getcontext().prec
     for seed in range(15):
@@ -39,6 +40,7 @@ def test_true_answers_pass_and_near_misses_and_code_do_not(task, capsys, tmp_pat
     )
 
 
+@pytest.mark.slow
 def test_another_process_makes_the_same_questions():
     code = "[task.question(1, seed).hash for task in GYM_TASKS.values() for seed in range(5)]"
     command = [sys.executable, "-c", f"from swarmnode.envs.gym import GYM_TASKS; print({code})"]

@@ -94,6 +94,7 @@ def test_a_file_whose_rows_another_holds_out_is_refused(task_set, tmp_path):
         task_set(*files[:2], test_tasks=files[2:])
 
 
+@pytest.mark.slow
 def test_resuming_without_the_flag_keeps_the_test_file(tmp_path, told):
     home, train = tmp_path / "home", write_quiz(tmp_path / "train.jsonl", range(40))
     with (doubler := Doubler()).serving() as (url, _):

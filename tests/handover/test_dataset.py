@@ -61,6 +61,7 @@ def said(rows, *columns):
 
 
 @pytest.mark.parametrize("parquet", [False, True])
+@pytest.mark.slow
 def test_each_layout_loads_with_no_repeats_and_credits_its_contributors(club, parquet):
     asked = [f"What is {n} + 1?\nGive only the answer." for n in range(2)]
     sft = club.read("sft", parquet)
@@ -75,6 +76,7 @@ def test_each_layout_loads_with_no_repeats_and_credits_its_contributors(club, pa
     assert origins == sorted([ADA.public_key, ADA.public_key, BEN.public_key])
 
 
+@pytest.mark.slow
 def test_later_bans_and_test_files_apply_to_what_was_archived_before(club, save, tmp_path, told):
     succeed("update", "--home", club.home.path, "--ban", BEN.peer_id)
     assert said(club.read("sft"), "completion") == [("Answer: 1",)]

@@ -47,6 +47,7 @@ def largest_gap(policy, episodes):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("greedy", [False, True])
 @pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt2"])
+@pytest.mark.slow
 def test_turns_on_one_cache_have_the_probabilities_that_the_trainer_finds(
     tiny_model, architecture, greedy, device, monkeypatch, either_kernels
 ):

@@ -1,9 +1,8 @@
 from contextlib import suppress
-from fractions import Fraction
 
 import msgpack
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from swarmnode.envs.dice import Dice
@@ -103,6 +102,6 @@ def test_text_beside_an_answer_earns_nothing_where_the_format_has_no_room_for_it
     (question,) = tasks.draw(Dice(number), 1)
     right = tasks.format.write(question.answer)
     assert (tasks.score(question, right, True), tasks.score(question, right, False)) == (1, 0)
-    with suppress(ValueError, ZeroDivisionError):  # "25/1" and "25.0" spell the answer, and add no text to it
-        assume(Fraction(right + extra) != Fraction(right))
-    assert not extra.strip(" \t\r\n.") or tasks.score(question, right + extra, True) == 0
+    # Within the answer's own line, the checks forgive markup and units. tests/envs/rewards covers that.
+    end_of_answer = "\n" if tasks.format.is_one_line else ""
+    assert not extra.strip(" \t\r\n") or tasks.score(question, right + end_of_answer + extra, True) == 0

@@ -94,6 +94,7 @@ def test_a_budget_that_no_whole_group_fits_in_is_spent_on_single_replies():
     assert "n" not in requests[0].body and ledger.spend().tokens == 88
 
 
+@pytest.mark.slow
 def test_processes_that_buy_at_once_stay_within_one_budget(tmp_path):
     code = """import pathlib, sys
 from swarmnode.envs.rewards.judge import Judge, JudgeServer

@@ -157,6 +157,7 @@ def test_half_a_surrogate_pair_is_neither_sent_nor_kept():
     assert requests[0].body["messages"] == [{"role": "user", "content": "Q?"}]
 
 
+@pytest.mark.slow
 def test_rounds_share_one_connection_pool_and_keep_nothing():
     def alive(kind):
         gc.collect()

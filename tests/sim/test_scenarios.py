@@ -74,6 +74,7 @@ def test_a_mistake_is_named(tmp_path, text, message):
         load(tmp_path, SCRIPTED + text)
 
 
+@pytest.mark.slow
 def test_speeds_tasks_arrivals_and_departures(tmp_path):
     groups = "{name='fast', speed=10, tasks='swaps'}, {name='slow'}, "
     groups += "{name='late', joins=6}, {name='early', leaves=3}"

@@ -30,6 +30,7 @@ def test_a_repeat_is_not_kept_whoever_signs_it(tmp_path):
     assert [one.envelope for one in archive.groups()] == [envelope] * 2
 
 
+@pytest.mark.slow
 def test_a_full_archive_stays_within_its_size_and_keeps_the_rare_successes(tmp_path):
     archive, rare = Archive(tmp_path / "a", 10**6), [kept(number, 1, 8) for number in range(40)]
     for group in [*rare, *(kept(number, 7, 8) for number in range(40, 900))]:
@@ -53,6 +54,7 @@ def test_many_groups_on_one_question_count_as_common(tmp_path):
     assert single[1] in held and len(held) < 200
 
 
+@pytest.mark.slow
 def test_a_kill_loses_nothing_that_was_acknowledged(tmp_path):
     script = (
         "import itertools, pathlib, sys; from tests.storage.test_archive import *\n"

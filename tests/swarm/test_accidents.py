@@ -130,6 +130,7 @@ def test_a_restored_organiser_gets_its_lost_changes_back_and_never_spreads_rules
     wait_for(lambda: "Put back: max_new_tokens" in organiser.said())
 
 
+@pytest.mark.slow
 def test_commands_at_once_lose_no_change(tmp_path):
     invite = create(home := tmp_path / "club")
     commands = [
@@ -138,6 +139,7 @@ def test_commands_at_once_lose_no_change(tmp_path):
     assert [one.wait() for one in commands] == [0] * 4 and len(rules(home, invite).banned) == 4
 
 
+@pytest.mark.slow
 def test_a_damaged_manifest_is_named_and_its_swarm_is_not_replaced(tmp_path):
     invite = create(home := tmp_path / "club")
     os.truncate(next(home.glob("swarms/*/manifest.msgpack")), 40)

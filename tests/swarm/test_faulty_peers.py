@@ -35,6 +35,7 @@ def among(tmp_path, fault, more=""):
 
 
 @pytest.mark.parametrize("fault", ["false_reward", "wrong_question"])
+@pytest.mark.slow
 def test_liars_teach_nothing_and_only_they_are_distrusted(tmp_path, fault):
     honest, faulty, result = among(tmp_path, fault)
     assert faulty == 0 and honest > 5.5 and result["rejected"][fault]

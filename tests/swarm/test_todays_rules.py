@@ -77,12 +77,14 @@ def test_a_corrected_key_scores_the_archive_again_though_rows_move_or_go(club, t
         answers(club)
 
 
+@pytest.mark.slow
 def test_questions_that_a_new_split_holds_out_leave_the_data_set(club, tmp_path):
     update(club, "--tasks", tmp_path / "quiz.jsonl")
     held = {int(one.answer) for one in club.tasks.held_out(100)}
     assert held and answers(club) == sorted(set(range(1, 60, 2)) - held)
 
 
+@pytest.mark.slow
 def test_questions_that_another_task_comes_to_hold_out_are_not_served(club, tmp_path):
     files = f"{tmp_path / 'quiz.jsonl'},{write_quiz(tmp_path / 'more.jsonl', [70])}"
     respelled = write_quiz(tmp_path / "t.jsonl", range(10), question="what is {} doubled")
@@ -154,6 +156,7 @@ def test_a_score_from_a_judges_outage_is_not_kept(pupil, tmp_path, monkeypatch):
         assert own_entry().accuracy > 0.8
 
 
+@pytest.mark.slow
 def test_a_change_that_arrives_during_a_long_import_is_kept(club, tmp_path, monkeypatch):
     home, files, importing = club.home, club.files, organiser.entries_for
 

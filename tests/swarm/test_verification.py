@@ -79,6 +79,7 @@ def test_verdicts(slow_tasks, claim, version, kind, reason):
     assert (type(verdict), getattr(verdict, "reason", None)) == (kind, reason)
 
 
+@pytest.mark.slow
 def test_a_scorer_that_times_out_here_is_not_the_senders_lie(slow_tasks):
     async def scenario(nursery):
         network = MemoryNetwork()
@@ -148,6 +149,7 @@ def test_exchanges_go_on_while_a_task_loads_or_scores(rules_change):
     trio.run(main)
 
 
+@pytest.mark.slow
 def test_a_python_task_that_loads_for_longer_than_the_watchdog_waits_does_not_restart_the_network(
     task_set, save, store, tmp_path, monkeypatch, caplog
 ):

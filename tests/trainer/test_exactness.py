@@ -201,6 +201,7 @@ def test_large_key_biases_do_not_swamp_bfloat16_scores(tiny_model, tmp_path, eit
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt2", "bloom"])
+@pytest.mark.slow
 def test_shrinking_after_memory_runs_out_changes_no_gradient(tiny_model, architecture):
     policy = disturb(load_policy(tiny_model(architecture), max_grad_norm=1e9))
     passes = []
@@ -304,6 +305,7 @@ def test_a_model_that_waits_for_its_device_gets_no_cuda_graph(tiny_model, tmp_pa
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_any_tree_gives_the_plain_log_probabilities(tiny_model, seed, device, either_kernels):
     policy, rng = load_policy(tiny_model("gemma3_text"), device), random.Random(seed)
     assert policy.runner.compiled_attention == (either_kernels == "compiled" and device != "mps")

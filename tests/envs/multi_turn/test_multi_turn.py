@@ -96,6 +96,7 @@ def test_a_step_that_fails_gives_no_score(save, store, told):
 @pytest.mark.parametrize(
     "reward", ["1e308", "float('nan')", "{'a': 1, 'b': '1'}", "None", "dict.fromkeys(range(33), 0)"]
 )
+@pytest.mark.slow
 def test_a_reward_that_is_no_usable_number_gives_no_score(reward, save, store):
     code = "class Odd:\n def reset(self, seed): return f'Say {seed}'\n"
     code += f" def step(self, text): return '', {reward} if text == 'odd' else -1e12, True"
@@ -106,6 +107,7 @@ def test_a_reward_that_is_no_usable_number_gives_no_score(reward, save, store):
     assert play(tasks, question, "even").reward == -1e12
 
 
+@pytest.mark.slow
 def test_a_text_arena_game_is_played_and_verified(store, tmp_path):
     tasks = tasks_of(store, "arena:GuessTheNumber-v0")
     (question,) = tasks.draw(Dice(0), 1)

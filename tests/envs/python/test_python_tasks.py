@@ -94,6 +94,7 @@ def test_a_failure_costs_one_score(task_set, save, monkeypatch, told):
 
 
 @pytest.mark.parametrize("given", ["hang", "idle"])
+@pytest.mark.slow
 def test_a_worker_does_not_outlive_a_killed_node(given, save, tmp_path):
     script = f"""
 from swarmnode.envs.python import worker

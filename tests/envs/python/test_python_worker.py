@@ -188,6 +188,7 @@ def test_a_failed_worker_is_killed_with_its_children(failure, message, probe, mo
     assert wait_for(lambda: all(map(is_gone, processes)), seconds=5)
 
 
+@pytest.mark.slow
 def test_a_reload_gets_the_load_time(probe, target, monkeypatch):
     Path(target["path"]).write_text(PROBE + "time.sleep(1)")
     monkeypatch.setattr(worker, "CALL_SECONDS", 0.5)
@@ -219,6 +220,7 @@ def test_a_task_that_changed_is_not_reloaded(probe, target):
             ask(probe, "pid")
 
 
+@pytest.mark.slow
 def test_a_task_may_grow_within_the_memory_limit(probe):
     pid = ask(probe, "pid")
     for _ in range(5):
@@ -231,6 +233,7 @@ def test_a_task_may_grow_within_the_memory_limit(probe):
     ("leak", "named"),
     [("memory", "memory"), ("files", "open files"), ("threads", "memory"), ("processes", "child processes")],
 )
+@pytest.mark.slow
 def test_a_leak_is_ended_before_code_that_hides_its_errors_meets_the_limit(leak, named, probe, told):
     assert {ask(probe, f"quietly_leak_{leak}") for _ in range(60)} == {"scored"}
     assert f"probe.py is started again: 'it keeps taking more {named}'" in told.text

@@ -55,6 +55,7 @@ def test_steps_go_to_several_workers_and_still_replay(
         assert [turn.observation for turn in again.turns] == [turn.observation for turn in one.turns]
 
 
+@pytest.mark.slow
 def test_an_environment_that_only_computes_keeps_one_worker(store, save):
     code = "class Sum:\n answer_format, max_turns = 'short', 1\n def reset(s, seed): return f'Say {seed}'\n"
     tasks = tasks_of(

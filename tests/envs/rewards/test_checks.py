@@ -236,6 +236,7 @@ def test_stored_files_of_both_versions_get_the_same_checks(stored, store):
     st.sampled_from(["exact", "cased", "text", "number", "fraction", "choice", "json"]),
     st.text() | st.text('0123456789eE+-.,=/\\{}[]"$ frac\n'),
 )
+@pytest.mark.slow
 def test_any_text_is_scored_and_equals_itself(check, text):
     assert Check(check, text, DEFAULT).accepts([text], text) == bool(text.strip())
     assert not Check(check, text, DEFAULT).accepts(["\N{SNOWMAN}" * 99], final_answer(text) or text)

@@ -123,6 +123,7 @@ def test_a_score_that_is_out_of_range_unclear_or_quoted_is_none(said):
     ],
     ids=lambda reply: str(reply)[:60],
 )
+@pytest.mark.slow
 def test_no_verdict_is_no_score(reply, store, told, monkeypatch):
     monkeypatch.setattr("swarmnode.servers.client._FIRST_WAIT", 0.001)
     with scripted_server(reply) as (url, _), pytest.raises(Unscorable):

@@ -83,6 +83,7 @@ def other(completions, **_): return [1]
 """
 
 
+@pytest.mark.slow
 def test_any_kind_of_number_is_a_reward_and_nothing_else_is(rewarded, told):
     tasks = rewarded(ECHO, chosen=":f@2,other", reward_seconds=120)
     numbers = (
@@ -111,6 +112,7 @@ def test_async_functions_share_one_event_loop(rewarded):
     assert parts(rewarded(code), "Hi") == {"f": 1}
 
 
+@pytest.mark.slow
 def test_a_function_that_hangs_gives_no_score(rewarded, told):
     code = "def f(completions, **_):\n  while completions == ['hang']: pass\n  return [5]"
     tasks = rewarded(code, reward_seconds=2)

@@ -88,6 +88,7 @@ def test_tools_that_cannot_work_are_refused(flags, message, save, store):
         tasks_of(store, save("sums.csv", SUMS), **flags)
 
 
+@pytest.mark.slow
 def test_a_files_tools_are_called_up_to_the_limit_and_only_where_it_was_named(tasks, tmp_path):
     episode = play(
         tasks, row(tasks), CONVERT.written(), call("convert", amount=1), f"\\boxed{{42}}{CONVERT.written()}"

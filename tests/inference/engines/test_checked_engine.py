@@ -9,6 +9,7 @@ from tests.support.models import disturb, load_policy
     ("other", "cause"),
     [("same", None), ("base", "ignores this model's adapter"), ("unrelated", "differs from")],
 )
+@pytest.mark.slow
 def test_a_sampler_that_disagrees_with_the_trainer_is_replaced(tiny_model, told, other, cause):
     policy = disturb(load_policy(tiny_model("llama")))
     theirs = (

@@ -76,6 +76,7 @@ def test_a_node_that_did_not_choose_to_relay_does_not_and_the_asker_says_so(play
     play(scenario)
 
 
+@pytest.mark.slow
 def test_a_reservation_is_made_again_when_the_relay_is_back(play, tmp_path):
     identity = Identity.generate()
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -176,6 +177,7 @@ def test_a_relay_carries_no_more_than_its_allowance(play, monkeypatch, told, lim
     assert "--max-relay" in told.text
 
 
+@pytest.mark.slow
 def test_a_circuit_ends_at_its_time_limit(play, monkeypatch):
     async def scenario(start):
         relay = await start(is_relay=True)

@@ -55,6 +55,7 @@ def test_grants_hold_in_their_own_swarm_and_limits_in_any(tmp_path, command, mov
     assert resumed.model_dump(include={*grants, *LIMITS}) == expected.model_dump(include={*grants, *LIMITS})
 
 
+@pytest.mark.slow
 def test_another_task_file_is_another_swarm(tmp_path, url, told):
     home = tmp_path / "home"
     contribute(home, url, 1, tasks=write_quiz(tmp_path / "a.jsonl", range(40)), name="ada", archive=True)

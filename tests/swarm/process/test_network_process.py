@@ -97,6 +97,7 @@ def test_a_lone_node_contacts_nobody_and_loads_no_torch(connect):
     assert network.peers == 0
 
 
+@pytest.mark.slow
 def test_a_port_in_use_is_an_error_but_a_remembered_one_is_given_up(connect):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
         address = f"/ip4/127.0.0.1/tcp/{taken.getsockname()[1]}"
@@ -105,6 +106,7 @@ def test_a_port_in_use_is_an_error_but_a_remembered_one_is_given_up(connect):
         assert not connect("two", earlier=[f"{address}/p2p/x"]).addresses[0].startswith(f"{address}/")
 
 
+@pytest.mark.slow
 def test_an_invite_is_enough_to_get_the_manifest(connect, tmp_path):
     invite = Invite(swarm=OWN_SWARM, secret=bytes(32))
     SwarmFiles(Home(tmp_path / "host"), invite.to_text()).save_manifest(signed_manifest(1, name="club"))
