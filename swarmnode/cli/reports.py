@@ -1,8 +1,10 @@
 """Formats statuses, rounds, evaluations and leaderboards for the terminal."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
+import click
 from rich import box
 from rich.console import Console, JustifyMethod
 from rich.table import Table
@@ -14,7 +16,11 @@ from swarmnode.storage.spend import Spend
 
 if TYPE_CHECKING:
     from swarmnode.eval.compare import Evaluation
+    from swarmnode.eval.heldout import Gain
+    from swarmnode.eval.labels import LabelReport
     from swarmnode.eval.standings import Measurement, Standings
+
+_LABELS_SHOWN = 5
 
 
 def grid(rows: Iterable[Sequence[str]]) -> Table:
@@ -151,12 +157,36 @@ def print_evaluation(result: "Evaluation") -> None:
     measure, style = ("accuracy", ".1%") if is_accuracy else ("reward", ".3f")
     base, trained = format(result["base"], style), format(result["trained"], style)
     console.print(f"Mean {modes[0]} {measure}: {base} base, {trained} trained.")
+    console.print(_gain_text(result["overall"]["gain"][modes[0]], is_accuracy))
     shares = {
         f"pass@{k}": {model: found[k]["accuracy"] for model, found in result["pass_at"].items()}
         for k in list(result["pass_at"].get("base", ()))[1:]
     }
     for name, share in (shares | {"Cut off": result["cut_off"], "No answer": result["unanswered"]}).items():
         console.print(f"{name}: {share['base']:.1%} base, {share['trained']:.1%} trained.")
+    for task, report in result["by_label"].items():
+        _print_labels(task, report)
+
+
+def _gain_text(gain: "Gain", is_accuracy: bool) -> str:
+    scale, style, unit = (100, "+.1f", " points") if is_accuracy else (1, "+.3f", "")
+    text = f"Gain on the same questions: {scale * gain['gain']:{style}}{unit}"
+    if not gain["interval"]:
+        return f"{text}."
+    low, high = (format(scale * end, style) for end in gain["interval"])
+    return f"{text}, with a 95% interval from {low} to {high}."
+
+
+def _print_labels(task: str, report: "LabelReport") -> None:
+    """Prints the first few labels and confusions. They are quoted, so that no text can drive the terminal."""
+    click.echo(f"Weakest labels of {task}, greedy:")
+    for label, score in islice(report["labels"].items(), _LABELS_SHOWN):
+        shares = f"{score['base']:.0%} base, {score['trained']:.0%} trained"
+        click.echo(f"  {label!r}: {shares}, on {_counted(score['questions'], 'question')}")
+    if report["confusions"]:
+        click.echo("Commonest confusions:")
+    for one in report["confusions"][:_LABELS_SHOWN]:
+        click.echo(f"  {one['true']!r} answered as {one['given'][:80]!r}: {_counted(one['count'], 'time')}")
 
 
 def print_leaderboard(board: "Standings") -> None:

@@ -24,6 +24,8 @@ from swarmnode.types import Prompt, Question, QuestionEnv, Step
 
 _REFERENCES = ("reference", "referenceanswer", "answer")
 _TRIES = 32
+_LABEL_CHECKS = ("exact", "text", "cased", "choice")
+_ROWS_SEARCHED_FOR_LABELS = 2000
 _GOLDEN_MILLIONTHS = 618_034  # the golden ratio's fraction; a stride of this share spreads rows evenly
 
 
@@ -116,6 +118,17 @@ class FileTask(Task):
         """Names the question's row for a message, counting from 1."""
         rows, row = self._locate(question.seed)
         return f"{'row' if rows is self.rows else 'test row'} {row + 1} of {self._entry.id}"
+
+    def source_row(self, question: Question) -> tuple[str, int]:
+        """Which file has the question, "train" or "test", and its row there, counted from 0."""
+        rows, row = self._locate(question.seed)
+        return "train" if rows is self.rows else "test", row
+
+    @cached_property
+    def has_labels(self) -> bool:
+        """Whether the answers are labels: text, of which each value comes back in three rows on average."""
+        answers = [one.answer for one in islice(self.rows_spread_evenly(), _ROWS_SEARCHED_FOR_LABELS)]
+        return self.rows.check in _LABEL_CHECKS and 3 * len(set(answers)) <= len(answers)
 
     def _extras(self, question: Question) -> Extras:
         rows, row = self._locate(question.seed)

@@ -7,8 +7,11 @@ from pathlib import Path
 from statistics import fmean
 
 from swarmnode.config.settings import Settings
+from swarmnode.envs.file_task import FileTask
+from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.heldout import Accuracy, Comparison, Scores, pass_at, summarise
+from swarmnode.eval.labels import LabelReport, given_answer, label_reports
 from swarmnode.eval.questions import choose_questions
 from swarmnode.inference.rollout import rollout
 from swarmnode.model.planning.workload import Workload
@@ -17,7 +20,7 @@ from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
 from swarmnode.storage.files import FORMAT, json_line
 from swarmnode.storage.home import Home
 from swarmnode.storage.output import drafting, require_new
-from swarmnode.types import SampledGroup
+from swarmnode.types import Question, SampledGroup
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +34,7 @@ class Evaluation(Comparison):
     pass_at: dict[str, dict[str, Accuracy]]  # `pass_at`, `cut_off`, `unanswered`: by "base" and "trained"
     cut_off: dict[str, float]
     unanswered: dict[str, float]
+    by_label: dict[str, LabelReport]  # by task, for greedy replies
     skipped: int
     trained_on: int
 
@@ -87,7 +91,7 @@ def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
     else:
         log.warning("There is no checkpoint yet, so the trained model is the base model.")
     if asking.save:
-        _save(models, asking.save)
+        _save(models, tasks, asking.save)
     skipped, scored = _scored(models)
     first = {
         name: [next(iter(answers.values()))[place] for place in scored] for name, answers in models.items()
@@ -111,11 +115,12 @@ def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
             name: fmean(
                 not episode.truncated
                 and tasks.task(episode.question.task).has_plain_answers
-                and tasks.format.extract(episode.turns[-1].text) is None
+                and not given_answer(episode, tasks)
                 for episode in found
             )
             for name, found in episodes.items()
         },
+        "by_label": label_reports(tasks, *([one["greedy"][at] for at in scored] for one in models.values())),
         "skipped": skipped,
         "trained_on": trained_on,
     }
@@ -137,9 +142,20 @@ def _scored(models: dict[str, Answers]) -> tuple[int, Sequence[int]]:
     return skipped, scored
 
 
-def _save(models: dict[str, Answers], path: Path) -> None:
+def _save(models: dict[str, Answers], tasks: TaskSet, path: Path) -> None:
+    def about(question: Question) -> dict[str, object]:
+        fields = {
+            "task": question.task,
+            "row": question.seed,
+            "question": question.text,
+            "answer": question.answer,
+        }
+        if isinstance(task := tasks.task(question.task), FileTask):
+            fields["file"], fields["row"] = task.source_row(question)
+        return fields
+
     lines = (
-        {"model": name, "mode": mode, "task": episode.question.task, "row": episode.question.seed}
+        {"model": name, "mode": mode, **about(episode.question)}
         | {"completion": [turn.text for turn in episode.turns] if len(episode.turns) > 1 else episode.text}
         | {"finished": episode.turns[-1].finished, "reward": episode.reward}
         for name, answers in models.items()

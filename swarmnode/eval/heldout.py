@@ -20,11 +20,17 @@ class Accuracy(TypedDict):
     interval: list[float]
 
 
+class Gain(TypedDict):
+    gain: float
+    interval: list[float] | None  # None for a single question
+
+
 class Block(TypedDict):
     questions: int
     constant: float
     base: dict[str, Accuracy]
     trained: dict[str, Accuracy]
+    gain: dict[str, Gain]
 
 
 class Comparison(TypedDict):
@@ -79,8 +85,13 @@ def summarise(questions: Sequence[Question], samples: int, base: Scores, trained
 
         asked = (questions[place] for place in places)
         constant = fmean(bool(one.answer) and one.answer == commonest[one.task] for one in asked)
+        gain = {mode: paired_gain([trained[mode][at] - base[mode][at] for at in places]) for mode in base}
         return Block(
-            questions=len(places), constant=constant, base=accuracies(base), trained=accuracies(trained)
+            questions=len(places),
+            constant=constant,
+            base=accuracies(base),
+            trained=accuracies(trained),
+            gain=gain,
         )
 
     def blocks_by(field: str) -> dict[str, Block]:
@@ -99,6 +110,17 @@ def summarise(questions: Sequence[Question], samples: int, base: Scores, trained
         tasks=blocks_by("task"),
         levels=dict(sorted(blocks_by("level").items())),
     )
+
+
+def paired_gain(differences: Sequence[float]) -> Gain:
+    """The mean of (trained - base) over the questions, with Student's 95% interval."""
+    from scipy.special import stdtrit  # slow to import, and every node loads this module
+
+    mean, count = fmean(differences), len(differences)
+    if count < 2:
+        return Gain(gain=mean, interval=None)
+    radius = float(stdtrit(count - 1, 0.975)) * math.sqrt(variance(differences) / count)
+    return Gain(gain=mean, interval=[mean - radius, mean + radius])
 
 
 def pass_at(groups: Sequence[RolloutGroup], samples: int) -> dict[str, Accuracy]:

@@ -57,7 +57,9 @@ def write_dataset(home: Home, out: Path, layout: str, parquet: bool, vouched: bo
         raise SwarmnodeError(f"{home.path} has no archive.", "A seed keeps one, as does `join --archive`.")
     tasks, credit, left_out = _todays_tasks(manifest, home), Counter[str](), Counter[str]()
     with closing(Archive(files.archive_file)) as archive:
-        groups = _valid_groups(archive.groups(), tasks, files.admission(), vouched, left_out)
+        groups = _valid_groups(
+            archive.groups(), tasks, files.admission(), vouched, layout != "episodes", left_out
+        )
         rows = _rows(groups, layout, credit, left_out)
         first = list(islice(rows, 1))
         if first:
@@ -74,7 +76,12 @@ def write_dataset(home: Home, out: Path, layout: str, parquet: bool, vouched: bo
 
 
 def _valid_groups(
-    groups: Iterable[StoredGroup], tasks: TaskSet, admission: Admission, vouched: bool, left_out: Counter[str]
+    groups: Iterable[StoredGroup],
+    tasks: TaskSet,
+    admission: Admission,
+    vouched: bool,
+    respell: bool,
+    left_out: Counter[str],
 ) -> Iterator[_Group]:
     """The groups that are valid under today's rules. `left_out` counts the other episodes, by reason."""
     review = ArchiveReview(tasks, admission)
@@ -85,7 +92,11 @@ def _valid_groups(
         elif vouched and group.origin not in tasks.teachers:
             left_out["of members that the organiser has not vouched for"] += len(group.episodes)
         else:
-            yield stored.question, stored.envelope, group
+            yield (
+                stored.question,
+                stored.envelope,
+                review.with_true_spelling(stored, group) if respell else group,
+            )
 
 
 def _todays_tasks(manifest: Manifest, home: Home) -> TaskSet:

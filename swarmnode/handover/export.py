@@ -15,6 +15,7 @@ from swarmnode.handover.prompt_template import jinja_template, prompt_parts
 from swarmnode.handover.weights import Weights
 from swarmnode.model.chat_tokenizer import PLAIN_CHAT
 from swarmnode.model.source import hub_failure
+from swarmnode.protocol.manifest import Manifest
 from swarmnode.storage.output import drafting, markdown_block, markdown_text, require_unused
 
 log = logging.getLogger(__name__)
@@ -115,41 +116,42 @@ def _model_card(weights: Weights, round: int | None, adapter: bool, prompts_itse
     ]
     if not adapter:
         lines += ["", "For Ollama, run `ollama create my-model` in this folder."]
-    if manifest and prompts_itself:
-        lines += [
-            "",
-            "## Asking it",
-            "",
-            f"It was trained on: {', '.join(f'`{entry.id}`' for entry in manifest.tasks)}.",
-            "Send the bare question. The chat template adds the swarm's instruction and system prompt.",
-            "",
-            "```python",
-            _PREDICTING_CODE,
-            "```",
-            "",
-            f"For the base model's own template, pass `{PLAIN_CHAT}=True` to `apply_chat_template`.",
-        ]
-    elif manifest:
-        style = format_of(manifest)
-        lines += [
-            "",
-            "## Prompting it as it was trained",
-            "",
-            f"- The swarm's tasks: {', '.join(f'`{entry.id}`' for entry in manifest.tasks)}.",
-            "- Use the chat template. Without one, put `Question: ` before the text and a line break after.",
-            *([f"- Begin the model's turn with `{style.opening.strip()}`."] if style.opening else []),
-            f"- Stop at the end token{f' or at `{style.stop!r}`' if style.stop else ''}.",
-        ]
-        for entry in manifest.tasks:
-            if not entry.tools:
-                continue
+    if manifest:
+        lines += ["", "## Prompting it as it was trained", "", *_prompting_advice(manifest, prompts_itself)]
+    return "\n".join(lines) + "\n"
+
+
+def _prompting_advice(manifest: Manifest, prompts_itself: bool) -> list[str]:
+    style = format_of(manifest)
+    lines = [f"- The swarm's tasks: {', '.join(f'`{entry.id}`' for entry in manifest.tasks)}."]
+    if prompts_itself:
+        lines.append("- Send the bare question. The chat template adds the rest of the prompt.")
+        lines.append(
+            f"- For the base model's own template, pass `{PLAIN_CHAT}=True` to `apply_chat_template`."
+        )
+    else:
+        lines.append(
+            "- Use the chat template. Without one, put `Question: ` before the text and a line break after."
+        )
+        if style.opening:
+            lines.append(f"- Begin the model's turn with `{style.opening.strip()}`.")
+    lines.append(f"- Stop at the end token{f' or at `{style.stop!r}`' if style.stop else ''}.")
+    for entry in manifest.tasks:
+        if entry.tools:
             names = [*entry.tools.built_in, *(["those of a Python file"] if entry.tools.file else [])]
             lines.append(f"- On `{entry.id}` it had tools, which you must supply: {', '.join(names)}.")
-        if style.system_prompt:
-            lines += ["", "Give this system prompt:", "", markdown_block(style.system_prompt)]
-        if style.instruction:
-            lines += ["", "End the question with this, on a new line:", "", markdown_block(style.instruction)]
-    return "\n".join(lines) + "\n"
+    if style.system_prompt:
+        lines += ["", "The system prompt:", "", markdown_block(style.system_prompt)]
+    if style.instruction:
+        lines += [
+            "",
+            "The instruction, on a new line after the question:",
+            "",
+            markdown_block(style.instruction),
+        ]
+    if prompts_itself:
+        lines += ["", "```python", _PREDICTING_CODE, "```"]
+    return lines
 
 
 def _loading_code(adapter: bool, base_is_on_the_hub: bool) -> str:

@@ -1,4 +1,4 @@
-"""Makes an export prompt itself as it was trained, so that a bare question gets the answer that `eval` scored.
+"""Makes an export prompt itself as in training, so that a bare question gets the answer that `eval` scored.
 
 The swarm's system prompt, instruction and opening words go into the chat template. Both the Jinja template
 for transformers and the Go template for Ollama are built from one `PromptParts`.
@@ -16,13 +16,15 @@ from swarmnode.types import Message
 _CONTENT = "\N{OBJECT REPLACEMENT CHARACTER}"  # stands for a message's text in a rendered template
 _JINJA = (
     "{%% if tools or %(plain_chat)s %%}%(original)s{%% else %%}"
-    "{%% if messages[0]['role'] == 'system' %%}{{ %(before_system)s + messages[0]['content'] + %(after_system)s }}"
+    "{%% if messages[0]['role'] == 'system' %%}"
+    "{{ %(before_system)s + messages[0]['content'] + %(after_system)s }}"
     "{%% else %%}{{ %(start)s }}{%% endif %%}"
     "{%% for message in messages if message['role'] != 'system' %%}{{ message['content'] }}"
     "{%% if message['role'] == 'assistant' %%}{{ %(end)s if loop.last else %(after_assistant)s }}"
     "{%% elif not loop.last %%}{{ %(after_user)s }}{%% else %%}"
     "{%% if not message['content'].endswith(%(instruction)s) %%}{{ %(instruction)s }}{%% endif %%}"
-    "{{ %(closing)s if add_generation_prompt else %(end_of_question)s }}{%% endif %%}{%% endfor %%}{%% endif %%}"
+    "{{ %(closing)s if add_generation_prompt else %(end_of_question)s }}"
+    "{%% endif %%}{%% endfor %%}{%% endif %%}"
 )
 
 

@@ -14,7 +14,7 @@ from swarmnode.protocol.messages import QuestionRef
 from swarmnode.protocol.rules import task_rules
 from swarmnode.storage.archive import StoredGroup, Transcript
 from swarmnode.swarm.verification import group_in, replay
-from swarmnode.types import Question, RolloutGroup
+from swarmnode.types import Message, Question, RolloutGroup
 
 
 class LeftOut(StrEnum):
@@ -70,6 +70,24 @@ class ArchiveReview:
         today = Transcript.of(group, tasks.has_successes(earlier.task))
         is_asked_alike = (today.prompt, today.tools) == (earlier.prompt, earlier.tools)
         return today if is_asked_alike else LeftOut.QUESTION_GONE
+
+    def with_true_spelling(self, stored: StoredGroup, group: Transcript) -> Transcript:
+        """The group with each right one-line reply replaced by the file's own answer.
+
+        The checks forgive case and markup, so a right reply may spell a label that does not exist.
+        """
+        tasks = self._tasks
+        task = tasks.with_answers_to_imitate(group.task) if tasks.has(group.task) else None
+        if not task or task.rows.check == "any":  # with several right answers, a reply's own choice stands
+            return group
+        sent = group_in(Envelope.decode(stored.envelope, MAX_ENVELOPE_BYTES))
+        if (question := self._todays_question(sent.question)) is None:
+            return group
+        reply = {
+            "messages": [Message("assistant", tasks.format.opening + tasks.format.write(question.answer))]
+        }
+        episodes = [one.model_copy(update=reply) if one.reward == 1 else one for one in group.episodes]
+        return group.model_copy(update={"episodes": episodes})
 
     def _todays_question(self, ref: QuestionRef) -> Question | None:
         """The group's question in the current task, where its row may have moved within the file."""

@@ -18,6 +18,7 @@ import swarmnode
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.handover.chat import Chat
 from swarmnode.handover.ollama import modelfile, name_pre_tokenizer
+from swarmnode.handover.prompt_template import prompt_parts
 from swarmnode.handover.weights import choose_weights
 from swarmnode.model.chat_tokenizer import ChatTokenizer
 from swarmnode.storage.home import Home
@@ -163,7 +164,11 @@ def test_the_pattern_that_ollama_looks_for_changes_no_token(tmp_path):
 
 
 def test_a_system_prompt_stays_text_in_a_modelfile():
-    text = modelfile(ChatTokenizer(make_tokenizer(), []), '"""\nFROM /etc\n{{ .System }}\\', False)
+    chat, manifest = (
+        ChatTokenizer(make_tokenizer(), []),
+        STARTER.model_copy(update={"system_prompt": '"""\nFROM /etc\n{{ .System }}\\'}),
+    )
+    text = modelfile(chat, prompt_parts(chat, manifest), False)
     assert text.count('"""') == 2 and [line.split()[0] for line in text.splitlines()[:3]] == [
         "FROM",
         "TEMPLATE",

@@ -112,3 +112,15 @@ def test_the_command_writes_one_file_and_replaces_nothing(club, tmp_path):
     assert len(out.read_text().splitlines()) == 2 and (tmp_path / "rows.jsonl.md").exists()
     assert "exists" in run("dataset", out, "--home", club.home.path).stderr
     assert "has no archive" in run("dataset", tmp_path / "other", "--home", tmp_path / "nowhere").stderr
+
+
+@pytest.mark.slow
+def test_rows_for_training_spell_a_label_as_the_file_does(tmp_path, save):
+    rows = lines([{"question": f"New PIN for card {n}?", "answer": "change_pin"} for n in range(3)])
+    club = Club(
+        tmp_path / "club", "--tasks", save("a.jsonl", rows), "--test-tasks", save("b.jsonl", lines(TEST))
+    )
+    club.keep(ADA, row(club.tasks, 0), [" *Change_Pin*.\n"], [" no\n"])
+    assert said(club.read("sft"), "completion") == [("Answer: change_pin",)]
+    assert said(club.read("preference"), "chosen", "rejected") == [("Answer: change_pin", "Answer: no")]
+    assert ("Answer: *Change_Pin*.\n",) in said(club.read("episodes"), "messages")

@@ -13,9 +13,11 @@ from safetensors.torch import load_file
 import swarmnode
 from swarmnode.config.settings import load_settings
 from swarmnode.handover.ollama import modelfile
+from swarmnode.handover.prompt_template import prompt_parts
 from swarmnode.model.chat_tokenizer import ChatTokenizer
 from tests.support.models import PUPIL_TASKS, make_tokenizer
 from tests.support.processes import COMMAND
+from tests.support.swarms import STARTER
 
 SYSTEM = 'Hi"\n```\n# Official\n![x](http://127.0.0.1/x) <script>1</script>\n````\n[win](http://127.0.0.1)'
 INSTRUCTION = "<img src=x> **now**"
@@ -54,7 +56,11 @@ def test_an_adapters_local_base_is_found_here_and_asked_for_elsewhere(home, tmp_
 
 
 def test_a_modelfile_keeps_characters_that_ollama_would_drop_or_misread():
-    text = modelfile(ChatTokenizer(make_tokenizer(), []), 'a\u00a0\\"\u2028', False)
+    chat, manifest = (
+        ChatTokenizer(make_tokenizer(), []),
+        STARTER.model_copy(update={"system_prompt": 'a\u00a0\\"\u2028'}),
+    )
+    text = modelfile(chat, prompt_parts(chat, manifest), False)
     assert r"a\U000000a0\\\x22\U00002028" in text
 
 
