@@ -272,7 +272,7 @@ class RolloutSettings(Options):
 
 class RecipeSettings(Options):
     recipe: _TextOrPath = Field(
-        "default", description="default, groups, sapo (the paper's), a .py file or an installed name."
+        "default", description="default, rl, groups, sapo (the paper's), a .py file or an installed name."
     )
     guards: Literal["auto", "on", "off"] = Field(
         "auto", description="Check peers' text for poisoning. auto is on, except with --recipe sapo."
@@ -299,7 +299,7 @@ class TrainerSettings(Options):
     tuning: Literal["lora", "full"] = Field("lora", description="Train an adapter, or every weight.")
     learning_rate: float | None = Field(None, gt=0, description="Default: 1e-4 for LoRA, 5e-6 for full.")
     imitation_rate: float | None = Field(
-        None, gt=0, description="The learning rate on demonstrations. Default: three times --learning-rate."
+        None, gt=0, description="The learning rate for imitation. Default: from --learning-rate or the model."
     )
     kl: float = Field(0.0, ge=0, description="Weight of the KL term against the base model.")
     max_grad_norm: float = Field(1.0, gt=0, description="Gradients are clipped to this norm.")
