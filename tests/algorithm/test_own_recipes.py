@@ -80,7 +80,7 @@ def test_an_entry_point(save, tmp_path, monkeypatch):
         [-1, 0],
         7,
     )
-    with pytest.raises(SwarmnodeError, match="Choose from default, groups, sapo, flip"):
+    with pytest.raises(SwarmnodeError, match="Choose from default, rl, groups, sapo, flip"):
         LoadedRecipe(Settings(recipe="flop"))
 
 

@@ -1,47 +1,30 @@
 """Compares a real Ollama's greedy answers with those of transformers, on an export.
 
-python -m tests.benchmarks.ollama OLLAMA_PROGRAM EXPORT
+python -m tests.benchmarks.ollama OLLAMA_PROGRAM EXPORT SAVED.jsonl
 
-It starts its own server on loopback. Ten prompts are the swarm's, and ten are chat, some of several turns.
+SAVED.jsonl is from `swarmnode eval --greedy --save`, on a file of labels. Each program gets the bare
+questions in an ordinary chat call. The benchmark starts its own Ollama server on loopback.
 """
 
+import json
 import os
 import socket
 import subprocess
 import sys
 import tempfile
+from collections import Counter
+from pathlib import Path
 
 import httpx
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from swarmnode.envs.taskset import TaskSet
 from tests.support.processes import wait_for
-from tests.support.swarms import STARTER
 
 TOKENS = 24
-CHATS = [
-    ["What is the capital of France?"],
-    ["Name three colours."],
-    ["Write one line about rain."],
-    ["Who wrote Hamlet?"],
-    ["Translate 'good morning' into Spanish."],
-    ["Why is the sky blue?"],
-    ["My name is Ada.", "Hello, Ada!", "What is my name?"],
-    ["What is 2 + 2?", "4", "And twice that?"],
-]
 
 
-def conversations():
-    tasks = TaskSet(STARTER)
-    chats = [[tasks.format.ask(one)] for one in tasks.held_out(2)[:10]] + CHATS
-    found = [
-        [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(one)]
-        for one in chats
-    ]
-    return found + [[{"role": "system", "content": "Be brief."}, *one] for one in (found[10], found[-1])]
-
-
-def main(program, folder):
+def main(program, folder, saved):
+    rows = [row for row in map(json.loads, Path(saved).read_text().splitlines()) if row["model"] == "trained"]
     model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
     with socket.create_server(("127.0.0.1", 0)) as free:
         host = f"127.0.0.1:{free.getsockname()[1]}"
@@ -56,8 +39,9 @@ def main(program, folder):
                 pause=1,
             )
             subprocess.run([program, "create", "mine"], cwd=folder, env=env, check=True, capture_output=True)
-            same = ended = 0
-            for messages in conversations():
+            counts = Counter()
+            for row in rows:
+                messages = [{"role": "user", "content": row["question"]}]
                 given = tokenizer.apply_chat_template(
                     messages, add_generation_prompt=True, return_tensors="pt"
                 )
@@ -68,11 +52,11 @@ def main(program, folder):
                 asked = {"model": "mine", "messages": messages, "stream": False, "options": options}
                 reply = httpx.post(f"http://{host}/api/chat", json=asked, timeout=300, trust_env=False).json()
                 ours, theirs = tokenizer.decode(tokens, skip_special_tokens=True), reply["message"]["content"]
-                same, ended = same + (ours.strip() == theirs.strip()), ended + (len(tokens) < TOKENS)
-                print(
-                    given.input_ids.shape[1], reply["prompt_eval_count"], repr(ours), repr(theirs), flush=True
-                )
-            print(f"{same} of 20 are the same. Plain generate() ended {ended} within {TOKENS} tokens.")
+                for name, text in {"eval": row["completion"], "transformers": ours, "Ollama": theirs}.items():
+                    counts[f"right in {name}"] += text.strip() == row["answer"]
+                    counts[f"as eval's in {name}"] += text.strip() == row["completion"].strip()
+            for name, count in sorted(counts.items()):
+                print(f"{count} of {len(rows)} replies are {name}")
         finally:
             server.terminate()
             server.wait()

@@ -58,7 +58,7 @@ def test_an_export_is_the_trained_model(trained, pupil, tmp_path, tuning, adapte
     assert (out / "model.safetensors").exists() != adapter
     assert AutoTokenizer.from_pretrained(out).chat_template
     card = (out / "README.md").read_text()
-    assert "5 rounds of GRPO" in card and str(pupil.parent) not in card
+    assert "after 5 rounds" in card and str(pupil.parent) not in card
     with pytest.raises(swarmnode.SwarmnodeError, match="not an empty folder"):
         swarmnode.export(out, home)
 

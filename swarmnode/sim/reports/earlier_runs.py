@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 def with_earlier_runs(asked: Sequence[Run], scenario: Scenario, out: Path) -> list[Run]:
     """The comparable runs, in the order of the scenario's arms. Any other run gets a warning, and is kept."""
     specs = {run.folder: _spec_in(run.folder) for run in asked}
-    newest = max(specs.values(), key=lambda spec: spec.version)
+    newest = max(specs.values(), key=lambda spec: spec.default_recipe == "default")
     others = [out / "runs" / name for name in run_names(out) if out / "runs" / name not in specs]
     # If an arm's seeds ran for different numbers of rounds, the newest run decides which are used.
     others.sort(key=lambda folder: (folder / RUN_FILE).stat().st_mtime, reverse=True)
