@@ -116,8 +116,8 @@ class FileTask(Task):
 
     def place(self, question: Question) -> str:
         """Names the question's row for a message, counting from 1."""
-        rows, row = self._locate(question.seed)
-        return f"{'row' if rows is self.rows else 'test row'} {row + 1} of {self._entry.id}"
+        file, row = self.source_row(question)
+        return f"{'row' if file == 'train' else 'test row'} {row + 1} of {self._entry.id}"
 
     def source_row(self, question: Question) -> tuple[str, int]:
         """Which file has the question, "train" or "test", and its row there, counted from 0."""

@@ -114,6 +114,7 @@ def summarise(questions: Sequence[Question], samples: int, base: Scores, trained
 
 def paired_gain(differences: Sequence[float]) -> Gain:
     """The mean of (trained - base) over the questions, with Student's 95% interval."""
+    # Not the simulator's `estimate`, which rounds t so that stored reports keep their intervals.
     from scipy.special import stdtrit  # slow to import, and every node loads this module
 
     mean, count = fmean(differences), len(differences)

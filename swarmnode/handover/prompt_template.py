@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from swarmnode.envs.multi_turn.games import GAMES
 from swarmnode.envs.rewards.formats import AnswerFormat, format_of
-from swarmnode.model.chat_tokenizer import PLAIN_CHAT, ChatTokenizer
+from swarmnode.model.chat_tokenizer import PLACEHOLDER, PLAIN_CHAT, ChatTokenizer
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.types import Message
 
-_CONTENT = "\N{OBJECT REPLACEMENT CHARACTER}"  # stands for a message's text in a rendered template
 _JINJA = (
     "{%% if tools or %(plain_chat)s %%}%(original)s{%% else %%}"
     "{%% if messages[0]['role'] == 'system' %%}"
@@ -52,10 +51,10 @@ def prompt_parts(chat: ChatTokenizer, manifest: Manifest | None) -> PromptParts:
     style, system_prompt = shared_format(manifest), manifest.system_prompt if manifest else None
 
     def around(*roles: str, first: tuple[Message, ...] = ()) -> list[str]:
-        messages = [*first, *(Message(role, _CONTENT) for role in roles)]
-        return chat.render(messages, thinking=bool(style and style.thinking)).split(_CONTENT)
+        messages = [*first, *(Message(role, PLACEHOLDER) for role in roles)]
+        return chat.render(messages, thinking=bool(style and style.thinking)).split(PLACEHOLDER)
 
-    default = (Message("system", system_prompt.replace(_CONTENT, "")),) if system_prompt else ()
+    default = (Message("system", system_prompt.replace(PLACEHOLDER, "")),) if system_prompt else ()
     start, after_user, after_assistant, closing = around("user", "assistant", "user", first=default)
     with_system = around("system", "user")
     return PromptParts(
@@ -76,16 +75,14 @@ def jinja_template(chat: ChatTokenizer, manifest: Manifest | None) -> str | None
     style, original = shared_format(manifest), chat.tokenizer.chat_template
     if not (style and original and (style.instruction or style.opening or style.system_prompt)):
         return None
-    parts, exchange = (
-        prompt_parts(chat, manifest),
-        [Message("user", _CONTENT), Message("assistant", _CONTENT)],
-    )
+    parts = prompt_parts(chat, manifest)
+    exchange = [Message("user", PLACEHOLDER), Message("assistant", PLACEHOLDER)]
     before_system, after_system = parts.around_system or (parts.start, "\n\n")
     texts = parts._asdict() | {
         "before_system": before_system,
         "after_system": after_system,
-        "end_of_question": chat.render(exchange[:1], add_generation_prompt=False).rpartition(_CONTENT)[2],
-        "end": chat.render(exchange, add_generation_prompt=False).rpartition(_CONTENT)[2],
+        "end_of_question": chat.render(exchange[:1], add_generation_prompt=False).rpartition(PLACEHOLDER)[2],
+        "end": chat.render(exchange, add_generation_prompt=False).rpartition(PLACEHOLDER)[2],
     }
     # A JSON string is also a Jinja string, so an organiser's text cannot act in the template.
     literals = {name: json.dumps(text, ensure_ascii=False) for name, text in texts.items()}

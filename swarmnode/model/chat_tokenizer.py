@@ -20,7 +20,7 @@ from swarmnode.types import Message, Prompt, Turn
 # Tokenizers treat the start of a text specially, so a completion is encoded after this text.
 _ANCHOR = "Answer:"
 PLAIN_CHAT = "plain_chat"  # the variable that turns off the swarm's prompt in an export's template
-_PLACEHOLDER = "\N{OBJECT REPLACEMENT CHARACTER}"
+PLACEHOLDER = "\N{OBJECT REPLACEMENT CHARACTER}"  # stands for a message's text in a rendered template
 
 
 class ChatTokenizer:
@@ -126,7 +126,7 @@ class ChatTokenizer:
         if not self.tokenizer.chat_template:
             return self.tokenizer
         roles = ("system", "user", "assistant", "user")
-        around = self.render([Message(role, _PLACEHOLDER) for role in roles])
+        around = self.render([Message(role, PLACEHOLDER) for role in roles])
         around += self._render_after_turn([TOOL_ROLE]) if self._tool_syntax else ""
         markers = [
             AddedToken(token.content, special=True, normalized=token.normalized)
@@ -161,7 +161,7 @@ class ChatTokenizer:
             return []
         messages = messages if self._tool_syntax else in_text_form(messages)
         roles = tuple(message.role for message in messages)
-        pieces = (self._template_after_turn(roles, prompt.thinking) + prompt.opening).split(_PLACEHOLDER)
+        pieces = (self._template_after_turn(roles, prompt.thinking) + prompt.opening).split(PLACEHOLDER)
         tokens: list[int] = []
         for piece, content in zip(pieces, [*(message.content for message in messages), ""], strict=True):
             tokens += self.tokenizer.encode(piece, add_special_tokens=False) + self._plain(content)
@@ -170,7 +170,7 @@ class ChatTokenizer:
 
     def _render_after_turn(self, roles: Sequence[str], thinking: bool = False) -> str:
         """The template's text after a model's turn, with a placeholder for each role's message."""
-        blanks = (Message(role, _PLACEHOLDER) for role in roles)
+        blanks = (Message(role, PLACEHOLDER) for role in roles)
         exchange = (Message("user", "?"), Message("assistant", _ANCHOR), *blanks)
         return self.render(exchange, bool(roles), thinking).rpartition(_ANCHOR)[2]
 

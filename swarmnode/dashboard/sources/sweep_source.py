@@ -14,7 +14,6 @@ from swarmnode.sim.layout import (
     SweepPlan,
 )
 from swarmnode.sim.reports.run_summary import RunSummary
-from swarmnode.storage.files import read_as
 from swarmnode.storage.metrics.log import parse_round
 from swarmnode.storage.migrations.simulation import plan_file
 from swarmnode.storage.tail import Tail
@@ -47,9 +46,11 @@ class SweepSource:
     def __init__(self, out: Path, spec_of: Callable[[str], RunSpec]) -> None:
         self._out, self._spec_of = out, spec_of
         self._runs: dict[str, FollowedRun] = {}
+        self._plans: dict[Path, CachedRecord[SweepPlan]] = {}
 
     def plan(self) -> SweepPlan:
-        return read_as(SweepPlan, plan_file(self._out / SWEEP_FILE)) or SweepPlan()
+        file = plan_file(self._out / SWEEP_FILE)
+        return self._plans.setdefault(file, CachedRecord(file, SweepPlan.model_validate)).get()
 
     def refresh(self, present: Sequence[str], deadline: float) -> float:
         """Returns the share of the lines that has been read."""

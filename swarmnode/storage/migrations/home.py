@@ -20,7 +20,10 @@ UNMARKED_HOME_RECORDS = (
 
 def read_config(path: Path, current_format: int) -> dict[str, object]:
     """The fields of the node.json at `path` in today's format, whichever format the home has."""
-    if read_versioned(path)[0] <= 1:
+    version, fields = read_versioned(path)
+    if version == current_format:
+        return fields or {}
+    if version <= 1:
         membership, flags = (read_record(path.with_name(name)) for name in MERGED_FILES)
         version, profile = read_versioned(path)
         if version <= 1:  # otherwise another process converted the home while we read the merged files

@@ -7,7 +7,7 @@ UNMARKED_SIMULATION_RECORDS = (("runs/*/seed-*/run.json", "arm"),)
 
 
 def converted_run_spec(fields: object) -> object:
-    """Adds `default_recipe` to a run.json that lacks it. Then, `default` meant today's `groups` or `rl`."""
+    """Adds `default_recipe` to an older run.json: `default` meant `groups` in version 1, and `rl` in 2."""
     if not isinstance(fields, dict) or "default_recipe" in fields:
         return fields
     return {**fields, "default_recipe": "groups" if fields.get("version", 1) == 1 else "rl"}
