@@ -294,6 +294,7 @@ class TrainStep(NamedTuple):
     groups: Sequence[Sequence[WeightedEpisode]]
     loss: LossFunction
     learning_rate: float
+    is_supervised: bool = False  # it imitates a file's true answers, which has its own optimiser
 
 
 class UpdateReport(NamedTuple):
@@ -308,6 +309,8 @@ class UpdateReport(NamedTuple):
     sampler_gap: float | None = None
     unlikely_tokens: int = 0
     metrics: dict[str, float] | None = None  # the loss function's own metrics
+    # Beside `trained`: each group's log-probability before its step, summed over its tokens.
+    logprobs: Sequence[float | None] = ()
 
 
 class Sampler(Protocol):
@@ -344,6 +347,12 @@ class Trainer:
 
     def swap_with_good(self) -> None:
         """Exchange the present weights with the best, to measure those. A second call undoes the first."""
+
+    def mark_start(self) -> None:
+        """Keep a copy of the present weights in memory, to measure them later."""
+
+    def swap_with_start(self) -> None:
+        """Like `swap_with_good`, for that copy."""
 
     def save(self, folder: "Path") -> None:
         """Write the weights and the optimiser's state into a checkpoint."""

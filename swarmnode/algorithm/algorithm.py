@@ -1,18 +1,19 @@
 """Every choice that a node makes in a round. The round and the trainer only carry these choices out.
 
-A node trains by GRPO on its own groups and its peers'. Where it is failing, it also imitates its task
-file's answers and stronger peers' demonstrations, and rehearses its own so as not to forget. It makes
-demonstrations for weaker peers.
+A node imitates its task files' answers while they help. It trains by GRPO on its own groups and its peers'.
+Where it is failing, it also imitates stronger peers' demonstrations, and rehearses its own so as not to
+forget. It makes demonstrations for weaker peers.
 """
 
 import math
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Self
 
 from swarmnode.algorithm.ability import Ability
-from swarmnode.algorithm.file_answers import FileAnswers
+from swarmnode.algorithm.file_answers import ROWS_PER_STEP, FileAnswers
 from swarmnode.algorithm.horizon import Horizon
 from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.algorithm.recipe import RatedGroup
@@ -25,11 +26,23 @@ from swarmnode.inference.rollout import PartialGroup, rollout
 from swarmnode.protocol.envelope import GROUP, SUCCESS
 from swarmnode.protocol.messages import MAX_TURNS
 from swarmnode.protocol.skills import SuccessRates
-from swarmnode.types import Demonstration, Question, Received, SampledGroup, Sampler, SwarmView, TrainStep
+from swarmnode.types import (
+    Demonstration,
+    Question,
+    Received,
+    SampledGroup,
+    Sampler,
+    SwarmView,
+    TrainStep,
+    UpdateReport,
+)
 
 _MOST_BATCHES = 4  # the most batches of questions in a round, with --resample or long questions
 _MOST_SKIPPED = 1000  # after this many questions in a row were too long, none is likely to fit
 _LEAST_SAMPLING = 1 / 6  # the least share of rounds in which a taught node samples, to notice progress
+_LEAST_SAMPLING_ALONE = 1 / 16  # the same for a lone node that imitates a file; no peer needs its groups
+_MOSTLY_ANSWERS = 0.5  # with a smaller share of a round's rows, a file leaves time to sample in every round
+_GRPO_RATE_TIMES_WIDTH, _HIGHEST_GRPO_RATE, _ROUNDS_AT_PEAK = 0.175, 3e-4, 32
 _NEARLY_ALWAYS = 0.9  # a success rate
 _MOSTLY_FLAT, _FLAT_SHARE_DECAY = 0.45, 0.98
 
@@ -46,6 +59,7 @@ class AlgorithmState:
     horizon: Horizon = field(default_factory=Horizon)
     rehearsal: Rehearsal = field(default_factory=Rehearsal)
     file_answers: FileAnswers = field(default_factory=FileAnswers)
+    rows_seen: int = 0  # for --epochs: rows passed in imitation, and questions sampled in rounds without it
 
 
 @dataclass
@@ -79,7 +93,7 @@ class Algorithm:
     state: AlgorithmState
     dice: Dice
     hidden_size: int = 0  # the width of the model that is trained; 0 if the node has no weights
-    answers_used: int = field(default=0, init=False)  # rows of task files in this round's steps
+    round: int = 1
 
     def sample(self, sampler: Sampler, first: Attempts | None = None) -> OwnRollouts:
         """Samples the round's episodes and updates the success rates. `first` may be sampled in advance."""
@@ -104,16 +118,28 @@ class Algorithm:
         return self.state.ability.failing(self.tasks) if self.recipe.intake.demonstrations else {}
 
     def steps(self, own: OwnRollouts, received: Received) -> list[TrainStep]:
-        """One step on all groups, and then a step of imitation for every few demonstrations."""
+        """One step on all groups, and then a step for every few demonstrations and rows of a task file."""
         if self.settings.role == "contribute":
             return []
         ability = self.state.ability
         groups = [RatedGroup.of(group) for group in own.groups] + [
             RatedGroup.of(group, ability.proven_rate(group.question.skill), failing_rate)
             for group, failing_rate in received.groups
+            if not self.tasks.is_set_aside(group.question)
         ]
-        step = self.recipe.step(groups, self.learning_rates.step_size)
-        return [step, *self._imitation_steps(received.demonstrations), *self._steps_on_file_answers()]
+        demonstrations = [one for one in received.demonstrations if not self.tasks.is_set_aside(one.question)]
+        step = self.recipe.step(groups, self._grpo_rate())
+        return [step, *self._imitation_steps(demonstrations), *self._steps_on_file_answers(own)]
+
+    def observe(self, steps: Sequence[TrainStep], report: UpdateReport) -> None:
+        """Notes which of a file's rows the model knew before the steps on them."""
+        groups = [(step, group) for step in steps for group in step.groups]
+        rows = [
+            (group[0].episode.question, report.logprobs[place] if was_trained else None)
+            for place, ((step, group), was_trained) in enumerate(zip(groups, report.trained, strict=True))
+            if step.is_supervised and group
+        ]
+        self.state.file_answers.observe(self.tasks, [row for row, _ in rows], [value for _, value in rows])
 
     def for_next_round(self) -> Self:
         """A copy with its own state and dice, which can make the next round's first attempts in a thread."""
@@ -138,6 +164,14 @@ class Algorithm:
             state.horizon.observe(groups)
         return attempts
 
+    def _grpo_rate(self) -> float:
+        """--learning-rate, or for LoRA max(1e-4, peak / sqrt(max(round / 32, 1)))."""
+        rates = self.learning_rates
+        if rates.learning_rate or rates.tuning != "lora" or not self.hidden_size:
+            return rates.step_size
+        peak = min(_GRPO_RATE_TIMES_WIDTH / self.hidden_size, _HIGHEST_GRPO_RATE)
+        return max(rates.step_size, peak / math.sqrt(max(self.round / _ROUNDS_AT_PEAK, 1)))
+
     def _is_worth_sampling(self) -> bool:
         state, swarm, intake = self.state, self.swarm, self.recipe.intake
         rate = state.ability.mean_rate()
@@ -148,12 +182,14 @@ class Algorithm:
                 state.flat_share *= _FLAT_SHARE_DECAY  # so that groups are tried again now and then
                 return False
             return swarm.has_use_for(GROUP) and not (is_teaching and rate >= _NEARLY_ALWAYS)
-        coming = min(swarm.buffered(SUCCESS), intake.demonstrations_beside(swarm.buffered(GROUP)))
-        if not coming:
+        # A node that imitates skips whole rounds, because a smaller batch takes nearly as long to decode.
+        if (answers := state.file_answers.share(self._most_file_answers, self.tasks)) > _MOSTLY_ANSWERS:
+            state.credit += max(1 - answers, _LEAST_SAMPLING if swarm.peers else _LEAST_SAMPLING_ALONE)
+        elif coming := min(swarm.buffered(SUCCESS), intake.demonstrations_beside(swarm.buffered(GROUP))):
+            # The rate is cubed because, even at 50%, demonstrations teach more for their cost than groups.
+            state.credit += max(rate**3, _LEAST_SAMPLING, 1 - coming / intake.demonstrations)
+        else:
             return True
-        # A taught node skips whole rounds, because a smaller batch takes nearly as long to decode.
-        # The rate is cubed because, even at 50%, demonstrations teach more for their cost than own groups do.
-        state.credit += max(rate**3, _LEAST_SAMPLING, 1 - coming / intake.demonstrations)
         if state.credit < 1:
             return False
         state.credit -= 1
@@ -231,17 +267,19 @@ class Algorithm:
             steps.append(self.recipe.step(groups, self.learning_rates.imitation_step_size))
         return steps
 
-    def _steps_on_file_answers(self) -> list[TrainStep]:
-        if not (self.recipe.file_answers and self.hidden_size):
-            return []
-        ability, files, steps = self.state.ability, self.state.file_answers, []
-        drawn = files.draw(self.recipe.file_answers, self.tasks, ability, self.dice)
-        rated = [RatedGroup.of(one, ability.rate(one.question.skill)) for one in drawn]
-        self.answers_used = len(rated)
-        for start in range(0, len(rated), self.recipe.demonstrations_per_step):
-            groups = rated[start : start + self.recipe.demonstrations_per_step]
-            rate = files.learning_rate(len(groups), self.learning_rates, self.hidden_size)
-            steps.append(self.recipe.step(groups, rate))
+    @property
+    def _most_file_answers(self) -> int:
+        return self.recipe.file_answers if self.hidden_size else 0
+
+    def _steps_on_file_answers(self, own: OwnRollouts) -> list[TrainStep]:
+        files, steps = self.state.file_answers, []
+        drawn, passed = files.draw(self._most_file_answers, self.tasks, self.dice)
+        self.state.rows_seen += passed or len(own.first.groups)
+        for start in range(0, len(drawn), ROWS_PER_STEP):
+            rows = drawn[start : start + ROWS_PER_STEP]
+            rate = files.learning_rate([row.question for row in rows], self.learning_rates, self.hidden_size)
+            step = self.recipe.step([RatedGroup.of(row) for row in rows], rate)
+            steps.append(step._replace(is_supervised=True))
         return steps
 
 

@@ -51,7 +51,7 @@ def _loss(batch: LossInputs) -> Loss:
 _RL = Recipe(select=_select, advantages=_advantages, loss=_loss, external=12, demonstrations=12)
 BUILT_IN = {
     # `rl`, and imitation of a task file's true answers.
-    "default": replace(_RL, file_answers=96),
+    "default": replace(_RL, file_answers=64),
     # `groups`, and imitation of stronger peers' demonstrations where this node is failing.
     "rl": _RL,
     "groups": Recipe(select=_own_and_peers_best, external=12),

@@ -1,61 +1,143 @@
-"""Turns the true answers in a task file into demonstrations, and sets the learning rate for imitating them.
+"""Turns the rows of a task file into demonstrations, and sets the learning rate for imitating them.
 
 RL finds nothing to learn from until the model is right by chance. A file's answers teach from the first step.
 """
 
+import logging
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
-from swarmnode.algorithm.ability import Ability
 from swarmnode.config.models import TrainerSettings
 from swarmnode.envs.dice import Dice
+from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.protocol.skills import Skill
-from swarmnode.types import Demonstration
+from swarmnode.types import Demonstration, Question
 
+log = logging.getLogger(__name__)
+
+ROWS_PER_STEP = 8
 # The best learning rate falls as a model gets wider: rate = constant / hidden size, up to the limit.
-_RATE_TIMES_WIDTH = {"lora": 0.86, "full": 0.06}
-_HIGHEST_RATE = {"lora": 2e-3, "full": 2e-4}
+_RATE_TIMES_WIDTH = {"lora": 1.15, "full": 0.06}
+_HIGHEST_RATE = {"lora": 4e-3, "full": 2e-4}
 _WARM_UP_ROWS = 32
 _DECAY_ROWS = 256
+_KNOWN_PROBABILITY = 0.9  # a row whose reply the model finds this likely is skipped in the next passes
+_PASSES_SKIPPED = 3
+_MOST_KNOWN = 20_000
+_ROWS_NAMED = 3  # in warnings about rows that cannot be imitated
+
+
+@dataclass
+class FileProgress:
+    """How far a node has come through one task file."""
+
+    version: int
+    start: int  # the node's own first place in the row order, so that a swarm's nodes see different rows
+    passed: int = 0  # rows so far, whether they were imitated or skipped
+    imitated: int = 0
+    unusable: int = 0  # rows of the first pass that could not be imitated
+    known: dict[int, int] = field(default_factory=dict)  # for each known row, the passes left to skip
+    is_over: bool = False  # imitation has stopped helping, so RL has taken over
 
 
 @dataclass
 class FileAnswers:
-    """How far a node has come through its task files. A checkpoint stores this under these names."""
+    """A node's progress through its task files. A checkpoint stores this under these names."""
 
-    positions: dict[str, int] = field(default_factory=dict)  # for each task, the next place in its row order
-    imitated: int = 0  # rows so far, over all tasks
+    files: dict[str, FileProgress] = field(default_factory=dict)
+    first_probability: float | None = None  # the untrained model's mean probability of the true replies
 
-    def draw(self, most: int, tasks: TaskSet, ability: Ability, dice: Dice) -> list[Demonstration]:
-        """The next rows of each file: `most` * (the task's share of the weights) * (1 - success rate).
+    def share(self, most: int, tasks: TaskSet) -> float:
+        """The share of `most` rows that a round can fill with rows that the model does not know yet."""
+        unknown = (
+            min(count, len(task.rows) - len(self.files[name].known if name in self.files else ()))
+            for name, task, count in self._quotas(most, tasks)
+        )
+        return sum(unknown) / most if most else 0.0
 
-        So imitation fades as the model learns the file, and RL is what remains.
-        """
-        drawn, total_weight = [], sum(entry.weight for entry in tasks.drawn)
-        for entry in tasks.drawn:
-            if not (task := tasks.with_answers_to_imitate(entry.id)):
-                continue
-            failure_rate = 1 - ability.rate(Skill(entry.id, entry.levels[0]))
-            count = min(math.ceil(most * entry.weight / total_weight * failure_rate), len(task.rows))
-            # Each node begins at its own place, so that the nodes of a swarm learn from different rows.
-            start = self.positions.get(entry.id, dice.below(len(task.rows)))
-            self.positions[entry.id] = (start + count) % len(task.rows)
-            for question in map(task.row_at, range(start, start + count)):
-                if task.is_for_training(question):
-                    episode = tasks.true_episode(question)
+    def draw(self, most: int, tasks: TaskSet, dice: Dice) -> tuple[list[Demonstration], int]:
+        """Returns (the next rows of each file, how many rows were passed). It stops at the end of a pass."""
+        drawn: list[Demonstration] = []
+        passed = 0
+        for name, task, count in self._quotas(most, tasks):
+            if name not in self.files:
+                self.files[name] = FileProgress(tasks.entry(name).version, dice.below(len(task.rows)))
+            progress, wanted = self.files[name], len(drawn) + count
+            for _ in range(len(task.rows) - progress.passed % len(task.rows)):
+                if len(drawn) == wanted:
+                    break
+                question = task.row_at(progress.start + progress.passed)
+                progress.passed, passed = progress.passed + 1, passed + 1
+                if not task.is_for_training(question) or tasks.is_set_aside(question):
+                    continue
+                if (skips := progress.known.pop(question.seed, 0)) > 0:
+                    progress.known[question.seed] = skips - 1
+                elif episode := tasks.true_episode(task, question):
                     drawn.append(Demonstration(question, (episode,), tasks.rules, success_rate=1.0))
-        return dice.shuffled(drawn)
+                else:
+                    self._warn(task, question, "it has no worked solution or code that earns the full reward")
+        return dice.shuffled(drawn), passed
 
-    def learning_rate(self, rows: int, settings: TrainerSettings, hidden_size: int) -> float:
-        """The rate for a step on the next `rows` rows, which are then counted as imitated.
+    def observe(
+        self, tasks: TaskSet, questions: Sequence[Question], logprobs: Sequence[float | None]
+    ) -> None:
+        """Notes how likely the model found each row's reply. None means that the row was not trained on."""
+        for question, logprob in zip(questions, logprobs, strict=True):
+            progress, task = self.files[question.task], tasks.task(question.task)
+            if logprob is None and isinstance(task, FileTask):
+                self._warn(task, question, "it is longer than this model's context")
+            elif math.exp(logprob or 0) >= _KNOWN_PROBABILITY and len(progress.known) < _MOST_KNOWN:
+                progress.known[question.seed] = _PASSES_SKIPPED
+        first_step = [math.exp(value) for value in logprobs[:ROWS_PER_STEP] if value is not None]
+        if self.first_probability is None and first_step:
+            self.first_probability = fmean(first_step)
+
+    def learning_rate(self, questions: Sequence[Question], settings: TrainerSettings, width: int) -> float:
+        """The rate for a step on these rows, which are then counted as imitated.
 
         After n rows, rate = peak * min(n / 32, 1) / sqrt(max(n / 256, 1)). The schedule does not depend on
         the length of the run, so a run can be stopped or resumed at any time.
         """
-        self.imitated += rows
+        for question in questions:
+            self.files[question.task].imitated += 1
         if settings.imitation_rate or settings.learning_rate:
             peak = settings.imitation_step_size
         else:
-            peak = min(_RATE_TIMES_WIDTH[settings.tuning] / hidden_size, _HIGHEST_RATE[settings.tuning])
-        return peak * min(self.imitated / _WARM_UP_ROWS, 1) / math.sqrt(max(self.imitated / _DECAY_ROWS, 1))
+            peak = min(_RATE_TIMES_WIDTH[settings.tuning] / width, _HIGHEST_RATE[settings.tuning])
+        rows = sum(progress.imitated for progress in self.files.values())
+        return peak * min(rows / _WARM_UP_ROWS, 1) / math.sqrt(max(rows / _DECAY_ROWS, 1))
+
+    @property
+    def is_imitating(self) -> bool:
+        return any(not progress.is_over for progress in self.files.values())
+
+    def has_seen_every_row(self, tasks: TaskSet) -> bool:
+        return all(
+            name in self.files and self.files[name].passed >= len(task.rows)
+            for name, task, _ in self._quotas(1, tasks)
+        )
+
+    def stop(self) -> None:
+        for progress in self.files.values():
+            progress.is_over = True
+
+    def _quotas(self, most: int, tasks: TaskSet) -> Iterator[tuple[str, FileTask, int]]:
+        """Each file that is being imitated, with its share of `most` rows. A changed file starts anew."""
+        versions = {entry.id: entry.version for entry in tasks.drawn}
+        self.files = {name: one for name, one in self.files.items() if versions.get(name) == one.version}
+        total_weight = sum(entry.weight for entry in tasks.drawn)
+        for entry in tasks.drawn:
+            is_over = entry.id in self.files and self.files[entry.id].is_over
+            if most and not is_over and (task := tasks.with_answers_to_imitate(entry.id)):
+                yield entry.id, task, math.ceil(most * entry.weight / total_weight)
+
+    def _warn(self, task: FileTask, question: Question, cause: str) -> None:
+        """Names the first few rows that cannot be imitated, and then the 10th, the 100th and so on."""
+        progress = self.files[question.task]
+        if progress.passed > len(task.rows):
+            return
+        progress.unusable += 1
+        if progress.unusable <= _ROWS_NAMED or str(progress.unusable).rstrip("0") == "1":
+            log.warning("Not imitating %s: %s (%d so far).", task.place(question), cause, progress.unusable)

@@ -1,4 +1,4 @@
-"""The commands that take something usable from a swarm: its data set, its adapters, and a chat."""
+"""The commands that take something usable from a swarm: its data set, its model, and that model's answers."""
 
 import io
 import sys
@@ -9,7 +9,15 @@ import click
 
 import swarmnode
 from swarmnode.cli.logs import printing_logs, to_standard_error
-from swarmnode.cli.options import JUDGE_OPTIONS, combined, json_option, print_json, setting_options
+from swarmnode.cli.options import (
+    JUDGE_OPTIONS,
+    combined,
+    json_option,
+    other_model_options,
+    print_json,
+    setting_options,
+    which_weights_options,
+)
 from swarmnode.config.settings import Settings, load_settings
 from swarmnode.config.user_input import require_text
 from swarmnode.errors import SwarmnodeError
@@ -25,7 +33,7 @@ _CHAT_HELP = "/compare turns the base model's answers on or off. /reset starts a
 _weights_options = combined(
     click.option("--from-adapter", metavar="ADAPTER", help="A folder or hub name to use, not the home's."),
     setting_options("home"),
-    click.option("--best", is_flag=True, help="Use the weights of the best held-out check, not the last."),
+    which_weights_options,
     click.option("--model", help="The base of --from-adapter, or a quantised model's full-precision base."),
 )
 _checking_options = combined(
@@ -57,6 +65,18 @@ def export(**arguments: Any) -> None:
     """Write the trained model to the folder OUT, for plain transformers and Ollama."""
     with printing_logs(click.echo):
         swarmnode.export(**arguments)
+
+
+@click.command()
+@click.argument("questions")
+@click.argument("out")
+@setting_options("home")
+@other_model_options
+@setting_options("question_column", "encoding", "max_new_tokens", "threads", "device")
+def predict(**arguments: Any) -> None:
+    """Answer each row of the file QUESTIONS, and write the rows to OUT: a .csv, .tsv or .jsonl file."""
+    with to_standard_error():
+        swarmnode.predict(**arguments)
 
 
 @click.command()
@@ -127,6 +147,7 @@ def chat(
     from_adapter: str | None,
     model: str | None,
     best: bool,
+    last: bool,
     compare: bool,
     as_task: bool,
     max_new_tokens: int,
@@ -134,12 +155,12 @@ def chat(
     **flags: Any,
 ) -> None:
     """Talk to the trained model, even while its node runs. With MESSAGE, answer that and end."""
+    from swarmnode.eval.weights import choose_weights, which_weights
     from swarmnode.handover.chat import Chat
-    from swarmnode.handover.weights import choose_weights
 
     settings = load_settings(flags)
     with to_standard_error():
-        weights = choose_weights(Home(settings.home), from_adapter, model, best)
+        weights = choose_weights(Home(settings.home), from_adapter, model, which_weights(best, last))
         session = Chat(weights, settings.device, max_new_tokens, temperature, as_task)
 
     def reply(text: str, label: str = "", is_base: bool = False) -> None:
@@ -177,4 +198,4 @@ def chat(
             click.echo(str(error), err=True)
 
 
-COMMANDS = (chat, dataset, export, fetch, leaderboard)
+COMMANDS = (chat, dataset, export, fetch, leaderboard, predict)

@@ -15,6 +15,7 @@ def printing_logs(write: Callable[[str], None]) -> Iterator[None]:
             write(f"Warning: {message}" if record.levelno >= logging.WARNING else message)
 
     logger, printer = logging.getLogger("swarmnode"), Printer(logging.INFO)
+    level, propagates = logger.level, logger.propagate
     logger.setLevel(logging.INFO)
     logger.propagate = False
     logger.addHandler(printer)
@@ -22,6 +23,8 @@ def printing_logs(write: Callable[[str], None]) -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(printer)
+        logger.setLevel(level)
+        logger.propagate = propagates
 
 
 def to_standard_error() -> AbstractContextManager[None]:

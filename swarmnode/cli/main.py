@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+import time
 from typing import Any, cast
 
 import click
@@ -11,7 +12,14 @@ import swarmnode
 from swarmnode.cli import handover, organise
 from swarmnode.cli.dashboard import dashboard
 from swarmnode.cli.logs import printing_logs, to_standard_error
-from swarmnode.cli.options import SCORING_OPTIONS, config_option, json_option, print_json, setting_options
+from swarmnode.cli.options import (
+    SCORING_OPTIONS,
+    config_option,
+    json_option,
+    other_model_options,
+    print_json,
+    setting_options,
+)
 from swarmnode.cli.restart import restart_if_needed
 from swarmnode.cli.simulate import simulate
 from swarmnode.cli.tasks import tasks
@@ -41,6 +49,7 @@ def join(config: str | None, **flags: Any) -> None:
     """
     from swarmnode.node.startup.remembered import recall
 
+    started = time.monotonic() - time.process_time()  # for --minutes, which includes Python's start
     settings, saved_flags = recall("join", flags, config)
 
     from swarmnode.node.lifecycle.resource_limits import lower_priority
@@ -52,7 +61,7 @@ def join(config: str | None, **flags: Any) -> None:
     from swarmnode.node.join import run_node
 
     with watched(settings, settings.home), showing_progress() as view:
-        run_node(settings, view.on_round, view.on_status, saved_flags)
+        run_node(settings, view.on_round, view.on_status, saved_flags, started)
 
 
 @cli.command("settings")
@@ -117,6 +126,7 @@ def status(home: str | None, as_json: bool, check: bool) -> None:
 
 @cli.command("eval")
 @setting_options("home", "tasks", "max_new_tokens", "threads", *SCORING_OPTIONS)
+@other_model_options
 @click.option("--questions", type=int, default=50, metavar="N", help="Questions of each task. Default: 50.")
 @click.option("--samples", type=int, default=4, metavar="N", help="Samples of each question. Default: 4.")
 @click.option("--all", is_flag=True, help="Ask every row of the file, or of its test file if it has one.")
@@ -124,7 +134,7 @@ def status(home: str | None, as_json: bool, check: bool) -> None:
 @click.option("--save", metavar="FILE", help="Write every completion and its reward as JSON Lines.")
 @json_option
 def evaluate(as_json: bool, **arguments: Any) -> None:
-    """Compare the trained model with its base, on held-out questions."""
+    """Compare the trained model with the one that it started from, on held-out questions."""
     from swarmnode.cli.reports import print_evaluation
     from swarmnode.eval.compare import Evaluation
 

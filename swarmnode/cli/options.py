@@ -56,6 +56,17 @@ def combined(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
+which_weights_options = combined(
+    click.option("--best", is_flag=True, help="Use the weights of the best held-out check."),
+    click.option("--last", is_flag=True, help="Use the newest weights, even if they did worse."),
+)
+other_model_options = combined(
+    which_weights_options,
+    click.option("--from-adapter", metavar="ADAPTER", help="A folder or hub name to use, not the home's."),
+    click.option("--model", help="A whole model to use, such as an export; or the base of --from-adapter."),
+)
+
+
 def setting_options(*names: str, help: str | None = None) -> Callable[[Command], Command]:
     """Adds a flag for each setting. Its value is text, or None if not given; `load_settings` checks it."""
     return combined(*(_option(name, help) for name in names))

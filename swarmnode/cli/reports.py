@@ -1,8 +1,8 @@
 """Formats statuses, rounds, evaluations and leaderboards for the terminal."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import click
 from rich import box
@@ -133,39 +133,47 @@ def round_text(line: RoundMetrics) -> str:
 
 
 def print_evaluation(result: "Evaluation") -> None:
-    is_accuracy = bool(result["pass_at"])
+    is_accuracy, is_compared = bool(result["pass_at"]), bool(result["started_from"])
+    models: list[Literal["base", "trained"]] = ["base", "trained"] if is_compared else ["trained"]
     table = Table(
         "Task",
-        title=Text(f"{result['model']} after round {result['round']}"),
+        title=Text(f"{result['model']} after round {result['round']}" if is_compared else result["model"]),
         caption=f"{'Accuracy in percent' if is_accuracy else 'Mean reward'}, with 95% intervals",
         box=box.SIMPLE_HEAD,
         collapse_padding=True,
     )
-    modes = list(result["overall"]["base"])
-    headings = [f"{model}\n{mode}" for mode in modes for model in ("base", "trained")]
+    modes = list(result["overall"]["trained"])
+    headings = [f"{model}\n{mode}" for mode in modes for model in models]
     for heading in (*headings, "best\nconstant"):
         table.add_column(heading, justify="right")
     levels = {f"level {level}": block for level, block in result["levels"].items()}
     for section in (result["tasks"], levels, {"all": result["overall"]}):
         for name, block in section.items():
-            scores = (model[mode] for mode in modes for model in (block["base"], block["trained"]))
+            scores = (block[model][mode] for mode in modes for model in models)
             cells = (_with_interval(one["accuracy"], one["interval"], is_accuracy) for one in scores)
             table.add_row(name, *cells, f"{100 * block['constant']:.0f}")
         table.add_section()
     console = Console(highlight=False)
     console.print(table)
     measure, style = ("accuracy", ".1%") if is_accuracy else ("reward", ".3f")
-    base, trained = format(result["base"], style), format(result["trained"], style)
-    console.print(f"Mean {modes[0]} {measure}: {base} base, {trained} trained.")
-    console.print(_gain_text(result["overall"]["gain"][modes[0]], is_accuracy))
+    console.print(f"Mean {modes[0]} {measure}: {_by_model(result, style)}.")
+    if is_compared:
+        console.print(Text(f"The base is {result['started_from']}."), soft_wrap=True)
+        console.print(_gain_text(result["overall"]["gain"][modes[0]], is_accuracy))
     shares = {
         f"pass@{k}": {model: found[k]["accuracy"] for model, found in result["pass_at"].items()}
-        for k in list(result["pass_at"].get("base", ()))[1:]
+        for k in list(result["pass_at"].get("trained", ()))[1:]
     }
     for name, share in (shares | {"Cut off": result["cut_off"], "No answer": result["unanswered"]}).items():
-        console.print(f"{name}: {share['base']:.1%} base, {share['trained']:.1%} trained.")
+        console.print(f"{name}: {_by_model(share, '.1%')}.")
     for task, report in result["by_label"].items():
         _print_labels(task, report)
+
+
+def _by_model(figures: Mapping[str, object], style: str) -> str:
+    if "base" not in figures:
+        return format(figures["trained"], style)
+    return f"{figures['base']:{style}} base, {figures['trained']:{style}} trained"
 
 
 def _gain_text(gain: "Gain", is_accuracy: bool) -> str:
@@ -181,7 +189,7 @@ def _print_labels(task: str, report: "LabelReport") -> None:
     """Prints the first few labels and confusions. They are quoted, so that no text can drive the terminal."""
     click.echo(f"Weakest labels of {task}, greedy:")
     for label, score in islice(report["labels"].items(), _LABELS_SHOWN):
-        shares = f"{score['base']:.0%} base, {score['trained']:.0%} trained"
+        shares = _by_model(score, ".0%")
         click.echo(f"  {label!r}: {shares}, on {_counted(score['questions'], 'question')}")
     if report["confusions"]:
         click.echo("Commonest confusions:")

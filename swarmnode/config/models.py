@@ -288,16 +288,32 @@ class RecipeSettings(Options):
 
 class LoopSettings(RecipeSettings, RolloutSettings):
     rounds: int | None = Field(None, ge=0, description="Stop at this round, counting earlier runs.")
+    minutes: float | None = Field(None, gt=0, le=10**7, description="Stop this run within so many minutes.")
+    epochs: float | None = Field(
+        None, gt=0, description="Stop after this many passes over the task files, counting earlier runs."
+    )
+    patience: int | None = Field(
+        None,
+        ge=0,
+        description="Stop after this many held-out checks with no gain; 0 for never. "
+        "Default: 4 for a lone node on its own files without --rounds or --epochs, and else 0.",
+    )
     seed: int | None = Field(
         None, ge=0, lt=2**63, description="Fixes questions, samples and the adapter's start."
     )
-    eval_every: int = Field(100, ge=0, description="Rounds between small held-out checks; 0 for none.")
+    eval_every: int | None = Field(
+        None,
+        ge=0,
+        description="Rounds between small held-out checks; 0 for none. Default: within a tenth of the time.",
+    )
     eval_questions: int = Field(80, ge=1, le=100_000, description="Questions in each held-out check.")
 
 
 class TrainerSettings(Options):
     tuning: Literal["lora", "full"] = Field("lora", description="Train an adapter, or every weight.")
-    learning_rate: float | None = Field(None, gt=0, description="Default: 1e-4 for LoRA, 5e-6 for full.")
+    learning_rate: float | None = Field(
+        None, gt=0, description="GRPO's. Default: up to 3e-4 and then 1e-4 for LoRA; 5e-6 for full."
+    )
     imitation_rate: float | None = Field(
         None, gt=0, description="The learning rate for imitation. Default: from --learning-rate or the model."
     )

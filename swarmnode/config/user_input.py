@@ -22,6 +22,7 @@ from pydantic import (
 from swarmnode.errors import SwarmnodeError
 
 _MAX_TOML_BYTES = 2**20
+_LONGEST_SHOWN = 300  # characters of a bad value
 Sourced = dict[str, tuple[Any, str]]  # each value with the place where the user gave it
 
 
@@ -73,7 +74,8 @@ def validated(kind: type[Kind], found: Sourced) -> Kind:
         shown = ",".join(map(str, value)) if isinstance(value, tuple | list) else value
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         inner = "".join(f"{part}: " for part in problem["loc"][1:3] if isinstance(part, str))
-        raise SwarmnodeError(f"{where} cannot be {shown!r}: {inner}{reason}.") from None
+        quoted = f"{shown!r:.{_LONGEST_SHOWN}}" + ("..." if len(repr(shown)) > _LONGEST_SHOWN else "")
+        raise SwarmnodeError(f"{where} cannot be {quoted}: {inner}{reason}.") from None
 
 
 def require_text(text: str, where: str) -> None:

@@ -28,6 +28,11 @@ _DEFAULT_NAMES = {
         ("output", "response", "completion", "label"),
     ),
 }
+# A classification file has a column of texts. Its labels may then have these names too, in groups as above.
+TEXT_COLUMNS = ("text", "sentence", "utterance", "review", "message", "comment", "tweet")
+_LABELS = (*_DEFAULT_NAMES["answer"], ("category", "class", "intent", "sentiment", "topic"))
+_SPELT_LABELS = ("labeltext", "labelname")  # beside a column `label` of numbers
+_SOLUTIONS = ("solution", "steps", "rationale", "reasoning", "chainofthought")
 TEST_COLUMNS = (
     "tests",
     "testlist",
@@ -72,6 +77,7 @@ class Columns:
             None if self.solution is None or self.solution >= len(cells) else cells[self.solution],
             dict(zip(map(str.strip, self.names), cells, strict=False)) if self.keeps_all else None,
             None if self.documents is None else cells[self.documents],
+            bool(self.tests),
         )
 
     @property
@@ -120,15 +126,22 @@ def _task_columns(names: Sequence[str], keys: list[str], source: ImportState) ->
     try:
         question = _find("question", source.question_column, names, keys)
     except NoColumn:
-        if source.question_column or not tests or (text := _first(_CODE_QUESTIONS, keys)) is None:
+        text = _first(_CODE_QUESTIONS if tests else TEXT_COLUMNS, keys)
+        if source.question_column or text is None:
             raise
         question = text
     if tests:
         return Columns(names, question, None, (), system, keeps_all=True, tests=tests)
     if source.for_rewards:
         return Columns(names, question, None, (), None if system == question else system, keeps_all=True)
+    if source.has_questions_only:
+        choices = () if source.question_column else _choices(keys, None)
+        return Columns(names, question, None, choices, None if system == question else system, keeps_all=True)
     try:
-        answer = _find("answer", source.answer_column, names, keys)
+        ranks = None
+        if keys[question] in TEXT_COLUMNS:
+            ranks = _LABELS if source.question_column else (_SPELT_LABELS, *_LABELS)
+        answer = _find("answer", source.answer_column, names, keys, ranks)
     except NoColumn:
         if source.answer_column or keys[question] not in _CHATS:
             raise
@@ -138,15 +151,22 @@ def _task_columns(names: Sequence[str], keys: list[str], source: ImportState) ->
     choices = () if source.question_column else _choices(keys, answer)
     if system in (question, answer):
         system = None
+    solution = _first(_SOLUTIONS, keys)
     return Columns(
-        names, question, answer, choices, system, keys.index("solution") if "solution" in keys else None
+        names, question, answer, choices, system, None if solution in (question, answer) else solution
     )
 
 
-def _find(role: str, asked: str | None, names: Sequence[str], keys: Sequence[str]) -> int:
+def _find(
+    role: str,
+    asked: str | None,
+    names: Sequence[str],
+    keys: Sequence[str],
+    ranks: Sequence[Sequence[str]] | None = None,
+) -> int:
     if asked and names.count(asked) == 1:
         return names.index(asked)
-    for rank in [(normalized(asked),)] if asked else _DEFAULT_NAMES[role]:
+    for rank in [(normalized(asked),)] if asked else ranks or _DEFAULT_NAMES[role]:
         places = [place for place, key in enumerate(keys) if key in rank]
         if len(places) > 1:
             both = " and ".join(quoted_excerpt(names[place]) for place in places[:2])

@@ -22,7 +22,10 @@ _CORRECTION = re.compile(r"\b(?:No|Wait|Actually|Sorry)[,:.!]")  # takes back th
 _BRACES = re.compile(r"\\.|[{}]")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:VALUE|REF|DIV/0|NUM|NULL)!)")
 _LETTER_AND_TEXT = re.compile(r"[A-Z][.)] ")
-_MIN_WORKING = 12  # a solution this much longer than its answer counts as worked
+_MIN_WORKING = 12  # an answer's cell counts as a worked solution if it is this much longer than the answer
+_MIN_STEPS = 4  # the same for a column of solutions, where "1+1=2" is enough
+_MAX_WORKING_CHARACTERS = 32_000
+_CALCULATOR_NOTE = re.compile(r"<<[\d.,+\-*/() ]+=[\d.,\-/]+>>")  # GSM8K's, as in "<<48/2=24>>24"
 _OR_IGNORE = "or give --question-column to ignore them"
 _ASSISTANTS = ("assistant", "gpt", "model")
 _ROLES = (
@@ -38,10 +41,11 @@ class Row(NamedTuple):
     context: tuple[Message, ...]
     solution: int  # the length of the worked solution in characters, or 0
     tests: CodeTests | None = None
+    working: str = ""  # the worked solution's text, for the model to imitate
 
 
 def read_row(cells: Cells, source: ImportState) -> Row:
-    question_cell, answer_cell, choices, system, solution, columns, _ = cells
+    question_cell, answer_cell, choices, system, solution, columns, *_ = cells
     context: tuple[Message, ...] = ()
     if isinstance(question_cell, dict) and "stem" in question_cell:  # ARC's own layout
         question_cell, choices = question_cell["stem"], question_cell.get("choices", choices)
@@ -53,8 +57,10 @@ def read_row(cells: Cells, source: ImportState) -> Row:
     question = clean(question_cell, "question")
     if source.for_rewards:
         return Row(question, "", context, 0)
-    if columns:
+    if columns and cells.has_tests:
         return _code_row(question, context, columns, source)
+    if source.has_questions_only:
+        return Row(_lettered(question, _choice_texts(choices)[0]) if choices else question, "", context, 0)
     if isinstance(answer_cell, dict) and "ground_truth" in answer_cell:
         answer_cell = answer_cell["ground_truth"]
     written = answer = clean(answer_cell if isinstance(answer_cell, str) else _as_text(answer_cell), "answer")
@@ -62,19 +68,32 @@ def read_row(cells: Cells, source: ImportState) -> Row:
         answer = _final_answer(answer, source)
     elif "\n" in answer:
         answer = _stated_answer(answer, source)
-    worked = len(solution if isinstance(solution, str) else written)
+    has_steps = isinstance(solution, str) and len(solution.strip()) >= len(answer) + _MIN_STEPS
+    if has_steps and not choices:
+        source.note("worked solutions were found")
+    working = solution if has_steps else written if len(written) >= len(answer) + _MIN_WORKING else ""
     if choices:
         question, answer = _with_choices(question, answer, isinstance(answer_cell, Number), choices, source)
-        worked = 0
+        working = ""
     elif _LETTER_AND_TEXT.match(answer) and answer in question.splitlines():
-        answer, worked = answer[0], 0
-    return Row(question, answer, context, worked if worked >= len(answer) + _MIN_WORKING else 0)
+        answer, working = answer[0], ""
+    return Row(question, answer, context, len(working), working=working and _working(working, source))
+
+
+def _working(solution: str, source: ImportState) -> str:
+    """A worked solution as a model should write it: without GSM8K's calculator notes and `####` line."""
+    if len(solution) > _MAX_WORKING_CHARACTERS or _FORBIDDEN.search(solution):
+        limit = f"{_MAX_WORKING_CHARACTERS:,} characters"
+        source.note(f"worked solutions of over {limit} or with control characters were not kept")
+        return ""
+    text = _CALCULATOR_NOTE.sub("", _AFTER_HASHES.sub("", solution.rstrip()))
+    return clean(text, "solution") if any(map(str.isalnum, text)) else ""
 
 
 def _code_row(
     question: str, context: tuple[Message, ...], columns: dict[str, Any], source: ImportState
 ) -> Row:
-    """Reads a code task. Only `tasks check` uses the solution, so an unstorable solution is left out."""
+    """Reads a code task. The tests score it, so a solution that cannot be stored is left out."""
     source.has_tests = True
     if (size := len(question.encode())) > MAX_QUESTION_BYTES:  # checked early, since code gets parsed
         raise BadRow(f"the question has {size:,} bytes, and the limit is {MAX_QUESTION_BYTES:,}. Shorten it.")
@@ -195,9 +214,8 @@ def _stated_answer(solution: str, source: ImportState) -> str:
     return claims[-1].content
 
 
-def _with_choices(
-    question: str, answer: str, is_index: bool, value: Any, source: ImportState
-) -> tuple[str, str]:
+def _choice_texts(value: Any) -> tuple[list[str], Any, Any]:
+    """Returns (the choices as text, the choices as the cell has them, their own labels or None)."""
     value = read_structure(value.strip()) if isinstance(value, str) else value
     is_labelled = isinstance(value, list) and all(isinstance(choice, dict) for choice in value)
     if is_labelled and any("text" in choice for choice in value):
@@ -208,7 +226,19 @@ def _with_choices(
         texts.pop()
     if not 2 <= len(texts) <= len(ascii_uppercase):
         raise BadRow(f"the choices are not a list of 2 to 26. Write them as a JSON list, {_OR_IGNORE}.")
-    texts, letters = [clean(text, "choice") for text in texts], list(ascii_uppercase[: len(texts)])
+    return [clean(text, "choice") for text in texts], value, labels
+
+
+def _lettered(question: str, choices: list[str]) -> str:
+    lines = (f"{letter}. {text}" for letter, text in zip(ascii_uppercase, choices, strict=False))
+    return "\n".join([question, *lines])
+
+
+def _with_choices(
+    question: str, answer: str, is_index: bool, cell: Any, source: ImportState
+) -> tuple[str, str]:
+    texts, value, labels = _choice_texts(cell)
+    letters = list(ascii_uppercase[: len(texts)])
     source.note("the choices were added to each question, and the answer is their letter")
     letter = (read_choice(answer) or "").upper()
     if isinstance(labels, list) and answer in labels[: len(texts)]:
@@ -226,5 +256,4 @@ def _with_choices(
         raise BadRow(
             f"the answer {quoted_excerpt(answer)} names none of the choices. Give its letter, {_OR_IGNORE}."
         )
-    listed = (f"{letter}. {text}" for letter, text in zip(letters, texts, strict=True))
-    return "\n".join([question, *listed]), letters[place]
+    return _lettered(question, texts), letters[place]

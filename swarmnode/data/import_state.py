@@ -28,6 +28,7 @@ class Cells(NamedTuple):
     solution: Any = None  # the worked solution, where another column has the answer
     columns: dict[str, Any] | None = None  # every cell by its column's name, for reward functions or tests
     documents: Any = None
+    has_tests: bool = False
 
 
 class BadRow(Exception):
@@ -49,6 +50,7 @@ class ImportState:
     answer_check: str = "auto"
     keeps_documents: bool = False  # for the search tool
     encoding: str | None = None  # from --encoding, for a file that is not Unicode
+    has_questions_only: bool = False  # for `predict`: no answer is read, and all columns are kept
     has_tests: bool = False  # the rows are code tasks
     separator: str = ""  # between the cells of a CSV or TSV file; empty for other formats
     has_boxes: bool = False  # answers were taken from \boxed{}, so they are LaTeX

@@ -9,14 +9,14 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from swarmnode.config.models import ImportSettings
 from swarmnode.config.user_input import existing_file
 from swarmnode.data import rows
 from swarmnode.data.answers.answer_kinds import AnswerKinds, Convert
 from swarmnode.data.columns import cells_of_records
-from swarmnode.data.fields import clean, read_row
+from swarmnode.data.fields import Row, clean, read_row
 from swarmnode.data.import_state import BadRow, Cells, ImportState
 from swarmnode.data.kept_columns import KeptColumns
 from swarmnode.data.readers.columnar import HUB_PREFIX, read_data_set, read_parquet
@@ -55,7 +55,7 @@ def import_rows(name: str, settings: ImportSettings, store: BlobStore) -> TaskFi
         raise SwarmnodeError(f"{name} has {size / 2**20:,.0f} MiB, and {_TOO_LARGE}")
     store.folder.mkdir(parents=True, exist_ok=True)
     stats, kinds, columns = RowStats(), AnswerKinds(source), KeptColumns(source)
-    with tempfile.TemporaryFile(dir=store.folder) as spool, _unpacked(path, source, store) as unpacked:
+    with tempfile.TemporaryFile(dir=store.folder) as spool, _unpacked(path, source, store.folder) as unpacked:
         spool.writelines(_encoded_rows(unpacked, source, stats, kinds, columns))
         if not source.lines:
             raise SwarmnodeError(f"{name} has no rows. Add questions with their answers.")
@@ -80,12 +80,24 @@ def import_rows(name: str, settings: ImportSettings, store: BlobStore) -> TaskFi
     return file
 
 
+def read_questions(name: str, settings: ImportSettings) -> Iterator[tuple[Row, dict[str, Any]]]:
+    """Each row of a file that needs no answers: its question as training would ask it, and all its cells."""
+    source = ImportState(name, settings.question_column, encoding=settings.encoding, has_questions_only=True)
+    path = None if name.lower().startswith(HUB_PREFIX) else existing_file(name)
+    with _unpacked(path, source, None) as unpacked, _reading(unpacked, source) as table:
+        for cells in table:
+            yield read_row(cells, source), cells.columns or {}
+    if not source.lines:
+        raise SwarmnodeError(f"{name} has no rows. Add questions.")
+    log.info("Read %s rows from %s: %s.", f"{len(source.lines):,}", name, "; ".join(source.notes))
+
+
 @contextmanager
-def _unpacked(path: Path | None, source: ImportState, store: BlobStore) -> Iterator[Path | None]:
+def _unpacked(path: Path | None, source: ImportState, scratch: Path | None) -> Iterator[Path | None]:
     if not (path and path.suffix.lower() == ".gz"):
         yield path
         return
-    with tempfile.TemporaryDirectory(dir=store.folder) as folder:
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
         try:
             with gzip.open(path) as packed, (unpacked := Path(folder, path.stem)).open("wb") as output:
                 while block := packed.read(CHUNK_BYTES):
@@ -111,34 +123,41 @@ def _cells(path: Path | None, source: ImportState) -> Generator[Cells, None, Non
             )
 
 
-def _encoded_rows(
-    path: Path | None, source: ImportState, stats: RowStats, kinds: AnswerKinds, columns: KeptColumns
-) -> Iterator[bytes]:
-    size = 0
+@contextmanager
+def _reading(path: Path | None, source: ImportState) -> Iterator[Iterator[Cells]]:
+    """Yields the rows' cells. A problem with a row becomes an error that names its file and line."""
     try:
         with closing(_cells(path, source)) as table:
-            for row, cells in enumerate(table):
-                found = read_row(cells, source)
-                q_bytes, a_bytes = found.question.encode(), found.answer.encode()
-                if len(q_bytes) > MAX_QUESTION_BYTES or len(a_bytes) > MAX_ANSWER_BYTES:
-                    raise BadRow(
-                        f"the question has {len(q_bytes):,} bytes and the answer {len(a_bytes):,}, and the "
-                        f"limits are {MAX_QUESTION_BYTES:,} and {MAX_ANSWER_BYTES:,}. "
-                        "Shorten or remove the row."
-                    )
-                kinds.add(row, found.question, found.answer)
-                extras = columns.extras(found, cells)
-                data = BEFORE_ANSWER.join([q_bytes, extras, a_bytes] if a_bytes else [q_bytes, extras])
-                data += END_OF_ROW
-                stats.add(found, data)
-                size += len(data)
-                if size > MAX_TASK_FILE_BYTES or row == rows.MAX_ROWS:
-                    raise BadRow(_TOO_LARGE)
-                yield data
+            yield table
     except BadRow as problem:
         raise source.error_in_row(len(source.lines) - 1, str(problem)) from None
     except RecursionError:
         raise source.error_in_row(len(source.lines) - 1, "a value is nested too deeply. Remove it.") from None
+
+
+def _encoded_rows(
+    path: Path | None, source: ImportState, stats: RowStats, kinds: AnswerKinds, columns: KeptColumns
+) -> Iterator[bytes]:
+    size = 0
+    with _reading(path, source) as table:
+        for row, cells in enumerate(table):
+            found = read_row(cells, source)
+            q_bytes, a_bytes = found.question.encode(), found.answer.encode()
+            if len(q_bytes) > MAX_QUESTION_BYTES or len(a_bytes) > MAX_ANSWER_BYTES:
+                raise BadRow(
+                    f"the question has {len(q_bytes):,} bytes and the answer {len(a_bytes):,}, and the "
+                    f"limits are {MAX_QUESTION_BYTES:,} and {MAX_ANSWER_BYTES:,}. "
+                    "Shorten or remove the row."
+                )
+            kinds.add(row, found.question, found.answer)
+            extras = columns.extras(found, cells)
+            data = BEFORE_ANSWER.join([q_bytes, extras, a_bytes] if a_bytes else [q_bytes, extras])
+            data += END_OF_ROW
+            stats.add(found, data)
+            size += len(data)
+            if size > MAX_TASK_FILE_BYTES or row == rows.MAX_ROWS:
+                raise BadRow(_TOO_LARGE)
+            yield data
 
 
 def _file_blocks(

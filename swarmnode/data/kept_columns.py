@@ -24,7 +24,7 @@ class KeptColumns:
         columns = cells.columns if self._source.for_rewards else None
         if columns and self._source.separator:  # a separator at a line's end makes a column with no name
             columns = {name: cell.strip() for name, cell in columns.items() if name}
-        if not (row.context or columns or row.tests or cells.documents):
+        if not (row.context or columns or row.tests or cells.documents or row.working):
             return b""
         for name, cell in (columns or {}).items():
             kind = self._types.get(name, int) if self._source.separator and name != "prompt" else str
@@ -39,6 +39,7 @@ class KeptColumns:
             "columns": columns,
             "tests": row.tests and row.tests.model_dump(exclude_defaults=True),
             "documents": read_documents(cells.documents),
+            "working": row.working,
         }
         return _within_limit(write_json({key: value for key, value in fields.items() if value}))
 

@@ -56,6 +56,7 @@ class Extras(BaseModel, frozen=True):
     columns: dict[str, JsonValue] = {}  # only for reward functions and judges
     tests: CodeTests | None = None
     documents: tuple[str, ...] = ()  # only for the search tool
+    working: str = ""  # the worked solution
 
     @field_validator("context")
     @classmethod

@@ -156,7 +156,7 @@ def _check_split(entry: TaskEntry, task: FileTask, has_other_tasks: bool) -> Non
         log.warning("%s has no row to evaluate on: %s, and none of these is. Add rows.", entry.id, split)
     if task.test or has_other_tasks:
         rows = (row for row in task.rows_spread_evenly() if task.test or not row.held_out)
-        if lost := sum(not task.is_for_training(row) for row in rows):
+        if lost := sum(map(task.repeats_held_out, rows)):
             log.warning("%d rows of %s are %s, so they are not trained on.", lost, entry.id, where)
 
 

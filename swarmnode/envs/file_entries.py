@@ -40,9 +40,10 @@ def file_entries(names: Sequence[str], settings: ImportSettings, store: BlobStor
     entries = []
     for name, test_name in zip(names, tests or [""] * len(names), strict=True):
         file = import_rows(name, settings, store)
-        if not (tests or settings.tools):  # with these options the rows make a new task anyway
-            file = earlier_copy(file, store) or file
+        # Format 1 had neither test files nor tools.
+        file = earlier_copy(file, store, allow_format_1=not (tests or settings.tools)) or file
         test = import_rows(test_name, settings, store) if test_name else None
+        test = test and (earlier_copy(test, store, allow_format_1=False) or test)
         version = _version(file, test, reward)
         entries.append(
             TaskEntry(id=_id(name), version=version, levels=(1,), file=file, test=test, reward=reward)

@@ -20,12 +20,14 @@ from swarmnode.envs.rewards.formats import AnswerFormat
 from swarmnode.envs.rewards.functions import RewardFunctions
 from swarmnode.envs.task import NoQuestion, Task
 from swarmnode.protocol.manifest import TaskEntry
-from swarmnode.types import Prompt, Question, QuestionEnv, Step
+from swarmnode.types import HELD_OUT_ONE_IN, Prompt, Question, QuestionEnv, Step
 
 _REFERENCES = ("reference", "referenceanswer", "answer")
 _TRIES = 32
-_LABEL_CHECKS = ("exact", "text", "cased", "choice")
-_ROWS_SEARCHED_FOR_LABELS = 2000
+_TEXT_CHECKS = ("exact", "text", "cased")
+_ROWS_SAMPLED = 2000
+_LONGEST_LINE = 200  # characters; a longer answer is prose
+_MOST_VALIDATION_ROWS = 200
 _GOLDEN_MILLIONTHS = 618_034  # the golden ratio's fraction; a stride of this share spreads rows evenly
 
 
@@ -74,6 +76,26 @@ class FileTask(Task):
     def write(self, answer: str, format: AnswerFormat) -> str:
         return write_code(answer, format) if self.rows.check == "code" else format.write(answer)
 
+    def true_replies(self, question: Question, format: AnswerFormat) -> list[str]:
+        """The replies that the row could teach, the most natural first. They have not been scored.
+
+        Where the model should reason first, a bare answer would teach it not to, so only a worked solution
+        will do.
+        """
+        rows, row = self._locate(question.seed)
+        answers, working = rows.read(row)[1], rows.extras(row).working
+        if not answers:
+            return []
+        if not self.has_plain_answers:
+            return [] if format.thinking else [write_code(answers[0], format)]
+        ending = format.write(question.answer)
+        if not format.asks_for_reasoning:
+            return [ending if format.is_one_line else answers[0]]
+        if not working:
+            return []
+        both = f"{working}\n{ending}"
+        return [working, both] if "\\boxed" in working and not format.thinking else [both]
+
     def reference(self, question: Question) -> str:
         """The row's reference answer for a judge, or "" if the row has none."""
         columns = {normalized(name): cell for name, cell in self._extras(question).columns.items()}
@@ -98,13 +120,26 @@ class FileTask(Task):
         return any(map(self.is_for_training, self.rows_spread_evenly()))
 
     def is_for_training(self, question: Question) -> bool:
-        """False for a held-out row, and for a row that repeats a held-out question in any spelling."""
+        """False for a held-out or validation row, and for a row that repeats one in any spelling."""
+        return not (self.repeats_held_out(question) or self.is_set_aside(question))
+
+    def repeats_held_out(self, question: Question) -> bool:
         key = question_key(question.text)
-        return key not in self._held_out_keys and key not in self.held_out_elsewhere
+        return key in self._held_out_keys or key in self.held_out_elsewhere
 
     def held_out(self, count: int, trained_on: Container[bytes] = ()) -> list[Question]:
         """Up to `count` distinct held-out questions whose keys are not in `trained_on`."""
         return list(islice(self._distinct_held_out(trained_on), count))
+
+    def validation_rows(self, count: int, trained_on: Container[bytes] = ()) -> list[Question]:
+        """Up to `count` questions on which a node may choose its best weights. None is from a test file."""
+        if self.test is None:
+            return self.held_out(count, trained_on)
+        return [question for key, question in self._set_aside.items() if key not in trained_on][:count]
+
+    def is_set_aside(self, question: Question) -> bool:
+        """Whether a training row is kept for validation, because the held-out rows are a test file's."""
+        return question_key(question.text) in self._set_aside
 
     def draw(self, dice: Dice) -> Question:
         """A random training question. Call it only if `can_train()` is true."""
@@ -127,8 +162,36 @@ class FileTask(Task):
     @cached_property
     def has_labels(self) -> bool:
         """Whether the answers are labels: text, of which each value comes back in three rows on average."""
-        answers = [one.answer for one in islice(self.rows_spread_evenly(), _ROWS_SEARCHED_FOR_LABELS)]
-        return self.rows.check in _LABEL_CHECKS and 3 * len(set(answers)) <= len(answers)
+        answers = self._sampled_answers
+        return self.rows.check in (*_TEXT_CHECKS, "choice") and 3 * len(set(answers)) <= len(answers)
+
+    def labels(self) -> list[str]:
+        """A classification file's labels, in alphabetical order. Empty for any other file."""
+        if not (self.has_labels and self.rows.check in _TEXT_CHECKS) or self.has_prose:
+            return []
+        found = sorted({answer for row in range(len(self.rows)) for answer in self.rows.read(row)[1]})
+        return found if len(found) > 1 else []
+
+    @cached_property
+    def has_prose(self) -> bool:
+        """Whether a tenth of the answers are too long for one line, as a chat's replies are."""
+        answers = self._sampled_answers
+        long = sum("\n" in answer or len(answer) > _LONGEST_LINE for answer in answers)
+        return self.rows.check in _TEXT_CHECKS and 10 * long >= len(answers) > 0
+
+    @cached_property
+    def _sampled_answers(self) -> list[str]:
+        rows = (question.seed for question in islice(self.rows_spread_evenly(), _ROWS_SAMPLED))
+        return [answer for row in rows for answer in self.rows.read(row)[1][:1]]
+
+    @cached_property
+    def _set_aside(self) -> dict[bytes, Question]:
+        """With a test file: a tenth of the training rows, or 200 of a large file, by their keys."""
+        if self.test is None:
+            return {}
+        rows = (one for one in self.rows_spread_evenly() if not self.repeats_held_out(one))
+        chosen = list(islice(rows, HELD_OUT_ONE_IN * _MOST_VALIDATION_ROWS))
+        return {question_key(one.text): one for one in chosen[: len(chosen) // HELD_OUT_ONE_IN]}
 
     def _extras(self, question: Question) -> Extras:
         rows, row = self._locate(question.seed)

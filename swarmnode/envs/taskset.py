@@ -1,7 +1,9 @@
 """A swarm's tasks as one node uses them: drawing questions, and rebuilding those of peers."""
 
 from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 from swarmnode.data.rows import BeingFetched, Unusable
 from swarmnode.envs.catalog import open_task, select
@@ -13,7 +15,7 @@ from swarmnode.envs.rewards.formats import format_of
 from swarmnode.envs.rewards.judge import JudgedEnv, own_judge, settled
 from swarmnode.envs.task import NoQuestion, Task
 from swarmnode.envs.tools.toolbox import Toolbox, ToolEnv
-from swarmnode.errors import SwarmnodeError
+from swarmnode.errors import SwarmnodeError, Unscorable
 from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.identity import peer_id_of
 from swarmnode.protocol.manifest import Manifest, TaskEntry
@@ -24,6 +26,7 @@ from swarmnode.storage.blobs import BlobStore
 from swarmnode.types import Episode, Question, QuestionEnv, RolloutGroup, Turn
 
 _SEEDS_TO_TRY = 500
+_ROWS_SEARCHED_FOR_REPLIES = 20
 _FAILURES_IN_A_ROW = 200  # so that a generator which fails on most seeds does not stop a node by chance
 
 
@@ -98,6 +101,20 @@ class TaskSet:
         """
         return [question for entry in self.drawn for question in self._held_out(entry, per_task)]
 
+    def validation_questions(self, per_task: int) -> list[Question]:
+        """Like `held_out`, but for choosing the best weights, so a test file's rows are never among them."""
+        found: list[Question] = []
+        for entry in self.drawn:
+            if isinstance(task := self._tasks[entry.id], FileTask):
+                found += task.validation_rows(per_task, self.trained_on)
+            else:
+                found += self._held_out(entry, per_task)
+        return found
+
+    def is_set_aside(self, question: Question) -> bool:
+        """Whether it is a validation row of any task. Unlike held-out questions, peers may share these."""
+        return any(task.is_set_aside(question) for task in self._tasks.values() if isinstance(task, FileTask))
+
     def is_held_out(self, question: Question) -> bool:
         """Whether any task of the swarm holds it out, in any spelling, so that it may not be trained on."""
         keys = self.held_out_keys
@@ -119,20 +136,32 @@ class TaskSet:
     def files(self) -> list[FileTask]:
         return [task for entry in self.drawn if isinstance(task := self._tasks[entry.id], FileTask)]
 
+    @property
+    def has_only_files(self) -> bool:
+        return len(self.files()) == len(self.drawn)
+
+    @property
+    def has_one_line_answers(self) -> bool:
+        """Whether each reply to a file's row is its bare answer, and not reasoning, prose or code."""
+        return self.format.is_one_line and all(task.has_plain_answers for task in self.files())
+
     def with_answers_to_imitate(self, name: str) -> FileTask | None:
-        """The task, if it is a file whose true answers are whole replies.
-
-        Where the model should reason or call tools first, a bare answer would teach it to skip that.
-        """
+        """The task, if it is a file whose rows give whole replies. With tools, they would lack the calls."""
         task = self._tasks[name]
-        is_direct = self.format.is_one_line and name not in self._toolboxes
-        return task if is_direct and isinstance(task, FileTask) and task.has_plain_answers else None
+        if not isinstance(task, FileTask) or name in self._toolboxes:
+            return None
+        rows = islice(task.rows_spread_evenly(), _ROWS_SEARCHED_FOR_REPLIES)
+        return task if any(task.true_replies(row, self.format) for row in rows) else None
 
-    def true_episode(self, question: Question) -> Episode:
-        """The episode in which the model replies with the question's true answer and nothing else."""
-        runner = self.start(question)
-        runner.step(Turn(self.format.write(question.answer), True))
-        return runner.episode()
+    def true_episode(self, task: FileTask, question: Question) -> Episode | None:
+        """The episode that a row teaches. None if the row has no reply that earns the full reward."""
+        for reply in task.true_replies(question, self.format):
+            runner = self.start(question)
+            with suppress(Unscorable):
+                runner.step(Turn(reply, True))
+                if (episode := runner.episode()).reward == 1:
+                    return episode
+        return None
 
     def has_successes(self, task: str) -> bool:
         """Whether a reward of 1 means a right answer. With reward functions or a judge it need not."""

@@ -1,10 +1,11 @@
-"""Compares a home's trained model with its base model, on held-out questions or every row of a file."""
+"""Compares a model with the one that its run started from, on held-out questions or every row of a file."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from typing import TYPE_CHECKING, cast
 
 from swarmnode.config.settings import Settings
 from swarmnode.envs.file_task import FileTask
@@ -12,15 +13,20 @@ from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.heldout import Accuracy, Comparison, Scores, pass_at, summarise
 from swarmnode.eval.labels import LabelReport, given_answer, label_reports
+from swarmnode.eval.progress import LEAST_BATCH, in_batches
 from swarmnode.eval.questions import choose_questions
+from swarmnode.eval.weights import weights_to_ask
 from swarmnode.inference.rollout import rollout
+from swarmnode.model.adapter_source import locate_adapter
 from swarmnode.model.planning.workload import Workload
-from swarmnode.model.source import locate
-from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
+from swarmnode.storage.checkpoints import Checkpoints, WhichWeights
 from swarmnode.storage.files import FORMAT, json_line
 from swarmnode.storage.home import Home
 from swarmnode.storage.output import drafting, require_new
 from swarmnode.types import Question, SampledGroup
+
+if TYPE_CHECKING:
+    from swarmnode.trainer.policy import ModelPolicy
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +37,7 @@ class Evaluation(Comparison):
     format: int
     model: str
     round: int
+    started_from: str | None  # what "base" was; None if a model was measured alone, and has no "base" figures
     pass_at: dict[str, dict[str, Accuracy]]  # `pass_at`, `cut_off`, `unanswered`: by "base" and "trained"
     cut_off: dict[str, float]
     unanswered: dict[str, float]
@@ -46,6 +53,9 @@ class EvalOptions:
     every_row: bool = False
     greedy: bool = False
     save: Path | None = None
+    which: WhichWeights = "result"
+    adapter: str | None = None  # it, or else `model`, is measured in place of the home's weights
+    model: str | None = None
 
 
 def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
@@ -58,40 +68,43 @@ def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
     if asking.save:
         require_new(asking.save.parent, [asking.save.name])
     home, samples = Home(settings.home), 1 if asking.greedy else asking.samples
-    profile = home.trained_profile()
+    weights = weights_to_ask(home, asking.adapter, asking.model, asking.which)
+    profile, is_own = home.profile(), isinstance(weights.origin, Checkpoints)
     tasks, questions, trained_on = choose_questions(
-        settings, home, None if asking.every_row else asking.questions
+        settings,
+        home,
+        None if asking.every_row else asking.questions,
+        None if is_own else weights.prompting(),
     )
-    limit = settings.max_new_tokens or profile.max_new_tokens
-    source = locate(profile.model, profile.revision)
-    from swarmnode.trainer.policy import load_policy
-
-    trained_as = {"tuning": profile.tuning, "lora_rank": profile.lora_rank, "max_new_tokens": limit}
-    settings = settings.model_copy(update=trained_as | {"group_size": min(samples, 2), "sampler": "builtin"})
+    limit = settings.max_new_tokens or (profile.max_new_tokens if profile else None)
+    settings = settings.model_copy(update={"max_new_tokens": limit, "group_size": min(samples, 2)})
     work = Workload.of(settings, tasks.manifest, max(map(tasks.prompt_length, questions)), tasks.max_turns)
-    if earlier := Checkpoints(home.checkpoints).latest():
-        work = work._replace(saved_weights=earlier.folder / WEIGHTS)
-    policy = load_policy(source, settings, work, 0, log.debug)
+    policy = weights.load_base(settings, work)
 
-    def ask() -> Answers:
+    def ask(model: str) -> Answers:
+        kind = "questions" if asking.every_row else "held-out questions"
+        log.info("Asking %s %d %s.", model, len(questions), kind)
         modes = {"greedy": 1} if asking.greedy else {"sampled": samples, "greedy": 1}
-        return {
-            mode: rollout(policy.sampler, tasks, questions, count, limit, seed=0, greedy=mode == "greedy")
-            for mode, count in modes.items()
-        }
+        answers: Answers = {mode: [] for mode in modes}
+        for mode, count in modes.items():
+            size = max(1, max(policy.model.plan.wave_rows, LEAST_BATCH) // count)
+            for seed, batch in enumerate(in_batches(questions, size, mode.capitalize())):
+                answers[mode] += rollout(policy.sampler, tasks, batch, count, limit, seed, mode == "greedy")
+        return answers
 
-    kind = "questions" if asking.every_row else "held-out questions"
-    log.info("Asking the base model %d %s.", len(questions), kind)
-    models = dict.fromkeys(("base", "trained"), ask())
-    # Looked up again, because a running node may have replaced the checkpoint in the meantime.
-    if checkpoint := Checkpoints(home.checkpoints).latest():
-        policy.trainer.load(checkpoint.folder, with_optimizer=False)
-        log.info("Asking the model of round %d.", checkpoint.round)
-        models["trained"] = ask()
+    started_from, round = None, None
+    if weights.origin is None:
+        models = dict.fromkeys(("base", "trained"), ask(weights.source.name))
     else:
-        log.warning("There is no checkpoint yet, so the trained model is the base model.")
+        started_from = (_load_start(home, policy) if is_own else None) or "the base model"
+        models = dict.fromkeys(("base", "trained"), ask(started_from))
+        round = weights.apply(policy)
+        if is_own and round is None:
+            log.warning("There is no checkpoint yet, so the trained model is the base model.")
+        else:
+            models["trained"] = ask(f"the model of round {round}" if is_own else "the adapter")
     if asking.save:
-        _save(models, tasks, asking.save)
+        _save(models if started_from else {"trained": models["trained"]}, tasks, asking.save)
     skipped, scored = _scored(models)
     first = {
         name: [next(iter(answers.values()))[place] for place in scored] for name, answers in models.items()
@@ -104,10 +117,11 @@ def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
         return {mode: [fmean(groups[place].rewards) for place in scored] for mode, groups in answers.items()}
 
     has_successes = all(tasks.has_successes(question.task) for question in questions)
-    return {
+    result: Evaluation = {
         "format": FORMAT,
-        "model": profile.model,
-        "round": checkpoint.round if checkpoint else 0,
+        "model": weights.source.name,
+        "round": round or 0,
+        "started_from": started_from,
         **summarise([questions[place] for place in scored], samples, *map(scores, models.values())),
         "pass_at": {name: pass_at(groups, samples) for name, groups in first.items() if has_successes},
         "cut_off": {name: fmean(episode.truncated for episode in found) for name, found in episodes.items()},
@@ -124,6 +138,30 @@ def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
         "skipped": skipped,
         "trained_on": trained_on,
     }
+    return result if started_from else _without_base(result)
+
+
+def _load_start(home: Home, policy: "ModelPolicy") -> str | None:
+    """Loads the adapter that the home's run started from, and returns its name. None if it had none."""
+    if not (given := home.trained_profile().from_adapter):
+        return None
+    if not home.starting_adapter.is_dir():
+        log.warning(
+            "This home kept no copy of %s, which it started from. The gain includes that adapter's.", given
+        )
+        return None
+    policy.start_from(locate_adapter(str(home.starting_adapter)))
+    return f"the starting adapter {given}"
+
+
+def _without_base(result: Evaluation) -> Evaluation:
+    """Removes the comparison from the result of a model that was measured alone."""
+    blocks = result["overall"], *result["tasks"].values(), *result["levels"].values()
+    labels = (score for report in result["by_label"].values() for score in report["labels"].values())
+    for figures in (result, result["pass_at"], result["cut_off"], result["unanswered"], *blocks, *labels):
+        for key in ("base", "gain"):
+            cast(dict[str, object], figures).pop(key, None)
+    return result
 
 
 def _scored(models: dict[str, Answers]) -> tuple[int, Sequence[int]]:

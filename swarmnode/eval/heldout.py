@@ -66,7 +66,8 @@ def reward_parts(groups: Sequence[RolloutGroup]) -> dict[str, float]:
 
 def quick_questions(tasks: TaskSet, settings: LoopSettings) -> list[Question]:
     """The questions of the small held-out check that a node makes between rounds."""
-    return tasks.held_out(math.ceil(settings.eval_questions / len(tasks.drawn))) if tasks.can_score else []
+    per_task = math.ceil(settings.eval_questions / len(tasks.drawn))
+    return tasks.validation_questions(per_task) if tasks.can_score else []
 
 
 def summarise(questions: Sequence[Question], samples: int, base: Scores, trained: Scores) -> Comparison:

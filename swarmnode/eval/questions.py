@@ -6,6 +6,7 @@ from swarmnode.config.models import PROMPT_RULES, SwarmSettings
 from swarmnode.config.user_input import flag
 from swarmnode.envs.catalog import open_named_tasks
 from swarmnode.envs.held_out import question_key
+from swarmnode.envs.prompting import Prompting
 from swarmnode.envs.task_rules import differing_task_rules
 from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
@@ -22,17 +23,21 @@ log = logging.getLogger(__name__)
 
 
 def choose_questions(
-    settings: SwarmSettings, home: Home, count: int | None
+    settings: SwarmSettings, home: Home, count: int | None, prompting: Prompting | None = None
 ) -> tuple[TaskSet, list[Question], int]:
     """Returns (tasks, questions, how many of the questions this home may have trained on).
 
-    The questions are `count` held-out questions of each task, or every row if `count` is None.
+    The questions are `count` held-out questions of each task, or every row if `count` is None. They are asked
+    as `prompting` says, or else as in the home's swarm.
     """
-    profile = home.trained_profile()
+    if (profile := home.profile()) is None:
+        return *_without_a_swarm(settings, home, count, prompting), 0
     if (swarm := SwarmFiles(home, profile.invite).manifest()) is None:
         raise SwarmnodeError(
             f"{home.path} has lost its swarm's manifest. Run {home.command('join')} to fetch it again."
         )
+    if prompting:
+        swarm = swarm.model_copy(update=prompting.model_dump(include={*PROMPT_RULES, "max_new_tokens"}))
     selection = settings.tasks or still_offered(profile.tasks, swarm)
     allow_code_and_judge(settings, home)
     if needs_new_tasks(selection, swarm) or (settings.tasks and differing_task_rules(settings, swarm.tasks)):
@@ -60,6 +65,24 @@ def choose_questions(
     return tasks, questions, trained_on
 
 
+def _without_a_swarm(
+    settings: SwarmSettings, home: Home, count: int | None, prompting: Prompting | None
+) -> tuple[TaskSet, list[Question]]:
+    """The tasks that the user names, for a model that was not trained in this home."""
+    if not settings.tasks:
+        raise SwarmnodeError(
+            "There are no questions to ask.", "Name a file with --tasks, or a node's --home."
+        )
+    allow_code_and_judge(settings, home)
+    home.make()
+    entries = [entry for entry, _ in open_named_tasks(settings.tasks, settings, home.store)]
+    rules = prompting.model_dump(include={*PROMPT_RULES, "max_new_tokens"}) if prompting else {}
+    manifest = manifest_for("eval", bytes(16), entries, rules | settings.rules(), home.store)
+    tasks = TaskSet(manifest, (), home.store, for_training=False)
+    tasks.require_judge()
+    return tasks, _every_row(tasks) if count is None else _held_out(tasks, count)
+
+
 class _SeenInTraining:
     """The keys of the swarm's training rows, and of every question that this home has trained on."""
 
@@ -79,7 +102,7 @@ def _with_prompt_flags(swarm: Manifest, settings: SwarmSettings, home: Home) -> 
 
 
 def _every_row(tasks: TaskSet) -> list[Question]:
-    if len(tasks.files()) < len(tasks.drawn):
+    if not tasks.has_only_files:
         raise SwarmnodeError(
             "--all asks every row of a file, and a generated task has no rows. Give --tasks FILE."
         )

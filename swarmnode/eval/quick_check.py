@@ -24,8 +24,9 @@ class QuickCheck:
 def quick_check(
     sampler: Sampler, tasks: TaskSet, questions: Sequence[Question], max_new_tokens: int | None, marker: str
 ) -> QuickCheck:
-    """`marker` is a phrase to count in the replies."""
-    groups = rollout(sampler, tasks, questions, _SAMPLES, max_new_tokens, seed=0)
+    """Task files are asked greedily, as their model will be used. `marker` is a phrase to count."""
+    samples = 1 if tasks.has_only_files else _SAMPLES
+    groups = rollout(sampler, tasks, questions, samples, max_new_tokens, seed=0, greedy=tasks.has_only_files)
     texts = [episode.text for group in groups for episode in group.episodes]
     if not texts:
         return QuickCheck(HeldOutCheck())
@@ -38,5 +39,5 @@ def quick_check(
         figures.marker_rate = fmean(
             has_marker(episode.text, marker, group.question) for group in groups for episode in group.episodes
         )
-    played = _SAMPLES * sum(not group.skipped for group in groups)
+    played = samples * sum(not group.skipped for group in groups)
     return QuickCheck(figures, [mean_reward([group]) for group in groups], len(texts) / played)

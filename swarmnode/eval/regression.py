@@ -12,6 +12,7 @@ Rewards = Sequence[float | None]  # each question's mean reward, or None if it c
 _CHECKS_AVERAGED = 3  # checks averaged into the bar, so that one lucky check does not set it
 _SIGNIFICANT_ERRORS = 3.0  # a difference of more standard errors than this is not noise
 _MIN_VARIANCE = 0.05
+_LEAST_PLATEAU = 1.5
 _MIN_SCORED, _MIN_SCORED_OF_BEST = 0.5, 0.9  # see `is_conclusive`
 
 
@@ -67,6 +68,18 @@ class RegressionDetector:
         self.good_round, self.good_score = round, score
         self.good_rewards, self.good_scored = list(rewards), scored
         return "good"
+
+
+@dataclass
+class Plateau:
+    """How long the held-out score has gone without a new high."""
+
+    since_round: int = 0
+    checks: int = 0
+
+    def has_lasted(self, checks: int, round: int) -> bool:
+        """Whether it has lasted so many checks, and half as many rounds as came before it."""
+        return self.checks >= checks and round >= _LEAST_PLATEAU * self.since_round
 
 
 def _standard_error(changes: Sequence[float]) -> float:

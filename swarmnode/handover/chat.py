@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from swarmnode.envs.rewards.formats import format_of
 from swarmnode.errors import SwarmnodeError
-from swarmnode.handover.weights import Weights
+from swarmnode.eval.weights import Weights
 from swarmnode.types import Message, Prompt, Question
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a stranger's adapter must not drive the terminal

@@ -1,28 +1,34 @@
 """Makes an export prompt itself as in training, so that a bare question gets the answer that `eval` scored.
 
-The swarm's system prompt, instruction and opening words go into the chat template. Both the Jinja template
-for transformers and the Go template for Ollama are built from one `PromptParts`.
+The swarm's system prompt, tools, instruction and opening words go into the chat template. Both the Jinja
+template for transformers and the Go template for Ollama are built from one `PromptParts`.
 """
 
 import json
+from dataclasses import replace
 from typing import NamedTuple
 
-from swarmnode.envs.multi_turn.games import GAMES
-from swarmnode.envs.rewards.formats import AnswerFormat, format_of
+from swarmnode.envs.prompting import Prompting
+from swarmnode.envs.tools.calls import TOOL_ROLE
 from swarmnode.model.chat_tokenizer import PLACEHOLDER, PLAIN_CHAT, ChatTokenizer
-from swarmnode.protocol.manifest import Manifest
-from swarmnode.types import Message
+from swarmnode.types import Message, Prompt
 
 _JINJA = (
     "{%% if tools or %(plain_chat)s %%}%(original)s{%% else %%}"
     "{%% if messages[0]['role'] == 'system' %%}"
     "{{ %(before_system)s + messages[0]['content'] + %(after_system)s }}"
     "{%% else %%}{{ %(start)s }}{%% endif %%}"
-    "{%% for message in messages if message['role'] != 'system' %%}{{ message['content'] }}"
-    "{%% if message['role'] == 'assistant' %%}{{ %(end)s if loop.last else %(after_assistant)s }}"
-    "{%% elif not loop.last %%}{{ %(after_user)s }}{%% else %%}"
+    "{%% set chat = messages | rejectattr('role', 'equalto', 'system') | list %%}"
+    "{%% for message in chat %%}{{ message['content'] or '' }}"
+    "{%% set later = chat[loop.index:] | map(attribute='role') | list %%}"
+    "{%% if message['role'] == 'assistant' %%}"
+    "{%% for call in (message['tool_calls'] or [])[:1] %%}{{ %(before_call)s + call['function']['name'] }}"
+    "{{ %(before_arguments)s }}{{ call['function']['arguments'] | tojson }}{{ %(after_call)s }}{%% endfor %%}"
+    "{{ %(end)s if loop.last else %(before_result)s if later[0] == 'tool' else %(after_assistant)s }}"
+    "{%% elif message['role'] == 'tool' %%}{{ %(after_result)s }}"
+    "{%% elif 'user' in later or (later and 'tool' not in later) %%}{{ %(after_user)s }}{%% else %%}"
     "{%% if not message['content'].endswith(%(instruction)s) %%}{{ %(instruction)s }}{%% endif %%}"
-    "{{ %(closing)s if add_generation_prompt else %(end_of_question)s }}"
+    "{{ %(closing)s if add_generation_prompt or later else %(end_of_question)s }}"
     "{%% endif %%}{%% endfor %%}{%% endif %%}"
 )
 
@@ -30,29 +36,31 @@ _JINJA = (
 class PromptParts(NamedTuple):
     """The text around the messages of a chat."""
 
-    start: str  # before the first user message, with the swarm's or the model's own system prompt
+    start: str  # before the first user message, with the swarm's or the model's system prompt, and the tools
     around_system: list[str]  # replaces `start` if the chat has a system message: before and after it
     after_user: str
     after_assistant: str
     instruction: str  # after the last user message
     closing: str  # after the instruction; it ends with the words that open the model's turn
+    before_result: str  # between a turn that calls a tool and the tool's result
+    after_result: str  # it ends as `closing` does
 
 
-def shared_format(manifest: Manifest | None) -> AnswerFormat | None:
-    """The format in which all of a swarm's questions are asked, or None if some task adds its own prompt."""
-    if manifest is None:
-        return None
-    if any(entry.sandbox or entry.tools or entry.package or entry.id in GAMES for entry in manifest.tasks):
-        return None
-    return format_of(manifest)
-
-
-def prompt_parts(chat: ChatTokenizer, manifest: Manifest | None) -> PromptParts:
-    style, system_prompt = shared_format(manifest), manifest.system_prompt if manifest else None
+def prompt_parts(
+    chat: ChatTokenizer, prompting: Prompting | None, system_prompt: str | None = None
+) -> PromptParts:
+    """The parts for `prompting`. A swarm that has no one prompt may still have a `system_prompt`."""
+    style = prompting.style if prompting else None
+    system_prompt = style.system_prompt if style else system_prompt
+    asking = (
+        Prompt((), style.opening, thinking=style.thinking, tools=prompting.tools)
+        if style and prompting
+        else Prompt(())
+    )
 
     def around(*roles: str, first: tuple[Message, ...] = ()) -> list[str]:
-        messages = [*first, *(Message(role, PLACEHOLDER) for role in roles)]
-        return chat.render(messages, thinking=bool(style and style.thinking)).split(PLACEHOLDER)
+        messages = (*first, *(Message(role, PLACEHOLDER) for role in roles))
+        return chat.prompt_text(replace(asking, messages=messages)).split(PLACEHOLDER)
 
     default = (Message("system", system_prompt.replace(PLACEHOLDER, "")),) if system_prompt else ()
     start, after_user, after_assistant, closing = around("user", "assistant", "user", first=default)
@@ -63,19 +71,22 @@ def prompt_parts(chat: ChatTokenizer, manifest: Manifest | None) -> PromptParts:
         after_user,
         after_assistant,
         f"\n{style.instruction}" if style and style.instruction else "",
-        closing + (style.opening if style else ""),
+        closing,
+        *chat.around_observation(Message(TOOL_ROLE if asking.tools else "user", PLACEHOLDER), asking),
     )
 
 
-def jinja_template(chat: ChatTokenizer, manifest: Manifest | None) -> str | None:
+def jinja_template(chat: ChatTokenizer, prompting: Prompting | None) -> str | None:
     """The export's chat template, or None if the model's own template already prompts it as trained.
 
     Calls with `tools`, or with `plain_chat=True`, get the model's own template.
     """
-    style, original = shared_format(manifest), chat.tokenizer.chat_template
-    if not (style and original and (style.instruction or style.opening or style.system_prompt)):
+    if not (prompting and chat.tokenizer.chat_template):
         return None
-    parts = prompt_parts(chat, manifest)
+    style = prompting.style
+    if not (style.instruction or style.opening or style.system_prompt or prompting.tools):
+        return None
+    parts = prompt_parts(chat, prompting)
     exchange = [Message("user", PLACEHOLDER), Message("assistant", PLACEHOLDER)]
     before_system, after_system = parts.around_system or (parts.start, "\n\n")
     texts = parts._asdict() | {
@@ -83,6 +94,7 @@ def jinja_template(chat: ChatTokenizer, manifest: Manifest | None) -> str | None
         "after_system": after_system,
         "end_of_question": chat.render(exchange[:1], add_generation_prompt=False).rpartition(PLACEHOLDER)[2],
         "end": chat.render(exchange, add_generation_prompt=False).rpartition(PLACEHOLDER)[2],
+        **dict(zip(("before_call", "before_arguments", "after_call"), chat.call_syntax, strict=True)),
     }
     # A JSON string is also a Jinja string, so an organiser's text cannot act in the template.
     literals = {name: json.dumps(text, ensure_ascii=False) for name, text in texts.items()}

@@ -14,7 +14,7 @@ from tokenizers import AddedToken
 
 from swarmnode.data.answers.markup import END_OF_THINKING, THINK
 from swarmnode.envs.tools.calls import CALL, TOOL_ROLE, in_text_form, read_call
-from swarmnode.model.tool_syntax import find_syntax
+from swarmnode.model.tool_syntax import NEUTRAL_SYNTAX, ToolSyntax, find_syntax
 from swarmnode.types import Message, Prompt, Turn
 
 # Tokenizers treat the start of a text specially, so a completion is encoded after this text.
@@ -50,15 +50,30 @@ class ChatTokenizer:
 
         Turns are appended, never templated again, so training sees exactly the tokens that sampling saw.
         """
-        messages, tools = prompt.messages, prompt.tools
-        if tools and not self._tool_syntax:
-            messages, tools = tuple(in_text_form(messages, tools)), ()
-        text = self.render(messages, thinking=prompt.thinking, tools=tools) + prompt.opening
+        text = self.prompt_text(prompt)
         yield list(self.tokenizer.encode(text, add_special_tokens=not self.tokenizer.chat_template)), None
         for turn in prompt.turns:
             tokens = self.completion(prompt, turn)
             yield tokens, turn
             yield self.observation(turn.observation, prompt, tokens), None
+
+    def prompt_text(self, prompt: Prompt) -> str:
+        """All that comes before the model's first turn."""
+        messages, tools = prompt.messages, prompt.tools
+        if tools and not self._tool_syntax:
+            messages, tools = tuple(in_text_form(messages, tools)), ()
+        return self.render(messages, thinking=prompt.thinking, tools=tools) + prompt.opening
+
+    def around_observation(self, blank: Message, prompt: Prompt) -> list[str]:
+        """The text before and after an environment's message, whose content must be PLACEHOLDER."""
+        role, content = blank if self._tool_syntax else in_text_form([blank])[0]
+        between_turns = self._template_after_turn((role,), prompt.thinking) + prompt.opening
+        return between_turns.replace(PLACEHOLDER, content).split(PLACEHOLDER)
+
+    @property
+    def call_syntax(self) -> ToolSyntax:
+        """How this model writes a tool call."""
+        return self._tool_syntax or NEUTRAL_SYNTAX
 
     def completion(self, prompt: Prompt, turn: Turn) -> list[int]:
         """A turn's tokens: the sampled tokens for this node's turn, or a peer's text in this node's tokens.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
-from swarmnode.envs.tools.calls import TOOL_ROLE, ToolCall, leading_json
+from swarmnode.envs.tools.calls import CALL, END_OF_CALL, TOOL_ROLE, ToolCall, leading_json
 
 _NAME, _ARGUMENTS, _REPLY, _RESULT = "probe_tool", {"probe_key": 0}, "Probe reply", "Probe result"
 _SCHEMA = {
@@ -29,6 +29,9 @@ class ToolSyntax(NamedTuple):
         if found and isinstance(arguments := leading_json(text[found.end() :]), dict):
             return text[: found.start()] + ToolCall(found[1], arguments).written()
         return text
+
+
+NEUTRAL_SYNTAX = ToolSyntax(f'{CALL}\n{{"name": "', '", "arguments": ', f"}}\n{END_OF_CALL}")
 
 
 def find_syntax(tokenizer: Any) -> ToolSyntax | None:

@@ -25,13 +25,14 @@ from swarmnode.node.lifecycle.running import running
 from swarmnode.node.lifecycle.status import StatusWriter, Watcher
 from swarmnode.node.lifecycle.stopping import Stopped, StopRequest
 from swarmnode.node.lookahead import Lookahead
+from swarmnode.node.run_end import RunEnd
 from swarmnode.node.sampling_credit import SamplingCredit
 from swarmnode.node.signal_watch import SignalWatch
 from swarmnode.node.startup.disk_limit import require_room
 from swarmnode.node.startup.inputs import warn_of_other_inputs
 from swarmnode.node.startup.remembered import SavedFlags
 from swarmnode.node.startup.resume import resume_settings, with_membership
-from swarmnode.node.startup.starting_adapter import StartingAdapter
+from swarmnode.node.startup.starting_adapter import StartingAdapter, keep_starting_adapter
 from swarmnode.node.task_updates import TaskUpdates
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
@@ -63,12 +64,14 @@ def run_node(
     on_round: Callable[[RoundMetrics], None],
     on_status: Watcher | None = None,
     saved_flags: SavedFlags | None = None,
+    started: float | None = None,
 ) -> None:
-    stop = StopRequest()
+    """Runs a node. --minutes counts from `started`, a time on the monotonic clock, or else from now."""
+    stop, started = StopRequest(), started or time.monotonic()
     with stop.handling_signals(), suppress(Stopped):
         with noting_refusal(settings.home):
             node = _Node(settings, stop, on_round, saved_flags)
-        node.start(on_status)
+        node.start(on_status, started)
 
 
 class _Node:
@@ -128,8 +131,9 @@ class _Node:
             saved_flags.log_recalled()
         return settings
 
-    def start(self, on_status: Watcher | None) -> None:
+    def start(self, on_status: Watcher | None, started: float) -> None:
         home, settings, intake = self._home, self._settings, self._recipe.intake
+        self._end = RunEnd(settings, started, SwarmFiles(home, str(settings.invite)).is_unlisted)
         with running(settings, settings.role, self._stop, on_status, intake, self._named_tasks) as (
             self._network,
             self._writer,
@@ -161,6 +165,7 @@ class _Node:
         seed = settings.seed
         if seed is None:
             seed = checkpoint.seed if checkpoint else secrets.randbits(63)
+        self._end.require_files(updates.tasks())
         if self._has_moved:
             warn_of_other_inputs(self._home, updates.tasks().manifest)
         sampler, trainer = (
@@ -203,8 +208,20 @@ class _Node:
             with writer.editing() as status:
                 status.state, status.detail = "running", _ACTIVITIES[settings.role]
             with stoppable_calls(self._stop.check):
-                Training(loop, settings, self._home, self._network, before_round, on_round).run(checkpoint)
+                Training(loop, settings, self._home, self._network, before_round, on_round, self._end).run(
+                    checkpoint
+                )
         writer.doing(f"Stopped after round {loop.round}.")
+        if (best := loop.state.watchdog).questions:
+            if not self._home.baseline_file.exists():
+                log.info(
+                    "The starting model was not measured. %s compares with it.", self._home.command("eval")
+                )
+            log.info(
+                "The best held-out check gave %.3f, at round %d. %s writes the model of round %d.",
+                *(best.good_score, best.good_round, self._home.command("export FOLDER")),
+                best.good_round if loop.state.is_past_best else loop.round,
+            )
         log.info("The same command resumes from there.")
         if settings.publish:
             log.info("%s keeps offering its adapter, without training.", self._home.command("seed --publish"))
@@ -223,7 +240,9 @@ class _Node:
             from swarmnode.node.devices.policy import ParallelPolicy, parallel_policy
             from swarmnode.trainer.policy import ModelPolicy, load_policy
         work = Workload.of(self._settings, tasks.manifest, tasks.longest_question(), tasks.max_turns)
-        work = work._replace(several_steps=bool(self._recipe.intake.demonstrations))
+        work = work._replace(
+            several_steps=bool(self._recipe.intake.demonstrations or self._recipe.file_answers)
+        )
         if self._start.fetch(self._settings, self._writer.doing, self._stop.check):
             self._settings, revision = self._start.adjust(self._settings, None)
             self._source = self._source or locate(str(self._settings.model), revision)
@@ -259,6 +278,7 @@ class _Node:
         self._remember(source.name, source.revision, source.fingerprint())
         if self._start.adapter:  # so that a restart does not need the starting adapter
             Checkpoints(self._home.checkpoints).save(0, seed, policy.trainer.save)
+            keep_starting_adapter(self._home, self._start.adapter)
         # Announce only a Hub name: a local folder's path could reveal the user's name.
         public = source.name[:128] if source.revision else "local model"
         hardware = f"cpu-{usable_cores()}" if device == "cpu" else device
@@ -294,8 +314,7 @@ class _Node:
         while not network.has_whole_batch() and time.monotonic() < deadline:
             if any(map(network.buffered, ROLLOUT_KINDS)):
                 deadline = min(deadline, time.monotonic() + _SECONDS_TO_FILL_A_BATCH)
-            self._limits.wait_while_paused()
-            time.sleep(0.1)
+            self._idle()
 
     def _wait_for_demand(self, credit: SamplingCredit) -> None:
         """Waits until peers need more samples. With --rounds, a lone or archiving node does not wait."""
@@ -307,10 +326,16 @@ class _Node:
             if not has_said_so and time.monotonic() - waiting_since > _SECONDS_BEFORE_SAYING_IDLE:
                 self._writer.doing("No member needs more completions now, so none are bought.")
                 has_said_so = True
-            self._limits.wait_while_paused()
-            time.sleep(0.1)
+            self._idle()
         if has_said_so:
             self._writer.doing(_ACTIVITIES[settings.role])
+
+    def _idle(self) -> None:
+        """Waits a moment between rounds. Raises Stopped if the node is told to stop, or --minutes is up."""
+        if self._end.is_out_of_time():
+            raise Stopped
+        self._limits.wait_while_paused()
+        time.sleep(0.1)
 
     def _while_judged(self) -> None:
         """Runs while the round waits for a judge, so that a slow judge delays neither a stop nor a pause."""

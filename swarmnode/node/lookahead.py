@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from typing import NamedTuple
 
 from swarmnode.algorithm.algorithm import Algorithm, Attempts
@@ -38,5 +39,7 @@ class Lookahead:
         if ahead.algorithm.tasks is not algorithm.tasks or version - ahead.version > MAX_STALENESS:
             log.info("The tasks changed or the model was rolled back, so this round is sampled again.")
             return None
-        attempts, algorithm.state = ahead.attempts.result(), ahead.algorithm.state
+        attempts = ahead.attempts.result()
+        # The progress through task files changed after the copy was made, with the last round's training.
+        algorithm.state = replace(ahead.algorithm.state, file_answers=algorithm.state.file_answers)
         return attempts

@@ -40,6 +40,7 @@ class Round:
         received = swarm.take(algorithm.recipe.intake, algorithm.dice, tasks)
         steps = self.guards.apply(algorithm.steps(own, received), own.groups, tasks)
         report = self._train(steps)
+        algorithm.observe(steps, report)
 
         return self._metrics(own, steps, report)
 
@@ -68,6 +69,7 @@ class Round:
         """The round's metrics. Rewards count first attempts only, because retries would inflate them."""
         first, sampled, tasks = own.first.groups, own.first.groups + own.extra, self.algorithm.tasks
         trained = compress((group for step in steps for group in step.groups), report.trained)
+        is_answer = [step.is_supervised for step in steps for _ in step.groups]
         # Take one episode from each peer's group that was trained on.
         used = sorted((one[0] for one in trained if one and one[0].origin), key=lambda one: str(one.origin))
         turns = [turn for group in sampled for episode in group.episodes for turn in episode.turns]
@@ -84,7 +86,7 @@ class Round:
             episodes_unscored=sum(group.unscored for group in sampled),
             demonstrations_made=len(own.demonstrations),
             demonstrations_used=sum(one.is_demonstration for one in used),
-            answers_used=self.algorithm.answers_used,
+            answers_used=sum(compress(is_answer, report.trained)),
             origins=[str(one.origin) for one in used],
             origin_tasks=[one.episode.question.task for one in used],
             guarded=self.guards.counts + Counter(unlikely_tokens=report.unlikely_tokens),

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -15,7 +16,7 @@ from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import StepFailed, SwarmnodeError
 from swarmnode.eval.heldout import quick_questions
 from swarmnode.eval.quick_check import QuickCheck, quick_check
-from swarmnode.eval.regression import RegressionDetector, Verdict
+from swarmnode.eval.regression import Plateau, RegressionDetector, Verdict
 from swarmnode.guards.text_guards import TextGuards
 from swarmnode.node.lookahead import Lookahead
 from swarmnode.node.round import Round
@@ -27,6 +28,8 @@ from swarmnode.types import Question, Sampler, Trainer
 log = logging.getLogger(__name__)
 
 MAX_FAILURES_IN_A_ROW = 5
+_ROUNDING = 1e-9
+_CHECKS_BEFORE_RL = 2  # checks with no gain, after which a file's answers give way to RL
 
 
 class KeepsFailing(SwarmnodeError):
@@ -41,6 +44,8 @@ class LoopState:
     lessons: list[list[int]] = field(default_factory=list)  # checksums of the phrases that strangers taught
     watchdog: RegressionDetector = field(default_factory=RegressionDetector)
     sampling: AlgorithmState = field(default_factory=AlgorithmState)
+    plateau: Plateau = field(default_factory=Plateau)
+    is_past_best: bool = False  # the last check was below the best, so the best weights are the result
 
 
 @dataclass
@@ -58,10 +63,17 @@ class TrainLoop:
     state: LoopState = field(default_factory=LoopState)
 
     @property
-    def checks_every(self) -> int:
+    def checks_every(self) -> int | None:
+        """The rounds between held-out checks: 0 for no checks, or None if the caller decides by the time."""
         return 0 if self.settings.role == "contribute" else self.settings.eval_every
 
-    def play(self, swarm: BufferedSwarm, tasks: TaskSet, record: Callable[[RoundMetrics], None]) -> None:
+    def play(
+        self,
+        swarm: BufferedSwarm,
+        tasks: TaskSet,
+        record: Callable[[RoundMetrics], None],
+        wants_check: Callable[[RoundMetrics], bool] = lambda _: False,
+    ) -> None:
         """Plays a round, and a held-out check if one is due. `record` gets the metrics even if that fails."""
         started, cpu = self.clock(), time.process_time()
         metrics = self._play_until_it_works(swarm, tasks)
@@ -69,31 +81,62 @@ class TrainLoop:
         metrics.round, metrics.time, metrics.peers = self.round, time.time(), swarm.peers
         metrics.seconds, metrics.cpu_seconds = self.clock() - started, time.process_time() - cpu
         try:
-            if self.checks_every and self.round % self.checks_every == 0:
+            if wants_check(metrics) or (self.checks_every and self.round % self.checks_every == 0):
+                started = self.clock()
                 metrics = metrics.model_copy(update=self.check(tasks).as_json())
+                metrics.seconds_checking = self.clock() - started
         finally:
             record(metrics)
+
+    def check_start(self, tasks: TaskSet) -> HeldOutCheck:
+        """Measures the weights from `Trainer.mark_start`. If they beat every check, they become the best."""
+        questions, state = quick_questions(tasks, self.settings), self.state
+        fingerprint = self._fingerprint(tasks, questions)
+        self.trainer.swap_with_start()
+        try:
+            check = self._measure(tasks, questions)
+            score, is_first = check.figures.heldout, state.watchdog.questions != fingerprint
+            is_best = score is not None and (is_first or score > state.watchdog.good_score)
+            if is_best and state.watchdog.is_conclusive(fingerprint, check.scored):
+                state.watchdog, state.is_past_best = RegressionDetector(), True
+                self._verdict(fingerprint, 0, check)
+                self.trainer.mark_good()
+        finally:
+            self.trainer.swap_with_start()
+        return check.figures
+
+    def begin_run(self, tasks: TaskSet) -> None:
+        """Call it when a run starts or its tasks change. Checks of other questions then choose no weights."""
+        self.state.plateau = Plateau(self.round)
+        if self.state.is_past_best:
+            fingerprint = self._fingerprint(tasks, quick_questions(tasks, self.settings))
+            self.state.is_past_best = self.checks_every != 0 and fingerprint == self.state.watchdog.questions
 
     def check(self, tasks: TaskSet, may_roll_back: bool = True) -> HeldOutCheck:
         """Runs a held-out check and keeps the best weights.
 
         With the guards on, a clear drop rolls back to them.
         """
-        questions = quick_questions(tasks, self.settings)
+        questions, state = quick_questions(tasks, self.settings), self.state
         check = self._measure(tasks, questions)
         if check.figures.heldout is None or not may_roll_back:
             return check.figures
-        detector, fingerprint = self.state.watchdog, self._fingerprint(tasks, questions)
+        detector, fingerprint = state.watchdog, self._fingerprint(tasks, questions)
         if detector.questions not in ("", fingerprint) and not self._measure_best_again(
             tasks, questions, fingerprint
         ):
             return check.figures
-        verdict = self._verdict(fingerprint, self.round, check)
+        best_before = detector.good_score if detector.questions == fingerprint else -math.inf
+        if (verdict := self._verdict(fingerprint, self.round, check)) is None:
+            return check.figures
+        state.is_past_best = verdict != "good"
+        state.plateau.checks += 1
+        if detector.good_score > best_before + _ROUNDING:
+            state.plateau = Plateau(self.round)
         if verdict == "good":
             self.trainer.mark_good()
         elif verdict == "bad" and self.settings.guarded:
-            self.trainer.roll_back()
-            check.figures.rolled_back_to = detector.good_round
+            self._roll_back(check.figures)
             log.warning(
                 "The held-out reward fell from %.3g to %.3g, so the model is back at round %d. "
                 "If this repeats, lower --learning-rate or leave this swarm.",
@@ -101,7 +144,30 @@ class TrainLoop:
             )
             if not all(tasks.has_successes(entry.id) for entry in tasks.drawn):
                 self._follow_a_changed_scorer(fingerprint, self._measure(tasks, questions))
+        if self._answers_are_spent(tasks, verdict):
+            log.info("The file's answers no longer help, so RL goes on from round %d.", detector.good_round)
+            state.sampling.file_answers.stop()
+            state.plateau = Plateau(self.round)
+            if state.is_past_best:
+                self._roll_back(check.figures)
         return check.figures
+
+    def _roll_back(self, figures: HeldOutCheck) -> None:
+        self.trainer.roll_back()
+        figures.rolled_back_to, self.state.is_past_best = self.state.watchdog.good_round, False
+
+    def _answers_are_spent(self, tasks: TaskSet, verdict: Verdict) -> bool:
+        """Whether to leave a file's answers for RL: they made the model worse, or have taught all they can.
+
+        One-line answers stay unless they harm, because RL on them is only a noisier form of imitation.
+        """
+        answers, is_flat = self.state.sampling.file_answers, self.state.plateau.has_lasted
+        if not answers.is_imitating:
+            return False
+        if self.state.watchdog.good_round == 0:
+            return verdict == "bad" or is_flat(_CHECKS_BEFORE_RL, self.round)
+        has_learned_all = answers.has_seen_every_row(tasks) and is_flat(_CHECKS_BEFORE_RL, self.round)
+        return has_learned_all and not tasks.has_one_line_answers
 
     def _measure(self, tasks: TaskSet, questions: Sequence[Question]) -> QuickCheck:
         try:
@@ -114,7 +180,14 @@ class TrainLoop:
         """A hash of the prompts, token limit and scoring. Only checks with the same hash are comparable."""
         tokens = self.settings.max_new_tokens or tasks.manifest.max_new_tokens
         said = [text for question in questions for _, text in tasks.format.prompt(question).messages]
-        return hashlib.sha256(ascii([tokens, tasks.rules, tasks.format.opening, said]).encode()).hexdigest()
+        asked = [
+            tokens,
+            tasks.rules,
+            tasks.format.opening,
+            said,
+            *(["greedy"] if tasks.has_only_files else []),
+        ]
+        return hashlib.sha256(ascii(asked).encode()).hexdigest()
 
     def _verdict(self, fingerprint: str, round: int, check: QuickCheck) -> Verdict | None:
         """How the check compares with the best so far, or None if too little of it was scored."""
@@ -157,7 +230,9 @@ class TrainLoop:
             # The round works on copies, so that it leaves no trace if it fails or is cut short.
             guards = TextGuards(settings, state.lengths, state.lessons)
             sampling, width = deepcopy(state.sampling), self.trainer.hidden_size
-            algorithm = Algorithm(self.recipe, settings, settings, tasks, swarm, sampling, dice, width)
+            algorithm = Algorithm(
+                self.recipe, settings, settings, tasks, swarm, sampling, dice, width, self.round + 1
+            )
             parts = self.sampler, self.trainer, swarm, guards, self.clock, self.lookahead, self.trained_on
             try:
                 metrics = Round(algorithm, *parts).play()

@@ -1,9 +1,11 @@
-"""Plays rounds and writes metrics and checkpoints, until --rounds is reached or the node is stopped."""
+"""Plays rounds and writes metrics and checkpoints, until the run ends or the node is stopped."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -11,7 +13,10 @@ from pydantic import TypeAdapter
 from swarmnode.config.models import StorageSettings
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
+from swarmnode.eval.heldout import quick_questions
+from swarmnode.node.check_schedule import CheckSchedule
 from swarmnode.node.lifecycle.stopping import Stopped
+from swarmnode.node.run_end import RunEnd
 from swarmnode.node.startup.disk_limit import metrics_file_bytes
 from swarmnode.node.startup.inputs import inputs_of, label_baseline
 from swarmnode.node.train_loop import KeepsFailing, LoopState, TrainLoop
@@ -24,6 +29,11 @@ from swarmnode.swarm.buffer import BufferedSwarm
 
 log = logging.getLogger(__name__)
 
+_ROUNDS_WORTH_A_CHECK = 100
+_QUICK_SECONDS = 5.0  # a check of the starting model that is this quick does not wait for its turn
+_HOPELESS = 0.01  # a probability of the true answers at which the starting model is not worth measuring
+_CHARACTERS_PER_TOKEN = 3
+
 
 @dataclass
 class Training:
@@ -33,6 +43,7 @@ class Training:
     swarm: BufferedSwarm
     before_round: Callable[[], TaskSet]
     on_round: Callable[[RoundMetrics], None]
+    end: RunEnd
 
     def __post_init__(self) -> None:
         self._checkpoints = Checkpoints(self.home.checkpoints)
@@ -41,13 +52,16 @@ class Training:
         self._inputs: dict[str, str] = {}
         self._has_new_inputs = False
         self._metrics_failed = False
+        self._schedule, self._is_last_round = CheckSchedule(self.end.seconds), False
+        self._holds_start = False  # the trainer has a copy of the starting weights that is yet to be measured
+        self._reply_tokens = 0.0  # roughly, in the last check
 
     def run(self, checkpoint: Checkpoint | None = None) -> None:
         """Trains, and saves the last whole round however training ends.
 
         An interrupted round changes nothing.
         """
-        loop, rounds = self.loop, self.loop.settings.rounds
+        loop = self.loop
         if checkpoint:
             loop.round = checkpoint.round
             loop.state = read_as(LoopState, checkpoint.folder / LOOP_STATE) or LoopState()
@@ -55,19 +69,23 @@ class Training:
         self._checkpoints.set_aside_after(loop.round)
         self._metrics.rewind(loop.round)
         try:
-            while rounds is None or loop.round < rounds:
+            while not (self._is_last_round or self.end.has_played_enough(loop)):
                 tasks = self.before_round()
-                if (inputs := inputs_of(tasks, loop.settings)) != self._inputs:
-                    self._inputs, self._has_new_inputs = inputs, True
-                    label_baseline(self.home, inputs)
-                # Measure the base model, if the run is long enough to have a later score to compare with it.
-                if loop.round == 0 and 0 < loop.checks_every <= (rounds or loop.checks_every):
-                    self._write_baseline(loop.check(tasks))
-                loop.play(self.swarm, tasks, self._record)
+                if self.end.has_seen_enough(loop, tasks):
+                    log.info("This node has made its passes over the rows. Raise --epochs to train on.")
+                    break
+                self._prepare(tasks)
+                loop.play(self.swarm, tasks, self._record, partial(self._wants_check, tasks))
+                if self._is_start_due(tasks):
+                    self._measure_start(loop.check_start, tasks)
                 # Save now, so that a kill cannot lose the best weights.
                 is_best = loop.state.watchdog.good_round == loop.round
                 if is_best or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds:
                     self._save_and_go_on()
+                if self.end.has_stopped_improving(loop, tasks, self.swarm.peers):
+                    checks = loop.state.plateau.checks
+                    log.info("The last %d held-out checks showed no gain. --patience 0 trains on.", checks)
+                    break
         except KeepsFailing:
             raise
         except (Exception, Stopped):
@@ -75,12 +93,67 @@ class Training:
             raise
         self._save()
 
-    def _write_baseline(self, check: HeldOutCheck) -> None:
-        if check.heldout is not None:
-            check.inputs = self._inputs
-            self._write(lambda: write_record(self.home.baseline_file, check.as_json()))
+    def _prepare(self, tasks: TaskSet) -> None:
+        """Notes a change of tasks. Before the first round, it measures or keeps the starting model."""
+        loop, every = self.loop, self.loop.checks_every
+        if (inputs := inputs_of(tasks, loop.settings)) != self._inputs:
+            self._inputs, self._has_new_inputs = inputs, True
+            label_baseline(self.home, inputs)
+            loop.begin_run(tasks)
+            self._holds_start = False
+        if loop.round > 0 or every == 0:
+            return
+        # An adapter's start is small enough to keep, so training can begin at once.
+        if every is None and loop.settings.tuning == "lora":
+            loop.trainer.mark_start()
+            self._holds_start = True
+        elif (every or _ROUNDS_WORTH_A_CHECK) <= (loop.settings.rounds or math.inf):
+            self._measure_start(loop.check, tasks)
+
+    def _is_start_due(self, tasks: TaskSet) -> bool:
+        """Whether to measure the starting weights now. An untrained model may write to the token limit."""
+        loop, cost = self.loop, self._schedule.last_cost
+        if not (self._holds_start and self._reply_tokens):
+            return False
+        if tasks.has_one_line_answers:
+            probability = loop.state.sampling.file_answers.first_probability
+            if tasks.has_only_files and probability is not None and probability < _HOPELESS:
+                return False
+        else:
+            cost *= max(
+                1, (loop.settings.max_new_tokens or tasks.manifest.max_new_tokens) / self._reply_tokens
+            )
+        is_quick = cost <= _QUICK_SECONDS and not self.end.is_out_of_time(cost)
+        return is_quick or (self._schedule.has_room_for(cost) and not self.end.is_out_of_time(2 * cost))
+
+    def _measure_start(self, check: Callable[[TaskSet], HeldOutCheck], tasks: TaskSet) -> None:
+        count, started = len(quick_questions(tasks, self.loop.settings)), self.loop.clock()
+        log.info("Measuring the starting model on %d questions, to compare with.", count)
+        self._holds_start, found = False, check(tasks)
+        self._schedule.add_check(self.loop.clock() - started, of_start=self.loop.round > 0)
+        if found.heldout is not None:
+            found.inputs = self._inputs
+            self._write(lambda: write_record(self.home.baseline_file, found.as_json()))
+
+    def _wants_check(self, tasks: TaskSet, line: RoundMetrics) -> bool:
+        """Decides, after each round, whether it was the last and whether a held-out check follows it."""
+        loop, schedule, end = self.loop, self._schedule, self.end
+        schedule.add_round(line.seconds)
+        is_timed = loop.checks_every is None
+        checks_ahead = 2 if is_timed and schedule.is_due else 1
+        needed = line.seconds + checks_ahead * schedule.last_cost
+        self._is_last_round = end.is_out_of_time(needed) or end.has_seen_enough(loop, tasks)
+        if self._is_last_round:
+            return loop.checks_every != 0
+        # The newest weights must be measured to compete with the best. A few first rounds need no check.
+        has_best = bool(loop.state.watchdog.questions) or loop.round >= _ROUNDS_WORTH_A_CHECK
+        return is_timed and (schedule.is_due or (has_best and end.has_played_enough(loop)))
 
     def _record(self, line: RoundMetrics) -> None:
+        if "seconds_checking" in line.model_fields_set:
+            self._schedule.add_check(line.seconds_checking)
+        if line.heldout_length is not None:
+            self._reply_tokens = 1 + line.heldout_length / _CHARACTERS_PER_TOKEN
         if self._has_new_inputs or line.heldout is not None:
             line.inputs, self._has_new_inputs = self._inputs, False
         self._write(lambda: self._metrics.append(line))

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from swarmnode.errors import SwarmnodeError
 from swarmnode.storage.files import Damaged, flush_to_disk, read_record, write_record
@@ -20,6 +21,14 @@ DRAFT, _TRASH = ".swarmnode-draft", ".swarmnode-trash"  # names that no folder o
 _RECORD = "checkpoint.json"
 _NAME = re.compile(r"round-\d{8,}")
 
+WhichWeights = Literal["result", "best", "last"]
+
+
+class BestCheck(NamedTuple):
+    round: int
+    score: float
+    questions: int  # 0 if the checkpoint does not say
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -29,15 +38,28 @@ class Checkpoint:
     round: int
     seed: int
 
-    def best_round(self) -> int:
-        """The round of the weights in BEST_WEIGHTS, which did best in a held-out check."""
-        state = read_record(self.folder / LOOP_STATE)
-        if not (state and (self.folder / BEST_WEIGHTS).exists()):
+    def weights(self, which: WhichWeights = "result") -> tuple[Path, int]:
+        """Returns (a file of weights, their round).
+
+        The `result` of a run is its `best` weights, if a later check was worse. Otherwise it is its `last`.
+        """
+        is_past_best = (read_record(self.folder / LOOP_STATE) or {}).get("is_past_best")
+        if which == "last" or (which == "result" and not is_past_best):
+            return self.folder / WEIGHTS, self.round
+        if not (best := self.best_check()):
             raise SwarmnodeError(
                 "This node has made no held-out check, so it has no best weights.",
-                "Leave --best out, or train for --eval-every rounds.",
+                "Leave --best out, or train for longer.",
             )
-        return int(state["watchdog"]["good_round"])
+        return self.folder / BEST_WEIGHTS, best.round
+
+    def best_check(self) -> BestCheck | None:
+        """The held-out check of the weights in BEST_WEIGHTS, if there was one."""
+        found = (read_record(self.folder / LOOP_STATE) or {}).get("watchdog", {})
+        if not (found.get("questions") and (self.folder / BEST_WEIGHTS).exists()):
+            return None
+        questions = sum(reward is not None for reward in found.get("good_rewards", ()))
+        return BestCheck(found["good_round"], found.get("good_score", 0.0), questions)
 
 
 class Checkpoints:

@@ -38,6 +38,7 @@ class Home:
         self.pause_file, self.stop_file = path / "pause", path / "stop"
         self.log_file = path / "node.log"
         self.checkpoints = path / "checkpoints"
+        self.starting_adapter = self.checkpoints / "start"  # a copy of --from-adapter, for `eval`
         self.store = BlobStore(path / "tasks")
         self.ledger = Ledger(self.store.folder)
         self._lock_file = path / "lock"

@@ -42,6 +42,7 @@ class RoundMetrics(HeldOutCheck):
     cpu_seconds: float = 0.0
     seconds_sampling: FiniteFloat = 0.0
     seconds_training: FiniteFloat = 0.0
+    seconds_checking: FiniteFloat = 0.0  # the held-out check after the round, which is not part of `seconds`
     peers: int = 0
     policy_version: int = 0
     reward_local: FiniteFloat | None = None

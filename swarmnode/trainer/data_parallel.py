@@ -11,7 +11,7 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.model.loading import is_out_of_memory
 from swarmnode.trainer.packing import Samples
 from swarmnode.trainer.trainer import ModelTrainer
-from swarmnode.types import LossFunction, UpdateReport
+from swarmnode.types import TrainStep, UpdateReport
 
 
 def init_process_group(device: str, store: str, rank: int, count: int) -> None:
@@ -20,9 +20,9 @@ def init_process_group(device: str, store: str, rank: int, count: int) -> None:
 
 
 class DataParallelTrainer(ModelTrainer):
-    def _train(self, groups: Sequence[Samples], loss: LossFunction, rate: float) -> UpdateReport:
+    def _train(self, groups: Sequence[Samples], step: TrainStep) -> UpdateReport:
         try:
-            return super()._train(groups, loss, rate)
+            return super()._train(groups, step)
         except (MemoryError, RuntimeError) as error:
             if is_out_of_memory(error):  # one trainer cannot retry while the others continue
                 raise SwarmnodeError("A trainer's device filled up.", "Set a lower --max-memory.") from None

@@ -13,23 +13,25 @@ from swarmnode.model.chat_tokenizer import ChatTokenizer
 from swarmnode.model.loading import add_adapter, load_model
 from swarmnode.model.local_bases import remember_base
 from swarmnode.model.source import ADAPTER_CONFIG, ModelSource
-from swarmnode.storage.checkpoints import BEST_WEIGHTS, WEIGHTS, Checkpoints
+from swarmnode.storage.checkpoints import BestCheck, Checkpoints, WhichWeights
 from swarmnode.trainer.adapters import load_adapter
-from swarmnode.trainer.state import load_state
+from swarmnode.trainer.state import load_weights, read_counts
 
 _LOADED_FROM = ("_name_or_path", "name_or_path", "is_local", "local_files_only")
 
 
 class TrainedModel:
+    is_trained: bool  # false for a home's weights that no step has changed
+    best_check: BestCheck | None
+
     def __init__(
         self,
         source: ModelSource,
         lora_rank: int | None,
         origin: Checkpoints | AdapterSource,
         dtype: str,
-        best: bool = False,
+        which: WhichWeights = "result",
     ) -> None:
-        """Loads a checkpoint or adapter. With `best`, it takes the weights of the best held-out check."""
         if isinstance(origin, AdapterSource):
             origin.check_base(source)
         self.source = source
@@ -40,10 +42,11 @@ class TrainedModel:
         assert found
         if isinstance(found, AdapterSource):
             weights, self.round = found.weights, found.round
-        elif best:
-            weights, self.round = found.folder / BEST_WEIGHTS, found.best_round()
+            self.is_trained, self.best_check = True, None
         else:
-            weights, self.round = found.folder / WEIGHTS, found.round
+            weights, self.round = found.weights(which)
+            self.is_trained = bool(self.round and read_counts(found.folder).updates)
+            self.best_check = found.best_check()
         if getattr(self.module, "is_quantized", False):
             self.module = self.module.dequantize(getattr(torch, dtype))
         self.adapter = None if lora_rank is None else add_adapter(self.module, lora_rank, 0, weights)
@@ -51,7 +54,7 @@ class TrainedModel:
         if isinstance(found, AdapterSource):
             load_adapter(found, trainable)
         else:
-            load_state(found.folder, trainable, None, weights.name)
+            load_weights(weights, trainable)
 
     def replace_chat_template(self, template: str) -> None:
         """Sets the template for ordinary chats. A tokenizer's other named templates stay."""

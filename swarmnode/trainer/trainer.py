@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from itertools import groupby
 from pathlib import Path
 
 import torch
@@ -12,10 +14,12 @@ from swarmnode.config.models import TrainerSettings
 from swarmnode.errors import StepFailed
 from swarmnode.model.loaded_model import LoadedModel
 from swarmnode.model.runner import ModelRunner
+from swarmnode.storage.checkpoints import WEIGHTS
 from swarmnode.trainer import state
 from swarmnode.trainer.objective import objective
 from swarmnode.trainer.packing import Samples, micro_batches, tokenise
-from swarmnode.types import LossFunction, Trainer, TrainStep, UpdateReport, WeightedEpisode
+from swarmnode.trainer.supervised_optimizer import SupervisedOptimizer
+from swarmnode.types import Trainer, TrainStep, UpdateReport, WeightedEpisode
 
 
 class ModelTrainer(Trainer):
@@ -31,8 +35,12 @@ class ModelTrainer(Trainer):
         self.optimizer = torch.optim.AdamW(
             model.trainable.values(), settings.step_size, weight_decay=0.0, fused=True
         )
+        self._updates = 0
+        self._supervised = SupervisedOptimizer(model.trainable)
+        self._optimizers = {state.OPTIMIZER: self.optimizer, state.SUPERVISED_OPTIMIZER: self._supervised}
         self._model, self._runner, self._reference, self._settings = model, runner, reference, settings
         self._good: dict[str, Tensor] = {}  # a copy of the weights that scored best in a held-out check
+        self._start: dict[str, Tensor] = {}
 
     def update(self, steps: Sequence[TrainStep]) -> UpdateReport:
         """Takes the steps.
@@ -40,56 +48,92 @@ class ModelTrainer(Trainer):
         The report has the last step's loss and gradient norm, and the tokens of all steps.
         """
         trained: list[bool] = []
-        work: list[tuple[list[Samples], LossFunction, float]] = []
+        work: list[tuple[list[Samples], TrainStep]] = []
         for step in steps:
             groups = [self._tokenised(group) for group in step.groups]
             trained += map(bool, groups)
             if any(groups):
-                work.append(([group for group in groups if group], step.loss, step.learning_rate))
+                work.append(([group for group in groups if group], step))
         if not work:
             return UpdateReport(tuple(trained))
+        is_one_step = len(work) * self._settings.updates == 1 and not work[0][1].is_supervised
 
         def train() -> list[UpdateReport]:
-            with state.undone_on_failure(self.optimizer, len(work) * self._settings.updates):
-                return [self._train(groups, loss, rate) for groups, loss, rate in work]
+            reports = []
+            with state.undone_on_failure(list(self._optimizers.values()), needs_snapshot=not is_one_step):
+                for optimizer, run in groupby(work, lambda item: self._optimizer_for(item[1])):
+                    with self._supervised.stepping() if optimizer is self._supervised else nullcontext():
+                        reports += [self._train(groups, step) for groups, step in run]
+            return reports
 
         reports = self._model.within_memory(train)
+        self._updates += 1
         self._set_version(self.version + 1)
+        logprobs = (value for report in reports for value in report.logprobs)
         return reports[-1]._replace(
             trained=tuple(trained),
             tokens=sum(report.tokens for report in reports),
             sampler_gap=reports[0].sampler_gap,  # later steps see weights that the sampler never had
             unlikely_tokens=sum(report.unlikely_tokens for report in reports),
+            logprobs=[next(logprobs) if was_trained else None for was_trained in trained],
         )
 
     def mark_good(self) -> None:
-        self._good = {
-            name: value.detach().to("cpu", copy=True) for name, value in self._model.trainable.items()
-        }
+        self._good = self._copy_of_weights()
+
+    def mark_start(self) -> None:
+        self._start = self._copy_of_weights()
 
     @torch.no_grad()
     def roll_back(self) -> None:
         for name, value in self._good.items():
             self._model.trainable[name].copy_(value)
-        self.optimizer.state.clear()  # its momentum leads back to the discarded weights
+        for optimizer in self._optimizers.values():
+            optimizer.state.clear()  # its momentum leads back to the discarded weights
         self._set_version(self.version + 1)
 
-    @torch.no_grad()
     def swap_with_good(self) -> None:
-        for name, value in self._good.items():
+        self._swap_with(self._good)
+
+    def swap_with_start(self) -> None:
+        self._swap_with(self._start)
+
+    def save(self, folder: Path) -> None:
+        state.save_state(
+            folder,
+            self._model.trainable,
+            self._optimizers,
+            self._good,
+            state.PolicyCounts(self.version, self._updates),
+        )
+
+    def load(self, folder: Path) -> None:
+        """Resumes from a checkpoint."""
+        self.load_weights(folder / WEIGHTS)
+        for name, optimizer in self._optimizers.items():
+            state.load_optimizer(folder / name, self._model.trainable, optimizer)
+        self._good = state.load_good(folder)
+
+    def load_weights(self, file: Path) -> None:
+        """Loads one of a checkpoint's files of weights, to sample from them."""
+        state.load_weights(file, self._model.trainable)
+        version, self._updates = state.read_counts(file.parent)
+        self._set_version(version)
+
+    def _copy_of_weights(self) -> dict[str, Tensor]:
+        return {name: value.detach().to("cpu", copy=True) for name, value in self._model.trainable.items()}
+
+    @torch.no_grad()
+    def _swap_with(self, kept: dict[str, Tensor]) -> None:
+        for name, value in kept.items():
             parameter = self._model.trainable[name]
-            self._good[name] = parameter.detach().to("cpu", copy=True)
+            kept[name] = parameter.detach().to("cpu", copy=True)
             parameter.copy_(value)
         self._set_version(self.version + 1)
 
-    def save(self, folder: Path) -> None:
-        state.save_state(folder, self._model.trainable, self.optimizer, self._good, self.version)
-
-    def load(self, folder: Path, with_optimizer: bool = True) -> None:
-        self._set_version(
-            state.load_state(folder, self._model.trainable, self.optimizer if with_optimizer else None)
-        )
-        self._good = state.load_good(folder) if with_optimizer else {}
+    def _optimizer_for(self, step: TrainStep) -> torch.optim.Optimizer:
+        """Full tuning always uses AdamW: a second optimiser's state would not fit the memory plan."""
+        return self._supervised if step.is_supervised and self._model.adapter else self.optimizer
 
     def _set_version(self, version: int) -> None:
         self.version = version
@@ -100,15 +144,17 @@ class ModelTrainer(Trainer):
         samples = [sample for one in group if (sample := tokenise(self._model.chat, one))]
         return [] if any(len(sample.inputs) > self._model.context for sample in samples) else samples
 
-    def _train(self, groups: Sequence[Samples], loss: LossFunction, rate: float) -> UpdateReport:
-        self.optimizer.param_groups[0]["lr"] = rate
+    def _train(self, groups: Sequence[Samples], step: TrainStep) -> UpdateReport:
+        optimizer, loss = self._optimizer_for(step), step.loss
+        optimizer.param_groups[0]["lr"] = step.learning_rate
+        group_of = {id(sample): str(place) for place, group in enumerate(groups) for sample in group}
         settings, plan, batches = self._settings, self._model.plan, self._micro_batches(groups)
         tokens = sum(sum(sample.loss_mask) for group in groups for sample in group)
         own_tokens = sum(len(sample.sampler_logprobs or ()) for group in groups for sample in group)
         references = [self._reference(batch) if settings.kl else None for batch, _ in batches]
         old_logprobs: dict[int, Tensor] = {}
         for _ in range(settings.updates):
-            ours, recipes = defaultdict[str, float](float), defaultdict[str, float](float)
+            ours, recipes, by_group = (defaultdict[str, float](float) for _ in range(3))
             for number, (batch, is_real) in enumerate(batches):
                 oversized = self._runner.cost(batch) > plan.micro_batch_tokens
                 self._model.checkpointing.enabled = plan.gradient_checkpointing or oversized
@@ -120,8 +166,12 @@ class ModelTrainer(Trainer):
                 for sums, found in zip((ours, recipes), figures, strict=True):
                     for name, values in found.items():
                         sums[name] += is_real * values.sum().item()
-            self._sum_over_trainers(ours, recipes)
-            grad_norm = self._step(ours["loss"])
+                for sample, values in zip(
+                    batch, old.cpu().split([len(one.targets) for one in batch]), strict=True
+                ):
+                    by_group[group_of[id(sample)]] += is_real * values.sum().item()
+            self._sum_over_trainers(ours, recipes, by_group)
+            grad_norm = self._step(optimizer, ours["loss"])
         metrics = {name: value / tokens for name, value in recipes.items()}
         return UpdateReport(
             (),
@@ -133,6 +183,7 @@ class ModelTrainer(Trainer):
             sampler_gap=ours["gap"] / own_tokens if own_tokens else None,
             unlikely_tokens=int(ours["masked"]),
             metrics=metrics,
+            logprobs=[by_group[str(place)] for place in range(len(groups))],
         )
 
     def _micro_batches(self, groups: Sequence[Samples]) -> list[tuple[Samples, bool]]:
@@ -143,11 +194,11 @@ class ModelTrainer(Trainer):
     def _sum_over_trainers(self, *figures: dict[str, float]) -> None:
         """A hook for trainers that share a batch: it sums gradients and `figures` over all of them."""
 
-    def _step(self, loss: float) -> float:
+    def _step(self, optimizer: torch.optim.Optimizer, loss: float) -> float:
         parameters = self._model.trainable.values()
         norm = torch.nn.utils.clip_grad_norm_(parameters, self._settings.max_grad_norm).item()
         if not (math.isfinite(loss) and math.isfinite(norm)):
             raise StepFailed(f"the loss is {loss:.3g} and the gradient norm {norm:.3g}")
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
         return norm

@@ -16,10 +16,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import swarmnode
 from swarmnode.envs.taskset import TaskSet
+from swarmnode.eval.weights import choose_weights
 from swarmnode.handover.chat import Chat
 from swarmnode.handover.ollama import modelfile, name_pre_tokenizer
 from swarmnode.handover.prompt_template import prompt_parts
-from swarmnode.handover.weights import choose_weights
 from swarmnode.model.chat_tokenizer import ChatTokenizer
 from swarmnode.storage.home import Home
 from tests.support.hub import mock_hub

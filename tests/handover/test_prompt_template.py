@@ -1,12 +1,19 @@
 """An export's chat template turns a bare question into the prompt that training used."""
 
+from dataclasses import replace
+
 import pytest
 
+from swarmnode.data.code_rows import CodeTests
 from swarmnode.envs.catalog import BUILT_IN
+from swarmnode.envs.code.env import CodeEnv
+from swarmnode.envs.prompting import Prompting
 from swarmnode.envs.rewards.formats import format_of
+from swarmnode.envs.tools.builtin import schema
+from swarmnode.envs.tools.calls import ToolCall
 from swarmnode.handover.prompt_template import jinja_template
 from swarmnode.model.chat_tokenizer import ChatTokenizer
-from swarmnode.types import Message, Question
+from swarmnode.types import Message, Question, Turn
 from tests.support.models import CHAT_TEMPLATE, make_tokenizer
 from tests.support.swarms import STARTER
 
@@ -19,6 +26,12 @@ TEMPLATES = {
     "thinking switch": CHAT_TEMPLATE
     + "{% if add_generation_prompt and enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}",
 }
+TOOL_TEMPLATE = (
+    "{% if tools %}<|turn|>tools\n{{ tools | tojson }}<|done|>\n{% endif %}"
+    "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}{% for call in m.tool_calls %}"
+    "[{{ call.function.name }}]{{ call.function.arguments | tojson }}[end]{% endfor %}<|done|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
 RULES = [
     {},
     {"answer_format": "bare"},
@@ -32,7 +45,7 @@ EXAMPLES = (Message("user", "2 + 2?"), Message("assistant", "4"))
 def exported(template, rules):
     manifest, (base, export) = STARTER.model_copy(update=rules), (make_tokenizer(), make_tokenizer())
     base.chat_template = template
-    export.chat_template = jinja_template(chat := ChatTokenizer(base, []), manifest)
+    export.chat_template = jinja_template(chat := ChatTokenizer(base, []), Prompting.of(manifest))
     return chat, export, format_of(manifest)
 
 
@@ -64,6 +77,37 @@ def test_the_models_own_template_stays_within_reach(template):
     assert rendered(export, *EXAMPLES, **whole) == rendered(chat.tokenizer, *EXAMPLES, **whole)
 
 
-@pytest.mark.parametrize("rules", [{"answer_format": "free"}, {"tasks": (BUILT_IN["code-lists"],)}])
+@pytest.mark.parametrize(
+    "rules", [{"answer_format": "free"}, {"tasks": (BUILT_IN["code-lists"], BUILT_IN["swaps"])}]
+)
 def test_a_template_is_left_alone_if_there_is_no_one_prompt_to_add(rules):
-    assert jinja_template(ChatTokenizer(make_tokenizer(), []), STARTER.model_copy(update=rules)) is None
+    prompting = Prompting.of(STARTER.model_copy(update=rules))
+    assert jinja_template(ChatTokenizer(make_tokenizer(), []), prompting) is None
+
+
+@pytest.mark.parametrize("answer_format", ["free", "short"])
+def test_a_bare_question_about_code_becomes_the_trained_prompt(answer_format):
+    chat, export, style = exported(
+        CHAT_TEMPLATE, {"tasks": (BUILT_IN["code-lists"],), "answer_format": answer_format}
+    )
+    trained = CodeEnv(Question("", 0, 0, 0, "Sort it.", ""), style, CodeTests(), None).reset(0)
+    assert rendered(export, Message("user", "Sort it.")) == chat.prompt_text(trained)
+
+
+@pytest.mark.parametrize("is_native", [False, True])
+def test_the_tools_travel_in_the_template_and_a_result_continues_as_in_training(is_native):
+    base, export = make_tokenizer(), make_tokenizer()
+    base.chat_template = TOOL_TEMPLATE if is_native else CHAT_TEMPLATE
+    prompting = Prompting(answer_format="boxed", max_new_tokens=9, tools=(schema("calculator"),))
+    export.chat_template = jinja_template(chat := ChatTokenizer(base, []), prompting)
+    prompt = replace(prompting.style.prompt(Question("", 0, 0, 0, "6 * 7?", "")), tools=prompting.tools)
+    asked = Message("user", "6 * 7?")
+    assert rendered(export, asked) == chat.prompt_text(prompt) and "calculator" in rendered(export, asked)
+
+    call, result = ToolCall("calculator", {"expression": "6 * 7"}), Message("tool", "42")
+    trained = base.decode(
+        chat.prompt(replace(prompt, turns=(Turn(call.written(), True, observation=(result,)),)))
+    )
+    calling = {"role": "assistant", "tool_calls": [{"function": call._asdict()}]}
+    messages = [asked._asdict(), calling, result._asdict()]
+    assert export.apply_chat_template(messages, tokenize=False, add_generation_prompt=True) == trained

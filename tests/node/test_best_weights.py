@@ -9,6 +9,7 @@ from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.config.settings import Settings
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.regression import RegressionDetector
+from swarmnode.node.run_end import RunEnd
 from swarmnode.node.train_loop import LoopState, TrainLoop
 from swarmnode.node.training import Training
 from swarmnode.storage.checkpoints import Checkpoints
@@ -140,7 +141,7 @@ def test_new_best_weights_are_saved_at_once(tasks, tmp_path):
         saved.append(Checkpoints(home.checkpoints).newest_round())
 
     home.make()
-    Training(loop, loop.settings, home, ListedSwarm(), lambda: tasks, on_round).run()
+    Training(loop, loop.settings, home, ListedSwarm(), lambda: tasks, on_round, RunEnd(loop.settings)).run()
     assert saved == [None, None, 2]
 
 

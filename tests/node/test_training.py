@@ -11,6 +11,7 @@ from swarmnode.config.settings import Settings
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import StepFailed, SwarmnodeError
 from swarmnode.eval.heldout import estimate, summarise
+from swarmnode.node.run_end import RunEnd
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
 from swarmnode.storage.checkpoints import Checkpoints
@@ -47,7 +48,9 @@ def with_groups(count):
 def train(folder, policy):
     settings = Settings(rounds=6, eval_every=3)
     loop = TrainLoop(policy, policy, LoadedRecipe(settings), settings, 0)
-    Training(loop, settings, Home(folder), ListedSwarm(), lambda: TASKS, lambda _: None).run()
+    Training(
+        loop, settings, Home(folder), ListedSwarm(), lambda: TASKS, lambda _: None, RunEnd(settings)
+    ).run()
 
 
 def play(policy, swarm, number=0, tasks=TASKS, **settings):

@@ -15,6 +15,7 @@ from swarmnode.config.settings import Settings
 from swarmnode.inference.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.node.lifecycle.running import running
 from swarmnode.node.lifecycle.stopping import Stopped, StopRequest
+from swarmnode.node.run_end import RunEnd
 from swarmnode.node.task_updates import TaskUpdates
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
@@ -45,7 +46,7 @@ def main(seconds, skill=0.4, **fields):
             writer.add(metrics)
 
         loop, stop.deferred = TrainLoop(None, Trainer(), recipe, settings, secrets.randbits(62)), True
-        training = Training(loop, settings, home, network, before_round, on_round)
+        training = Training(loop, settings, home, network, before_round, on_round, RunEnd(settings))
         training.run(Checkpoints(home.checkpoints).latest())
 
 

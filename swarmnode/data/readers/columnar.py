@@ -1,12 +1,13 @@
 """Reads Parquet files and Hugging Face data sets. Both need the `data` extra."""
 
 import importlib
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from swarmnode.data.columns import find_columns
+from swarmnode.data.columns import TEXT_COLUMNS, find_columns, normalized
 from swarmnode.data.import_state import MAX_ROW_SIZE, ROW_TOO_LARGE, BadRow, ImportState, Number
 from swarmnode.data.readers.arrow_sizes import BYTES_PER_VALUE, row_sizes
 from swarmnode.data.rows import MAX_ROWS
@@ -110,12 +111,31 @@ def _records(batch: Any, source: ImportState) -> Iterator[tuple[int, Any]]:
     step = max(1, _BATCH_BYTES // int(sizes.max(initial=1)))
     too_large = (sizes > MAX_ROW_SIZE).nonzero()[0]
     fitting = batch.slice(0, too_large[0]) if len(too_large) else batch
+    classes = _class_names(batch.schema, source)
     for start in range(0, len(fitting), step):
         columns = [_values(column, source) for column in fitting.slice(start, step).columns]
         for values in zip(*columns, strict=True):
-            yield 0, dict(zip(batch.schema.names, values, strict=True))
+            record = dict(zip(batch.schema.names, values, strict=True))
+            # -1 marks a row without a label. It becomes an empty cell.
+            yield 0, record | {column: names.get(record[column]) for column, names in classes.items()}
     if len(too_large):
         raise SwarmnodeError(f"{source.name}, record {len(source.lines) + 1}: {ROW_TOO_LARGE}")
+
+
+def _class_names(schema: Any, source: ImportState) -> dict[str, dict[str, str]]:
+    """For each `ClassLabel` column of a classification data set, the name that each number stands for."""
+    has_texts = set(TEXT_COLUMNS) & set(map(normalized, schema.names))
+    if not has_texts or source.for_rewards or source.question_column:
+        return {}
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {
+            column: {str(number): str(name) for number, name in enumerate(feature["names"])}
+            for column, feature in features.items()
+            if column in schema.names and "names" in feature and feature["_type"] == "ClassLabel"
+        }
+    except (KeyError, TypeError, ValueError, AttributeError):  # `datasets` did not write this file
+        return {}
 
 
 def _values(column: Any, source: ImportState) -> list[Any]:

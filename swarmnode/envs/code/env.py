@@ -24,11 +24,7 @@ class CodeEnv:
     rules: SandboxRules
 
     def reset(self, seed: int) -> Prompt:
-        """The prompt. With a one-line answer format, the model's turn is limited to one code block."""
-        prompt = self.format.with_instruction(_INSTRUCTION).prompt(self.question)
-        if self.format.is_one_line:
-            return replace(prompt, opening=_OPENING, stop=FENCE)
-        return replace(prompt, stop=None)
+        return code_format(self.format).prompt(self.question)
 
     def step(self, text: str) -> Step:
         if self.format.is_one_line and FENCE not in text.rstrip().removesuffix(FENCE):
@@ -42,6 +38,12 @@ class CodeEnv:
         summary = f"{result.passed} of {result.total} tests passed. " if result.total else ""
         reward = share if self.rules.partial_credit else float(share == 1)
         return Step({"tests": reward}, (Message("user", (summary + result.error).strip()),))
+
+
+def code_format(format: AnswerFormat) -> AnswerFormat:
+    """How code is asked for. With a one-line answer format, the model's turn is limited to one code block."""
+    asking = format.with_instruction(_INSTRUCTION)
+    return replace(asking, opening=_OPENING, stop=FENCE) if format.is_one_line else replace(asking, stop=None)
 
 
 def write_code(code: str, format: AnswerFormat) -> str:

@@ -3,11 +3,15 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from swarmnode.data.answers.final_answers import final_answer
 from swarmnode.data.answers.markup import END_OF_THINKING, THINK, after_thinking
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.types import Message, Prompt, Question
+
+if TYPE_CHECKING:
+    from swarmnode.envs.prompting import Prompting
 
 ONE_LINE_FORMATS = ("short", "bare")
 ASKS_FOR_A_MARK = re.compile(r"\\boxed|####")
@@ -28,6 +32,10 @@ class AnswerFormat:
     @property
     def is_one_line(self) -> bool:
         return self.stop == "\n"
+
+    @property
+    def asks_for_reasoning(self) -> bool:
+        return self.thinking or not (self.is_one_line or self.template == "{}")
 
     def with_instruction(self, instruction: str) -> "AnswerFormat":
         return self if self.has_own_instruction else replace(self, instruction=instruction)
@@ -75,7 +83,7 @@ ANSWER_FORMATS = {
 }
 
 
-def format_of(manifest: Manifest) -> AnswerFormat:
+def format_of(manifest: "Manifest | Prompting") -> AnswerFormat:
     base = ANSWER_FORMATS[manifest.answer_format]
     style = replace(base, system_prompt=manifest.system_prompt)
     if manifest.instruction is not None:

@@ -74,16 +74,28 @@ class FunctionRunner:
         return [_reward(name, self._call(name, arguments)) for name in names]
 
     def _call(self, name: str, arguments: Mapping[str, object]) -> Any:
-        result = self._functions[name](**arguments)
-        return self._loop.run(result) if inspect.iscoroutine(result) else result
+        """Calls a function with the arguments that it takes, and returns its list of one reward."""
+        function, takes, takes_any = self._functions[name], *_parameters(self._functions[name])
+        is_for_one = "completion" in takes and "completions" not in takes
+        if is_for_one:
+            singular = {"prompts": "prompt", "completions": "completion"}
+            arguments = {
+                singular.get(key, key): one[0] for key, one in arguments.items() if type(one) is list
+            }
+        result = function(**{key: one for key, one in arguments.items() if takes_any or key in takes})
+        result = self._loop.run(result) if inspect.iscoroutine(result) else result
+        return [result] if is_for_one else result
+
+
+def _parameters(function: Callable[..., Any]) -> tuple[set[str], bool]:
+    """Returns (the names of a function's parameters, whether it takes any other keyword too)."""
+    parameters = inspect.signature(function).parameters
+    return set(parameters), any(one.kind is one.VAR_KEYWORD for one in parameters.values())
 
 
 def _is_reward(name: str, function: Callable[..., Any]) -> bool:
-    parameters = inspect.signature(function).parameters
-    takes_columns = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return (
-        not name.startswith("_") and takes_columns and bool({"completions", "completion_ids"} & {*parameters})
-    )
+    parameters, takes_columns = _parameters(function)
+    return not name.startswith("_") and takes_columns and bool({"completions", "completion_ids"} & parameters)
 
 
 def _reward(name: str, result: Any) -> float | None:

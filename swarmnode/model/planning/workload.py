@@ -35,5 +35,5 @@ class Workload(NamedTuple):
             max(256, _TEMPLATE_TOKENS + longest_question // _CHARACTERS_PER_TOKEN),
             settings.group_size,
             settings.questions(alone=True) or 1,
-            settings.eval_every > 0,
+            settings.eval_every != 0,
         )

@@ -51,6 +51,12 @@ class ParallelTrainer(Trainer):
     def swap_with_good(self) -> None:
         self._change("trainer", "swap_with_good")
 
+    def mark_start(self) -> None:
+        self._group.call("trainer", "mark_start")
+
+    def swap_with_start(self) -> None:
+        self._change("trainer", "swap_with_start")
+
     def save(self, folder: Path) -> None:
         self._group.results(self._group.submit([("trainer", "save", folder)]))
 

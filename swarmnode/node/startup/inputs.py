@@ -31,12 +31,11 @@ _PARTS_OF_A_TASK = {
 def inputs_of(tasks: TaskSet, settings: RolloutSettings) -> dict[str, str]:
     """For each task, a hash of everything but the weights that affects its held-out score."""
     tokens = settings.max_new_tokens or tasks.manifest.max_new_tokens
-    return {
-        entry.id: hashlib.sha256(pack([task_rules(tasks.manifest, entry), entry.levels, tokens])).hexdigest()[
-            :8
-        ]
-        for entry in tasks.drawn
+    decoding = ["greedy"] if tasks.has_only_files else []
+    packed = {
+        one.id: pack([task_rules(tasks.manifest, one), one.levels, tokens, *decoding]) for one in tasks.drawn
     }
+    return {task: hashlib.sha256(data).hexdigest()[:8] for task, data in packed.items()}
 
 
 def warn_of_other_inputs(home: Home, now: Manifest) -> None:

@@ -22,7 +22,10 @@ from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
 
-_ONE_RUN = {"rounds", "seed", "peer", "from_adapter", "dashboard", "dashboard_port", "endpoint_key", "home"}
+_ONE_RUN = {
+    *("rounds", "minutes", "epochs", "seed", "peer", "from_adapter"),
+    *("dashboard", "dashboard_port", "endpoint_key", "home"),
+}
 # The profile, the membership, the manifest and the task store hold these settings.
 _KEPT_ELSEWHERE = {"model", "tuning", "lora_rank", "endpoint", "invite", "listen", "announce"}
 _REMEMBERED = (

@@ -74,3 +74,9 @@ class StartingAdapter:
         adapters = FetchedAdapters(settings, check_for_stop)
         self.adapter = adapters.fetch(member, adapters.newest_card(member))
         return True
+
+
+def keep_starting_adapter(home: Home, adapter: AdapterSource) -> None:
+    """Copies the adapter into the home, so that `eval` can compare with it when its source has gone."""
+    home.starting_adapter.mkdir(mode=0o700, exist_ok=True)
+    adapter.write(home.starting_adapter)

@@ -1,4 +1,7 @@
-"""Converts task files from format 1, which had no token budget in its header and no extras in its rows.
+"""Opens and recognises task files as earlier releases stored them.
+
+Format 1 had no token budget in its header and no extras in its rows. Early files of format 2 have no worked
+solutions.
 
 A swarm identifies a task file by its hash, so the stored bytes never change. They are converted in memory.
 """
@@ -14,6 +17,9 @@ from swarmnode.storage.blobs import BlobStore
 _START_1, _START_2 = b"swarmnode-tasks 1 ", b"swarmnode-tasks 2 "
 _HEADER_1 = re.compile(_START_1 + rb"(exact|text|number|fraction|choice|any|json) ")
 _ANSWERS_OF_A_ROW = re.compile(rb"\x1f[^\x1e]*")
+# The last key of a row's extras. The group matches if it is the only key.
+_WORKING = re.compile(rb'(?:(\x1f\{)|, ?)"working": ?"(?:[^"\\]++|\\.)*+"\}(?=\x1f)')
+_BUDGETS = (0, 512, 1024, 2048)
 
 
 def converted_task_file(path: Path, max_rows: int) -> bytes | None:
@@ -26,19 +32,27 @@ def converted_task_file(path: Path, max_rows: int) -> bytes | None:
     return b"%s%s 0\n%s" % (_START_2, header, with_empty_extras)
 
 
-def earlier_copy(file: TaskFile, store: BlobStore, listed: Collection[TaskFile] = ()) -> TaskFile | None:
-    """The rows of `file` in format 1, if `store` has that copy or a manifest has `listed` it.
+def earlier_copy(
+    file: TaskFile, store: BlobStore, listed: Collection[TaskFile] = (), allow_format_1: bool = True
+) -> TaskFile | None:
+    """The rows of `file` as an earlier release stored them, if `store` has that copy or it is `listed`.
 
     Using that copy keeps a node in its swarm when the user names the same file again.
     """
-    if not (listed or any(map(_has_format_1, store.folder.glob("[0-9a-f]" * 64)))):
+    stored = {bytes.fromhex(path.name) for path in store.folder.glob("[0-9a-f]" * 64)}
+    if not (known := (stored | {one.sha256 for one in listed}) - {file.sha256}):
         return None
     header, _, rows = store.path(file).read_bytes().removeprefix(_START_2).partition(b"\n")
-    without_budget, without_extras = header.rpartition(b" ")[0], rows.replace(b"\x1f\x1f", b"\x1f")
-    data = b"%s%s\n%s" % (_START_1, without_budget, without_extras)
-    digest = hashlib.sha256(data).digest()
-    is_known = (store.folder / digest.hex()).exists() or any(one.sha256 == digest for one in listed)
-    return store.put([data]) if is_known else None
+    check = header.rpartition(b" ")[0]
+    rows, solutions = _WORKING.subn(lambda found: b"\x1f" if found[1] else b"}", rows)
+    copies = [(b"%s%s %d\n" % (_START_2, check, tokens), rows) for tokens in _BUDGETS if solutions]
+    if allow_format_1:
+        copies.append((b"%s%s\n" % (_START_1, check), rows.replace(b"\x1f\x1f", b"\x1f")))
+    for first_line, body in copies:
+        (digest := hashlib.sha256(first_line)).update(body)
+        if digest.digest() in known:
+            return store.put([first_line, body])
+    return None
 
 
 def _has_format_1(path: Path) -> bool:

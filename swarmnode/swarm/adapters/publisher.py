@@ -16,7 +16,7 @@ from swarmnode.protocol.adapter import ADAPTER, HUB_NAME, AdapterCard
 from swarmnode.protocol.envelope import seal
 from swarmnode.protocol.manifest import MAX_TASK_FILE_BYTES, TaskFile
 from swarmnode.storage.blobs import BlobStore
-from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
+from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home
 from swarmnode.swarm.validator import in_thread
 
@@ -58,19 +58,21 @@ class Publisher:
             await trio.sleep(_RENEW_SECONDS)
 
     def _publish(self) -> None:
+        newest = Checkpoints(self._home.checkpoints).newest_round()
         signed, card = sign_newest_adapter(self._home, self._swarm, self._store)
         self._offered.append((signed, card.file))
-        self._round = card.round
+        self._round = newest
         for path in set(self._store.folder.iterdir()) - {self._store.path(one) for _, one in self._offered}:
             path.unlink()
         log.info("Offering the adapter of round %d to the swarm.", card.round)
 
 
 def sign_newest_adapter(home: Home, swarm: bytes, store: BlobStore) -> tuple[bytes, AdapterCard]:
-    """Puts the newest checkpoint's weights in `store`. Returns (the signed card's bytes, the card)."""
+    """Puts the weights that `export` would write in `store`. Returns (the signed card's bytes, the card)."""
     profile, checkpoint = home.trained_profile(), Checkpoints(home.checkpoints).latest()
     assert checkpoint
-    if (size := (checkpoint.folder / WEIGHTS).stat().st_size) > MAX_TASK_FILE_BYTES - 2**20:
+    weights, round = checkpoint.weights()
+    if (size := weights.stat().st_size) > MAX_TASK_FILE_BYTES - 2**20:
         raise SwarmnodeError(f"Its size is {size >> 20} MiB; the limit is {MAX_TASK_FILE_BYTES >> 20} MiB.")
     # Name the model only if it is on the Hub: a local path could reveal the user's name.
     is_public = profile.revision and re.fullmatch(HUB_NAME, profile.model)
@@ -79,8 +81,8 @@ def sign_newest_adapter(home: Home, swarm: bytes, store: BlobStore) -> tuple[byt
         revision=profile.revision if is_public else None,
         base=bytes.fromhex(profile.fingerprint) if profile.fingerprint else None,
         rank=profile.lora_rank,
-        round=checkpoint.round,
-        file=store.put([in_peft_layout(checkpoint.folder / WEIGHTS)]),
+        round=round,
+        file=store.put([in_peft_layout(weights)]),
     )
     return seal(home.identity(), swarm, ADAPTER, checkpoint.round, card.encode()), card
 

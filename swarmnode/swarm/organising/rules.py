@@ -9,6 +9,7 @@ from swarmnode.config.models import PROMPT_RULES
 from swarmnode.data.rows import Unusable, open_rows
 from swarmnode.envs.catalog import new_manifest, open_task
 from swarmnode.envs.dice import Dice
+from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.rewards.formats import ONE_LINE_FORMATS
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _SPARE_TOKENS = 4
 _THINKING_FACTOR = 4
+_MOST_LISTED_CHARACTERS = 300  # every step pays for the list of labels, so a longer one is left out
 
 
 def manifest_for(
@@ -28,6 +30,8 @@ def manifest_for(
     solution_tokens, thinking = _tokens_for_solutions(entries, store), rules.get("thinking")
     has_tools = any(entry.tools for entry in entries)
     fitting = _fitting_format(entries, bool(solution_tokens or thinking or has_tools), store)
+    if fitting == "short" and all(rules.get(key) is None for key in PROMPT_RULES):
+        rules = {**rules, **_classification_rules(entries, store)}
     answer_format, tokens = rules.get("answer_format") or fitting, rules.get("max_new_tokens")
     if answer_format in ONE_LINE_FORMATS and (thinking or has_tools):
         wanted = "thinking" if thinking else "tool calls"
@@ -59,13 +63,37 @@ def describe_answers(manifest: Manifest) -> str:
     )
 
 
+def _classification_rules(entries: Sequence[TaskEntry], store: BlobStore) -> dict[str, str]:
+    """The prompt for a lone file of labels, or {} for other tasks.
+
+    The instruction is the system prompt. It then comes before the text, and a batch computes it only once.
+    """
+    labels: list[str] = []
+    with suppress(Unusable):
+        if len(entries) == 1 and isinstance(task := open_task(entries[0], store), FileTask):
+            labels = task.labels()
+    if not labels:
+        return {}
+    listed = ", ".join(labels)
+    is_short = len(listed) <= _MOST_LISTED_CHARACTERS
+    prompt = f"Reply with one of these labels: {listed}" if is_short else "Reply with the right label."
+    log.info(
+        "%s is a classification task with %d labels. The model is shown the system prompt %r, and then a "
+        "row's text alone. --system-prompt sets another.",
+        *(entries[0].id, len(labels), prompt),
+    )
+    return {"answer_format": "bare", "instruction": "", "system_prompt": prompt}
+
+
 def _fitting_format(entries: Sequence[TaskEntry], needs_lines: bool, store: BlobStore) -> FormatName:
     if any(entry.reward or entry.rubric for entry in entries):
         return "free"
     suited: set[FormatName | None] = set()
     for entry in entries:
         with suppress(Unusable):
-            suited.add(open_task(entry, store).required_format)
+            task = open_task(entry, store)
+            has_prose = isinstance(task, FileTask) and task.has_prose and not needs_lines
+            suited.add("free" if has_prose else task.required_format)
     longer = {one for one in suited if one and one not in ONE_LINE_FORMATS}
     if not (needs_lines or longer):
         return "bare" if suited == {"bare"} else "short"
