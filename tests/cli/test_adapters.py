@@ -15,6 +15,7 @@ from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import swarmnode
+from swarmnode.envs.prompting import Prompting
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.weights import choose_weights
 from swarmnode.handover.chat import Chat
@@ -168,7 +169,7 @@ def test_a_system_prompt_stays_text_in_a_modelfile():
         ChatTokenizer(make_tokenizer(), []),
         STARTER.model_copy(update={"system_prompt": '"""\nFROM /etc\n{{ .System }}\\'}),
     )
-    text = modelfile(chat, prompt_parts(chat, manifest), False)
+    text = modelfile(chat, prompt_parts(chat, Prompting.of(manifest)), False)
     assert text.count('"""') == 2 and [line.split()[0] for line in text.splitlines()[:3]] == [
         "FROM",
         "TEMPLATE",

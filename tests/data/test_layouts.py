@@ -138,7 +138,9 @@ def test_a_test_file_is_the_whole_held_out_set_even_where_the_files_overlap(swar
     tasks = swarm("a.jsonl", lines(WORKED[:32]), test_tasks=save("test.jsonl", lines(WORKED[30:])))
     texts = [row["question"] for row in WORKED]
     assert sorted(question.text for question in tasks.held_out(100)) == texts[30:]
-    assert {question.text for question in tasks.draw(Dice(0), 1000)} == set(texts[:30])
+    set_aside = {question.text for question in tasks.validation_questions(100)}
+    assert len(set_aside) == 3 and set_aside < set(texts[:30])
+    assert {question.text for question in tasks.draw(Dice(0), 1000)} == set(texts[:30]) - set_aside
 
 
 @pytest.mark.parametrize(

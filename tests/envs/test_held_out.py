@@ -52,7 +52,8 @@ def test_a_test_question_is_not_drawn_from_another_file_in_another_spelling(task
     )
     tests = [write_quiz(tmp_path / "a_test.jsonl", range(10)), write_quiz(tmp_path / "b_test.jsonl", [500])]
     tasks = task_set(a, b, test_tasks=tests)
-    assert drawn(tasks, "b") == {f"what is {n}  DOUBLED" for n in range(10, 20)}
+    (set_aside,) = (one.text for one in tasks.validation_questions(100) if one.task == "b")
+    assert drawn(tasks, "b") == {f"what is {n}  DOUBLED" for n in range(10, 20)} - {set_aside}
     assert "10 rows of b are held out by this or another task" in told.text
     verdict = verify(group_for(tasks.task("b").question(1, 3)), tasks)
     assert isinstance(verdict, Refuted) and verdict.reason is Reason.HELD_OUT

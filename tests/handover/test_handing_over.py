@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 import swarmnode
 from swarmnode.config.settings import load_settings
+from swarmnode.envs.prompting import Prompting
 from swarmnode.handover.ollama import modelfile
 from swarmnode.handover.prompt_template import prompt_parts
 from swarmnode.model.chat_tokenizer import ChatTokenizer
@@ -60,7 +61,7 @@ def test_a_modelfile_keeps_characters_that_ollama_would_drop_or_misread():
         ChatTokenizer(make_tokenizer(), []),
         STARTER.model_copy(update={"system_prompt": 'a\u00a0\\"\u2028'}),
     )
-    text = modelfile(chat, prompt_parts(chat, manifest), False)
+    text = modelfile(chat, prompt_parts(chat, Prompting.of(manifest)), False)
     assert r"a\U000000a0\\\x22\U00002028" in text
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 
 import pytest
@@ -67,7 +68,11 @@ def read(save, store):
 def test_every_spelling_is_stored_as_the_same_bytes(name, save, store):
     file = importing.import_rows(save(name, SPELLINGS[name]), Settings(), store)
     tokens = 512 if name in ("gsm8k.jsonl", "math.jsonl") else 0  # these hold worked solutions
-    assert store.path(file).read_bytes() == STORED.replace(" 0\n", f" {tokens}\n").encode()
+    stored, solutions = re.subn(rb'\{"working": ".*?"\}', b"", store.path(file).read_bytes())
+    assert (stored, solutions) == (
+        STORED.replace(" 0\n", f" {tokens}\n").encode(),
+        len(ROWS) if tokens else 0,
+    )
     assert list(store.folder.iterdir()) == [store.path(file)]
     assert earlier_copy(file, store) is None
     stored_earlier = store.put([STORED_1.encode()])
