@@ -40,7 +40,6 @@ from swarmnode.types import (
 _MOST_BATCHES = 4  # the most batches of questions in a round, with --resample or long questions
 _MOST_SKIPPED = 1000  # after this many questions in a row were too long, none is likely to fit
 _LEAST_SAMPLING = 1 / 6  # the least share of rounds in which a taught node samples, to notice progress
-_LEAST_SAMPLING_ALONE = 1 / 16  # the same for a lone node that imitates a file; no peer needs its groups
 _MOSTLY_ANSWERS = 0.5  # with a smaller share of a round's rows, a file leaves time to sample in every round
 _GRPO_RATE_TIMES_WIDTH, _HIGHEST_GRPO_RATE, _ROUNDS_AT_PEAK = 0.175, 3e-4, 32
 _NEARLY_ALWAYS = 0.9  # a success rate
@@ -167,7 +166,13 @@ class Algorithm:
     def _grpo_rate(self) -> float:
         """--learning-rate, or for LoRA max(1e-4, peak / sqrt(max(round / 32, 1)))."""
         rates = self.learning_rates
-        if rates.learning_rate or rates.tuning != "lora" or not self.hidden_size:
+        # After imitation of a file the adapter is large, and a high rate undoes what it has learned.
+        if (
+            rates.learning_rate
+            or rates.tuning != "lora"
+            or not self.hidden_size
+            or self.state.file_answers.files
+        ):
             return rates.step_size
         peak = min(_GRPO_RATE_TIMES_WIDTH / self.hidden_size, _HIGHEST_GRPO_RATE)
         return max(rates.step_size, peak / math.sqrt(max(self.round / _ROUNDS_AT_PEAK, 1)))
@@ -184,7 +189,7 @@ class Algorithm:
             return swarm.has_use_for(GROUP) and not (is_teaching and rate >= _NEARLY_ALWAYS)
         # A node that imitates skips whole rounds, because a smaller batch takes nearly as long to decode.
         if (answers := state.file_answers.share(self._most_file_answers, self.tasks)) > _MOSTLY_ANSWERS:
-            state.credit += max(1 - answers, _LEAST_SAMPLING if swarm.peers else _LEAST_SAMPLING_ALONE)
+            state.credit += max(1 - answers, _LEAST_SAMPLING if swarm.peers else 0)
         elif coming := min(swarm.buffered(SUCCESS), intake.demonstrations_beside(swarm.buffered(GROUP))):
             # The rate is cubed because, even at 50%, demonstrations teach more for their cost than groups.
             state.credit += max(rate**3, _LEAST_SAMPLING, 1 - coming / intake.demonstrations)

@@ -28,6 +28,8 @@ class CheckSchedule:
     @property
     def is_due(self) -> bool:
         """True after the first 45 seconds. Later checks wait until they fit in a tenth of the time."""
+        if self.seconds * (1 + _GAP_SHARE) > self.limit:  # the run's last check is near
+            return False
         if self._checked_at is None:
             return self.seconds >= _FIRST_CHECK_SECONDS
         has_waited = self.seconds - self._checked_at >= min(_GAP_SHARE * self.seconds, _LONGEST_GAP_SECONDS)

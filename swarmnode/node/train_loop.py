@@ -29,7 +29,10 @@ log = logging.getLogger(__name__)
 
 MAX_FAILURES_IN_A_ROW = 5
 _ROUNDING = 1e-9
-_CHECKS_BEFORE_RL = 2  # checks with no gain, after which a file's answers give way to RL
+# After so many checks with no gain, a file's answers give way to RL. Small models gain more from answers,
+# so RL is tried only where the run would otherwise end.
+_CHECKS_BEFORE_RL = 4
+_CHECKS_BELOW_THE_START = 2
 
 
 class KeepsFailing(SwarmnodeError):
@@ -165,7 +168,7 @@ class TrainLoop:
         if not answers.is_imitating:
             return False
         if self.state.watchdog.good_round == 0:
-            return verdict == "bad" or is_flat(_CHECKS_BEFORE_RL, self.round)
+            return verdict == "bad" or is_flat(_CHECKS_BELOW_THE_START, self.round)
         has_learned_all = answers.has_seen_every_row(tasks) and is_flat(_CHECKS_BEFORE_RL, self.round)
         return has_learned_all and not tasks.has_one_line_answers
 

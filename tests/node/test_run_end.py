@@ -138,11 +138,11 @@ def test_a_node_with_peers_or_a_set_length_does_not_stop_early(train, given):
 
 
 def test_worked_solutions_give_way_to_rl_from_the_best_weights(train):
-    run = train(lambda weights: min(weights / 20, 0.5) if weights < 15 else 0.48, "boxed", rounds=40)
+    run = train(lambda weights: min(weights / 20, 0.5) if weights < 15 else 0.48, "boxed", rounds=60)
     switch = max(line.round for line in run.lines if line.answers_used)
-    assert 15 < switch < 30 and 10 <= run.lines[switch - 1].rolled_back_to < 15
+    assert 25 < switch < 50 and 10 <= run.lines[switch - 1].rolled_back_to < 15
     assert all(line.groups_local for line in run.lines[switch:])
-    assert sum(bool(line.groups_local) for line in run.lines[:switch]) == 1
+    assert not any(line.groups_local for line in run.lines[:switch])
 
 
 def test_answers_that_harm_a_good_model_are_undone(train, told):
