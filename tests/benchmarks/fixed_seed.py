@@ -19,7 +19,7 @@ from swarmnode.sim.layout import Run
 from tests.support.models import PUPIL_TASKS, save_pupil
 from tests.support.simulations import load
 
-TIMES = ("seconds", "cpu_seconds", "seconds_sampling", "seconds_training")
+TIMES = ("seconds", "cpu_seconds", "seconds_sampling", "seconds_training", "seconds_checking")
 RETRYING_RECIPE = """
 from swarmnode.recipes import Recipe
 recipe = Recipe(demonstrations=5, demonstrations_per_step=2, retries=4, curriculum=True)

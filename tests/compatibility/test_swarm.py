@@ -46,7 +46,7 @@ def test_a_seed_serves_rules_signed_with_the_old_key_and_the_task_file(today, st
         # The invite's port was free when it was made, but another test may have taken it since.
         peer = seed.wait_for(lambda: today.json("status", "--home", home)["addresses"])
         joining = {"invite": stored.invite, "peer": peer, "home": guest, "model": stored.model, "rounds": 1}
-        joined = today.call("join", joining)
+        joined = today.call("join", joining | {"recipe": "rl"})
     assert joined["status"]["swarm"] == "renamed"
     assert list(joined["on_round"][0]["reward_by_task"]) == ["months"]
 

@@ -74,7 +74,8 @@ def test_the_best_weights_can_be_exported_after_a_collapse_without_guards(pupil,
     swarmnode.join(rounds=2, **node)
     best = exported("before", best=True)
     assert swarmnode.join(rounds=4, learning_rate=0.5, **node)["rollbacks"] == 0
-    assert exported("best", best=True).equal(best) and not exported("last").equal(best)
+    assert exported("best", best=True).equal(best) and exported("result").equal(best)
+    assert not exported("last", last=True).equal(best)
     with pytest.raises(swarmnode.SwarmnodeError, match="no held-out check"):
         swarmnode.export(tmp_path / "none", home, best=True)
 

@@ -10,7 +10,7 @@ import pytest
 from tests.support.models import PUPIL_TASKS
 from tests.support.processes import COMMAND, is_gone, run, succeed, wait_for
 
-CLOCKED = ("seconds", "cpu_seconds", "seconds_sampling", "seconds_training")
+CLOCKED = ("seconds", "cpu_seconds", "seconds_sampling", "seconds_training", "seconds_checking")
 
 
 @pytest.fixture(scope="module")

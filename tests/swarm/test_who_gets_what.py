@@ -161,13 +161,14 @@ def change_rules(node, *flags):
 
 @pytest.mark.parametrize("kind", ["Lone", "Open", "Private"])
 def test_each_peer_gets_what_the_table_says(kind, start_node, pupil, tmp_path):
-    table, found, tasks = documented(), {}, ("--tasks", months(tmp_path))
+    table, found, tasks = documented(), {}, ("--tasks", months(tmp_path), "--answer-format", "short")
     if kind != "Lone":
         private = ["--private"] if kind == "Private" else []
         succeed("create", "club", "--home", tmp_path / "node", *tasks, *private, "--listen", LOOPBACK)
         tasks = ()
     offers = "--archive", "--publish", "--relay-service", "--checkpoint-seconds", 0, "--eval-every", 0
-    node = Node(start_node("node", *tasks, "--model", pupil, "--local", 2, "--external", 0, *offers))
+    sampling = "--recipe", "rl", "--local", 2, "--external", 0
+    node = Node(start_node("node", *tasks, "--model", pupil, *sampling, *offers))
     invite, friend, banned = node.files.invite, Identity.generate(), Identity.generate()
 
     def check(swarm, peer, invite, identity=None):
