@@ -59,6 +59,7 @@ class AlgorithmState:
     rehearsal: Rehearsal = field(default_factory=Rehearsal)
     file_answers: FileAnswers = field(default_factory=FileAnswers)
     rows_seen: int = 0  # for --epochs: rows passed in imitation, and questions sampled in rounds without it
+    rules_seen: str = ""  # the hash of the rules, and so of the files, that `rows_seen` counts for
 
 
 @dataclass

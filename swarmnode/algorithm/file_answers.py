@@ -37,9 +37,15 @@ class FileProgress:
     start: int  # the node's own first place in the row order, so that a swarm's nodes see different rows
     passed: int = 0  # rows so far, whether they were imitated or skipped
     imitated: int = 0
+    held_out: int = 0  # rows of the first pass that are not for training
     unusable: int = 0  # rows of the first pass that could not be imitated
     known: dict[int, int] = field(default_factory=dict)  # for each known row, the passes left to skip
     is_over: bool = False  # imitation has stopped helping, so RL has taken over
+
+    @property
+    def teaching_nothing(self) -> int:
+        """How many rows the next pass is expected to skip."""
+        return self.held_out + self.unusable + len(self.known)
 
 
 @dataclass
@@ -52,7 +58,7 @@ class FileAnswers:
     def share(self, most: int, tasks: TaskSet) -> float:
         """The share of `most` rows that a round can fill with rows that the model does not know yet."""
         unknown = (
-            min(count, len(task.rows) - len(self.files[name].known if name in self.files else ()))
+            min(count, len(task.rows) - (self.files[name].teaching_nothing if name in self.files else 0))
             for name, task, count in self._quotas(most, tasks)
         )
         return sum(unknown) / most if most else 0.0
@@ -71,6 +77,7 @@ class FileAnswers:
                 question = task.row_at(progress.start + progress.passed)
                 progress.passed, passed = progress.passed + 1, passed + 1
                 if not task.is_for_training(question) or tasks.is_set_aside(question):
+                    progress.held_out += progress.passed <= len(task.rows)
                     continue
                 if (skips := progress.known.pop(question.seed, 0)) > 0:
                     progress.known[question.seed] = skips - 1

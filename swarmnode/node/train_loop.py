@@ -111,6 +111,8 @@ class TrainLoop:
     def begin_run(self, tasks: TaskSet) -> None:
         """Call it when a run starts or its tasks change. Checks of other questions then choose no weights."""
         self.state.plateau = Plateau(self.round)
+        if (sampling := self.state.sampling).rules_seen != tasks.rules:
+            sampling.rows_seen, sampling.rules_seen = 0, tasks.rules
         if self.state.is_past_best:
             fingerprint = self._fingerprint(tasks, quick_questions(tasks, self.settings))
             self.state.is_past_best = self.checks_every != 0 and fingerprint == self.state.watchdog.questions

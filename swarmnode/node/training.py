@@ -70,11 +70,10 @@ class Training:
         self._metrics.rewind(loop.round)
         try:
             while not (self._is_last_round or self.end.has_played_enough(loop)):
-                tasks = self.before_round()
+                self._prepare(tasks := self.before_round())
                 if self.end.has_seen_enough(loop, tasks):
                     log.info("This node has made its passes over the rows. Raise --epochs to train on.")
                     break
-                self._prepare(tasks)
                 loop.play(self.swarm, tasks, self._record, partial(self._wants_check, tasks))
                 if self._is_start_due(tasks):
                     self._measure_start(loop.check_start, tasks)

@@ -63,7 +63,7 @@ def test_rows_that_the_model_knows_are_skipped_for_three_passes(tasks):
     files = FileAnswers()
     everything = [one.question for one in drawn(files, tasks, 200)]
     files.observe(tasks, everything, [-0.01 if "close" in one.text else -0.5 for one in everything])
-    assert files.share(200, tasks) == (200 - sum("close" in one.text for one in everything)) / 200
+    assert files.share(200, tasks) == sum("open" in one.text for one in everything) / 200
     passes = [{one.question.answer for one in drawn(files, tasks, 200)} for _ in range(4)]
     assert passes == [{"new_account"}] * 3 + [set(LABELS.values())]
 

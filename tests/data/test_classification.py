@@ -3,6 +3,8 @@
 import datasets
 import pytest
 
+from swarmnode.config.settings import Settings
+from swarmnode.data.importing import read_questions
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
 from swarmnode.swarm.organising.rules import manifest_for
@@ -65,3 +67,15 @@ def test_numbered_labels_are_read_by_their_names(first_row, save, tmp_path):
 def test_a_column_of_labels_is_never_guessed_among_others(task_set, save, header, cause):
     with pytest.raises(SwarmnodeError, match=cause):
         task_set(save("t.csv", f"{header}\na,b,c\n"))
+
+
+@pytest.mark.parametrize(
+    ("content", "asked"),
+    [
+        ('text\n"Late, again"\nBroken; twice, too\n', ["Late, again", "Broken; twice, too"]),
+        ('Question\n"Late" you say, sir?\n', ['"Late" you say, sir?']),
+        ("question,A,B\nWhich?,cat,dog\n", ["Which?\nA. cat\nB. dog"]),
+    ],
+)
+def test_questions_without_answers_are_read_as_training_asks_them(save, content, asked):
+    assert [row.question for row, _ in read_questions(save("q.csv", content), Settings())] == asked

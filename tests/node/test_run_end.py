@@ -113,6 +113,7 @@ def test_checks_ask_rows_that_are_neither_trained_on_nor_from_the_test_file(trai
     assert len(run.model.checked) == 64 and run.model.trained == set(range(640)) - run.model.checked
     assert sum(line.answers_used for line in run.lines) == 2 * (640 - 64)
     assert train(lambda _: 1, epochs=2).lines == []
+    assert train(lambda _: 1, "boxed", epochs=1).lines  # other rules are counted anew
 
 
 def test_a_run_that_has_stopped_improving_ends_and_its_best_weights_are_the_result(train):

@@ -20,6 +20,7 @@ from swarmnode.data.import_state import (
 from swarmnode.errors import SwarmnodeError
 
 _SEPARATORS = ",\t;|"
+_NO_SEPARATOR = "\x1f"  # for a list of questions under one heading, whose commas are part of the text
 _HEADER_WITHIN_LINES = 50
 _QUOTING = 'Put quotes around a value that holds a separator or a quote, and write a quote inside it as "".'
 
@@ -64,7 +65,10 @@ def read_table(file: TextIO, source: ImportState) -> Iterator[Cells]:
     # If the last column is unused, an extra empty cell may be the only sign of an unquoted separator.
     most = None if needed == named else len(header)
     rows = _rows(
-        file, source, above, quoted=source.separator != "\t" or _has_valid_quotes(file, source, above)
+        file,
+        source,
+        above,
+        quoted=source.separator not in ("\t", _NO_SEPARATOR) or _has_valid_quotes(file, source, above),
     )
     for line, cells in islice(rows, 1, None):
         if len(cells) != named or not cells[columns.question].strip():
@@ -166,7 +170,8 @@ def _find_header(file: TextIO, source: ImportState) -> tuple[int, Columns]:
             except BadRow as problem:
                 raise source.error_in_line(above + 1, str(problem)) from None
             else:
-                source.separator = separator
+                is_a_list = source.has_questions_only and len(names) == 1
+                source.separator = _NO_SEPARATOR if is_a_list else separator
                 return above, columns
     if not misses:
         raise SwarmnodeError(f"{source.name} is empty. It needs a header like question,answer and then rows.")
