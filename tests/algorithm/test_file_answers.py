@@ -97,7 +97,7 @@ def test_a_model_that_should_reason_is_not_taught_bare_answers(tasks, store, rul
         ({"answer": 5, "steps": "2 + 3 = 5"}, {"thinking": True}, "2 + 3 = 5\n</think>\n\n\\boxed{5}"),
         ({"answer": 5, "steps": "2 + 3 = 5"}, {"answer_format": "short"}, " 5"),
         ({"answers": ["five", "5"]}, {}, " five"),
-        ({"answer": {"pens": 5}}, {}, ' {"pens": 5}'),
+        ({"answer": {"pens": 5}}, {}, '{"pens": 5}'),
     ],
 )
 def test_a_row_teaches_its_worked_solution_in_the_swarms_format(own_rules, cells, rules, reply):

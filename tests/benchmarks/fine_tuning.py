@@ -27,7 +27,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 LORA = {"r": 16, "lora_alpha": 32, "target_modules": "all-linear"}
 ROWS_PER_STEP = 4
-SECONDS_BESIDE_TRAINING = 15  # swarmnode's network processes and its export, which --minutes does not count
+SECONDS_BESIDE_TRAINING = 8  # swarmnode's network processes and its export, which --minutes does not count
 
 
 def read_rows(path):

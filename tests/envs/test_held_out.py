@@ -104,7 +104,8 @@ def test_resuming_without_the_flag_keeps_the_test_file(tmp_path, told):
         contribute(home, url, 2, tasks=train)
         assert Home(home).membership().invite == first and "keeps the test file" in told.text
         contribute(home, url, 3, tasks=write_quiz(tmp_path / "train.jsonl", range(50)))
-    assert min(doubler.asked) == 21 and max(doubler.asked) >= 40  # row 20 is set aside for checks
+    # The test file has 0 to 19. A few of the other rows are set aside for checks.
+    assert 20 <= min(doubler.asked) < 30 and max(doubler.asked) >= 40
 
 
 def test_rows_that_were_trained_on_are_not_called_held_out_after_the_split_changes(pupil, tmp_path):

@@ -31,7 +31,7 @@ def manifest_for(
     has_tools = any(entry.tools for entry in entries)
     fitting = _fitting_format(entries, bool(solution_tokens or thinking or has_tools), store)
     if fitting == "short" and all(rules.get(key) is None for key in PROMPT_RULES):
-        rules = {**rules, **_classification_rules(entries, store)}
+        rules = {**rules, **_prompt_for_a_lone_file(entries, store)}
     answer_format, tokens = rules.get("answer_format") or fitting, rules.get("max_new_tokens")
     if answer_format in ONE_LINE_FORMATS and (thinking or has_tools):
         wanted = "thinking" if thinking else "tool calls"
@@ -63,24 +63,28 @@ def describe_answers(manifest: Manifest) -> str:
     )
 
 
-def _classification_rules(entries: Sequence[TaskEntry], store: BlobStore) -> dict[str, str]:
-    """The prompt for a lone file of labels, or {} for other tasks.
+def _prompt_for_a_lone_file(entries: Sequence[TaskEntry], store: BlobStore) -> dict[str, str]:
+    """The prompt rules for a lone file of labels or of JSON, or {} for other tasks.
 
     The instruction is the system prompt. It then comes before the text, and a batch computes it only once.
     """
-    labels: list[str] = []
+    task = None
     with suppress(Unusable):
-        if len(entries) == 1 and isinstance(task := open_task(entries[0], store), FileTask):
-            labels = task.labels()
-    if not labels:
+        task = open_task(entries[0], store) if len(entries) == 1 else None
+    if not isinstance(task, FileTask):
         return {}
-    listed = ", ".join(labels)
-    is_short = len(listed) <= _MOST_LISTED_CHARACTERS
-    prompt = f"Reply with one of these labels: {listed}" if is_short else "Reply with the right label."
+    if labels := task.labels():
+        kind, listed = f"a classification task with {len(labels)} labels", ", ".join(labels)
+        is_short = len(listed) <= _MOST_LISTED_CHARACTERS
+        prompt = f"Reply with one of these labels: {listed}" if is_short else "Reply with the right label."
+    elif task.rows.check == "json":
+        kind, prompt = "a task with answers in JSON", "Reply with one line of JSON."
+    else:
+        return {}
     log.info(
-        "%s is a classification task with %d labels. The model is shown the system prompt %r, and then a "
-        "row's text alone. --system-prompt sets another.",
-        *(entries[0].id, len(labels), prompt),
+        "%s is %s. The model is shown the system prompt %r, and then a row's text alone. "
+        "--system-prompt sets another.",
+        *(entries[0].id, kind, prompt),
     )
     return {"answer_format": "bare", "instruction": "", "system_prompt": prompt}
 

@@ -57,7 +57,9 @@ def test_a_file_works_in_join_eval_and_simulate(lab, pupil):
     file, home = months(lab.folder), ["--home", lab.folder / "node"]
     succeed("join", *home, "--tasks", file, "--model", pupil, "--rounds", 2)
     assert "Resuming after round 2" in succeed("join", *home, "--rounds", 3)
-    assert [list(line["reward_by_task"]) for line in lab.metrics("node")] == [["months"]] * 3
+    assert [(list(line["inputs"]), line["answers_used"] > 0) for line in lab.metrics("node")[::2]] == [
+        (["months"], True)
+    ] * 2
     assert "Only the organiser" in run("update", *home, "--name", "mine").stderr
     result = json.loads(succeed("eval", *home, "--tasks", f"{file},swaps:1", "--questions", 20, "--json"))
     assert set(result["tasks"]) == {"months", "swaps"} and result["tasks"]["months"]["questions"] == 20
