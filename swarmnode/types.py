@@ -309,7 +309,7 @@ class UpdateReport(NamedTuple):
     sampler_gap: float | None = None
     unlikely_tokens: int = 0
     metrics: dict[str, float] | None = None  # the loss function's own metrics
-    # Beside `trained`: each group's log-probability before its step, summed over its tokens.
+    # Beside `trained`: in supervised steps, each group's log-probability before its step; otherwise None.
     logprobs: Sequence[float | None] = ()
 
 

@@ -87,7 +87,7 @@ class FileTask(Task):
         if not answers:
             return []
         if not self.has_plain_answers:
-            return [] if format.thinking else [write_code(answers[0], format)]
+            return [] if format.thinking else [self.write(answers[0], format)]
         ending = format.write(question.answer)
         if not format.asks_for_reasoning:
             return [ending if format.is_one_line else answers[0]]
@@ -139,7 +139,7 @@ class FileTask(Task):
 
     def is_set_aside(self, question: Question) -> bool:
         """Whether a training row is kept for validation, because the held-out rows are a test file's."""
-        return question_key(question.text) in self._set_aside
+        return bool(self._set_aside) and question_key(question.text) in self._set_aside
 
     def draw(self, dice: Dice) -> Question:
         """A random training question. Call it only if `can_train()` is true."""

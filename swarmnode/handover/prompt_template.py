@@ -50,13 +50,11 @@ def prompt_parts(
     chat: ChatTokenizer, prompting: Prompting | None, system_prompt: str | None = None
 ) -> PromptParts:
     """The parts for `prompting`. A swarm that has no one prompt may still have a `system_prompt`."""
-    style = prompting.style if prompting else None
-    system_prompt = style.system_prompt if style else system_prompt
-    asking = (
-        Prompt((), style.opening, thinking=style.thinking, tools=prompting.tools)
-        if style and prompting
-        else Prompt(())
-    )
+    asking, instruction = Prompt(()), ""
+    if prompting:
+        style = prompting.style
+        asking = Prompt((), style.opening, thinking=style.thinking, tools=prompting.tools)
+        system_prompt, instruction = style.system_prompt, style.instruction
 
     def around(*roles: str, first: tuple[Message, ...] = ()) -> list[str]:
         messages = (*first, *(Message(role, PLACEHOLDER) for role in roles))
@@ -70,7 +68,7 @@ def prompt_parts(
         with_system[:2] if len(with_system) == 3 else [],
         after_user,
         after_assistant,
-        f"\n{style.instruction}" if style and style.instruction else "",
+        f"\n{instruction}" if instruction else "",
         closing,
         *chat.around_observation(Message(TOOL_ROLE if asking.tools else "user", PLACEHOLDER), asking),
     )

@@ -166,10 +166,10 @@ class ModelTrainer(Trainer):
                 for sums, found in zip((ours, recipes), figures, strict=True):
                     for name, values in found.items():
                         sums[name] += is_real * values.sum().item()
-                for sample, values in zip(
-                    batch, old.cpu().split([len(one.targets) for one in batch]), strict=True
-                ):
-                    by_group[group_of[id(sample)]] += is_real * values.sum().item()
+                if step.is_supervised:
+                    sizes = [sum(sample.loss_mask) for sample in batch]
+                    for sample, values in zip(batch, old.cpu().split(sizes), strict=True):
+                        by_group[group_of[id(sample)]] += is_real * values.sum().item()
             self._sum_over_trainers(ours, recipes, by_group)
             grad_norm = self._step(optimizer, ours["loss"])
         metrics = {name: value / tokens for name, value in recipes.items()}
@@ -183,7 +183,7 @@ class ModelTrainer(Trainer):
             sampler_gap=ours["gap"] / own_tokens if own_tokens else None,
             unlikely_tokens=int(ours["masked"]),
             metrics=metrics,
-            logprobs=[by_group[str(place)] for place in range(len(groups))],
+            logprobs=[by_group.get(str(place)) for place in range(len(groups))],
         )
 
     def _micro_batches(self, groups: Sequence[Samples]) -> list[tuple[Samples, bool]]:

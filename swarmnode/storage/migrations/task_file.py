@@ -7,6 +7,7 @@ A swarm identifies a task file by its hash, so the stored bytes never change. Th
 """
 
 import hashlib
+import mmap
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -42,6 +43,12 @@ def earlier_copy(
     stored = {bytes.fromhex(path.name) for path in store.folder.glob("[0-9a-f]" * 64)}
     if not (known := (stored | {one.sha256 for one in listed}) - {file.sha256}):
         return None
+    # Most files have no earlier form, and a large one is not worth copying into memory to find that out.
+    allow_format_1 = allow_format_1 and bool(
+        listed or any(_has_format_1(store.folder / one.hex()) for one in stored)
+    )
+    if not (allow_format_1 or _has_solutions(store.path(file))):
+        return None
     header, _, rows = store.path(file).read_bytes().removeprefix(_START_2).partition(b"\n")
     check = header.rpartition(b" ")[0]
     rows, solutions = _WORKING.subn(lambda found: b"\x1f" if found[1] else b"}", rows)
@@ -53,6 +60,11 @@ def earlier_copy(
         if digest.digest() in known:
             return store.put([first_line, body])
     return None
+
+
+def _has_solutions(path: Path) -> bool:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(b'"working":') >= 0
 
 
 def _has_format_1(path: Path) -> bool:
