@@ -14,7 +14,11 @@ from swarmnode.protocol.skills import Skill, SuccessRates
 if TYPE_CHECKING:
     from pathlib import Path
 
+    import numpy as np
+    from numpy.typing import NDArray
     from torch import Tensor
+
+    Vector = NDArray[np.float32]  # all of an adapter's weights, in the order of their names
 
 HELD_OUT_ONE_IN = 10
 
@@ -210,8 +214,8 @@ class SwarmView(Protocol):
     """What the algorithm may know about the swarm. `kind` is GROUP, or SUCCESS for demonstrations."""
 
     @property
-    def peers(self) -> int:
-        """How many neighbours this node has."""
+    def text_peers(self) -> int:
+        """How many peers this node shares text with. Teammates, who share weights, are not among them."""
 
     @property
     def requests(self) -> SuccessRates:
@@ -330,6 +334,40 @@ Observation = Sequence[Message] | Future[Sequence[Message]]
 Follow = Callable[[int, int, Turn], Observation]
 
 
+class TeamShare(NamedTuple):
+    """A node's part in a team that trains one model. The defaults are a lone node's."""
+
+    start: float = 0.0  # each row has a place in [0, 1), and the node takes those in [start, start + width)
+    width: float = 1.0
+    steps: int = 0  # the optimiser steps that the whole team has taken
+    size: float = 1.0  # the team's speed over its fastest member's; each member's change is divided by this
+    rate_gain: float = 1.0  # and its learning rates are multiplied by this
+
+
+class TeamNews(NamedTuple):
+    """What an exchange of weights changes for a trainer."""
+
+    own: "Vector"  # the team's weights, plus the node's steps that the team does not have yet
+    team: "Vector"
+    starts_over: bool  # the weights do not follow from the node's, so its optimiser's state is of no use
+
+
+class Team(Protocol):
+    """A trainer's link to its team. No method waits for the network."""
+
+    @property
+    def share(self) -> TeamShare: ...
+
+    def sync(self, read_weights: Callable[[], "Vector"], steps: int) -> TeamNews | None:
+        """Tells the team of `steps` new steps. Returns the weights to go on from, if there are new ones."""
+
+    def lose_track(self) -> None:
+        """The weights have changed other than by training, so the next `sync` must replace them."""
+
+    def restore(self, weights: "Vector") -> None:
+        """Asks the whole team to go back to these weights."""
+
+
 class Trainer:
     """Each change of the weights raises the policy version. This base class has no weights."""
 
@@ -353,6 +391,20 @@ class Trainer:
 
     def swap_with_start(self) -> None:
         """Like `swap_with_good`, for that copy."""
+
+    def latest_weights(self) -> "Vector":
+        """The weights after the last step, for a team to start from."""
+        raise NotImplementedError
+
+    def join(self, team: Team) -> None:
+        """From now on, share each step with the team, and go on from the team's weights."""
+
+    def sync_with_team(self) -> None:
+        """Take the team's newest weights. Each step does this too."""
+
+    def adapter_weights(self) -> "dict[str, Vector]":
+        """The weights that are sampled from, by name."""
+        return {}
 
     def save(self, folder: "Path") -> None:
         """Write the weights and the optimiser's state into a checkpoint."""

@@ -33,6 +33,7 @@ from swarmnode.types import (
     SampledGroup,
     Sampler,
     SwarmView,
+    TeamShare,
     TrainStep,
     UpdateReport,
 )
@@ -94,6 +95,7 @@ class Algorithm:
     dice: Dice
     hidden_size: int = 0  # the width of the model that is trained; 0 if the node has no weights
     round: int = 1
+    team: TeamShare | None = None  # None unless the node trains one model with others
 
     def sample(self, sampler: Sampler, first: Attempts | None = None) -> OwnRollouts:
         """Samples the round's episodes and updates the success rates. `first` may be sampled in advance."""
@@ -103,7 +105,7 @@ class Algorithm:
         for_peers = self._sample_for_peers(sampler, groups)
         ability = self.state.ability
         teachable = ability.teachable(self.tasks, self.swarm.requests)
-        if self.recipe.intake.demonstrations and self.swarm.peers:
+        if self.recipe.intake.demonstrations and self.swarm.text_peers:
             self.state.rehearsal.observe(groups + for_peers, self.tasks, ability, teachable)
         # A group with mixed rewards is shared whole, so only those that are all right give a demonstration.
         demonstrations = [
@@ -149,7 +151,7 @@ class Algorithm:
         """A group for each of the round's questions, or none if sampling is not worth its cost this round."""
         state, attempts = self.state, Attempts()
         if self.tasks.can_score and self._is_worth_sampling():
-            attempts = self._sample_groups(sampler, self.settings.questions(alone=not self.swarm.peers))
+            attempts = self._sample_groups(sampler, self.settings.questions(alone=not self.swarm.text_peers))
         groups = attempts.groups
         state.skipped = state.skipped + len(groups) if all(group.skipped for group in groups) else 0
         if state.skipped >= _MOST_SKIPPED:
@@ -176,7 +178,8 @@ class Algorithm:
         ):
             return rates.step_size
         peak = min(_GRPO_RATE_TIMES_WIDTH / self.hidden_size, _HIGHEST_GRPO_RATE)
-        return max(rates.step_size, peak / math.sqrt(max(self.round / _ROUNDS_AT_PEAK, 1)))
+        round = max(self.round, self.team.steps if self.team else 0)
+        return max(rates.step_size, peak / math.sqrt(max(round / _ROUNDS_AT_PEAK, 1)))
 
     def _is_worth_sampling(self) -> bool:
         state, swarm, intake = self.state, self.swarm, self.recipe.intake
@@ -189,8 +192,10 @@ class Algorithm:
                 return False
             return swarm.has_use_for(GROUP) and not (is_teaching and rate >= _NEARLY_ALWAYS)
         # A node that imitates skips whole rounds, because a smaller batch takes nearly as long to decode.
-        if (answers := state.file_answers.share(self._most_file_answers, self.tasks)) > _MOSTLY_ANSWERS:
-            state.credit += max(1 - answers, _LEAST_SAMPLING if swarm.peers else 0)
+        if (
+            answers := state.file_answers.share(self._most_file_answers, self.tasks, self.team)
+        ) > _MOSTLY_ANSWERS:
+            state.credit += max(1 - answers, _LEAST_SAMPLING if swarm.text_peers else 0)
         elif coming := min(swarm.buffered(SUCCESS), intake.demonstrations_beside(swarm.buffered(GROUP))):
             # The rate is cubed because, even at 50%, demonstrations teach more for their cost than groups.
             state.credit += max(rate**3, _LEAST_SAMPLING, 1 - coming / intake.demonstrations)
@@ -279,11 +284,14 @@ class Algorithm:
 
     def _steps_on_file_answers(self, own: OwnRollouts) -> list[TrainStep]:
         files, steps = self.state.file_answers, []
-        drawn, passed = files.draw(self._most_file_answers, self.tasks, self.dice)
-        self.state.rows_seen += passed or len(own.first.groups)
+        drawn, passed = files.draw(self._most_file_answers, self.tasks, self.dice, self.team)
+        members = 1 / self.team.width if self.team else 1  # teammates have as many rows for their speed
+        self.state.rows_seen += passed or round(members * len(own.first.groups))
         for start in range(0, len(drawn), ROWS_PER_STEP):
             rows = drawn[start : start + ROWS_PER_STEP]
-            rate = files.learning_rate([row.question for row in rows], self.learning_rates, self.hidden_size)
+            questions = [row.question for row in rows]
+            by_team = self.team.steps * ROWS_PER_STEP + members * (start + len(rows)) if self.team else 0
+            rate = files.learning_rate(questions, self.learning_rates, self.hidden_size, by_team)
             step = self.recipe.step([RatedGroup.of(row) for row in rows], rate)
             steps.append(step._replace(is_supervised=True))
         return steps

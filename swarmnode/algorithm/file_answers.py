@@ -13,7 +13,7 @@ from swarmnode.config.models import TrainerSettings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.types import Demonstration, Question
+from swarmnode.types import Demonstration, Question, TeamShare
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,7 @@ _DECAY_ROWS = 256
 _KNOWN_PROBABILITY = 0.9  # a row whose reply the model finds this likely is skipped in the next passes
 _PASSES_SKIPPED = 3
 _MOST_KNOWN = 20_000
+_GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples spread evenly over [0, 1)
 _ROWS_NAMED = 3  # in warnings about rows that cannot be imitated
 
 
@@ -42,10 +43,9 @@ class FileProgress:
     known: dict[int, int] = field(default_factory=dict)  # for each known row, the passes left to skip
     is_over: bool = False  # imitation has stopped helping, so RL has taken over
 
-    @property
-    def teaching_nothing(self) -> int:
-        """How many rows the next pass is expected to skip."""
-        return self.held_out + self.unusable + len(self.known)
+    def teaching_nothing(self, width: float) -> float:
+        """How many rows the next pass is expected to skip, if this node sees that share of them."""
+        return self.held_out + (self.unusable + len(self.known)) / width
 
 
 @dataclass
@@ -55,31 +55,43 @@ class FileAnswers:
     files: dict[str, FileProgress] = field(default_factory=dict)
     first_probability: float | None = None  # the untrained model's mean probability of the true replies
 
-    def share(self, most: int, tasks: TaskSet) -> float:
+    def share(self, most: int, tasks: TaskSet, team: TeamShare | None = None) -> float:
         """The share of `most` rows that a round can fill with rows that the model does not know yet."""
-        unknown = (
-            min(count, len(task.rows) - (self.files[name].teaching_nothing if name in self.files else 0))
-            for name, task, count in self._quotas(most, tasks)
-        )
-        return sum(unknown) / most if most else 0.0
+        unknown, width = 0.0, team.width if team else 1.0
+        for name, task, count in self._quotas(most, tasks):
+            skipped = self.files[name].teaching_nothing(width) if name in self.files else 0
+            unknown += max(0, min(count, len(task.rows) - skipped))
+        return unknown / most if most else 0.0
 
-    def draw(self, most: int, tasks: TaskSet, dice: Dice) -> tuple[list[Demonstration], int]:
-        """Returns (the next rows of each file, how many rows were passed). It stops at the end of a pass."""
+    def draw(
+        self, most: int, tasks: TaskSet, dice: Dice, team: TeamShare | None = None
+    ) -> tuple[list[Demonstration], int]:
+        """Returns (the next rows of each file, how many rows were passed). It stops at the end of a pass.
+
+        A team's members walk through the rows together, and each takes only its own.
+        """
         drawn: list[Demonstration] = []
         passed = 0
         for name, task, count in self._quotas(most, tasks):
             if name not in self.files:
-                self.files[name] = FileProgress(tasks.entry(name).version, dice.below(len(task.rows)))
+                start = 0 if team else dice.below(len(task.rows))
+                self.files[name] = FileProgress(tasks.entry(name).version, start)
             progress, wanted = self.files[name], len(drawn) + count
+            if team:  # a latecomer catches up
+                behind = max(0, team.steps * ROWS_PER_STEP * count // most - progress.passed)
+                progress.passed, passed = progress.passed + behind, passed + behind
             for _ in range(len(task.rows) - progress.passed % len(task.rows)):
                 if len(drawn) == wanted:
                     break
                 question = task.row_at(progress.start + progress.passed)
+                place = progress.passed % len(task.rows) * _GOLDEN_RATIO % 1
                 progress.passed, passed = progress.passed + 1, passed + 1
                 if not task.is_for_training(question) or tasks.is_set_aside(question):
                     progress.held_out += progress.passed <= len(task.rows)
                     continue
-                if (skips := progress.known.pop(question.seed, 0)) > 0:
+                if team and not team.start <= place < team.start + team.width:
+                    progress.known.pop(question.seed, None)
+                elif (skips := progress.known.pop(question.seed, 0)) > 0:
                     progress.known[question.seed] = skips - 1
                 elif episode := tasks.true_episode(task, question):
                     drawn.append(Demonstration(question, (episode,), tasks.rules, success_rate=1.0))
@@ -101,11 +113,13 @@ class FileAnswers:
         if self.first_probability is None and first_step:
             self.first_probability = fmean(first_step)
 
-    def learning_rate(self, questions: Sequence[Question], settings: TrainerSettings, width: int) -> float:
+    def learning_rate(
+        self, questions: Sequence[Question], settings: TrainerSettings, width: int, by_team: float = 0
+    ) -> float:
         """The rate for a step on these rows, which are then counted as imitated.
 
         After n rows, rate = peak * min(n / 32, 1) / sqrt(max(n / 256, 1)). The schedule does not depend on
-        the length of the run, so a run can be stopped or resumed at any time.
+        the length of the run, so a run can be stopped or resumed at any time. In a team, n is `by_team`.
         """
         for question in questions:
             self.files[question.task].imitated += 1
@@ -113,7 +127,7 @@ class FileAnswers:
             peak = settings.imitation_step_size
         else:
             peak = min(_RATE_TIMES_WIDTH[settings.tuning] / width, _HIGHEST_RATE[settings.tuning])
-        rows = sum(progress.imitated for progress in self.files.values())
+        rows = max(by_team, sum(progress.imitated for progress in self.files.values()))
         return peak * min(rows / _WARM_UP_ROWS, 1) / math.sqrt(max(rows / _DECAY_ROWS, 1))
 
     @property

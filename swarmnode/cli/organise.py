@@ -17,6 +17,7 @@ from swarmnode.cli.options import (
 )
 from swarmnode.cli.watching import watched
 from swarmnode.config.settings import load_settings
+from swarmnode.errors import SwarmnodeError
 from swarmnode.storage import keys
 from swarmnode.storage.home import Home
 
@@ -38,14 +39,24 @@ def _pop_rules(flags: dict[str, object]) -> dict[str, object]:
 @click.argument("name")
 @_rule_options
 @click.option("--private", is_flag=True, help="Admit only those who hold an invite.")
+@click.option(
+    "--shared-model",
+    metavar="MODEL",
+    help="Members train this one model together, and average their adapters. Implies --private.",
+)
+@setting_options("lora_rank", help="The rank of the shared model's adapter.")
 @setting_options("listen", "announce")
-def create(name: str, private: bool, **flags: Any) -> None:
+def create(name: str, private: bool, shared_model: str | None, **flags: Any) -> None:
     """Start a swarm, and print its first invite."""
     from swarmnode.swarm.organising.organiser import create_swarm
 
+    if flags["lora_rank"] is not None and not shared_model:
+        raise SwarmnodeError("--lora-rank is for --shared-model. Without that, each member chooses its own.")
     rules = _pop_rules(flags)
+    settings = load_settings(flags)
+    shared = (shared_model, settings.lora_rank) if shared_model else None
     with to_standard_error():
-        click.echo(create_swarm(name, load_settings(flags), rules, private))
+        click.echo(create_swarm(name, settings, rules, private, shared))
 
 
 @click.command()
@@ -88,12 +99,14 @@ def invite(home: str | None) -> None:
 @click.command()
 @click.argument("invite", required=False)
 @setting_options("home", *NETWORK_OPTIONS, "name", "max_bandwidth", "dashboard", "dashboard_port")
-@setting_options("archive", "publish", "max_disk", "relay_service", "max_relay")
+@setting_options("archive", "publish", "share_weights", "max_disk", "relay_service", "max_relay")
 @click.option("--tasks", metavar="FILE", help="The swarm's Python tasks, to verify their groups.")
 @setting_options("reward", "tools", *JUDGE_OPTIONS)
 @config_option
 def seed(config: str | None, **flags: Any) -> None:
     """Run a meeting point, relay and archive. It needs no model.
+
+    In a team, it also keeps the shared model.
 
     Without INVITE, it serves the swarm that was created or last joined in the home.
     """

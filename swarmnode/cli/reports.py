@@ -1,5 +1,6 @@
 """Formats statuses, rounds, evaluations and leaderboards for the terminal."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Literal
@@ -10,8 +11,9 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
+from swarmnode.protocol.names import nickname
 from swarmnode.storage.metrics.summary import RECENT
-from swarmnode.storage.records import NodeStatus, RoundMetrics
+from swarmnode.storage.records import NodeStatus, RoundMetrics, TeamStatus
 from swarmnode.storage.spend import Spend
 
 if TYPE_CHECKING:
@@ -74,6 +76,7 @@ def status_rows(status: NodeStatus) -> list[tuple[str, str]]:
         ("Round", f"{status.round}{total}"),
         *_reward_rows(status),
         ("Peers", f"{status.peers}{alone}"),
+        *_team_rows(status.team),
         ("Their groups", f"{status.groups_received} received, {status.groups_used} used"),
         ("Our groups", f"{made}handed over {status.groups_given} times{taught}"),
         *_spend_rows(status.spend or Spend()),
@@ -88,6 +91,31 @@ def _reward_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
     if status.heldout is not None:
         base = "" if status.heldout_base is None else f", against the base model's {status.heldout_base:.3f}"
         yield "Held out", f"{status.heldout:.3f}{base}"
+
+
+def _team_rows(team: TeamStatus | None) -> Iterator[tuple[str, str]]:
+    if team is None:
+        return
+    steps = Counter(team.steps)
+    yield (
+        "Team",
+        f"{_counted(len(team.present), 'member')} in the last exchange, {steps.total():,} steps in all",
+    )
+    if steps:
+        yield (
+            "Shares",
+            ", ".join(
+                f"{nickname(peer)} {count / steps.total():.0%}" for peer, count in steps.most_common(8)
+            ),
+        )
+    if team.best:
+        yield "Team's best", f"{team.best[1]:.3f} held out, after {team.best[0]:,} steps"
+        yield "Team's checks", " ".join(f"{score:.2f}" for _, score in team.curve[-12:])
+    if team.seconds:
+        failed = f" ({team.exchanges_failed} failed)" if team.exchanges_failed else ""
+        lost, travelling = (min(1, one / team.seconds) for one in (team.seconds_lost, team.network_seconds))
+        yield "Exchanges", f"{team.exchanges}{failed}, {team.bytes_sent / 10**6:,.0f} MB sent"
+        yield "Their time", f"{lost:.0%} taken from training; weights travel {travelling:.0%} of the time"
 
 
 def _spend_rows(spend: Spend) -> Iterator[tuple[str, str]]:

@@ -10,11 +10,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from swarmnode.config.user_input import Options, read_hours, read_size, read_token_count, split_at_commas
-from swarmnode.protocol.adapter import MAX_RANK
 from swarmnode.protocol.address import MAX_ADDRESSES, check_announce, check_listen, parse_peer
 from swarmnode.protocol.codec import Label
 from swarmnode.protocol.identity import public_key_of
-from swarmnode.protocol.manifest import MAX_FUEL, FormatName, PromptText
+from swarmnode.protocol.manifest import MAX_FUEL, MAX_RANK, FormatName, PromptText
 from swarmnode.protocol.messages import MAX_GROUP_SIZE, MAX_TURNS
 
 MAX_GROUPS = 4096  # in one round
@@ -139,8 +138,12 @@ class NetworkSettings(DiskSettings, HomeSettings):
     lan_discovery: bool = Field(
         False, description="Find nodes on the local network. Needs --transport libp2p."
     )
+    share_weights: bool = Field(
+        True, description="Average weights with the team, in a swarm that was created with --shared-model."
+    )
     max_bandwidth: Annotated[int | None, _size(1000)] = Field(
-        None, description="The most gossip per second, sent and received together, like 20KB."
+        None,
+        description="The most gossip per second, both ways together, like 20KB. Also for weights.",
     )
 
     @property

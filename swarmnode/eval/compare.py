@@ -102,7 +102,8 @@ def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
         if is_own and round is None:
             log.warning("There is no checkpoint yet, so the trained model is the base model.")
         else:
-            models["trained"] = ask(f"the model of round {round}" if is_own else "the adapter")
+            other = "the adapter" if asking.adapter else "the team's best model"
+            models["trained"] = ask(f"the model of round {round}" if is_own else other)
     if asking.save:
         _save(models if started_from else {"trained": models["trained"]}, tasks, asking.save)
     skipped, scored = _scored(models)

@@ -30,15 +30,17 @@ def choose_questions(
     The questions are `count` held-out questions of each task, or every row if `count` is None. They are asked
     as `prompting` says, or else as in the home's swarm.
     """
-    if (profile := home.profile()) is None:
+    profile, membership = home.profile(), home.membership()
+    files = SwarmFiles(home, known.invite) if (known := profile or membership) else None
+    if files is None or not (profile or files.team.best_file.exists()):  # a team's seed has no profile
         return *_without_a_swarm(settings, home, count, prompting), 0
-    if (swarm := SwarmFiles(home, profile.invite).manifest()) is None:
+    if (swarm := files.manifest()) is None:
         raise SwarmnodeError(
             f"{home.path} has lost its swarm's manifest. Run {home.command('join')} to fetch it again."
         )
     if prompting:
         swarm = swarm.model_copy(update=prompting.model_dump(include={*PROMPT_RULES, "max_new_tokens"}))
-    selection = settings.tasks or still_offered(profile.tasks, swarm)
+    selection = settings.tasks or still_offered(profile.tasks if profile else (), swarm)
     allow_code_and_judge(settings, home)
     if needs_new_tasks(selection, swarm) or (settings.tasks and differing_task_rules(settings, swarm.tasks)):
         earlier = () if count is None else swarm.tasks  # with --all, a named file's own rows are asked

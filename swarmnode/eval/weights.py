@@ -12,7 +12,7 @@ from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import ModelSource, locate
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.storage.blobs import BlobStore
-from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints, WhichWeights
+from swarmnode.storage.checkpoints import WEIGHTS, BestCheck, Checkpoints, WhichWeights
 from swarmnode.storage.home import Home
 from swarmnode.swarm.swarm_files import SwarmFiles
 
@@ -85,6 +85,8 @@ def choose_weights(
     """Finds trained weights. `model` overrides the base model, for an adapter or for a quantised home."""
     if adapter_name:
         return _adapter(home, adapter_name, model, which)
+    if team := _teams_best(home, model, which):
+        return team
     weights = own_weights(home, which)
     if not Checkpoints(home.checkpoints).exist():
         raise SwarmnodeError(
@@ -107,7 +109,7 @@ def weights_to_ask(home: Home, adapter_name: str | None, model: str | None, whic
     if adapter_name:
         return _adapter(home, adapter_name, model, which)
     if not model:
-        return own_weights(home, which)
+        return _teams_best(home, None, which) or own_weights(home, which)
     _refuse_choice(which, "--model")
     (source := locate(model)).fetch(log.info)
     return Weights(source, None, None, _swarm_of(home), home.store)
@@ -123,6 +125,36 @@ def own_weights(home: Home, which: WhichWeights) -> Weights:
         home.store,
         which,
     )
+
+
+def _teams_best(home: Home, model: str | None, which: WhichWeights) -> Weights | None:
+    """The best model of the home's team. `model` is its base's folder, for a home that does not know that."""
+    if which == "last" or not (membership := home.membership()):
+        return None
+    files = SwarmFiles(home, membership.invite)
+    if not (
+        (best := files.team.best()) and (manifest := files.manifest()) and (shared := manifest.shared_model)
+    ):
+        return None
+    if not (base := model or shared.name or files.team.base_folder()):
+        raise SwarmnodeError(
+            "The team's base model is a folder, which this home lacks.", "Give it as --model."
+        )
+    source = locate(base, shared.revision if base == shared.name else None)
+    adapter = AdapterSource(
+        *(
+            "The team's model",
+            files.team.best_file,
+            shared.rank,
+            2 * shared.rank,
+            shared.name,
+            shared.revision,
+        ),
+        fingerprint=shared.fingerprint.hex() if shared.fingerprint else None,
+        round=best.round,
+        check=BestCheck(best.round, best.score, best.questions),
+    )
+    return Weights(source, shared.rank, adapter, manifest, home.store)
 
 
 def _adapter(home: Home, name: str, model: str | None, which: WhichWeights) -> Weights:

@@ -10,6 +10,7 @@ from swarmnode.storage.home import Home
 from swarmnode.storage.output import drafting, markdown_text, require_unused
 from swarmnode.storage.records import KnownMember
 from swarmnode.swarm.adapters.fetching import FetchedAdapters, admitted_member
+from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.swarm.visit import visiting
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,10 @@ WARNING = "An adapter can carry a backdoor that no check finds. Use it only as f
 def fetch_adapter(settings: Settings, peer: str, out: Path, checking: LeaderboardOptions) -> None:
     """Writes the adapter of `peer` to `out`. The peer "best" updates the leaderboard and takes its first."""
     require_unused(out)
-    member, signed = _best(settings, checking) if peer.lower() == "best" else _named(settings, peer)
+    if peer.lower() == "best":
+        member, signed = _teams_best(settings) or _best(settings, checking)
+    else:
+        member, signed = _named(settings, peer)
     adapter = FetchedAdapters(settings).describe(member, signed)
     card = [
         *(["---", f"base_model: {adapter.model}", "library_name: peft", "---"] if adapter.model else []),
@@ -46,6 +50,37 @@ def _named(settings: Settings, peer: str) -> tuple[KnownMember, bytes]:
         adapters = FetchedAdapters(settings)
         adapters.fetch(member, signed := adapters.newest_card(member))
     return member, signed
+
+
+def _teams_best(settings: Settings) -> tuple[KnownMember, bytes] | None:
+    """The best model that this home or an online member holds. None if the swarm has no shared model."""
+    if not settings.invite:
+        return None
+    home = Home(settings.home)
+    files = SwarmFiles(home, settings.invite)
+    if (manifest := files.manifest()) and not manifest.shared_model:
+        return None
+    with visiting(settings):
+        if not ((manifest := files.manifest()) and manifest.shared_model):
+            return None
+        holders = [one for one in files.members() if one.online and one.team_best is not None]
+        if own := files.team.best():
+            holders.insert(
+                0, KnownMember(peer_id=home.identity().peer_id, name="this home", team_best=own.score)
+            )
+        adapters = FetchedAdapters(settings)
+        # A member that has just left still counts as online, so a seed is asked first.
+        for member in sorted(
+            holders, key=lambda one: (-(one.team_best or 0), one.role not in (None, "seed"))
+        ):
+            try:
+                adapters.fetch(member, signed := adapters.newest_card(member))
+            except SwarmnodeError as error:
+                log.warning("%s", error.cause)
+            else:
+                log.info("The team's best model scored %.3f in a member's held-out check.", member.team_best)
+                return member, signed
+    raise SwarmnodeError("No member that is online has the team's model.", "One can run `swarmnode seed`.")
 
 
 def _best(settings: Settings, checking: LeaderboardOptions) -> tuple[KnownMember, bytes]:

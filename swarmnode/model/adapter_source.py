@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,7 +15,8 @@ from safetensors import SafetensorError, numpy, safe_open
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.model.local_bases import recall_base
 from swarmnode.model.source import ADAPTER_CONFIG, ModelSource, canonical_name, hub_failure, is_on_disk
-from swarmnode.protocol.adapter import MAX_RANK
+from swarmnode.protocol.manifest import MAX_RANK
+from swarmnode.storage.checkpoints import BestCheck
 from swarmnode.storage.files import read_record, write_record
 
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
@@ -60,6 +62,7 @@ class AdapterSource:
     revision: str | None = None
     fingerprint: str | None = None
     round: int | None = None
+    check: BestCheck | None = None  # its held-out check, if this home knows of one
 
     def refuse(self, cause: str, fix: str = "") -> NoReturn:
         raise SwarmnodeError(f"{self.title} {cause}.", fix)
@@ -115,10 +118,10 @@ def parameter_name(peft_name: str) -> str:
     return _LORA_NAME.sub(r"\1.default.weight", peft_name)
 
 
-def in_peft_layout(checkpoint: Path) -> bytes:
-    tensors = numpy.load_file(checkpoint)
+def in_peft_layout(tensors: Mapping[str, Any], **notes: str) -> bytes:
+    """peft's file for arrays that have a checkpoint's names. `notes` go into its header."""
     renamed = {_PEFT_PREFIX + name.replace(".default.", "."): value for name, value in tensors.items()}
-    return numpy.save(renamed, metadata={"format": "pt"})
+    return numpy.save(renamed, metadata={"format": "pt", **notes})
 
 
 def locate_adapter(given: str) -> AdapterSource:

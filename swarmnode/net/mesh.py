@@ -47,6 +47,7 @@ class Mesh:
     ) -> None:
         self.bandwidth: TokenBucket | None = None  # in bytes, both ways together
         self.eager = False  # if true, call many peers at every tick, to hear from the whole swarm
+        self.meets_everyone = False  # if true, keep a connection to every known peer, as an all-reduce needs
         self._transport, self._gossip, self._book = transport, gossip, book
         self._rendezvous, self._rng = rendezvous, rng
         self._calling: set[str] = set()
@@ -123,11 +124,15 @@ class Mesh:
             idle_ticks = (idle_ticks + 1) % _IDLE_TICKS if is_idle else 0
             if idle_ticks == 0 and not self._is_over_budget():
                 for _ in range(_MAX_CALLS if self.eager else 1):
-                    free_slots = max(0, _MAX_CALLS - len(self._calling))
-                    for contact in self._book.to_call(now, self._calling)[:free_slots]:
-                        self._calling.add(contact.peer_id)
-                        nursery.start_soon(self._call, contact, self._gossip.call)
+                    self._start_calls(nursery, self._book.to_call(now, self._calling))
+            if self.meets_everyone and not self._is_over_budget():
+                self._start_calls(nursery, self._book.out_of_touch(now, self._calling))
             await trio.sleep(_TICK_SECONDS * self._rng.uniform(0.5, 1.5))
+
+    def _start_calls(self, nursery: trio.Nursery, contacts: list[Contact]) -> None:
+        for contact in contacts[: max(0, _MAX_CALLS - len(self._calling))]:
+            self._calling.add(contact.peer_id)
+            nursery.start_soon(self._call, contact, self._gossip.call)
 
     async def _call(self, contact: Contact, talk: Callable[[str, Stream], Awaitable[None]]) -> None:
         async def exchange() -> None:

@@ -88,6 +88,11 @@ class PeerBook:
             chosen += others[: 1 if neighbours else NEIGHBOURS]
         return [self.contact(key) for key in chosen]
 
+    def out_of_touch(self, now: float, busy: set[str]) -> list[Contact]:
+        """Every peer that is not known to be live, and is due for a call."""
+        keys = (key for key, peer in self._peers.items() if peer.next_call <= now and not peer.is_alive(now))
+        return [self.contact(key) for key in keys if key not in busy]
+
     def worth_remembering(self, limit: int = 64) -> list[Contact]:
         ranked = sorted(self._peers, key=lambda key: -self._peers[key].heard)
         return [contact for contact in map(self.contact, ranked) if contact.addresses][:limit]

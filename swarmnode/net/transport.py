@@ -47,6 +47,7 @@ class Members(Protocol):
 
 class Transport(Protocol):
     peer_id: str
+    daemon: tuple[str, int] | None = None  # the control socket and pid of go-libp2p's daemon, if it is used
 
     async def addresses(self) -> tuple[str, ...]:
         """Where others can dial this host, without the /p2p/ part."""

@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from swarmnode.algorithm.ability import Ability
 from swarmnode.algorithm.loading import LoadedRecipe
 from swarmnode.config.settings import Settings
+from swarmnode.envs.dice import Dice
 from swarmnode.envs.python.worker import stoppable_calls
 from swarmnode.envs.rewards.judge import stoppable_judge
 from swarmnode.envs.starter import BUILTIN_SWARMS
@@ -33,7 +34,9 @@ from swarmnode.node.startup.inputs import warn_of_other_inputs
 from swarmnode.node.startup.remembered import SavedFlags
 from swarmnode.node.startup.resume import resume_settings, with_membership
 from swarmnode.node.startup.starting_adapter import StartingAdapter, keep_starting_adapter
+from swarmnode.node.startup.team_choice import team_settings
 from swarmnode.node.task_updates import TaskUpdates
+from swarmnode.node.teamwork import Teamwork
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
 from swarmnode.protocol.envelope import ROLLOUT_KINDS
@@ -78,6 +81,7 @@ class _Node:
     _network: NetworkProcess
     _writer: StatusWriter
     _lookahead: Lookahead | None = None
+    _team: Teamwork | None = None
 
     def __init__(
         self,
@@ -165,6 +169,12 @@ class _Node:
         seed = settings.seed
         if seed is None:
             seed = checkpoint.seed if checkpoint else secrets.randbits(63)
+        if chosen := team_settings(settings, updates.tasks().manifest, self._source):
+            self._settings, self._source = chosen
+            settings = self._settings
+            self._team = self._devices.enter_context(Teamwork(settings, self._network, writer))
+            if settings.seed is not None:  # members with one --seed must not draw the same questions
+                seed = Dice("member", seed, self._team.peer_id).seed()
         self._end.require_files(updates.tasks())
         if self._has_moved:
             warn_of_other_inputs(self._home, updates.tasks().manifest)
@@ -203,16 +213,25 @@ class _Node:
             lookahead=self._lookahead,
             trained_on=updates.trained_on,
         )
+        training = Training(loop, settings, self._home, self._network, before_round, on_round, self._end)
+        if team := self._team:
+            team.begin(loop, self._stop.check)
+            training.on_nearing_end = team.note_ending
         self._stop.deferred = True
         with tracking(settings.log_to, self._home, str(writer.status.name)) as track, suppress(Stopped):
             with writer.editing() as status:
                 status.state, status.detail = "running", _ACTIVITIES[settings.role]
             with stoppable_calls(self._stop.check):
-                Training(loop, settings, self._home, self._network, before_round, on_round, self._end).run(
-                    checkpoint
-                )
-        writer.doing(f"Stopped after round {loop.round}.")
-        if (best := loop.state.watchdog).questions:
+                training.run(checkpoint)
+        if team:
+            team.leave(loop, self._stop.is_asked)
+        self._say_how_it_ended(loop)
+
+    def _say_how_it_ended(self, loop: TrainLoop) -> None:
+        self._writer.doing(f"Stopped after round {loop.round}.")
+        if self._team:
+            self._team.describe_result()
+        elif (best := loop.state.watchdog).questions:
             if not self._home.baseline_file.exists():
                 log.info(
                     "The starting model was not measured. %s compares with it.", self._home.command("eval")
@@ -223,7 +242,7 @@ class _Node:
                 best.good_round if loop.state.is_past_best else loop.round,
             )
         log.info("The same command resumes from there.")
-        if settings.publish:
+        if self._settings.publish:
             log.info("%s keeps offering its adapter, without training.", self._home.command("seed --publish"))
 
     def _suggest_a_teacher(self) -> None:
@@ -253,7 +272,13 @@ class _Node:
         ):
             work = work._replace(saved_weights=weights)
         given, check = (
-            (self._source, self._settings, work, seed, self._writer.doing),
+            (
+                self._source,
+                self._settings,
+                work,
+                self._team.adapter_seed if self._team else seed,
+                self._writer.doing,
+            ),
             self._limits.wait_while_paused,
         )
         policy: ModelPolicy | ParallelPolicy

@@ -34,8 +34,8 @@ class RunEnd:
                 "Give --minutes or --rounds.",
             )
 
-    def has_played_enough(self, loop: TrainLoop) -> bool:
-        return self.settings.rounds is not None and loop.round >= self.settings.rounds
+    def has_played_enough(self, loop: TrainLoop, but_for: int = 0) -> bool:
+        return self.settings.rounds is not None and loop.round + but_for >= self.settings.rounds
 
     def has_seen_enough(self, loop: TrainLoop, tasks: TaskSet) -> bool:
         rows = sum(len(task.rows) for task in tasks.files())

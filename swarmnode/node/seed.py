@@ -1,5 +1,6 @@
 """Runs members that have no model: a seed, which others meet through, and an observer, which only listens."""
 
+import logging
 import tempfile
 import time
 from collections.abc import Iterator
@@ -14,11 +15,16 @@ from swarmnode.node.lifecycle.stopping import Stopped, StopRequest
 from swarmnode.node.startup.disk_limit import require_room
 from swarmnode.node.startup.remembered import SavedFlags
 from swarmnode.node.startup.resume import with_membership
+from swarmnode.node.startup.team_choice import may_hold_weights
+from swarmnode.node.teamwork import Teamwork
+from swarmnode.protocol.manifest import Manifest
 from swarmnode.storage.home import Home
 from swarmnode.swarm.adapters.publisher import has_adapter
 from swarmnode.swarm.organising.consent import allow_code_and_judge
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
+
+log = logging.getLogger(__name__)
 
 
 def run_seed(settings: Settings, saved_flags: SavedFlags | None = None) -> None:
@@ -47,9 +53,14 @@ def run_seed(settings: Settings, saved_flags: SavedFlags | None = None) -> None:
         if saved_flags:
             saved_flags.save(settings)
         writer.doing(f"Seeding. {home.command('invite')} prints an invite.")
-        with suppress(Stopped):
+        team = None
+        with ExitStack() as stack, suppress(Stopped):
             while True:
-                _show_swarm(settings, network, writer)
+                manifest = _new_manifest(settings, network, writer)
+                if manifest and not team and may_hold_weights(settings, manifest):
+                    team = stack.enter_context(Teamwork(settings, network, writer))
+                    team.process.begin(None)
+                    log.info("This seed keeps the team's model. %s writes it.", home.command("export FOLDER"))
                 stop.check()
                 time.sleep(0.25)
         writer.doing("Stopped.")
@@ -72,9 +83,12 @@ def _belongs_to_a_member(home: Home) -> bool:
     return bool(home.membership()) and home.last_status().role != "observe"
 
 
-def _show_swarm(settings: Settings, network: NetworkProcess, writer: StatusWriter) -> None:
+def _new_manifest(settings: Settings, network: NetworkProcess, writer: StatusWriter) -> Manifest | None:
+    """The manifest, if it has changed since the last call. Its name is put into the status."""
     if network.manifest_changed.is_set() or not writer.status.swarm:
         network.manifest_changed.clear()
         if manifest := SwarmFiles(Home(settings.home), str(settings.invite)).manifest():
             with writer.editing() as status:
                 status.swarm = manifest.name
+            return manifest
+    return None

@@ -23,7 +23,7 @@ from swarmnode.node.round import Round
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics
 from swarmnode.storage.trained_questions import TrainedQuestions
 from swarmnode.swarm.buffer import BufferedSwarm
-from swarmnode.types import Question, Sampler, Trainer
+from swarmnode.types import Question, Sampler, Team, Trainer
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +62,9 @@ class TrainLoop:
     marker: str = ""  # a phrase for held-out checks to count
     lookahead: Lookahead | None = None
     trained_on: TrainedQuestions | None = None  # records the task-file rows that are trained on
+    team: Team | None = None
+    # Gets (tasks, round, score, number of questions) of each conclusive check, while its weights are loaded.
+    on_check: Callable[[TaskSet, int, float, int], None] = lambda *_: None
     round: int = 0
     state: LoopState = field(default_factory=LoopState)
 
@@ -100,6 +103,8 @@ class TrainLoop:
             check = self._measure(tasks, questions)
             score, is_first = check.figures.heldout, state.watchdog.questions != fingerprint
             is_best = score is not None and (is_first or score > state.watchdog.good_score)
+            if score is not None and state.watchdog.is_conclusive(fingerprint, check.scored):
+                self.on_check(tasks, 0, score, len(questions))
             if is_best and state.watchdog.is_conclusive(fingerprint, check.scored):
                 state.watchdog, state.is_past_best = RegressionDetector(), True
                 self._verdict(fingerprint, 0, check)
@@ -134,6 +139,7 @@ class TrainLoop:
         best_before = detector.good_score if detector.questions == fingerprint else -math.inf
         if (verdict := self._verdict(fingerprint, self.round, check)) is None:
             return check.figures
+        self.on_check(tasks, self.round, check.figures.heldout, len(questions))
         state.is_past_best = verdict != "good"
         state.plateau.checks += 1
         if detector.good_score > best_before + _ROUNDING:
@@ -153,7 +159,7 @@ class TrainLoop:
             log.info("The file's answers no longer help, so RL goes on from round %d.", detector.good_round)
             state.sampling.file_answers.stop()
             state.plateau = Plateau(self.round)
-            if state.is_past_best:
+            if state.is_past_best and not self.team:  # one member's noisy check must not set a team back
                 self._roll_back(check.figures)
         return check.figures
 
@@ -231,12 +237,14 @@ class TrainLoop:
     def _play_until_it_works(self, swarm: BufferedSwarm, tasks: TaskSet) -> RoundMetrics:
         state, settings = self.state, self.settings
         for failures in range(MAX_FAILURES_IN_A_ROW):
+            self.trainer.sync_with_team()
             dice = Dice("round", self.seed, self.round + 1, failures)
             # The round works on copies, so that it leaves no trace if it fails or is cut short.
             guards = TextGuards(settings, state.lengths, state.lessons)
             sampling, width = deepcopy(state.sampling), self.trainer.hidden_size
+            team = self.team.share if self.team else None
             algorithm = Algorithm(
-                self.recipe, settings, settings, tasks, swarm, sampling, dice, width, self.round + 1
+                self.recipe, settings, settings, tasks, swarm, sampling, dice, width, self.round + 1, team
             )
             parts = self.sampler, self.trainer, swarm, guards, self.clock, self.lookahead, self.trained_on
             try:

@@ -30,6 +30,7 @@ from swarmnode.swarm.buffer import BufferedSwarm
 log = logging.getLogger(__name__)
 
 _ROUNDS_WORTH_A_CHECK = 100
+_NEAR_SECONDS = 15.0
 _QUICK_SECONDS = 5.0  # a check of the starting model that is this quick does not wait for its turn
 _HOPELESS = 0.01  # a probability of the true answers at which the starting model is not worth measuring
 _CHARACTERS_PER_TOKEN = 3
@@ -44,6 +45,7 @@ class Training:
     before_round: Callable[[], TaskSet]
     on_round: Callable[[RoundMetrics], None]
     end: RunEnd
+    on_nearing_end: Callable[[], None] = lambda: None
 
     def __post_init__(self) -> None:
         self._checkpoints = Checkpoints(self.home.checkpoints)
@@ -142,10 +144,13 @@ class Training:
         checks_ahead = 2 if is_timed and schedule.is_due else 1
         needed = line.seconds + checks_ahead * schedule.last_cost
         self._is_last_round = end.is_out_of_time(needed) or end.has_seen_enough(loop, tasks)
+        is_near = end.is_out_of_time(needed + _NEAR_SECONDS) or end.has_played_enough(loop, but_for=1)
+        if self._is_last_round or is_near:
+            self.on_nearing_end()
         if self._is_last_round:
             return loop.checks_every != 0
         # The newest weights must be measured to compete with the best. A few first rounds need no check.
-        has_best = bool(loop.state.watchdog.questions) or loop.round >= _ROUNDS_WORTH_A_CHECK
+        has_best = bool(loop.state.watchdog.questions or loop.team) or loop.round >= _ROUNDS_WORTH_A_CHECK
         return is_timed and (schedule.is_due or (has_best and end.has_played_enough(loop)))
 
     def _record(self, line: RoundMetrics) -> None:

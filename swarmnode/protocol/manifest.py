@@ -27,6 +27,9 @@ CHUNK_BYTES = 2**20
 MAX_TASK_FILE_BYTES = 256 * CHUNK_BYTES
 MAX_FUEL = 10**12
 MAX_PROMPT_CHARACTERS = 8192
+MAX_RANK = 512
+HUB_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}(/[A-Za-z0-9_][A-Za-z0-9_.-]{0,95})?$"
+Revision = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]  # a commit on the Hugging Face hub
 FormatName = Literal["short", "bare", "reasoning", "boxed", "free"]
 PromptText = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
 Keys = Annotated[tuple[Bytes32, ...], Field(max_length=MAX_CONTAINER_ITEMS)]
@@ -86,6 +89,16 @@ class TaskEntry(WireMessage):
         return [file for file in (self.file, self.test) if file]
 
 
+class SharedModel(WireMessage):
+    """The one model that a team trains: its base, and the rank of the LoRA adapter on its text layers."""
+
+    version: Count = 1  # of the exchange of weights
+    name: Annotated[str, Field(pattern=HUB_NAME)] | None = None  # absent if the base is a local folder
+    revision: Revision | None = None
+    fingerprint: Bytes16 | None = None  # of a local folder's weights
+    rank: Annotated[int, Field(ge=1, le=MAX_RANK)]
+
+
 _NESTED_KEYS = ("tasks", "answer_format", "instruction", "system_prompt", "thinking")
 
 
@@ -104,6 +117,7 @@ class Manifest(WireMessage):
     instruction: PromptText | None = None  # replaces the answer format's own instruction
     system_prompt: PromptText | None = None
     thinking: bool | None = None
+    shared_model: SharedModel | None = None  # if present, members with this model average their weights
 
     @classmethod
     def from_fields(cls, fields: Any) -> Self:

@@ -83,3 +83,5 @@ class Status(WireMessage):
     failing: Annotated[dict[Label, Fraction], Field(max_length=MAX_STATUS_ENTRIES)] | None = None  # by skill
     archive: Count | None = None  # how many episodes the node's archive holds for members that catch up
     adapter: Bytes32 | None = None  # the hash of the signed card of the node's published adapter
+    team: bool | None = None  # whether the node holds the swarm's shared model
+    team_best: float | None = None  # the held-out score of the team's best model, which is then its `adapter`

@@ -25,6 +25,7 @@ from swarmnode.sim.journal import Journal
 from swarmnode.sim.layout import Run, RunResult
 from swarmnode.sim.scenario import NodeGroup, Partition
 from swarmnode.sim.virtual_node import VirtualNode, identity_of
+from swarmnode.sim.virtual_team import VirtualTeam
 from swarmnode.sim.warm_start import warm_start
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics
 from swarmnode.storage.rollout_log import RolloutLog
@@ -44,7 +45,7 @@ class InProcessRun:
         arm, seed, folder = run.arm, run.seed, run.folder
         self._arm, self._seed, self._store, self._threads = arm, seed, run.store, threads
         self._rng = random.Random(seed)
-        self._journal = Journal(folder)
+        self._journal = Journal(folder, can_resume=not arm.team)
         self._network = MemoryNetwork(arm.world.latency_seconds, arm.world.loss, seed)
         self._models: dict[tuple[object, ...], SharedModel] = {}
         self._checked: list[VirtualNode] = []
@@ -56,6 +57,8 @@ class InProcessRun:
         self._last_rounds: dict[str, RoundMetrics] = {}
         self._cpu_in_rounds = 0.0
         self._honest = [node for node in self._nodes if not node.spec.fault]
+        members = [node for node in self._nodes if node.name in arm.team]
+        self._team = VirtualTeam(members, len(self._nodes) - len(members), self._network, arm.world, seed)
         # The dashboard shows the groups that one node has seen.
         self._folder, self._rollouts, self._shown = folder, RolloutLog(trio.current_time), 0.0
         self._honest[0].hooks.on_verdict = self._show
@@ -77,7 +80,7 @@ class InProcessRun:
         base = self._check_untrained()
         started = time.process_time()
         trio.run(self._live, clock=MockClock(autojump_threshold=0))
-        network_cpu = time.process_time() - started - self._cpu_in_rounds
+        network_cpu = time.process_time() - started - self._cpu_in_rounds + self._team.cpu_seconds
         self._journal.save()
         self._rollouts.write(self._folder)
         distrusted = {peer for node in self._honest for peer in node.state.reputation.distrusted()}
@@ -95,6 +98,8 @@ class InProcessRun:
         async with trio.open_nursery() as nursery:
             for node in self._nodes:
                 nursery.start_soon(node.live, world, self._play)
+            if self._arm.team:
+                nursery.start_soon(self._team.run)
             for partition in world.partitions:
                 nursery.start_soon(self._split, partition)
             # Nodes start at different moments of the first round.
@@ -160,7 +165,8 @@ class InProcessRun:
         if settings.model != SCRIPTED:
             from swarmnode.trainer.adapter_slots import AdapterSlot
 
-            slot = AdapterSlot(self._shared_model(name, settings, tasks), settings, seed)
+            adapter_seed = self._seed_of("team") if name in self._arm.team else seed
+            slot = AdapterSlot(self._shared_model(name, settings, tasks), settings, adapter_seed)
             sampler = trainer = self._journal.wrap(name, slot)
         has_place = sum(node.spec is spec for node in self._checked) < self._arm.world.eval_nodes
         checked = has_place and spec.counts and bool(tasks.held_out(1))

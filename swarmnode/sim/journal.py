@@ -19,10 +19,11 @@ from swarmnode.sim.layout import ROUNDS_FILE
 from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
 from swarmnode.storage.files import json_line
 from swarmnode.storage.records import RoundMetrics
-from swarmnode.types import Follow, Observation, Prompt, Trainer, TrainStep, Turn, UpdateReport
+from swarmnode.types import Follow, Observation, Prompt, Team, Trainer, TrainStep, Turn, UpdateReport
 
 if TYPE_CHECKING:
     from swarmnode.trainer.adapter_slots import AdapterSlot
+    from swarmnode.types import Vector
 
 _ANSWERS_FILE = "answers.jsonl"
 _NO_ANSWER = json.dumps(None)
@@ -30,7 +31,9 @@ _CHECKPOINT_SECONDS = 120.0
 
 
 class Journal:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, can_resume: bool = True) -> None:
+        """A team's run cannot resume, because its exchanges need the weights of every moment."""
+        self._can_resume = can_resume
         self._checkpoints = Checkpoints(folder / "checkpoints", kept=1)
         self._resumed = self._checkpoints.latest()
         self._saved = self._resumed.round if self._resumed else 0  # the total rounds of all nodes
@@ -99,7 +102,7 @@ class Journal:
                 (folder / name).mkdir()
                 slot.activate().trainer.save(folder / name)
 
-        if self._played > self._saved:
+        if self._can_resume and self._played > self._saved:
             self._checkpoints.save(self._played, 0, write)
             self._saved, self._saved_at = self._played, time.monotonic()
 
@@ -149,6 +152,15 @@ class JournalledPolicy(Trainer):
         report = UpdateReport(*self._answer(lambda: self._policy().trainer.update(steps)))
         self.version += any(report.trained)
         return report
+
+    def latest_weights(self) -> "Vector":
+        return self._policy().trainer.latest_weights()
+
+    def join(self, team: Team) -> None:
+        self._policy().trainer.join(team)
+
+    def sync_with_team(self) -> None:
+        self._policy().trainer.sync_with_team()
 
     def mark_good(self) -> None:
         self._act(lambda: self._policy().trainer.mark_good())

@@ -12,6 +12,7 @@ from swarmnode.config.settings import ENV_PREFIX, LEARNING_SETTINGS, Settings
 from swarmnode.envs.dice import Dice
 from swarmnode.errors import SwarmnodeError
 from swarmnode.inference.scripted import SCRIPTED
+from swarmnode.model.source import locate
 from swarmnode.protocol.envelope import MANIFEST, seal
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import swarm_id
@@ -20,9 +21,10 @@ from swarmnode.sim.scenario import Arm
 from swarmnode.storage.files import json_line, write_atomically
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import RoundMetrics
+from swarmnode.swarm.organising.shared_model import shared_model_of
 from swarmnode.swarm.swarm_files import SwarmFiles
 
-_VIRTUAL_WORLD = ("latency_seconds", "loss", "churn", "partitions", "marker")
+_VIRTUAL_WORLD = ("latency_seconds", "loss", "churn", "partitions", "marker", "megabits")
 _VIRTUAL_GROUP = ("speed", "joins", "leaves", "fault", "knows")
 
 
@@ -54,6 +56,9 @@ class RealNodes:
             self._homes[name].identity().public_key for name, spec, _ in run.arm.nodes() if spec.vouched
         )
         manifest = manifest.model_copy(update={"teachers": teachers or None})
+        if member := next(iter(run.arm.team.values()), None):
+            shared = shared_model_of(locate(str(member.model)), member.lora_rank)
+            manifest = manifest.model_copy(update={"shared_model": shared})
         swarm = swarm_id(organiser.public_key, manifest.salt)
         invite = Invite(swarm=swarm).to_text()
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -121,6 +126,7 @@ class RealNodes:
             "seed": Dice("node", self._run.seed, name).seed(),
             "listen": "/ip4/127.0.0.1/tcp/0",
             "local_discovery": not world.alone,
+            "share_weights": name in self._run.arm.team,
             "eval_every": every if name in self._checked else 0,
         }
         config = home.path / "settings.toml"

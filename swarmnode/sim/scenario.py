@@ -65,6 +65,7 @@ class Sweep(Options):
     title: str = ""
     seeds: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(min_length=1)] = (0,)
     baseline: str | None = None
+    target: float | None = Field(None, allow_inf_nan=False)  # a held-out score, to report the time to
 
     @field_validator("seeds", mode="before")
     @classmethod
@@ -90,6 +91,9 @@ class World(Options):
     churn: float = Field(0.0, ge=0, lt=1)
     uptime: float = Field(10.0, gt=0)
     partitions: tuple[Partition, ...] = ()
+    shared_model: bool = False
+    megabits: float | None = Field(None, gt=0)  # each member's link, a second and each way, for weights
+    exchange_seconds: float = Field(0.25, ge=0, le=3600)  # of CPU time that an exchange costs a real member
     eval_nodes: int = Field(2, ge=0)
     marker: str = Field("", max_length=200)
 
@@ -135,6 +139,17 @@ class Arm:
 
     def nodes(self) -> list[tuple[str, NodeGroup, Settings]]:
         return [(name, spec, settings) for spec, settings in self.groups for name in spec.node_names()]
+
+    @cached_property
+    def team(self) -> dict[str, Settings]:
+        """The nodes that train the shared model, which is that of the first node that could."""
+        able = {
+            name: one
+            for name, spec, one in self.nodes()
+            if one.model != SCRIPTED and one.tuning == "lora" and one.role != "contribute" and not spec.knows
+        }
+        first = next(((one.model, one.lora_rank) for one in able.values() if self.world.shared_model), None)
+        return {name: one for name, one in able.items() if (one.model, one.lora_rank) == first}
 
     @cached_property
     def measured(self) -> set[str]:
@@ -255,4 +270,9 @@ def _arm(name: str, found: Sourced, store: BlobStore) -> Arm:
         raise SwarmnodeError(
             f"Arm {name} has only faulty or unmeasured nodes, so there is nothing to measure."
         )
-    return Arm(name, world, manifest, tuple(groups))
+    arm = Arm(name, world, manifest, tuple(groups))
+    if world.shared_model and (world.alone or not arm.team):
+        raise SwarmnodeError(
+            f"Arm {name} has shared_model, which needs nodes that train a LoRA adapter and are not alone."
+        )
+    return arm

@@ -71,6 +71,24 @@ class RoundMetrics(HeldOutCheck):
     recipe_metrics: dict[str, float] = {}
 
 
+class TeamStatus(Record):
+    """What a member knows of its team's shared model."""
+
+    steps: dict[
+        str, int
+    ] = {}  # the optimiser steps in the model, by the peer id of the member that took them
+    rollbacks: int = 0
+    present: list[str] = []  # the members in the last exchange
+    curve: list[tuple[int, FiniteFloat]] = []  # every member's checks, as (the team's steps, held-out score)
+    best: tuple[int, FiniteFloat] | None = None  # the check of the best model that this home has stored
+    exchanges: int = 0  # the rest is about this member
+    exchanges_failed: int = 0
+    bytes_sent: int = 0
+    seconds: float = 0.0  # in the team
+    seconds_lost: float = 0.0  # that the CPU spent on exchanges, and not on training
+    network_seconds: float = 0.0  # during which weights were travelling, beside training
+
+
 class NodeStatus(Record):
     """status.json. The counts continue across restarts."""
 
@@ -110,6 +128,7 @@ class NodeStatus(Record):
     solved: dict[str, float] = {}
     learned_from: dict[str, int] = {}
     spend: Spend | None = None  # tokens used at the endpoint and the judge; None if the count is damaged
+    team: TeamStatus | None = None
 
     @property
     def is_active(self) -> bool:
@@ -139,6 +158,8 @@ class KnownMember(Record):
     learned_from: dict[str, int] = {}
     archive: int | None = None
     adapter: str | None = None
+    team: bool | None = None
+    team_best: FiniteFloat | None = None
 
 
 class KnownMembers(Record):

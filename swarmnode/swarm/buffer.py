@@ -50,6 +50,9 @@ class BufferedSwarm(ABC):
         """With `round_robin`, a round takes from each origin and each neighbour in turn."""
         self.rejected: Counter[str] = Counter()
         self._own_requests: SuccessRates = {}
+        # In a team: its members, whose text would only be trained on twice, and how many others have text.
+        self.teammates: frozenset[str] | None = None
+        self.outsiders = 0
         self._per_round = {GROUP: intake.groups, SUCCESS: intake.demonstrations}
         # Allow twice the size, because two exchanges at once can each fill the same free room.
         self._buffers = {
@@ -72,10 +75,15 @@ class BufferedSwarm(ABC):
     def _send_demand(self, demand: Demand) -> None: ...
 
     @property
+    def text_peers(self) -> int:
+        return self.peers if self.teammates is None else min(self.peers, self.outsiders)
+
+    @property
     def requests(self) -> SuccessRates:
         lowest: SuccessRates = {}
-        for rates in self.requests_by_peer.values():
-            lowest |= {skill: min(rate, lowest.get(skill, 1)) for skill, rate in rates.items()}
+        for peer_id, rates in self.requests_by_peer.items():
+            if peer_id not in (self.teammates or ()):
+                lowest |= {skill: min(rate, lowest.get(skill, 1)) for skill, rate in rates.items()}
         return lowest
 
     def has_use_for(self, kind: str) -> bool:
@@ -102,6 +110,8 @@ class BufferedSwarm(ABC):
             return {one.group.question.skill for one in self._buffers[SUCCESS]}
 
     def add(self, group: RolloutGroup, neighbour: str) -> None:
+        if group.origin in (self.teammates or ()):
+            return
         kind = SUCCESS if isinstance(group, Demonstration) else GROUP
         failing_rate = self.requests_by_peer.get(str(group.origin), {}).get(group.question.skill)
         with self._lock:
@@ -142,6 +152,8 @@ class BufferedSwarm(ABC):
             self._send_demand(self.demand())
 
     def demand(self) -> Demand:
+        if self.teammates is not None and not self.outsiders:
+            return Demand(dict.fromkeys(self._buffers, Fill(0, {}, {})), {})
         with self._lock:
             fills = {
                 kind: Fill(

@@ -29,6 +29,7 @@ from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.files import Damaged, read_record, write_atomically, write_record
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import KnownMember, Leaderboard
+from swarmnode.storage.team import TeamFiles
 from swarmnode.swarm.member import MemberState
 from swarmnode.swarm.reputation import Reputation
 
@@ -58,6 +59,7 @@ class SwarmFiles:
         self._home, self._store = home, home.store
         self.archive_file = self._folder / "archive.sqlite"
         self.adapters = BlobStore(self._folder / "adapters")
+        self.team = TeamFiles(self._folder)
         envelope = self._envelope()
         self.is_unlisted = bool(envelope and unlisted_swarm_id(envelope.payload) == self.invite.swarm)
         if envelope and self.is_unlisted:

@@ -8,7 +8,7 @@ Between updates the model holds the average, so that is what is sampled, checked
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,6 +28,9 @@ class SupervisedOptimizer(torch.optim.Optimizer):
     def __init__(self, parameters: Mapping[str, torch.nn.Parameter]) -> None:
         super().__init__(parameters.values(), {"lr": 0.0})
         self._parameters = list(parameters.values())
+        # In a team, the average is of the team's weights, which are less noisy than a member's own.
+        self.averaged: Sequence[Tensor] | None = None
+        self.is_stepping = False
         self._alike = defaultdict[tuple[bool, torch.Size], list[Tensor]](list)  # by (is B, shape)
         for name, parameter in parameters.items():
             self._alike[".lora_B." in name, parameter.shape].append(parameter)
@@ -44,11 +47,36 @@ class SupervisedOptimizer(torch.optim.Optimizer):
                 zeros = torch.zeros_like(parameter)
                 state.update(step=torch.tensor(0.0), momentum=zeros, lead=zeros.clone())
             parameter.detach().add_(state["lead"])
-        yield
+        self.is_stepping = True
+        try:
+            yield
+        finally:
+            self.is_stepping = False
         for parameter, average in zip(self._parameters, self._averages, strict=True):
             torch.sub(parameter.detach(), average, out=self.state[parameter]["lead"])
             parameter.detach().copy_(average)
         self._averages = []
+
+    @torch.no_grad()
+    def latest(self, parameter: Tensor) -> Tensor:
+        """A parameter's value after the last step."""
+        lead = None if self.is_stepping else self.state.get(parameter, {}).get("lead")
+        return parameter.detach() if lead is None else parameter + lead
+
+    @torch.no_grad()
+    def set_latest(self, parameter: Tensor, value: Tensor) -> None:
+        """Moves a parameter as a step would: its average follows only in later steps."""
+        if self.is_stepping or not self.state.get(parameter):
+            parameter.copy_(value)
+        else:
+            torch.sub(value, parameter, out=self.state[parameter]["lead"])
+
+    @torch.no_grad()
+    def restart(self) -> None:
+        """Forgets the momentum, and begins a new average. The next step gives that all of its weight."""
+        for state in self.state.values():
+            for value in state.values():
+                value.zero_()
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -64,8 +92,8 @@ class SupervisedOptimizer(torch.optim.Optimizer):
             for parameter, update in zip(parameters, updates, strict=True):
                 parameter.sub_(update.reshape(parameter.shape), alpha=rate)
         steps = float(self.state[self._parameters[0]]["step"].add_(1))  # only the first parameter counts
-        for parameter, average in zip(self._parameters, self._averages, strict=True):
-            average.lerp_(parameter, (_RECENCY + 1) / (_RECENCY + steps))
+        for latest, average in zip(self.averaged or self._parameters, self._averages, strict=True):
+            average.lerp_(latest, (_RECENCY + 1) / (_RECENCY + steps))
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ class TrainedModel:
         assert found
         if isinstance(found, AdapterSource):
             weights, self.round = found.weights, found.round
-            self.is_trained, self.best_check = True, None
+            self.is_trained, self.best_check = not found.check or found.round != 0, found.check
         else:
             weights, self.round = found.weights(which)
             self.is_trained = bool(self.round and read_counts(found.folder).updates)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -19,7 +20,11 @@ from swarmnode.trainer import state
 from swarmnode.trainer.objective import objective
 from swarmnode.trainer.packing import Samples, micro_batches, tokenise
 from swarmnode.trainer.supervised_optimizer import SupervisedOptimizer
-from swarmnode.types import Trainer, TrainStep, UpdateReport, WeightedEpisode
+from swarmnode.trainer.team_weights import TeamWeights
+from swarmnode.types import Team, Trainer, TrainStep, UpdateReport, WeightedEpisode
+
+if TYPE_CHECKING:
+    from swarmnode.types import Vector
 
 
 class ModelTrainer(Trainer):
@@ -38,6 +43,7 @@ class ModelTrainer(Trainer):
         self._updates = 0
         self._supervised = SupervisedOptimizer(model.trainable)
         self._optimizers = {state.OPTIMIZER: self.optimizer, state.SUPERVISED_OPTIMIZER: self._supervised}
+        self._team_weights = TeamWeights(model.trainable, self.optimizer, self._supervised)
         self._model, self._runner, self._reference, self._settings = model, runner, reference, settings
         self._good: dict[str, Tensor] = {}  # a copy of the weights that scored best in a held-out check
         self._start: dict[str, Tensor] = {}
@@ -58,12 +64,20 @@ class ModelTrainer(Trainer):
             return UpdateReport(tuple(trained))
         is_one_step = len(work) * self._settings.updates == 1 and not work[0][1].is_supervised
 
+        if (team := self._team_weights.team) and not any(step.is_supervised for _, step in work):
+            self._supervised.state.clear()  # RL goes on from the average, and the team must see that move
+
         def train() -> list[UpdateReport]:
             reports = []
             with state.undone_on_failure(list(self._optimizers.values()), needs_snapshot=not is_one_step):
-                for optimizer, run in groupby(work, lambda item: self._optimizer_for(item[1])):
-                    with self._supervised.stepping() if optimizer is self._supervised else nullcontext():
-                        reports += [self._train(groups, step) for groups, step in run]
+                try:
+                    for optimizer, run in groupby(work, lambda item: self._optimizer_for(item[1])):
+                        with self._supervised.stepping() if optimizer is self._supervised else nullcontext():
+                            reports += [self._train(groups, step) for groups, step in run]
+                except BaseException:
+                    if team and not is_one_step:
+                        team.lose_track()  # the team keeps the steps that are undone here
+                    raise
             return reports
 
         reports = self._model.within_memory(train)
@@ -91,6 +105,21 @@ class ModelTrainer(Trainer):
         for optimizer in self._optimizers.values():
             optimizer.state.clear()  # its momentum leads back to the discarded weights
         self._set_version(self.version + 1)
+        if team := self._team_weights.team:
+            team.restore(self.latest_weights())
+
+    def latest_weights(self) -> "Vector":
+        return self._team_weights.read()
+
+    def join(self, team: Team) -> None:
+        self._team_weights.team = team
+
+    def sync_with_team(self) -> None:
+        if self._team_weights.sync(steps=0):
+            self._set_version(self.version + 1)
+
+    def adapter_weights(self) -> "dict[str, Vector]":
+        return {name: value.numpy() for name, value in self._copy_of_weights().items()}
 
     def swap_with_good(self) -> None:
         self._swap_with(self._good)
@@ -146,7 +175,7 @@ class ModelTrainer(Trainer):
 
     def _train(self, groups: Sequence[Samples], step: TrainStep) -> UpdateReport:
         optimizer, loss = self._optimizer_for(step), step.loss
-        optimizer.param_groups[0]["lr"] = step.learning_rate
+        optimizer.param_groups[0]["lr"] = step.learning_rate * self._team_weights.rate_gain
         group_of = {id(sample): str(place) for place, group in enumerate(groups) for sample in group}
         settings, plan, batches = self._settings, self._model.plan, self._micro_batches(groups)
         tokens = sum(sum(sample.loss_mask) for group in groups for sample in group)
@@ -172,6 +201,7 @@ class ModelTrainer(Trainer):
                         by_group[group_of[id(sample)]] += is_real * values.sum().item()
             self._sum_over_trainers(ours, recipes, by_group)
             grad_norm = self._step(optimizer, ours["loss"])
+        self._team_weights.sync(steps=settings.updates)
         metrics = {name: value / tokens for name, value in recipes.items()}
         return UpdateReport(
             (),

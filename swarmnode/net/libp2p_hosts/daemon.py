@@ -41,11 +41,12 @@ async def open_daemon(options: HostOptions) -> AsyncIterator["DaemonTransport"]:
         _remove_stale_folders(Path(folder))
         path = Path(folder, "control")
         control = DaemonControl(path)
-        await stack.enter_async_context(run_daemon(options, path))
+        pid = await stack.enter_async_context(run_daemon(options, path))
         await stack.enter_async_context(await control.attach())
         hops = await stack.enter_async_context(control.listen(HOP_PROTOCOL)) if options.is_relay else None
         calls = await stack.enter_async_context(control.listen(PROTOCOL_ID))
         transport = DaemonTransport((await control.identify()).peer_id, control, calls, hops, options)
+        transport.daemon = str(path), pid
         async with trio.open_nursery() as nursery:
             for reservation in transport.reservations:
                 nursery.start_soon(reservation.keep)

@@ -48,8 +48,8 @@ def control_messages() -> Any:
 
 
 @asynccontextmanager
-async def run_daemon(options: HostOptions, control: Path) -> AsyncIterator[None]:
-    """Runs the daemon during the block. If it stops, raises SwarmnodeError inside an exception group."""
+async def run_daemon(options: HostOptions, control: Path) -> AsyncIterator[int]:
+    """Runs the daemon, and yields its pid. If it stops, raises SwarmnodeError inside an exception group."""
     listen, config = options.listen, control.with_name("config.json")
     # With -relay=0 alone the daemon would relay for anyone. It can still dial and accept circuits.
     config.write_text(json.dumps({"Relay": {"Enabled": False}}))
@@ -100,7 +100,7 @@ async def run_daemon(options: HostOptions, control: Path) -> AsyncIterator[None]
     try:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(watch)
-            yield
+            yield process.pid
             nursery.cancel_scope.cancel()
     finally:
         process.kill()

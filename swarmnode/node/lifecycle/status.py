@@ -17,7 +17,7 @@ from swarmnode.storage.files import Damaged, read_as, write_record
 from swarmnode.storage.home import Home
 from swarmnode.storage.metrics.log import MetricsLog
 from swarmnode.storage.metrics.summary import NodeSummary
-from swarmnode.storage.records import HeldOutCheck, NodeStatus, RoundMetrics
+from swarmnode.storage.records import HeldOutCheck, NodeStatus, RoundMetrics, TeamStatus
 from swarmnode.swarm.process.client import NetworkProcess
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ class StatusWriter:
     ) -> None:
         self._home, self._network, self._watcher = home, network, watcher
         self._earlier, self.status = status.model_copy(), status
+        self.team_status: Callable[[], TeamStatus | None] = lambda: None
         self._lock = threading.Lock()
         self._alone: bool | None = None
         self._started, self._start_time = time.monotonic(), time.time()
@@ -89,7 +90,7 @@ class StatusWriter:
             status.rejected = dict(Counter(earlier.rejected) + network.rejections())
             status.groups_taught, status.is_banned = network.taught, network.is_banned
             status.trouble = network.trouble or ledger.trouble(self._start_time)
-            status.spend = ledger.spend()
+            status.spend, status.team = ledger.spend(), self.team_status()
             status.updated = round(time.time(), 3)
             with suppress(OSError):  # a full disk is reported by the next metrics line or checkpoint
                 write_record(self._home.status_file, status.model_dump(), durable=False)

@@ -21,8 +21,12 @@ class StopRequest:
         self._asked_at: float | None = None
         self._handling = False
 
+    @property
+    def is_asked(self) -> bool:
+        return self._asked_at is not None
+
     def check(self) -> None:
-        if self._asked_at is not None:
+        if self.is_asked:
             raise Stopped
 
     def request(self) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
@@ -51,6 +52,12 @@ class Results:
             arm.ceiling = fit.mean if fit else None
             if fit:
                 arm.intervals["ceiling"] = fit.low or 0, fit.high or 0
+            if sweep.target is not None and (reached := _first_reaching(checks, sweep.target)):
+                arm.rounds_to_target, arm.cpu_seconds_to_target = reached
+        baselines = arms[sweep.baseline].cpu_seconds_to_target if sweep.baseline in arms else None
+        for arm in arms.values():
+            if baselines and arm.cpu_seconds_to_target:
+                arm.times_sooner = baselines / arm.cpu_seconds_to_target
         self.summary = Summary(
             format=FORMAT, **sweep.model_dump(exclude={"format"}), equal_cpu_seconds=budget, arms=arms
         )
@@ -94,6 +101,18 @@ class Results:
             groups={name: _over_seeds([one.summary.main_figures(name) for one in runs]) for name in groups},
             by_seed=by_seed,
         )
+
+
+def _first_reaching(curve: Sequence[Point], target: float) -> tuple[float, float] | None:
+    """The round and the CPU seconds at which the line through the checks first reaches the target."""
+    for before, after in pairwise([*curve[:1], *curve]):
+        if after.reward.mean >= target:
+            share = (after.reward.mean - target) / (after.reward.mean - before.reward.mean or 1)
+            return (
+                after.round - share * (after.round - before.round),
+                after.cpu_seconds - share * (after.cpu_seconds - before.cpu_seconds),
+            )
+    return None
 
 
 def _over_seeds(figures: Sequence[Figures]) -> MeanFigures:

@@ -33,6 +33,9 @@ class ArmSummary(MeanFigures):
     gain_rounds: int | None = None
     heldout_at_equal_cpu: float | None = None
     ceiling: float | None = None
+    rounds_to_target: float | None = None
+    cpu_seconds_to_target: float | None = None
+    times_sooner: float | None = None  # the baseline's CPU seconds to the target, over this arm's
 
 
 class Summary(Record):
@@ -40,5 +43,6 @@ class Summary(Record):
     title: str
     seeds: tuple[int, ...]
     baseline: str | None
+    target: float | None = None
     equal_cpu_seconds: float
     arms: dict[str, ArmSummary]

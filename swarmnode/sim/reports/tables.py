@@ -12,6 +12,9 @@ _COLUMNS = {
     "gain": ("Gain", "+.0%"),
     "heldout": ("Held out", ".1%"),
     "heldout_at_equal_cpu": ("At equal CPU", ".1%"),
+    "rounds_to_target": ("Rounds to target", ".0f"),
+    "cpu_seconds_to_target": ("CPU s to target", ".0f"),
+    "times_sooner": ("Times sooner", ".1f"),
     "ceiling": ("Predicted ceiling", ".0%"),
     "end_over_peak": ("End / peak", ".0%"),
     "useful_groups": ("Useful groups", ".1f"),
@@ -32,6 +35,8 @@ def arms_table(results: Results) -> Table:
     known = {key for key in _COLUMNS if any(getattr(arm, key) is not None for arm in arms.values())}
     if "heldout_at_equal_cpu" in known:  # there is a held-out curve, so show its ceiling or "too short"
         known.add("ceiling")
+    if results.summary.target is not None:
+        known.add("cpu_seconds_to_target")
     keys = [key for key in _COLUMNS if key in known]
     # Rounds and seeds get a column only if the arms differ in them.
     sizes = {
@@ -65,7 +70,8 @@ def spread_table(results: Results) -> Table:
 
 def _cell(figures: MeanFigures, key: str, baseline: ArmSummary | None) -> str:
     if (value := getattr(figures, key, None)) is None:
-        return "too short" if key == "ceiling" and isinstance(figures, ArmSummary) else ""
+        missing = {"ceiling": "too short", "cpu_seconds_to_target": "not reached"}
+        return missing.get(key, "") if isinstance(figures, ArmSummary) else ""
     _, number_format = _COLUMNS[key]
     text = format(value, number_format)
     if key == "ceiling":

@@ -8,11 +8,11 @@ from pathlib import Path
 from swarmnode.config.models import NetworkSettings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.model.adapter_source import AdapterSource
-from swarmnode.protocol.adapter import ADAPTER, MAX_CARD_BYTES, MAX_RANK, AdapterCard
+from swarmnode.protocol.adapter import ADAPTER, MAX_CARD_BYTES, AdapterCard
 from swarmnode.protocol.codec import Rejected, unpack
 from swarmnode.protocol.envelope import unseal
 from swarmnode.protocol.identity import peer_id_of
-from swarmnode.protocol.manifest import CHUNK_BYTES, MAX_TASK_FILE_BYTES
+from swarmnode.protocol.manifest import CHUNK_BYTES, MAX_RANK, MAX_TASK_FILE_BYTES
 from swarmnode.storage.files import write_atomically
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import KnownMember
@@ -30,7 +30,7 @@ class FetchedAdapters:
 
     def __init__(self, settings: NetworkSettings, check_for_stop: Callable[[], None] = lambda: None) -> None:
         self._home = Home(settings.home)
-        files = SwarmFiles(self._home, str(settings.invite))
+        files = self._files = SwarmFiles(self._home, str(settings.invite))
         self._store, self._swarm, self._check_for_stop = files.adapters, files.invite.swarm, check_for_stop
         self._patience = PATIENCE_SECONDS + 2 * CHUNK_BYTES / (settings.max_bandwidth or float("inf"))
 
@@ -41,12 +41,13 @@ class FetchedAdapters:
 
     def is_own(self, member: KnownMember) -> bool:
         """Whether `member` is this home and has an adapter, which then needs no publishing or network."""
-        return member.peer_id == self._home.identity().peer_id and has_adapter(self._home)
+        has_one = has_adapter(self._home) or self._files.team.best_file.exists()
+        return has_one and member.peer_id == self._home.identity().peer_id
 
     def newest_card(self, member: KnownMember) -> bytes:
         """Downloads the signed card that the member's status names, or else returns the stored card."""
         if self.is_own(member):
-            return sign_newest_adapter(self._home, self._swarm, self._store)[0]
+            return sign_newest_adapter(self._home, self._files, self._store)[0]
         stored, name = self.signed_card(member.peer_id), member.name or member.peer_id
         if member.adapter and member.online:
             digest = bytes.fromhex(member.adapter)

@@ -14,6 +14,7 @@ from swarmnode.envs.catalog import entries_for
 from swarmnode.envs.rewards.judge import forget_judge
 from swarmnode.envs.task_rules import allow_judge
 from swarmnode.errors import SwarmnodeError
+from swarmnode.model.source import locate
 from swarmnode.net.interfaces import expand, settle_ports
 from swarmnode.protocol.address import Contact
 from swarmnode.protocol.envelope import Envelope, unseal
@@ -25,6 +26,7 @@ from swarmnode.storage.home import Home
 from swarmnode.storage.saved_config import Membership
 from swarmnode.swarm.organising.revisions import Revisions
 from swarmnode.swarm.organising.rules import describe_answers, manifest_for
+from swarmnode.swarm.organising.shared_model import closed_after_a_ban, shared_model_of
 from swarmnode.swarm.reachability import for_an_invite, local_only_warning
 from swarmnode.swarm.swarm_files import SwarmFiles
 
@@ -46,9 +48,20 @@ class MembershipChanges:
     remove_judge_peer: Sequence[str] = ()
 
 
-def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, object], private: bool) -> str:
-    """Creates a swarm that this home organises, and returns its invite. `rules` are manifest fields."""
-    home = Home(settings.home)
+def create_swarm(
+    name: str,
+    settings: SwarmSettings,
+    rules: dict[str, object],
+    private: bool,
+    shared: tuple[str, int] | None = None,
+) -> str:
+    """Creates a swarm that this home organises, and returns its invite.
+
+    `rules` are manifest fields. `shared` is the base model and the adapter's rank, for a team's one model.
+    """
+    home, source = Home(settings.home), locate(shared[0]) if shared else None
+    if source and shared:
+        rules, private = rules | {"shared_model": shared_model_of(source, shared[1])}, True
     with home.locked():
         membership = home.membership()
         if membership and (signed := _own_manifest(home, SwarmFiles(home, membership.invite))):
@@ -69,6 +82,9 @@ def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, object], p
         files = SwarmFiles(home, invite.to_text())
         _sign(Revisions(home, files), manifest)
         files.save_invite()
+        if source and source.revision is None:
+            files.team.save_base_folder(source.name)
+            log.info("The model is a folder, so members need a copy of it, and give that as --model.")
         if not settings.judge:  # any saved judge was chosen for another swarm
             forget_judge(home.store)
         home.save_membership(Membership(invite.to_text(), settings.listen, settings.announce))
@@ -77,6 +93,8 @@ def create_swarm(name: str, settings: SwarmSettings, rules: dict[str, object], p
     log.info("Nobody can join until %s runs, or `join` there.", home.command("seed"))
     if private:
         log.info("The swarm is private: whoever holds an invite can join.")
+    if source:
+        log.info("Members train one model. Each can read it and change it, so invite only those you trust.")
     if warning := local_only_warning(invite.addresses):
         log.warning("%s", warning)
     return invite.to_text()
@@ -106,7 +124,10 @@ def _update(
             "Use the home that created it, or `swarmnode key import`."
         )
     earlier = read_manifest(signed)
-    fields = dict(earlier) | _updated_peer_lists(earlier, changes, signed.origin)
+    lists = _updated_peer_lists(earlier, changes, signed.origin)
+    fields = dict(earlier) | dict(
+        closed_after_a_ban(earlier, lists, SwarmFiles(home, _membership(home).invite))
+    )
     rules = rules | settings.rules()
     if any(rules.get(key, fields[key]) != fields[key] for key in ("answer_format", "thinking")):
         del fields["max_new_tokens"]  # so that a length is chosen to fit the new format
@@ -235,6 +256,11 @@ def _summary_lines(manifest: Manifest) -> list[str]:
     return [
         f"Swarm: {manifest.name}",
         f"Tasks: {', '.join(entry.id for entry in manifest.tasks)}",
+        *(
+            [f"Shared model: {one.name or 'a folder'}, rank {one.rank}"]
+            if (one := manifest.shared_model)
+            else []
+        ),
         f"Answers: {manifest.answer_format}, {manifest.max_new_tokens} tokens",
         *([f"Instruction: {manifest.instruction or 'none'}"] if manifest.instruction is not None else []),
         *([f"System prompt: {manifest.system_prompt}"] if manifest.system_prompt else []),

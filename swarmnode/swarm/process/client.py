@@ -45,6 +45,7 @@ class NetworkProcess(BufferedSwarm):
         self._requests: dict[str, SuccessRates] = {}
         self.manifest_changed = threading.Event()
         self._start = Start(settings=settings, role=role, guarded=guarded, addresses=[])
+        self.daemon: tuple[str, int] | None = None  # the control socket and pid of go-libp2p's daemon
         self._status: dict[str, object] = {}
         self._outbox: queue.Queue[tuple[str, object]] = queue.Queue(maxsize=64)
         self._settled, self._closing = threading.Event(), threading.Event()
@@ -95,6 +96,8 @@ class NetworkProcess(BufferedSwarm):
 
     def announce(self, **status: object) -> None:
         self._status = self._status | status
+        if status.get("team"):
+            self.teammates = self.teammates or frozenset()
         self._send("status", self._status)
 
     def rejections(self) -> Counter[str]:
@@ -170,6 +173,8 @@ class NetworkProcess(BufferedSwarm):
                 log.info("The ban on this node is lifted.")
             self._requests, self.taught = report.requests_by_peer, report.taught
             self.learners, self._unfetched = report.learners, Counter(report.unfetched)
+            self.daemon, self.outsiders = report.daemon, report.outsiders
+            self.teammates = frozenset(report.teammates) if self._status.get("team") else None
             self.given += report.given
             self.rejected.update(report.rejected)
             self._has_run = True

@@ -30,6 +30,8 @@ class MemberTable:
         self._nodes = FIFOCache[str, KnownMember](_HUB_CAPACITY if hub else _CAPACITY)
         self._counted = 0.0
         self.learners = 0  # other members that were training at the last write
+        self.teammates: list[str] = []  # this and the next are as of the last write too
+        self.outsiders = 0
         with suppress(Damaged):  # members will send their records again
             for member in sorted(home.members(swarm), key=lambda one: one.seen or 0):
                 self._nodes[member.peer_id] = member
@@ -68,6 +70,12 @@ class MemberTable:
             bool(one.online) and one.role in ("train", "learn") and not (one.paused or one.shut_out)
             for one in nodes
             if one.peer_id != self._peer_id and (one.round or one.role == "learn")  # it has loaded its model
+        )
+        self.teammates = [one.peer_id for one in nodes if one.team]
+        self.outsiders = sum(
+            bool(one.online and (one.model or one.role == "teach")) and not (one.team or one.shut_out)
+            for one in nodes
+            if one.peer_id != self._peer_id
         )
         record: dict[str, object] = {
             "updated": now,

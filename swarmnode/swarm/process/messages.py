@@ -38,3 +38,6 @@ class Report(NamedTuple):
     unfetched: dict[str, int]  # how many recent envelopes no peer has fetched, by kind
     given: int
     rejected: dict[str, int]
+    teammates: list[str]  # members that hold the swarm's shared model
+    outsiders: int  # other members that are online, and that sample or learn
+    daemon: tuple[str, int] | None

@@ -51,7 +51,7 @@ class NetworkService:
         self._members = MemberTable(self._home, transport.peer_id, invite.swarm, hub)
         self._rollouts, is_member = RolloutLog(), role not in ("observe", "visit")
         self._rollouts.restore(self._home.path)
-        self._publisher = Publisher(self._home, invite.swarm) if settings.publish and is_member else None
+        self._publisher = Publisher(self._home, self._files, settings.publish) if is_member else None
         keeps = settings.archive and is_member
         archivist = Archivist(self._files.archive_file, settings.archive_bytes(role)) if keeps else None
         self._transfer, self._revisions = TaskTransfer(self._home.store), Revisions(self._home, self._files)
@@ -80,6 +80,7 @@ class NetworkService:
             self._member.mesh.bandwidth = TokenBucket(rate, _BURST_SECONDS * rate)
         self._status: dict[str, Any] = {"name": settings.name or nickname(transport.peer_id), "role": role}
         self._status |= start.status
+        self._member.mesh.meets_everyone = bool(self._status.get("team"))
         self._followed: bytes | None = None
         if not self._follow_stored() and (unsigned := self._files.manifest()):
             self._member.follow(unsigned)
@@ -124,8 +125,9 @@ class NetworkService:
         elif kind == "demand" and self._role not in _GROUPS_A_SECOND:
             self._member.want(body)
         elif kind == "status":
-            news = any(body.get(key) != self._status.get(key) for key in ("paused", "model"))
+            news = any(body.get(key) != self._status.get(key) for key in ("paused", "model", "team"))
             self._status |= body
+            self._member.mesh.meets_everyone = bool(self._status.get("team"))
             if news:
                 await self._publish_status()
 
@@ -154,7 +156,8 @@ class NetworkService:
                 if peer_id in self._members or self._state.reputation.verified(peer_id)
             }
         adapter = self._publisher.card_hash if self._publisher else None
-        return status | {"solved": solved or None, "adapter": adapter}
+        team_best = self._publisher.team_score if self._publisher else None
+        return status | {"solved": solved or None, "adapter": adapter, "team_best": team_best}
 
     def _on_manifest(self, data: bytes) -> None:
         try:
@@ -225,6 +228,9 @@ class NetworkService:
             },
             given=gossip.given,
             rejected=gossip.rejected,
+            teammates=self._members.teammates,
+            outsiders=self._members.outsiders,
+            daemon=self._transport.daemon,
         )
         self._send("report", report)
         gossip.given = 0

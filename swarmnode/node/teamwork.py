@@ -1,0 +1,76 @@
+"""Joins a training node to its team: from the first weights to the last exchange."""
+
+import logging
+from collections.abc import Callable
+from typing import Self
+
+from swarmnode.config.settings import Settings
+from swarmnode.envs.dice import Dice
+from swarmnode.envs.taskset import TaskSet
+from swarmnode.node.lifecycle.status import StatusWriter
+from swarmnode.node.train_loop import TrainLoop
+from swarmnode.protocol.team import Check
+from swarmnode.storage.home import Home
+from swarmnode.swarm.process.client import NetworkProcess
+from swarmnode.swarm.swarm_files import SwarmFiles
+from swarmnode.team.process import TeamProcess
+
+log = logging.getLogger(__name__)
+
+_SECONDS_FOR_FIRST_EXCHANGE = 15.0
+_SECONDS_TO_LEAVE, _SECONDS_TO_LEAVE_WHEN_STOPPED = 60.0, 5.0
+
+
+class Teamwork:
+    def __init__(self, settings: Settings, network: NetworkProcess, writer: StatusWriter) -> None:
+        self._home, self._network, self._writer = Home(settings.home), network, writer
+        files, self.peer_id = SwarmFiles(self._home, str(settings.invite)), self._home.identity().peer_id
+        self.adapter_seed = Dice("team", files.invite.swarm.hex()).seed()  # the same on every member
+        self.process = TeamProcess(files, network, self.peer_id, settings.max_bandwidth)
+
+    def __enter__(self) -> Self:
+        self.process.__enter__()
+        self._network.announce(team=True)
+        self._writer.team_status = self.process.status
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.__exit__()
+
+    def begin(self, loop: TrainLoop, check_for_stop: Callable[[], None]) -> None:
+        def note_check(tasks: TaskSet, round: int, score: float, questions: int) -> None:
+            if len(tasks.drawn) == len(tasks.manifest.tasks):  # a score on fewer tasks is not comparable
+                steps = member.share.steps if round else 0
+                check = Check(
+                    by=self.peer_id,
+                    round=round,
+                    steps=steps,
+                    score=score,
+                    questions=questions,
+                    rules=tasks.rules,
+                )
+                self.process.results.add_own(check, loop.trainer.adapter_weights())
+
+        self.process.begin(loop.trainer.latest_weights())
+        loop.team = member = self.process.member
+        loop.on_check = note_check
+        loop.trainer.join(member)
+        if self._network.peers:
+            self.process.wait_for_first_exchange(_SECONDS_FOR_FIRST_EXCHANGE, check_for_stop)
+
+    def note_ending(self) -> None:
+        """Asks teammates that finish first to stay for this node's last check."""
+        self.process.is_ending = True
+
+    def leave(self, loop: TrainLoop, was_stopped: bool) -> None:
+        loop.trainer.sync_with_team()
+        if self._network.peers:
+            self._writer.doing("Making a last exchange with the team.")
+        self.process.leave(_SECONDS_TO_LEAVE_WHEN_STOPPED if was_stopped else _SECONDS_TO_LEAVE)
+
+    def describe_result(self) -> None:
+        if best := self.process.results.best:
+            log.info(
+                "The team's best held-out check gave %.3f, after %d steps. %s writes that model.",
+                *(best.score, best.steps, self._home.command("export FOLDER")),
+            )

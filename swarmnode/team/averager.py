@@ -1,0 +1,73 @@
+"""A weighted mean over a team, by hivemind's `DecentralizedAverager`, with weights sent as fp16.
+
+The averager runs inside this process's event loop, and is handed each group. Its own matchmaking is not used:
+that needs a DHT which any peer can write to, clocks that agree within 3 seconds, and 2 seconds an exchange.
+"""
+
+import asyncio
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
+
+import torch
+from hivemind.averaging import DecentralizedAverager
+from hivemind.averaging.allreduce import AveragingMode
+from hivemind.averaging.group_info import GroupInfo
+from hivemind.averaging.matchmaking import MatchmakingException
+from hivemind.compression import Float16Compression
+from hivemind.p2p import PeerID
+from hivemind.proto.averaging_pb2 import AveragingData
+
+from swarmnode.protocol.team import Plan
+from swarmnode.team.streams import TeamHost
+
+if TYPE_CHECKING:
+    from swarmnode.types import Vector
+
+_PART_BYTES = 2**18
+_SILENCE_SECONDS = 8.0  # a member that sends no part for this long is left out; a reducer gets twice as long
+_SLOWEST_BYTES_A_SECOND = 50_000
+
+
+class TeamAverager(DecentralizedAverager):  # type: ignore[misc]
+    def __init__(self, host: TeamHost) -> None:
+        super().__init__(
+            [torch.zeros(1)],  # it would move the real weights into shared memory, which containers ration
+            SimpleNamespace(peer_id=host.peer_id),
+            start=False,
+            prefix="swarmnode-1",
+            client_mode=False,
+            allow_state_sharing=False,
+            compression=Float16Compression(),
+            part_size_bytes=_PART_BYTES,
+            next_chunk_timeout=_SILENCE_SECONDS,
+        )
+        self._p2p = host
+        self._averaged_tensors: tuple[torch.Tensor, ...] = ()
+        self._pending_groups_registered, self._state_updated = asyncio.Event(), asyncio.Event()
+
+    async def listen(self) -> None:
+        """Serves the all-reduce alone, and not hivemind's calls to join a group or to download its state."""
+        name = self._get_handle_name(self.prefix, "rpc_aggregate_part")
+        await self._p2p.add_protobuf_handler(
+            name, self.rpc_aggregate_part, AveragingData, stream_input=True, stream_output=True
+        )
+
+    async def average(self, plan: Plan, weights: "Vector") -> bool:
+        """Replaces `weights` by the mean. Returns False if a part of the mean did not arrive."""
+        self._averaged_tensors, self.total_size = (torch.from_numpy(weights),), len(weights)
+        modes = [AveragingMode.NODE if seat.is_reducer else AveragingMode.CLIENT for seat in plan.seats]
+        gathered = [self.serializer.dumps([None, mode.value, self.serializer.dumps(None)]) for mode in modes]
+        peers = tuple(PeerID.from_base58(seat.peer_id) for seat in plan.seats)
+        group, own = GroupInfo(plan.state, peers, tuple(gathered)), plan.seat_of(self._p2p.own_id)
+        try:
+            with self._register_allreduce_group(group):
+                self._p2p.partners = frozenset(seat.peer_id for seat in plan.seats)
+                async with asyncio.timeout(60 + plan.bytes_sent(own) / _SLOWEST_BYTES_A_SECOND):
+                    await self._aggregate_with_group(
+                        group, tensor_infos=None, weight=own.weight, **self.allreduce_kwargs
+                    )
+                return not self._running_groups[plan.state].result().tensor_part_container.failed_size
+        except (MatchmakingException, TimeoutError):
+            return False
+        finally:
+            self._p2p.partners, self._averaged_tensors = frozenset(), ()

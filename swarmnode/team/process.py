@@ -1,0 +1,254 @@
+"""A real node's part in its team: it supervises the averaging process, answers it, and saves the results."""
+
+import logging
+import os
+import secrets
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from statistics import median
+from typing import IO, TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from swarmnode.child_process import ChildProcess
+from swarmnode.protocol.rules import swarm_rules
+from swarmnode.protocol.team import MAX_MESSAGE_BYTES, Check, Offer, Plan
+from swarmnode.storage.records import TeamStatus
+from swarmnode.storage.team import TeamState
+from swarmnode.swarm.process.client import NetworkProcess
+from swarmnode.swarm.swarm_files import SwarmFiles
+from swarmnode.team.member import TeamMember
+from swarmnode.team.messages import Cost, Outcome, Situation, Start
+from swarmnode.team.planning import plan_exchange
+from swarmnode.team.results import TeamResults
+
+if TYPE_CHECKING:
+    from swarmnode.types import Vector
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.1
+_SILENT_TICKS = 1200  # unlike a clock, ticks stop while the machine sleeps
+_LEAST_BACKOFF, _LONGEST_BACKOFF = 0.5, 30.0
+_LOGGED_BYTES = 4000
+_SAVE_SECONDS = 30.0
+_SECONDS_BEFORE_GOING_ALONE = 60.0
+_COSTS_KEPT, _LEAST_CORE_SHARE = 5, 0.05
+
+
+class TeamProcess:
+    """Make it early, since the process takes seconds to start. `begin` then gives it the weights."""
+
+    member: TeamMember
+
+    def __init__(
+        self, files: SwarmFiles, network: NetworkProcess, peer_id: str, bandwidth: float | None
+    ) -> None:
+        self._files, self._network, self._peer_id, self._bandwidth = files, network, peer_id, bandwidth
+        self._saved = files.team.state()
+        self._status = self._saved[0].status if self._saved else TeamStatus()
+        self._manifest: bytes | None = None
+        self._follow_manifest()
+        self.results = TeamResults(files.team, self._status.curve, lambda: self._rules)
+        self.is_ending = self._is_leaving = self._is_exchanging = False
+        self._plan: Plan | None = None  # of the last exchange that worked
+        self._costs = deque[float](maxlen=_COSTS_KEPT)
+        self._own_cpu = self._cpu_counted = 0.0  # of the thread that answers the process
+        self._clocks, self._quiet_ticks = (time.process_time(), time.monotonic()), 0
+        self._begun, self._closing, self._has_left = threading.Event(), threading.Event(), threading.Event()
+        self._supervisor = threading.Thread(target=self._supervise, name="team", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._supervisor.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.set()
+        self._supervisor.join()
+        if self._begun.is_set():
+            self._go_alone()
+            self._save()
+
+    def begin(self, first_weights: "Vector | None") -> None:
+        """`first_weights` are the untrained adapter's, used if the home has none. None for a seed."""
+        record, weights = self._saved or (None, first_weights)
+        self.member = TeamMember(self._peer_id, weights, record, trains=first_weights is not None)
+        self._saved, self._worked_at = None, time.monotonic()
+        self._counted_at = self._saved_at = self._worked_at
+        self._save()
+        self._begun.set()
+
+    def wait_for_first_exchange(self, seconds: float, check_for_stop: Callable[[], None]) -> None:
+        """Spares a latecomer from training weights that it is about to replace."""
+        deadline = time.monotonic() + seconds
+        while self._plan is None and (time.monotonic() < deadline or self._is_exchanging):
+            check_for_stop()
+            time.sleep(_TICK_SECONDS)
+
+    def leave(self, seconds: float) -> None:
+        """Stays for up to `seconds`, until the team has this member's steps and all have the best model."""
+        self.member.stop_training()
+        self.is_ending, self._is_leaving = False, True
+        if self._network.peers and not self._has_left.wait(seconds):
+            log.info("Some members may lack the team's best model. They get it when this node runs again.")
+
+    def status(self) -> TeamStatus:
+        best = self.results.best
+        return self._status.model_copy(
+            update={"curve": self.results.curve, "best": (best.steps, best.score) if best else None}
+        )
+
+    def _supervise(self) -> None:
+        backoff = _LEAST_BACKOFF
+        while not self._closing.is_set():
+            started = time.monotonic()
+            with tempfile.TemporaryFile() as errors:
+                self._run_process(errors)
+                errors.seek(max(0, errors.seek(0, os.SEEK_END) - _LOGGED_BYTES))
+                log.debug("The averaging process ended. %s", errors.read().decode(errors="replace"))
+            if not self._closing.is_set():
+                log.warning("Restarting the exchange of weights; training goes on. node.log has the cause.")
+            has_lasted = time.monotonic() - started > _LONGEST_BACKOFF
+            backoff = _LEAST_BACKOFF if has_lasted else min(2 * backoff, _LONGEST_BACKOFF)
+            self._closing.wait(backoff)
+
+    def _run_process(self, errors: IO[bytes]) -> None:
+        """Runs the process until it ends or falls silent, the daemon is replaced, or the node closes."""
+        daemon, process = self._network.daemon, ChildProcess("swarmnode.team.worker", stderr=errors)
+        answering = threading.Thread(target=self._keep_answering, args=[process], daemon=True)
+        answering.start()
+        self._quiet_ticks = 0
+        while answering.is_alive() and daemon == self._network.daemon and self._quiet_ticks < _SILENT_TICKS:
+            if self._closing.wait(_TICK_SECONDS):
+                break
+            if self._begun.is_set():
+                self._quiet_ticks += 1
+                self._keep_house()
+        process.stop()
+        answering.join()
+        self._is_exchanging = False
+
+    def _keep_house(self) -> None:
+        patience = _SECONDS_BEFORE_GOING_ALONE + 2 * (self._plan.interval if self._plan else 0)
+        if time.monotonic() - self._worked_at > patience and not self._is_exchanging:
+            log.warning("No exchange of weights has worked lately. This node trains alone until one does.")
+            self._go_alone()
+        if time.monotonic() - self._saved_at > _SAVE_SECONDS:
+            self._save()
+
+    def _keep_answering(self, process: ChildProcess) -> None:
+        while not (self._begun.wait(_TICK_SECONDS) or self._closing.is_set()) and process.is_running():
+            pass
+        while self._begun.is_set() and (message := process.receive()):
+            self._quiet_ticks, self._own_cpu = 0, time.thread_time()
+            process.send("reply", self._reply_to(*message))
+
+    def _reply_to(self, kind: str, body: Any) -> object:
+        if kind == "start":
+            assert self._network.daemon
+            return Start(*self._network.daemon, self._files.invite)
+        if kind == "situation":
+            self._follow_manifest()
+            is_leaving = self._is_leaving and not self._has_left.is_set()
+            return Situation(self._admission, self._rules, is_leaving or self.member.offer().restores)
+        if kind == "offer":
+            return self._offer().encode()
+        if kind == "contribution":
+            self._is_exchanging = True
+            return self.member.contribution(Plan.decode(body, MAX_MESSAGE_BYTES)).tobytes()
+        if kind == "outcome":
+            return self._note(body)
+        if kind == "best":
+            return self.results.best_model()
+        check, file, size = body
+        self.results.add_teammates(Check.decode(check, MAX_MESSAGE_BYTES), file, size)
+        return None
+
+    def _offer(self) -> Offer:
+        more = {
+            "is_ending": self.is_ending,
+            "cost": median(self._costs or [0.0]),
+            "bandwidth": self._bandwidth and float(self._bandwidth),
+            "best": self.results.best,
+            "last_check": self.results.last_check,
+        }
+        return self.member.offer().model_copy(update=more)
+
+    def _note(self, outcome: Outcome) -> bool:
+        """Applies an exchange. Returns whether a teammate has a better model than this home."""
+        plan = Plan.decode(outcome.plan, MAX_MESSAGE_BYTES)
+        if plan.moves_weights:
+            has_worked = bool(outcome.mean) and self.member.finish(
+                plan, np.frombuffer(outcome.mean or b"", np.float32)
+            )
+            self._count(plan, outcome.cost, has_worked)
+        else:
+            has_worked = self.member.finish(plan, self.member.contribution(plan))
+        self._is_exchanging = False
+        if has_worked:
+            self._describe(plan)
+        self.results.add_to_curve(plan.checks)
+        is_settled = all(seat.has_best for seat in plan.seats) and plan.best == self.results.best
+        has_given_all = not (plan.seat_of(self._peer_id).speed or self.member.offer().new_steps)
+        if self._is_leaving and has_worked and has_given_all and is_settled and not plan.is_anyone_ending:
+            self._has_left.set()
+        return bool(plan.best and self.results.is_better(plan.best))
+
+    def _count(self, plan: Plan, cost: Cost, has_worked: bool) -> None:
+        status, own_cpu = self._status, self._own_cpu + self.member.sync_cpu_seconds
+        cpu_seconds, self._cpu_counted = cost.cpu_seconds + max(0.0, own_cpu - self._cpu_counted), own_cpu
+        # On a busy machine the node gets only part of a core, so a CPU second takes longer than a second.
+        before, self._clocks = self._clocks, (time.process_time(), time.monotonic())
+        core_share = (self._clocks[0] - before[0] + cost.cpu_seconds) / (self._clocks[1] - before[1])
+        self._costs.append(cpu_seconds / min(max(core_share, _LEAST_CORE_SHARE), 1))
+        status.exchanges += 1
+        status.exchanges_failed += not has_worked
+        status.bytes_sent += plan.bytes_sent(plan.seat_of(self._peer_id))
+        status.seconds_lost += self._costs[-1] if plan.seat_of(self._peer_id).speed else 0
+        status.network_seconds += cost.seconds
+
+    def _describe(self, plan: Plan) -> None:
+        status, present = self._status, sorted(seat.peer_id for seat in plan.seats)
+        if len(present) != (len(self._plan.seats) if self._plan else 1):
+            others = len(present) - 1
+            log.info("Sharing weights with %d other %s.", others, "member" if others == 1 else "members")
+        if self._plan and plan.rollbacks > status.rollbacks:
+            log.warning(
+                "The team's model failed a member's held-out check, so it is back at earlier weights."
+            )
+        self._plan, self._worked_at = plan, time.monotonic()
+        status.steps, status.rollbacks, status.present = plan.ledger, plan.rollbacks, present
+        status.seconds, self._counted_at = (
+            status.seconds + self._worked_at - self._counted_at,
+            self._worked_at,
+        )
+
+    def _go_alone(self) -> None:
+        """Puts this member's steps into its own copy of the team's weights, as an exchange of one."""
+        plan = plan_exchange(
+            {self._peer_id: self._offer()}, self._peer_id, secrets.token_bytes(16), self._rules
+        )
+        self.member.finish(plan, self.member.contribution(plan))
+        self._status.steps, self._worked_at = plan.ledger, time.monotonic()
+
+    def _follow_manifest(self) -> None:
+        if (stored := self._files.stored_manifest()) != self._manifest and (
+            manifest := self._files.manifest()
+        ):
+            self._manifest, self._admission, self._rules = (
+                stored,
+                self._files.admission(),
+                swarm_rules(manifest),
+            )
+
+    def _save(self) -> None:
+        (offer, weights), self._saved_at = self.member.saved(), time.monotonic()
+        status = self.status().model_copy(update={"steps": offer.ledger, "rollbacks": offer.rollbacks})
+        try:
+            if weights is not None:
+                self._files.team.save_state(TeamState(state=offer.state.hex(), status=status), weights)
+        except OSError as error:
+            log.warning("The team's weights could not be stored: %s.", error.strerror)

@@ -1,0 +1,168 @@
+"""Real members against a lone node on a labelled file: accuracy by the CPU time of each member.
+
+    python -m tests.benchmarks.team TRAIN.jsonl TEST.jsonl --members 4 --minutes 3 --out team-1.json
+    python -m tests.benchmarks.team TRAIN.jsonl TEST.jsonl --members 1 --minutes 5 --out lone-1.json
+    python -m tests.benchmarks.team --plot team.svg team-*.json lone-*.json
+
+Nodes run `join` on default settings with one thread, over libp2p on loopback. CPU time is that of a member
+and all its child processes, from their start. The curve is `predict --last` on each checkpoint of the first
+member. The last point is the team's export, asked through transformers.
+"""
+
+import argparse
+import json
+import shutil
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import psutil
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import swarmnode
+from swarmnode.storage.checkpoints import Checkpoints
+from tests.benchmarks.fine_tuning import accuracy, read_rows
+from tests.support.lab import Lab
+from tests.support.teams import RealTeam
+
+TICK_SECONDS = 0.25
+
+
+class CpuMeter:
+    """The CPU seconds of a process and its descendants, including those that have ended."""
+
+    def __init__(self, pid):
+        self._root, self._seconds, self.processes = psutil.Process(pid), {}, []
+
+    def read(self):
+        with suppress(psutil.Error):
+            self.processes = [self._root, *self._root.children(recursive=True)]
+        for process in self.processes:
+            with suppress(psutil.Error):
+                self._seconds[process.pid] = sum(process.cpu_times()[:2])
+        return sum(self._seconds.values())
+
+
+def start(lab, given):
+    """Starts the nodes, and returns their names. The first is the organiser."""
+    common = ["--minutes", given.minutes, "--seed", given.seed, "--priority", "normal", *given.flags]
+    if len(given.speeds) == 1:
+        lab.command("seed", "join", "--threads", 1, "--model", given.model, "--tasks", given.train, *common)
+        return ["seed"]
+    team = RealTeam(lab, given.model, "--tasks", given.train, has_seed=False)
+    names = ["seed", *(f"member-{number}" for number in range(2, len(given.speeds) + 1))]
+    for name in names:
+        team.join(name, *common)
+    return names
+
+
+def watch(lab, names, speeds):
+    """Waits for the nodes to end. Returns their CPU seconds, and (CPU seconds, a copy of the first's home).
+
+    A slow member is paused whenever it has had more than its share of the first member's CPU time.
+    """
+    meters, home, copies = [CpuMeter(lab.processes[name].pid) for name in names], lab.folder / names[0], {}
+    while any(lab.processes[name].poll() is None for name in names):
+        seconds = [meter.read() for meter in meters]
+        is_training = lab.processes[names[0]].poll() is None and lab.metrics(names[0])
+        for meter, used, speed in zip(meters, seconds, speeds, strict=True):
+            with suppress(psutil.Error):
+                trainer = meter.processes[0]
+                is_ahead = speed < 1 and is_training and used - 12 > speed * (seconds[0] - 12)
+                if is_ahead:
+                    trainer.suspend()
+                    time.sleep(TICK_SECONDS)
+                    trainer.resume()
+        if (round := Checkpoints(home / "checkpoints").newest_round()) and round not in copies:
+            copy = lab.folder / f"copy-{round}"
+            shutil.copytree(home, copy, ignore=shutil.ignore_patterns(".swarmnode-[!h]*", "published"))
+            copies[round] = seconds[0], copy
+        time.sleep(TICK_SECONDS if min(speeds) == 1 else 0.02)
+    for name in names:
+        assert lab.processes[name].returncode == 0, lab.output(name)
+    return [meter.read() for meter in meters], list(copies.values())
+
+
+def share_right(home, rows):
+    replies = swarmnode.predict([question for question, _ in rows], home=home, last=True, threads=1)
+    right = 0
+    for reply, (_, answer) in zip(replies, rows, strict=True):
+        with suppress(ValueError, TypeError):
+            right += (reply if isinstance(answer, str) else json.loads(reply)) == answer
+    return right / len(rows)
+
+
+def measure(given):
+    rows = read_rows(given.test)[: given.rows]
+    with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
+        names = start(lab, given)
+        seconds, copies = watch(lab, names, given.speeds)
+        print(lab.output(names[0]), flush=True)
+        result = {"speeds": given.speeds, "seed": given.seed, "cpu_seconds": seconds}
+        result["team"] = lab.status(names[0])["team"]
+        print(json.dumps(result), flush=True)
+        result["curve"] = [(used, share_right(copy, rows)) for used, copy in copies]
+        print(result["curve"], flush=True)
+        swarmnode.export(out := lab.folder / "out", home=lab.folder / names[-1])
+        model = AutoModelForCausalLM.from_pretrained(out, dtype=torch.bfloat16).eval()
+        result["export"] = accuracy(model, AutoTokenizer.from_pretrained(out), rows)
+    print(f"The export is right on {result['export']:.1%}, after {fmean(seconds):.0f} CPU seconds a member.")
+    if given.out:
+        given.out.write_text(json.dumps(result))
+
+
+def plot(out, files, target):
+    """Draws each team size's runs and their mean, and prints when each run first reaches the target."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import PercentFormatter
+
+    runs = sorted((json.loads(file.read_text()) for file in files), key=lambda run: run["speeds"])
+    figure, reached = Figure(figsize=(6.4, 3.4), layout="constrained"), defaultdict(list)
+    axes = figure.subplots()
+    for number, (speeds, alike) in enumerate(groupby(runs, lambda run: tuple(run["speeds"]))):
+        name = "A lone node" if len(speeds) == 1 else f"A team of {len(speeds)}"
+        for place, run in enumerate(alike):
+            seconds, right = np.array(run["curve"]).T
+            axes.plot(seconds, right, f"C{number}o-", markersize=3, label=None if place else name)
+            highest = np.maximum.accumulate(right)
+            reached[speeds].append(float(np.interp(target, highest, seconds, right=np.nan)))
+    axes.axhline(target, color="grey", linewidth=0.8, linestyle=":")
+    axes.set(xlabel="CPU seconds of each node", ylabel="Test rows right", xlim=(0, None))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")
+    figure.savefig(out, metadata={"Date": None} if out.suffix == ".svg" else None)
+    for speeds, seconds in reached.items():
+        print(f"Speeds {speeds}: {target:.0%} at {fmean(seconds):.0f} CPU seconds", np.round(seconds))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("files", type=Path, nargs="+", help="unknown flags are passed to `join`")
+    parser.add_argument("--plot", type=Path, help="draw the results in the files")
+    parser.add_argument("--target", type=float, default=0.78)
+    parser.add_argument("--members", type=int, default=4)
+    parser.add_argument("--speeds", type=float, nargs="+", help="of each member, the first being 1")
+    parser.add_argument("--minutes", type=float, default=3)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--rows", type=int, default=400, help="test rows")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", type=Path)
+    given, flags = parser.parse_known_args()
+    if given.plot:
+        plot(given.plot, given.files, given.target)
+        return
+    (given.train, given.test), given.flags = given.files, flags
+    given.speeds = given.speeds or [1.0] * given.members
+    torch.set_num_threads(1)
+    measure(given)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""Teams of real `join` and `seed` processes, on loopback."""
+
+import json
+import signal
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import swarmnode
+from tests.support.models import PUPIL_TASKS
+from tests.support.processes import is_gone, run, succeed
+from tests.support.teams import RealTeam
+
+
+@pytest.fixture
+def team(lab, pupil):
+    return RealTeam(lab, pupil, "--tasks", PUPIL_TASKS)
+
+
+def test_two_members_and_a_seed_end_with_one_model(team, lab, pupil, tmp_path):
+    for name in ("ana", "ben"):
+        team.join(name, "--eval-every", 15, "--seed", 1)
+    team.wait_for_steps_from("ana", "ben", seen_by=["ana", "ben", "seed"], least=40)
+    assert "will send its adapter's weights to the other members" in lab.output("ana")
+    assert not any(line["groups_external"] for line in lab.metrics("ana")[-20:])
+    team.stop("ana")
+    team.stop("ben")
+
+    best = {name: team.files(name).best() for name in ("ben", "seed")}
+    assert best["ben"] == best["seed"]
+    assert best["seed"].score == max(score for _, score in team.status("seed")["curve"]) > 0.3
+    for name in ("ben", "seed"):
+        succeed("export", tmp_path / f"from-{name}", "--adapter", "--home", lab.folder / name)
+    succeed("fetch", "best", tmp_path / "from-afar", "--invite", team.invite, "--home", tmp_path / "visitor")
+    one, *others = (
+        load_file(tmp_path / f"from-{name}" / "adapter_model.safetensors") for name in ("ben", "seed", "afar")
+    )
+    for other in others:
+        assert other.keys() == one.keys() and all(np.array_equal(one[key], other[key]) for key in one)
+    measured = json.loads(succeed("eval", "--home", lab.folder / "seed", "--json", "--threads", 1))
+    assert measured["trained"] > measured["base"] + 0.1
+    shown = succeed("status", "--home", lab.folder / "ana")
+    assert all(word in shown for word in ("Shares", "Team's best", "taken from training"))
+
+    team.stop("seed")
+    steps = sum(team.status("seed")["steps"].values())
+    team.seed()
+    team.join("late", "--rounds", 1)
+    assert lab.processes["late"].wait(200) == 0, lab.output("late")
+    assert sum(team.status("late")["steps"].values()) >= steps
+    assert lab.metrics("late")[0]["heldout"] > measured["base"] + 0.1  # its one round began from the team's
+
+
+def test_the_team_outlives_its_processes_and_a_sleeping_member(team, lab):
+    for name in ("ana", "ben"):
+        team.join(name)
+    team.wait_for_steps_from("ana", "ben", seen_by=["ana"])
+
+    worker = team.averaging_process("ana")
+    worker.kill()
+    lab.wait(lambda: "Restarting the exchange of weights" in lab.output("ana"), "ana")
+    team.wait_for_steps_from("ana", seen_by=["ben"])
+    next(one for one in lab.children("ana") if "p2pd" in one.name()).kill()
+    lab.wait(lambda: lab.output("ana").count("Restarting the exchange of weights") > 1, "ana")
+    team.wait_for_steps_from("ana", seen_by=["ben"])
+
+    with team.asleep("ben"):
+        lab.wait(lambda: team.peer_id("ben") not in team.status("ana")["present"], "ana")
+        team.wait_for_steps_from("ana", seen_by=["seed"], least=1)
+    team.wait_for_steps_from("ana", "ben", seen_by=["ana", "ben"])
+
+    children = lab.children("ben")
+    lab.processes["ben"].send_signal(signal.SIGKILL)
+    lab.wait(lambda: all(map(is_gone, children)))
+
+
+def test_another_model_and_a_refusal_share_only_text(team, lab, tiny_model):
+    team.join("ana")
+    team.join("other", "--model", tiny_model("gpt2"))
+    team.join("wary", "--no-share-weights")
+
+    lab.wait(
+        lambda: any(team.peer_id("wary") in line["origins"] for line in lab.metrics("ana")), "ana", "wary"
+    )
+    lab.wait(lambda: any(team.peer_id("ana") in line["origins"] for line in lab.metrics("other")), "other")
+
+    assert "this node shares only text" in lab.output("other")
+    assert set(team.status("ana")["present"]) == {team.peer_id("ana"), team.peer_id("seed")}
+    for name in ("other", "wary"):
+        assert team.status(name) is None and not team.files(name).state_file.exists()
+
+
+def test_a_home_with_its_own_training_and_flags_that_do_not_fit_are_refused(team, pupil, tmp_path):
+    swarmnode.join(home=tmp_path / "used", model=pupil, tasks=PUPIL_TASKS, rounds=1, threads=1)
+    for home, flags, cause in (
+        ("used", [], "holds training of its own"),
+        ("new", [], "This team's model is a folder"),
+        ("new", ["--model", pupil, "--lora-rank", 4], "Leave --lora-rank out"),
+        ("new", ["--model", pupil, "--tuning", "full"], "Leave --tuning out"),
+    ):
+        refused = run("join", team.invite, "--home", tmp_path / home, *flags)
+        assert refused.returncode == 1 and cause in refused.stderr, refused.stdout + refused.stderr
