@@ -2,6 +2,8 @@
 #   docker build -f docker/Dockerfile -t swarmnode .
 #   docker build -f docker/Dockerfile -t swarmnode:cuda --target cuda .
 FROM condaforge/miniforge3 AS base
+# Kernels are compiled at first use: ours on a CPU, and Triton's launchers on a GPU.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 10001 node && install -d -o node -g node /data /models
 ENV SWARMNODE_HOME=/data \
     SWARMNODE_LISTEN=/ip4/0.0.0.0/tcp/4001 \
@@ -28,8 +30,6 @@ USER node
 WORKDIR /data
 
 FROM base AS cpu
-# The CPU kernels are compiled at first use.
-RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 # conda-forge's torch has no CUDA libraries, which saves several gigabytes. pip would replace a version
 # that constraints.txt does not allow.
 RUN mamba create -y -p /opt/swarmnode python=3.11 pip pytorch-cpu=2.13 && mamba clean -afy

@@ -1,6 +1,9 @@
 """The answers of /api/summary and /api/node. docs/dashboard.md fixes their keys."""
 
 import time
+from collections import Counter
+from itertools import groupby
+from statistics import fmean
 from typing import TypedDict
 
 from swarmnode.dashboard.health import Health, diagnose
@@ -9,6 +12,7 @@ from swarmnode.dashboard.sources.source import Node, Roster, model_label
 from swarmnode.sim.reports.estimates import mean_of
 from swarmnode.storage.metrics.curve import Curve
 from swarmnode.storage.metrics.summary import same_inputs
+from swarmnode.storage.records import TeamStatus
 
 _MAX_PARTNERS = 100
 
@@ -120,8 +124,20 @@ def node_detail(reading: Reading, name: str | None) -> Json:
         },
         "tokens_sampled": mean_of(line.tokens_sampled for line in lines),
         "partners": _partners(node, roster),
+        "team": _team(node.status.team, roster) if node.status.team else None,
         "choices": list(roster.peers) if reading.source.simulated else [],
     }
+
+
+def _team(team: TeamStatus, roster: Roster) -> Json:
+    steps = Counter(dict.fromkeys(team.present, 0) | team.steps)
+    members = [
+        {"peer_id": peer, "name": roster.name_of(peer), "steps": count, "present": peer in team.present}
+        for peer, count in steps.most_common(_MAX_PARTNERS)
+    ]
+    checks = groupby(team.curve, lambda point: point[0])
+    curve = [(step, fmean(score for _, score in points)) for step, points in checks]
+    return team.model_dump(exclude={"present"}) | {"steps": steps.total(), "members": members, "curve": curve}
 
 
 def _partners(node: Node, roster: Roster) -> list[Json]:

@@ -201,11 +201,12 @@ class _Exam:
         entry.accuracy, entry.interval = found["accuracy"], found["interval"]
 
     def _policy(self, base: ModelSource, rank: int, weights: Path) -> "ModelPolicy":
-        from swarmnode.trainer.policy import load_policy
+        from swarmnode.trainer.policy import free_unused_memory, load_policy
 
         key = base.name, rank, target_modules(weights)
         if not self._loaded or self._loaded[0] != key:
             self._loaded, tasks = None, self.tasks
+            free_unused_memory()  # or the last model would make this one's plan choose a lower precision
             changes = {
                 "tuning": "lora",
                 "lora_rank": rank,

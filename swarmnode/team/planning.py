@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from swarmnode.protocol.codec import MAX_CONTAINER_ITEMS
-from swarmnode.protocol.team import Offer, Plan, Seat
+from swarmnode.protocol.team import MAX_TEAM, Offer, Plan, Seat
 from swarmnode.types import TeamShare
 
 _MOST_CPU_SHARE = 0.08  # of a member's time that exchanges may take

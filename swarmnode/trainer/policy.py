@@ -72,6 +72,11 @@ class ModelPolicy:
             return self._base_runner.logprobs(samples)
 
 
+def free_unused_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
 def load_policy(
     source: ModelSource | None, settings: ModelSettings, work: Workload, seed: int, say: Callable[[str], None]
 ) -> ModelPolicy:
@@ -90,8 +95,7 @@ def load_policy(
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-    gc.collect()
-    torch.cuda.empty_cache()
+    free_unused_memory()
     can_quantise = settings.tuning == "lora" and settings.sampler != "vllm" and is_installed("bitsandbytes")
     if plan.bits or settings.quantize != "auto" or not can_quantise:
         raise SwarmnodeError(

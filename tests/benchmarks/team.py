@@ -28,7 +28,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import swarmnode
 from swarmnode.storage.checkpoints import Checkpoints
 from tests.benchmarks.fine_tuning import accuracy, read_rows
-from tests.support.lab import Lab
+from tests.support.lab import LOOPBACK, Lab
 from tests.support.teams import RealTeam
 
 TICK_SECONDS = 0.25
@@ -38,20 +38,21 @@ class CpuMeter:
     """The CPU seconds of a process and its descendants, including those that have ended."""
 
     def __init__(self, pid):
-        self._root, self._seconds, self.processes = psutil.Process(pid), {}, []
+        self._root, self.seconds, self.processes = psutil.Process(pid), {}, []
 
     def read(self):
         with suppress(psutil.Error):
             self.processes = [self._root, *self._root.children(recursive=True)]
         for process in self.processes:
             with suppress(psutil.Error):
-                self._seconds[process.pid] = sum(process.cpu_times()[:2])
-        return sum(self._seconds.values())
+                self.seconds[process.pid] = sum(process.cpu_times()[:2])
+        return sum(self.seconds.values())
 
 
 def start(lab, given):
     """Starts the nodes, and returns their names. The first is the organiser."""
     common = ["--minutes", given.minutes, "--seed", given.seed, "--priority", "normal", *given.flags]
+    common += ["--listen", LOOPBACK]
     if len(given.speeds) == 1:
         lab.command("seed", "join", "--threads", 1, "--model", given.model, "--tasks", given.train, *common)
         return ["seed"]
@@ -59,6 +60,7 @@ def start(lab, given):
     names = ["seed", *(f"member-{number}" for number in range(2, len(given.speeds) + 1))]
     for name in names:
         team.join(name, *common)
+        lab.wait(lambda: lab.status("seed")["addresses"], "seed")
     return names
 
 
@@ -79,13 +81,14 @@ def watch(lab, names, speeds):
                     trainer.suspend()
                     time.sleep(TICK_SECONDS)
                     trainer.resume()
-        if (round := Checkpoints(home / "checkpoints").newest_round()) and round not in copies:
-            copy = lab.folder / f"copy-{round}"
+        if (newest := Checkpoints(home / "checkpoints").newest_round()) and newest not in copies:
+            copy = lab.folder / f"copy-{newest}"
             shutil.copytree(home, copy, ignore=shutil.ignore_patterns(".swarmnode-[!h]*", "published"))
-            copies[round] = seconds[0], copy
+            copies[newest] = seconds[0], copy
         time.sleep(TICK_SECONDS if min(speeds) == 1 else 0.02)
     for name in names:
         assert lab.processes[name].returncode == 0, lab.output(name)
+    print("The first member's processes took", [round(one, 1) for one in meters[0].seconds.values()])
     return [meter.read() for meter in meters], list(copies.values())
 
 
@@ -105,7 +108,8 @@ def measure(given):
         seconds, copies = watch(lab, names, given.speeds)
         print(lab.output(names[0]), flush=True)
         result = {"speeds": given.speeds, "seed": given.seed, "cpu_seconds": seconds}
-        result["team"] = lab.status(names[0])["team"]
+        result["team"] = swarmnode.status(lab.folder / names[0])["team"]
+        result["cpu_in_rounds"] = sum(line["cpu_seconds"] for line in lab.metrics(names[0]))
         print(json.dumps(result), flush=True)
         result["curve"] = [(used, share_right(copy, rows)) for used, copy in copies]
         print(result["curve"], flush=True)
@@ -146,7 +150,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("files", type=Path, nargs="+", help="unknown flags are passed to `join`")
     parser.add_argument("--plot", type=Path, help="draw the results in the files")
-    parser.add_argument("--target", type=float, default=0.78)
+    parser.add_argument("--target", type=float, default=0.8)
     parser.add_argument("--members", type=int, default=4)
     parser.add_argument("--speeds", type=float, nargs="+", help="of each member, the first being 1")
     parser.add_argument("--minutes", type=float, default=3)

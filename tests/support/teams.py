@@ -1,11 +1,15 @@
-"""A team of real processes in a Lab."""
+"""Teams for tests: of real processes in a Lab, or of members in this process."""
 
+import secrets
 from contextlib import contextmanager
 
+import numpy as np
 import psutil
 
+from swarmnode.protocol.team import MAX_MESSAGE_BYTES, Offer, Plan
 from swarmnode.storage.home import Home
 from swarmnode.swarm.swarm_files import SwarmFiles
+from swarmnode.team.planning import plan_exchange
 from tests.support.lab import LOOPBACK
 
 
@@ -70,3 +74,22 @@ class RealTeam:
         finally:
             for process in processes:
                 process.resume()
+
+
+def exchange(*nodes, meanwhile=lambda: None, missed_by=(), **changes):
+    """An exchange with a plain weighted mean. Offers and plans go through their wire format."""
+    members = {node.member.peer_id: node.member for node in nodes}
+    extra = {name: {"links": tuple(members)} | changes.get(name, {}) for name in members}
+    offers = {
+        name: Offer.decode(member.offer().model_copy(update=extra[name]).encode(), MAX_MESSAGE_BYTES)
+        for name, member in members.items()
+    }
+    plan = Plan.decode(
+        plan_exchange(offers, next(iter(members)), secrets.token_bytes(16), "now").encode(), MAX_MESSAGE_BYTES
+    )
+    mean = sum(seat.weight * members[seat.peer_id].contribution(plan) for seat in plan.seats)
+    meanwhile()
+    for node in nodes:
+        if node not in missed_by:
+            node.has_worked = node.member.finish(plan, np.float32(mean))
+    return plan

@@ -8,6 +8,17 @@ export const DEFINITIONS = {
   choice: "A run is one arm of the scenario on one seed. Any of its nodes can be looked at.",
   claimed: "What a peer says about itself. Its signature is checked, but the figure cannot be.",
 
+  team_curve: "Every member's held-out checks of the shared model, by the optimiser steps of the whole team.",
+  team_best: "The held-out check of the model that `export` writes. As the best of several, it flatters.",
+  team_steps: "The optimiser steps that this member has given to the shared model.",
+  team_share: "This member's steps, as a share of the whole team's.",
+  team_away: "It was not in this node's last exchange of weights.",
+  exchanges: "The times that this node has averaged its adapter with the team's.",
+  exchanges_failed: "Exchanges that a member left half way, or whose mean was unusable. The next one makes up for it.",
+  exchange_bytes: "Weights that this node has sent in exchanges. It has received as many.",
+  exchange_time: "The share of the time in which this node's processor worked on exchanges, and not on training.",
+  exchange_link: "The share of the time in which an exchange was under way. Training goes on meanwhile.",
+
   leaderboard: "Published adapters, ranked as this node measured them. Claims are shown, and never ranked.",
   rank: "Its place among the adapters that this node has measured.",
   checked: "Mean reward of its published adapter, measured here on the same held-out questions as the others.",

@@ -38,6 +38,11 @@ export function tile(name, label, value, note, claimed = false) {
   );
 }
 
+export function line(definition, name, label, value, middle) {
+  const attributes = { ...definition, tabindex: 0, "data-figure": name };
+  return h("div.line", attributes, h("span.label", {}, label), middle, h("span.value", {}, value));
+}
+
 export const empty = (title, hint) => h("div.empty", {}, h("strong", {}, title), h("p", {}, withCode(hint)));
 
 /** Our own sentences put commands in backticks. */

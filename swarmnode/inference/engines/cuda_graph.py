@@ -1,5 +1,6 @@
 """Replays a decoding step as a CUDA graph, because launching its kernels takes longer than running them."""
 
+import gc
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,6 +9,18 @@ import torch
 from torch import Tensor
 
 Step = Callable[[], Tensor]
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Collecting an earlier graph destroys it, and CUDA then abandons the capture that is under way."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class CudaGraphRecorder:
@@ -20,10 +33,9 @@ class CudaGraphRecorder:
 
         Its inputs must keep their addresses, and each replay overwrites the last result.
         """
-        if self._last is None:
-            self._warm_up(step)
+        self._warm_up(step)
         graph = torch.cuda.CUDAGraph()
-        with self._own_stream():
+        with self._own_stream(), _without_garbage_collection():
             graph.capture_begin(self._last.pool() if self._last else None, capture_error_mode="thread_local")
             try:
                 result = step()
@@ -38,7 +50,7 @@ class CudaGraphRecorder:
         return run_graph
 
     def _warm_up(self, step: Step) -> None:
-        """Initialise cuBLAS on our stream. A model that syncs with the CPU fails here, before capture."""
+        """Has cuBLAS and Triton build what this step needs. A step that syncs with the CPU fails here."""
         with self._own_stream(), warnings.catch_warnings(action="ignore"):
             torch.cuda.set_sync_debug_mode("error")
             try:

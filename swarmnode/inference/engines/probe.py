@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 # Ordinary prose, on which rounding errors are small.
 PROBE_TEXT = "The sun rises in the east and sets in the west, and the day ends when it has gone down."
+_MOST_GRADIENT_ERROR = 0.3  # relative; bf16's rounding gives a few percent, and a wrong kernel about 1
 
 
 def rounding_tolerance(dtype: torch.dtype, matmul_dtype: str | None) -> float:
@@ -36,6 +37,7 @@ def probe(
     try:
         engine = SharedPrefixEngine(SharedPrefixRunner(model, dtype, matmul_dtype))
         _require_agreement(model, engine, text, tolerance)
+        _require_same_gradients(engine.runner, text)
     except Exception as error:
         if is_out_of_memory(error):
             raise
@@ -74,20 +76,30 @@ def _with_compiled_kernels(
         runner.compiled_attention = True
         runner.decoder = FusedDecoder.of(model, runner.stacks)
         _require_agreement(model, paged, text, tolerance)
-        if model.device.type == "cuda":
-            _try_backward(runner, text)
+        _require_same_gradients(runner, text)
     except failure as error:
         log.debug("Training's attention stays with torch: %s.", first_line(error))
         runner.compiled_attention, runner.decoder = False, None
     return paged
 
 
-def _try_backward(runner: SharedPrefixRunner, text: list[int]) -> None:
-    """Tries a backward pass, whose kernels are built on first use and need more shared memory."""
-    with torch.enable_grad(), runner.active():
-        if (total := runner.logprobs([TrainingSample.of(text[:4], text[4:])]).sum()).requires_grad:
-            total.backward()
-    runner.model.zero_grad()
+def _require_same_gradients(runner: SharedPrefixRunner, text: list[int]) -> None:
+    """On a GPU, compares the backward pass too. Its kernels are built on first use, and for that card."""
+    trainable = [one for one in runner.model.parameters() if one.requires_grad]
+    if runner.model.device.type == "cpu" or not trainable:
+        return
+    # The first layer's gradients have passed through every other layer, and they are few enough to keep.
+    first, samples = trainable[:2], [TrainingSample.of(text[:4], text[start:]) for start in (4, 7)]
+
+    def gradient(logprobs: torch.Tensor) -> torch.Tensor:
+        return torch.cat([one.flatten().float() for one in torch.autograd.grad(logprobs.sum(), first)])
+
+    with torch.enable_grad():
+        with runner.active():
+            ours = gradient(runner.logprobs(samples))
+        own = gradient(PlainRunner(runner.model).logprobs(samples))
+    if not (error := (ours - own).norm()) <= _MOST_GRADIENT_ERROR * own.norm():
+        raise Unsupported(f"the fast path moves its gradients by {error / own.norm():.0%}")
 
 
 @torch.no_grad()

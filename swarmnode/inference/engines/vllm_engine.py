@@ -26,7 +26,7 @@ _ENVIRONMENT = {
 
 def vllm_context(context: int, work: Workload) -> int:
     """The context length to give vLLM, which needs cache for one sequence of that length."""
-    return min(context, _PROMPT_TOKENS + work.completion)
+    return min(context, max(_PROMPT_TOKENS, work.prompt) + work.completion)
 
 
 class VllmEngine:

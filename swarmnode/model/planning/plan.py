@@ -202,7 +202,9 @@ def _plans_without_vllm(
     def plan(tokens: int, checkpointing: bool, prepack: bool) -> Plan:
         kept = shape.layers * size * shape.hidden + 2 * layer if checkpointing else (shape.layers + 1) * layer
         cache_tokens = max(group, min(tokens * kept // slot, _WAVE_GROUPS * group))
-        rows = max(work.group_size, 96 if on_cpu else tokens // 16)
+        # A GPU's step takes hardly longer for more rows, so it decodes as many as the cache holds.
+        in_cache = cache_tokens // group * work.group_size
+        rows = max(work.group_size, 96 if on_cpu else max(tokens // 16, in_cache))
         logits = 10 * max(rows * shape.vocabulary, 0 if on_cpu else GPU_CHUNK_LOGITS)
         working = max(slack * tokens * kept, cache_tokens * slot) + slack * logits
         if shape.plain:  # nothing is shared, so sampling reads every row's prompt at once

@@ -3,15 +3,18 @@
 import { explainVerdict } from "../definitions.js";
 import { h } from "../dom.js";
 import { count, duration, plural, rewardScale, words } from "../format.js";
-import { card, define, empty, figure, heading, meter, peerName, table, tile } from "../parts.js";
+import { card, define, empty, figure, heading, line, meter, peerName, table, tile } from "../parts.js";
 import { linkTo } from "../state.js";
 import { learningCards } from "./learning.js";
+import { teamCards } from "./team.js";
 
 export function nodeView(summary, detail) {
   const claimed = summary.kind === "node";
   const whole = (title, hint) => h("section.card.span-12", {}, empty(title, hint), toSwarm(summary));
+  const team = teamCards(detail.team, rewardScale(detail.parts));
   if (["seed", "observe"].includes(summary.role)) {
-    return whole("This node trains no model", "To train one too, run `swarmnode join` with the same invite.");
+    const hint = "To train one too, run `swarmnode join` with the same invite.";
+    return team ?? whole("This node trains no model", hint);
   }
   if (!summary.peer_id) {
     return whole(
@@ -21,6 +24,7 @@ export function nodeView(summary, detail) {
   }
   return [
     tiles(summary, claimed, rewardScale(detail.parts)),
+    team,
     learningCards(summary, detail),
     timeCard(summary, detail),
     groupsCard(summary),
@@ -89,11 +93,6 @@ function timeCard({ round_seconds }, { seconds, tokens_sampled }) {
     tokens_sampled > 0 &&
       line(define("tokens"), "tokens", "Tokens sampled a second", count(tokens_sampled / seconds.sampling)),
   );
-}
-
-function line(definition, name, label, value, middle) {
-  const attributes = { ...definition, tabindex: 0, "data-figure": name };
-  return h("div.line", attributes, h("span.label", {}, label), middle, h("span.value", {}, value));
 }
 
 function groupsCard({ groups, rejected, rollbacks, rounds_undone, kind }) {
