@@ -1,8 +1,9 @@
 """A node's progress as one line that a notebook or a terminal rewrites."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from tqdm import tqdm
 
@@ -12,7 +13,10 @@ from swarmnode.storage.records import RoundMetrics
 
 @contextmanager
 def progress_line(rounds: int | None, is_shown: bool) -> Iterator[Callable[[RoundMetrics], None]]:
-    """Yields the function to call after each round. The node's messages are printed above the line."""
+    """Yields the function to call after each round.
+
+    The node's messages are printed above the line, unless the program has set up logging and gets them there.
+    """
     if not is_shown:
         yield lambda _: None
         return
@@ -25,5 +29,6 @@ def progress_line(rounds: int | None, is_shown: bool) -> Iterator[Callable[[Roun
         bar.update(line.round - bar.n)
 
     bar = tqdm(total=rounds, desc="Training", unit=" rounds", file=sys.stdout, miniters=1)
-    with bar, printing_logs(lambda text: bar.write(text, file=sys.stdout)):
+    has_own_log = logging.getLogger("swarmnode").hasHandlers()
+    with bar, nullcontext() if has_own_log else printing_logs(lambda text: bar.write(text, file=sys.stdout)):
         yield show

@@ -30,6 +30,7 @@ class TeamFiles:
     def __init__(self, swarm_folder: Path) -> None:
         self.best_file = swarm_folder / "team-best.safetensors"  # an adapter in peft's layout
         self.state_file = swarm_folder / "team-state.safetensors"
+        self.exchange_file = swarm_folder / "team-exchange.tmp"  # to and from the averaging process
         self._base_file = swarm_folder / "team-base.path"
 
     def state(self) -> "tuple[TeamState, Vector] | None":

@@ -23,7 +23,8 @@ from swarmnode.team.streams import TeamHost
 if TYPE_CHECKING:
     from swarmnode.types import Vector
 
-_PART_BYTES = 2**18
+NAMESPACE = "swarmnode-1"  # of hivemind's libp2p protocols
+_PART_BYTES = 2**19
 _SILENCE_SECONDS = 8.0  # a member that sends no part for this long is left out; a reducer gets twice as long
 _SLOWEST_BYTES_A_SECOND = 50_000
 
@@ -34,7 +35,7 @@ class TeamAverager(DecentralizedAverager):  # type: ignore[misc]
             [torch.zeros(1)],  # it would move the real weights into shared memory, which containers ration
             SimpleNamespace(peer_id=host.peer_id),
             start=False,
-            prefix="swarmnode-1",
+            prefix=NAMESPACE,
             client_mode=False,
             allow_state_sharing=False,
             compression=Float16Compression(),

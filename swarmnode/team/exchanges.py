@@ -46,6 +46,7 @@ class Exchanges:
         self._in_exchange = asyncio.Lock()
         self._rules, self._links = "", set[str]()
         self._silent = set[str]()  # peers that let a roll call time out, and are no longer waited for
+        self._teammates = set[str]()  # those in any exchange of this member's, since the last that it led
         self._next_turn = self._ended = 0.0
         self._busy_since: float | None = None
         self._download: asyncio.Task[None] | None = None
@@ -94,7 +95,7 @@ class Exchanges:
             for stream, _ in answers:
                 with suppress(*STREAM_ERRORS):
                     await stream.send(plan)
-            await self._take_part(plan)
+            await self._take_part(plan, is_leader=True)
         return True
 
     async def _call_the_roll(self, streams: AsyncExitStack) -> list[tuple[Stream, Offer | None]]:
@@ -132,15 +133,14 @@ class Exchanges:
             seated = [seat.peer_id for seat in plan.seats]
             is_sound = len(set(seated)) == len(seated) and any(seat.is_reducer for seat in plan.seats)
             if is_sound and self._host.own_id in seated and all(map(self._host.admission.admits, seated)):
-                await self._take_part(plan)
+                await self._take_part(plan, is_leader=False)
 
-    async def _take_part(self, plan: Plan) -> None:
-        started, cpu, mean = time.monotonic(), self._cpu_seconds(), None
-        if plan.moves_weights:
-            weights = np.frombuffer(await self._ask("contribution", plan.encode()), np.float32).copy()
-            mean = weights.tobytes() if await self._averager.average(plan, weights) else None
+    async def _take_part(self, plan: Plan, is_leader: bool) -> None:
+        started, cpu, has_mean = time.monotonic(), self._cpu_seconds(), False
+        if plan.moves_weights and (file := await self._ask("contribution", plan.encode())):
+            has_mean = await self._averager.average(plan, np.memmap(file, np.float32, "r+"))
         cost = Cost(self._cpu_seconds() - cpu, time.monotonic() - started)
-        lacks_best = await self._ask("outcome", Outcome(plan.encode(), mean, cost))
+        lacks_best = await self._ask("outcome", Outcome(plan.encode(), has_mean, cost))
         holders = [seat.peer_id for seat in plan.seats if seat.has_best and seat.peer_id in self._links]
         if lacks_best and holders and (self._download is None or self._download.done()):
             self._download = asyncio.create_task(self._fetch_best(random.choice(holders), plan.size))
@@ -149,6 +149,11 @@ class Exchanges:
         # A pause after a long exchange lets gossip through on a slow link.
         due = max(started + plan.interval, self._ended + cost.seconds / 10)
         self._next_turn = due + turn * _TURN_SECONDS
+        seated = {seat.peer_id for seat in plan.seats}
+        if not is_leader and len(seated) < MAX_TEAM and (self._teammates - seated) & self._links:
+            # The leader may be behind NAT. This member reaches more of the team, so it tries next.
+            self._next_turn = self._ended + random.uniform(0, _TURN_SECONDS)
+        self._teammates = seated if is_leader else self._teammates | seated
 
     async def _fetch_best(self, holder: str, size: int) -> None:
         try:

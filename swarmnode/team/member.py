@@ -120,7 +120,8 @@ class TeamMember:
                 return self._weights
             # Members that took themselves for alone have learned the same things, which must not add up.
             size = max(self.share.size, seat.contributors)
-            return self._weights + self._sent * np.float32(1 / (size * seat.part))
+            scaled = self._sent * np.float32(1 / (size * seat.part))
+            return np.add(scaled, self._weights, out=scaled)
 
     def finish(self, plan: Plan, mean: "Vector") -> bool:
         """Makes `mean` the team's weights. Returns False, and changes nothing, if they cannot be used."""

@@ -25,5 +25,5 @@ class Cost(NamedTuple):
 
 class Outcome(NamedTuple):
     plan: bytes
-    mean: bytes | None  # None if the all-reduce failed, or the plan had none
+    has_mean: bool  # whether the all-reduce worked, and its result is in the contribution's file
     cost: Cost

@@ -16,6 +16,7 @@ import numpy as np
 from swarmnode.child_process import ChildProcess
 from swarmnode.protocol.rules import swarm_rules
 from swarmnode.protocol.team import MAX_MESSAGE_BYTES, Check, Offer, Plan
+from swarmnode.storage.files import open_private
 from swarmnode.storage.records import TeamStatus
 from swarmnode.storage.team import TeamState
 from swarmnode.swarm.process.client import NetworkProcess
@@ -68,6 +69,7 @@ class TeamProcess:
     def __exit__(self, *_: object) -> None:
         self._closing.set()
         self._supervisor.join()
+        self._files.team.exchange_file.unlink(missing_ok=True)
         if self._begun.is_set():
             self._go_alone()
             self._save()
@@ -158,7 +160,7 @@ class TeamProcess:
             return self._offer().encode()
         if kind == "contribution":
             self._is_exchanging = True
-            return self.member.contribution(Plan.decode(body, MAX_MESSAGE_BYTES)).tobytes()
+            return self._hand_over(self.member.contribution(Plan.decode(body, MAX_MESSAGE_BYTES)))
         if kind == "outcome":
             return self._note(body)
         if kind == "best":
@@ -166,6 +168,18 @@ class TeamProcess:
         check, file, size = body
         self.results.add_teammates(Check.decode(check, MAX_MESSAGE_BYTES), file, size)
         return None
+
+    def _hand_over(self, weights: "Vector") -> str | None:
+        """Puts weights in a file that the process averages in place. A pipe would copy them five times."""
+        path = self._files.team.exchange_file
+        try:
+            with open(path, "r+b" if path.exists() else "wb", opener=open_private) as file:
+                file.write(weights.data)
+                file.truncate()
+        except OSError as error:
+            log.warning("The weights for an exchange could not be written: %s.", error.strerror)
+            return None
+        return str(path)
 
     def _offer(self) -> Offer:
         more = {
@@ -181,9 +195,8 @@ class TeamProcess:
         """Applies an exchange. Returns whether a teammate has a better model than this home."""
         plan = Plan.decode(outcome.plan, MAX_MESSAGE_BYTES)
         if plan.moves_weights:
-            has_worked = bool(outcome.mean) and self.member.finish(
-                plan, np.frombuffer(outcome.mean or b"", np.float32)
-            )
+            file = self._files.team.exchange_file
+            has_worked = outcome.has_mean and self.member.finish(plan, np.fromfile(file, np.float32))
             self._count(plan, outcome.cost, has_worked)
         else:
             has_worked = self.member.finish(plan, self.member.contribution(plan))

@@ -47,6 +47,6 @@ class TeamWeights:
         return True
 
     def _split(self, vector: "Vector") -> list[Tensor]:
-        flat = torch.tensor(vector, device=self._in_order[0].device)
+        flat = torch.from_numpy(vector).to(self._in_order[0].device)
         pieces = flat.split([one.numel() for one in self._in_order])
         return [piece.view_as(one) for piece, one in zip(pieces, self._in_order, strict=True)]

@@ -37,14 +37,14 @@ class Lab(ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder, self._prefix, self._hosts = folder, f"sn{secrets.token_hex(3)}", 0
-        self.processes = {}
+        self.processes, self._numbers = {}, {}
 
     def public_host(self, name):
         """Returns its address."""
         if not self._hosts:
             self._namespace("core")
             self._ip("core", "link add net type bridge", "link set net up")
-        self._hosts += 1
+        self._hosts = self._numbers[name] = self._hosts + 1
         self._namespace(name)
         self._cable(name, "wan", "core", f"p{self._hosts}")
         self._ip("core", f"link set p{self._hosts} master net")
@@ -79,6 +79,38 @@ class Lab(ExitStack):
         self._nft(name, "cut", "type filter hook prerouting priority 0; iifname != lo drop;")
         self._nft(name, "cut", "type filter hook postrouting priority 0; oifname != lo drop;", "out")
         return lambda: self.inside(name, "nft", "delete table ip cut")
+
+    def slow_down(self, name, megabits, milliseconds):
+        """Limits and delays a public host's link, each way. It needs vde-switch and vde-wirefilter."""
+        number = self._numbers[name]
+        port, near, far, hub = f"p{number}", f"near{number}", f"far{number}", self.folder / f"hub{number}"
+        self._ip("core", f"link add b{number} type bridge", f"link set b{number} up")
+        self._ip("core", f"link set {port} master b{number}")
+        for tap, bridge in ((near, f"b{number}"), (far, "net")):
+            self._ip("core", f"tuntap add {tap} mode tap", f"link set {tap} master {bridge} up")
+        for host, device in ((name, "wan"), ("core", port)):
+            limit = f"root tbf rate {megabits}mbit burst 32kb latency 100ms"
+            self.inside(host, "tc", "qdisc", "add", "dev", device, *limit.split())
+        self.start(f"hub{number}", "core", ["vde_switch", "--hub", "--tap", near, "--sock", hub], stdin=True)
+        self.wait((hub / "ctl").exists, f"hub{number}")
+        self.start(
+            f"wire{number}",
+            "core",
+            ["wirefilter", "-v", f"{hub}:tap://{far}", "-d", milliseconds],
+            stdin=True,
+        )
+
+    def split(self, one_side, other_side):
+        """Public hosts on the two sides lose each other's packets. Returns the way to mend it."""
+        for side, others in ((one_side, other_side), (other_side, one_side)):
+            addresses = ", ".join(f"{PUBLIC}.{self._numbers[name]}" for name in others)
+            for name in side:
+                self._nft(
+                    name,
+                    "cut",
+                    f"type filter hook prerouting priority -300; ip saddr {{ {addresses} }} drop;",
+                )
+        return lambda: [self.inside(name, "nft", "delete table ip cut") for name in (*one_side, *other_side)]
 
     def inside(self, host, *command):
         done = subprocess.run([*self._enter(host), *map(str, command)], capture_output=True, text=True)
@@ -151,13 +183,14 @@ class Lab(ExitStack):
         self.wait(lambda: uses(one, other) and uses(other, one), one, other, seconds=seconds)
         return time.monotonic() - started
 
-    def start(self, name, host, command, environment=()):
+    def start(self, name, host, command, environment=(), stdin=False):
         variables = {
             key: value for key, value in os.environ.items() if not (host and key == "SWARMNODE_LISTEN")
         }
         with (self.folder / f"{name}.out").open("a") as output:
             process = subprocess.Popen(
                 [*self._enter(host), *map(str, command)],
+                stdin=subprocess.PIPE if stdin else None,
                 stdout=output,
                 stderr=output,
                 env=variables | dict(environment),

@@ -8,6 +8,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import swarmnode
+from swarmnode.protocol.invite import Invite
+from swarmnode.storage.home import Home
 from tests.support.models import PUPIL_TASKS
 from tests.support.processes import is_gone, run, succeed
 from tests.support.teams import RealTeam
@@ -101,3 +103,49 @@ def test_a_home_with_its_own_training_and_flags_that_do_not_fit_are_refused(team
     ):
         refused = run("join", team.invite, "--home", tmp_path / home, *flags)
         assert refused.returncode == 1 and cause in refused.stderr, refused.stdout + refused.stderr
+
+
+def test_strangers_and_banned_members_get_no_weights_and_change_none(team, lab, tmp_path):
+    team.join("ana", "--eval-every", 5)
+    team.join("ben", "--eval-every", 0)
+    team.wait_for_steps_from("ana", "ben", seen_by=["seed"])
+    lab.wait(lambda: team.files("seed").best(), "ana")
+    address = lab.status("seed")["addresses"][0]
+    guessed = Invite.from_text(team.invite).model_copy(update={"secret": bytes(32)}).to_text()
+
+    def served(name, invite):
+        (home := Home(tmp_path / name)).make()
+        home.identity()
+        lab.script(f"as-{name}", None, "team_caller", home.key_file, invite, address)
+        assert lab.processes[f"as-{name}"].wait(200) == 0, lab.output(f"as-{name}")
+        return json.loads(lab.output(f"as-{name}").splitlines()[-1])
+
+    assert served("invited", team.invite) == ["roll call", "best model"]
+    assert served("stranger", guessed) == []
+
+    said = succeed("update", "--ban", team.peer_id("ben"), "--home", lab.folder / "seed")
+    assert "the invite alone now admits nobody" in said and team.peer_id("ana") in said
+    lab.wait(lambda: team.status("ben")["present"] == [team.peer_id("ben")], "ben")
+    team.wait_for_steps_from("ana", seen_by=["seed"], least=1)
+    given, taken = team.steps("ben", seen_by="seed"), team.steps("ana", seen_by="ben")
+    team.wait_for_steps_from("ben", seen_by=["ben"])
+    team.wait_for_steps_from("ana", seen_by=["seed"], least=1)
+    assert (team.steps("ben", seen_by="seed"), team.steps("ana", seen_by="ben")) == (given, taken)
+    team.stop("ben")
+    assert served("ben", team.invite) == served("ben-with-a-new-key", team.invite) == []
+
+
+@pytest.mark.namespaces
+def test_members_behind_nat_take_part_and_merge_again_after_a_split(lab, pupil):
+    lab.public_host("seed")
+    team = RealTeam(lab, pupil, "--tasks", PUPIL_TASKS, host="seed")
+    for name in ("ana", "ben"):
+        lab.host_behind_nat(name)
+        team.join(name, host=name)
+    team.wait_for_steps_from("ana", "ben", seen_by=["ana", "ben"])
+
+    mend = lab.cut_off("ben")
+    lab.wait(lambda: team.status("ben")["present"] == [team.peer_id("ben")], "ben")
+    team.wait_for_steps_from("ana", seen_by=["seed"], least=1)
+    mend()
+    team.wait_for_steps_from("ana", "ben", seen_by=["ana", "ben"])
