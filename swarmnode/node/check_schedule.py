@@ -16,6 +16,7 @@ class CheckSchedule:
     seconds: float = 0.0  # in rounds and checks
     checking: float = 0.0  # in checks
     last_cost: float = 0.0  # of the last check of the trained model
+    team_size: float = 1.0  # teammates check the same model, so they share the tenth
     _checked_at: float | None = None
 
     def add_round(self, seconds: float) -> None:
@@ -37,5 +38,5 @@ class CheckSchedule:
 
     def has_room_for(self, cost: float) -> bool:
         """Whether a check fits in a tenth of the time so far, and leaves room for the run's last check."""
-        fits = self.checking + cost <= _MOST_SHARE * (self.seconds + cost)
+        fits = self.checking + cost <= _MOST_SHARE / self.team_size * (self.seconds + cost)
         return fits and self.checking + cost + self.last_cost <= _MOST_SHARE * self.limit

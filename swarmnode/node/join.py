@@ -224,7 +224,7 @@ class _Node:
             with stoppable_calls(self._stop.check):
                 training.run(checkpoint)
         if team:
-            team.leave(loop, self._stop.is_asked)
+            team.leave(loop, self._stop)
         self._say_how_it_ended(loop)
 
     def _say_how_it_ended(self, loop: TrainLoop) -> None:

@@ -8,8 +8,9 @@ from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.node.lifecycle.status import StatusWriter
+from swarmnode.node.lifecycle.stopping import StopRequest
 from swarmnode.node.train_loop import TrainLoop
-from swarmnode.protocol.team import Check
+from swarmnode.protocol.team import TeamCheck
 from swarmnode.storage.home import Home
 from swarmnode.swarm.process.client import NetworkProcess
 from swarmnode.swarm.swarm_files import SwarmFiles
@@ -18,7 +19,6 @@ from swarmnode.team.process import TeamProcess
 log = logging.getLogger(__name__)
 
 _SECONDS_FOR_FIRST_EXCHANGE = 15.0
-_SECONDS_TO_LEAVE, _SECONDS_TO_LEAVE_WHEN_STOPPED = 60.0, 5.0
 
 
 class Teamwork:
@@ -41,7 +41,7 @@ class Teamwork:
         def note_check(tasks: TaskSet, round: int, score: float, questions: int) -> None:
             if len(tasks.drawn) == len(tasks.manifest.tasks):  # a score on fewer tasks is not comparable
                 steps = member.share.steps if round else 0
-                check = Check(
+                check = TeamCheck(
                     by=self.peer_id,
                     round=round,
                     steps=steps,
@@ -62,11 +62,11 @@ class Teamwork:
         """Asks teammates that finish first to stay for this node's last check."""
         self.process.is_ending = True
 
-    def leave(self, loop: TrainLoop, was_stopped: bool) -> None:
+    def leave(self, loop: TrainLoop, stop: StopRequest) -> None:
         loop.trainer.sync_with_team()
         if self._network.peers:
             self._writer.doing("Making a last exchange with the team.")
-        self.process.leave(_SECONDS_TO_LEAVE_WHEN_STOPPED if was_stopped else _SECONDS_TO_LEAVE)
+        self.process.leave(lambda: stop.is_asked)
 
     def describe_result(self) -> None:
         if best := self.process.results.best:

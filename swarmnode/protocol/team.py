@@ -20,7 +20,7 @@ Size = Annotated[int, Field(ge=0, le=MAX_WEIGHTS)]
 Speed = Annotated[float, Field(ge=0, le=10**6)]  # optimiser steps a second
 
 
-class Check(WireMessage):
+class TeamCheck(WireMessage):
     """One member's held-out check of the team's model."""
 
     by: Label
@@ -30,12 +30,22 @@ class Check(WireMessage):
     questions: Annotated[int, Field(ge=1, le=10**6)]
     rules: Label  # the hash of the swarm's rules at the time
 
-    def merit(self, rules: str) -> tuple[bool, float, int, str]:
-        """Sorts checks, the best last: by score - 0.5 / sqrt(questions), and then by the later one."""
-        return self.rules == rules, self.score - 0.5 / math.sqrt(self.questions), self.steps, self.by
+    def beats(self, other: "TeamCheck", rules: str) -> bool:
+        """Whether this check's model is the one to keep. Checks under the present `rules` come first.
+
+        Of many noisy checks the highest is often a lucky early one. So the later model gets a start of one
+        standard error, at most 0.5 / sqrt(questions), if it has had twice the steps; and less for fewer.
+        """
+
+        def merit(check: TeamCheck, rival: TeamCheck) -> tuple[bool, float, int, str]:
+            lead = min(max(math.log2((1 + check.steps) / (1 + rival.steps)), 0), 1)
+            score = check.score - (1 - lead) * 0.5 / math.sqrt(check.questions)
+            return check.rules == rules, score, check.steps, check.by
+
+        return merit(self, other) > merit(other, self)
 
 
-class Offer(WireMessage):
+class TeamOffer(WireMessage):
     """A member's answer to a roll call: which of the team's weights it holds, and what it can add."""
 
     state: Bytes16
@@ -48,8 +58,8 @@ class Offer(WireMessage):
     is_ending: bool = False  # its run's last check is near
     cost: Seconds = 0.0  # the time that an exchange takes from its training
     bandwidth: Annotated[float, Field(gt=0)] | None = None  # its limit, in bytes a second
-    best: Check | None = None  # of the best model that it has stored
-    last_check: Check | None = None
+    best: TeamCheck | None = None  # of the best model that it has stored
+    last_check: TeamCheck | None = None
     links: Annotated[tuple[Label, ...], Field(max_length=MAX_CONTAINER_ITEMS)] = ()  # direct connections
 
 
@@ -67,7 +77,7 @@ class Seat(WireMessage):
     has_best: bool
 
 
-class Plan(WireMessage):
+class ExchangePlan(WireMessage):
     """One exchange, as its leader announces it. Seats are in the order in which members lead the next."""
 
     state: Bytes16  # the id of the weights that result
@@ -77,8 +87,8 @@ class Plan(WireMessage):
     moves_weights: bool  # false if every member holds those weights already
     seats: Annotated[tuple[Seat, ...], Field(min_length=1, max_length=MAX_TEAM)]
     interval: Seconds  # from the start of this exchange to the start of the next
-    best: Check | None = None
-    checks: Annotated[tuple[Check, ...], Field(max_length=MAX_TEAM)] = ()  # each member's last
+    best: TeamCheck | None = None
+    checks: Annotated[tuple[TeamCheck, ...], Field(max_length=MAX_TEAM)] = ()  # each member's last
     is_anyone_ending: bool = False
 
     def seat_of(self, peer_id: str) -> Seat:
@@ -96,4 +106,4 @@ class Greeting(WireMessage):
     """The first message from each side of a stream. `proof` shows that its sender holds the invite."""
 
     proof: Bytes32
-    offer: Offer | None = None  # in the answer to a roll call, unless the member is in another exchange
+    offer: TeamOffer | None = None  # in the answer to a roll call, unless the member is in another exchange

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, numpy, safe_open
 
 from swarmnode.errors import SwarmnodeError
-from swarmnode.protocol.team import FIRST_STATE, Check
+from swarmnode.protocol.team import FIRST_STATE, TeamCheck
 from swarmnode.storage.files import Damaged, write_atomically
 from swarmnode.storage.records import TeamStatus
 
@@ -40,8 +40,8 @@ class TeamFiles:
     def save_state(self, record: TeamState, weights: "Vector") -> None:
         write_atomically(self.state_file, numpy.save({"weights": weights}, header_for(record)))
 
-    def best(self) -> Check | None:
-        return _record_of(self.best_file, Check)
+    def best(self) -> TeamCheck | None:
+        return _record_of(self.best_file, TeamCheck)
 
     def base_folder(self) -> str | None:
         """Where this machine has the base model, if that is not on the hub."""

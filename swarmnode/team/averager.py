@@ -17,7 +17,7 @@ from hivemind.compression import Float16Compression
 from hivemind.p2p import PeerID
 from hivemind.proto.averaging_pb2 import AveragingData
 
-from swarmnode.protocol.team import Plan
+from swarmnode.protocol.team import ExchangePlan
 from swarmnode.team.streams import TeamHost
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class TeamAverager(DecentralizedAverager):  # type: ignore[misc]
             name, self.rpc_aggregate_part, AveragingData, stream_input=True, stream_output=True
         )
 
-    async def average(self, plan: Plan, weights: "Vector") -> bool:
+    async def average(self, plan: ExchangePlan, weights: "Vector") -> bool:
         """Replaces `weights` by the mean. Returns False if a part of the mean did not arrive."""
         self._averaged_tensors, self.total_size = (torch.from_numpy(weights),), len(weights)
         modes = [AveragingMode.NODE if seat.is_reducer else AveragingMode.CLIENT for seat in plan.seats]

@@ -22,9 +22,9 @@ from swarmnode.protocol.team import (
     MAX_MESSAGE_BYTES,
     MAX_TEAM,
     ROLL_CALL_PROTOCOL,
-    Check,
-    Offer,
-    Plan,
+    ExchangePlan,
+    TeamCheck,
+    TeamOffer,
 )
 from swarmnode.team.averager import TeamAverager
 from swarmnode.team.messages import Cost, Outcome, Situation
@@ -76,8 +76,8 @@ class Exchanges:
             self._next_turn = min(self._next_turn, time.monotonic() + random.uniform(0, _TURN_SECONDS))
         return situation.is_urgent
 
-    async def _own_offer(self) -> Offer:
-        offer = Offer.decode(await self._ask("offer", None), MAX_MESSAGE_BYTES)
+    async def _own_offer(self) -> TeamOffer:
+        offer = TeamOffer.decode(await self._ask("offer", None), MAX_MESSAGE_BYTES)
         return offer.model_copy(update={"links": tuple(sorted(self._links)[:MAX_CONTAINER_ITEMS])})
 
     async def _lead(self) -> bool:
@@ -98,10 +98,10 @@ class Exchanges:
             await self._take_part(plan, is_leader=True)
         return True
 
-    async def _call_the_roll(self, streams: AsyncExitStack) -> list[tuple[Stream, Offer | None]]:
+    async def _call_the_roll(self, streams: AsyncExitStack) -> list[tuple[Stream, TeamOffer | None]]:
         is_over = False
 
-        async def call(peer_id: str) -> tuple[Stream, Offer | None] | None:
+        async def call(peer_id: str) -> tuple[Stream, TeamOffer | None] | None:
             async with AsyncExitStack() as own:
                 try:
                     answer = await own.enter_async_context(self._host.call(peer_id, ROLL_CALL_PROTOCOL))
@@ -129,13 +129,13 @@ class Exchanges:
             return
         async with self._in_exchange:
             await self._host.greet(stream, await self._own_offer())
-            plan = await stream.receive(Plan, 3 * ANSWER_SECONDS)
+            plan = await stream.receive(ExchangePlan, 3 * ANSWER_SECONDS)
             seated = [seat.peer_id for seat in plan.seats]
             is_sound = len(set(seated)) == len(seated) and any(seat.is_reducer for seat in plan.seats)
             if is_sound and self._host.own_id in seated and all(map(self._host.admission.admits, seated)):
                 await self._take_part(plan, is_leader=False)
 
-    async def _take_part(self, plan: Plan, is_leader: bool) -> None:
+    async def _take_part(self, plan: ExchangePlan, is_leader: bool) -> None:
         started, cpu, has_mean = time.monotonic(), self._cpu_seconds(), False
         if plan.moves_weights and (file := await self._ask("contribution", plan.encode())):
             has_mean = await self._averager.average(plan, np.memmap(file, np.float32, "r+"))
@@ -159,7 +159,7 @@ class Exchanges:
         try:
             async with self._host.call(holder, BEST_MODEL_PROTOCOL) as (stream, _):
                 check, file = (
-                    await stream.receive(Check),
+                    await stream.receive(TeamCheck),
                     await stream.receive_bytes(4 * size + _HEADER_BYTES),
                 )
         except STREAM_ERRORS as error:

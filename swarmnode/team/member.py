@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from swarmnode.protocol.team import Offer, Plan
+from swarmnode.protocol.team import ExchangePlan, TeamOffer
 from swarmnode.storage.team import TeamState
 from swarmnode.team.planning import share_of
 from swarmnode.types import TeamNews, TeamShare
@@ -95,9 +95,9 @@ class TeamMember:
     def stop_training(self) -> None:
         self._trains = False
 
-    def offer(self) -> Offer:
+    def offer(self) -> TeamOffer:
         with self._lock:
-            return Offer(
+            return TeamOffer(
                 state=self._state,
                 ledger=self._ledger,
                 rollbacks=self._rollbacks,
@@ -107,7 +107,7 @@ class TeamMember:
                 restores=self._restored is not None,
             )
 
-    def contribution(self, plan: Plan) -> "Vector":
+    def contribution(self, plan: ExchangePlan) -> "Vector":
         """What this member puts into the plan's weighted mean."""
         seat = plan.seat_of(self.peer_id)
         with self._lock:
@@ -123,7 +123,7 @@ class TeamMember:
             scaled = self._sent * np.float32(1 / (size * seat.part))
             return np.add(scaled, self._weights, out=scaled)
 
-    def finish(self, plan: Plan, mean: "Vector") -> bool:
+    def finish(self, plan: ExchangePlan, mean: "Vector") -> bool:
         """Makes `mean` the team's weights. Returns False, and changes nothing, if they cannot be used."""
         seat = plan.seat_of(self.peer_id)
         if self._weights is not None and len(self._weights) != len(mean):
@@ -147,7 +147,7 @@ class TeamMember:
             self.share = share_of(self.peer_id, plan.seats, sum(plan.ledger.values()))
         return True
 
-    def saved(self) -> "tuple[Offer, Vector | None]":
+    def saved(self) -> "tuple[TeamOffer, Vector | None]":
         """The team's weights, with the offer that describes them."""
         with self._lock:
             return self.offer(), self._weights

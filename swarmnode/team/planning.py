@@ -8,10 +8,11 @@ Because whole weights are sent, any small difference between the members' copies
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from statistics import fmean, median
 
 from swarmnode.protocol.codec import MAX_CONTAINER_ITEMS
-from swarmnode.protocol.team import MAX_TEAM, Offer, Plan, Seat
+from swarmnode.protocol.team import MAX_TEAM, ExchangePlan, Seat, TeamCheck, TeamOffer
 from swarmnode.types import TeamShare
 
 _MOST_CPU_SHARE = 0.09  # of a member's time that exchanges may take
@@ -25,7 +26,7 @@ _HIGHEST_RATE_GAIN = 8.0
 class _Branch:
     """The members that hold the same weights. A team has one, unless some members missed an exchange."""
 
-    offers: dict[str, Offer]
+    offers: dict[str, TeamOffer]
 
     @property
     def rollbacks(self) -> int:
@@ -53,9 +54,9 @@ class _Branch:
         return ahead / behind if ahead >= _LEAST_WORK_TO_MERGE * behind > 0 else 0.0
 
 
-def plan_exchange(offers: Mapping[str, Offer], leader: str, new_state: bytes, rules: str) -> Plan:
+def plan_exchange(offers: Mapping[str, TeamOffer], leader: str, new_state: bytes, rules: str) -> ExchangePlan:
     """`new_state` is the id for the resulting weights, if they are new."""
-    holders = defaultdict[tuple[bytes, int], dict[str, Offer]](dict)
+    holders = defaultdict[tuple[bytes, int], dict[str, TeamOffer]](dict)
     for peer_id, offer in sorted(offers.items()):
         holders[offer.state, offer.size][peer_id] = offer
     branches = [_Branch(members) for (_, size), members in holders.items() if size]
@@ -87,8 +88,7 @@ def plan_exchange(offers: Mapping[str, Offer], leader: str, new_state: bytes, ru
     is_new = bool(restorer or parts or len(kept) > 1)
     going_on = set() if restorer else {peer_id for branch, _ in kept for peer_id in branch.offers}
 
-    checks = [offer.best for offer in offers.values() if offer.best]
-    best, speeds = max(checks, key=lambda check: check.merit(rules), default=None), _speeds(offers)
+    best, speeds = _best_check(offers, rules), _speeds(offers)
     links = {peer_id: len(offers.keys() & {peer_id, *offer.links}) for peer_id, offer in offers.items()}
     seats = [
         Seat(
@@ -104,7 +104,7 @@ def plan_exchange(offers: Mapping[str, Offer], leader: str, new_state: bytes, ru
         )
         for peer_id in sorted(offers, key=lambda peer_id: (-links[peer_id], peer_id))
     ]
-    plan = Plan(
+    plan = ExchangePlan(
         state=new_state if is_new else held.state,
         ledger=dict(ledger.most_common(MAX_CONTAINER_ITEMS)),
         rollbacks=max(branch.rollbacks for branch, _ in kept) + bool(restorer),
@@ -133,13 +133,18 @@ def share_of(peer_id: str, seats: Sequence[Seat], steps: int) -> TeamShare:
     return TeamShare(below / total, speeds[peer_id] / total, steps, size, min(size, _HIGHEST_RATE_GAIN))
 
 
-def _speeds(offers: Mapping[str, Offer]) -> dict[str, float]:
+def _best_check(offers: Mapping[str, TeamOffer], rules: str) -> TeamCheck | None:
+    checks = sorted((offer.best for offer in offers.values() if offer.best), key=lambda check: check.steps)
+    return reduce(lambda best, check: check if check.beats(best, rules) else best, checks) if checks else None
+
+
+def _speeds(offers: Mapping[str, TeamOffer]) -> dict[str, float]:
     """A member that has not measured its speed yet is taken to be average."""
     usual = fmean([offer.speed for offer in offers.values() if offer.speed] or [1.0])
     return {peer_id: usual if offer.speed is None else offer.speed for peer_id, offer in offers.items()}
 
 
-def _interval(plan: Plan, offers: Mapping[str, Offer]) -> float:
+def _interval(plan: ExchangePlan, offers: Mapping[str, TeamOffer]) -> float:
     """As often as the members' CPUs and bandwidth limits allow: every step of delay costs learning."""
     working = [offers[seat.peer_id] for seat in plan.seats if seat.speed]
     for_cpu = median(one.cost for one in working) / _MOST_CPU_SHARE if working[1:] else _LONE_INTERVAL

@@ -15,7 +15,7 @@ import numpy as np
 
 from swarmnode.child_process import ChildProcess
 from swarmnode.protocol.rules import swarm_rules
-from swarmnode.protocol.team import MAX_MESSAGE_BYTES, Check, Offer, Plan
+from swarmnode.protocol.team import MAX_MESSAGE_BYTES, ExchangePlan, TeamCheck, TeamOffer
 from swarmnode.storage.files import open_private
 from swarmnode.storage.records import TeamStatus
 from swarmnode.storage.team import TeamState
@@ -36,6 +36,7 @@ _SILENT_TICKS = 1200  # unlike a clock, ticks stop while the machine sleeps
 _LEAST_BACKOFF, _LONGEST_BACKOFF = 0.5, 30.0
 _LOGGED_BYTES = 4000
 _SAVE_SECONDS = 30.0
+_SECONDS_TO_LEAVE, _SECONDS_TO_LEAVE_IN_A_HURRY = 60.0, 10.0
 _SECONDS_BEFORE_GOING_ALONE = 60.0
 _COSTS_KEPT, _LEAST_CORE_SHARE = 5, 0.05
 
@@ -55,7 +56,7 @@ class TeamProcess:
         self._follow_manifest()
         self.results = TeamResults(files.team, self._status.curve, lambda: self._rules)
         self.is_ending = self._is_leaving = self._is_exchanging = False
-        self._plan: Plan | None = None  # of the last exchange that worked
+        self._plan: ExchangePlan | None = None  # of the last exchange that worked
         self._costs = deque[float](maxlen=_COSTS_KEPT)
         self._own_cpu = self._cpu_counted = 0.0  # of the thread that answers the process
         self._clocks, self._quiet_ticks = (time.process_time(), time.monotonic()), 0
@@ -90,12 +91,16 @@ class TeamProcess:
             check_for_stop()
             time.sleep(_TICK_SECONDS)
 
-    def leave(self, seconds: float) -> None:
-        """Stays for up to `seconds`, until the team has this member's steps and all have the best model."""
+    def leave(self, is_hurried: Callable[[], bool]) -> None:
+        """Stays until the team has this member's steps and all have the best model, within a time limit."""
         self.member.stop_training()
-        self.is_ending, self._is_leaving = False, True
-        if self._network.peers and not self._has_left.wait(seconds):
-            log.info("Some members may lack the team's best model. They get it when this node runs again.")
+        self.is_ending, self._is_leaving, started = False, True, time.monotonic()
+        while self._network.peers and not self._has_left.wait(_TICK_SECONDS):
+            if time.monotonic() - started > (
+                _SECONDS_TO_LEAVE_IN_A_HURRY if is_hurried() else _SECONDS_TO_LEAVE
+            ):
+                log.info("Some members may lack the best model. `swarmnode seed` in this home passes it on.")
+                return
 
     def status(self) -> TeamStatus:
         best = self.results.best
@@ -160,13 +165,13 @@ class TeamProcess:
             return self._offer().encode()
         if kind == "contribution":
             self._is_exchanging = True
-            return self._hand_over(self.member.contribution(Plan.decode(body, MAX_MESSAGE_BYTES)))
+            return self._hand_over(self.member.contribution(ExchangePlan.decode(body, MAX_MESSAGE_BYTES)))
         if kind == "outcome":
             return self._note(body)
         if kind == "best":
             return self.results.best_model()
         check, file, size = body
-        self.results.add_teammates(Check.decode(check, MAX_MESSAGE_BYTES), file, size)
+        self.results.add_teammates(TeamCheck.decode(check, MAX_MESSAGE_BYTES), file, size)
         return None
 
     def _hand_over(self, weights: "Vector") -> str | None:
@@ -181,7 +186,7 @@ class TeamProcess:
             return None
         return str(path)
 
-    def _offer(self) -> Offer:
+    def _offer(self) -> TeamOffer:
         more = {
             "is_ending": self.is_ending,
             "cost": median(self._costs or [0.0]),
@@ -193,7 +198,7 @@ class TeamProcess:
 
     def _note(self, outcome: Outcome) -> bool:
         """Applies an exchange. Returns whether a teammate has a better model than this home."""
-        plan = Plan.decode(outcome.plan, MAX_MESSAGE_BYTES)
+        plan = ExchangePlan.decode(outcome.plan, MAX_MESSAGE_BYTES)
         if plan.moves_weights:
             file = self._files.team.exchange_file
             has_worked = outcome.has_mean and self.member.finish(plan, np.fromfile(file, np.float32))
@@ -210,7 +215,7 @@ class TeamProcess:
             self._has_left.set()
         return bool(plan.best and self.results.is_better(plan.best))
 
-    def _count(self, plan: Plan, cost: Cost, has_worked: bool) -> None:
+    def _count(self, plan: ExchangePlan, cost: Cost, has_worked: bool) -> None:
         status, own_cpu = self._status, self._own_cpu + self.member.sync_cpu_seconds
         cpu_seconds, self._cpu_counted = cost.cpu_seconds + max(0.0, own_cpu - self._cpu_counted), own_cpu
         # On a busy machine the node gets only part of a core, so a CPU second takes longer than a second.
@@ -223,11 +228,12 @@ class TeamProcess:
         status.seconds_lost += self._costs[-1] if plan.seat_of(self._peer_id).speed else 0
         status.network_seconds += cost.seconds
 
-    def _describe(self, plan: Plan) -> None:
+    def _describe(self, plan: ExchangePlan) -> None:
         status, present = self._status, sorted(seat.peer_id for seat in plan.seats)
         if len(present) != (len(self._plan.seats) if self._plan else 1):
             others = len(present) - 1
-            log.info("Sharing weights with %d other %s.", others, "member" if others == 1 else "members")
+            sharing = f"Sharing weights with {others} other {'member' if others == 1 else 'members'}."
+            log.info("%s", sharing if others else "No teammate answers for now.")
         if self._plan and plan.rollbacks > status.rollbacks:
             log.warning(
                 "The team's model failed a member's held-out check, so it is back at earlier weights."

@@ -15,7 +15,7 @@ from swarmnode.protocol.codec import Reason, Rejected, WireMessage
 from swarmnode.protocol.frames import membership_proof
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.membership import Admission
-from swarmnode.protocol.team import MAX_MESSAGE_BYTES, Greeting, Offer
+from swarmnode.protocol.team import MAX_MESSAGE_BYTES, Greeting, TeamOffer
 
 M = TypeVar("M", bound=WireMessage)
 STREAM_ERRORS = (Rejected, ControlFailure, OSError, EOFError)  # TimeoutError is an OSError
@@ -76,7 +76,7 @@ class TeamHost(P2P):  # type: ignore[misc]
         return set(filter(self.admission.admits, (str(one.peer_id) for one in peers)))
 
     @asynccontextmanager
-    async def call(self, peer_id: str, protocol: str) -> AsyncIterator[tuple[Stream, Offer | None]]:
+    async def call(self, peer_id: str, protocol: str) -> AsyncIterator[tuple[Stream, TeamOffer | None]]:
         """Yields a stream to a peer that has proved its membership, and the offer that it answered with."""
         _, reader, writer = await self.call_binary_stream_handler(PeerID.from_base58(peer_id), protocol)
         with closing(Stream(peer_id, reader, writer)) as stream:
@@ -93,7 +93,7 @@ class TeamHost(P2P):  # type: ignore[misc]
 
         await self._register(protocol, handle)
 
-    async def greet(self, stream: Stream, offer: Offer | None = None) -> None:
+    async def greet(self, stream: Stream, offer: TeamOffer | None = None) -> None:
         await stream.send(Greeting(proof=self._proof(self.own_id, stream.peer_id), offer=offer))
 
     async def call_binary_stream_handler(self, peer_id: PeerID, handler_name: str) -> Any:

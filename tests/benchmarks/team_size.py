@@ -21,7 +21,7 @@ import psutil
 
 from swarmnode.config.settings import Settings
 from swarmnode.protocol.membership import Admission
-from swarmnode.protocol.team import MAX_MESSAGE_BYTES, Plan
+from swarmnode.protocol.team import MAX_MESSAGE_BYTES, ExchangePlan
 from swarmnode.storage.home import Home
 from swarmnode.swarm.organising.organiser import create_swarm
 from swarmnode.swarm.swarm_files import SwarmFiles
@@ -42,7 +42,7 @@ def answering_for(member, buffer):
             return Situation(Admission(), "", False)
         if kind == "offer":
             return member.offer().encode()
-        plan = Plan.decode(body if kind == "contribution" else body.plan, MAX_MESSAGE_BYTES)
+        plan = ExchangePlan.decode(body if kind == "contribution" else body.plan, MAX_MESSAGE_BYTES)
         if kind == "contribution":
             member.contribution(plan).tofile(buffer)
             return str(buffer)

@@ -11,15 +11,36 @@ import yaml
 
 from tests.support.lab import ROOT
 
-SERVICES = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
+SERVICES, TEAM = (
+    yaml.safe_load((ROOT / "docker" / name).read_text())["services"] for name in ("compose.yaml", "team.yaml")
+)
 
 
-def test_one_service_builds_the_image_and_the_others_wait_for_it():
-    (builder,) = [name for name, service in SERVICES.items() if "build" in service]
-    for name in SERVICES.keys() - {builder}:
-        service = SERVICES[name]
-        assert (service["image"], service["pull_policy"]) == (SERVICES[builder]["image"], "never")
+@pytest.mark.parametrize("services", [SERVICES, TEAM], ids=["swarm", "team"])
+def test_one_service_builds_the_image_and_the_others_wait_for_it(services):
+    (builder,) = [name for name, service in services.items() if "build" in service]
+    for name in services.keys() - {builder}:
+        service = services[name]
+        assert (service["image"], service["pull_policy"]) == (services[builder]["image"], "never")
         assert builder in service["depends_on"]
+
+
+def test_the_teams_seed_and_a_member_come_up_as_composed(lab, pupil):
+    variables = {
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "SWARMNODE_THREADS": "1",
+        "SWARMNODE_MODEL": str(pupil),  # a hub name would need no such variable
+        "MODEL": str(pupil),
+        "TASKS": "tickets.csv",
+    }
+    for service in ("seed", "member-1"):
+        script = TEAM[service]["command"][0].replace("$$", "$").replace(" /seed", f" {lab.folder}/seed")
+        script = script.replace('"/tasks/', f'"{ROOT}/examples/tasks/')
+        lab.start(
+            service, None, ["sh", "-c", script], variables | {"SWARMNODE_HOME": str(lab.folder / service)}
+        )
+        member = lab.status(service)["peer_id"]
+    lab.wait(lambda: member in (lab.status("seed")["team"] or {"present": []})["present"], "member-1")
 
 
 @pytest.mark.namespaces

@@ -186,3 +186,23 @@ def test_a_simulations_runs_and_nodes_can_be_chosen_and_match_its_lines(tmp_path
     page.get_by_role("combobox", name="Node").select_option("node-2")
     expect(page.locator("h1")).to_contain_text("node-2")
     assert tab.undefined_numbers() == []
+
+
+def test_a_team_has_one_curve_its_members_shares_and_the_cost_of_exchanges(home, open_tab):
+    steps = {peer_id(0): 300, peer_id(1): 100}
+    team = {
+        "steps": steps,
+        "present": [peer_id(0)],
+        "curve": [[0, 0.1], [400, 0.6], [400, 0.7]],
+        "best": [400, 0.7],
+    }
+    write_status(home, role="seed", team=team | {"seconds": 200, "seconds_lost": 14, "network_seconds": 50})
+    write_swarm(home, [{"peer_id": peer_id(0), "name": MARKUP}, {"peer_id": peer_id(1), "name": "ben"}])
+    tab = open_tab(home, viewport={"width": 360, "height": 700})
+    page = tab.show("node")
+    expect(page.locator("canvas")).to_be_visible()
+    expect(page.locator("tbody th")).to_have_text([MARKUP, "benaway"])
+    expect(page.locator("[data-figure=team_share]")).to_have_text(["75%", "25%"])
+    expect(page.locator("[data-figure=team_best]")).to_have_text("best 70.0%")
+    expect(page.locator("[data-figure=exchange_time] .value")).to_have_text("7%")
+    assert tab.undefined_numbers() == [] and not tab.overflows()

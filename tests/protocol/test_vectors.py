@@ -31,6 +31,7 @@ from swarmnode.protocol.identity import Identity
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.protocol.messages import Group, Status, Success
+from swarmnode.protocol.team import ExchangePlan, Greeting
 from swarmnode.swarm.verification import verify
 from tests.support.environments import replies
 
@@ -69,7 +70,7 @@ def test_the_code_has_the_published_schema():
         return [without_prose(item) for item in node] if isinstance(node, list) else node
 
     kinds = (Envelope, Group, Success, Status, Manifest, Invite, Hello, GossipFrame)
-    kinds += (ArchiveQuery, ArchivePage, AdapterCard)
+    kinds += (ArchiveQuery, ArchivePage, AdapterCard, Greeting, ExchangePlan)
     generated = models_json_schema([(kind, "validation") for kind in kinds])[1]
     assert without_prose(generated["$defs"]) == SCHEMA["$defs"]
 

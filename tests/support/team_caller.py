@@ -15,7 +15,7 @@ from hivemind.utils.multiaddr import Multiaddr
 
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.membership import Admission
-from swarmnode.protocol.team import BEST_MODEL_PROTOCOL, ROLL_CALL_PROTOCOL, Check, Greeting
+from swarmnode.protocol.team import BEST_MODEL_PROTOCOL, ROLL_CALL_PROTOCOL, Greeting, TeamCheck
 from swarmnode.team.averager import NAMESPACE, TeamAverager
 from swarmnode.team.streams import STREAM_ERRORS, Stream, TeamHost
 
@@ -53,7 +53,7 @@ async def main(key_file, invite, address):
         got.append("roll call")
     with suppress(*STREAM_ERRORS):
         stream = await greeted(BEST_MODEL_PROTOCOL)
-        await stream.receive(Check)
+        await stream.receive(TeamCheck)
         got += ["best model"] if await stream.receive_bytes(10**9) else []
     for name, request, reply in (
         ("rpc_aggregate_part", AveragingData(), AveragingData),

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import psutil
 
-from swarmnode.protocol.team import MAX_MESSAGE_BYTES, Offer, Plan
+from swarmnode.protocol.team import MAX_MESSAGE_BYTES, ExchangePlan, TeamOffer
 from swarmnode.storage.home import Home
 from swarmnode.swarm.swarm_files import SwarmFiles
 from swarmnode.team.planning import plan_exchange
@@ -81,10 +81,10 @@ def exchange(*nodes, meanwhile=lambda: None, missed_by=(), **changes):
     members = {node.member.peer_id: node.member for node in nodes}
     extra = {name: {"links": tuple(members)} | changes.get(name, {}) for name in members}
     offers = {
-        name: Offer.decode(member.offer().model_copy(update=extra[name]).encode(), MAX_MESSAGE_BYTES)
+        name: TeamOffer.decode(member.offer().model_copy(update=extra[name]).encode(), MAX_MESSAGE_BYTES)
         for name, member in members.items()
     }
-    plan = Plan.decode(
+    plan = ExchangePlan.decode(
         plan_exchange(offers, next(iter(members)), secrets.token_bytes(16), "now").encode(), MAX_MESSAGE_BYTES
     )
     mean = sum(seat.weight * members[seat.peer_id].contribution(plan) for seat in plan.seats)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swarmnode.protocol.team import Check
+from swarmnode.protocol.team import TeamCheck
 from swarmnode.team.member import TeamMember
 from tests.support.teams import exchange
 
@@ -150,7 +150,7 @@ def test_the_interval_follows_the_cost_and_the_bandwidth_limit():
 
 def test_the_best_check_is_under_the_present_rules_and_a_tiny_one_must_be_far_better():
     def check(score, questions=80, rules="now"):
-        return {"best": Check(by="x", round=1, steps=1, score=score, questions=questions, rules=rules)}
+        return {"best": TeamCheck(by="x", round=1, steps=1, score=score, questions=questions, rules=rules)}
 
     plan = exchange(
         *team_of("a", "b", "c"), a=check(0.9, rules="old"), b=check(0.7), c=check(0.75, questions=4)

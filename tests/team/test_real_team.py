@@ -31,7 +31,9 @@ def test_two_members_and_a_seed_end_with_one_model(team, lab, pupil, tmp_path):
 
     best = {name: team.files(name).best() for name in ("ben", "seed")}
     assert best["ben"] == best["seed"]
-    assert best["seed"].score == max(score for _, score in team.status("seed")["curve"]) > 0.3
+    assert (best["seed"].steps, best["seed"].score) in team.status("seed")["curve"] and best[
+        "seed"
+    ].score > 0.3
     for name in ("ben", "seed"):
         succeed("export", tmp_path / f"from-{name}", "--adapter", "--home", lab.folder / name)
     succeed("fetch", "best", tmp_path / "from-afar", "--invite", team.invite, "--home", tmp_path / "visitor")
@@ -51,6 +53,8 @@ def test_two_members_and_a_seed_end_with_one_model(team, lab, pupil, tmp_path):
     team.join("late", "--rounds", 1)
     assert lab.processes["late"].wait(200) == 0, lab.output("late")
     assert sum(team.status("late")["steps"].values()) >= steps
+    refused = run("join", "--home", lab.folder / "late", "--no-share-weights")
+    assert refused.returncode == 1 and "holds the team's model" in refused.stderr
     assert lab.metrics("late")[0]["heldout"] > measured["base"] + 0.1  # its one round began from the team's
 
 

@@ -37,6 +37,11 @@ def team_settings(
     """The settings and base model for training with the team. None if this node shares only text."""
     home = Home(settings.home)
     files = SwarmFiles(home, str(settings.invite))
+    has_trained = Checkpoints(home.checkpoints).exist()
+    if has_trained and files.team.state_file.exists() and not settings.share_weights:
+        raise SwarmnodeError(
+            f"{home.path} holds the team's model.", "Add --share-weights, or train apart in another --home."
+        )
     if not (shared := may_hold_weights(settings, manifest)):
         return None
     if source is None and not (shared.name or files.team.base_folder()):
@@ -49,7 +54,11 @@ def team_settings(
             theirs = shared.name or "another"
             log.warning("The team's model is %s, so with %s this node shares only text.", theirs, source.name)
             return None
-    if Checkpoints(home.checkpoints).exist() and not files.team.state_file.exists():
+    # What a home has learned elsewhere must not reach the team, and the team's weights must not replace it.
+    was_here = (profile := home.profile()) and SwarmFiles(
+        home, profile.invite
+    ).invite.swarm == files.invite.swarm
+    if has_trained and not (was_here and files.team.state_file.exists()):
         raise SwarmnodeError(
             f"{home.path} holds training of its own, which the team's model would replace.",
             f"Give the team its own --home, {_TEXT_ONLY}.",
