@@ -51,8 +51,7 @@ class RegressionDetector:
             self.questions, self.recent, self.best, self.good_score = questions, [], score, score
             self.good_rewards = []
         # Comparing question by question cancels each question's difficulty, even if a few have no score.
-        pairs = zip(self.good_rewards, rewards, strict=False)
-        if changes := [now - then for then, now in pairs if then is not None and now is not None]:
+        if changes := self._changes(rewards):
             score, error = self.good_score + fmean(changes), _standard_error(changes)
         else:
             error = math.sqrt(max(self.best * (1 - self.best), _MIN_VARIANCE) / count)
@@ -68,6 +67,20 @@ class RegressionDetector:
         self.good_round, self.good_score = round, score
         self.good_rewards, self.good_scored = list(rewards), scored
         return "good"
+
+    def prefers_best(self, round: int, rewards: Rewards) -> bool:
+        """Whether the best weights are a better result than later ones, whose check was lower.
+
+        Of many noisy checks the highest is often a lucky early one. So later weights get a start of one
+        standard error if they have had twice the rounds, and less for fewer. Untrained weights concede none.
+        """
+        if not (self.good_round and (changes := self._changes(rewards))):
+            return True
+        return fmean(changes) < -_standard_error(changes) * min(1, math.log2(round / self.good_round))
+
+    def _changes(self, rewards: Rewards) -> list[float]:
+        pairs = zip(self.good_rewards, rewards, strict=False)
+        return [now - then for then, now in pairs if then is not None and now is not None]
 
 
 @dataclass

@@ -66,9 +66,7 @@ def _accuracy(model: "TrainedModel", manifest: Manifest | None) -> list[str]:
         low, high = estimate([best.score] * best.questions, 1)["interval"]
         figure = f"an accuracy of {best.score:.1%} (95% interval: {low:.0%} to {high:.0%})"
     subject = (
-        "It had"
-        if best.round == model.round
-        else f"It was not measured. The weights of round {best.round} had"
+        "It had" if best.round == model.round else f"Other weights of its run, of round {best.round}, had"
     )
     return [
         f"{subject} {figure} on {best.questions} questions that were not trained on.",

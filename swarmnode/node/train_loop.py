@@ -48,7 +48,7 @@ class LoopState:
     watchdog: RegressionDetector = field(default_factory=RegressionDetector)
     sampling: AlgorithmState = field(default_factory=AlgorithmState)
     plateau: Plateau = field(default_factory=Plateau)
-    is_past_best: bool = False  # the last check was below the best, so the best weights are the result
+    is_past_best: bool = False  # the last check was clearly lower, so the best weights are the result
 
 
 @dataclass
@@ -140,7 +140,7 @@ class TrainLoop:
         if (verdict := self._verdict(fingerprint, self.round, check)) is None:
             return check.figures
         self.on_check(tasks, self.round, check.figures.heldout, len(questions))
-        state.is_past_best = verdict != "good"
+        state.is_past_best = verdict != "good" and detector.prefers_best(self.round, check.rewards)
         state.plateau.checks += 1
         if detector.good_score > best_before + _ROUNDING:
             state.plateau = Plateau(self.round)

@@ -38,7 +38,7 @@ class TeamCheck(WireMessage):
         """
 
         def merit(check: TeamCheck, rival: TeamCheck) -> tuple[bool, float, int, str]:
-            lead = min(max(math.log2((1 + check.steps) / (1 + rival.steps)), 0), 1)
+            lead = min(math.log2(check.steps / rival.steps), 1) if check.steps > rival.steps > 0 else 0
             score = check.score - (1 - lead) * 0.5 / math.sqrt(check.questions)
             return check.rules == rules, score, check.steps, check.by
 

@@ -156,3 +156,16 @@ def test_a_real_model_that_collapses_as_the_questions_change_returns_to_its_best
     loop.round, loop.settings = 5, loop.settings.model_copy(update={"eval_questions": 200})
     assert loop.check(tasks).rolled_back_to == 0
     assert all(map(torch.equal, best, policy.model.trainable.values()))
+
+
+@pytest.mark.parametrize(
+    ("best_round", "round", "lost", "prefers_best"),
+    [(20, 40, 2, False), (20, 21, 2, True), (20, 400, 8, True), (0, 40, 1, True)],
+)
+def test_later_weights_are_the_result_unless_they_are_lower_by_more_than_the_noise(
+    best_round, round, lost, prefers_best
+):
+    detector, best = RegressionDetector(), [1.0] * 60 + [0.0] * 20
+    detector.verdict("same", 80, best_round, 0.75, best)
+    later = [0.0] * (4 + lost) + best[4 + lost : -4] + [1.0] * 4
+    assert detector.prefers_best(round, later) == prefers_best
