@@ -1,7 +1,9 @@
 """Decides when a node makes its held-out checks, if --eval-every does not."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from swarmnode.types import TeamShare
 
 _FIRST_CHECK_SECONDS = 45.0
 _MOST_SHARE = 0.1  # of the time that is spent on rounds and checks
@@ -16,7 +18,7 @@ class CheckSchedule:
     seconds: float = 0.0  # in rounds and checks
     checking: float = 0.0  # in checks
     last_cost: float = 0.0  # of the last check of the trained model
-    team_size: float = 1.0  # teammates check the same model, so they share the tenth
+    team: TeamShare = field(default_factory=TeamShare)  # teammates take turns, and share the tenth
     _checked_at: float | None = None
 
     def add_round(self, seconds: float) -> None:
@@ -32,11 +34,11 @@ class CheckSchedule:
         if self.seconds * (1 + _GAP_SHARE) > self.limit:  # the run's last check is near
             return False
         if self._checked_at is None:
-            return self.seconds >= _FIRST_CHECK_SECONDS
+            return self.seconds >= _FIRST_CHECK_SECONDS * (1 + self.team.start * self.team.size)
         has_waited = self.seconds - self._checked_at >= min(_GAP_SHARE * self.seconds, _LONGEST_GAP_SECONDS)
         return has_waited and self.has_room_for(self.last_cost)
 
     def has_room_for(self, cost: float) -> bool:
         """Whether a check fits in a tenth of the time so far, and leaves room for the run's last check."""
-        fits = self.checking + cost <= _MOST_SHARE / self.team_size * (self.seconds + cost)
+        fits = self.checking + cost <= _MOST_SHARE / self.team.size * (self.seconds + cost)
         return fits and self.checking + cost + self.last_cost <= _MOST_SHARE * self.limit

@@ -140,7 +140,8 @@ class Training:
         """Decides, after each round, whether it was the last and whether a held-out check follows it."""
         loop, schedule, end = self.loop, self._schedule, self.end
         schedule.add_round(line.seconds)
-        schedule.team_size = loop.team.share.size if loop.team else 1.0
+        if loop.team:
+            schedule.team = loop.team.share
         is_timed = loop.checks_every is None
         checks_ahead = 2 if is_timed and schedule.is_due else 1
         needed = line.seconds + checks_ahead * schedule.last_cost

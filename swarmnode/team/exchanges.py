@@ -65,7 +65,7 @@ class Exchanges:
                 if not has_led:
                     await asyncio.sleep(random.uniform(0.1, 0.6))
             wait = self._next_turn - time.monotonic()
-            await asyncio.sleep(wait if 0 < wait < _POLL_SECONDS else _POLL_SECONDS / (1 + (wait <= 0)))
+            await asyncio.sleep(min(wait, _POLL_SECONDS) if wait > 0 else _POLL_SECONDS / 2)
 
     async def _look_around(self) -> bool:
         """Returns whether an exchange is wanted at once."""
@@ -158,10 +158,8 @@ class Exchanges:
     async def _fetch_best(self, holder: str, size: int) -> None:
         try:
             async with self._host.call(holder, BEST_MODEL_PROTOCOL) as (stream, _):
-                check, file = (
-                    await stream.receive(TeamCheck),
-                    await stream.receive_bytes(4 * size + _HEADER_BYTES),
-                )
+                check = await stream.receive(TeamCheck)
+                file = await stream.receive_bytes(4 * size + _HEADER_BYTES)
         except STREAM_ERRORS as error:
             log.debug("The team's best model did not arrive from %s: %r", holder, error)
         else:

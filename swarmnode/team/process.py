@@ -1,19 +1,16 @@
-"""A real node's part in its team: it supervises the averaging process, answers it, and saves the results."""
+"""A real node's part in its team: it answers the averaging process, applies exchanges, and saves them."""
 
 import logging
-import os
 import secrets
-import tempfile
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from statistics import median
-from typing import IO, TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from swarmnode.child_process import ChildProcess
 from swarmnode.protocol.rules import swarm_rules
 from swarmnode.protocol.team import MAX_MESSAGE_BYTES, ExchangePlan, TeamCheck, TeamOffer
 from swarmnode.storage.files import open_private
@@ -25,16 +22,13 @@ from swarmnode.team.member import TeamMember
 from swarmnode.team.messages import Cost, Outcome, Situation, Start
 from swarmnode.team.planning import plan_exchange
 from swarmnode.team.results import TeamResults
+from swarmnode.team.supervisor import TICK_SECONDS, Supervisor
 
 if TYPE_CHECKING:
     from swarmnode.types import Vector
 
 log = logging.getLogger(__name__)
 
-_TICK_SECONDS = 0.1
-_SILENT_TICKS = 1200  # unlike a clock, ticks stop while the machine sleeps
-_LEAST_BACKOFF, _LONGEST_BACKOFF = 0.5, 30.0
-_LOGGED_BYTES = 4000
 _SAVE_SECONDS = 30.0
 _SECONDS_TO_LEAVE, _SECONDS_TO_LEAVE_IN_A_HURRY = 60.0, 10.0
 _SECONDS_BEFORE_GOING_ALONE = 60.0
@@ -58,20 +52,21 @@ class TeamProcess:
         self.is_ending = self._is_leaving = self._is_exchanging = False
         self._plan: ExchangePlan | None = None  # of the last exchange that worked
         self._costs = deque[float](maxlen=_COSTS_KEPT)
-        self._own_cpu = self._cpu_counted = 0.0  # of the thread that answers the process
-        self._clocks, self._quiet_ticks = (time.process_time(), time.monotonic()), 0
-        self._begun, self._closing, self._has_left = threading.Event(), threading.Event(), threading.Event()
-        self._supervisor = threading.Thread(target=self._supervise, name="team", daemon=True)
+        self._cpu_counted = 0.0  # of the trainer's syncs, and of the thread that answers the process
+        self._clocks = time.process_time(), time.monotonic()
+        self._has_left, self._supervisor = (
+            threading.Event(),
+            Supervisor(network, self._reply_to, self._on_tick),
+        )
 
     def __enter__(self) -> Self:
         self._supervisor.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._closing.set()
-        self._supervisor.join()
+        self._supervisor.close()
         self._files.team.exchange_file.unlink(missing_ok=True)
-        if self._begun.is_set():
+        if self._supervisor.is_ready.is_set():
             self._go_alone()
             self._save()
 
@@ -82,23 +77,22 @@ class TeamProcess:
         self._saved, self._worked_at = None, time.monotonic()
         self._counted_at = self._saved_at = self._worked_at
         self._save()
-        self._begun.set()
+        self._supervisor.is_ready.set()
 
     def wait_for_first_exchange(self, seconds: float, check_for_stop: Callable[[], None]) -> None:
         """Spares a latecomer from training weights that it is about to replace."""
         deadline = time.monotonic() + seconds
         while self._plan is None and (time.monotonic() < deadline or self._is_exchanging):
             check_for_stop()
-            time.sleep(_TICK_SECONDS)
+            time.sleep(TICK_SECONDS)
 
     def leave(self, is_hurried: Callable[[], bool]) -> None:
         """Stays until the team has this member's steps and all have the best model, within a time limit."""
         self.member.stop_training()
         self.is_ending, self._is_leaving, started = False, True, time.monotonic()
-        while self._network.peers and not self._has_left.wait(_TICK_SECONDS):
-            if time.monotonic() - started > (
-                _SECONDS_TO_LEAVE_IN_A_HURRY if is_hurried() else _SECONDS_TO_LEAVE
-            ):
+        while self._network.peers and not self._has_left.wait(TICK_SECONDS):
+            limit = _SECONDS_TO_LEAVE_IN_A_HURRY if is_hurried() else _SECONDS_TO_LEAVE
+            if time.monotonic() - started > limit:
                 log.info("Some members may lack the best model. `swarmnode seed` in this home passes it on.")
                 return
 
@@ -108,37 +102,7 @@ class TeamProcess:
             update={"curve": self.results.curve, "best": (best.steps, best.score) if best else None}
         )
 
-    def _supervise(self) -> None:
-        backoff = _LEAST_BACKOFF
-        while not self._closing.is_set():
-            started = time.monotonic()
-            with tempfile.TemporaryFile() as errors:
-                self._run_process(errors)
-                errors.seek(max(0, errors.seek(0, os.SEEK_END) - _LOGGED_BYTES))
-                log.debug("The averaging process ended. %s", errors.read().decode(errors="replace"))
-            if not self._closing.is_set():
-                log.warning("Restarting the exchange of weights; training goes on. node.log has the cause.")
-            has_lasted = time.monotonic() - started > _LONGEST_BACKOFF
-            backoff = _LEAST_BACKOFF if has_lasted else min(2 * backoff, _LONGEST_BACKOFF)
-            self._closing.wait(backoff)
-
-    def _run_process(self, errors: IO[bytes]) -> None:
-        """Runs the process until it ends or falls silent, the daemon is replaced, or the node closes."""
-        daemon, process = self._network.daemon, ChildProcess("swarmnode.team.worker", stderr=errors)
-        answering = threading.Thread(target=self._keep_answering, args=[process], daemon=True)
-        answering.start()
-        self._quiet_ticks = 0
-        while answering.is_alive() and daemon == self._network.daemon and self._quiet_ticks < _SILENT_TICKS:
-            if self._closing.wait(_TICK_SECONDS):
-                break
-            if self._begun.is_set():
-                self._quiet_ticks += 1
-                self._keep_house()
-        process.stop()
-        answering.join()
-        self._is_exchanging = False
-
-    def _keep_house(self) -> None:
+    def _on_tick(self) -> None:
         patience = _SECONDS_BEFORE_GOING_ALONE + 2 * (self._plan.interval if self._plan else 0)
         if time.monotonic() - self._worked_at > patience and not self._is_exchanging:
             log.warning("No exchange of weights has worked lately. This node trains alone until one does.")
@@ -146,16 +110,10 @@ class TeamProcess:
         if time.monotonic() - self._saved_at > _SAVE_SECONDS:
             self._save()
 
-    def _keep_answering(self, process: ChildProcess) -> None:
-        while not (self._begun.wait(_TICK_SECONDS) or self._closing.is_set()) and process.is_running():
-            pass
-        while self._begun.is_set() and (message := process.receive()):
-            self._quiet_ticks, self._own_cpu = 0, time.thread_time()
-            process.send("reply", self._reply_to(*message))
-
     def _reply_to(self, kind: str, body: Any) -> object:
         if kind == "start":
             assert self._network.daemon
+            self._is_exchanging = False  # the last process may have died in an exchange
             return Start(*self._network.daemon, self._files.invite)
         if kind == "situation":
             self._follow_manifest()
@@ -216,7 +174,7 @@ class TeamProcess:
         return bool(plan.best and self.results.is_better(plan.best))
 
     def _count(self, plan: ExchangePlan, cost: Cost, has_worked: bool) -> None:
-        status, own_cpu = self._status, self._own_cpu + self.member.sync_cpu_seconds
+        status, own_cpu = self._status, time.thread_time() + self.member.sync_cpu_seconds
         cpu_seconds, self._cpu_counted = cost.cpu_seconds + max(0.0, own_cpu - self._cpu_counted), own_cpu
         # On a busy machine the node gets only part of a core, so a CPU second takes longer than a second.
         before, self._clocks = self._clocks, (time.process_time(), time.monotonic())
@@ -240,10 +198,8 @@ class TeamProcess:
             )
         self._plan, self._worked_at = plan, time.monotonic()
         status.steps, status.rollbacks, status.present = plan.ledger, plan.rollbacks, present
-        status.seconds, self._counted_at = (
-            status.seconds + self._worked_at - self._counted_at,
-            self._worked_at,
-        )
+        status.seconds += self._worked_at - self._counted_at
+        self._counted_at = self._worked_at
 
     def _go_alone(self) -> None:
         """Puts this member's steps into its own copy of the team's weights, as an exchange of one."""
@@ -254,14 +210,10 @@ class TeamProcess:
         self._status.steps, self._worked_at = plan.ledger, time.monotonic()
 
     def _follow_manifest(self) -> None:
-        if (stored := self._files.stored_manifest()) != self._manifest and (
-            manifest := self._files.manifest()
-        ):
-            self._manifest, self._admission, self._rules = (
-                stored,
-                self._files.admission(),
-                swarm_rules(manifest),
-            )
+        stored = self._files.stored_manifest()
+        if stored != self._manifest and (manifest := self._files.manifest()):
+            self._manifest, self._rules = stored, swarm_rules(manifest)
+            self._admission = self._files.admission()
 
     def _save(self) -> None:
         (offer, weights), self._saved_at = self.member.saved(), time.monotonic()
