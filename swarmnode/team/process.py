@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 _SAVE_SECONDS = 30.0
 _SECONDS_TO_LEAVE, _SECONDS_TO_LEAVE_IN_A_HURRY = 60.0, 10.0
 _SECONDS_BEFORE_GOING_ALONE = 60.0
-_COSTS_KEPT, _LEAST_CORE_SHARE = 5, 0.05
+_COSTS_KEPT, _LEAST_CORE_SHARE = 5, 0.2
 
 
 class TeamProcess:
@@ -85,6 +85,7 @@ class TeamProcess:
         while self._plan is None and (time.monotonic() < deadline or self._is_exchanging):
             check_for_stop()
             time.sleep(TICK_SECONDS)
+        self._clocks = time.process_time(), time.monotonic()
 
     def leave(self, is_hurried: Callable[[], bool]) -> None:
         """Stays until the team has this member's steps and all have the best model, within a time limit."""
@@ -177,9 +178,11 @@ class TeamProcess:
         status, own_cpu = self._status, time.thread_time() + self.member.sync_cpu_seconds
         cpu_seconds, self._cpu_counted = cost.cpu_seconds + max(0.0, own_cpu - self._cpu_counted), own_cpu
         # On a busy machine the node gets only part of a core, so a CPU second takes longer than a second.
+        # That share is known only from a stretch in which it trained.
         before, self._clocks = self._clocks, (time.process_time(), time.monotonic())
         core_share = (self._clocks[0] - before[0] + cost.cpu_seconds) / (self._clocks[1] - before[1])
-        self._costs.append(cpu_seconds / min(max(core_share, _LEAST_CORE_SHARE), 1))
+        has_trained = plan.seat_of(self._peer_id).new_steps > 0
+        self._costs.append(cpu_seconds / (min(max(core_share, _LEAST_CORE_SHARE), 1) if has_trained else 1))
         status.exchanges += 1
         status.exchanges_failed += not has_worked
         status.bytes_sent += plan.bytes_sent(plan.seat_of(self._peer_id))

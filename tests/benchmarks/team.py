@@ -1,8 +1,8 @@
 """Real members against a lone node on a labelled file: accuracy by the CPU time of each member.
 
-    python -m tests.benchmarks.team TRAIN.jsonl TEST.jsonl --members 4 --minutes 3 --out team-1.json
-    python -m tests.benchmarks.team TRAIN.jsonl TEST.jsonl --members 1 --minutes 5 --out lone-1.json
-    python -m tests.benchmarks.team --plot team.svg team-*.json lone-*.json
+    python -m tests.benchmarks.team TRAIN.jsonl TEST.jsonl --members 4 --rounds 15 --out team-1.json
+    python -m tests.benchmarks.team TRAIN.jsonl TEST.jsonl --members 1 --rounds 44 --out lone-1.json
+    python -m tests.benchmarks.team --plot team.png team-*.json lone-*.json
 
 Nodes run `join` on default settings with one thread, over libp2p on loopback. CPU time is that of a member
 and all its child processes, from their start. The curve is `predict --last` on each checkpoint of the first
@@ -31,7 +31,7 @@ from tests.benchmarks.fine_tuning import accuracy, read_rows
 from tests.support.lab import LOOPBACK, Lab
 from tests.support.teams import RealTeam
 
-TICK_SECONDS = 0.25
+TICK_SECONDS = 0.5
 
 
 class CpuMeter:
@@ -51,41 +51,29 @@ class CpuMeter:
 
 def start(lab, given):
     """Starts the nodes, and returns their names. The first is the organiser."""
-    common = ["--minutes", given.minutes, "--seed", given.seed, "--priority", "normal", *given.flags]
+    common = ["--rounds", given.rounds, "--seed", given.seed, "--priority", "normal", *given.flags]
     common += ["--listen", LOOPBACK]
-    if len(given.speeds) == 1:
+    if given.members == 1:
         lab.command("seed", "join", "--threads", 1, "--model", given.model, "--tasks", given.train, *common)
         return ["seed"]
     team = RealTeam(lab, given.model, "--tasks", given.train, has_seed=False)
-    names = ["seed", *(f"member-{number}" for number in range(2, len(given.speeds) + 1))]
+    names = ["seed", *(f"member-{number}" for number in range(2, given.members + 1))]
     for name in names:
         team.join(name, *common)
         lab.wait(lambda: lab.status("seed")["addresses"], "seed")
     return names
 
 
-def watch(lab, names, speeds):
-    """Waits for the nodes to end. Returns their CPU seconds, and (CPU seconds, a copy of the first's home).
-
-    A slow member is paused whenever it has had more than its share of the first member's CPU time.
-    """
+def watch(lab, names):
+    """Waits for the nodes. Returns their CPU seconds, and (CPU seconds, a copy of the first's home) pairs."""
     meters, home, copies = [CpuMeter(lab.processes[name].pid) for name in names], lab.folder / names[0], {}
     while any(lab.processes[name].poll() is None for name in names):
         seconds = [meter.read() for meter in meters]
-        is_training = lab.processes[names[0]].poll() is None and lab.metrics(names[0])
-        for meter, used, speed in zip(meters, seconds, speeds, strict=True):
-            with suppress(psutil.Error):
-                trainer = meter.processes[0]
-                is_ahead = speed < 1 and is_training and used - 12 > speed * (seconds[0] - 12)
-                if is_ahead:
-                    trainer.suspend()
-                    time.sleep(TICK_SECONDS)
-                    trainer.resume()
         if (newest := Checkpoints(home / "checkpoints").newest_round()) and newest not in copies:
             copy = lab.folder / f"copy-{newest}"
             shutil.copytree(home, copy, ignore=shutil.ignore_patterns(".swarmnode-[!h]*", "published"))
             copies[newest] = seconds[0], copy
-        time.sleep(TICK_SECONDS if min(speeds) == 1 else 0.02)
+        time.sleep(TICK_SECONDS)
     for name in names:
         assert lab.processes[name].returncode == 0, lab.output(name)
     print("The first member's processes took", [round(one, 1) for one in meters[0].seconds.values()])
@@ -105,9 +93,9 @@ def measure(given):
     rows = read_rows(given.test)[: given.rows]
     with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
         names = start(lab, given)
-        seconds, copies = watch(lab, names, given.speeds)
+        seconds, copies = watch(lab, names)
         print(lab.output(names[0]), flush=True)
-        result = {"speeds": given.speeds, "seed": given.seed, "cpu_seconds": seconds}
+        result = {"members": given.members, "seed": given.seed, "cpu_seconds": seconds}
         result["team"] = swarmnode.status(lab.folder / names[0])["team"]
         result["cpu_in_rounds"] = sum(line["cpu_seconds"] for line in lab.metrics(names[0]))
         print(json.dumps(result), flush=True)
@@ -126,24 +114,24 @@ def plot(out, files, target):
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
 
-    runs = sorted((json.loads(file.read_text()) for file in files), key=lambda run: run["speeds"])
+    runs = sorted((json.loads(file.read_text()) for file in files), key=lambda run: run["members"])
     figure, reached = Figure(figsize=(6.4, 3.4), layout="constrained"), defaultdict(list)
     axes = figure.subplots()
-    for number, (speeds, alike) in enumerate(groupby(runs, lambda run: tuple(run["speeds"]))):
-        name = "A lone node" if len(speeds) == 1 else f"A team of {len(speeds)}"
+    for number, (members, alike) in enumerate(groupby(runs, lambda run: run["members"])):
+        name = "A lone node" if members == 1 else f"A team of {members}"
         for place, run in enumerate(alike):
             seconds, right = np.array(run["curve"]).T
             axes.plot(seconds, right, f"C{number}o-", markersize=3, label=None if place else name)
             highest = np.maximum.accumulate(right)
-            reached[speeds].append(float(np.interp(target, highest, seconds, right=np.nan)))
+            reached[name].append(float(np.interp(target, highest, seconds, right=np.nan)))
     axes.axhline(target, color="grey", linewidth=0.8, linestyle=":")
     axes.set(xlabel="CPU seconds of each node", ylabel="Test rows right", xlim=(0, None))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")
-    figure.savefig(out, metadata={"Date": None} if out.suffix == ".svg" else None)
-    for speeds, seconds in reached.items():
-        print(f"Speeds {speeds}: {target:.0%} at {fmean(seconds):.0f} CPU seconds", np.round(seconds))
+    figure.savefig(out, dpi=130)
+    for name, seconds in reached.items():
+        print(f"{name}: {target:.0%} at {fmean(seconds):.0f} CPU seconds", np.round(seconds))
 
 
 def main():
@@ -152,8 +140,7 @@ def main():
     parser.add_argument("--plot", type=Path, help="draw the results in the files")
     parser.add_argument("--target", type=float, default=0.8)
     parser.add_argument("--members", type=int, default=4)
-    parser.add_argument("--speeds", type=float, nargs="+", help="of each member, the first being 1")
-    parser.add_argument("--minutes", type=float, default=3)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--rows", type=int, default=400, help="test rows")
     parser.add_argument("--seed", type=int, default=0)
@@ -163,7 +150,6 @@ def main():
         plot(given.plot, given.files, given.target)
         return
     (given.train, given.test), given.flags = given.files, flags
-    given.speeds = given.speeds or [1.0] * given.members
     torch.set_num_threads(1)
     measure(given)
 

@@ -36,7 +36,9 @@ def rehearse(lab, team, sleep_seconds):
     started = time.monotonic()
     goes_on(*NAMES)
     before = {name: team.status(name) for name in NAMES}
-    time.sleep(45)
+    lab.wait(
+        lambda: all(team.status(one)["exchanges"] >= before[one]["exchanges"] + 3 for one in NAMES), *NAMES
+    )
     for name in NAMES:
         now = team.status(name)
         keys = ("seconds", "seconds_lost", "network_seconds", "exchanges")
