@@ -15,7 +15,7 @@ from swarmnode.protocol.codec import MAX_CONTAINER_ITEMS
 from swarmnode.protocol.team import MAX_TEAM, ExchangePlan, Seat, TeamCheck, TeamOffer
 from swarmnode.types import TeamShare
 
-_MOST_CPU_SHARE = 0.09  # of a member's time that exchanges may take
+_MOST_CPU_SHARE = 0.08  # of a member's time that exchanges may take
 _LEAST_INTERVAL, _LONGEST_INTERVAL = 1.0, 3600.0
 _LONE_INTERVAL = 30.0  # while one member trains, an exchange only keeps the others' copies fresh
 _LEAST_WORK_TO_MERGE = 0.5

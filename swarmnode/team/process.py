@@ -148,7 +148,7 @@ class TeamProcess:
     def _offer(self) -> TeamOffer:
         more = {
             "is_ending": self.is_ending,
-            "cost": median(self._costs or [0.0]),
+            "cost": max(median(self._costs), self._costs[-1]) if self._costs else 0.0,
             "bandwidth": self._bandwidth and float(self._bandwidth),
             "best": self.results.best,
             "last_check": self.results.last_check,

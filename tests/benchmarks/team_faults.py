@@ -48,10 +48,8 @@ def rehearse(lab, team, sleep_seconds):
             f"from training, and were under way for {travelling / seconds:.0%} of the time"
         )
 
-    file, written = team.files("ben").exchange_file, team.files("ben").exchange_file.stat().st_mtime
-    count = team.status("ben")["exchanges"]
-    lab.wait(lambda: team.status("ben")["exchanges"] > count and file.stat().st_mtime > written, "ben")
-    time.sleep(2.5)
+    team.wait_for_an_exchange_to_begin("ben")
+    time.sleep(1)
     for process in team.processes("ben"):
         process.kill()
     say("ben is killed during an exchange")

@@ -80,6 +80,12 @@ class Lab(ExitStack):
         self._nft(name, "cut", "type filter hook postrouting priority 0; oifname != lo drop;", "out")
         return lambda: self.inside(name, "nft", "delete table ip cut")
 
+    def limit(self, name, megabits):
+        """Limits a public host's link, each way."""
+        rule = f"root tbf rate {megabits}mbit burst {max(2, round(1.6 * megabits))}kb limit 250kb"
+        for host, device in ((name, "wan"), ("core", f"p{self._numbers[name]}")):
+            self.inside(host, "tc", "qdisc", "add", "dev", device, *rule.split())
+
     def slow_down(self, name, megabits, milliseconds):
         """Limits and delays a public host's link, each way. It needs vde-switch and vde-wirefilter."""
         number = self._numbers[name]
@@ -88,9 +94,7 @@ class Lab(ExitStack):
         self._ip("core", f"link set {port} master b{number}")
         for tap, bridge in ((near, f"b{number}"), (far, "net")):
             self._ip("core", f"tuntap add {tap} mode tap", f"link set {tap} master {bridge} up")
-        for host, device in ((name, "wan"), ("core", port)):
-            limit = f"root tbf rate {megabits}mbit burst 32kb latency 100ms"
-            self.inside(host, "tc", "qdisc", "add", "dev", device, *limit.split())
+        self.limit(name, megabits)
         self.start(f"hub{number}", "core", ["vde_switch", "--hub", "--tap", near, "--sock", hub], stdin=True)
         self.wait((hub / "ctl").exists, f"hub{number}")
         self.start(

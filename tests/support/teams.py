@@ -36,7 +36,8 @@ class RealTeam:
         assert self._lab.processes[name].wait(120) == 0, self._lab.output(name)
 
     def peer_id(self, name):
-        return self._lab.status(name)["peer_id"]
+        self._lab.wait(Home(self._lab.folder / name).status_file.exists)
+        return Home(self._lab.folder / name).last_status().peer_id
 
     def status(self, name):
         return Home(self._lab.folder / name).last_status().model_dump()["team"]
@@ -57,6 +58,13 @@ class RealTeam:
             *seen_by,
             seconds=seconds,
         )
+
+    def wait_for_an_exchange_to_begin(self, name):
+        """A member hands over its weights in a file, which stays untouched between exchanges."""
+        count, file = self.status(name)["exchanges"], self.files(name).exchange_file
+        self._lab.wait(lambda: self.status(name)["exchanges"] > count, name)
+        written = file.stat().st_mtime
+        self._lab.wait(lambda: file.stat().st_mtime > written, name)
 
     def averaging_process(self, name):
         return next(one for one in self._lab.children(name) if "swarmnode.team.worker" in one.cmdline())

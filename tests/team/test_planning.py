@@ -144,7 +144,7 @@ def test_the_interval_follows_the_cost_and_the_bandwidth_limit():
         return exchange(*(node.step([1, 1]) for node in team_of("a", "b")), **changes).interval
 
     assert interval() == 1
-    assert interval(a={"cost": 0.45}, b={"cost": 0.45}) == pytest.approx(5)
+    assert interval(a={"cost": 0.4}, b={"cost": 0.4}) == pytest.approx(5)
     assert interval(b={"bandwidth": 0.5}) == 2 * 4 / 0.5
 
 
