@@ -121,7 +121,8 @@ class TeamMember:
             # Members that took themselves for alone have learned the same things, which must not add up.
             size = max(self.share.size, seat.contributors)
             scaled = self._sent * np.float32(1 / (size * seat.part))
-            return np.add(scaled, self._weights, out=scaled)
+            scaled += self._weights
+            return scaled
 
     def finish(self, plan: ExchangePlan, mean: "Vector") -> bool:
         """Makes `mean` the team's weights. Returns False, and changes nothing, if they cannot be used."""
