@@ -159,7 +159,8 @@ class TrainLoop:
             log.info("The file's answers no longer help, so RL goes on from round %d.", detector.good_round)
             state.sampling.file_answers.stop()
             state.plateau = Plateau(self.round)
-            if state.is_past_best and not self.team:  # one member's noisy check must not set a team back
+            # In a team, one member's noisy check must not set all the others back.
+            if verdict != "good" and check.figures.rolled_back_to is None and not self.team:
                 self._roll_back(check.figures)
         return check.figures
 
