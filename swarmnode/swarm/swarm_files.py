@@ -17,6 +17,7 @@ from swarmnode.protocol.envelope import Envelope, unseal
 from swarmnode.protocol.invite import PREFIX, Invite
 from swarmnode.protocol.manifest import (
     Manifest,
+    TaskFile,
     builtin_swarm_id,
     read_manifest,
     unlisted_swarm_id,
@@ -122,12 +123,15 @@ class SwarmFiles:
         """Stores a manifest, and removes the previous manifest's task files that no stored manifest names."""
         earlier = self.manifest()
         write_atomically(self._writable("manifest.msgpack"), data)
-        if files := [file for entry in (earlier.tasks if earlier else ()) for file in entry.files]:
-            manifests = b"".join(map(Path.read_bytes, self._folder.parent.glob("*/manifest.msgpack")))
-            for file in files:
-                if file.sha256 not in manifests:
-                    with suppress(OSError):  # Windows keeps a file that the trainer has mapped
-                        self._store.path(file).unlink()
+        for file in (file for entry in (earlier.tasks if earlier else ()) for file in entry.files):
+            if not self.is_needed(file):
+                with suppress(OSError):  # Windows keeps a file that the trainer has mapped
+                    self._store.path(file).unlink()
+
+    def is_needed(self, file: TaskFile) -> bool:
+        """Whether the stored manifest of any of the home's swarms names this task file."""
+        manifests = self._folder.parent.glob("*/manifest.msgpack")
+        return any(file.sha256 in path.read_bytes() for path in manifests)
 
     def member_state(self) -> MemberState:
         try:

@@ -54,7 +54,8 @@ class NetworkService:
         self._publisher = Publisher(self._home, self._files, settings.publish) if is_member else None
         keeps = settings.archive and is_member
         archivist = Archivist(self._files.archive_file, settings.archive_bytes(role)) if keeps else None
-        self._transfer, self._revisions = TaskTransfer(self._home.store), Revisions(self._home, self._files)
+        self._transfer = TaskTransfer(self._home.store, self._files.is_needed)
+        self._revisions = Revisions(self._home, self._files)
         self._unsaved: bytes | None = None  # a manifest that the disk had no room for
         self._warnings = RepeatedWarnings(log)
         hooks = Hooks(

@@ -19,8 +19,9 @@ MAX_SWARM_BYTES = 1024 * CHUNK_BYTES  # an organiser cannot fill a member's disk
 
 
 class TaskTransfer:
-    def __init__(self, store: BlobStore) -> None:
-        self._store = store
+    def __init__(self, store: BlobStore, is_needed: Callable[[TaskFile], bool]) -> None:
+        """`is_needed` asks the disk, where a command may have replaced the manifest that this follows."""
+        self._store, self._is_needed = store, is_needed
         self._files: list[TaskFile] = []
         self._useless: set[bytes] = set()
         self._checked: set[bytes] = set()
@@ -59,9 +60,8 @@ class TaskTransfer:
         store = self._store
         while True:
             await trio.sleep(REQUEST_SECONDS)
-            wanted = [
-                one for one in self._files if one.sha256 not in self._useless and not store.path(one).exists()
-            ]
+            missing = (one for one in self._files if not store.path(one).exists())
+            wanted = [one for one in missing if one.sha256 not in self._useless and self._is_needed(one)]
             if not wanted:
                 await trio.sleep(1)
                 continue

@@ -10,14 +10,16 @@ from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.protocol.codec import Rejected
 from swarmnode.protocol.envelope import MANIFEST, seal, unseal
+from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.manifest import CHUNK_BYTES, TaskEntry, read_manifest, unlisted_swarm_id
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.home import Home
 from swarmnode.swarm.process.task_transfer import TaskTransfer
+from swarmnode.swarm.swarm_files import SwarmFiles
 from tests.support.lab import LOOPBACK, ROOT
 from tests.support.models import PUPIL_TASKS
 from tests.support.processes import COMMAND, run, succeed
-from tests.support.swarms import ORGANISER, STARTER, in_virtual_time
+from tests.support.swarms import ORGANISER, OWN_SWARM, STARTER, in_virtual_time
 
 
 def months(folder):
@@ -92,7 +94,7 @@ def test_a_fetch_resumes_and_repairs_a_damaged_chunk_and_only_the_swarms_files_a
     manifest = STARTER.model_copy(
         update={"tasks": (TaskEntry(id="rows", version=1, levels=(1,), file=file),)}
     )
-    server = TaskTransfer(theirs)
+    server = TaskTransfer(theirs, lambda _: True)
     server.follow(manifest)
     assert server.chunk(private.chunks[0]) == b""
 
@@ -105,7 +107,7 @@ def test_a_fetch_resumes_and_repairs_a_damaged_chunk_and_only_the_swarms_files_a
                     return server.chunk(digest)
                 return None
 
-            client = TaskTransfer(ours)
+            client = TaskTransfer(ours, lambda _: True)
             client.follow(manifest)
             with trio.move_on_after(30):
                 await client.keep_fetching(fetch, lambda: None)
@@ -114,3 +116,33 @@ def test_a_fetch_resumes_and_repairs_a_damaged_chunk_and_only_the_swarms_files_a
 
     in_virtual_time(scenario)
     assert asked == [0, 1, 2, 3, 0] and ours.path(file).read_bytes() == data
+
+
+def test_a_running_node_does_not_fetch_back_a_file_that_a_command_has_just_replaced(tmp_path):
+    home, asked = Home(tmp_path), []
+    files = SwarmFiles(home, Invite(swarm=OWN_SWARM).to_text())
+
+    def sign(revision, rows):
+        entry = TaskEntry(id="rows", version=1, levels=(1,), file=home.store.put([rows]))
+        manifest = STARTER.model_copy(update={"tasks": (entry,)})
+        files.save_manifest(seal(ORGANISER, files.invite.swarm, MANIFEST, revision, manifest.encode()))
+        return manifest
+
+    async def fetch(digest):
+        asked.append(digest)
+
+    async def scenario(_):
+        transfer = TaskTransfer(home.store, files.is_needed)
+        transfer.follow(first := sign(1, b"first"))
+        second = sign(2, b"second")
+        assert not home.store.path(first.tasks[0].file).exists()
+        with trio.move_on_after(30):
+            await transfer.keep_fetching(fetch, lambda: None)
+        assert not asked
+        transfer.follow(second)
+        home.store.path(second.tasks[0].file).unlink()
+        with trio.move_on_after(30):
+            await transfer.keep_fetching(fetch, lambda: None)
+
+    in_virtual_time(scenario)
+    assert set(asked) == {hashlib.sha256(b"second").digest()}
