@@ -2,8 +2,6 @@
 #   docker build -f docker/Dockerfile -t swarmnode .
 #   docker build -f docker/Dockerfile -t swarmnode:cuda --target cuda .
 FROM condaforge/miniforge3 AS base
-# Kernels are compiled at first use: ours on a CPU, and Triton's launchers on a GPU.
-RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 10001 node && install -d -o node -g node /data /models
 ENV SWARMNODE_HOME=/data \
     SWARMNODE_LISTEN=/ip4/0.0.0.0/tcp/4001 \
@@ -22,6 +20,8 @@ CMD ["join"]
 # torch's default wheels bring the CUDA libraries. The host needs the NVIDIA driver and container toolkit.
 FROM base AS cuda
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# Some models and vLLM use Triton, which compiles its launchers at first use.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 RUN mamba create -y -p /opt/swarmnode python=3.11 pip && mamba clean -afy && pip install -c constraints.txt torch
 COPY pyproject.toml README.md LICENSE ./
 COPY swarmnode swarmnode

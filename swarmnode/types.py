@@ -341,7 +341,6 @@ class TeamShare(NamedTuple):
     width: float = 1.0
     steps: int = 0  # the optimiser steps that the whole team has taken
     size: float = 1.0  # the team's speed over its fastest member's; each member's change is divided by this
-    rate_gain: float = 1.0  # and its learning rates are multiplied by this
 
 
 class TeamNews(NamedTuple):

@@ -1,6 +1,5 @@
 import logging
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -48,16 +47,13 @@ def isolated(monkeypatch, tmp_path, tmp_path_factory):
     monkeypatch.setenv("SWARMNODE_LISTEN", "/ip4/127.0.0.1/tcp/0")
 
 
-@pytest.fixture(params=["compiled", "torch"])
+@pytest.fixture(params=["tuned", "torch"])
 def either_kernels(request, monkeypatch):
-    """With the kernels in C or Triton, and as on a machine that has no compiler."""
+    """With the tuned CPU kernels, and with torch alone, as on a GPU."""
     from swarmnode.model.kernels import compiled
 
     if request.param == "torch":
         monkeypatch.setattr(compiled, "_library", lambda _: None)
-        monkeypatch.setitem(sys.modules, "swarmnode.inference.engines.cuda_kv_cache", None)
-    elif not compiled.is_built():
-        pytest.skip("no C compiler")
     return request.param
 
 

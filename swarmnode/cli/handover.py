@@ -135,7 +135,7 @@ def fetch(member: str, out: Path, **flags: Any) -> None:
 @click.command()
 @click.argument("message", required=False)
 @_weights_options
-@setting_options("device")
+@setting_options("device", "threads")
 @click.option("--compare", is_flag=True, help="Show the base model's answer beside the trained one.")
 @click.option("--as-task", is_flag=True, help="Ask each message as the swarm's questions are asked.")
 @click.option("--max-new-tokens", type=_COUNT, default=512, metavar="N", help="Default: 512.")
@@ -161,7 +161,7 @@ def chat(
     settings = load_settings(flags)
     with to_standard_error():
         weights = choose_weights(Home(settings.home), from_adapter, model, which_weights(best, last))
-        session = Chat(weights, settings.device, max_new_tokens, temperature, as_task)
+        session = Chat(weights, settings, max_new_tokens, temperature, as_task)
 
     def reply(text: str, label: str = "", is_base: bool = False) -> None:
         click.echo(label, nl=False)

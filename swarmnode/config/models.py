@@ -351,7 +351,9 @@ class ModelSettings(TrainerSettings):
     quantize: Literal["auto", "none", "4bit"] = Field(
         "auto", description="Keep the base model in 4 bits. auto does so if nothing else fits."
     )
-    dtype: Literal["auto", "bfloat16", "float32"] = Field("auto", description="The base model's precision.")
+    dtype: Literal["auto", "bfloat16", "float16", "float32"] = Field(
+        "auto", description="The base model's precision."
+    )
     sampler: Literal["auto", "builtin", "vllm"] = Field(
         "auto", description="auto tries vLLM on CUDA if it is installed, and keeps the faster."
     )

@@ -11,6 +11,7 @@ from swarmnode.config.settings import Settings
 from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
+from swarmnode.eval.base_replies import BaseReplies
 from swarmnode.eval.heldout import Accuracy, Comparison, Scores, pass_at, summarise
 from swarmnode.eval.labels import LabelReport, given_answer, label_reports
 from swarmnode.eval.progress import LEAST_BATCH, in_batches
@@ -23,7 +24,7 @@ from swarmnode.storage.checkpoints import Checkpoints, WhichWeights
 from swarmnode.storage.files import FORMAT, json_line
 from swarmnode.storage.home import Home
 from swarmnode.storage.output import drafting, require_new
-from swarmnode.types import Question, SampledGroup
+from swarmnode.types import Question, SampledGroup, Sampler
 
 if TYPE_CHECKING:
     from swarmnode.trainer.policy import ModelPolicy
@@ -81,7 +82,7 @@ def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
     work = Workload.of(settings, tasks.manifest, max(map(tasks.prompt_length, questions)), tasks.max_turns)
     policy = weights.load_base(settings, work)
 
-    def ask(model: str) -> Answers:
+    def ask(model: str, sampler: Sampler = policy.sampler) -> Answers:
         kind = "questions" if asking.every_row else "held-out questions"
         log.info("Asking %s %d %s.", model, len(questions), kind)
         modes = {"greedy": 1} if asking.greedy else {"sampled": samples, "greedy": 1}
@@ -89,7 +90,7 @@ def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
         for mode, count in modes.items():
             size = max(1, max(policy.model.plan.wave_rows, LEAST_BATCH) // count)
             for seed, batch in enumerate(in_batches(questions, size, mode.capitalize())):
-                answers[mode] += rollout(policy.sampler, tasks, batch, count, limit, seed, mode == "greedy")
+                answers[mode] += rollout(sampler, tasks, batch, count, limit, seed, mode == "greedy")
         return answers
 
     started_from, round = None, None
@@ -97,7 +98,13 @@ def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
         models = dict.fromkeys(("base", "trained"), ask(weights.source.name))
     else:
         started_from = (_load_start(home, policy) if is_own else None) or "the base model"
-        models = dict.fromkeys(("base", "trained"), ask(started_from))
+        # Episodes of several turns are played afresh, on one cache.
+        kept = BaseReplies(policy, home.base_replies) if profile and tasks.max_turns == 1 else None
+        models = dict.fromkeys(("base", "trained"), ask(started_from, kept or policy.sampler))
+        if kept:
+            kept.save()
+            if kept.reused:
+                log.info("Its replies were kept from an earlier `eval`.")
         round = weights.apply(policy)
         if is_own and round is None:
             log.warning("There is no checkpoint yet, so the trained model is the base model.")

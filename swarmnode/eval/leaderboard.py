@@ -217,7 +217,7 @@ class _Exam:
             settings = self._settings.model_copy(update=changes)
             longest = max(map(tasks.prompt_length, self.questions))
             work = Workload.of(settings, tasks.manifest, longest, tasks.max_turns)._replace(
-                saved_weights=weights
+                saved_weights=weights, trains=False
             )
             self._loaded = key, load_policy(base, settings, work, 0, log.debug)
         return self._loaded[1]

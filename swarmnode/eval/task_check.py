@@ -43,7 +43,7 @@ def check_tasks(settings: Settings, store: BlobStore, questions: int) -> TaskRep
     source = locate(str(settings.model))
     from swarmnode.trainer.policy import load_policy
 
-    sampler = load_policy(source, settings, work, 0, log.info).sampler
+    sampler = load_policy(source, settings, work._replace(trains=False), 0, log.info).sampler
     log.info("Asking %d questions, %d times each.", questions, settings.group_size)
     groups = rollout(sampler, tasks, drawn, settings.group_size, settings.max_new_tokens, seed=0)
     if mean_reward(groups) is None and any(group.unscored for group in groups):

@@ -41,7 +41,7 @@ class Weights:
         return Prompting.of(self.manifest, self.store) if self.manifest else None
 
     def load(self, dtype: str) -> "TrainedModel":
-        """Loads the model with plain transformers and peft."""
+        """Loads the model with plain transformers and peft, for export."""
         from swarmnode.trainer.trained_model import TrainedModel
 
         assert self.origin
@@ -58,7 +58,9 @@ class Weights:
             work = work._replace(saved_weights=checkpoint.folder / WEIGHTS)
         tuning = "full" if self.origin and self.lora_rank is None else "lora"
         changes = {"tuning": tuning, "lora_rank": self.lora_rank or 1, "sampler": "builtin"}
-        return load_policy(self.source, settings.model_copy(update=changes), work, 0, log.debug)
+        return load_policy(
+            self.source, settings.model_copy(update=changes), work._replace(trains=False), 0, log.debug
+        )
 
     def apply(self, policy: "ModelPolicy") -> int | None:
         """Loads these weights into the policy from `load_base`, and returns their round if it is known."""

@@ -3,28 +3,30 @@
 import re
 from collections.abc import Callable
 
+from swarmnode.config.settings import Settings
 from swarmnode.envs.rewards.formats import format_of
 from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.weights import Weights
+from swarmnode.model.planning.workload import Workload
 from swarmnode.types import Message, Prompt, Question
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a stranger's adapter must not drive the terminal
+_PLANNED_HISTORY = 512  # tokens; the cache grows for a longer conversation
 
 
 class Chat:
     def __init__(
-        self, weights: Weights, device: str, max_new_tokens: int, temperature: float, as_task: bool
+        self, weights: Weights, settings: Settings, max_new_tokens: int, temperature: float, as_task: bool
     ) -> None:
         """With `as_task`, each message stands alone and is asked as the swarm's questions are."""
         if as_task and not weights.manifest:
             raise SwarmnodeError("--as-task needs a home that is in the swarm. Give it as --home.")
-        from swarmnode.model.planning.hardware import detect
         from swarmnode.trainer.replies import Replier
 
-        machine = detect(device)
-        model = weights.load("bfloat16" if machine.bf16 else "float32")
-        self.name, self.round = weights.source.name, model.round
-        self._replier = Replier(model, machine.device, max_new_tokens, temperature)
+        policy = weights.load_base(settings, Workload(max_new_tokens, _PLANNED_HISTORY, group_size=1))
+        policy.trainer.mark_start()
+        self.name, self.round = weights.source.name, weights.apply(policy)
+        self._replier = Replier(policy, max_new_tokens, temperature)
         self._format, self._as_task = format_of(weights.manifest) if weights.manifest else None, as_task
         self.reset()
 

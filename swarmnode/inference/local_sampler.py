@@ -10,9 +10,8 @@ import torch
 from swarmnode.errors import StepFailed
 from swarmnode.inference.conversation import Conversation
 from swarmnode.inference.engines.builtin_engines import SharedPrefixEngine
-from swarmnode.inference.engines.engine import Conversations, Engine, Request
+from swarmnode.inference.engines.engine import Conversations, Engine, Limits, Request
 from swarmnode.inference.engines.engine_choice import choose_engine
-from swarmnode.inference.engines.kv_cache import LONGEST_RUN
 from swarmnode.inference.engines.vllm_engine import VllmEngine, vllm_context
 from swarmnode.inference.turns import TurnRequest, take_one_turn
 from swarmnode.model.loaded_model import LoadedModel
@@ -27,6 +26,11 @@ class LocalSampler:
     @property
     def version(self) -> int:
         return self._model.version
+
+    @property
+    def limits(self) -> Limits:
+        plan = self._model.plan
+        return Limits(plan.wave_rows, plan.cache_tokens, plan.micro_batch_tokens)
 
     def sample(
         self, prompts: Sequence[Prompt], count: int, max_new_tokens: int, seed: int, greedy: bool = False
@@ -52,11 +56,9 @@ class LocalSampler:
                 None if greedy else uniforms[wave, :, :steps].flatten(0, 1),
                 lambda number, tokens: model.chat.is_finished(tokens, stops[number]),
                 stops[::count],
-                model.plan.prepack,
                 model.check_for_stop,
                 model.weight_changes,
-                model.plan.wave_rows,
-                model.plan.cache_tokens,
+                self.limits,
             )
             for number, output in enumerate(self.engine.generate(request)):
                 if not math.isfinite(sum(output.logprobs)):
@@ -81,7 +83,7 @@ class LocalSampler:
         An engine that cannot do so, such as vLLM, samples one turn a call.
         """
         model, engine, limit = self._model, self.engine, request.max_new_tokens
-        if not (isinstance(engine, SharedPrefixEngine) and engine.can_converse):
+        if not isinstance(engine, SharedPrefixEngine):
             return take_one_turn(self, request, follow, range(len(request.prompts)))
         encoded = [model.chat.prompt(prompt) for prompt in request.prompts]
         left = {place for place, tokens in enumerate(encoded) if len(tokens) + limit <= model.context}
@@ -101,7 +103,7 @@ class LocalSampler:
             )
             slots = model.plan.cache_tokens
             together = min(len(wave), max(1, slots // (longest + max(counts) * planned)))
-            spare = (slots // together - longest) // max(counts) - LONGEST_RUN
+            spare = (slots // together - longest) // max(counts)
             room = max(limit, min(wanted, spare, model.context - longest))
             episodes = [
                 Conversation(model.chat, request.prompts[place], limit, room, partial(noting, place, number))
@@ -115,20 +117,13 @@ class LocalSampler:
                     room,
                     None if request.greedy else torch.rand(len(episodes), room, generator=generator),
                     lambda number, token, logprob: episodes[number].after(token, logprob),
-                    model.plan.prepack,
-                    model.plan.wave_rows,
-                    slots,
                     model.check_for_stop,
+                    model.weight_changes,
+                    self.limits,
                 )
             )
 
-        def converse_all() -> None:
-            count = max(request.counts)
-            slots = {place: len(encoded[place]) + count * planned for place in sorted(left)}
-            for wave in self._waves(slots, count):
-                converse_in(wave)
-
-        model.within_memory(converse_all)
+        model.within_memory(lambda: converse_in(sorted(left)) if left else None)
         return too_long
 
     def try_vllm(self, folder: Path, work: Workload, text: list[int], required: bool) -> None:
@@ -151,7 +146,7 @@ class LocalSampler:
 
     def _waves(self, slots: dict[int, int], count: int) -> list[list[int]]:
         """Splits prompts into batches of like length, since each gets as many cache slots as the longest."""
-        if slots and isinstance(self.engine, SharedPrefixEngine) and self.engine.refills:
+        if slots and isinstance(self.engine, SharedPrefixEngine):
             return [list(slots)]
         plan, waves = self._model.plan, list[list[int]]()
         for index in sorted(slots, key=slots.__getitem__):

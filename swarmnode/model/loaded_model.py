@@ -14,7 +14,6 @@ from swarmnode.errors import StepFailed
 from swarmnode.model import loading
 from swarmnode.model.chat_tokenizer import ChatTokenizer
 from swarmnode.model.gradient_checkpointing import GradientCheckpointing
-from swarmnode.model.kernels.bf16_storage import widen_all_but_matrices
 from swarmnode.model.planning.plan import Plan
 from swarmnode.model.planning.threads import Threads
 
@@ -41,11 +40,11 @@ class LoadedModel:
         module, tokenizer = loading.load_model(
             name,
             folder,
-            torch.bfloat16 if plan.bf16_storage else plan.dtype,
+            torch.bfloat16 if plan.packed else plan.dtype,
             plan.device if plan.bits else None,
         )
-        if plan.bf16_storage:
-            widen_all_but_matrices(module)
+        if plan.packed:
+            loading.widen_all_but_matrices(module)
         self.adapter = (
             loading.add_adapter(module, settings.lora_rank, seed, saved_weights)
             if settings.tuning == "lora"
@@ -87,7 +86,10 @@ class LoadedModel:
         """Runs `work`, and retries with a smaller plan each time that memory runs out."""
         while True:
             try:
-                return work()
+                result = work()
+                if self.plan.device == "mps":  # it shares the machine's memory, and gives none back unasked
+                    torch.mps.empty_cache()
+                return result
             except (MemoryError, RuntimeError) as error:
                 if not loading.is_out_of_memory(error):
                     raise
@@ -100,7 +102,6 @@ class LoadedModel:
                 plan,
                 micro_batch_tokens=plan.micro_batch_tokens // 2,
                 cache_tokens=plan.cache_tokens // 2,
-                prepack=False,
             )
         elif not plan.gradient_checkpointing:
             plan = replace(plan, gradient_checkpointing=True)

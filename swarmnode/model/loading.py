@@ -101,6 +101,17 @@ def add_adapter(model: Any, rank: int, seed: int, saved_weights: Path | None = N
         return get_peft_model(model, config).eval()
 
 
+def widen_all_but_matrices(model: Any) -> None:
+    """Makes a bf16 model compute in fp32. Embeddings stay in bf16, and linear layers are packed later."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.Embedding):
+            module.register_forward_hook(lambda _, __, rows: rows.float())
+        elif not isinstance(module, torch.nn.Linear):
+            for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+                if tensor.dtype == torch.bfloat16:
+                    tensor.data = tensor.data.float()
+
+
 def release_weight_files(model: Any) -> None:
     """Copies weights out of their memory-mapped files, which stay resident while any weight uses them."""
     for tensor in (*model.parameters(), *model.buffers()):

@@ -2,61 +2,62 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from swarmnode.model.kernels.attention import AttentionLayout, hidden_states, using_layouts
-from swarmnode.model.kernels.fused_decoder import FusedDecoder
+from swarmnode.model.kernels.attention import hidden_states, using_layouts
+from swarmnode.model.kernels.compiled import is_built
 from swarmnode.model.kernels.fused_lora import stack_adapters
 from swarmnode.model.kernels.fused_mlp import mlp_forwards
 from swarmnode.model.kernels.fused_norm import norm_forwards
+from swarmnode.model.kernels.fused_rotary import ROTARY, rotary_replacements
 from swarmnode.model.kernels.lm_head import Head
-from swarmnode.model.kernels.tiled_attention import TiledTree, round_up
+from swarmnode.model.kernels.tiled_attention import TreeLayout, padded_size
 from swarmnode.model.kernels.token_tree import TokenTree, tree_size
-from swarmnode.model.kernels.tree_attention import CompiledTree
 from swarmnode.types import TrainingSample
 
 
 class SharedPrefixRunner:
-    def __init__(self, model: PreTrainedModel, dtype: torch.dtype, matmul_dtype: str | None = None) -> None:
-        self.model, compiled = model, bool(matmul_dtype)
-        # The dtype of the paged cache.
-        self.cache_dtype = torch.bfloat16 if matmul_dtype == "bfloat16" else dtype
-        self.compiled_attention = False
-        self.decoder: FusedDecoder | None = None
-        self.head = Head(model, compiled)
-        self.stacks = stack_adapters(model, dtype, compiled)
-        self._forwards = [
-            *norm_forwards(model),
+    def __init__(self, model: PreTrainedModel, dtype: torch.dtype, packed: bool = False) -> None:
+        """With `packed`, the model's frozen matrices are replaced for good by packed ones."""
+        self.model, self.device = model, model.device
+        self.is_tuned = self.device.type == "cpu" and dtype == torch.float32 and is_built()
+        self.cache_dtype = torch.float16 if packed else dtype
+        self.head, self.stacks = Head(model, packed), stack_adapters(model, packed)
+        forwards = [
+            *norm_forwards(model, self.is_tuned),
             *mlp_forwards(model, self.stacks),
             *(pair for stack in self.stacks for pair in stack.forwards()),
         ]
+        self._replacements: list[tuple[dict[str, Any], str, object]] = [
+            (vars(module), "forward", ours) for module, ours in forwards
+        ]
+        if self.is_tuned:
+            self._replacements += [
+                (vars(source), ROTARY, ours) for source, ours in rotary_replacements(model)
+            ]
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Swaps in the fused kernels. Outside this block the model runs transformers' own code."""
+        """Swaps in the fused kernels, with the adapter as it is now. Outside, the model's own code runs."""
         for stack in self.stacks:
             stack.refresh()
-        for module, forward in self._forwards:
-            vars(module)["forward"] = forward
+        originals = [names.get(name) for names, name, _ in self._replacements]
+        for names, name, ours in self._replacements:
+            names[name] = ours
         try:
             with using_layouts(self.model):
                 yield
         finally:
-            for module, _ in self._forwards:
-                del vars(module)["forward"]
-
-    def layout(self, tree: TokenTree) -> AttentionLayout:
-        if not self.compiled_attention:
-            return TiledTree(tree, self.model.device)
-        if self.model.device.type == "cpu":
-            return CompiledTree(tree)
-        from swarmnode.model.kernels.cuda.tree_attention import CudaTree
-
-        return CudaTree(tree, self.model.device)
+            for (names, name, _), original in zip(self._replacements, originals, strict=True):
+                if original:
+                    names[name] = original
+                else:
+                    del names[name]
 
     def logprobs(self, samples: Sequence[TrainingSample]) -> Tensor:
         tree = TokenTree([sample.inputs for sample in samples])
@@ -66,12 +67,12 @@ class SharedPrefixRunner:
         targets = np.concatenate([sample.targets for sample in samples])
         order = np.argsort(nodes, kind="stable")
         predicting, slots = np.unique(nodes[order], return_inverse=True)
-        predicting = np.resize(predicting, round_up(len(predicting), 32))
+        predicting = np.resize(predicting, padded_size(len(predicting), 4, self.device))
 
         def tensor(array: np.ndarray) -> Tensor:
-            return torch.as_tensor(array, device=self.model.device)
+            return torch.as_tensor(array, device=self.device)
 
-        hidden = hidden_states(self.model, self.layout(tree))
+        hidden = hidden_states(self.model, TreeLayout(tree, self.device, self.is_tuned))
         logprobs = self.head.logprobs(hidden[tensor(predicting)], tensor(slots), tensor(targets[order]))
         return logprobs[tensor(np.argsort(order))]
 

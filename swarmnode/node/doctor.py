@@ -92,7 +92,7 @@ def _model(settings: ModelSettings, work: Workload, benchmark: bool) -> Iterator
         machine = hardware.detect(settings.device)
         if settings.device == "auto" and machine.device == "cpu" and (problem := hardware.gpu_problem(None)):
             yield Finding("warn", check, problem.cause, problem.fix)
-        precision = "with bf16" if machine.bf16 else "without bf16, so in slower fp32"
+        precision = "with bf16" if machine.bf16 else "without bf16"
         yield Finding("ok", check, f"{machine.device}, {machine.cores} cores, {precision}.")
         check = "model"
         source = locate(settings.model or plan.suggest_model(machine, settings, work))
@@ -120,9 +120,11 @@ def _benchmark(source: ModelSource, settings: ModelSettings) -> Iterator[Finding
     found = measure(source, settings, clipped_loss)
     detail = (
         f"Log-probabilities are within {found.sampler_gap:.1g} of the model's own code in sampling, and "
-        f"{found.trainer_gap:.1g} in training ({found.path}; the limit is {found.tolerance:g})."
+        f"{found.trainer_gap:.1g} in training ({found.path}; the limit is {found.tolerance:g}). "
+        f"Gradients are within {found.gradient_error:.1%}."
     )
-    if found.sampler_gap < found.tolerance and found.trainer_gap < found.tolerance:
+    is_close = found.sampler_gap < found.tolerance and found.trainer_gap < found.tolerance
+    if is_close and found.gradient_error <= found.gradient_tolerance:
         yield Finding("ok", "exactness", detail)
     else:
         yield Finding(

@@ -40,6 +40,7 @@ class Home:
         self.checkpoints = path / "checkpoints"
         self.starting_adapter = self.checkpoints / "start"  # a copy of --from-adapter, for `eval`
         self.store = BlobStore(path / "tasks")
+        self.base_replies = self.store.folder / "base-replies.json"
         self.ledger = Ledger(self.store.folder)
         self._lock_file = path / "lock"
 

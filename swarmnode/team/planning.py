@@ -19,7 +19,6 @@ _MOST_CPU_SHARE = 0.08  # of a member's time that exchanges may take
 _LEAST_INTERVAL, _LONGEST_INTERVAL = 1.0, 3600.0
 _LONE_INTERVAL = 30.0  # while one member trains, an exchange only keeps the others' copies fresh
 _LEAST_WORK_TO_MERGE = 0.5
-_HIGHEST_RATE_GAIN = 8.0
 
 
 @dataclass
@@ -120,17 +119,13 @@ def plan_exchange(offers: Mapping[str, TeamOffer], leader: str, new_state: bytes
 
 
 def share_of(peer_id: str, seats: Sequence[Seat], steps: int) -> TeamShare:
-    """A member's slice of the rows, which is as wide as its share of the team's speed, and its rates.
-
-    A mean of n members' changes is a step of 1/n of their sum, so each member's learning rate is n times a
-    lone node's. n counts in units of the fastest member. Past 8, a member's own steps would be unstable.
-    """
+    """A member's slice of the rows, which is as wide as its share of the team's speed."""
     speeds = dict(sorted((seat.peer_id, seat.speed) for seat in seats if seat.speed))
     if peer_id not in speeds:
         return TeamShare(steps=steps)
     total, below = sum(speeds.values()), sum(speed for other, speed in speeds.items() if other < peer_id)
     size = total / max(speeds.values())
-    return TeamShare(below / total, speeds[peer_id] / total, steps, size, min(size, _HIGHEST_RATE_GAIN))
+    return TeamShare(below / total, speeds[peer_id] / total, steps, size)
 
 
 def _best_check(offers: Mapping[str, TeamOffer], rules: str) -> TeamCheck | None:

@@ -9,7 +9,12 @@ from swarmnode.config.models import ModelSettings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.inference.engines.probe import rounding_tolerance
+from swarmnode.inference.engines.probe import (
+    PROBE_TEXT,
+    gradient_error,
+    gradient_tolerance,
+    rounding_tolerance,
+)
 from swarmnode.model.plain_runner import PlainRunner
 from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import ModelSource
@@ -25,6 +30,8 @@ class BenchmarkResult(NamedTuple):
     path: str
     sampler_gap: float  # mean distance from the model's own log-probabilities, like the next field
     trainer_gap: float
+    gradient_error: float  # relative to the gradient of the model's own code
+    gradient_tolerance: float
     tolerance: float
     sampled_per_second: float
     trained_per_second: float
@@ -51,13 +58,15 @@ def measure(source: ModelSource, settings: ModelSettings, loss: LossFunction) ->
         training = time.perf_counter() - started
         if number > 0 and time.perf_counter() - begun > _SECONDS:
             break
-    tolerance = max(1e-3, rounding_tolerance(model.plan.dtype, model.plan.matmul_dtype))
+    tolerance = max(1e-3, rounding_tolerance(model.plan))
     path = "plain path" if isinstance(policy.runner, PlainRunner) else "fast path"
     if getattr(policy.sampler.engine, "recorder", None):
         path += ", CUDA graphs"
     return BenchmarkResult(
         path,
         *_gaps(policy, prompts[0], tolerance),
+        gradient_error(policy.runner, model.module, model.chat.tokenizer.encode(PROBE_TEXT)),
+        gradient_tolerance(model.plan),
         tolerance,
         tokens / sampling,
         tokens / training,

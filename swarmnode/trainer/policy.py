@@ -5,14 +5,16 @@ import gc
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 
 import torch
 
 from swarmnode.config.models import ModelSettings, TrainerSettings, is_installed
-from swarmnode.errors import SwarmnodeError
+from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.inference.engines.builtin_engines import PlainEngine, SharedPrefixEngine
 from swarmnode.inference.engines.checked_engine import CheckedEngine
-from swarmnode.inference.engines.probe import PROBE_TEXT, probe
+from swarmnode.inference.engines.probe import PROBE_TEXT, checked_fast_engine
 from swarmnode.inference.local_sampler import LocalSampler
 from swarmnode.model.adapter_source import AdapterSource
 from swarmnode.model.loaded_model import LoadedModel
@@ -22,6 +24,7 @@ from swarmnode.model.planning.hardware import detect
 from swarmnode.model.planning.plan import Plan, make_plan, suggest_model
 from swarmnode.model.planning.shape import read_shape
 from swarmnode.model.planning.workload import Workload
+from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
 from swarmnode.model.source import ModelSource, locate
 from swarmnode.trainer.adapters import load_adapter
 from swarmnode.trainer.trainer import ModelTrainer
@@ -35,17 +38,23 @@ class ModelPolicy:
         self, source: ModelSource, plan: Plan, settings: ModelSettings, work: Workload, seed: int
     ) -> None:
         self.source = source
-        self.model = model = LoadedModel(source.name, source.folder, plan, settings, seed, work.saved_weights)
-        text = model.chat.tokenizer.encode(PROBE_TEXT)
-        engine: SharedPrefixEngine | PlainEngine
-        if plan.sharded:  # the fast runner needs whole weights
-            engine = PlainEngine(PlainRunner(model.module))
-        else:
-            engine = probe(model.module, plan.dtype, text, plan.matmul_dtype)
-            release_weight_files(model.module)
+        load = partial(
+            LoadedModel,
+            source.name,
+            source.folder,
+            settings=settings,
+            seed=seed,
+            saved_weights=work.saved_weights,
+        )
+        self.model, engine = _with_best_engine(load, plan)
+        model, text = self.model, self.model.chat.tokenizer.encode(PROBE_TEXT)
         self.runner = self._base_runner = engine.runner
-        if model.adapter is None and settings.kl:
-            self._base_runner = probe(copy.deepcopy(model.module), plan.dtype, text).runner
+        if isinstance(engine, SharedPrefixEngine):
+            engine.keeps_cache = plan.device == "cuda" or not work.trains
+        if model.adapter is None and settings.kl and work.trains:
+            base = copy.deepcopy(model.module)
+            is_fast = isinstance(engine, SharedPrefixEngine)
+            self._base_runner = SharedPrefixRunner(base, plan.dtype) if is_fast else PlainRunner(base)
         self.sampler, self.trainer = LocalSampler(model, engine), self.new_trainer(settings)
         if plan.vllm_cache:
             self.sampler.try_vllm(source.folder, work, text, required=settings.sampler == "vllm")
@@ -70,6 +79,32 @@ class ModelPolicy:
         adapter = self.model.adapter
         with nullcontext() if adapter is None else adapter.disable_adapter(), self._base_runner.active():
             return self._base_runner.logprobs(samples)
+
+
+def _with_best_engine(
+    load: Callable[[Plan], LoadedModel], plan: Plan
+) -> tuple[LoadedModel, SharedPrefixEngine | PlainEngine]:
+    """Loads the model for the fast path. If that fails its check, it tries fp32, and then the plain path."""
+    model = load(plan)
+    if plan.sharded:  # the fast runner needs whole weights
+        return model, PlainEngine(PlainRunner(model.module))
+    try:
+        engine = checked_fast_engine(model.module, plan, model.chat.tokenizer.encode(PROBE_TEXT))
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        log.debug("The fast path failed its check", exc_info=True)
+        if not plan.packed and plan.dtype != torch.float16:
+            log.warning("This architecture takes the slower plain path: %s.", first_line(error))
+            release_weight_files(model.module)
+            return model, PlainEngine(PlainRunner(model.module))
+        log.warning("This model is loaded again in float32, which takes more memory: %s.", first_line(error))
+    else:
+        release_weight_files(model.module)
+        return model, engine
+    del model
+    free_unused_memory()
+    return _with_best_engine(load, replace(plan, packed=False, dtype=torch.float32))
 
 
 def free_unused_memory() -> None:

@@ -12,6 +12,8 @@ from swarmnode.types import Team
 if TYPE_CHECKING:
     from swarmnode.types import Vector
 
+_HIGHEST_GAINS = {True: 8.0, False: 4.0}  # for imitation and for RL, whose gradients are noisier
+
 
 class TeamWeights:
     def __init__(
@@ -21,9 +23,12 @@ class TeamWeights:
         self._parameters, self._adam, self._supervised = parameters, adam, supervised
         self._in_order = [parameters[name] for name in sorted(parameters)]
 
-    @property
-    def rate_gain(self) -> float:
-        return self.team.share.rate_gain if self.team else 1.0
+    def rate_gain(self, is_supervised: bool) -> float:
+        """The factor on learning rates. A mean of n members' changes is a step of 1/n of their sum.
+
+        It is capped, because a member takes several steps by itself between exchanges.
+        """
+        return min(self.team.share.size if self.team else 1.0, _HIGHEST_GAINS[is_supervised])
 
     def read(self) -> "Vector":
         return torch.cat([self._supervised.latest(one).flatten() for one in self._in_order]).cpu().numpy()
@@ -41,7 +46,7 @@ class TeamWeights:
                 parameter.copy_(value)
             self._supervised.set_latest(parameter, value)
         self._supervised.averaged = None
-        if self.rate_gain > 1 and self._supervised.state:
+        if self.team.share.size > 1 and self._supervised.state:
             by_name = dict(zip(sorted(self._parameters), self._split(news.team), strict=True))
             self._supervised.averaged = [by_name[name] for name in self._parameters]
         return True

@@ -1,4 +1,4 @@
-"""A trained model loaded with plain transformers and peft, for chat and export."""
+"""A trained model loaded with plain transformers and peft, for export."""
 
 import json
 import warnings

@@ -26,6 +26,8 @@ from swarmnode.types import Team, Trainer, TrainStep, UpdateReport, WeightedEpis
 if TYPE_CHECKING:
     from swarmnode.types import Vector
 
+_FLOAT16_LOSS_SCALE = 8**4  # without it, most gradients would be too small for fp16
+
 
 class ModelTrainer(Trainer):
     def __init__(
@@ -40,7 +42,7 @@ class ModelTrainer(Trainer):
         self.optimizer = torch.optim.AdamW(
             model.trainable.values(), settings.step_size, weight_decay=0.0, fused=True
         )
-        self._updates = 0
+        self._updates, self._loss_scale = 0, _FLOAT16_LOSS_SCALE if model.plan.dtype == torch.float16 else 1
         self._supervised = SupervisedOptimizer(model.trainable)
         self._optimizers = {state.OPTIMIZER: self.optimizer, state.SUPERVISED_OPTIMIZER: self._supervised}
         self._team_weights = TeamWeights(model.trainable, self.optimizer, self._supervised)
@@ -80,7 +82,7 @@ class ModelTrainer(Trainer):
                     raise
             return reports
 
-        reports = self._model.within_memory(train)
+        reports = self._within_range(lambda: self._model.within_memory(train))
         self._updates += 1
         self._set_version(self.version + 1)
         logprobs = (value for report in reports for value in report.logprobs)
@@ -149,6 +151,18 @@ class ModelTrainer(Trainer):
         version, self._updates = state.read_counts(file.parent)
         self._set_version(version)
 
+    def _within_range(self, train: Callable[[], list[UpdateReport]]) -> list[UpdateReport]:
+        """Runs `train`. While gradients overflow fp16, it tries again with a smaller loss scale."""
+        usual = self._loss_scale
+        while True:
+            try:
+                return train()
+            except StepFailed:
+                if self._loss_scale == 1:
+                    self._loss_scale = usual  # the scale was not the cause
+                    raise
+                self._loss_scale //= 8
+
     def _copy_of_weights(self) -> dict[str, Tensor]:
         return {name: value.detach().to("cpu", copy=True) for name, value in self._model.trainable.items()}
 
@@ -175,7 +189,9 @@ class ModelTrainer(Trainer):
 
     def _train(self, groups: Sequence[Samples], step: TrainStep) -> UpdateReport:
         optimizer, loss = self._optimizer_for(step), step.loss
-        optimizer.param_groups[0]["lr"] = step.learning_rate * self._team_weights.rate_gain
+        optimizer.param_groups[0]["lr"] = step.learning_rate * self._team_weights.rate_gain(
+            step.is_supervised
+        )
         group_of = {id(sample): str(place) for place, group in enumerate(groups) for sample in group}
         settings, plan, batches = self._settings, self._model.plan, self._micro_batches(groups)
         tokens = sum(sum(sample.loss_mask) for group in groups for sample in group)
@@ -184,21 +200,21 @@ class ModelTrainer(Trainer):
         old_logprobs: dict[int, Tensor] = {}
         for _ in range(settings.updates):
             ours, recipes, by_group = (defaultdict[str, float](float) for _ in range(3))
-            for number, (batch, is_real) in enumerate(batches):
-                oversized = self._runner.cost(batch) > plan.micro_batch_tokens
-                self._model.checkpointing.enabled = plan.gradient_checkpointing or oversized
-                with self._runner.active():
+            with self._runner.active():
+                for number, (batch, is_real) in enumerate(batches):
+                    oversized = self._runner.cost(batch) > plan.micro_batch_tokens
+                    self._model.checkpointing.enabled = plan.gradient_checkpointing or oversized
                     logprobs = self._runner.logprobs(batch)
                     old = old_logprobs.setdefault(number, logprobs.detach())
                     total, *figures = objective(batch, loss, logprobs, old, references[number], settings.kl)
-                    (total * is_real / tokens).backward()
-                for sums, found in zip((ours, recipes), figures, strict=True):
-                    for name, values in found.items():
-                        sums[name] += is_real * values.sum().item()
-                if step.is_supervised:
-                    sizes = [sum(sample.loss_mask) for sample in batch]
-                    for sample, values in zip(batch, old.cpu().split(sizes), strict=True):
-                        by_group[group_of[id(sample)]] += is_real * values.sum().item()
+                    (total * (is_real * self._loss_scale / tokens)).backward()
+                    for sums, found in zip((ours, recipes), figures, strict=True):
+                        for name, values in found.items():
+                            sums[name] += is_real * values.sum().item()
+                    if step.is_supervised:
+                        sizes = [sum(sample.loss_mask) for sample in batch]
+                        for sample, values in zip(batch, old.cpu().split(sizes), strict=True):
+                            by_group[group_of[id(sample)]] += is_real * values.sum().item()
             self._sum_over_trainers(ours, recipes, by_group)
             grad_norm = self._step(optimizer, ours["loss"])
         self._team_weights.sync(steps=settings.updates)
@@ -226,6 +242,8 @@ class ModelTrainer(Trainer):
 
     def _step(self, optimizer: torch.optim.Optimizer, loss: float) -> float:
         parameters = self._model.trainable.values()
+        if self._loss_scale != 1:
+            torch._foreach_div_([one.grad for one in parameters if one.grad is not None], self._loss_scale)
         norm = torch.nn.utils.clip_grad_norm_(parameters, self._settings.max_grad_norm).item()
         if not (math.isfinite(loss) and math.isfinite(norm)):
             raise StepFailed(f"the loss is {loss:.3g} and the gradient norm {norm:.3g}")

@@ -15,6 +15,7 @@ from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import swarmnode
+from swarmnode.config.settings import Settings
 from swarmnode.envs.prompting import Prompting
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.eval.weights import choose_weights
@@ -121,7 +122,10 @@ def test_chat_gives_the_trained_and_the_base_models_greedy_answers(pupil, tmp_pa
     swarmnode.join(home=home, model=pupil, rounds=20, tuning=tuning, learning_rate=rate, seed=0, **QUIET)
     swarmnode.evaluate(home, questions=10, greedy=True, save=tmp_path / "answers", threads=1)
     expected = [json.loads(line)["completion"] for line in (tmp_path / "answers").read_text().splitlines()]
-    chat, found = Chat(choose_weights(Home(home), None), "cpu", 16, 0, as_task=True), []
+    chat, found = (
+        Chat(choose_weights(Home(home), None), Settings(device="cpu", threads=1), 16, 0, as_task=True),
+        [],
+    )
     for is_base in (True, False):
         for question in TaskSet(STARTER, [PUPIL_TASKS]).held_out(10):
             pieces = []

@@ -52,18 +52,14 @@ def test_turns_on_one_cache_have_the_probabilities_that_the_trainer_finds(
     tiny_model, architecture, greedy, device, monkeypatch, either_kernels
 ):
     policy, caches = disturb(load_policy(tiny_model(architecture), device)), []
-    name = "ContinuousBatch" if either_kernels == "compiled" and device != "mps" else "KVCache"
-    kind, policy.model.plan = getattr(builtin_engines, name), replace(policy.model.plan, cache_tokens=10**4)
-    if name == "KVCache":
-        policy.sampler.engine.recorder = None
-    monkeypatch.setattr(builtin_engines, name, lambda *given: caches.append(given) or kind(*given))
+    kind, policy.model.plan = builtin_engines.KVCache, replace(policy.model.plan, cache_tokens=10**4)
+    monkeypatch.setattr(builtin_engines, "KVCache", lambda *given: caches.append(given) or kind(*given))
     episodes = converse(policy, greedy)
     assert [len(one.turns) for one in episodes] == [2, 3, 4, 2, 2] and len(caches) == 1
     assert largest_gap(policy, episodes) < 1e-3
 
 
 @pytest.mark.parametrize("device", DEVICES[:2])
-@pytest.mark.parametrize("either_kernels", ["compiled"], indirect=True)
 def test_an_episode_that_has_ended_gives_its_row_to_one_that_waits(tiny_model, device, either_kernels):
     policy, order = disturb(load_policy(tiny_model("llama"), device)), []
     policy.model.plan = replace(policy.model.plan, wave_rows=2, cache_tokens=10**4)

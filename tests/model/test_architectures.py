@@ -13,7 +13,7 @@ import swarmnode
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.model.architectures import model_class
-from swarmnode.model.kernels.fused_lora import Stack
+from swarmnode.model.kernels.fused_lora import DenseStack
 from swarmnode.model.loading import load_model
 from swarmnode.model.plain_runner import PlainRunner
 from swarmnode.model.planning import plan as planning
@@ -183,13 +183,10 @@ def test_the_doctors_benchmark_passes_a_true_fast_path_and_fails_a_wrong_one(pup
         return {one.check: one.verdict for one in examine(settings, benchmark=True)}
 
     assert verdicts().items() >= {"exactness": "ok", "speed": "ok"}.items()
-    real = Stack.refresh
-
-    def doubles_the_adapter(stack):  # which the check at start-up, on an adapter of 0, cannot see
-        real(stack)
-        stack.up *= 2
-
-    monkeypatch.setattr(Stack, "refresh", doubles_the_adapter)
+    # The check at start-up, on an adapter of 0, cannot see this.
+    monkeypatch.setattr(
+        DenseStack, "refresh", lambda stack, real=DenseStack.refresh: (real(stack), stack._up.mul_(2))
+    )
     assert verdicts()["exactness"] == "fail"
 
 

@@ -99,12 +99,11 @@ def test_damaged_machine_code_is_not_run(folder, script, sandbox, tmp_path):
         command = [sys.executable, "-c", script]
         return subprocess.check_output(command, env=os.environ | variables, text=True).strip()
 
-    if output() == "0":
-        pytest.skip("no C compiler")
+    assert output() == "1"
     (own := tmp_path / "swarmnode" / folder).mkdir(parents=True)
     for file in (cache_folder() / folder).iterdir():
         data = file.read_bytes()
-        if file.suffix in (".so", ".cwasm"):  # the headers stay, so that a loader would accept it
+        if file.suffix in (".o", ".cwasm"):  # the headers stay, so that a loader would accept it
             data = data[:8192] + bytes(len(data) // 3) + data[8192 + len(data) // 3 :]
         (own / file.name).write_bytes(data)
     assert output(XDG_CACHE_HOME=str(tmp_path)) == "1"

@@ -50,6 +50,7 @@ SHARED_PREFIX = {
     "gemma2": _WINDOWED | {"attn_logit_softcapping": 0.3, "final_logit_softcapping": 2.0},
     "gemma3_text": _WINDOWED,
     "phi3": _MODERN,
+    "granite": _MODERN | {"logits_scaling": 4.0, "attention_multiplier": 0.1},
     "gpt2": _SIZE,
     "gpt_neox": _SIZE | {"intermediate_size": 128},
 }
@@ -71,6 +72,12 @@ _SHARED_KEYS = {
     "num_hidden_layers": 4,
     "num_kv_shared_layers": 2,
     "layer_types": _WINDOWED["layer_types"] * 2,
+}
+_GRANITE = {
+    "logits_scaling": 4,
+    "attention_multiplier": 0.2,
+    "position_embedding_type": "rope",
+    "mamba_n_heads": 4,
 }
 _TEXT = {"vocab_size": 920, "initializer_range": 0.15, "pad_token_id": None}
 # As they are published: a name, its model type, its config, and whether it takes the fast path.
@@ -108,6 +115,13 @@ CURRENT = {
     ),
     "Phi-4": ("phi3", _MODERN | {"partial_rotary_factor": 0.75}, True),
     "SmolLM3": ("smollm3", _MODERN | {"no_rope_layer_interval": 2}, True),
+    "Granite-4": (
+        "granitemoehybrid",
+        _MODERN
+        | _GRANITE
+        | {"layer_types": ["attention"] * 2, "shared_intermediate_size": 128, "num_local_experts": 0},
+        True,
+    ),
     "gpt-oss": ("gpt_oss", _WINDOWED | _EXPERTS, False),
     "Ministral-3": (
         "mistral3",
@@ -129,7 +143,8 @@ CURRENT = {
 }
 PLAIN = {
     "bloom": _SIZE,  # attention of its own, with ALiBi
-    "granite": _MODERN | {"logits_scaling": 4.0},  # only the numerical check can tell
+    "hyperclovax": _MODERN
+    | {"logits_scaling": 4.0},  # it multiplies by that: only the numerical check can tell
     "lfm2": _MODERN | {"layer_types": ["conv", "full_attention"]},
 }
 
@@ -216,9 +231,10 @@ def save_pupil(folder):
     return folder
 
 
-def load_policy(folder, device="cpu", bf16=True, matmul_dtype=None, **settings):
+def load_policy(folder, device="cpu", bf16=True, **settings):
+    """In float32, unless a `dtype` is given. With "auto", weights that were saved in bf16 are packed."""
     settings = Settings(**{"dtype": "float32", "threads": 1} | settings)
-    hardware, work = Hardware(device, bf16, 10**10, 1, matmul_dtype), Workload(16)
+    hardware, work = Hardware(device, bf16, 10**10, 1, "fastest" if device == "cpu" else None), Workload(16)
     plan = make_plan("tiny", read_shape("tiny", folder), hardware, settings, work)
     return ModelPolicy(ModelSource("tiny", None, folder), plan, settings, work, seed=0)
 
@@ -229,4 +245,5 @@ def disturb(policy):
     with torch.no_grad():
         for parameter in policy.model.trainable.values():
             parameter += 0.02 * torch.randn(parameter.shape, generator=generator).to(parameter.device)
+    policy.model.weights_changed(policy.model.version)
     return policy

@@ -39,7 +39,7 @@ def team_of(*names):
 
 def test_members_that_have_not_stepped_yet_divide_the_rows_and_raise_their_rates():
     shares = [node.member.share for node in team_of("a", "b", "c", "d")]
-    assert [(one.start, one.width, one.rate_gain) for one in shares] == [(n / 4, 0.25, 4) for n in range(4)]
+    assert [(one.start, one.width, one.size) for one in shares] == [(n / 4, 0.25, 4) for n in range(4)]
 
 
 def test_slices_and_rates_follow_the_members_speeds():
@@ -49,11 +49,11 @@ def test_slices_and_rates_follow_the_members_speeds():
             node.step([0, 0], seconds=seconds)
     exchange(*nodes, Node("seed", trains=False))
     assert [node.member.share.width for node in nodes] == pytest.approx(np.array([1, 1, 0.5, 0.25]) / 2.75)
-    assert nodes[3].member.share.rate_gain == pytest.approx(2.75)
+    assert nodes[3].member.share.size == pytest.approx(2.75)
 
     nodes[0].now += 100
     exchange(*nodes)
-    assert nodes[1].member.share.rate_gain == pytest.approx(1.75)
+    assert nodes[1].member.share.size == pytest.approx(1.75)
 
 
 def test_each_change_counts_once_whenever_it_arrives():

@@ -11,9 +11,9 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import AutoModelForCausalLM
 
-from swarmnode.inference.engines.builtin_engines import PagedEngine, SharedPrefixEngine
+from swarmnode.inference.engines.builtin_engines import SharedPrefixEngine
 from swarmnode.inference.engines.engine import Request
-from swarmnode.model.kernels import matmul as kernels
+from swarmnode.model.kernels import fused_mlp
 from swarmnode.model.plain_runner import PlainRunner
 from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
 from swarmnode.types import Prompt, TrainingSample, Turn
@@ -123,48 +123,36 @@ def test_bfloat16_is_within_its_rounding(tiny_model, architecture, device):
     assert_matches_naive(policy, tiny_model(architecture), tolerance=0.08)
 
 
-@pytest.mark.parametrize("threads", [1, 2, 3])
-@pytest.mark.parametrize("rows", [(1,), (7, 2), (50, 5)])
-def test_products_with_bf16_storage_whose_rows_do_not_share_out_evenly(threads, rows, monkeypatch):
-    monkeypatch.setattr(kernels, "_WIDENED_AT_ONCE", 100)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    kernels._scratch(100).fill_(torch.nan)
-    torch.manual_seed(0)
-    weights = [torch.randn(count, 6).bfloat16() for count in rows]
-    inputs, whole = torch.randn(4, 6), torch.cat(weights).float()
-    outputs = kernels.stacked_linear(inputs, weights)
-    torch.testing.assert_close(outputs, inputs @ whole.T)
-    torch.testing.assert_close(
-        kernels.stacked_transpose(outputs, weights), outputs @ whole, atol=1e-4, rtol=0
-    )
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("start", [None, 8**9])
+def test_float16_gradients_neither_vanish_nor_overflow(tiny_model, device, start):
+    policy = disturb(load_policy(tiny_model("llama"), device, dtype="float16", max_grad_norm=1e9))
+    policy.trainer._loss_scale = start or policy.trainer._loss_scale
+    assert policy.model.plan.dtype == torch.float16
+    assert_matches_naive(policy, tiny_model("llama"), tolerance=0.01)
+    assert 8**4 <= policy.trainer._loss_scale < 8**9
 
 
-@pytest.mark.parametrize("architecture", SHARED_PREFIX | PLAIN)
-@pytest.mark.slow
-def test_bfloat16_weights_with_float32_arithmetic_lose_nothing(
-    tiny_model, architecture, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(kernels, "_WIDENED_AT_ONCE", 5000)  # so that these small matrices go in pieces
-    model = stock_model(tiny_model(architecture))
-    with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            if name.endswith("bias"):
-                parameter.normal_(std=0.1)
-    model.bfloat16().save_pretrained(tmp_path)
+def test_a_model_that_overflows_float16_is_loaded_again_in_float32(tiny_model, tmp_path, caplog):
+    model = stock_model(tiny_model("llama"))
+    model.model.layers[0].mlp.down_proj.weight.data *= 10**5
+    model.save_pretrained(tmp_path)
     make_tokenizer().save_pretrained(tmp_path)
-    policy = disturb(load_policy(tmp_path, bf16=False, kl=0.3, max_grad_norm=1e9))
-    assert isinstance(policy.runner, SharedPrefixRunner if architecture in SHARED_PREFIX else PlainRunner)
-    kept_in_bf16 = any(parameter.dtype == torch.bfloat16 for parameter in policy.model.module.parameters())
-    assert kept_in_bf16 == (architecture in {"llama", "qwen2", "qwen3", "mistral", "phi3", "gpt_neox"})
-    twin = stock_twin(policy, tmp_path)
-    for sample in policy.sampler.sample(PROMPTS[:1], 4, 16, seed=0)[0]:
-        expected = naive_logprobs(twin, policy.model.chat.prompt(PROMPTS[0]), sample.tokens)
-        assert sample.logprobs == pytest.approx(expected.tolist(), abs=2e-4)
-    assert_matches_naive(policy, tmp_path, kl=0.3)
+    policy = disturb(load_policy(tmp_path, dtype="float16", max_grad_norm=1e9))
+    assert policy.model.plan.dtype == torch.float32 and "loaded again in float32" in caplog.text
+    assert isinstance(policy.runner, SharedPrefixRunner)
+    assert_matches_naive(policy, tmp_path, tolerance=1e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_wrong_backward_pass_is_found_at_start_up(tiny_model, device, monkeypatch, caplog):
+    monkeypatch.setattr(fused_mlp, "_gradient", lambda _, both, grad: torch.randn_like(both))
+    assert isinstance(load_policy(tiny_model("llama"), device).runner, PlainRunner)
+    assert "moves its gradients" in caplog.text
 
 
 def test_weights_published_in_float32_are_not_rounded(tiny_model):
-    policy = load_policy(tiny_model("llama"), bf16=False)
+    policy = load_policy(tiny_model("llama"), bf16=False, dtype="auto")
     assert {parameter.dtype for parameter in policy.model.module.parameters()} == {torch.float32}
 
 
@@ -240,15 +228,15 @@ def test_a_second_update_is_clipped(tiny_model):
     assert gradient_error(steps[1], twin) < 1e-4
 
 
-def assert_samples_as_stock(policy, folder, prepack=True):
+def assert_samples_as_stock(policy, folder):
     """Each token must be the one that its uniform picks from the stock model's distribution."""
     twin = stock_twin(policy, folder)
     prompts = [policy.model.chat.prompt(prompt) for prompt in (*PROMPTS, PROMPTS[0])]
     lengths = [1, 3, 2, 2, 70, 5, 9, 40, 16, 4, 60, 33]
     uniforms = torch.rand(12, 70, generator=torch.Generator().manual_seed(0))
     uniforms[5:8, :4] = uniforms[4, :4]  # these share a branch for four tokens, then split
-    request = Request(prompts, 4, 70, uniforms, lambda n, tokens: len(tokens) == lengths[n], prepack=prepack)
-    drawn = policy.sampler.engine.generate(request)
+    request = Request(prompts, 4, 70, uniforms, lambda n, tokens: len(tokens) == lengths[n])
+    drawn = policy.sampler.engine.generate(replace(request, weight_changes=policy.model.weight_changes))
     assert [len(one.tokens) for one in drawn] == lengths
     for number, one in enumerate(drawn):
         prompt, steps = prompts[number // 4], range(len(one.tokens))
@@ -268,24 +256,28 @@ def test_sampling_follows_the_models_own_distribution(
     policy = disturb(load_policy(tiny_model(architecture), device))
     assert_samples_as_stock(policy, tiny_model(architecture))
     assert "cannot use CUDA graphs" not in caplog.text
-    is_paged = either_kernels == "compiled" and architecture in SHARED_PREFIX and device != "mps"
-    assert isinstance(policy.sampler.engine, PagedEngine) == is_paged, caplog.text
+    assert isinstance(policy.sampler.engine, SharedPrefixEngine) == (architecture in SHARED_PREFIX), (
+        caplog.text
+    )
 
 
 @pytest.mark.parametrize("architecture", SHARED_PREFIX)
 @pytest.mark.slow
-def test_a_recorded_step_stays_exact_without_the_models_python(tiny_model, architecture):
+@pytest.mark.parametrize("either_kernels", ["torch"], indirect=True)
+def test_a_recorded_step_stays_exact_without_the_models_python(tiny_model, architecture, either_kernels):
     """A trace stands in for a CUDA graph: it too fixes addresses, and refuses code that reads a value."""
     policy = disturb(load_policy(tiny_model(architecture)))
 
-    def rehearse_and_trace(step):
+    def rehearse_and_trace(step, _):
         step()
         return make_fx(step)()
 
-    policy.sampler.engine = SharedPrefixEngine(policy.runner)
     policy.sampler.engine.recorder = recorder = Mock(**{"record.side_effect": rehearse_and_trace})
-    assert_samples_as_stock(policy, tiny_model(architecture), prepack=False)
-    recorder.record.assert_called_once()
+    policy.sampler.engine.keeps_cache = True
+    assert_samples_as_stock(policy, tiny_model(architecture))
+    recordings = recorder.record.call_count
+    assert_samples_as_stock(disturb(policy), tiny_model(architecture))
+    assert 0 < recordings == recorder.record.call_count
     stop = Mock(side_effect=[None, None, KeyboardInterrupt])
     with pytest.raises(KeyboardInterrupt):
         policy.sampler.engine.generate(Request([[5, 6]], 1, 8, None, lambda *_: False, check_for_stop=stop))
@@ -308,7 +300,7 @@ def test_a_model_that_waits_for_its_device_gets_no_cuda_graph(tiny_model, tmp_pa
 @pytest.mark.slow
 def test_any_tree_gives_the_plain_log_probabilities(tiny_model, seed, device, either_kernels):
     policy, rng = load_policy(tiny_model("gemma3_text"), device), random.Random(seed)
-    assert policy.runner.compiled_attention == (either_kernels == "compiled" and device != "mps")
+    assert policy.runner.is_tuned == (either_kernels == "tuned" and device == "cpu")
 
     def tokens(most):
         return tuple(rng.choices([5, 6], k=rng.randint(1, most)))

@@ -8,7 +8,6 @@ import torch
 
 from swarmnode.errors import StepFailed, SwarmnodeError
 from swarmnode.inference.engines.draw import draw_tokens
-from swarmnode.model.kernels.matmul import round_stochastically
 from swarmnode.types import Prompt, Turn
 from tests.support.episodes import group_of, learn
 from tests.support.models import DEVICES, disturb, load_policy
@@ -114,23 +113,10 @@ def test_a_restored_policy_takes_the_same_next_step(tiny_model, tmp_path, tuning
         load_policy(tiny_model("llama"), tuning=tuning).trainer.load(tmp_path)
 
 
-def test_an_update_too_small_for_bfloat16_still_reaches_the_sampler_on_average():
-    weights = torch.tensor([1.0, -1.0]).repeat_interleave(50_000)
-    assert torch.equal(round_stochastically(weights.clone()), weights.bfloat16())
-    nudged = weights * (1 + 2**-10)
-    assert torch.equal(nudged.bfloat16(), weights.bfloat16())
-    moved = round_stochastically(nudged).float() * weights - 1
-    assert moved.mean().item() == pytest.approx(2**-10, rel=0.03) and moved.max() == 2**-7
-
-
-def test_the_sampler_stays_with_the_learner_in_bfloat16_with_packed_weights(tiny_model):
-    gaps = []
-    for prepack in (False, True):
-        policy = disturb(load_policy(tiny_model("qwen2"), dtype="bfloat16"))
-        policy.model.plan = replace(policy.model.plan, prepack=prepack)
-        (samples,) = policy.sampler.sample([PROMPT], 8, 32, seed=0)
-        gaps.append(learn(policy, [group_of(PROMPT, samples, [0, 1] * 4)]).sampler_gap)
-    assert max(gaps) < 0.03
+def test_the_sampler_stays_with_the_learner_in_bfloat16(tiny_model):
+    policy = disturb(load_policy(tiny_model("qwen2"), dtype="bfloat16"))
+    (samples,) = policy.sampler.sample([PROMPT], 8, 32, seed=0)
+    assert learn(policy, [group_of(PROMPT, samples, [0, 1] * 4)]).sampler_gap < 0.03
 
 
 @pytest.mark.parametrize("earlier_updates", [0, 1])

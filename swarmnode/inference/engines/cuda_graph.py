@@ -4,11 +4,17 @@ import gc
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 Step = Callable[[], Tensor]
+
+
+class Recorder(Protocol):
+    def record(self, step: Step, rows: int) -> Step:
+        """A quicker `step`. Its inputs must keep their addresses, and a run may overwrite the last result."""
 
 
 @contextmanager
@@ -28,11 +34,7 @@ class CudaGraphRecorder:
         self._stream = torch.cuda.Stream(device)
         self._last: torch.cuda.CUDAGraph | None = None  # kept so that the next graph reuses its memory pool
 
-    def record(self, step: Step) -> Step:
-        """Captures `step`.
-
-        Its inputs must keep their addresses, and each replay overwrites the last result.
-        """
+    def record(self, step: Step, rows: int) -> Step:
         self._warm_up(step)
         graph = torch.cuda.CUDAGraph()
         with self._own_stream(), _without_garbage_collection():

@@ -6,13 +6,17 @@ from torch import Tensor
 _CHUNK = 256
 
 
-def draw_tokens(logits: Tensor, rows: Tensor, uniforms: Tensor | None) -> tuple[Tensor, Tensor]:
+def draw_tokens(
+    logits: Tensor, rows: Tensor, uniforms: Tensor | None, temperature: float = 1.0
+) -> tuple[Tensor, Tensor]:
     """For each i, samples a token from `logits[rows[i]]` with its log-probability. Greedy without `uniforms`.
 
     This is inverse CDF sampling in two steps: first a chunk of the vocabulary, then a token within it. One
     cumulative sum over the whole vocabulary would cost more than the softmax.
     """
-    probabilities = torch.softmax(logits, -1, dtype=torch.float32)
+    probabilities = torch.softmax(
+        logits if temperature == 1 else logits.float() / temperature, -1, dtype=torch.float32
+    )
     if uniforms is None:
         tokens = probabilities.argmax(-1)[rows]
     else:

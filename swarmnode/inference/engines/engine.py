@@ -1,4 +1,4 @@
-"""The interface of an engine, which generates tokens: our own decoding loops, or vLLM."""
+"""The interface of an engine, which generates tokens: a built-in one, or vLLM."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -6,6 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
+
+
+class Limits(NamedTuple):
+    """What the memory plan allows the fast path's generation loop."""
+
+    rows: int = 2**31  # completions at once
+    slots: int | None = None  # tokens in the cache
+    prompt_tokens: int = 2**31  # read in one pass, unless a single prompt has more
 
 
 @dataclass(frozen=True)
@@ -18,15 +26,14 @@ class Request:
     uniforms: Tensor | None  # random numbers as [completion, step]; None means greedy
     is_done: Callable[[int, Sequence[int]], bool]  # given a completion's number and its tokens so far
     stops: Sequence[str | None] = ()  # each prompt's stop text, for an engine that cannot call `is_done`
-    prepack: bool = False  # whether to keep a second copy of the weights, packed for speed
     check_for_stop: Callable[[], None] = lambda: None  # for steps that do not run the model's hooks
-    weight_changes: int = 0  # if it differs from the last request's, copied weights are stale
-    rows: int | None = None  # the most completions at once, for continuous batching
-    slots: int | None = None  # the most tokens in the cache, for continuous batching
+    weight_changes: int = 0  # if it differs from the last request's, copied weights and cached keys are stale
+    limits: Limits = field(default_factory=Limits)
+    temperature: float = 1.0  # only the built-in engines follow it
 
 
 class Awaited(NamedTuple):
-    """Tokens that are ready when the future is done. An engine that cannot wait ends the episode instead."""
+    """Tokens that are ready when the future is done."""
 
     future: Future[Any]
     tokens: Callable[[], Sequence[int]]
@@ -43,10 +50,10 @@ class Conversations:
     # Called with an episode's number, its new token and that token's log-probability. Returns the tokens to
     # read next, or no tokens to end the episode.
     after: Callable[[int, int, float], Sequence[int] | Awaited]
-    prepack: bool = False
-    rows: int | None = None  # as in a `Request`
-    slots: int | None = None
-    check_for_stop: Callable[[], None] = lambda: None
+    check_for_stop: Callable[[], None] = lambda: None  # this field and the rest are as in a `Request`
+    weight_changes: int = 0
+    limits: Limits = field(default_factory=Limits)
+    temperature: float = 1.0
 
 
 @dataclass

@@ -1,170 +1,135 @@
-"""The key-value cache for sampling: one block per prompt, shared by all of its completions.
+"""The key-value cache: a pool whose pages hold one token each, so that sequences can share any prefix.
 
-A branch is one distinct unfinished completion. Each step appends every branch's newest token to
-its prompt's block, and a mask records which slots belong to which branch. Splitting a branch copies
-a row of that mask, and ending one drops the row. A branch that reads an observation appends several
-tokens in one step, and has a row for each until the next.
+A sequence is the list of its slots, and attends to those alone. A slot is free once no live sequence has it.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from swarmnode.model.kernels.attention import (
-    LayerRule,
-    additive_mask,
-    head_rows,
-    masked_attention,
-    prepare_keys,
-)
-from swarmnode.model.kernels.tiled_attention import TiledTree, round_up
-from swarmnode.model.kernels.token_tree import Indices, TokenTree
+from swarmnode.inference.engines.cuda_graph import Recorder, Step
+from swarmnode.model.kernels.attention import LayerRule, hidden_states
+from swarmnode.model.kernels.tiled_attention import Tiles, centred, round_up
+from swarmnode.model.kernels.token_tree import Indices, TokenTree, shared_length
+from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
 
-# Matrix products are fastest on contiguous blocks. So blocks grow by this many slots at a time, within
-# memory that is allocated once. Each growth also drops the slots of finished branches.
-_GROWTH = 64
-LONGEST_RUN = 32  # the most tokens that a branch appends in a step; blocks are padded to the widest
+_LEAST_GPU_ROWS, _LEAST_WIDTH = 8, 256  # a smaller step would be no quicker, and would need another graph
+_NO_SLOTS: Indices = np.empty(0, np.int64)
+
+Extended = list[tuple[Indices, Tensor]]  # each new sequence, with its last hidden state
 
 
 class KVCache:
-    """An `AttentionLayout`. The first forward pass is the prefill; `extend` prepares each later step."""
+    """Runs the model on new tokens. During that pass, it is the model's `AttentionLayout`."""
 
-    def __init__(
-        self, prompts: Sequence[Sequence[int]], count: int | Sequence[int], steps: int, device: torch.device
-    ) -> None:
-        self._device = device
-        tree = TokenTree(prompts)
-        self._prefill: TiledTree | None = TiledTree(tree, device)
-        self.tokens, self.positions = self._prefill.tokens, self._prefill.positions
-        self.outputs = self._tensor(np.array([path[-1] for path in tree.paths]))
-        self.rows: Indices = np.arange(len(prompts)).repeat(count)  # unfinished completion -> output row
+    tokens: Tensor
+    positions: Tensor
 
-        lengths = np.array([len(prompt) for prompt in prompts])
-        self._used = int(lengths.max())
-        length = round_up(self._used + 1, _GROWTH)
-        self._capacity = round_up(self._used + int(np.max(count)) * steps, _GROWTH) + _GROWTH
-        self._sources = self._tensor(np.stack([np.resize(path, length) for path in tree.paths]))
-        self._blocks: dict[int, list[Tensor]] = {}  # per layer, keys and values as [block, head, slot, size]
-        self._memory: dict[int, list[Tensor]] = {}
-        self._centres: dict[int, Tensor] = {}
-        self._slot_position = np.tile(np.arange(length), (len(prompts), 1))
-        self._block: Indices = np.arange(len(prompts))  # this and the next two have a row per branch
-        self._position: Indices = lengths - 1
-        self._newest: Indices = self._block  # output row -> the row of its branch's last token
-        self._visible = self._slot_position < lengths[:, None]
-        self._masks: dict[tuple[int | None, int], Tensor] = {}
+    def __init__(self, runner: SharedPrefixRunner, capacity: int, recorder: Recorder | None) -> None:
+        self._runner, self._device, self._recorder = runner, runner.device, recorder
+        self.capacity, self._free = capacity, np.arange(capacity)
+        self._pools: dict[int, tuple[Tensor, Tensor, Tensor]] = {}  # per layer: keys, values, keys' centre
+        self._graphs: dict[
+            tuple[int, int], tuple[Tensor, Step]
+        ] = {}  # by a step's size: its inputs, its replay
+        self.forget_prompt()
 
-    def extend(self, going: NDArray[np.bool_], tokens: Indices) -> None:
-        """Appends each completion's token, and keeps the completions marked `going`.
+    def forget_prompt(self) -> None:
+        """The last prompt is kept, as later ones often begin alike. New weights make it stale."""
+        self._last_prompt: tuple[Sequence[int], Indices] = (), _NO_SLOTS
 
-        Equal ones share a branch.
-        """
-        base = int(tokens.max()) + 1
-        forks, self.rows = np.unique((self.rows * base + tokens)[going], return_inverse=True)
-        self._advance(*np.divmod(forks, base), np.ones_like(forks))
+    def known_length(self, prompt: Sequence[int]) -> int:
+        """How many of a prompt's first tokens need not be computed."""
+        return shared_length(self._last_prompt[0], prompt[:-1])
 
-    def read(self, runs: Sequence[tuple[int, ...]]) -> None:
-        """Like `extend`, with up to LONGEST_RUN tokens for each completion.
+    def keep_only(self, sequences: Sequence[Indices]) -> int:
+        """Frees every slot that the given sequences do not use, and returns the number of free slots."""
+        is_free = np.ones(self.capacity, bool)
+        is_free[np.concatenate([self._last_prompt[1], *sequences])] = False
+        self._free = np.flatnonzero(is_free)
+        return len(self._free)
 
-        A completion with no tokens ends.
-        """
-        going = [(row, run) for row, run in zip(self.rows.tolist(), runs, strict=True) if run]
-        forks = {fork: row for row, fork in enumerate(sorted(set(going)))}
-        self.rows = np.array([forks[fork] for fork in going])
-        parents, added = zip(*forks, strict=True)
-        self._advance(np.array(parents), np.concatenate(added), np.array(list(map(len, added))))
+    def prefill(self, prompts: Sequence[Sequence[int]]) -> Extended:
+        known = list(map(self.known_length, prompts))
+        parents = [self._last_prompt[1][:length] for length in known]
+        extended = self.read(
+            parents, [prompt[length:] for prompt, length in zip(prompts, known, strict=True)]
+        )
+        self._last_prompt = prompts[-1], extended[-1][0]
+        return extended
 
-    def _advance(self, parents: Indices, tokens: Indices, lengths: Indices) -> None:
-        """Branch i continues old branch `parents[i]` with `lengths[i]` of the tokens. Parents must ascend."""
-        self._prefill = None
-        self._masks.clear()
-        parents, self._newest = self._newest[parents].repeat(lengths), lengths.cumsum() - 1
-        depth = np.arange(len(tokens)) - (self._newest + 1 - lengths).repeat(lengths)
-        self._block, self._visible = self._block[parents], self._visible[parents]
-        self._position = self._position[parents] + 1 + depth
-        branches = np.arange(len(parents))
-        column = branches - np.searchsorted(self._block, self._block)
-        width = int(column.max()) + 1
-        if self._used + width > self._visible.shape[1]:
-            self._compact_and_grow(width)
+    def read(self, parents: Sequence[Indices], runs: Sequence[Sequence[int]]) -> Extended:
+        """Adds a run of tokens to each parent. Whatever the runs share is computed once."""
+        # In this tree, a cached token is named by its slot, as a negative number.
+        tree = TokenTree([[*(~parent).tolist(), *run] for parent, run in zip(parents, runs, strict=True)])
+        slots, new = ~tree.tokens, np.flatnonzero(tree.tokens >= 0)
+        slots[new] = self._take(len(new))
+        self._tiles, nodes = Tiles.of_tree(tree, new, slots, self._device, self._runner.is_tuned)
+        self.tokens, self.positions, self._newest = (
+            self._tensor(one[nodes]) for one in (tree.tokens, tree.positions, slots)
+        )
+        lasts = self._tensor(new.searchsorted([path[-1] for path in tree.paths]))
+        hidden = hidden_states(self._runner.model, self)[lasts]
+        return list(zip((slots[path] for path in tree.paths), hidden, strict=True))
 
-        self._grid = np.zeros((len(self._slot_position), width), np.int64)
-        self._grid[self._block, column] = branches
-        behind = column[:, None] - np.arange(width)
-        self._visible[:, self._used : self._used + width] = (behind >= 0) & (behind <= depth[:, None])
-        self._slot_position[self._block, self._used + column] = self._position
-        self._used += width
-
-        # Pad the batch, because a matrix kernel is compiled and cached for each distinct size.
-        padded = np.resize(branches, round_up(len(branches), 4))
-        self.tokens, self.positions = self._tensor(tokens[padded]), self._tensor(self._position[padded])
-        self.outputs = self._tensor(self._newest)
-        self._sources = self._tensor(self._grid)
-        self._cells = self._tensor(self._block[padded]), self._tensor(column[padded])
+    def decode(self, parents: Sequence[Indices], tokens: Sequence[int]) -> Extended:
+        """Adds one token to each parent."""
+        lengths, fresh = np.array(list(map(len, parents))), self._take(len(parents))
+        rows, width = len(parents), round_up(int(lengths.max()) + 1, 16)
+        is_gpu = self._device.type != "cpu"
+        if is_gpu or self._recorder:  # few sizes, since each gets a graph
+            width = max(_LEAST_WIDTH, 1 << (width - 1).bit_length())
+        if not self._runner.is_tuned:  # torch keeps a kernel for each size, too
+            rows = (
+                max(_LEAST_GPU_ROWS, 1 << (rows - 1).bit_length())
+                if is_gpu
+                else round_up(rows, 4 if rows > 1 else 1)
+            )
+        order = np.arange(rows).clip(max=len(parents) - 1)  # the last row is repeated
+        picks = fresh[order, None].repeat(width, 1)
+        for row, number in enumerate(order):
+            picks[row, : lengths[number]] = parents[number]
+        inputs = np.concatenate([np.array(tokens)[order], lengths[order], fresh[order], picks.flatten()])
+        hidden = self._run_step(rows, width, self._tensor(inputs))[: len(parents)].clone()
+        return [(picks[row, : lengths[row] + 1], state) for row, state in enumerate(hidden)]
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: LayerRule) -> Tensor:
-        if self._prefill is not None:
-            self._store_prompts(key, value, rule)
-            return self._prefill.attend(query, key, value, rule)
-        blocks, width = self._sources.shape
-        keys, values = self._blocks[rule.index]
-        newest = slice(self._used - width, self._used)
-        keys[:, :, newest] = self._by_block(prepare_keys(key, self._centres[rule.index], rule))
-        values[:, :, newest] = self._by_block(value)
-        group_size = query.shape[1] // key.shape[1]
-        rows = self._by_block(query.view(len(query), key.shape[1], group_size, -1)).flatten(2, 3)
-        mixed = masked_attention(rows, keys, values, self._mask(rule.window, group_size, query.dtype), rule)
-        mixed = mixed.view(blocks, key.shape[1], width, group_size, -1).transpose(1, 2)
-        return mixed[self._cells].flatten(1, 2)
+        if rule.index not in self._pools:
+            keys, values = (
+                one.new_empty(self.capacity, *one.shape[1:], dtype=self._runner.cache_dtype)
+                for one in (key, value)
+            )
+            self._pools[rule.index] = keys, values, key.mean(0)
+        keys, values, centre = self._pools[rule.index]
+        keys.index_copy_(0, self._newest, centred(key, centre, rule).to(keys.dtype))
+        values.index_copy_(0, self._newest, value.to(values.dtype))
+        return self._tiles.attend(query, keys, values, rule)
 
-    def _by_block(self, states: Tensor) -> Tensor:
-        picked = states.index_select(0, self._sources.view(-1))
-        return picked.view(*self._sources.shape, *states.shape[1:]).transpose(1, 2)
+    def _run_step(self, rows: int, width: int, inputs: Tensor) -> Tensor:
+        if not self._recorder:
+            return self._step(rows, inputs)
+        if (rows, width) not in self._graphs:
+            self._graphs[rows, width] = inputs, self._recorder.record(partial(self._step, rows, inputs), rows)
+        fixed, replay = self._graphs[rows, width]
+        fixed.copy_(inputs)
+        return replay()
 
-    def _store_prompts(self, key: Tensor, value: Tensor, rule: LayerRule) -> None:
-        centre = self._centres[rule.index] = key.mean(0)
-        filled = [self._by_block(prepare_keys(key, centre, rule)), self._by_block(value)]
-        self._memory[rule.index] = [part.new_empty(part[:, :, 0].numel() * self._capacity) for part in filled]
-        self._place(rule.index, filled)
+    def _step(self, rows: int, inputs: Tensor) -> Tensor:
+        self.tokens, self.positions, self._newest = inputs[: 3 * rows].view(3, rows)
+        self._tiles = Tiles.of_tokens(
+            inputs[3 * rows :].view(rows, -1), self.positions, self._runner.is_tuned
+        )
+        return hidden_states(self._runner.model, self)
 
-    def _place(self, layer: int, filled: Sequence[Tensor]) -> None:
-        self._blocks[layer] = [
-            memory[: part.numel()].view(part.shape).copy_(part)
-            for memory, part in zip(self._memory[layer], filled, strict=True)
-        ]
+    def _take(self, count: int) -> Indices:
+        """Allocates the lowest free slots, so the rest of the pool is untouched and takes no memory."""
+        taken, self._free = self._free[:count], self._free[count:]
+        if len(taken) < count:
+            raise MemoryError("the key-value cache is full")
+        return taken
 
-    def _mask(self, window: int | None, group_size: int, dtype: torch.dtype) -> Tensor:
-        if (window, group_size) not in self._masks:
-            visible = self._visible
-            if window is not None:
-                visible = visible & (self._position[:, None] - self._slot_position[self._block] < window)
-            by_block = self._tensor(visible[self._grid])
-            self._masks[window, group_size] = additive_mask(by_block, group_size, dtype)
-        return self._masks[window, group_size]
-
-    def _compact_and_grow(self, width: int) -> None:
-        """Keep only the slots that some branch can see, and make room for `width` more."""
-        live, firsts, self._block = np.unique(self._block, return_index=True, return_inverse=True)
-        needed = np.logical_or.reduceat(self._visible, firsts)
-        self._used = int(needed.sum(1).max())
-        length = round_up(self._used + max(width, _GROWTH // 4), _GROWTH)
-        slots = np.argsort(~needed, axis=1, kind="stable")[:, : self._used]
-        slots = np.pad(slots, ((0, 0), (0, length - self._used)))
-        self._slot_position = np.take_along_axis(self._slot_position[live], slots, 1)
-        self._visible = np.take_along_axis(self._visible, slots[self._block], 1)
-        self._visible[:, self._used :] = False
-
-        old_length, rows = needed.shape[1], {}
-        for layer, blocks in self._blocks.items():
-            heads = blocks[0].shape[1]
-            if heads not in rows:
-                starts = head_rows(self._tensor(live[:, None]), heads) * old_length
-                rows[heads] = (starts + self._tensor(slots[:, None])).flatten()
-            moved = [block.flatten(0, 2).index_select(0, rows[heads]) for block in blocks]
-            self._place(layer, [part.view(len(live), heads, length, -1) for part in moved])
-
-    def _tensor(self, array: NDArray[np.generic]) -> Tensor:
-        return torch.as_tensor(array, device=self._device)
+    def _tensor(self, indices: Indices) -> Tensor:
+        return torch.from_numpy(indices).to(self._device, non_blocking=True)

@@ -1,6 +1,6 @@
 """Our hook into transformers' attention interface. The model's own code is not changed.
 
-The model gets all tokens as one sequence. A `AttentionLayout`, passed with them, decides which tokens attend
+The model gets all tokens as one sequence. An `AttentionLayout`, passed with them, decides which tokens attend
 to which.
 """
 
@@ -57,40 +57,6 @@ def using_layouts(model: PreTrainedModel) -> Iterator[None]:
         yield
     finally:
         model.config._attn_implementation = stock
-
-
-def additive_mask(visible: Tensor, group_size: int, dtype: torch.dtype) -> Tensor:
-    """The mask that `masked_attention` takes, from booleans of shape [batch, queries, keys].
-
-    `group_size` query heads share each key head. The mask is finite, so that padding rows give no NaN.
-    """
-    mask = torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min / 2)
-    return mask.repeat_interleave(group_size, 1)[:, None]
-
-
-def head_rows(indices: Tensor, heads: int) -> Tensor:
-    """Turns [a, b] indices into [a, heads, b] row indices of a tensor flattened over (index, head)."""
-    return indices[:, None] * heads + torch.arange(heads, device=indices.device)[:, None]
-
-
-def prepare_keys(key: Tensor, centre: Tensor, rule: LayerRule) -> Tensor:
-    """Scale and centre keys. Softmax is unchanged, and Qwen's large key biases cost no bf16 precision."""
-    return key * rule.scale if rule.softcap is not None else (key - centre).mul_(rule.scale)
-
-
-def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rule: LayerRule) -> Tensor:
-    """Tensors are [batch, key heads, rows, head size]. Query heads that share a key head are rows."""
-    # At these sizes a CPU's fused kernel takes two to three times as long as the plain products.
-    if rule.softcap is None and not query.is_cpu:
-        return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=1.0)
-    return plain_attention(query, key, value, mask, rule)
-
-
-def plain_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, rule: LayerRule) -> Tensor:
-    scores = query @ key.transpose(-1, -2)
-    if rule.softcap is not None:
-        scores = torch.tanh(scores / rule.softcap) * rule.softcap
-    return scores.add_(mask).softmax(-1) @ value
 
 
 def _window_instead_of_mask(*, local_size: int | None = None, **_: Any) -> int | None:

@@ -1,145 +1,121 @@
-"""The CPU kernels in C. They are built once for each user, and only where there is a compiler."""
+"""Builds the kernels in cpu/ once for each user and CPU, and runs them on torch's own threads."""
 
 import ctypes
 import hashlib
 import logging
 import os
-import platform
-import shlex
+import struct
 import subprocess
+import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from swarmnode.errors import SwarmnodeError, first_line
+from swarmnode.errors import SwarmnodeError
 from swarmnode.storage.cache import load_cached
 
 log = logging.getLogger(__name__)
 
-_FLAGS = ["-O3", "-shared", "-fPIC", "-fopenmp", "-fno-strict-aliasing"]
-_AVX512 = ["-mfma", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
-_CPU_FLAGS = {
-    "AVX2": ["-mavx2", "-mfma"],
-    "AVX512": _AVX512,
-    "AVX512_VNNI": [*_AVX512, "-mavx512vnni"],
-    "AVX512_BF16": [*_AVX512, "-mavx512bf16"],
-}
-_PRODUCTS = {"AVX2": "int16", "AVX512_VNNI": "int16", "AVX512_BF16": "bfloat16"}
 # torch's word for it follows ATEN_CPU_CAPABILITY, and its tests for extensions do not.
 _CAPABILITY = torch.backends.cpu.get_cpu_capability()
 HAS_AVX512 = _CAPABILITY == "AVX512"
-HAS_BF16 = HAS_AVX512 and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
-if HAS_AVX512 and torch.cpu._is_avx512_bf16_supported():
-    _CAPABILITY = "AVX512_BF16"
-elif HAS_AVX512 and torch.cpu._is_vnni_supported():
-    _CAPABILITY = "AVX512_VNNI"
+HAS_AMX = HAS_AVX512 and torch.cpu._is_amx_tile_supported()
+HAS_BF16 = HAS_AMX or (HAS_AVX512 and torch.cpu._is_avx512_bf16_supported())
+# Elsewhere, packed matrices only save memory: AMX is faster in bf16, and Arm has no faster product in int16.
+PACKING_IS_FASTEST = _CAPABILITY.startswith("AVX") and not HAS_AMX
+_ELEMENTS_A_THREAD = 2**14  # for less work than this, waking a thread costs more than it saves
 
 
 @cache
-def _library(capability: str) -> ctypes.CDLL | None:
-    sources = sorted(Path(__file__).with_name("csrc").glob("*.[ch]"))
-    command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, *_CPU_FLAGS.get(capability, [])]
-    key = repr((command, platform.platform(), [source.read_bytes() for source in sources]))
-    name = f"kernels/{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
+def _library(capability: str) -> Any:
+    import llvmlite.binding as llvm
+
+    from swarmnode.model.kernels.cpu.linking import link
+
+    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    if capability == "AVX2":
+        cpu, features = "x86-64-v3", ""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).with_name("cpu").glob("*.py"))]
+    key = repr((llvm.get_process_triple(), cpu, features, version("numba"), sources))
     try:
-        return load_cached(name, partial(_compile, command, sources), lambda path: ctypes.CDLL(str(path)))
-    except (OSError, SwarmnodeError) as error:
-        log.info("A C compiler with OpenMP would make this node faster. None was found that works.")
-        log.debug("The kernels were not built: %s", error)
+        _parallel_for()
+        name = f"kernels/{hashlib.sha256(key.encode()).hexdigest()[:32]}.o"
+        return load_cached(name, partial(_build, cpu, features), link)
+    except (OSError, AttributeError, SwarmnodeError) as error:
+        log.warning("This node is slower, as its kernels could not be built: %s", error)
         return None
 
 
-def _compile(command: list[str], sources: list[Path]) -> bytes:
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            built, units = Path(folder, "kernels.so"), [one for one in sources if one.suffix == ".c"]
-            subprocess.run([*command, *units, "-o", built, "-lm"], check=True, capture_output=True)
-            return built.read_bytes()
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise SwarmnodeError(str(getattr(error, "stderr", None) or first_line(error))) from None
+def _build(cpu: str, features: str) -> bytes:
+    log.info("Compiling kernels for this CPU. That takes about 20 seconds, once.")
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    variables |= {
+        "NUMBA_CPU_NAME": cpu,
+        "NUMBA_CPU_FEATURES": features,
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            f"{__package__}.cpu.build",
+            str(out := Path(folder, "kernels.o")),
+        ]
+        done = subprocess.run(command, env=variables, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            log.debug("%s", done.stderr)
+            raise SwarmnodeError(done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}")
+        return out.read_bytes()
 
 
 def is_built() -> bool:
     return _library(_CAPABILITY) is not None
 
 
-def matmul_type() -> str | None:
-    """What `compiled_matmul` multiplies in. None with AMX or AVX-512 alone, where torch will do."""
-    has_amx = _CAPABILITY != "AVX2" and torch.cpu._is_amx_tile_supported()
-    wanted = None if has_amx else _PRODUCTS.get(_CAPABILITY)
-    return wanted if wanted and is_built() else None
-
-
-def kernel(name: str, integers: int, floats: int = 0) -> Any:
-    """Its arguments are pointers and sizes, then floats."""
-    return _declared(_library(_CAPABILITY), name, integers, floats)
-
-
 @cache
-def _declared(library: ctypes.CDLL, name: str, integers: int, floats: int) -> Any:
-    def check(done: int, *_: object) -> None:
-        if not done:
-            raise MemoryError
-
-    function = getattr(library, name)
-    function.argtypes, function.errcheck = [ctypes.c_int64] * integers + [ctypes.c_float] * floats, check
+def _parallel_for() -> Any:
+    """`torch_parallel_for(begin, end, grain size, function, argument)`, of torch's stable C interface."""
+    # Elsewhere than on Windows, a library also finds the symbols of those that it depends on.
+    function = ctypes.CDLL(
+        "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
+    ).torch_parallel_for
+    function.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p] * 2
     return function
 
 
-def pointers(*tensors: Tensor | None) -> list[int]:
-    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
+_entry_points: dict[tuple[str, str], tuple[int, struct.Struct]] = {}
+_recording = ContextVar[list[Callable[[], object]] | None]("recording", default=None)
 
 
-def fits_matmul(weight: Tensor) -> bool:
-    rows, columns = weight.shape
-    return weight.dtype == torch.bfloat16 and weight.is_contiguous() and rows % 16 == columns % 16 == 0
+def threads_for_elements(elements: int) -> int:
+    return min(torch.get_num_threads(), 1 + elements // _ELEMENTS_A_THREAD)
 
 
-def compiled_matmul(
-    inputs: Tensor, weight: Tensor, transposed: bool, adapter: tuple[Tensor, Tensor] | None = None
-) -> tuple[Tensor, Tensor]:
-    """`inputs @ weight + low_rank @ adapter[1]`, and `low_rank`, which is `inputs @ adapter[0]`.
-
-    With `transposed`, each matrix is taken as `linear` takes it. All three must fit the kernel.
-    """
-    inputs, (into, back) = inputs.contiguous(), adapter or (weight, weight)
-    *leading, inner = inputs.shape
-    assert inputs.dtype == torch.float32 and inner == weight.shape[transposed]
-    rows, columns = inputs.numel() // inner, weight.shape[not transposed]
-    rank = back.shape[transposed] if adapter else 0
-    out, low_rank = inputs.new_empty(*leading, columns), inputs.new_empty(rows, rank)
-    tensors = pointers(inputs, weight, into, back, low_rank, out)
-    kernel("matmul", 12)(*tensors, rows, inner, columns, rank, transposed, torch.get_num_threads())
-    return out, low_rank
+def launch(name: str, threads: int, *arguments: Tensor | int | float) -> None:
+    """Runs the kernel `name`. A tensor is passed as its address, so its layout must be the kernel's."""
+    if not (entry := _entry_points.get((name, _CAPABILITY))):
+        layout = struct.Struct("q" + "".join("d" if type(one) is float else "q" for one in arguments))
+        entry = _entry_points[name, _CAPABILITY] = _library(_CAPABILITY).get_function_address(name), layout
+    values = [one if isinstance(one, (int, float)) else one.data_ptr() for one in arguments]
+    (call := partial(_parallel_for(), 0, threads, 1, entry[0], entry[1].pack(threads, *values)))()
+    if (calls := _recording.get()) is not None:
+        calls.append(call)
 
 
-def adapter_gradient(narrow: Tensor, wide: Tensor, scale: float = 1.0) -> Tensor:
-    """`scale * narrow.T @ wide`."""
-    (tokens, rank), wide = narrow.shape, wide if wide.stride(1) == 1 else wide.contiguous()
-    out = wide.new_empty(rank + -rank % 8, wide.shape[1])
-    sizes = narrow.stride(0), wide.stride(0), tokens, rank, wide.shape[1], torch.get_num_threads()
-    kernel("adapter_gradient", 9, 1)(*pointers(narrow, wide, out), *sizes, scale)
-    return out[:rank]
-
-
-def gated_silu(both: Tensor, grad: Tensor | None = None) -> Tensor:
-    """`silu(gate) * up`, where `both` has the two side by side. With `grad`, the gradient of `both`."""
-    rows, size = len(both), both.shape[1] // 2
-    out = both.new_empty(rows, size if grad is None else 2 * size)
-    kernel("gated_silu", 6)(*pointers(both, grad, out), rows, size, torch.get_num_threads())
-    return out
-
-
-def paged_attention(
-    query: Tensor, keys: Tensor, values: Tensor, slots: Tensor, starts: Tensor, ends: Tensor, softcap: float
-) -> Tensor:
-    """Token t attends to `slots[starts[t] : ends[t]]` of the pools, whose keys are already scaled."""
-    (tokens, heads, size), fp32 = query.shape, query.float().contiguous()
-    out = torch.empty_like(fp32)
-    sizes = tokens, heads, keys.shape[1], size, keys.element_size(), torch.get_num_threads()
-    kernel("attend", 13, 1)(*pointers(fp32, keys, values, slots, starts, ends, out), *sizes, softcap)
-    return out.to(query.dtype)
+@contextmanager
+def recorded_launches(calls: list[Callable[[], object]]) -> Iterator[None]:
+    """Adds each launch in this block to `calls`. Whoever repeats one must have kept its tensors."""
+    token = _recording.set(calls)
+    try:
+        yield
+    finally:
+        _recording.reset(token)

@@ -1,5 +1,6 @@
 """The output layer, in chunks: the logits of a whole batch are larger than a small model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,40 +8,44 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from swarmnode.model.kernels.matmul import stacked_linear, stacked_transpose
+from swarmnode.model.kernels.dense_matrix import DenseMatrix
+from swarmnode.model.kernels.packed_matrix import PackedLinear, PackedMatrix, can_pack
 
 # On a CPU a chunk should fit in the cache. On a GPU, few large kernels are faster.
 CPU_CHUNK_LOGITS, GPU_CHUNK_LOGITS = 2**20, 2**25
+_PACKED_SLICE = 4096  # tokens of the vocabulary
+
+Slices = Sequence[tuple[int, int, DenseMatrix | PackedMatrix]]  # each with its first token and its size
 
 
 class Head:
-    def __init__(self, model: PreTrainedModel, compiled: bool = False) -> None:
-        self._compiled = compiled
+    def __init__(self, model: PreTrainedModel, packed: bool) -> None:
         layer: nn.Linear = model.get_output_embeddings()
-        self.weight, self._bias = layer.weight, layer.bias
-        self.packed: Tensor | None = None  # a copy of `weight` prepacked for oneDNN
-        self._softcap: float | None = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
-
-    def sampling_weight(self) -> Tensor:
-        return self.weight
+        config, self._vocabulary = model.config.get_text_config(), len(layer.weight)
+        self._softcap: float | None = getattr(config, "final_logit_softcapping", None)
+        self._scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
+        self._is_frozen, self._packed = not layer.weight.requires_grad, list[tuple[int, int, PackedMatrix]]()
+        if packed and can_pack(layer):
+            self._packed = [
+                (*span, PackedMatrix.of(*dense)) for *span, dense in _slices(layer, _PACKED_SLICE)
+            ]
+            model.set_output_embeddings(
+                PackedLinear([one for *_, one in self._packed], slice(self._vocabulary))
+            )
+        self._layer: Any = model.get_output_embeddings().float() if packed else layer
 
     def logits(self, hidden: Tensor) -> Tensor:
-        if torch.is_grad_enabled():
-            logits = nn.functional.linear(hidden, self.weight.to(hidden.dtype), self._bias)
-        else:
-            weight = self.weight if self.packed is None else self.packed
-            logits = stacked_linear(hidden, [weight], self._bias, self._compiled)
+        logits: Tensor = self._layer(hidden if self._scale == 1 else hidden * self._scale)
         return logits if self._softcap is None else torch.tanh(logits / self._softcap) * self._softcap
 
     def logprobs(self, hidden: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
         """The log-probability of `targets[i]` after `hidden[rows[i]]`. Rows must ascend."""
         budget = CPU_CHUNK_LOGITS if hidden.is_cpu else GPU_CHUNK_LOGITS
-        if not self.weight.requires_grad and self._softcap is None:
-            slice_size = max(budget // len(hidden) // 512, 1) * 512
-            layer = self.weight, self._bias, slice_size, self._compiled
-            logprobs: Tensor = _FrozenHead.apply(hidden, rows, targets, *layer)  # type: ignore[no-untyped-call]
+        if self._is_frozen and self._softcap is None:
+            slices = self._packed or _slices(self._layer, max(budget // len(hidden) // 512, 1) * 512)
+            logprobs: Tensor = _FrozenHead.apply(hidden * self._scale, rows, targets, slices)
             return logprobs
-        size = max(budget // len(self.weight), 64)
+        size = max(budget // self._vocabulary, 64)
         starts = torch.arange(0, len(hidden) + size, size, device=rows.device)
         bounds = torch.searchsorted(rows, starts).tolist()
         parts = []
@@ -54,6 +59,12 @@ class Head:
         return torch.log_softmax(self.logits(hidden), -1, dtype=torch.float32)[rows, targets]
 
 
+def _slices(layer: nn.Linear, size: int) -> list[tuple[int, int, DenseMatrix]]:
+    weights = layer.weight.split(size)
+    biases = [None] * len(weights) if layer.bias is None else layer.bias.split(size)
+    return [(number * size, len(one), DenseMatrix(one, biases[number])) for number, one in enumerate(weights)]
+
+
 class _FrozenHead(torch.autograd.Function):
     """Log-probabilities by an online softmax over slices of the vocabulary.
 
@@ -62,35 +73,22 @@ class _FrozenHead(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        hidden: Tensor,
-        rows: Tensor,
-        targets: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        slice_size: int,
-        compiled: bool,
-    ) -> Tensor:
+    def forward(ctx: Any, hidden: Tensor, rows: Tensor, targets: Tensor, slices: Slices) -> Tensor:
         picked = torch.zeros_like(targets, dtype=torch.float32)
         expected = torch.zeros_like(hidden, dtype=torch.float32)
-        total = expected.new_zeros(len(hidden), 1)
+        total, target_rows = expected.new_zeros(len(hidden), 1), expected.new_zeros(len(targets), 1)
         peak = torch.full_like(total, -torch.inf)
-        for start in range(0, len(weight), slice_size):
-            part = slice(start, start + slice_size)
-            logits = stacked_linear(
-                hidden, [weight[part]], None if bias is None else bias[part], compiled
-            ).float()
-            here = logits[rows, (targets - start).clamp(0, logits.shape[1] - 1)]
-            picked = torch.where(targets >= start, here, picked)
+        for start, size, matrix in slices:
+            logits, here = matrix.multiply(hidden).float(), (targets - start).clamp(0, size - 1)
+            logits[:, size:] = -torch.inf  # a packed slice may have been filled up
+            picked = torch.where(targets >= start, logits[rows, here], picked)
             earlier, peak = peak, torch.maximum(peak, logits.amax(-1, keepdim=True))
             rescale, masses = (earlier - peak).exp(), logits.sub_(peak).exp_()
             total = total * rescale + masses.sum(-1, keepdim=True)
             if ctx.needs_input_grad[0]:
-                expected.mul_(rescale).add_(
-                    stacked_transpose(masses.to(hidden.dtype), [weight[part]], compiled)
-                )
-        ctx.save_for_backward(weight[targets] - (expected / total)[rows], rows)
+                expected.mul_(rescale).add_(matrix.multiply_transposed(masses.to(hidden.dtype)))
+                target_rows = torch.where(targets[:, None] >= start, matrix.rows(here), target_rows)
+        ctx.save_for_backward(target_rows - (expected / total)[rows], rows)
         ctx.shape, ctx.dtype = hidden.shape, hidden.dtype
         return picked - (peak + total.log())[rows, 0]
 
@@ -98,4 +96,4 @@ class _FrozenHead(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         slopes, rows = ctx.saved_tensors
         grad = slopes.new_zeros(ctx.shape).index_add_(0, rows, slopes * grads[0][:, None])
-        return grad.to(ctx.dtype), None, None, None, None, None, None
+        return grad.to(ctx.dtype), None, None, None

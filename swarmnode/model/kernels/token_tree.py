@@ -18,26 +18,21 @@ class TokenTree:
         self.paths: list[Indices] = [np.empty(0, np.int64)] * len(sequences)
         tokens: list[int] = []
         positions: list[int] = []
-        self._first_path: list[int] = []
         previous: Sequence[int] = ()
         path: Indices = np.empty(0, np.int64)
         for index in sorted(range(len(sequences)), key=lambda index: tuple(sequences[index])):
             sequence = sequences[index]
-            shared = _shared_length(previous, sequence)
+            shared = shared_length(previous, sequence)
             fresh = len(sequence) - shared
             path = np.concatenate([path[:shared], np.arange(len(tokens), len(tokens) + fresh)])
             tokens += sequence[shared:]
             positions += range(shared, len(sequence))
-            self._first_path += [index] * fresh
             self.paths[index], previous = path, sequence
         self.tokens: Indices = np.array(tokens, np.int64)
         self.positions: Indices = np.array(positions, np.int64)
 
     def __len__(self) -> int:
         return len(self.tokens)
-
-    def ancestors(self, node: int) -> Indices:
-        return self.paths[self._first_path[node]][: self.positions[node]]
 
     def subtree_ends(self) -> Indices:
         """Node a is node b or one of its ancestors exactly when a <= b < ends[a]."""
@@ -46,19 +41,13 @@ class TokenTree:
             ends[path] = np.maximum(ends[path], path[-1] + 1)
         return ends
 
-    def padded(self, multiple: int) -> tuple[Indices, Indices, Indices]:
-        """Tokens, positions and subtree ends, filled up with nodes that are trees of their own."""
-        spare = -len(self) % multiple
-        ends = np.concatenate([self.subtree_ends(), len(self) + 1 + np.arange(spare)])
-        return np.pad(self.tokens, (0, spare), mode="edge"), np.pad(self.positions, (0, spare)), ends
-
 
 def tree_size(sequences: Sequence[Sequence[int]]) -> int:
     ordered = sorted(sequences, key=list)
-    return sum(len(b) - _shared_length(a, b) for a, b in zip([(), *ordered], ordered, strict=False))
+    return sum(len(b) - shared_length(a, b) for a, b in zip([(), *ordered], ordered, strict=False))
 
 
-def _shared_length(one: Sequence[int], other: Sequence[int]) -> int:
+def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
     for length, (a, b) in enumerate(zip(one, other, strict=False)):
         if a != b:
             return length

@@ -4,14 +4,15 @@ import logging
 import os
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import psutil
 import torch
 
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.machine import container_memory, usable_cores
-from swarmnode.model.kernels.compiled import HAS_BF16, matmul_type
+from swarmnode.model.kernels.compiled import HAS_BF16, PACKING_IS_FASTEST, is_built
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,8 @@ class Hardware:
     bf16: bool  # whether bf16 is native; emulated bf16 is slower than fp32
     memory: int  # bytes that this process could use on the device, including what it already holds
     cores: int
-    matmul_dtype: str | None = None  # the dtype of the compiled matmul kernel, if this CPU has such a kernel
+    # Whether this CPU can multiply packed matrices, and whether that is its fastest way or only saves memory.
+    packing: Literal["fastest", "smallest"] | None = None
 
 
 def gpu_problem(card: int | None) -> SwarmnodeError | None:
@@ -80,4 +82,7 @@ def detect(wanted: str = "auto") -> Hardware:
     if device == "mps":
         memory = min(memory, torch.mps.recommended_max_memory())
         return Hardware(device, torch.backends.mps.is_macos_or_newer(14, 0), int(memory), usable_cores())
-    return Hardware(device, HAS_BF16, int(memory), usable_cores(), matmul_type())
+    hardware = Hardware(device, HAS_BF16, int(memory), usable_cores())
+    return (
+        replace(hardware, packing="fastest" if PACKING_IS_FASTEST else "smallest") if is_built() else hardware
+    )

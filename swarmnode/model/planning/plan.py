@@ -13,9 +13,11 @@ from swarmnode.model.planning.workload import Workload
 
 _MB, _GB = 10**6, 10**9
 _LIBRARY_BYTES = 600 * _MB  # Python, torch and transformers, or on a GPU its context and workspaces
-_SLACK, _COMPILED_SLACK = 1.9, 1.5  # allocator memory divided by live tensors' memory
+_SLACK, _PACKED_SLACK = 1.9, 1.3  # allocator memory divided by live tensors' memory
 _WAVE_GROUPS = 16  # the most groups in one wave, which is the completions that are sampled together
+_CPU_TOKENS = 512
 _QUANTISED_BYTES = {4: 0.516, 8: 1.0}  # bytes for one weight, with its share of the scales
+_PACKED_FOUR_BITS = 0.532
 _INSTALL_QUANTISER = "Run `pip install bitsandbytes`"
 VLLM_WORKSPACE = 2 * _GB
 
@@ -28,10 +30,8 @@ class Plan:
     gradient_checkpointing: bool
     cache_tokens: int  # tokens in the key-value cache, in one wave of sampling
     wave_rows: int  # completions in one wave
-    prepack: bool  # whether sampling may make a second copy of the weights
     memory: int  # expected peak, in bytes
-    bf16_storage: bool = False  # whether frozen matrices stay in bf16, though `dtype` is fp32
-    matmul_dtype: str | None = None  # the dtype of the compiled matmul kernel, if it is used
+    packed: bool = False  # whether frozen matrices are packed for the tuned CPU product; `dtype` is then fp32
     bits: int | None = None  # bits for each weight of the frozen linear layers, if quantised
     sharded: bool = False  # whether the frozen weights are spread over several processes
     vllm_cache: int = 0  # bytes for vLLM's key-value cache; 0 if vLLM is not to be tried
@@ -39,10 +39,8 @@ class Plan:
     def describe(self, settings: ModelSettings) -> str:
         tuning = f"LoRA rank {settings.lora_rank}" if settings.tuning == "lora" else "full fine-tuning"
         numbers = str(self.dtype).removeprefix("torch.")
-        if self.bf16_storage:
-            numbers += " on bfloat16 weights"
-        if self.matmul_dtype:
-            numbers += f" with {self.matmul_dtype} products"
+        if self.packed:
+            numbers += " with int16 products"
         if self.bits:
             numbers += f" on {self.bits}-bit weights"
         return (
@@ -74,6 +72,8 @@ def make_plan(name: str, shape: Shape, hardware: Hardware, settings: ModelSettin
     may_quantise = settings.tuning == "lora" and settings.sampler != "vllm"
     if must_quantise and not may_quantise:
         raise SwarmnodeError(f"Quantised, {name} needs --tuning lora and the built-in sampler.")
+    if settings.dtype == "float16" and settings.tuning == "full":
+        raise SwarmnodeError("--dtype float16 needs --tuning lora.", "Leave --dtype out.")
     options = [] if must_quantise else _candidate_plans(shape, hardware, settings, work)
     if must_quantise or (may_quantise and settings.quantize == "auto"):
         options += _plans_without_vllm(shape, hardware, settings, work, shape.bits or 4)
@@ -150,84 +150,109 @@ def _candidate_plans(shape: Shape, hardware: Hardware, settings: ModelSettings, 
 def _plans_without_vllm(
     shape: Shape, hardware: Hardware, settings: ModelSettings, work: Workload, bits: int | None = None
 ) -> list[Plan]:
-    lora = settings.tuning == "lora"
-    on_cpu = hardware.device == "cpu"
-    may_store_bf16 = on_cpu and shape.bf16_storage and lora and settings.sampler != "vllm" and not bits
-    matmul_dtype = hardware.matmul_dtype if may_store_bf16 and settings.dtype == "auto" else None
-    # Full fine-tuning stays in fp32: its small steps would round away in bf16 weights.
-    automatic = "bfloat16" if hardware.bf16 and lora and not matmul_dtype else "float32"
-    dtype: torch.dtype = getattr(torch, automatic if settings.dtype == "auto" else settings.dtype)
-    size = dtype.itemsize
-    slow_cpu = on_cpu and not hardware.bf16 and dtype == torch.float32
-    bf16_storage = may_store_bf16 and bool(slow_cpu or matmul_dtype)
-    adapter_parameters = shape.lora_parameters_per_rank * settings.lora_rank
-    if lora:
-        # In fp32, a parameter, its gradient and Adam's two moments take 16 bytes.
-        resident = shape.parameters * size + adapter_parameters * (16 if bits else 16 + 2 * size)
-        if bits:  # each matrix is dequantised while it is multiplied
-            resident -= int(shape.quantisable * (size - _QUANTISED_BYTES[bits]))
-            resident += 2 * size * shape.hidden * shape.intermediate
+    lora, is_auto = settings.tuning == "lora", settings.dtype == "auto"
+    # Full fine-tuning stays in fp32: its small steps would round away in 16-bit weights.
+    narrow = (
+        "bfloat16" if hardware.bf16 else "float16" if hardware.device == "cuda" and not shape.plain else None
+    )
+    dtype: torch.dtype = getattr(torch, ((lora and narrow) or "float32") if is_auto else settings.dtype)
+    dense = _plans(shape, hardware.device, settings, work, dtype, bits, packed=False)
+    if (
+        not (hardware.packing and shape.packable and lora and is_auto)
+        or settings.sampler == "vllm"
+        or bits == 8
+    ):
+        return dense
+    packed = _plans(shape, hardware.device, settings, work, torch.float32, bits, packed=True)
+    if hardware.packing == "fastest" or bits:
+        return packed
+    return dense if hardware.bf16 else [dense[0], *packed]
+
+
+def _resident_bytes(
+    shape: Shape,
+    settings: ModelSettings,
+    work: Workload,
+    on_cpu: bool,
+    size: int,
+    bits: int | None,
+    packed: bool,
+) -> float:
+    """The weights, and what training keeps beside them. `size` is the bytes of one frozen weight."""
+    if settings.tuning == "lora":
+        trained = shape.lora_parameters_per_rank * settings.lora_rank
+        # In fp32, a parameter, its gradient and Adam's two moments take 16 bytes. Stacks hold copies.
+        resident = shape.parameters * size + trained * (
+            (16 if work.trains else 4) + (8.0 if packed else 0 if bits else 2 * size)
+        )
+        head = shape.vocabulary * shape.hidden
+        if (
+            packed and shape.parameters - shape.quantisable < 2 * head
+        ):  # the embedding is the head: it stays too
+            resident += head * size
+        if bits:
+            resident -= shape.quantisable * (size - (_PACKED_FOUR_BITS if packed else _QUANTISED_BYTES[bits]))
+            resident += 0 if packed else 2 * size * shape.hidden * shape.intermediate  # a dequantised matrix
     else:
         # Weights, gradients and Adam's two moments, plus a copy each for the KL term and for rollback.
-        copies = 4 + (1 if settings.kl else 0) + (1 if work.rolls_back else 0)
-        resident = shape.parameters * size * copies
-    if on_cpu and (settings.updates > 1 or work.several_steps):
-        # A copy of the weights and Adam's moments, to undo a failed update.
-        resident += 12 * (adapter_parameters if lora else shape.parameters)
+        trained, copies = shape.parameters, 4 + bool(settings.kl) + work.rolls_back
+        resident = trained * size * (copies if work.trains else 2)
+    # A copy of the weights and Adam's moments, to undo a failed update.
+    return resident + (
+        12 * trained if on_cpu and work.trains and (settings.updates > 1 or work.several_steps) else 0
+    )
 
+
+def _plans(
+    shape: Shape,
+    device: str,
+    settings: ModelSettings,
+    work: Workload,
+    dtype: torch.dtype,
+    bits: int | None,
+    packed: bool,
+) -> list[Plan]:
+    """Plans for one way to hold the weights, from the largest micro-batch to the least memory."""
+    on_cpu, size = device == "cpu", dtype.itemsize
+    resident = _resident_bytes(shape, settings, work, on_cpu, 2 if packed else size, bits, packed)
     sequence_tokens = work.prompt + work.completion
     group = work.prompt + work.group_size * work.completion
-    slot = shape.slot_bytes(torch.bfloat16 if matmul_dtype == "bfloat16" else dtype)
+    slot, slack = shape.slot_bytes(torch.float16 if packed else dtype), _PACKED_SLACK if packed else _SLACK
     # Bytes that one layer keeps of one token for the backward pass.
     layer = size * (2 * shape.intermediate + 4 * shape.hidden + 2 * shape.key_width)
-    layer += 0 if matmul_dtype else size * shape.heads * sequence_tokens  # compiled attention keeps no scores
-    slack = _COMPILED_SLACK if matmul_dtype else _SLACK
-    if bits or not (shape.fused and lora):
+    layer += 0 if packed else size * shape.heads * sequence_tokens  # the tuned attention keeps no scores
+    if (bits and not packed) or not (shape.fused and settings.tuning == "lora"):
         layer += size * 3 * shape.intermediate + 17 * shape.hidden
     layer += size * 2 * shape.active_experts * shape.hidden
     if shape.plain:  # recurrent layers compute in fp32
         layer = max(layer, 4 * shape.traced // shape.layers) if shape.traced else 2 * layer
-    # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
-    efficient_tokens = 256 if slow_cpu or matmul_dtype else 512
-    sizes = (
-        [
-            min(max(group, efficient_tokens), work.prompt + efficient_tokens),
-            efficient_tokens,
-            efficient_tokens * 3 // 4,
-        ]
-        if on_cpu
-        else [16384, 8192, 4096, 2048, 1024, 512]
-    )
 
-    def plan(tokens: int, checkpointing: bool, prepack: bool) -> Plan:
+    def plan(tokens: int, checkpointing: bool) -> Plan:
         kept = shape.layers * size * shape.hidden + 2 * layer if checkpointing else (shape.layers + 1) * layer
         cache_tokens = max(group, min(tokens * kept // slot, _WAVE_GROUPS * group))
         # A GPU's step takes hardly longer for more rows, so it decodes as many as the cache holds.
         in_cache = cache_tokens // group * work.group_size
         rows = max(work.group_size, 96 if on_cpu else max(tokens // 16, in_cache))
         logits = 10 * max(rows * shape.vocabulary, 0 if on_cpu else GPU_CHUNK_LOGITS)
-        working = max(slack * tokens * kept, cache_tokens * slot) + slack * logits
+        activations, cache = slack * tokens * (kept if work.trains else layer), cache_tokens * slot
+        # On CUDA the cache stays during training, since the graphs hold its address.
+        working = (
+            activations + cache if device == "cuda" or not work.trains else max(activations, cache)
+        ) + slack * logits
         if shape.plain:  # nothing is shared, so sampling reads every row's prompt at once
             training = _SLACK * tokens * kept + 12 * tokens * shape.vocabulary
             row = work.prompt * layer + sequence_tokens * slot + 4 * shape.state + 10 * shape.vocabulary
             rows = max(work.group_size, min(rows, int(training // row)))
             working = max(training, rows * row)
-        # Prepacking copies the linear layers and the output head, but not the experts.
-        packed = size * (shape.quantisable + shape.vocabulary * shape.hidden) if prepack else 0
-        memory = int(_LIBRARY_BYTES + resident + working + packed)
-        return Plan(
-            hardware.device, dtype, tokens, checkpointing, cache_tokens, rows, prepack, memory, bits=bits
-        )
+        memory = int(_LIBRARY_BYTES + resident + working)
+        return Plan(device, dtype, tokens, checkpointing, cache_tokens, rows, memory, packed, bits)
 
+    # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
+    on_gpu = [16384, 8192, 4096, 2048, 1024, 512]
+    sizes = (
+        [min(max(group, _CPU_TOKENS), work.prompt + _CPU_TOKENS), _CPU_TOKENS, 384, 256, 192]
+        if on_cpu
+        else on_gpu
+    )
     sizes = list(dict.fromkeys(max(tokens, sequence_tokens) for tokens in sizes))
-    plans = [plan(tokens, checkpointing, False) for checkpointing in (False, True) for tokens in sizes]
-    if bf16_storage:
-        saved = shape.parameters * (size - torch.bfloat16.itemsize)
-        smaller = [
-            replace(option, bf16_storage=True, matmul_dtype=matmul_dtype, memory=option.memory - saved)
-            for option in plans
-        ]
-        # Converting bf16 weights to fp32 on each use costs little with up to two threads; more are untimed.
-        return smaller if matmul_dtype or (settings.threads or hardware.cores) <= 2 else [plans[0], *smaller]
-    repays_packing = on_cpu and hardware.bf16 and work.completion >= 32 and not (bits or shape.plain)
-    return [plan(sizes[0], False, True), *plans] if repays_packing else plans
+    return [plan(tokens, checkpointing) for checkpointing in (False, True) for tokens in sizes]

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ from transformers import AutoConfig
 
 from swarmnode.errors import SwarmnodeError, first_line
 from swarmnode.model import architectures
-from swarmnode.model.kernels.bf16_storage import narrow_matrices
 from swarmnode.model.loading import add_adapter
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Shape:
     vocabulary: int
     quantisable: int = 0  # the parameters in linear layers
     fused: bool = True  # whether the model has the gated SiLU blocks that fused_mlp.py speeds up
-    bf16_storage: bool = True  # whether nearly all parameters are in matrices that can stay in bf16
+    packable: bool = True  # whether nearly all parameters are in bf16 embeddings and linear layers
     active_experts: int = 0  # experts used for one token, in a mixture of experts
     plain: bool = False  # whether the model is known to need PlainRunner
     traced: int = 0  # if `plain`, the values that one token keeps for the backward pass, in all layers
@@ -72,7 +72,10 @@ def shape_of(model: Any, bits: int | None = None) -> Shape:
     heads = _largest(config, "num_attention_heads") or 1
     head_size = _largest(config, "head_dim") or hidden // heads
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    in_bf16 = sum(matrix.numel() for matrix in narrow_matrices(model) if matrix.dtype == torch.bfloat16)
+    matrices = {
+        one.weight for one in model.modules() if isinstance(one, (torch.nn.Linear, torch.nn.Embedding))
+    }
+    in_bf16 = sum(matrix.numel() for matrix in matrices if matrix.dtype == torch.bfloat16)
     experts = [value for name, value in model.named_parameters() if ".experts." in name and value.dim() == 3]
     active = 0
     if experts:
@@ -93,8 +96,8 @@ def shape_of(model: Any, bits: int | None = None) -> Shape:
         quantisable=sum(module.weight.numel() for module in architectures.linear_layers(model).values()),
         fused=getattr(config, "hidden_act", None) == "silu"
         and not experts
-        and any("gate_proj" in name for name in adapted),
-        bf16_storage=in_bf16 > 0.95 * parameters and not is_plain,
+        and any(re.search("gate_proj|gate_up_proj|input_linear", name) for name in adapted),
+        packable=in_bf16 > 0.95 * parameters and not is_plain,
         active_experts=active,
         plain=is_plain,
         state=_recurrent_state(config),

@@ -24,6 +24,7 @@ class Workload(NamedTuple):
     rolls_back: bool = True  # whether held-out checks keep a copy of the best weights
     several_steps: bool = False  # whether a round takes several optimiser steps even with --updates 1
     saved_weights: Path | None = None  # weights that will be loaded, which the adapter must have room for
+    trains: bool = True
 
     @classmethod
     def of(

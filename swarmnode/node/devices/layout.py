@@ -38,11 +38,11 @@ def choose_layout(
     """Splits the devices into trainers and samplers.
 
     `machine` describes the weakest device. Sampling is the slower job, so it gets the extra device of an odd
-    count.
+    count. Sharding is the last resort, after 4 bits: it gathers every layer again for each sampled token.
     """
     trainers, samplers = devices[: len(devices) // 2], devices[len(devices) // 2 :]
     can_shard = settings.tuning == "lora" and settings.quantize != "4bit" and not shape.bits
-    settings = settings.model_copy(update={"device": machine.device, "quantize": "none"} if can_shard else {})
+    settings = settings.model_copy(update={"device": machine.device})
     builtin = settings.model_copy(update={"sampler": "builtin"})
     if not settings.shard:
         try:
@@ -61,8 +61,7 @@ def choose_layout(
         trainers, samplers = devices, []
     # Beside its shard, a trainer holds these unsharded: the embeddings, the current layer and the next.
     whole = 2 * shape.vocabulary * shape.hidden + 2 * shape.parameters // shape.layers
-    share = replace(
-        shape, parameters=shape.parameters // len(trainers) + whole, plain=True, bf16_storage=False
-    )
+    builtin = builtin.model_copy(update={"quantize": "none"})
+    share = replace(shape, parameters=shape.parameters // len(trainers) + whole, plain=True, packable=False)
     plan = make_plan(name, share, machine, builtin, work)
     return DeviceLayout(trainers, samplers, replace(plan, sharded=True, gradient_checkpointing=True))

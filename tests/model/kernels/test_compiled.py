@@ -1,16 +1,17 @@
-"""The kernels in C, and the continuous batching that is built on them."""
+"""The tuned CPU kernels, against torch. Each is built for this CPU, and for AVX2 alone where that runs."""
 
-import random
-from dataclasses import replace
+import platform
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
-from swarmnode.inference.engines.builtin_engines import PagedEngine, SharedPrefixEngine
-from swarmnode.inference.engines.continuous_batching import ContinuousBatch
-from swarmnode.inference.engines.engine import Request
+from swarmnode.inference.engines.cpu_replay import CpuRecorder
 from swarmnode.model.kernels import compiled
-from tests.support.models import DEVICES, disturb, load_policy, make_tokenizer
+from swarmnode.model.kernels.fused_lora import PackedStack
+from swarmnode.model.kernels.packed_matrix import LowRank, PackedMatrix, low_rank_gradient
+from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
+from tests.support.models import SHARED_PREFIX, disturb, load_policy, make_tokenizer
 from tests.trainer.test_exactness import (
     PROMPTS,
     assert_matches_naive,
@@ -19,125 +20,150 @@ from tests.trainer.test_exactness import (
     stock_twin,
 )
 
-pytestmark = pytest.mark.skipif(not compiled.is_built(), reason="no C compiler")
+
+@pytest.fixture(params=["this CPU", pytest.param("AVX2", marks=pytest.mark.slow)])
+def target(request, monkeypatch):
+    if request.param == "AVX2":
+        if platform.machine() not in ("x86_64", "AMD64") or compiled._CAPABILITY == "DEFAULT":
+            pytest.skip("this CPU has no AVX2")
+        monkeypatch.setattr(compiled, "_CAPABILITY", "AVX2")
+    assert compiled.is_built()
 
 
-@pytest.fixture(params=compiled._PRODUCTS)
-def matmul_dtype(request, monkeypatch):
-    """Each kernel for products that this CPU can run."""
-    ascending = ["none", *compiled._CPU_FLAGS]
-    own = compiled._CAPABILITY if compiled._CAPABILITY in ascending else "none"
-    if ascending.index(request.param) > ascending.index(own):
-        pytest.skip(f"this CPU has no {request.param}")
-    monkeypatch.setattr(compiled, "_CAPABILITY", request.param)
-    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
-    return compiled._PRODUCTS[request.param]
+@pytest.fixture(params=[1, 3])
+def threads(request):
+    usual = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(usual)
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("rows", [0, 1, 2, 3, 4, 11, 20, 29, 48, 57, 100])
-@pytest.mark.slow
-def test_products_are_within_their_rounding(matmul_dtype, rows, transposed, threads, monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+def assert_rows_close(ours, exact, tolerance):
+    assert ours.shape == exact.shape
+    assert ((ours - exact).norm(dim=1) <= tolerance * exact.norm(dim=1)).all()
+
+
+def blocks_apart(matrix, bounds):
+    """The block-diagonal matrix whose blocks lie one below another in `matrix`."""
+    return torch.block_diag(*matrix.tensor_split(bounds[1:-1].tolist()))
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2, 3, 5, 9, 12, 20, 29, 57, 100])
+def test_products_are_within_their_rounding(target, threads, rows):
     torch.manual_seed(rows)
-    tolerance = {"int16": 1e-3, "bfloat16": 2**-7}[matmul_dtype]  # two roundings to bf16 at the worst
-    for inner, columns, rank in [(16, 16, 16), (784, 48, 32), (2320, 32, 16), (64, 112, 48)]:
-        matrices = [
-            torch.randn(shape).bfloat16() for shape in [(inner, columns), (inner, rank), (rank, columns)]
-        ]
-        weight, *adapter = [one.T.contiguous() if transposed else one for one in matrices]
-        inputs = torch.randn(rows, inner) * 10.0 ** torch.randint(-9, 9, (rows, 1))
-        inputs[:, 3] *= 100  # models' activations have such outliers
-        whole, into, back = (one.float() for one in matrices)
-        for ours, exact in zip(
-            [
-                compiled.compiled_matmul(inputs, weight, transposed)[0],
-                *compiled.compiled_matmul(inputs, weight, transposed, adapter),
-            ],
-            [inputs @ whole, inputs @ whole + inputs @ into @ back, inputs @ into],
-            strict=True,
-        ):
-            assert (
-                ours.shape == exact.shape
-                and ((ours - exact).norm(dim=1) <= tolerance * exact.norm(dim=1)).all()
-            )
+    for outputs, inputs in [(32, 32), (96, 800), (2336, 64)]:
+        weight, bias = torch.randn(outputs, inputs) * 10.0 ** torch.rand(inputs), torch.randn(outputs)
+        weight[:, 5] *= 30  # models' weights and activations have such outliers
+        matrix = PackedMatrix.of(weight)
+        x, g = (
+            torch.randn(rows, size) * 10.0 ** torch.randint(-9, 9, (rows, 1)) for size in (inputs, outputs)
+        )
+        x[:, 3] *= 100
+        for given, ours, right in [
+            (x, matrix.multiply(x), weight.T),
+            (g, matrix.multiply_transposed(g), weight),
+        ]:
+            usual = (
+                given.norm(dim=1) * right.norm() / len(right) ** 0.5
+            )  # a row's norm, unless its terms cancel
+            assert ((ours - given @ right).norm(dim=1) <= 1e-3 * usual).all()
+        assert_rows_close(matrix.rows(torch.arange(outputs)), weight, 2**-8)
+        assert_rows_close(PackedMatrix.of(weight, bias).multiply(0 * x), bias.expand(rows, -1), 1e-6)
 
 
-def test_sums_do_not_overflow_and_what_is_not_finite_stays_so(matmul_dtype):
-    inputs, weight = torch.full((5, 768), 3.0), torch.full((16, 768), -2.0).bfloat16()
+@pytest.mark.parametrize("rows", [1, 7, 45])
+def test_an_adapters_term_and_gradient_are_exact_for_blocks_on_either_side(target, threads, rows):
+    torch.manual_seed(0)
+    matrix, x = PackedMatrix.of(torch.zeros(128, 128)), torch.randn(rows, 128)
+    whole, parts = torch.tensor([0, 128]), torch.tensor([0, 64, 96, 128])
+    for down_bounds, down_rank, up_bounds, up_rank in [(whole, 48, parts, 16), (parts, 16, whole, 48)]:
+        down, up = torch.randn(128, down_rank), torch.randn(128, up_rank)
+        adapter = LowRank(down, down_bounds, up.view(4, 32, -1).mT.contiguous(), up_bounds)
+        out, low_rank = matrix.multiply_with(x, adapter)
+        assert_rows_close(low_rank, x @ blocks_apart(down, down_bounds), 1e-5)
+        assert_rows_close(out, low_rank @ blocks_apart(up, up_bounds).T, 1e-5)
+        ours = blocks_apart(low_rank_gradient(x, low_rank, down_bounds), down_bounds)
+        assert_rows_close(ours, x.T @ low_rank * (ours != 0), 1e-4)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("kind", ["nf4", "fp4"])
+def test_four_bit_codes_give_the_weights_that_bitsandbytes_does(target, threads, kind, nested):
+    bitsandbytes = pytest.importorskip("bitsandbytes")
+    torch.manual_seed(0)
+    options = {"requires_grad": False, "quant_type": kind, "compress_statistics": nested}
+    parts = [bitsandbytes.nn.Params4bit(torch.randn(size, 192), **options).to("cpu") for size in (64, 32)]
+    weight = torch.cat([bitsandbytes.functional.dequantize_4bit(one.data, one.quant_state) for one in parts])
+    matrix, x, g = PackedMatrix.of_four_bits(parts, None), torch.randn(17, 192), torch.randn(17, 96)
+    assert_rows_close(matrix.multiply(x), x @ weight.T, 1e-3)
+    assert_rows_close(matrix.multiply_transposed(g), g @ weight, 1e-3)
+
+
+def test_sums_do_not_overflow_and_what_is_not_finite_stays_so(target):
+    inputs, matrix = torch.full((5, 768), 3.0), PackedMatrix.of(torch.full((768, 768), -2.0))
     inputs[1], inputs[2, 7], inputs[3, 7], inputs[4, 1:] = 0, torch.nan, torch.inf, 0
-    out = compiled.compiled_matmul(inputs, weight, True)[0][:, 0]
-    assert (
-        out[[0, 1, 4]].tolist() == pytest.approx([-4608, 0, -6], rel=1e-3) and not out[2:4].isfinite().any()
-    )
+    for out in (matrix.multiply(inputs)[:, 0], matrix.multiply_transposed(inputs)[:, 0]):
+        assert out[[0, 1, 4]].tolist() == pytest.approx([-4608, 0, -6], rel=1e-3)
+        assert not out[2:4].isfinite().any()
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "mistral", "phi3", "gpt_neox"])
-@pytest.mark.slow
-def test_training_and_sampling_are_within_their_rounding(matmul_dtype, tiny_model, architecture, tmp_path):
-    slack = 8 if matmul_dtype == "bfloat16" else 1  # bf16 rounds that much more coarsely
-    model = stock_model(tiny_model(architecture))
+def save_in_bf16(model, folder):
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             if name.endswith("bias") or "norm" in name:
                 parameter += 0.1 * torch.randn_like(parameter)
-    model.bfloat16().save_pretrained(tmp_path)
-    make_tokenizer().save_pretrained(tmp_path)
-    policy = disturb(
-        load_policy(
-            tmp_path,
-            matmul_dtype=compiled.matmul_type(),
-            dtype="auto",
-            lora_rank=5,
-            kl=0.3,
-            max_grad_norm=1e9,
-        )
-    )
-    assert policy.model.plan.matmul_dtype == matmul_dtype and policy.runner.compiled_attention
-    assert bool(policy.runner.decoder) == (architecture not in ("phi3", "gpt_neox"))
+    model.bfloat16().save_pretrained(folder)
+    make_tokenizer().save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("architecture", [name for name in SHARED_PREFIX if name != "gpt2"])
+@pytest.mark.slow
+def test_training_and_sampling_are_within_their_rounding(target, tiny_model, architecture, tmp_path):
+    config = stock_model(tiny_model(architecture)).config
+    config.head_dim = 16 if architecture == "gpt_neox" else 64  # wide enough for the rotary kernel
+    torch.manual_seed(0)
+    save_in_bf16(AutoModelForCausalLM.from_config(config), tmp_path)
+    policy = disturb(load_policy(tmp_path, dtype="auto", lora_rank=5, kl=0.3, max_grad_norm=1e9))
+    assert policy.model.plan.packed and {type(one) for one in policy.runner.stacks} == {PackedStack}
     twin = stock_twin(policy, tmp_path)
-    for count in (1, 7):
+    for count in (1, 7, 20):
         for sample in policy.sampler.sample(PROMPTS[1:], count, 16, seed=0)[0]:
             expected = naive_logprobs(twin, policy.model.chat.prompt(PROMPTS[1]), sample.tokens)
-            assert sample.logprobs == pytest.approx(expected.tolist(), abs=0.02 * slack)
-    assert_matches_naive(policy, tmp_path, kl=0.3, tolerance=0.01 * slack)
+            assert sample.logprobs == pytest.approx(expected.tolist(), abs=0.02)
+    assert_matches_naive(policy, tmp_path, kl=0.3, tolerance=0.01)
 
 
-@pytest.mark.parametrize("device", DEVICES[:2])
-@pytest.mark.parametrize("seed", range(6))
-@pytest.mark.slow
-def test_rows_are_refilled_at_once_and_limits_change_no_token(tiny_model, seed, device, monkeypatch):
-    policy, rng = disturb(load_policy(tiny_model("gemma2"), device)), random.Random(seed)
-    prompts = [[7, 8, *rng.choices(range(5, 99), k=rng.randint(0, 30))] for _ in range(5)]
-    lengths, rows = [rng.choice([1, 2, 5, 30]) for _ in range(15)], rng.randint(1, 7)
-    uniforms = torch.rand(15, 30, generator=torch.Generator().manual_seed(seed))
-    steps = []
-
-    def is_done(number, tokens):
-        steps[-1].append(number)
-        return len(tokens) == lengths[number]
-
-    def draw(batch, draw=ContinuousBatch._draw):
-        steps.append([])
-        return draw(batch)
-
-    request = Request(prompts, 3, 30, uniforms, lambda number, tokens: len(tokens) == lengths[number])
-    expected = [one.tokens for one in SharedPrefixEngine(policy.runner).generate(request)]
-    assert [
-        one.tokens for one in policy.sampler.engine.generate(replace(request, slots=rng.randint(1, 150)))
-    ] == expected
-    monkeypatch.setattr(ContinuousBatch, "_draw", draw)
-    drawn = policy.sampler.engine.generate(replace(request, rows=rows, is_done=is_done))
-    last_start = min(step for step, numbers in enumerate(steps) if 14 in numbers)
-    assert [one.tokens for one in drawn] == expected
-    assert all(len(one) == rows for one in steps[:last_start])
+@pytest.mark.parametrize("reads_values", [False, True])
+def test_a_replayed_step_changes_no_bit_and_follows_new_weights(tiny_model, tmp_path, reads_values):
+    model = stock_model(tiny_model("llama"))
+    if reads_values:
+        model.config.rope_parameters |= {"rope_type": "dynamic", "factor": 2.0}  # it reads the last position
+    policy, passes = load_policy(save_in_bf16(model, tmp_path), dtype="auto"), []
+    policy.model.module.get_input_embeddings().register_forward_hook(lambda *_: passes.append(1))
+    policy.model.chat.is_finished, replaying = lambda *_: False, policy.sampler.engine
+    replaying.recorder, replaying.keeps_cache = CpuRecorder(0), True
+    plain = type(replaying)(policy.runner)
+    plain.keeps_cache = True
+    for _ in range(2):
+        found = {}
+        for policy.sampler.engine in (plain, replaying):
+            passes.clear()
+            found[policy.sampler.engine] = policy.sampler.sample(PROMPTS[:1], 1, 20, seed=0)[0][0]
+        assert found[plain] == found[replaying] and (len(passes) == 20) == reads_values
+        disturb(policy)
 
 
-def test_without_a_compiler_the_node_says_so_and_uses_torch(tiny_model, monkeypatch, caplog):
-    assert isinstance(load_policy(tiny_model("llama")).sampler.engine, PagedEngine)
-    monkeypatch.setenv("CC", "no-such-compiler")
+def test_a_wrong_product_is_found_at_start_up(tiny_model, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(PackedMatrix, "multiply_transposed", PackedMatrix.multiply)
+    policy = load_policy(save_in_bf16(stock_model(tiny_model("llama")), tmp_path), dtype="auto")
+    assert not policy.model.plan.packed and isinstance(policy.runner, SharedPrefixRunner)
+    assert "the tuned product is wrong" in caplog.text
+
+
+def test_kernels_that_cannot_be_built_leave_the_node_with_torch(tiny_model, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("sys.executable", str(tmp_path / "no-such-python"))
     monkeypatch.setattr(compiled, "_library", compiled._library.__wrapped__)
-    with caplog.at_level("INFO", "swarmnode"):
-        assert type(load_policy(tiny_model("llama")).sampler.engine) is SharedPrefixEngine
-    assert "C compiler" in caplog.text
+    assert not load_policy(tiny_model("llama")).runner.is_tuned
+    assert "kernels could not be built" in caplog.text

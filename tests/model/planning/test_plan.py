@@ -47,33 +47,37 @@ def test_the_dtype_follows_the_hardware():
     assert plan(SMALL, tuning="full").dtype == torch.float32
 
 
-def test_compiled_products_are_used_for_lora_unless_a_dtype_is_given():
-    machine = Hardware("cpu", True, 16 * GB, 4, "bfloat16")
-    assert "float32 on bfloat16 weights with bfloat16 products" in plan(hardware=machine).describe(Settings())
+def test_weights_are_packed_for_lora_unless_a_dtype_is_given():
+    machine = Hardware("cpu", True, 16 * GB, 4, "fastest")
+    assert "float32 with int16 products" in plan(hardware=machine).describe(Settings())
     for settings in ({"dtype": "float32"}, {"dtype": "bfloat16"}, {"tuning": "full"}):
-        assert plan(SMALL, machine, **settings).matmul_dtype is None
+        assert not plan(SMALL, machine, **settings).packed
 
 
-def test_a_cpu_without_bf16_keeps_weights_narrow_on_few_threads_or_to_save_memory():
-    old = Hardware("cpu", False, 16 * GB, 4)
-    wide = plan(hardware=old)
-    narrow = plan(hardware=old, max_memory=wide.memory - 1)
+def test_where_packing_is_not_the_fastest_it_saves_memory_or_serves_four_bits():
+    arm, amx = (Hardware("cpu", bf16, 16 * GB, 4, "smallest") for bf16 in (False, True))
+    wide = plan(hardware=arm)
+    narrow = plan(hardware=arm, max_memory=wide.memory - 1)
+    assert narrow.packed and not wide.packed and narrow.micro_batch_tokens == wide.micro_batch_tokens
+    assert plan(hardware=amx).dtype == torch.bfloat16 and plan(hardware=amx, quantize="4bit").packed
+
+
+def test_a_card_without_bf16_computes_an_adapter_in_fp16():
+    old = Hardware("cuda", False, 15 * GB, 4)
     assert (
-        narrow.bf16_storage and not wide.bf16_storage and narrow.micro_batch_tokens == wide.micro_batch_tokens
+        plan(hardware=old).dtype == torch.float16 and plan(SMALL, old, tuning="full").dtype == torch.float32
     )
-    assert wide.memory - narrow.memory == 2 * SUGGESTIONS[LARGE].parameters
-    assert plan(hardware=old, threads=1) == narrow
-    assert plan(hardware=old, threads=2) == narrow == plan(hardware=Hardware("cpu", False, 16 * GB, 2))
-    assert "float32 on bfloat16 weights" in narrow.describe(Settings())
-    assert not plan(SMALL, old, tuning="full", threads=1).bf16_storage and not plan(threads=1).bf16_storage
+    with pytest.raises(SwarmnodeError, match="needs --tuning lora"):
+        plan(SMALL, old, tuning="full", dtype="float16")
 
 
-def test_less_memory_drops_packing_then_shrinks_the_batch_then_turns_checkpointing_on():
+def test_a_small_card_decodes_as_many_rows_as_a_round_has():
+    assert plan(LARGEST, Hardware("cuda", True, int(7.2 * GB), 8)).wave_rows >= 64
+
+
+def test_less_memory_shrinks_the_batch_and_then_turns_checkpointing_on():
     roomy = plan()
-    assert roomy.prepack and not plan(hardware=Hardware("cuda", True, 16 * GB, 4)).prepack
-    unpacked = plan(max_memory=roomy.memory - 1)
-    assert not unpacked.prepack and unpacked.micro_batch_tokens == roomy.micro_batch_tokens
-    tight = plan(max_memory=unpacked.memory - 1)
+    tight = plan(max_memory=roomy.memory - 1)
     tighter = plan(max_memory=tight.memory - 1)
     assert tight.micro_batch_tokens < roomy.micro_batch_tokens and not tight.gradient_checkpointing
     assert tighter.gradient_checkpointing and tighter.memory < tight.memory

@@ -16,6 +16,7 @@ from swarmnode.errors import StepFailed, SwarmnodeError
 from swarmnode.inference.scripted import RecordingTaskSet, ScriptedSampler
 from swarmnode.model.planning.hardware import Hardware
 from swarmnode.model.planning.plan import SUGGESTIONS
+from swarmnode.model.planning.shape import Shape
 from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import ModelSource
 from swarmnode.node.devices.layout import choose_layout, devices_of
@@ -120,6 +121,20 @@ def test_a_model_is_sharded_when_it_fits_no_card(scale, flags, trainers, sampler
     assert (layout.trainers, layout.samplers, layout.plan.sharded) == (trainers, samplers, sharded)
     with pytest.raises(SwarmnodeError, match="needs at least"):
         choose_layout("big", replace(shape, parameters=10**11), CARDS, card, settings, Workload(256))
+
+
+def test_two_cards_run_in_four_bits_what_one_does_unless_that_is_ruled_out():
+    pytest.importorskip("bitsandbytes")
+    shape = Shape(7_248_023_552, 2_621_440, 32, 4096, 14336, 32, 1024, 32768, 6_979_321_856)  # Mistral-7B
+
+    def plan(memory, **flags):
+        card = Hardware("cuda", True, memory, 4)
+        return choose_layout(
+            "7B", shape, CARDS[:2], card, Settings(device="all", **flags), Workload(256)
+        ).plan
+
+    assert plan(10 * 10**9).bits == 4 and not plan(10 * 10**9).sharded
+    assert plan(16 * 10**9, quantize="none").sharded
 
 
 @pytest.mark.parametrize("devices", ["cuda:0,cuda:0", "cpu,cuda:1", "cuda:0,", "cuda,cuda"])
