@@ -1,5 +1,7 @@
 """The `swarmnode` command."""
 
+import atexit
+import gc
 import io
 import json
 import sys
@@ -187,6 +189,10 @@ for _command in (simulate, dashboard, tasks, *organise.COMMANDS, *handover.COMMA
 def main() -> None:
     """Runs the command, and reports any expected failure as one line on standard error."""
     restart_if_needed()
+    # torch and transformers make a million objects that never die. Searching them for cycles, while they are
+    # imported and again at exit, takes three seconds.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for characters that the terminal cannot show
     try:

@@ -3,6 +3,7 @@
 A sequence is the list of its slots, and attends to those alone. A slot is free once no live sequence has it.
 """
 
+import weakref
 from collections.abc import Sequence
 from functools import partial
 
@@ -112,7 +113,8 @@ class KVCache:
         if not self._recorder:
             return self._step(rows, inputs)
         if (rows, width) not in self._graphs:
-            self._graphs[rows, width] = inputs, self._recorder.record(partial(self._step, rows, inputs), rows)
+            step = partial(KVCache._step, weakref.proxy(self), rows, inputs)  # a cycle would hold the pool
+            self._graphs[rows, width] = inputs, self._recorder.record(step, rows)
         fixed, replay = self._graphs[rows, width]
         fixed.copy_(inputs)
         return replay()

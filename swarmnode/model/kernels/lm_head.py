@@ -27,7 +27,7 @@ class Head:
         self._is_frozen, self._packed = not layer.weight.requires_grad, list[tuple[int, int, PackedMatrix]]()
         if packed and can_pack(layer):
             self._packed = [
-                (*span, PackedMatrix.of(*dense)) for *span, dense in _slices(layer, _PACKED_SLICE)
+                (at, size, PackedMatrix.of(*dense)) for at, size, dense in _slices(layer, _PACKED_SLICE)
             ]
             model.set_output_embeddings(
                 PackedLinear([one for *_, one in self._packed], slice(self._vocabulary))
