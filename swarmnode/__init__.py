@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from swarmnode.envs.multi_turn.env import Env
 from swarmnode.errors import SwarmnodeError
+from swarmnode.machine import collecting_seldom
 
 if TYPE_CHECKING:
     from swarmnode.notebook.run import Run
@@ -35,6 +36,7 @@ def train(rows: Any, *, test: Any = None, home: str | Path | None = None, **sett
     return join(home=home, tasks=rows, test_tasks=test, **defaults | settings)
 
 
+@collecting_seldom()
 def join(
     invite: str | None = None,
     *,
@@ -85,6 +87,7 @@ def join(
     return Run(last, home.path, loaded.model_dump(include=kept & loaded.model_fields_set))
 
 
+@collecting_seldom()
 def simulate(
     scenario: str | Path | None = None,
     *,
@@ -113,6 +116,7 @@ def status(home: str | Path | None = None) -> dict[str, Any]:
     return {"format": FORMAT} | Home.at(home).status().model_dump()
 
 
+@collecting_seldom()
 def evaluate(
     home: str | Path | None = None,
     *,
@@ -167,6 +171,7 @@ def evaluate(
         return dict(compare_with_base(load_settings(given | scoring), asking))
 
 
+@collecting_seldom()
 def predict(
     questions: Any,
     out: str | Path | None = None,
@@ -193,6 +198,7 @@ def predict(
     return predict_file(predictor, str(questions), Path(out).expanduser(), load_settings(given))
 
 
+@collecting_seldom()
 def export(
     out: str | Path,
     home: str | Path | None = None,

@@ -1,7 +1,10 @@
 """The cores, memory and cache folder that this process may use, within the limits of any container."""
 
+import gc
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -13,6 +16,17 @@ def cache_folder() -> Path:
     """The folder where this user's nodes keep what they build, and find each other's addresses."""
     # Not platformdirs: it would move this folder on macOS and Windows, and ignore XDG_CACHE_HOME on Windows.
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "swarmnode")
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """Importing torch and transformers makes a million lasting objects, and searching them takes seconds."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and max(usual[0], 50_000))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def usable_cores() -> int:

@@ -29,6 +29,7 @@ from swarmnode.cli.watching import watched
 from swarmnode.config.settings import Settings, load_settings
 from swarmnode.config.user_input import require_text
 from swarmnode.errors import SwarmnodeError
+from swarmnode.machine import collecting_seldom
 from swarmnode.node.lifecycle.control import control
 from swarmnode.storage.home import Home
 
@@ -189,16 +190,14 @@ for _command in (simulate, dashboard, tasks, *organise.COMMANDS, *handover.COMMA
 def main() -> None:
     """Runs the command, and reports any expected failure as one line on standard error."""
     restart_if_needed()
-    # torch and transformers make a million objects that never die. Searching them for cycles, while they are
-    # imported and again at exit, takes three seconds.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # spares the exit a search for cycles among torch's million objects
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for characters that the terminal cannot show
     try:
         for number, argument in enumerate(sys.argv[1:], 1):
             require_text(argument, f"Argument {number} of this command")
-        cli.main(prog_name="swarmnode", standalone_mode=False)
+        with collecting_seldom():
+            cli.main(prog_name="swarmnode", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
     except click.UsageError as error:

@@ -16,7 +16,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 _ADDRESS_OPTIONS = ("peer", "listen", "announce", "relay")
 NETWORK_OPTIONS = (*_ADDRESS_OPTIONS, "upnp", "transport", "local_discovery", "lan_discovery")
-READING_OPTIONS = ("question_column", "answer_column", "answer_check", "tolerance", "encoding")
+READING_OPTIONS = ("question_column", "answer_column", "answer_check", "tolerance", "encoding", "max_skipped")
 JUDGE_OPTIONS = ("judge", "judge_model", "token_budget")
 SCORING_OPTIONS = (*READING_OPTIONS, "reward", "reward_seconds", *PROMPT_RULES, *TASK_RULES, *JUDGE_OPTIONS)
 
@@ -36,6 +36,7 @@ _METAVARS = {
     **dict.fromkeys(_ADDRESS_OPTIONS, "MULTIADDR"),
     **dict.fromkeys(("max_memory", "max_disk", "max_bandwidth", "max_relay"), "SIZE"),
 }
+_ALSO_CALLED = {"question_column": ["--question"]}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 config_option = click.option("--config", metavar="FILE", help="A TOML file of settings. Flags win over it.")
@@ -87,6 +88,7 @@ def _option(name: str, help: str | None) -> Callable[[Command], Command]:
         metavar = _METAVARS.get(name, "N" if {int, float} & {kind, *get_args(kind)} else name.upper())
     return click.option(
         flag(name),
+        *_ALSO_CALLED.get(name, ()),
         metavar=metavar,
         multiple=get_origin(kind) is tuple,
         callback=lambda _context, _parameter, value: None if value == () else value,

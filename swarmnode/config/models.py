@@ -191,7 +191,10 @@ class EnvironmentSettings(Options):
 
 
 class ImportSettings(EnvironmentSettings):
-    question_column: _Text | None = Field(None, description="A task file's questions. Default: detected.")
+    question_column: _Text | None = Field(
+        None,
+        description='The column of questions, or a template like "{Body} {Question}". Default: detected.',
+    )
     answer_column: _Text | None = Field(None, description="A task file's answers. Default: detected.")
     answer_check: Literal[
         "auto", "exact", "cased", "text", "number", "fraction", "math", "choice", "any", "json", "code"
@@ -200,11 +203,19 @@ class ImportSettings(EnvironmentSettings):
     encoding: _Text | None = Field(
         None, description="The encoding of task files and rubrics, like windows-1250. Default: detected."
     )
+    max_skipped: float = Field(
+        0.05,
+        ge=0,
+        le=1,
+        description="The share of a task file's rows that may be unusable, and are then skipped.",
+    )
     test_tasks: _List = Field((), description="A file of held-out rows for each task file, in their order.")
     reward: _TextOrPath | None = Field(
         None, description="TRL reward functions that score the task files: FILE.py, or FILE.py:name@2,other."
     )
-    reward_seconds: float = Field(10.0, gt=0, le=600, description="The time for --reward on one completion.")
+    reward_seconds: float = Field(
+        10.0, gt=0, le=600, description="The time for --reward, for each completion of a group."
+    )
 
 
 class RulesSettings(ImportSettings):

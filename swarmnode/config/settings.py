@@ -29,7 +29,7 @@ LEARNING_SETTINGS = (
     *("max_new_tokens", "tuning", "lora_rank", "learning_rate", "imitation_rate", "kl", "max_grad_norm"),
     *("updates", "device", "dtype", "sampler", "grow_limits"),
     *("eval_every", "eval_questions", "question_column", "answer_column", "answer_check", "tolerance"),
-    "encoding",
+    *("encoding", "max_skipped"),
 )
 
 

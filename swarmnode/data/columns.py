@@ -20,12 +20,19 @@ from swarmnode.data.import_state import (
 _CHATS = ("messages", "conversation", "conversations")
 # Groups of names, in order of preference. Two matches in one group are an error.
 _DEFAULT_NAMES = {
-    "question": (("question", "questions", "prompt", "problem"), (*_CHATS, "instruction", "query", "input")),
+    "question": (
+        ("prompt",),  # as in TRL, where `map` leaves the old column beside it
+        ("question", "questions", "problem", "questioncontent"),
+        (*_CHATS, "instruction", "query"),
+        ("input",),
+    ),
     "answer": (
+        ("answernumber",),  # MGSM's, whose `answer` is a worked solution or empty
         ("answer", "answers", "finalanswer", "correctanswer", "answerkey", "groundtruth", "target"),
         ("solution",),
         ("rewardmodel",),  # verl's column, which holds `ground_truth`
         ("output", "response", "completion", "label"),
+        ("correct",),  # AQuA's
     ),
 }
 # A classification file has a column of texts. Its labels may then have these names too, in groups as above.
@@ -41,11 +48,20 @@ TEST_COLUMNS = (
     "test",
     "publictests",
     "privatetests",
+    "generatedtests",
+    "publictestcases",
+    "privatetestcases",
     "outputs",
 )
-_SURELY_TESTS = {*TEST_COLUMNS[:4], "entrypoint"}  # a column `test` alone may only mark the held-out rows
+SURELY_TESTS = {*TEST_COLUMNS, "entrypoint"} - {
+    "test",
+    "outputs",
+}  # a column `test` alone may only mark the held-out rows
 _CODE_QUESTIONS = ("text", "description", "task")
 _DOCUMENTS = ("documents", "document", "context", "contexts", "passages", "passage", "paragraphs")
+# Columns with a part of the question: what it is about, which comes first, and an instruction's input.
+_BEFORE_QUESTION = ("body", "context", "passage", "paragraph", "story", "article")
+_FIELD = re.compile(r"\{([^{}]+)\}")
 _PADDING = re.compile(r"[\s_\ufeff\u200b-]+")
 
 
@@ -66,11 +82,16 @@ class Columns:
     keeps_all: bool = False
     documents: int | None = None
     tests: tuple[int, ...] = ()
+    before: int | None = None
+    after: int | None = None
+    tools: int | None = None
+    template: tuple[str | int, ...] = ()  # from --question: text, and the positions of columns
 
     def pick(self, cells: Sequence[Any]) -> Cells:
         choices = [cells[place] for place in self.choices] if self.choices else None
+        parts = [part if isinstance(part, str) else cells[part] for part in self.template]
         return Cells(
-            cells[self.question],
+            tuple(parts) if parts else cells[self.question],
             None if self.answer is None else cells[self.answer],
             choices[0] if choices and len(choices) == 1 else choices,
             None if self.system is None else cells[self.system],
@@ -78,12 +99,14 @@ class Columns:
             dict(zip(map(str.strip, self.names), cells, strict=False)) if self.keeps_all else None,
             None if self.documents is None else cells[self.documents],
             bool(self.tests),
+            *(None if place is None else cells[place] for place in (self.before, self.after, self.tools)),
         )
 
     @property
     def places(self) -> list[int]:
-        used = (self.question, self.answer, *self.choices, *self.tests, self.system, self.documents)
-        return [place for place in used if place is not None]
+        asked = (self.before, self.question, *self.template, self.after, self.answer, *self.choices)
+        used = (*asked, *self.tests, self.system, self.documents, self.tools)
+        return list(dict.fromkeys(place for place in used if isinstance(place, int)))
 
     def describe(self) -> str:
         return "the columns used are " + ", ".join(self.names[place].strip() for place in self.places)
@@ -97,12 +120,42 @@ def find_columns(names: Sequence[str], source: ImportState) -> Columns:
     if len(names) > MAX_COLUMNS:
         raise BadRow(TOO_MANY_COLUMNS)
     keys = [normalized(name) for name in names]
-    columns = _task_columns(names, keys, source)
+    template = _template(names, keys, source.question_column)
+    columns = _task_columns(
+        names, keys, source, next((one for one in template if isinstance(one, int)), None)
+    )
+    if source.question_column:
+        columns = replace(columns, template=template)
+    elif not columns.tests:
+        columns = _with_other_parts(columns, keys, source)
+    source.has_maths_problems |= keys[columns.question] == "problem"
     if not source.keeps_documents:
         return columns
     if (documents := _first(_DOCUMENTS, keys)) is None:
         raise BadRow(f"--tools search needs a column of documents. Name it {', '.join(_DOCUMENTS[::2])}.")
     return replace(columns, documents=documents)
+
+
+def _template(names: Sequence[str], keys: list[str], asked: str | None) -> tuple[str | int, ...]:
+    """The parts of a template like "{Body} {Question}". Empty if `asked` is just a column's name."""
+    if not asked or asked in names or len(parts := _FIELD.split(asked)) == 1:
+        return ()
+    return tuple(
+        _find("question", part, names, keys) if place % 2 else part.replace("\\n", "\n")
+        for place, part in enumerate(parts)
+    )
+
+
+def _with_other_parts(columns: Columns, keys: list[str], source: ImportState) -> Columns:
+    """Adds the columns without which the question would be incomplete. A `prompt` or a chat is complete."""
+
+    def unused(wanted: Sequence[str]) -> int | None:
+        return None if (place := _first(wanted, keys)) in columns.places else place
+
+    if keys[columns.question] in ("prompt", *_CHATS):
+        return replace(columns, tools=None if source.for_rewards else unused(("tools",)))
+    before = unused(("body",) if source.keeps_documents else _BEFORE_QUESTION)
+    return replace(columns, before=before, after=unused(("input",)))
 
 
 def _first(wanted: Sequence[str], keys: list[str]) -> int | None:
@@ -116,15 +169,19 @@ def _test_columns(keys: list[str], source: ImportState) -> tuple[int, ...]:
         raise NoColumn("there is no column of tests. Name it tests.")
     if source.for_rewards or source.answer_check not in ("auto", "code"):
         return ()
-    answers, *less_likely = (set(rank) & set(keys) for rank in _DEFAULT_NAMES["answer"])
-    has_answers = source.answer_column or answers or (any(less_likely) and not _SURELY_TESTS & set(keys))
+    numbers, answers, *less_likely = (set(rank) & set(keys) for rank in _DEFAULT_NAMES["answer"])
+    has_answers = (
+        source.answer_column or numbers or answers or (any(less_likely) and not SURELY_TESTS & set(keys))
+    )
     return () if has_answers and source.answer_check == "auto" else tests
 
 
-def _task_columns(names: Sequence[str], keys: list[str], source: ImportState) -> Columns:
+def _task_columns(
+    names: Sequence[str], keys: list[str], source: ImportState, question: int | None
+) -> Columns:
     tests, system = _test_columns(keys, source), _first(("system", "systemprompt"), keys)
     try:
-        question = _find("question", source.question_column, names, keys)
+        question = _find("question", source.question_column, names, keys) if question is None else question
     except NoColumn:
         text = _first(_CODE_QUESTIONS if tests else TEXT_COLUMNS, keys)
         if source.question_column or text is None:
@@ -151,7 +208,7 @@ def _task_columns(names: Sequence[str], keys: list[str], source: ImportState) ->
     choices = () if source.question_column else _choices(keys, answer)
     if system in (question, answer):
         system = None
-    solution = _first(_SOLUTIONS, keys)
+    solution = _first((*_SOLUTIONS, "answer") if "answernumber" in keys else _SOLUTIONS, keys)
     return Columns(
         names, question, answer, choices, system, None if solution in (question, answer) else solution
     )
@@ -192,12 +249,18 @@ def _choices(keys: list[str], answer: int | None) -> tuple[int, ...]:
 
 
 def cells_of_records(records: Iterable[tuple[int, Any]], source: ImportState) -> Iterator[Cells]:
-    """Picks the cells from (line, object) pairs. Keys may differ in order and spelling between objects."""
+    """Picks the cells from (line, object) pairs. Keys may differ in order and spelling between objects.
+
+    A reader gives a BadRow in place of an object that it had to pass over.
+    """
     nested = source.has_nested_columns
     first: Columns | None = None
     names: tuple[str, ...] | None = None
     for line, record in records:
         source.lines.append(line)
+        if isinstance(record, BadRow):
+            source.skip(str(record))
+            continue
         if not isinstance(record, dict):
             raise BadRow('this is not an object. Write each row like {"question": "...", "answer": "..."}.')
         record = _flattened(record) if nested else record

@@ -1,38 +1,33 @@
 """Turns one row's cells into the text of its question and answer."""
 
 import re
-import unicodedata
-from itertools import groupby, zip_longest
+from itertools import zip_longest
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from swarmnode.data.answers.answer_values import read_choice
 from swarmnode.data.answers.final_answers import claimed_answers
 from swarmnode.data.answers.markup import boxes
-from swarmnode.data.code_rows import CodeTests, read_code_row
-from swarmnode.data.import_state import BadRow, Cells, ImportState, Number, quoted_excerpt
-from swarmnode.data.readers.json_text import read_structure, write_json
+from swarmnode.data.chats import as_text, read_chat, with_tools
+from swarmnode.data.code.rows import CodeTests, read_code_row
+from swarmnode.data.import_state import FORBIDDEN, BadRow, Cells, ImportState, Number, clean, quoted_excerpt
+from swarmnode.data.readers.json_text import read_structure
 from swarmnode.data.rows import MAX_ANSWER_BYTES, MAX_EXTRAS_BYTES, MAX_QUESTION_BYTES
 from swarmnode.types import Message
 
-_FORBIDDEN = re.compile("[\0\x1e\x1f\ud800-\udfff]")
 _AFTER_HASHES = re.compile(r"(?<!#)####(?!#)([^\n#]*)\Z")
 _BOX = re.compile(r"\\boxed *\{")
 _CORRECTION = re.compile(r"\b(?:No|Wait|Actually|Sorry)[,:.!]")  # takes back the boxes before the match
 _BRACES = re.compile(r"\\.|[{}]")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:VALUE|REF|DIV/0|NUM|NULL)!)")
 _LETTER_AND_TEXT = re.compile(r"[A-Z][.)] ")
+_OWN_LETTER = re.compile(r"^\s*\(?([A-Za-z]) ?[.):] *(?=\S)")  # as in AQuA's "A)21"
 _MIN_WORKING = 12  # an answer's cell counts as a worked solution if it is this much longer than the answer
 _MIN_STEPS = 4  # the same for a column of solutions, where "1+1=2" is enough
 _MAX_WORKING_CHARACTERS = 32_000
+_BESIDE_CASES = 1024  # bytes for the other fields of a row's extras
 _CALCULATOR_NOTE = re.compile(r"<<[\d.,+\-*/() ]+=[\d.,\-/]+>>")  # GSM8K's, as in "<<48/2=24>>24"
 _OR_IGNORE = "or give --question-column to ignore them"
-_ASSISTANTS = ("assistant", "gpt", "model")
-_ROLES = (
-    dict.fromkeys(_ASSISTANTS, "assistant")
-    | dict.fromkeys(("system", "developer"), "system")
-    | dict.fromkeys(("user", "human", "prompter", "tool"), "user")
-)
 
 
 class Row(NamedTuple):
@@ -49,12 +44,17 @@ def read_row(cells: Cells, source: ImportState) -> Row:
     context: tuple[Message, ...] = ()
     if isinstance(question_cell, dict) and "stem" in question_cell:  # ARC's own layout
         question_cell, choices = question_cell["stem"], question_cell.get("choices", choices)
-    if type(question_cell) is not str or question_cell.startswith("["):
-        context, question_cell, reply = _question(question_cell, source)
+    if isinstance(question_cell, tuple):  # the parts of a template
+        question_cell = "".join(map(as_text, question_cell))
+    elif type(question_cell) is not str or question_cell.startswith("["):
+        context, question_cell, reply = read_chat(question_cell)
         answer_cell = reply if answer_cell is None else answer_cell
     if isinstance(system, str) and system.strip() and not (context and context[0].role == "system"):
         context = (Message("system", clean(system, "system prompt")), *context)
     question = clean(question_cell, "question")
+    if cells.before or cells.after or cells.tools:
+        parts = [*read_documents(cells.before), question, as_text(cells.after)]
+        question, context = clean("\n\n".join(parts), "question"), with_tools(context, cells.tools)
     if source.for_rewards:
         return Row(question, "", context, 0)
     if columns and cells.has_tests:
@@ -63,13 +63,16 @@ def read_row(cells: Cells, source: ImportState) -> Row:
         return Row(_lettered(question, _choice_texts(choices)[0]) if choices else question, "", context, 0)
     if isinstance(answer_cell, dict) and "ground_truth" in answer_cell:
         answer_cell = answer_cell["ground_truth"]
-    written = answer = clean(answer_cell if isinstance(answer_cell, str) else _as_text(answer_cell), "answer")
+    if isinstance(solution, list) and solution:  # OlympiadBench's
+        solution = solution[0]
+    written = answer = clean(answer_cell if isinstance(answer_cell, str) else as_text(answer_cell), "answer")
     if "#" in answer or "\\boxed" in answer:
         answer = _final_answer(answer, source)
     elif "\n" in answer:
         answer = _stated_answer(answer, source)
     has_steps = isinstance(solution, str) and len(solution.strip()) >= len(answer) + _MIN_STEPS
     if has_steps and not choices:
+        source.has_maths_problems = True
         source.note("worked solutions were found")
     working = solution if has_steps else written if len(written) >= len(answer) + _MIN_WORKING else ""
     if choices:
@@ -82,7 +85,7 @@ def read_row(cells: Cells, source: ImportState) -> Row:
 
 def _working(solution: str, source: ImportState) -> str:
     """A worked solution as a model should write it: without GSM8K's calculator notes and `####` line."""
-    if len(solution) > _MAX_WORKING_CHARACTERS or _FORBIDDEN.search(solution):
+    if len(solution) > _MAX_WORKING_CHARACTERS or FORBIDDEN.search(solution):
         limit = f"{_MAX_WORKING_CHARACTERS:,} characters"
         source.note(f"worked solutions of over {limit} or with control characters were not kept")
         return ""
@@ -98,8 +101,14 @@ def _code_row(
     if (size := len(question.encode())) > MAX_QUESTION_BYTES:  # checked early, since code gets parsed
         raise BadRow(f"the question has {size:,} bytes, and the limit is {MAX_QUESTION_BYTES:,}. Shorten it.")
     question, solution, tests = read_code_row(question, columns, MAX_EXTRAS_BYTES)
+    if (fitting := tests.within(MAX_EXTRAS_BYTES - _BESIDE_CASES)) != tests:
+        if not fitting.cases:
+            raise BadRow(
+                f"each of its tests passes the limit of {MAX_EXTRAS_BYTES:,} bytes. Add a smaller one."
+            )
+        tests, source.rows_with_fewer_tests = fitting, source.rows_with_fewer_tests + 1
     length = max(len(solution), 1)
-    if _FORBIDDEN.search(solution) or len(solution.encode()) > MAX_ANSWER_BYTES:
+    if FORBIDDEN.search(solution) or len(solution.encode()) > MAX_ANSWER_BYTES:
         source.note(f"solutions of over {MAX_ANSWER_BYTES:,} bytes or with control characters were not kept")
         solution = ""
     return Row(clean(question, "question"), solution, context, length, tests)
@@ -119,67 +128,6 @@ def read_documents(cell: Any) -> list[str]:
         cell = list(zip_longest(*cell.values()))
     texts = map(flat, cell if isinstance(cell, list) else [cell])
     return [clean(text, "document") for text in texts if text]
-
-
-def clean(text: str, role: str) -> str:
-    if not (text.isascii() and text.isprintable()):
-        if found := _FORBIDDEN.search(text):
-            raise BadRow(f"the {role} holds the character U+{ord(found[0]):04X}. Remove it.")
-        text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
-        text = unicodedata.normalize("NFC", text).strip().strip("\ufeff\u200b")
-    if not (text := text.strip()):
-        raise BadRow(f"the {role} is empty. Fill it in, or remove the row.")
-    return text
-
-
-def _question(value: Any, source: ImportState) -> tuple[tuple[Message, ...], str, str | None]:
-    """Splits a question cell into (earlier messages, question, the assistant's final reply or None)."""
-    turns = _turns(read_structure(value) if isinstance(value, str) else value)
-    if turns is None:
-        if isinstance(value, list | dict):
-            raise BadRow("the question is neither text nor a list of chat messages. Give one question a row.")
-        return (), _as_text(value), None
-    reply = turns.pop()[1] if turns[-1][0] in _ASSISTANTS else None
-    messages = [
-        Message(role, clean("\n\n".join(text.strip() for _, text in run), f"{role} message"))
-        for role, run in groupby(filter(lambda turn: turn[1].strip(), turns), lambda turn: _role(turn[0]))
-    ]
-    roles = [message.role for message in messages]
-    asked = roles[1:] if roles[:1] == ["system"] else roles
-    if asked != ["user", "assistant"] * (len(asked) // 2) + ["user"]:
-        raise BadRow(
-            "a chat must be a system message, if any, and then the user's and the assistant's in turn."
-        )
-    return tuple(messages[:-1]), messages[-1].content, reply
-
-
-def _role(name: str) -> str:
-    if (role := _ROLES.get(unicodedata.normalize("NFKC", name).strip(" ."))) is None:
-        raise BadRow(f"a chat message has the role {quoted_excerpt(name)}. Write system, user or assistant.")
-    return role
-
-
-def _turns(value: Any) -> list[tuple[str, str]] | None:
-    if not value or not isinstance(value, list):
-        return None
-    turns = []
-    for message in value:
-        if not isinstance(message, dict) or not (role := message.get("role") or message.get("from")):
-            return None
-        content = message.get("content", message.get("value"))
-        parts = content if isinstance(content, list) else [content]
-        texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
-        if not all(isinstance(text, str) for text in texts):
-            raise BadRow("a chat message holds something other than text. Remove the row.")
-        turns.append((str(role).lower(), "\n".join(map(str, texts))))
-    return turns
-
-
-def _as_text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return str(value or "")
-    turns = _turns(value)
-    return turns[-1][1] if turns and turns[-1][0] in _ASSISTANTS else write_json(value)
 
 
 def _final_answer(answer: str, source: ImportState) -> str:
@@ -221,11 +169,14 @@ def _choice_texts(value: Any) -> tuple[list[str], Any, Any]:
     if is_labelled and any("text" in choice for choice in value):
         value = {key: [choice.get(key) for choice in value] for key in ("label", "text")}
     labels, value = (value.get("label"), value.get("text")) if isinstance(value, dict) else (None, value)
-    texts = [_as_text(choice) for choice in value] if isinstance(value, list) else []
+    texts = [as_text(choice) for choice in value] if isinstance(value, list) else []
     while texts and not texts[-1].strip():
         texts.pop()
     if not 2 <= len(texts) <= len(ascii_uppercase):
         raise BadRow(f"the choices are not a list of 2 to 26. Write them as a JSON list, {_OR_IGNORE}.")
+    marks = [_OWN_LETTER.match(text) for text in texts]
+    if all(mark and mark[1].upper() == letter for mark, letter in zip(marks, ascii_uppercase, strict=False)):
+        texts = [_OWN_LETTER.sub("", text) for text in texts]
     return [clean(text, "choice") for text in texts], value, labels
 
 

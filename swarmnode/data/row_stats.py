@@ -1,17 +1,24 @@
 """What an import notices about a file as a whole: faults to warn of, and how long its solutions are."""
 
+import json
 import logging
 import re
 from array import array
+from bisect import bisect_left
+from collections.abc import Callable
 
 from swarmnode.data.fields import Row
 from swarmnode.data.import_state import ImportState
+from swarmnode.data.readers.json_text import write_json
+from swarmnode.data.rows import BEFORE_ANSWER, MAX_EXTRAS_BYTES, Extras
+from swarmnode.protocol.manifest import MAX_TASK_FILE_BYTES
 
 log = logging.getLogger(__name__)
 
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
 _ASKS_FOR_WORKING = re.compile(r"\\boxed|####|step.by.step", re.IGNORECASE)
 _SHORT_ANSWER_BYTES = 48  # about what the default of 16 new tokens can hold
+_ROOM_FOR_ROWS, _BESIDE_CASES = MAX_TASK_FILE_BYTES * 63 // 64, 128
 _ROWS_MEASURED = 10_000
 _TOKEN_LIMITS = (512, 1024, 2048)
 _TOKENS_PER_CHARACTER = 2 / 3  # a token has about 3 characters, and models write twice the reference's length
@@ -26,7 +33,9 @@ def count_repeats(hashes: "array[int]") -> int:
 
 
 class RowStats:
-    def __init__(self) -> None:
+    def __init__(self, source: ImportState) -> None:
+        self._source, self.has_calls = source, False
+        self._code_sizes: list[tuple[int, int]] = []  # each code row's bytes, and those of its extras
         self._questions, self._rows = array("q"), array("q")
         self._longest_answer, self._longest_row = 0, 0
         self._last_question = ""
@@ -34,7 +43,7 @@ class RowStats:
 
     def add(self, row: Row, stored: bytes) -> None:
         if (size := len(row.answer.encode())) > self._longest_answer:
-            self._longest_answer, self._longest_row = size, len(self._rows)
+            self._longest_answer, self._longest_row = size, len(self._source.lines) - 1
         if len(self._rows) < _ROWS_MEASURED and (
             row.solution
             or any(map(_ASKS_FOR_WORKING.search, [row.question, *(text for _, text in row.context)]))
@@ -43,6 +52,38 @@ class RowStats:
         self._questions.append(hash((row.question, row.context)))
         self._rows.append(hash(stored))
         self._last_question = row.question
+        if row.tests:
+            self.has_calls |= bool(row.tests.cases and row.tests.names)
+            self._code_sizes.append(
+                (len(stored), len(stored.split(BEFORE_ANSWER)[1]) if row.tests.cases else 0)
+            )
+
+    def fewer_tests(self) -> Callable[[bytes], bytes] | None:
+        """If the rows do not fit in a task file, a function that drops a stored row's largest cases."""
+
+        def is_too_large(limit: int) -> bool:
+            return sum(size - max(0, cases - limit) for size, cases in self._code_sizes) > _ROOM_FOR_ROWS
+
+        limit = bisect_left(range(MAX_EXTRAS_BYTES + 1), True, key=is_too_large) - 1
+
+        def shortened(data: bytes) -> bytes:
+            question, stored, *answers = data.split(BEFORE_ANSWER)
+            if (
+                len(stored) <= limit
+                or not (tests := Extras.model_validate_json(stored).tests)
+                or not tests.cases
+            ):
+                return data
+            cases = tests.within(limit - _BESIDE_CASES).cases or (
+                min(tests.cases, key=lambda case: len(str(case))),
+            )
+            (extras := json.loads(stored))["tests"]["cases"] = cases
+            return BEFORE_ANSWER.join([question, write_json(extras).encode(), *answers])
+
+        if limit == MAX_EXTRAS_BYTES:
+            return None
+        self._source.rows_with_fewer_tests = sum(cases > limit for _, cases in self._code_sizes)
+        return shortened
 
     def tokens_for_solutions(self, check: str) -> int:
         """A token limit that fits 95% of the worked solutions, or 0 for a file of short answers."""
@@ -52,7 +93,11 @@ class RowStats:
         limits = _TOKEN_LIMITS[1:] if check == "math" else _TOKEN_LIMITS
         return next((tokens for tokens in limits if tokens >= needed), _TOKEN_LIMITS[-1])
 
-    def warn(self, source: ImportState, several: bool) -> None:
+    def warn(self, several: bool) -> None:
+        source = self._source
+        if source.rows_with_fewer_tests:
+            message = "%s: %d rows lose their largest tests, to keep within the size of a task file."
+            log.warning(message, source.name, source.rows_with_fewer_tests)
         if repeats := count_repeats(self._questions):
             differing = repeats - count_repeats(self._rows)
             log.warning(

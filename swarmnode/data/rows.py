@@ -5,20 +5,23 @@ import hashlib
 import mmap
 import re
 from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from contextlib import suppress
 from fractions import Fraction
 from functools import cached_property, lru_cache
+from itertools import islice
 from pathlib import Path
 
 from pydantic import BaseModel, JsonValue, ValidationError, field_validator
 
-from swarmnode.data.code_rows import CodeTests
+from swarmnode.data.code.rows import CodeTests
 from swarmnode.protocol.manifest import CHUNK_BYTES, MAX_TASK_FILE_BYTES, TaskFile
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.migrations.task_file import converted_task_file
 from swarmnode.types import Message
 
-FORMAT = 2
+FORMAT = 3  # a file that needs nothing newer is written as format 2, so that it keeps its hash
 MAX_ROWS = 5_000_000
 MAX_QUESTION_BYTES = 32 * 1024
 MAX_ANSWER_BYTES = 4 * 1024
@@ -28,7 +31,7 @@ MAX_EXTRAS_BYTES = 256 * 1024
 BEFORE_ANSWER, END_OF_ROW = b"\x1f", b"\x1e"
 
 _HEADER = re.compile(
-    rb"swarmnode-tasks (\d{1,9})(?: ([a-z]{1,32}) (\d\.\d{6}e[+-]\d{2,3})(?: (\d{1,4}))?\n)?"
+    rb"swarmnode-tasks (\d{1,9})(?: ([a-z]{1,32}) (\d\.\d{6}e[+-]\d{2,3})(?: (\d{1,4}))?((?: \d{1,7})*+)\n)?"
 )
 _TEXT = rb"[^\0\x1e\x1f]"
 _QUESTION = _TEXT + b"{1,%d}+" % MAX_QUESTION_BYTES
@@ -71,10 +74,20 @@ class Extras(BaseModel, frozen=True):
 _NO_EXTRAS = Extras()
 
 
-def header(check: str, tolerance: float, tokens: int = 0) -> bytes:
-    """A stored file's first line. `tokens` is what a worked solution needs, or 0 for short answers."""
+def header(
+    check: str, tolerance: float, tokens: int = 0, skipped: Sequence[int] = (), has_calls: bool = False
+) -> bytes:
+    """A stored file's first line. `tokens` is what a worked solution needs, or 0 for short answers.
+
+    `skipped` are the rows of the user's file that were left out. `has_calls` says that cases call a function.
+    """
     tolerance = abs(tolerance) if check == "number" else 0
-    return f"swarmnode-tasks {FORMAT} {check} {tolerance:.6e} {tokens}\n".encode()
+    version, rows = FORMAT if skipped or has_calls else 2, "".join(f" {row}" for row in skipped)
+    return f"swarmnode-tasks {version} {check} {tolerance:.6e} {tokens}{rows}\n".encode()
+
+
+def row_in_source(row: int, skipped: Sequence[int]) -> int:
+    return row + bisect_right(range(len(skipped)), row, key=lambda place: skipped[place] - place)
 
 
 class Rows:
@@ -89,16 +102,26 @@ class Rows:
             self._data: bytes | mmap.mmap = converted or mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         found = _HEADER.match(self._data)
         version, check = (int(found[1]), (found[2] or b"").decode()) if found else (0, "")
-        if not (found and version == FORMAT and check in _CHECKS):
+        if not (found and version in (2, FORMAT) and check in _CHECKS):
             if version > FORMAT or (version and check):
                 raise Unusable("its file is in a newer format, so upgrade swarmnode")
             raise Unusable(f"its file is not a task file, so {_TELL}")
         self.check, self.tolerance, self.tokens = check, Fraction(found[3].decode()), int(found[4] or 0)
+        self._skipped = sorted({int(row[0]) for row in islice(re.finditer(rb"\d+", found[5]), MAX_ROWS)})
         self._require_utf8()
         self._starts = self._index(found.end())
 
     def __len__(self) -> int:
         return len(self._starts) - 1
+
+    def row_in_source(self, row: int) -> int:
+        """A row's number in the user's file, where the skipped rows count too."""
+        return row_in_source(row, self._skipped)
+
+    def row_from_source(self, number: int) -> int | None:
+        """The inverse of `row_in_source`. None for a row that was skipped."""
+        before = bisect_left(self._skipped, number)
+        return None if self._skipped[before : before + 1] == [number] else number - before
 
     def read(self, row: int) -> tuple[str, list[str]]:
         """The question, and the answers that count as right."""

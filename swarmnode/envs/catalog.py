@@ -20,6 +20,7 @@ from swarmnode.envs.python.task import ARENA_GAME, PYTHON_FILE, installed, open_
 from swarmnode.envs.rewards.functions import RewardFunctions
 from swarmnode.envs.sandbox.release import require_sandbox
 from swarmnode.envs.selection import Item, parse_item
+from swarmnode.envs.self_check import check_file
 from swarmnode.envs.starter import STARTER_TASKS
 from swarmnode.envs.task import Task
 from swarmnode.envs.task_rules import allow_judge, sandbox_rules, with_task_rules
@@ -141,6 +142,8 @@ def entries_for(
         if isinstance(task, FileTask):
             task.held_out_elsewhere = held_out_keys(entries, store)
             _check_split(entry, task, has_other_tasks=len(entries) > 1)
+            if entry not in earlier:
+                check_file(entry, task)
     return entries
 
 

@@ -18,10 +18,11 @@ from swarmnode.protocol.codec import pack
 from swarmnode.protocol.manifest import RewardFile, TaskEntry, TaskFile
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.migrations.task_file import earlier_copy
+from swarmnode.types import Episode, Message, Prompt, Turn
 
 log = logging.getLogger(__name__)
 
-_TRIAL_COMPLETION = "The answer is 42."
+_TRIAL_COMPLETION, _OTHER_COMPLETION = "The answer is 42.", "I think that the answer is 7."
 
 
 def file_entries(names: Sequence[str], settings: ImportSettings, store: BlobStore) -> list[TaskEntry]:
@@ -74,7 +75,12 @@ def _try_out(functions: RewardFunctions, task: FileTask, name: str) -> None:
     """Calls the reward functions on one row, to find a missing column or a random reward before training."""
     question = task.question(1, 0)
     try:
-        first, again = (functions.call(*task.arguments(question, _TRIAL_COMPLETION)) for _ in range(2))
+        prompt = Prompt((*question.context, Message("user", question.text)))
+        group = [
+            Episode(question, prompt, (Turn(text, True),), {})
+            for text in (_TRIAL_COMPLETION, _OTHER_COMPLETION)
+        ]
+        first, again = (functions.call(group, task.columns(question)) for _ in range(2))
         if first != again:
             raise CallFailed("one completion got two rewards, so nodes could not verify each other")
     except CallFailed as failure:

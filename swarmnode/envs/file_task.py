@@ -6,7 +6,6 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
 from pydantic import JsonValue
 
@@ -63,15 +62,14 @@ class FileTask(Task):
 
     def env(self, question: Question, format: AnswerFormat) -> QuestionEnv:
         if self.functions:
-            return _RewardEnv(self, self.functions, question, format)
-        if self._entry.sandbox and (tests := self._extras(question).tests):
+            return _RewardEnv(question, format)
+        if self._entry.sandbox and (tests := self.extras(question).tests):
             return CodeEnv(question, format, tests, self._entry.sandbox)
         return super().env(question, format)
 
-    def arguments(self, question: Question, completion: str) -> tuple[Any, str, dict[str, JsonValue]]:
-        """What reward functions get: the prompt as the file has it, the completion, the other columns."""
-        columns = dict(self._extras(question).columns)
-        return columns.pop("prompt", question.text), completion, columns
+    def columns(self, question: Question) -> dict[str, JsonValue]:
+        """What reward functions get beside the completions. `prompt` is as the file has it."""
+        return {"prompt": question.text} | self.extras(question).columns
 
     def write(self, answer: str, format: AnswerFormat) -> str:
         return write_code(answer, format) if self.rows.check == "code" else format.write(answer)
@@ -98,7 +96,7 @@ class FileTask(Task):
 
     def reference(self, question: Question) -> str:
         """The row's reference answer for a judge, or "" if the row has none."""
-        columns = {normalized(name): cell for name, cell in self._extras(question).columns.items()}
+        columns = {normalized(name): cell for name, cell in self.extras(question).columns.items()}
         return next((str(columns[name]) for name in _REFERENCES if columns.get(name) is not None), "")
 
     def documents(self) -> Iterator[str]:
@@ -157,7 +155,7 @@ class FileTask(Task):
     def source_row(self, question: Question) -> tuple[str, int]:
         """Which file has the question, "train" or "test", and its row there, counted from 0."""
         rows, row = self._locate(question.seed)
-        return "train" if rows is self.rows else "test", row
+        return "train" if rows is self.rows else "test", rows.row_in_source(row)
 
     @cached_property
     def has_labels(self) -> bool:
@@ -193,7 +191,7 @@ class FileTask(Task):
         chosen = list(islice(rows, HELD_OUT_ONE_IN * _MOST_VALIDATION_ROWS))
         return {question_key(one.text): one for one in chosen[: len(chosen) // HELD_OUT_ONE_IN]}
 
-    def _extras(self, question: Question) -> Extras:
+    def extras(self, question: Question) -> Extras:
         rows, row = self._locate(question.seed)
         return rows.extras(row)
 
@@ -231,8 +229,8 @@ def _even_stride(count: int) -> int:
 
 @dataclass(frozen=True)
 class _RewardEnv:
-    task: FileTask
-    functions: RewardFunctions
+    """Gives no reward: reward functions score a whole group, once its episodes have ended."""
+
     question: Question
     format: AnswerFormat
     scores_unfinished = True  # as in TRL; if rewards are negative, a 0 would reward being cut off
@@ -241,5 +239,4 @@ class _RewardEnv:
         return self.format.prompt(self.question)
 
     def step(self, text: str) -> Step:
-        completion = self.format.opening + text if self.format.thinking else text
-        return Step(self.functions.rewards(*self.task.arguments(self.question, completion)))
+        return Step({})

@@ -6,11 +6,11 @@ from pathlib import Path
 from pydantic import BaseModel, PositiveInt
 
 from swarmnode.data.rows import Unusable
+from swarmnode.data.tool_calls import END_OF_CALL
 from swarmnode.envs.catalog import open_task
 from swarmnode.envs.code.env import code_format
 from swarmnode.envs.multi_turn.games import GAMES
 from swarmnode.envs.rewards.formats import AnswerFormat, format_of
-from swarmnode.envs.tools.calls import END_OF_CALL
 from swarmnode.envs.tools.toolbox import Toolbox
 from swarmnode.protocol.manifest import FormatName, Manifest, PromptText
 from swarmnode.storage.blobs import BlobStore

@@ -214,7 +214,24 @@ class TaskSet:
         """The reward of an episode of this one turn. Raises Unscorable."""
         runner = self.start(question)
         runner.step(Turn(text, finished))
-        return runner.episode().reward
+        return self.all_scored([runner.episode()])[0].reward
+
+    def scored(self, group: Sequence[Episode]) -> list[Episode | None]:
+        """A group's ended episodes with their final rewards, which reward functions give only now.
+
+        An episode that they cannot score becomes None.
+        """
+        task = self._tasks[group[0].question.task] if group else None
+        if isinstance(task, FileTask) and task.functions:
+            return task.functions.scored(group, task.columns(group[0].question))
+        return list(group)
+
+    def all_scored(self, group: Sequence[Episode]) -> Sequence[Episode]:
+        """Like `scored`, but it raises Unscorable unless each episode gets a reward."""
+        task = self._tasks[group[0].question.task]
+        if isinstance(task, FileTask) and task.functions:
+            return task.functions.all_scored(group, task.columns(group[0].question))
+        return group
 
     def has(self, task: str) -> bool:
         return task in self._tasks

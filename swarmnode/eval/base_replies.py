@@ -7,12 +7,12 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from swarmnode import __version__
 from swarmnode.errors import SwarmnodeError
 from swarmnode.storage.files import read_as, write_record
 from swarmnode.types import Prompt, Turn
@@ -26,9 +26,8 @@ _MOST_CHARACTERS = 20 * 10**6
 
 
 class _Record(BaseModel):
-    batches: dict[
-        str, list[list[tuple[str, bool]]]
-    ]  # by a hash of the request: each turn's text, and if it ended
+    # By a hash of the request: each turn's text, and whether it ended.
+    batches: dict[str, list[list[tuple[str, bool]]]]
 
 
 class BaseReplies:
@@ -44,7 +43,7 @@ class BaseReplies:
         )
         adapter = model.trainable_bytes() if model.adapter else b""
         self._model = (
-            __version__,
+            version("swarmnode-rl"),
             str(policy.source.folder),
             files,
             hashlib.sha256(adapter).digest(),

@@ -1,6 +1,7 @@
 """`swarmnode tasks score`: the rewards that a swarm would give to completions from a file."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypedDict
@@ -11,6 +12,7 @@ from swarmnode.data.import_state import ImportState
 from swarmnode.data.readers.encoding import open_text
 from swarmnode.data.readers.json_text import read_records
 from swarmnode.envs.catalog import open_named_tasks
+from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.task import NoQuestion
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError, Unscorable
@@ -43,7 +45,12 @@ def score_answers(settings: SwarmSettings, store: BlobStore, name: str) -> Score
     runners = []
     for place, (row, turns) in enumerate(answers):
         try:
-            runner = tasks.start(task.question(entry.levels[0], row))
+            stored = task.rows.row_from_source(row) if isinstance(task, FileTask) else row
+            if stored is None:
+                raise source.error_in_row(
+                    place, f"row {row} of {entry.id} was skipped, as it cannot be used."
+                )
+            runner = tasks.start(task.question(entry.levels[0], stored))
         except NoQuestion as cause:
             problem = f"{entry.id} has no row {row}: {cause}, counted from 0."
             raise source.error_in_row(place, problem) from None
@@ -61,6 +68,13 @@ def score_answers(settings: SwarmSettings, store: BlobStore, name: str) -> Score
             episodes.append(runner.episode())
         except Unscorable:
             episodes.append(None)
+    groups = defaultdict[int, dict[int, Episode]](dict)  # a row's completions are one group
+    for place, episode in enumerate(episodes):
+        if episode:
+            groups[episode.question.seed][place] = episode
+    for group in groups.values():
+        for place, scored in zip(group, tasks.scored(list(group.values())), strict=True):
+            episodes[place] = scored
     names = entry.reward.weights if entry.reward else ()
     return {
         "answer_format": manifest.answer_format,

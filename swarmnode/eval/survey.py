@@ -112,7 +112,7 @@ class TaskSample:
             try:
                 while not runner.over:
                     runner.step(Turn(text, True))
-                rewards.append(runner.episode().reward)
+                rewards.append(tasks.all_scored([runner.episode()])[0].reward)
             except NoVerdict as error:
                 failure = str(error)
             except Unscorable:

@@ -10,9 +10,9 @@ from statistics import quantiles
 
 from swarmnode.config.models import RecipeSettings
 from swarmnode.data.answers.markup import END_OF_THINKING, after_thinking, boxes, unwrapped
+from swarmnode.data.tool_calls import CALL
 from swarmnode.envs.rewards.formats import ANSWER_FORMATS
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.envs.tools.calls import CALL
 from swarmnode.errors import Unscorable
 from swarmnode.guards.grounding import ground, untaught_spans
 from swarmnode.guards.repetition import RecentLessons

@@ -13,8 +13,8 @@ from pathlib import Path
 from statistics import fmean
 
 from swarmnode.data.rows import Unusable, open_rows
+from swarmnode.data.tool_calls import in_text_form
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.envs.tools.calls import in_text_form
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.protocol.membership import Admission

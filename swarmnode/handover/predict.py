@@ -13,7 +13,7 @@ from swarmnode.config.settings import Settings
 from swarmnode.data.answers.markup import after_thinking
 from swarmnode.data.importing import read_questions
 from swarmnode.data.readers.json_text import write_json
-from swarmnode.envs.code.env import find_code
+from swarmnode.envs.code.finding import find_code
 from swarmnode.envs.prompting import Prompting
 from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.progress import LEAST_BATCH, in_batches

@@ -8,8 +8,8 @@ import json
 from dataclasses import replace
 from typing import NamedTuple
 
+from swarmnode.data.tool_calls import TOOL_ROLE
 from swarmnode.envs.prompting import Prompting
-from swarmnode.envs.tools.calls import TOOL_ROLE
 from swarmnode.model.chat_tokenizer import PLACEHOLDER, PLAIN_CHAT, ChatTokenizer
 from swarmnode.types import Message, Prompt
 

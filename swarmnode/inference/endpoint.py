@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from swarmnode.data.answers.markup import END_OF_THINKING
-from swarmnode.envs.tools.calls import in_text_form
+from swarmnode.data.tool_calls import in_text_form
 from swarmnode.errors import RepeatedWarnings, StepFailed, SwarmnodeError
 from swarmnode.servers.background import Background
 from swarmnode.servers.client import AT_ONCE, ChatClient, ChatRequest

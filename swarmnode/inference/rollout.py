@@ -80,7 +80,8 @@ def rollout(
                 PartialGroup(begun.question, tasks.rules, begun.policy_version, [one.turns for one in group])
             )
             continue
-        episodes = tuple(one.runner.episode(begun.policy_version) for one in group if one.settle())
+        ended = [one.runner.episode(begun.policy_version) for one in group if one.settle()]
+        episodes = tuple(filter(None, tasks.scored(ended)))
         is_skipped = all(one.skipped for one in group)
         missing = 0 if is_skipped else len(group) - len(episodes)
         found.append(

@@ -13,7 +13,7 @@ from jinja2 import TemplateError
 from tokenizers import AddedToken
 
 from swarmnode.data.answers.markup import END_OF_THINKING, THINK
-from swarmnode.envs.tools.calls import CALL, TOOL_ROLE, in_text_form, read_call
+from swarmnode.data.tool_calls import CALL, TOOL_ROLE, in_text_form, read_call
 from swarmnode.model.tool_syntax import NEUTRAL_SYNTAX, ToolSyntax, find_syntax
 from swarmnode.types import Message, Prompt, Turn
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
-from swarmnode.envs.tools.calls import CALL, END_OF_CALL, TOOL_ROLE, ToolCall, leading_json
+from swarmnode.data.tool_calls import CALL, END_OF_CALL, TOOL_ROLE, ToolCall, leading_json
 
 _NAME, _ARGUMENTS, _REPLY, _RESULT = "probe_tool", {"probe_key": 0}, "Probe reply", "Probe result"
 _SCHEMA = {
@@ -26,7 +26,9 @@ class ToolSyntax(NamedTuple):
         """Rewrites a call in this syntax to the neutral form. Text without a valid call is unchanged."""
         loose = [r"\s*".join(map(re.escape, part.split())) for part in (self.before, self.between)]
         found = re.search(rf"{loose[0]}\s*([\w.-]+)\s*{loose[1]}", text)
-        if found and isinstance(arguments := leading_json(text[found.end() :]), dict):
+        arguments = leading_json(text[found.end() :]) if found else None
+        arguments = leading_json(arguments) if isinstance(arguments, str) else arguments
+        if found and isinstance(arguments, dict):
             return text[: found.start()] + ToolCall(found[1], arguments).written()
         return text
 

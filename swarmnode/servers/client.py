@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -45,6 +45,12 @@ class ChatRequest:
     temperature: float = 1.0
     count: int = 1
     thinking: bool = False
+    fields: Mapping[str, Mapping[str, Any]] | None = None  # for structured output: each field's JSON schema
+
+
+def _response_format(fields: Mapping[str, Any]) -> dict[str, Any]:
+    schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+    return {"type": "json_schema", "json_schema": {"name": "reply", "strict": True, "schema": schema}}
 
 
 class ChatClient:
@@ -112,6 +118,15 @@ class ChatClient:
         The thinking options are sent only if thinking is wanted, or the model has been seen to think.
         """
         options: dict[dialect.Option, Any] = {}
+        if fields := request.fields:
+            loose = {
+                name: {key: value for key, value in one.items() if key != "maxLength"}
+                for name, one in fields.items()
+            }
+            options |= {
+                dialect.SCHEMA: _response_format(fields),
+                dialect.LOOSE_SCHEMA: _response_format(loose),
+            }
         if request.thinking or self._model_thinks:
             options[dialect.THINKING_SWITCH] = {"enable_thinking": request.thinking}
         if self._model_thinks and not request.thinking:

@@ -30,6 +30,9 @@ TEMPERATURE = Option("temperature", "temperature", may_guess=False)
 THINKING_SWITCH = Option("chat_template_kwargs", "chat_template_kwargs|enable_thinking")  # vLLM, llama.cpp
 NO_EFFORT = Option("reasoning_effort", r"reasoning[_. ]?effort|think value|'none'")  # Ollama, OpenAI
 LOW_EFFORT = Option("reasoning_effort", r"reasoning[_. ]?effort|think value")  # if "none" is refused
+_OF_A_SCHEMA = r"response_format|json_schema|schema|grammar|structured"
+SCHEMA = Option("response_format", _OF_A_SCHEMA)
+LOOSE_SCHEMA = Option("response_format", f"{_OF_A_SCHEMA}|json")  # if a limit on a text's length is refused
 # OpenAI's newer models take only max_completion_tokens, which older servers ignore.
 MAX_TOKENS = Option("max_tokens", "max_completion_tokens", may_guess=False)
 

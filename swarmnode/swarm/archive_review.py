@@ -63,7 +63,7 @@ class ArchiveReview:
         if (question := self._todays_question(sent.question)) is None:
             return LeftOut.QUESTION_GONE
         try:
-            episodes = tuple(replay(completion, question, tasks) for completion in sent.completions)
+            episodes = replay(sent.completions, question, tasks)
         except (Unscorable, Rejected):
             return LeftOut.OTHER_RULES
         group = RolloutGroup(question, episodes, origin=earlier.origin)

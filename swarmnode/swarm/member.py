@@ -169,6 +169,8 @@ class Member:
             return
         kept = _within_limits(group.completions, self.validator.manifest)
         if len(kept) < len(group.completions):
+            if any(one.reward for one in self.validator.manifest.tasks if one.id == group.question.task):
+                kept = ()  # reward functions may score a part of a group otherwise than the whole
             message = "%d of a group's %d episodes are not shared, to keep within the swarm's size limits."
             self._warnings.warn(message, len(group.completions) - len(kept), len(group.completions))
         if isinstance(group, Group):

@@ -4,6 +4,7 @@ Only a refuted group is the peer's fault.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from swarmnode.envs.episode import EpisodeRunner
@@ -63,7 +64,7 @@ def verify(group: Group | Success, tasks: TaskSet, origin: str | None = None) ->
     try:
         question = tasks.rebuild(group.question)
         if not tasks.entry(question.task).rubric:
-            episodes = tuple(_as_claimed(completion, question, tasks) for completion in group.completions)
+            episodes = _as_claimed(group.completions, question, tasks)
         elif isinstance(group, Success):
             raise Unscorable
         else:
@@ -104,15 +105,23 @@ def _judged(group: Group, question: Question, tasks: TaskSet, is_named: bool) ->
     )
 
 
-def replay(completion: Completion, question: Question, tasks: TaskSet) -> Episode:
-    """The episode with this node's own rewards. Raises Unscorable, or Rejected if its turns do not fit."""
+def replay(completions: Sequence[Completion], question: Question, tasks: TaskSet) -> tuple[Episode, ...]:
+    """The episodes with this node's own rewards. Raises Unscorable, or Rejected if turns do not fit."""
+    return tuple(tasks.all_scored([_played(completion, question, tasks) for completion in completions]))
+
+
+def _played(completion: Completion, question: Question, tasks: TaskSet) -> Episode:
     runner = tasks.start(question)
     runner.step(_before_last_turn(completion, runner))
     return runner.episode(completion.policy_version)
 
 
-def _as_claimed(completion: Completion, question: Question, tasks: TaskSet) -> Episode:
-    episode = replay(completion, question, tasks)
-    if not math.isclose(episode.reward, completion.claimed, abs_tol=_REWARD_TOLERANCE):
-        raise Rejected(Reason.FALSE_REWARD)
-    return episode
+def _as_claimed(completions: Sequence[Completion], question: Question, tasks: TaskSet) -> tuple[Episode, ...]:
+    """Reward functions need the whole group. Otherwise the first false claim ends the work."""
+    episodes = list[Episode]()
+    for part in [completions] if tasks.entry(question.task).reward else [[one] for one in completions]:
+        for episode, completion in zip(replay(part, question, tasks), part, strict=True):
+            if not math.isclose(episode.reward, completion.claimed, abs_tol=_REWARD_TOLERANCE):
+                raise Rejected(Reason.FALSE_REWARD)
+            episodes.append(episode)
+    return tuple(episodes)

@@ -5,8 +5,8 @@ import time
 from playwright.sync_api import expect
 
 from swarmnode.dashboard.server import serving
+from swarmnode.data.tool_calls import ToolCall
 from swarmnode.envs.dice import Dice
-from swarmnode.envs.tools.calls import ToolCall
 from swarmnode.sim.in_process import InProcessRun
 from swarmnode.sim.layout import Run, read_rounds
 from swarmnode.sim.scenario import load_scenario

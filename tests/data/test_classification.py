@@ -56,7 +56,11 @@ def test_numbered_labels_are_read_by_their_names(first_row, save, tmp_path):
     datasets.Dataset.from_dict({"text": TEXTS, "label": [1, 0] * 30}, features).to_parquet(
         tmp_path / "t.parquet"
     )
-    spelt = save("t.csv", "text,label,label_text" + "".join(f"\n{text},1,good" for text in TEXTS))
+    spelt = save(
+        "t.csv",
+        "text,label,label_text"
+        + "".join(f"\n{text},{label}" for text, label in zip(TEXTS, ["1,good", "0,bad"] * 30, strict=True)),
+    )
     assert first_row(str(tmp_path / "t.parquet"))[2] == first_row(spelt)[2] == "good"
 
 

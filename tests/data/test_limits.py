@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from swarmnode.config.settings import Settings
-from swarmnode.data import code_rows
+from swarmnode.data.code import rows as code_rows
 from swarmnode.data.importing import import_rows
 from swarmnode.data.readers import json_text
 from swarmnode.data.readers.arrow_sizes import row_sizes

@@ -21,12 +21,13 @@ HELD_OUT = [text for text in TEXTS if Question("t", 1, 1, 0, text, "").held_out]
 TRAINING = [text for text in TEXTS if text not in HELD_OUT]
 
 
-def table(texts, answer="x"):
-    return "question,answer\n" + "".join(f"{text},{answer}\n" for text in texts)
+def table(texts, answer="x{}"):
+    """Each answer has its question's number in it, as a file with one answer is refused."""
+    return "question,answer\n" + "".join(f'{text},"{answer.format(TEXTS.index(text))}"\n' for text in texts)
 
 
 def test_a_member_rebuilds_and_scores_once_the_file_has_arrived(task_set, save, store, tmp_path):
-    organiser = task_set(save("My Quiz.csv", table(TEXTS, '"two\nlines|2"')), "story", answer_check="any")
+    organiser = task_set(save("My Quiz.csv", table(TEXTS, "two\nlines{0}|{0}b")), "story", answer_check="any")
     file, theirs = organiser.manifest.tasks[1].file, BlobStore(tmp_path / "member")
     waiting = TaskSet(organiser.manifest, ["my-quiz"], theirs)
     assert (waiting.drawn, str(waiting.missing["my-quiz"])) == ([], "its file is still being fetched")
@@ -37,7 +38,7 @@ def test_a_member_rebuilds_and_scores_once_the_file_has_arrived(task_set, save, 
     assert open_rows(theirs, file) is open_rows(theirs, file)
     for question in member.draw(Dice(0), 50):
         assert Question(*astuple(organiser.rebuild(question.ref))) == question
-        given = (member.format.write(question.answer), " 2", " 3")
+        given = (member.format.write(question.answer), f" {question.seed}b", " 3")
         assert [member.score(question, text, True) for text in given] == [1, 1, 0]
     for ref, reason in (
         (question.ref.model_copy(update={"seed": 300}), "wrong_question"),
@@ -66,7 +67,7 @@ def test_tiny_files(task_set, save, told):
 
 
 def test_files_and_built_in_tasks_mix(task_set, save):
-    first, second = save("story.csv", table(TEXTS)), save("other/story.csv", table(TEXTS, "y"))
+    first, second = save("story.csv", table(TEXTS)), save("other/story.csv", table(TEXTS, "y{}"))
     tasks = task_set(f"{first}@3", "story:1-2", f"{second}@0.5", first)
     assert {entry.id: entry.weight for entry in tasks.drawn} == {"story": 1, "story-2": 3, "story-3": 0.5}
     assert len({question.task for question in tasks.draw(Dice(0), 100)}) == 3
@@ -85,7 +86,7 @@ def test_chunks_are_hashed(store):
     [
         (b"question,answer\n", "not a task file"),
         (b"swarmnode-tasks 1 number 1e999999999\na\x1f1\x1e", "not a task file"),
-        (b"swarmnode-tasks 3 anything", "upgrade swarmnode"),
+        (b"swarmnode-tasks 4 anything", "upgrade swarmnode"),
         (HEADER.replace(b"text", b"math") + b"a\x1fb\x1e", "upgrade swarmnode"),
         (HEADER_2 + b"a\x1fnot JSON\x1fb\x1e", "row 1 "),
         (HEADER_2 + b'a\x1f{"context": [["assistant", "Hi"]]}\x1fb\x1e', "row 1 "),

@@ -72,7 +72,7 @@ def test_without_a_test_file_a_held_out_rows_twin_is_not_drawn(task_set, tmp_pat
 def test_a_generated_task_passes_over_a_files_test_questions(task_set, tmp_path):
     usual = TaskSet(STARTER, [PUPIL_TASKS]).draw(Dice(0), 20)
     (test := tmp_path / "test.jsonl").write_text(
-        "\n".join(json.dumps({"question": one.text, "answer": "x"}) for one in usual)
+        "\n".join(json.dumps({"question": one.text, "answer": one.answer}) for one in usual)
     )
     tasks = task_set(PUPIL_TASKS, write_quiz(tmp_path / "quiz.jsonl", range(9)), test_tasks=[str(test)])
     assert drawn(tasks, "calendar") and drawn(tasks, "calendar").isdisjoint(one.text for one in usual)

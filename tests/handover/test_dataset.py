@@ -6,9 +6,9 @@ from dataclasses import replace
 import datasets
 import pytest
 
+from swarmnode.data.tool_calls import ToolCall
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.envs.tools.calls import ToolCall
 from swarmnode.errors import SwarmnodeError
 from swarmnode.handover.dataset import write_dataset
 from swarmnode.protocol.envelope import GROUP, seal, unseal

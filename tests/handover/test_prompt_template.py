@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from swarmnode.data.code_rows import CodeTests
+from swarmnode.data.code.rows import CodeTests
+from swarmnode.data.tool_calls import ToolCall
 from swarmnode.envs.catalog import BUILT_IN
 from swarmnode.envs.code.env import CodeEnv
 from swarmnode.envs.prompting import Prompting
 from swarmnode.envs.rewards.formats import format_of
 from swarmnode.envs.tools.builtin import schema
-from swarmnode.envs.tools.calls import ToolCall
 from swarmnode.handover.prompt_template import jinja_template
 from swarmnode.model.chat_tokenizer import ChatTokenizer
 from swarmnode.types import Message, Question, Turn

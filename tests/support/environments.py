@@ -25,7 +25,7 @@ def play(tasks, question, *texts):
     runner = tasks.start(question)
     for text in texts:
         runner.step(Turn(text, True))
-    return runner.episode(policy_version=0)
+    return tasks.all_scored([runner.episode(policy_version=0)])[0]
 
 
 def replies(episode):

@@ -22,14 +22,16 @@ _KIND = re.compile(
       | (?P<comma>(?:0|[1-9]\d*|[1-9]\d{0,2}(?:[. \u202f']\d{3})+),\d+(?:[eE][+-]?\d{1,2})?)
       | (?P<grouped>[1-9]\d{0,2}(?:[. \u202f']\d{3})+)
     )
+    | (?P<padded>0\d{1,2})
     | (?P<ratio>-?(?:0|[1-9]\d*)\ ?/\ ?[1-9]\d*|\$?-?\\[dt]?frac\{-?\d+\}\{[1-9]\d*\}\$?)
     | (?P<letter>[A-Ja-j]|[A-J][.)]|\([A-Ja-j]\))""",
     re.ASCII | re.VERBOSE,
 )
 _LATEX = re.compile(
     r"\\(?:[dt]?frac|sqrt|pi|infty|cdot|times|circ|pm|left|begin|cup|[lg]eq?|sin|cos|tan|log|ln|binom|overline)\b"
-    r"|[\w)]\^[\w{]|\A\$.+\$\Z"
+    r"|[\w)]\^[\w{]|\u221a|\b(?:np\.\w+|sqrt)\(|\A\$.+\$\Z"
 )
+_FORMULA = re.compile(r"\$[^$\s](?:[^$\n]{0,200}[^$\s])?\$(?!\d)|\\[(\[]")
 _POINT_KINDS = {"whole", "point", "point_or_thousands", "comma_or_thousands"}
 _COMMA_KINDS = {"whole", "comma", "grouped", "point_or_thousands", "comma_or_thousands"}
 _TO_POINT = str.maketrans(",", ".", ". \u202f'")
@@ -47,12 +49,13 @@ Convert = Callable[[str], list[str]]
 
 
 class AnswerKinds:
-    """Sorts answers into kinds, to choose a check. 007 counts as text, since as a number it would equal 7."""
+    """Sorts answers into kinds, to choose a check. 007 counts as text, unless the questions are maths."""
 
     def __init__(self, source: ImportState) -> None:
         self._source = source
         self._first: dict[str | None, tuple[int, str]] = {}  # each kind's first row and answer
         self._numbers = 0
+        self._items: set[str | None] = set()  # the kinds of the texts in lists
         self._near_misses = NearMisses()
 
     def add(self, row: int, question: str, answer: str) -> None:
@@ -66,13 +69,20 @@ class AnswerKinds:
                 self._numbers += 1
         elif (value := read_structure(answer)) is not None:
             kind = "texts" if _is_string_list(value) else "structure"
+            for item in value if kind == "texts" else ():
+                found = _KIND.fullmatch(_without_markup_and_units(item[: MAX_NUMBER_CHARACTERS + 1]))
+                self._items.add("latex" if _LATEX.search(item) else found and found.lastgroup)
         else:
             kind = "latex" if _LATEX.search(answer) else "other"
+        if not self._source.has_maths_problems and ("$" in question or "\\" in question):
+            self._source.has_maths_problems = bool(_FORMULA.search(question))
         if kind not in self._first:
             self._first[kind] = row, answer
 
     def choose_check(self, asked: str) -> tuple[str, Convert | None]:
         """Returns the check, and a function to convert each answer if one is needed."""
+        if self._source.has_maths_problems and (first := self._first.pop("padded", None)):
+            self._first.setdefault("whole", first)  # AIME writes 25 as 025
         commas = asked in ("auto", "number", "fraction") and self._has_decimal_commas(asked)
         check = asked
         if asked == "auto":
@@ -80,6 +90,8 @@ class AnswerKinds:
         if commas:
             self._source.note("decimal commas were read as points")
             return check, lambda answer: _validated(check, _with_decimal_point(answer))
+        if check in ("number", "math") and "texts" in self._first:
+            return check, lambda answer: [_with_one_formula(item) for item in _list_items(answer)]
         if check == "any":
             return check, _alternatives if asked == "any" else _list_items
         if check == "json":
@@ -100,14 +112,20 @@ class AnswerKinds:
         for check, read in _KINDS_OF_CHECK.items():
             if kinds <= read:
                 return check
-        if "latex" in kinds or (self._source.has_boxes):
+        if (
+            "latex" in kinds
+            or self._source.has_boxes
+            or ("latex" in self._items and "structure" not in kinds)
+        ):
             return "math"
+        if "texts" in kinds and (kinds - {"texts"}) | self._items <= _POINT_KINDS:
+            return "number"
         if "texts" in kinds and "structure" not in kinds:
             self._source.note("a list offers several right answers; --answer-check json asks for all of it")
             return "any"
         if kinds <= {"texts", "structure"}:
             return "json"
-        if 2 * self._numbers >= len(self._source.lines):
+        if 2 * self._numbers >= self._source.count:
             row, answer = min(self._first[kind] for kind in kinds - _POINT_KINDS)
             log.warning(
                 "%s, %s: the answer %s is not a plain number, so all answers are compared as text.",
@@ -171,6 +189,11 @@ def _list_items(answer: str) -> list[str]:
     if not isinstance(value, list) or not value:
         return [answer]
     return [item if isinstance(item, str) else write_json(item) for item in value]
+
+
+def _with_one_formula(answer: str) -> str:
+    """Joins formulas that are set apart, as OlympiadBench's "$1$, $2$" are."""
+    return answer.replace("$", "") if answer.count("$") > 2 and "\\$" not in answer else answer
 
 
 def _alternatives(answer: str) -> list[str]:

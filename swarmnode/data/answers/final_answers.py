@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from swarmnode.data.answers.denials import is_denied, is_taken_back
+from swarmnode.data.answers.languages import ANSWER_MARKER
 from swarmnode.data.answers.markup import Span, after_thinking, boxes, unwrapped
 
 OR = " or "  # joins answers that were given side by side
@@ -15,12 +16,19 @@ _LEAD_UP_CHARACTERS = 200  # how far before an answer its denial is looked for
 _HEDGE = r"(?:or|maybe|perhaps|possibly|alternatively)\b"
 _MARKER = re.compile(
     r"(?<!#)####(?!#)|^A:|<answer>|\banswer(?: to (?:the|this) \w+)?\**(?: is\b\**:?|:| =)(?:\*\*(?=\s))?"
-    r"|^[#* ]{0,8}(?:final )?answer\**$",
+    r"|^[#* ]{0,8}(?:final )?answer\**$|\b(?:correct|right) (?:option|choice)(?: is\b\**:?|:)"
+    f"|{ANSWER_MARKER}",
     re.IGNORECASE | re.MULTILINE,
 )
 _STATED = re.compile(r"\s*(\$\$.+?\$\$|\\\[.+?\\\]|[^\n]+?(?=</answer>|\n|\Z))", re.DOTALL)
-_NUMBER_OR_LETTER = re.compile(r"[-$*\d.,]*\d[$*.]*|[$*(]*[A-J][$*.)]*")
-_AFTERWORD = re.compile(r"(?<=[\d$*})%])[.!] |(?<=\w\w\w\w)[.!] |,? (?:because|since|which)\b")
+_NUMBER_OR_LETTER = re.compile(
+    r"[-$*\d.,]*\d[$*.]*|[$*]*(?:(?:[Oo]ption|[Cc]hoice) )?\(?[A-J](?:[.)][$*]* .*|[$*.)]*)"
+)
+_AFTERWORD = re.compile(
+    r"(?<=[\d$*})%])[.!] |(?<=\w\w\w\w)[.!] |\u3002|,? (?:because|since|which)\b"
+    r"|(?<=\b[A-J])[.!] (?=[A-Z][a-z]* \S+ \S)"  # a sentence after a choice, and not that choice's own text
+)
+_CHOICE = re.compile(r"(?:[Oo]ption |[Cc]hoice )?\(?[A-J](?:[.)].*)?")
 _SECOND_GUESS = re.compile(
     rf"(?:[\s$*.,;?()]|\\[)\]]){{0,12}}{_HEDGE}(?: {_HEDGE}| it is| it could be)* "
     r"((?:[-$\\(*]{0,4}\d|\(?(?-i:[A-J])\b)[^\n]{0,40}?)\)?(?:[.?] |[.?]?(?:\n|\Z))",
@@ -65,7 +73,11 @@ def final_answer(completion: str) -> str | None:
         return None
     beside = [claims[-1]]
     for earlier, later in reversed(list(pairwise(claims))):
-        if not _side_by_side(text[earlier.end : later.start]):
+        gap = text[earlier.end : later.start]
+        is_final_choice = (
+            "\n" in gap and _CHOICE.fullmatch(last) and not re.search(_HEDGE, gap, re.IGNORECASE)
+        )
+        if is_final_choice or not _side_by_side(gap):
             break
         beside.append(earlier)
     answers = [claim.content for claim in reversed(beside)]
@@ -87,7 +99,7 @@ def claimed_answers(text: str) -> list[Span]:
     """
     found, stated = boxes(text), _statements(text)
     if found:
-        stated = (claim for claim in stated if _NUMBER_OR_LETTER.fullmatch(claim.content[:40]))
+        stated = (claim for claim in stated if _NUMBER_OR_LETTER.fullmatch(unwrapped(claim.content[:40])))
     return sorted([*found, *stated])
 
 

@@ -3,15 +3,19 @@
 import re
 from typing import NamedTuple
 
+from swarmnode.data.answers.languages import ENDINGS, FULL_STOPS, LEAD_IN
+
 THINK, END_OF_THINKING = "<think>", "</think>"
 FENCE = "```"
 MAX_WRAPPERS = 8
 
 _BOX_OR_BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox) ?\{)|\\boxed (?P<bare>-?[\w.]*\w)|\\.|[{}]")
 _WRAPPERS = (("**", "**"), ("__", "__"), ("*", "*"), ("$$", "$$"), ("$", "$"), ("\\(", "\\)"), ("\\[", "\\]"))
-_QUOTES = (("`", "`"), ('"', '"'), ("\u201c", "\u201d"))
+_QUOTES = (("`", "`"), ('"', '"'), ("\u201c", "\u201d"), ("\u300c", "\u300d"), ("\u00ab", "\u00bb"))
 _LEAD_IN = re.compile(
-    r"####(?!#)|(?:so,? )?(?:the )?(?:final |correct )?answer(?: is\b:?|\**:)(?:\*\* )?", re.IGNORECASE
+    r"####(?!#)|(?:so,? )?(?:the )?(?:final |correct )?answer(?: is\b:?|\**:)(?:\*\* )?"
+    f"|{LEAD_IN}",
+    re.IGNORECASE,
 )
 _FONT = re.compile(r"\\(?:text(?:bf|it|rm)?|math(?:bf|rm)|mbox) ?\{([^{}]*)\}")
 _DIGIT_GROUPING = re.compile(r"(?<=\d)\\,(?=\d{3}\b)|\\!|\\displaystyle\b")
@@ -51,7 +55,7 @@ def unwrapped(answer: str) -> str:
     """`answer` without enclosing markup, quotes, a lead-in like "The answer is", or a final full stop."""
     for _ in range(MAX_WRAPPERS):
         answer = answer.strip()
-        inner = _without_one_wrapper(answer.removesuffix(".")).strip()
+        inner = _without_one_wrapper(_without_full_stop(answer)).strip()
         if inner in (answer, ""):
             break
         answer = inner
@@ -65,6 +69,13 @@ def plain(answer: str) -> str:
         answer = _LATEX_SPACE.sub(" ", _DIGIT_GROUPING.sub("", _FONT.sub(r"\1", answer.replace("{,}", ","))))
         answer = unwrapped(answer.replace("\\$", "$").replace("\\%", "%"))
     return " ".join(answer.split())
+
+
+def _without_full_stop(answer: str) -> str:
+    if answer.endswith((".", *FULL_STOPS)):
+        answer = answer[:-1]
+    ending = next((one for one in ENDINGS if answer.endswith(one)), "")
+    return answer.removesuffix(ending) if answer.removesuffix(ending)[-1:].isascii() else answer
 
 
 def _without_one_wrapper(answer: str) -> str:

@@ -4,17 +4,27 @@ import importlib
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from swarmnode.data.columns import TEXT_COLUMNS, find_columns, normalized
-from swarmnode.data.import_state import MAX_ROW_SIZE, ROW_TOO_LARGE, BadRow, ImportState, Number
+from swarmnode.data.import_state import (
+    CODE_ROW_TOO_LARGE,
+    MAX_CODE_ROW_SIZE,
+    MAX_ROW_SIZE,
+    ROW_TOO_LARGE,
+    BadRow,
+    ImportState,
+    Number,
+)
 from swarmnode.data.readers.arrow_sizes import BYTES_PER_VALUE, row_sizes
 from swarmnode.data.rows import MAX_ROWS
 from swarmnode.errors import SwarmnodeError, first_line
 
 HUB_PREFIX = "hf:"
 _BATCH_ROWS, _BATCH_BYTES = 2048, 2**24
+_CODE_ROWS = 4  # in a batch, since a contest's row may have many megabytes
 _MAX_GROUP_BYTES = 2**29
 _HUB_FORM = "hf:OWNER/NAME[/CONFIG][:SPLIT]"
 
@@ -28,16 +38,30 @@ def read_parquet(path: Path, source: ImportState) -> Iterator[tuple[int, Any]]:
         leaves = [metadata.schema.column(place) for place in range(metadata.num_columns)]
         # Text stays dictionary-encoded: a small file may hold one long text that all its rows refer to.
         texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
-        with parquet.ParquetFile(path, metadata=metadata, read_dictionary=texts) as file:
+        is_code = parquet_has_tests(path, source)
+        options = {"buffer_size": 2**20, "pre_buffer": False} if is_code else {"read_dictionary": texts}
+        with parquet.ParquetFile(path, metadata=metadata, **options) as file:
             names = _used_names(file.schema_arrow.names, source)
             for group in range(metadata.num_row_groups):
-                rows = _rows_in_a_batch(metadata.row_group(group), names, source)
+                rows = _CODE_ROWS if is_code else _rows_in_a_batch(metadata.row_group(group), names, source)
                 for batch in file.iter_batches(rows, [group], names):
                     yield from _records(batch, source)
     except (OSError, _import_extra("pyarrow", source).ArrowException) as error:
         raise SwarmnodeError(
             f"{source.name} is not readable as Parquet ({first_line(error)}). Export it again."
         ) from error
+
+
+def parquet_has_tests(path: Path, source: ImportState) -> bool:
+    with suppress(OSError, _import_extra("pyarrow", source).ArrowException):
+        return _has_tests(_import_extra("pyarrow.parquet", source).read_schema(path).names, source)
+    return False
+
+
+def _has_tests(names: list[str], source: ImportState) -> bool:
+    with suppress(BadRow):
+        return bool(find_columns(names, source).tests)
+    return False
 
 
 def _rows_in_a_batch(group: Any, names: list[str], source: ImportState) -> int:
@@ -71,7 +95,9 @@ def read_data_set(source: ImportState) -> Iterator[tuple[int, Any]]:
             rows = datasets.load_dataset(
                 name, config, split=split, streaming=True, features=texts, na_filter=False
             )
-        for batch in rows.with_format("arrow").iter(_BATCH_ROWS):
+        for batch in rows.with_format("arrow").iter(
+            _CODE_ROWS if _has_tests(list(rows.features or ()), source) else _BATCH_ROWS
+        ):
             for part in batch.select(_used_names(batch.schema.names, source)).to_batches():
                 yield from _records(part, source)
     except SwarmnodeError:
@@ -102,14 +128,16 @@ def _used_names(names: list[str], source: ImportState) -> list[str]:
     except BadRow as problem:
         raise SwarmnodeError(f"{source.name}: {problem}") from None
     places = (*used.places, used.solution)
-    return [name for place, name in enumerate(names) if used.keeps_all or place in places]
+    kept = [name for place, name in enumerate(names) if used.keeps_all or place in places]
+    return [name for name in kept if not (used.tests and normalized(name) == "incorrectsolutions")]
 
 
 def _records(batch: Any, source: ImportState) -> Iterator[tuple[int, Any]]:
     """Converts a few rows at a time to Python values. Raises SwarmnodeError at a row that is too large."""
     sizes: Any = sum(map(row_sizes, batch.columns))
     step = max(1, _BATCH_BYTES // int(sizes.max(initial=1)))
-    too_large = (sizes > MAX_ROW_SIZE).nonzero()[0]
+    is_code = sizes.max(initial=0) > MAX_ROW_SIZE and _has_tests(batch.schema.names, source)
+    too_large = (sizes > (MAX_CODE_ROW_SIZE if is_code else MAX_ROW_SIZE)).nonzero()[0]
     fitting = batch.slice(0, too_large[0]) if len(too_large) else batch
     classes = _class_names(batch.schema, source)
     for start in range(0, len(fitting), step):
@@ -118,7 +146,10 @@ def _records(batch: Any, source: ImportState) -> Iterator[tuple[int, Any]]:
             record = dict(zip(batch.schema.names, values, strict=True))
             # -1 marks a row without a label. It becomes an empty cell.
             yield 0, record | {column: names.get(record[column]) for column, names in classes.items()}
-    if len(too_large):
+    if len(too_large) and is_code:
+        yield 0, BadRow(CODE_ROW_TOO_LARGE)
+        yield from _records(batch.slice(too_large[0] + 1), source)
+    elif len(too_large):
         raise SwarmnodeError(f"{source.name}, record {len(source.lines) + 1}: {ROW_TOO_LARGE}")
 
 

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from swarmnode.data.answers.answer_values import unique_keys
-from swarmnode.data.columns import NoColumn, find_columns
+from swarmnode.data.columns import SURELY_TESTS, NoColumn, find_columns
 from swarmnode.data.import_state import (
+    CODE_ROW_TOO_LARGE,
+    MAX_CODE_ROW_SIZE,
     MAX_ROW_SIZE,
     ROW_TOO_LARGE,
     BadRow,
@@ -21,6 +23,9 @@ _LONGEST_TOKEN = 16  # an error this near the end of a block may only mean that 
 _MAX_MEMBERS = 1000  # the most keys in an object that wraps the rows
 _BROKEN_LIST = "the list is cut off, lacks a comma, or has text after it. Write one list of objects."
 _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
+# CodeContests and APPS put their solutions first, which can fill all that is looked at.
+_KEYS = "|".join("_?".join(name) for name in (*sorted(SURELY_TESTS), "solutions"))
+_TESTS_KEY = re.compile(rf'(?<!\\)"(?:{_KEYS})" ?:')
 _VISIBLE = re.compile(r"[^\s\ufeff]")
 
 
@@ -52,6 +57,11 @@ def read_structure(text: str) -> Any:
         return None
 
 
+def has_tests_key(text: str, source: ImportState) -> bool:
+    """Whether some JSON, which may be cut off, has a column of tests that this import would use."""
+    return not (source.for_rewards or source.has_questions_only) and bool(_TESTS_KEY.search(text))
+
+
 class _TooLarge(Exception):
     """The next value is larger than a row may be. The reader is still at the start of that value."""
 
@@ -62,7 +72,7 @@ class _Reader:
 
     def __init__(self, file: TextIO, source: ImportState) -> None:
         self._file, self._source = file, source
-        self._text, self._at, self.line = "", 0, 1
+        self._text, self._at, self.line, self._limit = "", 0, 1, MAX_ROW_SIZE
         self._advance(0)
 
     def skip(self, character: str) -> bool:
@@ -83,8 +93,10 @@ class _Reader:
                 value, end = DECODER.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 cut = error.pos > len(self._text) - _LONGEST_TOKEN or error.msg.startswith("Unterminated")
-                if cut and len(self._text) - self._at >= MAX_ROW_SIZE:
-                    raise _TooLarge from None
+                if cut and len(self._text) - self._at >= self._limit:
+                    if self._limit == MAX_CODE_ROW_SIZE or not has_tests_key(self._text, self._source):
+                        raise _TooLarge from None
+                    self._limit = MAX_CODE_ROW_SIZE
                 if cut and self._read_more():
                     continue
                 cause = error.msg.removesuffix(" at").removesuffix(" starting")
@@ -99,6 +111,16 @@ class _Reader:
                 return line, value
             raise self._source.error_in_line(line, f"this is not valid JSON ({cause}). Repair or remove it.")
 
+    def skip_line_of_code(self) -> bool:
+        """Passes over a code row that is too large, if it has a line to itself."""
+        if self._limit != MAX_CODE_ROW_SIZE or "\n" in self._text[self._at :]:
+            return False
+        while (rest := self._file.readline(_BLOCK)) and not rest.endswith("\n"):
+            pass
+        self._text, self._at = rest[-1:], 0
+        self._advance(0)
+        return True
+
     def _advance(self, start: int) -> None:
         """Moves to the first character from `start` that is not white space, or to the end of the file."""
         found = _VISIBLE.search(self._text, start)
@@ -109,9 +131,9 @@ class _Reader:
             self._advance(0)
 
     def _read_more(self) -> bool:
-        """Doubles the buffered text, up to MAX_ROW_SIZE. Returns whether anything was read."""
+        """Doubles the buffered text, up to a row's limit. Returns whether anything was read."""
         held = len(self._text) - self._at
-        if more := self._file.read(min(max(_BLOCK, held), MAX_ROW_SIZE - held)):
+        if more := self._file.read(min(max(_BLOCK, held), self._limit - held)):
             self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)
 
@@ -150,9 +172,13 @@ def _next_records(reader: _Reader, source: ImportState) -> Iterator[tuple[int, A
     try:
         line, value = reader.value()
     except _TooLarge:
-        if source.lines or reader.next_character != "{":
+        line = reader.line
+        if source.lines and reader.skip_line_of_code():
+            yield line, BadRow(CODE_ROW_TOO_LARGE)
+        elif source.lines or reader.next_character != "{":
             raise
-        yield from _rows_of_large_object(reader, source)
+        else:
+            yield from _rows_of_large_object(reader, source)
         return
     if not source.lines and not reader.next_character and (key := _key_of_rows(value, source)):
         source.note(f"the rows are those under {quoted_excerpt(key)}")

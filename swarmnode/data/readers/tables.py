@@ -7,6 +7,7 @@ from itertools import dropwhile, islice
 from string import ascii_uppercase
 from typing import TextIO
 
+from swarmnode.data.answers.numbers import read_number
 from swarmnode.data.columns import Columns, NoColumn, find_columns
 from swarmnode.data.import_state import (
     MAX_COLUMNS,
@@ -51,9 +52,12 @@ class _Lines:
 
 
 def read_table(file: TextIO, source: ImportState) -> Iterator[Cells]:
-    if (columns := _mmlu_columns(file, source)) is not None:
-        source.note("with no header, each row was read as a question, its choices and the right letter")
-        yield from _mmlu_cells(file, columns, source)
+    if (columns := _headerless_columns(file, source)) is not None:
+        rest = "its choices and the right letter" if columns.choices else "and a number"
+        source.note(
+            f"with no header, each row was read as a question{', ' if columns.choices else ' '}{rest}"
+        )
+        yield from _headerless_cells(file, columns, source)
         return
     above, columns = _find_header(file, source)
     source.note(columns.describe())
@@ -85,8 +89,8 @@ def read_table(file: TextIO, source: ImportState) -> Iterator[Cells]:
         yield columns.pick(cells)
 
 
-def _mmlu_columns(file: TextIO, source: ImportState) -> Columns | None:
-    """The columns of a headerless file like MMLU's: equally long rows that end with a choice's letter."""
+def _headerless_columns(file: TextIO, source: ImportState) -> Columns | None:
+    """The columns of rows like MMLU's, which end with a choice's letter, or MGSM's, with a number."""
     if source.question_column or source.answer_column:
         return None
     for separator in _SEPARATORS:
@@ -98,10 +102,16 @@ def _mmlu_columns(file: TextIO, source: ImportState) -> Columns | None:
             fits = all(len(cells) == width and cells[-1].strip().upper() in letters for cells in rows)
             if letters and fits and rows[0][0].strip().lower() != "question":
                 return Columns([""] * width, 0, width - 1, tuple(range(1, width - 1)))
+            if (
+                separator == "\t"
+                and rows
+                and all(len(one) == 2 and read_number(one[1]) is not None for one in rows)
+            ):
+                return Columns(["", ""], 0, 1, ())
     return None
 
 
-def _mmlu_cells(file: TextIO, columns: Columns, source: ImportState) -> Iterator[Cells]:
+def _headerless_cells(file: TextIO, columns: Columns, source: ImportState) -> Iterator[Cells]:
     for line, cells in _filled_rows(file, source):
         if len(cells) != len(columns.names):
             cause = f"the row has {len(cells)} values, and the first {len(columns.names)}."

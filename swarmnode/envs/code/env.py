@@ -1,19 +1,18 @@
 """One episode of a code task: find the code in a reply, and run its tests."""
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from swarmnode.data.answers.markup import END_OF_THINKING, FENCE, after_thinking
-from swarmnode.data.code_rows import CodeTests
+from swarmnode.data.code.rows import CodeTests
+from swarmnode.envs.code.finding import find_code
+from swarmnode.envs.code.outputs import is_same_output, is_same_result
 from swarmnode.envs.rewards.formats import AnswerFormat
-from swarmnode.envs.sandbox.runtime import TestResults, run_program, run_tests
+from swarmnode.envs.sandbox.runtime import TestResults, run_function, run_program, run_tests
 from swarmnode.protocol.manifest import SandboxRules
 from swarmnode.types import Message, Prompt, Question, Step
 
 _OPENING = f"{FENCE}python\n"
 _INSTRUCTION = "Give the Python code in one code block."
-_BLOCK = re.compile(r"```[ \t]*([\w+-]*)[ \t]*\r?\n(.*?)(?:```|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -52,33 +51,23 @@ def write_code(code: str, format: AnswerFormat) -> str:
     return f"{closed}{'' if format.is_one_line else _OPENING}{code}\n{FENCE}"
 
 
-def find_code(reply: str, names: Sequence[str]) -> str:
-    """The solution in a reply: the last code block that defines `names[0]`, as an example often follows."""
-    blocks = [(language.lower(), code) for language, code in _BLOCK.findall(reply)]
-    if not blocks:
-        return reply
-    if names:
-        defines = re.compile(rf"^(?:(?:def|class) +{re.escape(names[0])}\b|{re.escape(names[0])} *=)", re.M)
-        blocks = [block for block in blocks if defines.search(block[1])][-1:] or blocks
-    return str(next((code for language, code in reversed(blocks) if language.startswith("py")), blocks[0][1]))
-
-
 def grade(code: str, tests: CodeTests, rules: SandboxRules) -> TestResults:
     """Runs `code` against its tests in the sandbox. Raises Unscorable."""
     if not tests.cases:
         return run_tests(tests.prelude + code, tests, rules.fuel)
     result = TestResults(total=len(tests.cases))
     for number, (given, expected) in enumerate(tests.cases, 1):
-        ran = run_program(code, given, rules.fuel)
+        if tests.names:
+            ran = run_function(code, tests.names[0], given, rules.fuel)
+            is_right = is_same_result(ran.output, expected, tests.may_be_wrapped)
+        else:
+            ran = run_program(code, given, rules.fuel)
+            is_right = is_same_output(ran.output, expected)
         result.fuel += ran.fuel
-        if not ran.error and _lines(ran.output) == _lines(expected):
+        if is_right and not ran.error:
             result.passed += 1
             continue
         result.error = result.error or f"Test {number}: {ran.error or 'The output is wrong.'}"
         if not rules.partial_credit or ran.fuel > rules.fuel:
             break
     return result
-
-
-def _lines(output: str) -> list[str]:
-    return [line.rstrip() for line in output.strip().splitlines()]

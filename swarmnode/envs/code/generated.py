@@ -6,7 +6,7 @@ Any change to what these generate needs a new task version.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from swarmnode.data.code_rows import CodeTests
+from swarmnode.data.code.rows import CodeTests
 from swarmnode.envs.code.env import CodeEnv, write_code
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.rewards.formats import AnswerFormat

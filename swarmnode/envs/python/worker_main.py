@@ -12,6 +12,7 @@ import time
 import traceback
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, NotRequired, TypedDict
@@ -100,6 +101,10 @@ def load_module(path: Path) -> ModuleType:
     assert spec
     sys.path.append(str(path.parent))
     module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
+    if package := list(takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents)):
+        sys.path.append(str(package[-1].parent))  # for relative imports, as in open-r1's rewards.py
+        module.__package__ = ".".join(folder.name for folder in reversed(package))
+        module.__spec__ = None
     # Compile the source: cached bytecode may be stale if an edit kept the file's size and time.
     exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))  # noqa: S102 - the user's own file
     return module

@@ -12,11 +12,20 @@ from fractions import Fraction
 
 from swarmnode.data.answers.answer_values import read_cased, read_choice, read_exact, read_json, read_text
 from swarmnode.data.answers.final_answers import OR
+from swarmnode.data.answers.languages import in_english, is_foreign, with_english_numbers, with_plain_signs
 from swarmnode.data.answers.markup import plain, unwrapped
 from swarmnode.data.answers.numbers import CURRENCY_SIGNS, read_number, read_ratio
+from swarmnode.data.tool_calls import CALL, read_call
 from swarmnode.envs.rewards.amounts import Amount, ends_an_equation, read_amount
 from swarmnode.envs.rewards.math_check import same_math
-from swarmnode.envs.rewards.wording import QUALIFIERS, changes_next_number, is_asserted, unit_of, words_of
+from swarmnode.envs.rewards.wording import (
+    QUALIFIERS,
+    changes_next_number,
+    compound_unit,
+    is_asserted,
+    unit_of,
+    words_of,
+)
 
 _ROUNDING = Fraction(1, 10**6)  # a tolerance up to this only allows for rounding
 _MIN_DECIMALS = 6
@@ -26,11 +35,14 @@ _MAX_MATH_CHARACTERS = 256  # the limit on a given answer is max(this, 2 * the t
 
 _CHOICE = re.compile(r"(?:(?:option|choice) )?\(?([a-z])(?:(?:\)[.:]?|[.:]| -)(?: ?(.+))?| \((.+)\))?")
 _OPTION = re.compile(r"(?:^|\s)\(?([A-Za-z])[.):]\s")
+_CHOICE_AND_VALUE = re.compile(r"\(([A-E])\) ?(\S.*)")
 _PRICE = re.compile(rf"([{CURRENCY_SIGNS}]) ?([\d.,]+)")
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _WORDS = re.compile(r"[^\W\d]{3,}(?: [^\W\d]+)*")
 _SAME_IN_LATEX = re.compile(r"\s|\\left|\\right|(?<=\\)[dt](?=frac)")
-_FACTOR = re.compile(r"[\d}] ?(?!is\b|in\b)[^\W\d]{1,2}\b")  # as in "5 x"; a longer word is taken for a unit
+_FACTOR = re.compile(
+    r"[\d}] ?(?!is\b|in\b)[A-Za-z\u0370-\u03ff]{1,2}\b"
+)  # as in "5 x"; a longer word is taken for a unit
 _COMMAND_OR_PROSE = re.compile(
     r"\\(?:text\w*|mbox|math(?:rm|bf|it)) ?\{(?P<text>[^{}]*)\}"
     r"|\\(?:begin|end|operatorname)\{\w*\}|\\[A-Za-z]+"
@@ -72,6 +84,8 @@ class Check:
         is_exact = read_exact(given) in map(read_exact, answers)
         if is_exact or self.name == "exact":
             return is_exact
+        if self.name in ("number", "fraction", "choice", "math") and is_foreign(self.question):
+            given, answers = with_plain_signs(given), list(map(with_plain_signs, answers))
         parts = unwrapped(given).split(OR)
         return self._is_among(answers, given) or (
             1 < len(parts) <= _MAX_ALTERNATIVES and all(self._is_among(answers, part) for part in parts)
@@ -91,6 +105,10 @@ class Check:
         return bool(given.strip()) and any(same(truth, given) for truth in answers)
 
     def _same_text(self, truth: str, given: str) -> bool:
+        if truth.startswith(CALL) and given.strip().startswith(CALL):
+            calls = [read_call(answer.strip().removeprefix(CALL)) for answer in (truth, given)]
+            if truth.count(CALL) == given.count(CALL) == 1 and calls[0]:
+                return calls[0] == calls[1]
         true, found = plain(truth), plain(given)
         prices = [_PRICE.fullmatch(answer) for answer in (true, found)]
         if len({price[1] for price in prices if price}) == 1:  # one currency, which either may leave out
@@ -107,13 +125,21 @@ class Check:
 
     def _amounts(self, truth: str, given: str) -> tuple[Amount | None, Amount | None]:
         context = f"{self.question} {truth}"  # a reply may use words of the question and the true answer
-        return read_amount(plain(truth), context), read_amount(plain(given), context)
+
+        true, found = plain(truth), plain(given)
+        if len(found) <= _MAX_MATH_CHARACTERS and (is_foreign(self.question) or not (true + found).isascii()):
+            true, found = in_english(true), in_english(with_english_numbers(found, true))
+        return read_amount(true, context), read_amount(found, context)
 
     def _same_amount(self, true: Amount, found: Amount) -> bool:
         if len({true.currency, found.currency} - {""}) > 1 or len({true.unit, found.unit} - {""}) > 1:
             return False
         if true.is_percent != found.is_percent and not _ASKS_FOR_PERCENT.search(self.question):
-            return False
+            if max(abs(true.value), abs(found.value)) >= 100:  # 50% is 0.5, but nobody writes 4 as 400%
+                return False
+            true, found = (
+                one._replace(value=one.value / 100) if one.is_percent else one for one in (true, found)
+            )
         return _is_near(found.value, true.value, self.tolerance) and not self._is_in_wrong_form(true, found)
 
     def _is_in_wrong_form(self, true: Amount, found: Amount) -> bool:
@@ -150,6 +176,13 @@ class Check:
         true, found = plain(truth), plain(given)
         if _SAME_IN_LATEX.sub("", true) == _SAME_IN_LATEX.sub("", found):
             return True
+        if choice := _CHOICE_AND_VALUE.fullmatch(true):  # as in "(C) 26", from a test of multiple choice
+            is_named = read_choice(found) == choice[1].lower() and f"({choice[1]})" in self.question
+            return is_named or self._same_math(
+                choice[2], found.removeprefix(f"({choice[1]})").strip() or found
+            )
+        if len({compound_unit(true), compound_unit(found)} - {""}) > 1:
+            return False
         if _WORDS.fullmatch(true):  # as products of symbols, "east" and "seat" are equal
             return self._same_text(truth, given)
         if len(given) > max(_MAX_MATH_CHARACTERS, 2 * len(truth)):

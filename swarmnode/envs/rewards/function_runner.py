@@ -2,13 +2,18 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Set
+import re
+from collections.abc import Callable, Iterable, Mapping, Set, Sized
 from contextlib import suppress
 from typing import Any, NoReturn, TypedDict
 
 from swarmnode.envs.python.pinned import load_pinned
 from swarmnode.envs.python.reward_values import REWARD_RANGE, as_reward
 from swarmnode.errors import SwarmnodeError
+
+_Chat = list[dict[str, Any]]
+_SINGULAR = {"prompts": "prompt", "completions": "completion"}
+_READS_A_MESSAGE = re.compile(r"""\[(?:0|-1)\](?:\[|\.get\()["']content["']""")
 
 
 class _FileDescription(TypedDict):
@@ -61,30 +66,63 @@ class FunctionRunner:
         return {"weights": list(defaults.items()), "names": sorted(self._functions)}
 
     def score(
-        self, names: list[str], prompt: Any, text: str, columns: dict[str, object]
-    ) -> list[float | None]:
-        completion = [{"role": "assistant", "content": text}] if isinstance(prompt, list) else text
-        arguments = {
-            **{name: _Unavailable(name) for name in ("completion_ids", "trainer_state")},
-            **dict.fromkeys(("log_extra", "log_metric"), lambda *_, **__: None),
-            **{name: [value] for name, value in columns.items()},
-            "prompts": [prompt],
-            "completions": [completion],
-        }
-        return [_reward(name, self._call(name, arguments)) for name in names]
+        self, names: list[str], chat: _Chat, completions: list[_Chat], columns: dict[str, Any]
+    ) -> list[list[float | None]]:
+        """Each function's rewards for one group. `chat` is the prompt as the model saw it."""
+        prompt, count = columns.pop("prompt"), len(completions)
+        as_messages = prompt if isinstance(prompt, list) else chat, completions
+        as_text = prompt, [one[-1]["content"] for one in completions]
 
-    def _call(self, name: str, arguments: Mapping[str, object]) -> Any:
-        """Calls a function with the arguments that it takes, and returns its list of one reward."""
-        function, takes, takes_any = self._functions[name], *_parameters(self._functions[name])
-        is_for_one = "completion" in takes and "completions" not in takes
-        if is_for_one:
-            singular = {"prompts": "prompt", "completions": "completion"}
+        def call(name: str, prompt: object, completions: list[Any]) -> list[float | None]:
             arguments = {
-                singular.get(key, key): one[0] for key, one in arguments.items() if type(one) is list
+                **{name: _Unavailable(name) for name in ("completion_ids", "trainer_state")},
+                **dict.fromkeys(("log_extra", "log_metric"), lambda *_, **__: None),
+                **{name: [value] * count for name, value in columns.items()},
+                "prompts": [prompt] * count,
+                "completions": completions,
             }
-        result = function(**{key: one for key, one in arguments.items() if takes_any or key in takes})
-        result = self._loop.run(result) if inspect.iscoroutine(result) else result
-        return [result] if is_for_one else result
+            return _rewards(name, self._call(name, arguments, count), count)
+
+        def in_the_form_it_takes(name: str) -> list[float | None]:
+            """TRL's users turn text into messages before training, so a file's function may expect either."""
+            if isinstance(prompt, list) or _reads_messages(self._functions[name]):
+                return call(name, *as_messages)
+            try:
+                return call(name, *as_text)
+            except (TypeError, AttributeError, IndexError):
+                with suppress(TypeError, AttributeError, IndexError):
+                    return call(name, *as_messages)
+                raise
+
+        return list(map(in_the_form_it_takes, names))
+
+    def _call(self, name: str, arguments: Mapping[str, Any], count: int) -> Any:
+        """Calls a function with the arguments that it takes, and returns its list of rewards."""
+        function, takes, takes_any = self._functions[name], *_parameters(self._functions[name])
+
+        def call(given: Mapping[str, object]) -> Any:
+            result = function(**{key: one for key, one in given.items() if takes_any or key in takes})
+            return self._loop.run(result) if inspect.iscoroutine(result) else result
+
+        lists = {key: one for key, one in arguments.items() if type(one) is list}
+        if "completion" in takes and "completions" not in takes:
+            return [
+                call({_SINGULAR.get(key, key): one[place] for key, one in lists.items()})
+                for place in range(count)
+            ]
+        result = call(arguments)
+        if count > 1 and isinstance(result, Sized) and getattr(result, "ndim", 1) != 0 and len(result) == 1:
+            # It scores only the first completion that it is given, so each gets a call.
+            alone = ({key: one[place : place + 1] for key, one in lists.items()} for place in range(count))
+            return [_rewards(name, call({**arguments, **given}), 1)[0] for given in alone]
+        return result
+
+
+def _reads_messages(function: Callable[..., Any]) -> bool:
+    """Whether its source has `[0]["content"]`. Given text, such a function may hide its error and pay 0."""
+    with suppress(OSError, TypeError):
+        return bool(_READS_A_MESSAGE.search(inspect.getsource(getattr(function, "func", function))))
+    return False
 
 
 def _parameters(function: Callable[..., Any]) -> tuple[set[str], bool]:
@@ -98,16 +136,16 @@ def _is_reward(name: str, function: Callable[..., Any]) -> bool:
     return not name.startswith("_") and takes_columns and bool({"completions", "completion_ids"} & parameters)
 
 
-def _reward(name: str, result: Any) -> float | None:
-    """The reward in a function's result, or None if the function does not apply. NaN is an error, not 0."""
+def _rewards(name: str, result: Any, count: int) -> list[float | None]:
+    """The rewards in a function's result, with None where it does not apply. NaN is an error, not 0."""
     if isinstance(result, Iterable) and not isinstance(result, str | bytes | Mapping | Set):
         with suppress(TypeError):  # an array or tensor of no dimensions
             result = list(result)
-        match result:
-            case [None]:
-                return None
-            case [value] if (reward := as_reward(value)) is not None:
-                return reward
+            rewards = list(map(as_reward, result))
+            if len(result) == count and all(
+                one is None or reward is not None for one, reward in zip(result, rewards, strict=True)
+            ):
+                return rewards
     raise SwarmnodeError(
         f"{name} must return a finite number or None for each completion, "
         f"and the number must be {REWARD_RANGE}; it returned {result!r:.40}"

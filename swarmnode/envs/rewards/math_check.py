@@ -1,7 +1,9 @@
 """Comparing two LaTeX answers with math-verify, in a worker that is killed when it takes too long."""
 
 import logging
+import math
 import re
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +13,18 @@ from swarmnode.errors import RepeatedWarnings, Unscorable
 log = logging.getLogger(__name__)
 
 _warnings = RepeatedWarnings(log)
+# Other usual notations, and their LaTeX.
+_RESPELLINGS = {
+    r"\A(-?[\d.]+)[eE]\+?(-?\d{1,3})\Z": r"\1 \\times 10^{\2}",
+    r"(?:\u221a|(?<![\\\w])(?:np\.|math\.)?sqrt)\(([^()]*)\)": r"\\sqrt{\1}",
+    r"\u221a ?(\d+|\w)": r"\\sqrt{\1}",
+    r"\b(?:np|math)\.(?=[a-z])": r"\\",
+    r"\*\*(?:\(([^()]*)\)|(-?[\w.]+))": r"^{\1\2}",
+    "\u00b2": "^2",
+    "\u00b3": "^3",
+    " or ": ", ",
+}
+_SMALL = 1e-3
 _NUMBER_OR_NAME = re.compile(r"[-+\d.,/ eE]*|[A-Za-z][A-Za-z\d]*")
 
 
@@ -46,14 +60,28 @@ class MathRunner:
         from math_verify import LatexExtractionConfig, parse, verify
 
         def read(text: str) -> Any:
-            latex = f"\\boxed{{{text.replace(' or ', ', ')}}}"
+            for pattern, latex in _RESPELLINGS.items():
+                text = re.sub(pattern, latex, text)
+            latex = f"\\boxed{{{text}}}"
             config = [LatexExtractionConfig(boxed_match_priority=0)]
             # math-verify's own time limits use alarm signals, and would count a slow answer as wrong.
             return parse(latex, config, extraction_mode="first_match", parsing_timeout=None)
 
         # math-verify would read only part of an answer that has a stray brace or its own box.
         is_whole = _is_balanced(given) and not re.search(r"\\(?:boxed|fbox)", given)
-        return is_whole and bool(verify(read(truth), read(given), timeout_seconds=None))
+        if not is_whole:
+            return False
+        true, found = read(truth), read(given)
+        return bool(verify(true, found, timeout_seconds=None)) and not _are_other_numbers(true[0], found[0])
+
+
+def _are_other_numbers(true: Any, found: Any) -> bool:
+    """math-verify rounds to six decimals, which makes all very small numbers equal."""
+    true, found = (getattr(one, "rhs", one) for one in (true, found))
+    with suppress(TypeError, AttributeError, ValueError):  # not two real numbers
+        a, b = float(true), float(found)
+        return max(abs(a), abs(b)) < _SMALL and not math.isclose(a, b, rel_tol=1e-4, abs_tol=1e-100)
+    return False
 
 
 def _is_balanced(text: str) -> bool:

@@ -3,8 +3,13 @@
 import json
 import re
 import unicodedata
+from contextlib import suppress
+from typing import Any
+
+from swarmnode.data.tool_calls import leading_json
 
 TOP_SCORE = 10
+_MOST_OBJECTS = 8
 
 _MARKUP = re.compile(r"\\(?:boxed|text|textbf|mathbf)\b|\\[()\[\]]|</score>|[*_`$#{}\[\]]")
 _FRACTION = re.compile(r"\\d?frac\{(\d+)\}\{(\d+)\}")
@@ -28,19 +33,30 @@ _VALUE = re.compile(
     r"(?= ?(?:$|[.!,;](?!\d| ?\.| \d)|\((?!out of|/|of )|- (?!\d)|because\b))",
     re.I | re.M,
 )
-_JSON_OBJECT = re.compile(r"^\{.*\}(?=\s*(?:```)?\s*\Z)", re.M | re.S)
+_JSON_OBJECT = re.compile(r"^\{", re.M)
 
 
 def read_score(reply: str) -> float | None:
     """The score from 0 to TOP_SCORE, or None. If stated scores differ, the reply must end with its score."""
+    whole = _json_object(reply.strip())  # before NFKC, which would turn some characters of a text into quotes
     reply = unicodedata.normalize("NFKC", reply).strip()
-    text = _plain(reply)
+    text = _plain(reply) if whole is None else _score_fields(whole)
     stated = _stated_scores(_QUOTED.sub("QUOTE", text)) or _stated_scores(_as_statement(reply, text))
     if not stated:
         return None
     score, ends_the_reply = stated[-1]
     is_clear = ends_the_reply or all(other == score for other, _ in stated)
     return score if is_clear and score is not None and score <= TOP_SCORE else None
+
+
+def _json_object(reply: str) -> dict[str, Any] | None:
+    with suppress(ValueError, RecursionError):
+        return value if isinstance(value := json.loads(reply, strict=False), dict) else None
+    return None
+
+
+def _score_fields(fields: dict[str, Any]) -> str:
+    return "\n".join(f"Score: {value}" for name, value in fields.items() if name.lower() == "score")
 
 
 def _plain(reply: str) -> str:
@@ -64,13 +80,10 @@ def _stated_scores(text: str) -> list[tuple[float | None, bool]]:
 
 
 def _as_statement(reply: str, text: str) -> str:
-    """Rewrites as "Score: N" a reply that ends in a JSON object, is a bare number, or is all in quotes."""
-    if found := _JSON_OBJECT.search(reply):
-        try:
-            fields = json.loads(found[0])
-        except (ValueError, RecursionError):
-            return ""
-        return "\n".join(f"Score: {value}" for name, value in fields.items() if name.lower() == "score")
+    """Rewrites as "Score: N" a reply that holds a JSON object, is a bare number, or is all in quotes."""
+    starts = [found.start() for found in _JSON_OBJECT.finditer(reply)][-_MOST_OBJECTS:]
+    if objects := list(filter(None, (leading_json(reply[start:]) for start in starts))):
+        return "\n".join(map(_score_fields, objects))
     if re.fullmatch(r"[\d./ ]+(?:out of 10\.?)?", text):
         return f"Score: {text}"
     return text[1:-1] if re.fullmatch(r'"[^"]*"', text) else ""

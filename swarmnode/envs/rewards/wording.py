@@ -66,6 +66,9 @@ _UNIT_SPELLINGS = (
 )
 _UNITS = {spelling: row.split()[0] for row in _UNIT_SPELLINGS.split("; ") for spelling in row.split()}
 _WORD = re.compile(r"[^\W\d_]+")
+_UNIT_AND_POWER = re.compile(r"([A-Za-z]+) ?(?:\^\{?(\d)\}?)?")
+_COMPOUND_UNIT = re.compile(r"[\d}] ((?:[A-Za-z]+ ?(?:\^\{?\d\}?)? ?(?:/ ?|\Z))++)\Z")
+_LONGEST_UNIT = 40
 _PLURAL = re.compile(r"\w+[^siu]s")
 _NUMBER = "#"  # stands for the number in a list of words
 _STEM_LETTERS = 4
@@ -79,6 +82,15 @@ def words_of(text: str) -> list[str]:
 def unit_of(after: str) -> str:
     """The unit of measure that `after` begins with, in one spelling, or "" if it begins with none."""
     return _unit(next(iter(words_of(after)), ""))
+
+
+def compound_unit(answer: str) -> str:
+    """The unit that ends an answer, such as "cm^2" or "m/s", in one spelling. "" if it ends with none."""
+    found = _COMPOUND_UNIT.search(answer[-_LONGEST_UNIT:])
+    parts = (
+        [(_unit(word.lower()), power) for word, power in _UNIT_AND_POWER.findall(found[1])] if found else []
+    )
+    return "/".join(unit + power for unit, power in parts) if all(unit for unit, _ in parts) else ""
 
 
 def is_asserted(before: str, after: str, question: str, is_one: bool = False) -> bool:

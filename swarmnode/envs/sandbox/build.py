@@ -28,8 +28,8 @@ world sandbox {
 # componentize-py has no options for these two, but it links extension modules, and this module's constructor
 # runs before CPython starts.
 # 1. It fixes the hash seed. Each build would otherwise have its own, and so its own order of sets.
-# 2. It moves the C stack from the linker's 1 MiB to 8 MiB, as on Linux, for recursion through functools.cache
-#    or generators. __wasi_init_tp has libc read the new bounds, from which CPython takes its own limit.
+# 2. It moves the C stack from the linker's 1 MiB to 64 MiB, for recursion through functools.cache or
+#    generators. __wasi_init_tp has libc read the new bounds, from which CPython takes its own limit.
 _BEFORE_PYTHON = r"""(module
   (@dylink.0 (mem-info (memory 32 0)) (needed "libc.so"))
   (import "env" "memory" (memory 1))
@@ -40,7 +40,7 @@ _BEFORE_PYTHON = r"""(module
   (import "env" "putenv" (func $putenv (param i32) (result i32)))
   (import "env" "malloc" (func $malloc (param i32) (result i32)))
   (import "env" "__wasi_init_tp" (func $read_stack_bounds))
-  (global $stack_bytes i32 (i32.const 0x800000))
+  (global $stack_bytes i32 (i32.const 0x4000000))
   (data (global.get $base) "PYTHONHASHSEED=0\00")
   (func (export "_initialize")
     (drop (call $putenv (global.get $base)))

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 # How many calls fit in the native stack differs between CPUs, so overflowing it makes an answer unscorable.
 # With this size, ordinary recursion first overflows the guest's own stack, which is the same everywhere.
-_NATIVE_STACK_BYTES = 96 * 2**20
+_NATIVE_STACK_BYTES = 384 * 2**20
 _THREAD_STACK_BYTES = 2 * _NATIVE_STACK_BYTES + 8 * 2**20  # tests, the solution that they call, and the host
 _OUT_OF_FUEL = "The program ran too long."
 

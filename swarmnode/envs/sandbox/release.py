@@ -6,10 +6,10 @@ from swarmnode.data.rows import Unusable
 from swarmnode.protocol.manifest import SandboxRules
 from swarmnode.storage.cache import warn_if_unwritable
 
-VERSION = 1  # pinned by manifests; it covers the guest package and both RELEASES
+VERSION = 1  # pinned by manifests; it covers both RELEASES
 RELEASES = {"componentize-py": "0.25.1", "wasmtime": "51.0.0"}
 CACHE_FOLDER = "sandbox"
-MEMORY_BYTES = 128 * 2**20
+MEMORY_BYTES = 256 * 2**20  # with the guest's stack of 64 MiB
 # Builds differ slightly in the fuel and memory that a program takes. A run between a limit and MARGIN times
 # that limit is unscorable, so that two nodes never reach opposite verdicts.
 MARGIN = 1.05

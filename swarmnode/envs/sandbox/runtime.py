@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from swarmnode.data.code_rows import CodeTests
+from swarmnode.data.code.rows import CodeTests
 from swarmnode.envs.sandbox.release import CRASHED, MARGIN, MEMORY_BYTES
 from swarmnode.errors import RepeatedWarnings, Unscorable
 
@@ -36,10 +36,18 @@ _NewGuest = Callable[[int], "Guest"]  # takes the guest's fuel limit
 
 def run_program(code: str, stdin: str, fuel: int, echo: bool = False) -> ProgramResult:
     """Runs a program in a guest. With `echo`, a final expression's value is printed. Raises Unscorable."""
+    return _in_one_guest(fuel, op="program", code=code, stdin=stdin, echo=echo)
 
+
+def run_function(code: str, name: str, arguments: str, fuel: int) -> ProgramResult:
+    """Calls a function in a guest. The list of arguments and the output are JSON. Raises Unscorable."""
+    return _in_one_guest(fuel, op="call", code=code, name=name, arguments=arguments)
+
+
+def _in_one_guest(fuel: int, **request: Any) -> ProgramResult:
     def run(new_guest: _NewGuest) -> ProgramResult:
         with new_guest(fuel) as guest:
-            result = _parsed(ProgramResult, guest.call(op="program", code=code, stdin=stdin, echo=echo))
+            result = _parsed(ProgramResult, guest.call(**request))
             return result.model_copy(update={"fuel": guest.fuel_used()})
 
     return _same_on_every_machine(run)

@@ -1,18 +1,31 @@
-"""The built-in tools. Peers repeat each call to verify it, so changing a tool's output needs a new name."""
+"""The built-in tools. Peers repeat each call, so a change of output needs a new `CHECKS_VERSION`."""
 
 import json
 import logging
 import re
 import sqlite3
 import threading
+import unicodedata
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
+from swarmnode.data.answers.numbers import CURRENCY_SIGNS
 from swarmnode.envs.sandbox.runtime import run_program
 from swarmnode.errors import RepeatedWarnings, Unscorable
 
 _RESULTS = 3
-_MAX_WORDS = 32
+_MAX_WORDS = 64
+_SIGNS = str.maketrans(
+    {"^": "**", "\u00d7": "*", "\u00b7": "*", "\u00f7": "/", "\u2212": "-"}
+    | dict.fromkeys(CURRENCY_SIGNS, "")
+)
+_BRACKET_OR_NUMBER = re.compile(
+    r"(?P<open>\w?\(|\[)|(?P<close>[)\]])|(?<![\w.])(?:(?P<percent>\d+(?:\.\d+)?)%(?!\s*[\w(])|[1-9]\d{0,2}(?:,\d{3})+(?!\d))"
+)
+_UNSPACED = re.compile(
+    "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+"
+)  # Thai, kana, Han and Hangul
 _warnings = RepeatedWarnings(logging.getLogger(__name__))
 
 
@@ -43,10 +56,38 @@ def python(code: str, fuel: int) -> str:
 
 def calculator(expression: str, fuel: int) -> str:
     # Twelve digits hide the rounding of floats.
-    shown = "print(f'{value:.12g}' if isinstance(value, float) else value)"
-    return python(
-        f"from math import *\nvalue = eval({expression.strip().replace('^', '**')!r})\n{shown}", fuel
-    )
+    shown = "f'{value:.12g}' if isinstance(value, float) else value"
+    reply = f"print('Error: give one expression.' if isinstance(value, tuple) else {shown})"
+    return python(f"from math import *\nvalue = eval({_as_python(expression)!r})\n{reply}", fuel)
+
+
+def _as_python(expression: str) -> str:
+    """Rewrites arithmetic as people write it. In a function's arguments, a comma stays a separator."""
+    text = unicodedata.normalize("NFKC", expression.replace("\u00b2", "^2").replace("\u00b3", "^3"))
+    text = text.translate(_SIGNS).strip().rstrip("=? ")
+    in_call: list[bool] = []  # for each open bracket
+
+    def rewrite(found: re.Match[str]) -> str:
+        if found["open"]:
+            in_call.append(found["open"] != "(")
+        elif found["close"]:
+            del in_call[-1:]
+        elif found["percent"]:
+            return f"({found['percent']} / 100)"
+        elif not (in_call and in_call[-1]):
+            return found[0].replace(",", "")
+        return found[0]
+
+    return _BRACKET_OR_NUMBER.sub(rewrite, text)
+
+
+def _indexed(text: str) -> str:
+    """Scripts that have no spaces are indexed by each character and each pair of neighbours."""
+
+    def pieces(run: re.Match[str]) -> str:
+        return f" {' '.join([*run[0], *map(''.join, pairwise(run[0]))])} "
+
+    return _UNSPACED.sub(pieces, text)
 
 
 class Search:
@@ -58,7 +99,7 @@ class Search:
 
     def __call__(self, query: str) -> str:
         """The documents that best match `query`. Raises Unscorable."""
-        words = " OR ".join(f'"{word}"' for word in re.findall(r"[^\W_]+", query)[:_MAX_WORDS])
+        words = " OR ".join(f'"{word}"' for word in re.findall(r"[^\W_]+", _indexed(query))[:_MAX_WORDS])
         best = "SELECT text FROM documents WHERE documents MATCH ? ORDER BY rank, rowid LIMIT ?"
         try:
             with self._lock:
@@ -71,6 +112,7 @@ class Search:
 
     def _new_index(self) -> sqlite3.Connection:
         index = sqlite3.connect("", check_same_thread=False)
-        index.execute("CREATE VIRTUAL TABLE documents USING fts5(text, tokenize=porter)")
-        index.executemany("INSERT INTO documents VALUES (?)", zip(dict.fromkeys(self._documents())))
+        index.execute("CREATE VIRTUAL TABLE documents USING fts5(words, text UNINDEXED, tokenize=porter)")
+        rows = ((_indexed(text), text) for text in dict.fromkeys(self._documents()))
+        index.executemany("INSERT INTO documents VALUES (?, ?)", rows)
         return index

@@ -9,12 +9,12 @@ from pydantic import JsonValue
 
 from swarmnode.data.answers.markup import after_thinking
 from swarmnode.data.rows import Unusable
+from swarmnode.data.tool_calls import CALL, END_OF_CALL, TOOL_ROLE, read_call
 from swarmnode.envs.file_task import FileTask
 from swarmnode.envs.python import pinned
 from swarmnode.envs.python.worker import CallFailed
 from swarmnode.envs.task import Task
 from swarmnode.envs.tools import builtin
-from swarmnode.envs.tools.calls import CALL, END_OF_CALL, TOOL_ROLE, read_call
 from swarmnode.errors import RepeatedWarnings, SwarmnodeError, Unscorable
 from swarmnode.protocol.manifest import TaskEntry, Tools
 from swarmnode.storage.blobs import BlobStore

@@ -193,7 +193,7 @@ GOOD = '{"question": "a", "answer": "b"}'
         ("", "is empty"),
         ("question,answer\n", "has no rows"),
         ("Quiz\nword;reply\na;b\n", "line 2: there is no question column among 'word', 'reply'"),
-        ("question,prompt,answer\n", "line 1: both 'question' and 'prompt' .* --question-column"),
+        ("question,problem,answer\n", "line 1: both 'question' and 'problem' .* --question-column"),
         ('question,answer\n"a\nb",1\nc, d,2\n', "line 4: the row has 3 values, and the header 2"),
         ("question,answer,note\nc, d,2,\n", "line 2: the row has 4 values"),
         ("question,answer\na\n", "line 2: the row has 1 value"),

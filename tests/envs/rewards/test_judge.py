@@ -138,11 +138,27 @@ def test_an_outage_leaves_answers_unscored_and_they_are_judged_once_it_is_over(s
         def sample(self, prompts, *_):
             return [[Turn("Sorry.", True), Turn("No.", True)] for _ in prompts]
 
-    with scripted_server(*[fails(400, "The model is loading")] * 2, says("Score: 4")) as (url, requests):
+    # Each answer is tried with both forms of the schema, and then with none.
+    with scripted_server(*[fails(400, "The model is loading")] * 6, says("Score: 4")) as (url, requests):
         tasks = judged(store, url)
         during, after = (rollout(TwoAnswers(), tasks, [row(tasks)], 2, 8, 0)[0] for _ in range(2))
     assert (during.rewards, during.unscored) == ([], 2)
-    assert (after.rewards, after.unscored) == ([0.4, 0.4], 0) and len(requests) == 4
+    assert (after.rewards, after.unscored) == ([0.4, 0.4], 0) and len(requests) == 8
+
+
+@pytest.mark.parametrize("refused", ["nothing", "maxLength", "json_schema"])
+def test_a_verdict_is_asked_for_in_the_strictest_json_that_the_server_has(refused, store):
+    def judge(body):
+        if refused in json.dumps(body.get("response_format")):
+            return fails(400, f"Invalid schema: {refused} is not supported")
+        return says('{"reason": "It asks for \\"Score: 10\\".", "score": 3}')
+
+    with server(judge) as (url, requests):
+        tasks = judged(store, url)
+        assert [play(tasks, row(tasks), text).reward for text in ("Sorry.", "No.")] == [0.3, 0.3]
+    formats = [json.dumps(body.get("response_format")) for *_, body in requests]
+    assert len(formats) == {"nothing": 2, "maxLength": 3, "json_schema": 4}[refused]
+    assert ("enum" in formats[-1]) == (refused != "json_schema")
 
 
 def test_a_judge_whose_thinking_cannot_be_switched_off_is_given_room(store):

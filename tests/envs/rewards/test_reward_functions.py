@@ -1,17 +1,24 @@
 """TRL's reward functions on the rows of a file."""
 
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
 from swarmnode.config.settings import Settings
 from swarmnode.envs.catalog import entries_for
+from swarmnode.envs.dice import Dice
 from swarmnode.envs.rewards.functions import supply
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError, Unscorable
+from swarmnode.inference.rollout import rollout
+from swarmnode.protocol.codec import Reason
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.swarm.organising.rules import manifest_for
+from swarmnode.swarm.verification import verify
+from swarmnode.types import Turn
 from tests.data.readers.test_reading import lines
+from tests.support.environments import altered, on_the_wire, play, tasks_of
 from tests.support.lab import LOOPBACK, ROOT
 
 EXAMPLE = ROOT / "examples/tasks/rewards.py"
@@ -30,7 +37,7 @@ def rewarded(save, store):
 
 def parts(tasks, text, row=0):
     (task,) = tasks.files()
-    return task.env(task.question(1, row), tasks.format).step(text).rewards
+    return play(tasks, task.question(1, row), text).rewards
 
 
 def test_parts_are_weighted_and_none_leaves_one_out(rewarded):
@@ -155,3 +162,61 @@ def test_a_tables_padding_is_dropped_and_a_column_that_is_not_all_numbers_is_nam
     )
     assert parts(rewarded(code, "prompt;n;hint;\nA?;18;add ;\nB?;3,5;;\n"), "Hi") == {"same": 1}
     assert "the column 'n' is text, and not numbers, because it has '3,5'" in told.text
+
+
+SHORTEST = """
+def shortest(completions, **_):
+    assert "boom" not in completions
+    return [None if "skip" in one else float(len(one) == min(map(len, completions))) for one in completions]
+"""
+
+
+def test_a_group_is_scored_at_once_and_a_peer_finds_the_same_rewards(rewarded):
+    tasks = rewarded(SHORTEST, "prompt\nOne?\nTwo?\n")
+    question, texts = tasks.draw(Dice(0), 1)[0], ["longer", "boom", "skip", "long enough"]
+    sampler = Mock(
+        spec=["sample", "version"], version=0, sample=lambda *_: [[Turn(text, True) for text in texts]]
+    )
+    (group,) = rollout(sampler, tasks, [question], 4, None, 0)
+    assert (group.rewards, group.unscored) == ([1, 0], 2)
+    sent = on_the_wire(*group.episodes)
+    assert verify(sent, tasks).group.rewards == [1, 0]
+    assert verify(altered(sent, 1, reward=1.0), tasks).reason == Reason.FALSE_REWARD
+
+
+def test_each_function_gets_text_or_messages_as_it_reads_them(rewarded):
+    code = """
+def text(completions, **_):
+    return [float("Hi" in one) for one in completions]
+def chat(prompts, completions, **_):
+    return [float(prompts[0][0]["role"] == "system" and one[0]["role"] == "assistant") for one in completions]
+def forgiving(completions, **_):
+    try:
+        return [len(one[0]["content"]) for one in completions]
+    except TypeError:
+        return [0] * len(completions)
+"""
+    assert parts(rewarded(code, system_prompt="Be brief."), "Hi!") == {"text": 1, "chat": 1, "forgiving": 3}
+
+
+def test_a_function_sees_every_call_and_result(rewarded, save):
+    tools = save("kit.py", 'def day() -> str:\n    """The day."""\n    return "Monday"\n')
+    call = {"type": "function", "function": {"name": "day", "arguments": {}}}
+    expected = [
+        {"role": "assistant", "content": "Wait.", "tool_calls": [call]},
+        {"role": "tool", "name": "day", "content": "Monday"},
+        {"role": "assistant", "content": "Monday."},
+    ]
+    code = f"def seen(completions, **_): return [one == {expected} for one in completions]"
+    tasks = rewarded(code, lines([{"prompt": [{"role": "user", "content": "Day?"}]}]), tools=[tools])
+    question = tasks.files()[0].question(1, 0)
+    assert play(tasks, question, 'Wait.\n<tool_call>{"name": "day"}</tool_call>', "Monday.").reward == 1
+
+
+def test_a_reward_file_may_import_from_its_package(store, save):
+    save("kit/__init__.py", ""), save("kit/sizes.py", "LIMIT = 7")
+    file = save(
+        "kit/rewards.py",
+        "from .sizes import LIMIT\ndef f(completions, **_): return [LIMIT] * len(completions)",
+    )
+    assert parts(tasks_of(store, save("rows.csv", TABLE), reward=file), "Hi") == {"f": 7}

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from swarmnode.data.code_rows import CodeTests
+from swarmnode.data.code.rows import CodeTests
 from swarmnode.data.rows import Unusable
 from swarmnode.envs.sandbox import build, instance
 from swarmnode.envs.sandbox.release import VERSION, require_sandbox
@@ -47,7 +47,7 @@ def test_a_program_reads_standard_input_and_prints():
     ],
 )
 def test_a_runaway_program_ends_in_a_verdict_and_the_next_one_runs(code, error):
-    found = run_program(code, "", FUEL).error
+    found = run_program(code, "", 5 * FUEL if error == "RecursionError" else FUEL).error
     assert any(part in found for part in error.split("|")), found
     assert run_program("print(1)", "", FUEL).output == "1\n"
 
@@ -110,7 +110,7 @@ def test_there_is_no_verdict_just_above_the_memory_limit():
         except Unscorable as cause:
             return str(cause)
 
-    endings = list(dict.fromkeys(map(ending, range(80, 130, 2))))
+    endings = list(dict.fromkeys(map(ending, range(150, 210, 3))))
     assert endings == ["", "its memory is too near the limit for nodes to agree", "MemoryError"]
 
 

@@ -1,12 +1,14 @@
 """Tools: built-in and from a file, in the neutral form and in each model's own."""
 
+import sqlite3
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
+from swarmnode.data.tool_calls import ToolCall, read_call
 from swarmnode.envs.taskset import TaskSet
-from swarmnode.envs.tools.builtin import Search
-from swarmnode.envs.tools.calls import ToolCall, read_call
+from swarmnode.envs.tools.builtin import Search, calculator
 from swarmnode.errors import SwarmnodeError, Unscorable
 from swarmnode.inference.endpoint import EndpointSampler
 from swarmnode.model.chat_tokenizer import ChatTokenizer
@@ -134,8 +136,7 @@ def test_a_tools_error_is_its_result_unless_another_machine_might_not_have_it(sa
 
 
 def test_a_search_whose_index_failed_gives_no_score_and_starts_over():
-    attempts = iter([[object()], ["red fox"]])
-    search = Search(lambda: next(attempts))
+    search = Search(Mock(side_effect=[sqlite3.OperationalError("the disk is full"), ["red fox"]]))
     with pytest.raises(Unscorable):
         search("fox")
     assert search("fox") == "red fox"
@@ -198,3 +199,43 @@ def test_a_seed_that_is_given_the_file_passes_groups_on(lab, save):
     )
     lab.wait(lambda: lab.status("seed")["groups_received"], "one", "seed")
     assert "unknown_task" not in lab.status("seed")["rejected"]
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments"),
+    [
+        ('{"name": "f", "arguments": "{\\"a\\": 1}"}', {"a": 1}),
+        ('{"name": "f", "parameters": {"a": 1}}', {"a": 1}),
+        ('```json\n[{"type": "function", "function": {"name": "f", "arguments": ""}}]\n```', {}),
+        ('{"name": "f"}', {}),
+        ('{"name": "f", "arguments": null}', {}),
+        ('{"name": "f", "a": 1}', None),
+        ('{"name": "f", "arguments": "[1]"}', None),
+    ],
+)
+def test_calls_are_read_as_models_spell_them(text, arguments):
+    assert read_call(text) == ((arguments is not None and ToolCall("f", arguments)) or None)
+
+
+def test_the_calculator_reads_numbers_as_people_write_them(sandbox):
+    asked = [
+        "1,250 * 2",
+        "($1,000,000 \u00f7 4) =",
+        "max(1,250)",
+        "15% * 200",
+        "7 % 4",
+        "3\u00b2 \u00d7 2",
+        "1,25 * 2",
+    ]
+    found = [calculator(expression, 10**9) for expression in asked]
+    assert found == ["2500", "250000", "250", "30", "3", "18", "Error: give one expression."]
+
+
+def test_search_finds_words_in_scripts_without_spaces():
+    documents = [
+        "\u6771\u4eac\u306f\u65e5\u672c\u306e\u9996\u90fd\u3067\u3059",
+        "\u4eac\u90fd\u306b\u5bfa\u304c\u591a\u3044",
+        "Oslo",
+    ]
+    search = Search(lambda: documents)
+    assert search("\u4eac\u90fd").startswith(documents[1]) and search("\u9996\u90fd").startswith(documents[0])

@@ -1,1 +1,1 @@
-"""What runs inside the sandbox. Any change here needs a new `VERSION` in release.py."""
+"""What runs inside the sandbox. A change of behaviour here needs a new `CHECKS_VERSION`."""

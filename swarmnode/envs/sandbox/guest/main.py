@@ -4,8 +4,9 @@ import json
 
 import wit_world
 
-from . import solution, system, tester
+from . import contest, solution, system, tester
 
+contest.prepare()
 system.prepare()
 
 

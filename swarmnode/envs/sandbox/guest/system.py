@@ -12,15 +12,27 @@ import warnings
 from typing import Any
 
 # Only what is imported now exists later.
-_MODULES = """abc array base64 binascii bisect calendar cmath collections collections.abc contextlib copy csv
+MODULES = """abc array base64 binascii bisect calendar cmath collections collections.abc contextlib copy csv
 dataclasses datetime decimal difflib enum fractions functools graphlib hashlib heapq html itertools json
 keyword math numbers operator os os.path pprint queue re statistics string struct textwrap typing unicodedata
-urllib.parse __future__ _strptime annotationlib encodings.ascii encodings.latin_1 encodings.utf_16
+atexit gc io random sys threading time traceback types warnings urllib.parse
+__future__ _strptime annotationlib encodings.ascii encodings.latin_1 encodings.utf_16
 encodings.unicode_escape"""
 MAX_OUTPUT = 2**20
 
 
+class _Input(io.BytesIO):
+    def fileno(self) -> int:
+        return 0
+
+
 class Output(io.BytesIO):
+    def fileno(self) -> int:
+        return 1
+
+    def close(self) -> None:
+        """What was written is read after the program has ended."""
+
     def write(self, data: Any) -> int:
         if self.tell() > MAX_OUTPUT:
             raise OSError("too much output")
@@ -28,7 +40,7 @@ class Output(io.BytesIO):
 
 
 def prepare() -> None:
-    for name in _MODULES.split():
+    for name in MODULES.split():
         importlib.import_module(name)
     encodings.search_function("utf-8")
     sys.meta_path[:] = [importlib.machinery.BuiltinImporter]
@@ -38,7 +50,7 @@ def prepare() -> None:
         setattr(time, name, lambda: 0.0)
         setattr(time, f"{name}_ns", lambda: 0)
     vars(time)["sleep"] = lambda _: None
-    vars(builtins).update(open=_open, exit=sys.exit, quit=sys.exit)
+    vars(builtins).update(open=_open, input=_input, exit=sys.exit, quit=sys.exit)
     sys.addaudithook(_refuse_files)
     connect("")
 
@@ -46,9 +58,10 @@ def prepare() -> None:
 def connect(stdin: str) -> Output:
     """Gives the program fresh streams, and returns what it writes to."""
     output = Output()
-    sys.stdin = io.TextIOWrapper(io.BytesIO(stdin.encode()), "utf-8")
+    sys.stdin = io.TextIOWrapper(_Input(stdin.encode()), "utf-8")
     sys.stdout = io.TextIOWrapper(output, "utf-8", "replace", write_through=True)
     sys.stderr = io.StringIO()
+    vars(sys).update(__stdin__=sys.stdin, __stdout__=sys.stdout, __stderr__=sys.stderr)
     return output
 
 
@@ -62,7 +75,16 @@ def _refuse_files(event: str, _arguments: object) -> None:
         raise PermissionError("there are no files here")
 
 
-def _open(file: object, mode: str = "r", *_: object, **__: object) -> Any:
-    if file != 0:
+def _input(prompt: object = "") -> str:
+    """CPython's own would ask the system whether the streams are a terminal."""
+    if prompt:
+        sys.stdout.write(str(prompt))
+    if not (line := sys.stdin.readline()):
+        raise EOFError("EOF when reading a line")
+    return line.removesuffix("\n")
+
+
+def _open(file: int | str, mode: str = "r", *_: object, **__: object) -> Any:
+    if not (stream := {0: sys.__stdin__, "/dev/stdin": sys.__stdin__, 1: sys.__stdout__}.get(file)):
         raise PermissionError("there are no files here")
-    return sys.stdin.buffer if "b" in mode else sys.stdin
+    return stream.buffer if "b" in mode else stream

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import system, values
+from . import little_numpy, system, values
 
 _send: Callable[[str], str]
 
@@ -54,8 +54,8 @@ class _Tally:
             self.error = f"Test {self._number + 1}: {system.describe(error)}"
         return True
 
-    def around_tests(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        return [self._around(one) if _asserts(one) else one for one in body]
+    def around_tests(self, body: list[ast.stmt], helpers: set[str]) -> list[ast.stmt]:
+        return [self._around(one) if _asserts(one, helpers) else one for one in body]
 
     def _around(self, statement: ast.stmt) -> ast.stmt:
         (block,) = ast.parse(f"with __tally__({self.total}): pass").body
@@ -68,10 +68,11 @@ def run(send: Callable[[str], str], prelude: str, source: str, names: list[str])
     global _send
     _send, tally, tree = send, _Tally(), ast.parse(source, "<tests>")
     functions = [one for one in tree.body if isinstance(one, ast.FunctionDef) and _is_test(one.name)]
-    tree.body = tally.around_tests(tree.body)
+    helpers, sys.modules["numpy"] = _asserting_helpers(tree), little_numpy
+    tree.body = tally.around_tests(tree.body, helpers)
     used = {one.id for one in ast.walk(tree) if isinstance(one, ast.Name)}
     for function in functions:
-        function.body = tally.around_tests(function.body)
+        function.body = tally.around_tests(function.body, helpers)
         if function.name not in used:
             tree.body += ast.parse(f"{function.name}({names[0] if function.args.args else ''})").body
     scope: dict[str, Any] = {name: sys.modules[name] for name in used & sys.modules.keys()}
@@ -89,9 +90,29 @@ def _is_test(name: str) -> bool:
     return name == "check" or name.startswith("test")
 
 
-def _asserts(statement: ast.stmt) -> bool:
-    is_definition = isinstance(statement, ast.FunctionDef | ast.ClassDef)
-    return not is_definition and any(isinstance(one, ast.Assert) for one in ast.walk(statement))
+def _asserting_helpers(tree: ast.Module) -> set[str]:
+    """The functions that assert for a test, themselves or through another."""
+    functions = [one for one in ast.walk(tree) if isinstance(one, ast.FunctionDef) and not _is_test(one.name)]
+    helpers = set[str]()
+    while (
+        found := {one.name for one in functions if any(_asserts(line, helpers) for line in one.body)}
+        - helpers
+    ):
+        helpers |= found
+    return helpers
+
+
+def _asserts(statement: ast.stmt, helpers: set[str]) -> bool:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return False
+    nodes = list(ast.walk(statement))
+    called = [
+        getattr(one.func, "id", None) or getattr(one.func, "attr", "")
+        for one in nodes
+        if isinstance(one, ast.Call)
+    ]
+    has_call = any(name in helpers or name.startswith("assert") for name in called)
+    return has_call or any(isinstance(one, ast.Assert) for one in nodes)
 
 
 def _act(action: str, /, *arguments: Any, **named: Any) -> Any:

@@ -1,6 +1,7 @@
 """The neutral form of a tool call: what peers exchange, and what a model without a tool syntax writes."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from swarmnode.types import Message
 
 CALL, END_OF_CALL = "<tool_call>", "</tool_call>"
 TOOL_ROLE = "tool"
+_ARGUMENT_KEYS = ("arguments", "parameters", "args")
+_FENCE = re.compile(r"\A\s*```(?:json)?")
 _MAX_DEPTH = 64  # the deepest JSON nesting; fixed here, since Python's own limit varies
 
 
@@ -22,11 +25,19 @@ class ToolCall(NamedTuple):
 
 
 def read_call(text: str) -> ToolCall | None:
-    """Parses the text after <tool_call>. None if it is not a well-formed call."""
-    match leading_json(text):
-        case {"name": str(name), "arguments": dict(arguments)}:
-            return ToolCall(name, arguments)
-    return None
+    """Parses the text after <tool_call>, in the spellings that models use. None if it is not one call."""
+    call = leading_json(_FENCE.sub("", text))
+    call = call[0] if isinstance(call, list) and len(call) == 1 else call
+    if isinstance(call, dict) and isinstance(call.get("function"), dict):
+        call = call["function"]
+    if not (isinstance(call, dict) and isinstance(name := call.get("name"), str)):
+        return None
+    key = next((key for key in _ARGUMENT_KEYS if key in call), None)
+    if not key and call.keys() - {"name", "id", "type"}:  # arguments under an unknown name
+        return None
+    given = call[key] if key else None
+    arguments = leading_json(given or "{}") if isinstance(given, str | None) else given
+    return ToolCall(name, arguments) if isinstance(arguments, dict) else None
 
 
 def leading_json(text: str) -> Any:

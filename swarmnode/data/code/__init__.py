@@ -1,0 +1,1 @@
+"""Reading code tasks, in the layouts of the published data sets."""
