@@ -4,6 +4,7 @@ python tests/benchmarks/task_files.py [--rows 1000000]
 """
 
 import argparse
+import itertools
 import json
 import multiprocessing
 import resource
@@ -33,6 +34,24 @@ def write(path, count):
             else:
                 file.write("," * (path.suffix == ".json" and row > 0) + json.dumps(record) + "\n")
         file.write("]" * (path.suffix == ".json"))
+
+
+def write_contest(path, size):
+    """Rows in CodeContests' layout, with tests from a few bytes to 2 MB."""
+    with path.open("w") as file:
+        for row in itertools.count():
+            lists = [
+                range(row, row + 10**power) for power in [0, 1, 2, 3] * 5 + [4, 5 if row % 10 == 0 else 4]
+            ]
+            tests = {
+                "input": [" ".join(map(str, one)) for one in lists],
+                "output": [str(sum(one)) for one in lists],
+            }
+            solutions = {"language": [3], "solution": ["print(sum(map(int, input().split())))"]}
+            record = {"description": f"{row}. Add them.", "generated_tests": tests, "solutions": solutions}
+            file.write(json.dumps(record) + "\n")
+            if file.tell() > size:
+                return
 
 
 def bring_in(path, store):
@@ -77,6 +96,9 @@ def main():
         with path.open("ab") as file:
             file.truncate(MAX_TASK_FILE_BYTES + 2**20)
         print(measure("refuse", path.stat().st_size, bring_in, path, store))
+        write_contest(path := folder / "contest.jsonl", 1000 * count)
+        (entry,) = measure("import a contest set", path.stat().st_size, bring_in, path, store)
+        print(f"It is stored in {entry.file.size / 1e6:.0f} MB.")
 
 
 if __name__ == "__main__":

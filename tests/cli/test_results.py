@@ -12,6 +12,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import swarmnode
+from swarmnode.inference.local_sampler import LocalSampler
 from tests.support.hub import mock_hub
 from tests.support.models import PUPIL_TASKS, load_policy
 from tests.support.processes import run, succeed
@@ -42,6 +43,25 @@ def test_eval_shows_the_gain_on_held_out_questions(trained):
     assert block["trained"]["sampled"]["interval"][0] > block["base"]["sampled"]["interval"][1]
     assert block["trained"]["greedy"]["accuracy"] > block["base"]["greedy"]["accuracy"]
     assert f"{100 * result['trained']:.1f}" in succeed("eval", "--home", home, "--questions", 100)
+
+
+def test_a_repeated_eval_runs_only_the_trained_model(trained, monkeypatch):
+    home, asked, sample = trained(rounds=3), [], LocalSampler.sample
+
+    def counted(self, prompts, *others, **named):
+        asked.extend(prompts)
+        return sample(self, prompts, *others, **named)
+
+    def evaluate(**flags):
+        asked.clear()
+        return swarmnode.evaluate(home, questions=10, threads=1, **flags), len(asked)
+
+    monkeypatch.setattr(LocalSampler, "sample", counted)
+    first, prompts = evaluate()
+    assert prompts and evaluate() == (first, prompts // 2)
+    assert evaluate(max_new_tokens=3)[1] == prompts
+    (home / "tasks/base-replies.json").write_text("{")
+    assert evaluate() == (first, prompts)
 
 
 @pytest.mark.parametrize(("tuning", "adapter"), [("lora", False), ("lora", True), ("full", False)])

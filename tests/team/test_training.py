@@ -1,5 +1,7 @@
 """A real trainer and algorithm as members of a team."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -51,6 +53,17 @@ def test_a_pair_takes_the_sum_of_the_steps_that_each_would_take_alone(pair, tiny
     assert np.abs(sum(alone)).max() > 1e-4
     for learner in pair:
         np.testing.assert_allclose(learner.change(), sum(alone), atol=1e-7)
+
+
+@pytest.mark.parametrize(("is_supervised", "gain"), [(False, 4), (True, 8)])
+def test_a_large_team_raises_its_rate_only_so_far(tiny_model, is_supervised, gain):
+    large, lone = (Learner(name, tiny_model("llama")).trainer for name in ("large", "lone"))
+    large.join(SimpleNamespace(share=TeamShare(size=64), sync=lambda *_: None))
+    start = lone.latest_weights()
+    for trainer in (large, lone):
+        trainer.update([lesson("May", is_supervised)])
+    changes = [np.abs(trainer.latest_weights() - start).max() for trainer in (large, lone)]
+    assert changes[0] / changes[1] == pytest.approx(gain, rel=0.01)
 
 
 def test_members_that_imitate_are_checked_on_the_same_average(pair):

@@ -156,7 +156,7 @@ def test_a_verdict_is_asked_for_in_the_strictest_json_that_the_server_has(refuse
     with server(judge) as (url, requests):
         tasks = judged(store, url)
         assert [play(tasks, row(tasks), text).reward for text in ("Sorry.", "No.")] == [0.3, 0.3]
-    formats = [json.dumps(body.get("response_format")) for *_, body in requests]
+    formats = [json.dumps(one.body.get("response_format")) for one in requests]
     assert len(formats) == {"nothing": 2, "maxLength": 3, "json_schema": 4}[refused]
     assert ("enum" in formats[-1]) == (refused != "json_schema")
 

@@ -63,10 +63,9 @@ def test_products_are_within_their_rounding(target, threads, rows):
             (x, matrix.multiply(x), weight.T),
             (g, matrix.multiply_transposed(g), weight),
         ]:
-            usual = (
-                given.norm(dim=1) * right.norm() / len(right) ** 0.5
-            )  # a row's norm, unless its terms cancel
-            assert ((ours - given @ right).norm(dim=1) <= 1e-3 * usual).all()
+            # Each output is measured against its own usual size, so that an outlier does not hide the rest.
+            usual = torch.outer(given.norm(dim=1), right.norm(dim=0)) / len(right) ** 0.5
+            assert (((ours - given @ right) / usual).square().mean(1).sqrt() <= 1e-3).all()
         assert_rows_close(matrix.rows(torch.arange(outputs)), weight, 2**-8)
         assert_rows_close(PackedMatrix.of(weight, bias).multiply(0 * x), bias.expand(rows, -1), 1e-6)
 
