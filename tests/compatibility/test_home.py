@@ -3,6 +3,7 @@
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
@@ -32,25 +33,26 @@ def copy(release, pupil, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def resumed(release, today, copy):
-    """A copy that the release trained on with the paper's recipe, and one that today's code did.
-
-    Both compute with torch alone. The compiled kernels add in another order, so their last bits differ.
-    """
+    """A copy that the release trained on with the paper's recipe, and one that today's code did."""
 
     def resume(version):
         home = copy()
         settings = {"home": home, "recipe": "sapo", "rounds": ROUNDS + 4}
-        return SimpleNamespace(home=home, **version.call("join", LESSON | settings))
+        with version.in_float32():
+            return SimpleNamespace(home=home, **version.call("join", LESSON | settings))
 
-    with today.without_a_compiler():
-        return resume(release), resume(today)
+    return resume(release), resume(today)
 
 
-def weights(version, home, *flags):
+def tensors(version, home, *flags):
     out = home.with_name("".join(["exported", *flags]))
     version.run("export", out, "--home", home, *flags)
     (file,) = out.glob("*.safetensors")
-    return {name: tensor.tobytes() for name, tensor in load_file(file).items()}
+    return load_file(file)
+
+
+def weights(version, home, *flags):
+    return {name: tensor.tobytes() for name, tensor in tensors(version, home, *flags).items()}
 
 
 def differing(old, new):
@@ -65,7 +67,8 @@ def test_status_is_the_same(release, today, copy):
 
 
 def test_eval_is_the_same(release, today, copy):
-    before, now = (one.json("eval", "--home", copy(), "--questions", 20) for one in (release, today))
+    with release.in_float32(), today.in_float32():
+        before, now = (one.json("eval", "--home", copy(), "--questions", 20) for one in (release, today))
     assert before["round"] == ROUNDS and before["base"] != before["trained"]
     assert_same_keys(before, now)
     assert_same_values(before, now)
@@ -98,9 +101,12 @@ def test_it_resumes_as_the_same_peer_and_keeps_its_history(release, today, copy)
 
 def test_with_sapo_it_ends_on_the_same_weights_as_the_release(release, today, copy, resumed):
     before, now = resumed
-    ended = weights(release, before.home, "--adapter")
-    assert differing(ended, weights(release, copy(), "--adapter"))
-    assert not differing(ended, weights(today, now.home, "--adapter"))
+    start, ended, ours = (
+        np.concatenate([tensor.ravel() for _, tensor in sorted(tensors(version, home, "--adapter").items())])
+        for version, home in [(release, copy()), (release, before.home), (today, now.home)]
+    )
+    # Attention adds in another order than the release's, so the last bits differ.
+    assert np.linalg.norm(ours - ended) < 1e-5 * np.linalg.norm(ended - start)
 
 
 def test_a_ruined_model_goes_back_to_the_weights_that_the_release_found_good(release, today, copy):

@@ -68,8 +68,9 @@ class Version:
         return self.call("command", *map(str, arguments))
 
     @contextmanager
-    def without_a_compiler(self):
-        usual, self._variables = self._variables, self._variables | {"CC": "no-such-compiler"}
+    def in_float32(self):
+        """For comparing numbers. By default each version rounds in its own way, so near ties differ."""
+        usual, self._variables = self._variables, self._variables | {"SWARMNODE_DTYPE": "float32"}
         self.close()
         try:
             yield
