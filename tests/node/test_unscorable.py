@@ -44,9 +44,9 @@ def unruly(completions, n, **_):
     except MemoryError:
         return [0]
     print("noise")
-    if n == [1]:
+    if n[0] == 1:
         raise SystemExit
-    if n == [2] and not os.fork():
+    if n[0] == 2 and not os.fork():
         return [0]
     odd = {3: math.nan, 4: 1e308, 5: "1"}
     return [odd.get(n[0], (-1e12, 1e12)[zlib.crc32(completions[0].encode()) % 2])]
@@ -80,10 +80,10 @@ def test_a_function_that_hangs_does_not_delay_a_stop(start_node, tiny_model, sav
     code = """
 import pathlib, time
 def slow(completions, n, **_):
-    if n != [0]:
+    if n[0] != 0:
         pathlib.Path(__file__).with_name("hanging").touch()
         time.sleep(9999)
-    return [1]
+    return [1] * len(completions)
 """
     rows = save("rows.csv", "prompt,n\n" + "".join(f"Say {n}.,{n}\n" for n in range(60)))
     flags = "--tasks", rows, "--reward", save("slow.py", code), "--reward-seconds", 600, "--eval-every", 0

@@ -7,6 +7,7 @@ import errno
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import psutil
 
@@ -45,8 +46,10 @@ class _Gauge:
 
 
 class LeakWatch:
+    of_this_process: ClassVar["LeakWatch | None"] = None
+
     def __init__(self, memory: int) -> None:
-        process, self._calls = psutil.Process(), 0
+        process, self._calls, LeakWatch.of_this_process = psutil.Process(), 0, self
         # Linux limits the data segment, touched or not. Elsewhere the node watches resident memory.
         measure = "data" if sys.platform == "linux" else "rss"
         self._gauges = [
@@ -70,3 +73,10 @@ class LeakWatch:
         due = [gauge for gauge in self._gauges if self._calls % gauge.every == 0]
         self._calls += 1
         return next((gauge.name for gauge in due if gauge.is_nearly_full()), "")
+
+    @classmethod
+    def require_room(cls) -> None:
+        """For a request that calls the user's code many times. A MemoryError repeats it in a new process."""
+        watch = cls.of_this_process
+        if watch and watch._calls and (resource := watch.after_call()):
+            raise MemoryError(f"it keeps taking more {resource}")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Set, Sized
 from contextlib import suppress
 from typing import Any, NoReturn, TypedDict
 
+from swarmnode.envs.python.leaks import LeakWatch
 from swarmnode.envs.python.pinned import load_pinned
 from swarmnode.envs.python.reward_values import REWARD_RANGE, as_reward
 from swarmnode.errors import SwarmnodeError
@@ -101,6 +102,7 @@ class FunctionRunner:
         function, takes, takes_any = self._functions[name], *_parameters(self._functions[name])
 
         def call(given: Mapping[str, object]) -> Any:
+            LeakWatch.require_room()
             result = function(**{key: one for key, one in given.items() if takes_any or key in takes})
             return self._loop.run(result) if inspect.iscoroutine(result) else result
 
