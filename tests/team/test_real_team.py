@@ -161,19 +161,20 @@ def test_a_member_that_is_killed_during_an_exchange_costs_that_exchange_alone(la
         lab.public_host(name)
     team = RealTeam(lab, pupil, "--tasks", PUPIL_TASKS, host="seed")
     team.join("ana", "--eval-every", 0, "--listen", "/ip4/0.0.0.0/tcp/0", host="seed")
-    lab.limit("ben", megabits=0.15)  # so that each exchange takes seconds
+    team.join("ben", "--eval-every", 0, "--max-bandwidth", "10KB", host="ben")  # so exchanges are far apart
+    team.wait_for_steps_from("ana", "ben", seen_by=["ana"])
+    lab.limit("ben", megabits=0.2)  # and each takes seconds
 
-    def exchanges_lost_to_a_kill():
-        team.join("ben", "--eval-every", 0, "--max-bandwidth", "20KB", host="ben")  # so they are far apart
-        team.wait_for_steps_from("ana", "ben", seen_by=["ana"])
-        processes = team.processes("ben")
-        team.wait_for_an_exchange_to_begin("ben")
-        failed = team.status("ana")["exchanges_failed"]
-        for process in processes:
-            process.kill()
-        lab.wait(lambda: team.peer_id("ben") not in team.status("ana")["present"], "ana")
-        team.wait_for_steps_from("ana", seen_by=["seed"], least=1)
-        return team.status("ana")["exchanges_failed"] - failed
+    processes = team.processes("ben")
+    team.wait_for_an_exchange_to_begin("ben")
+    before = team.status("ana")
+    for process in processes:
+        process.kill()
 
-    # On a busy machine a kill can come after the exchange has ended. It is then tried again.
-    assert (exchanges_lost_to_a_kill() or exchanges_lost_to_a_kill() or exchanges_lost_to_a_kill()) == 1
+    lab.wait(lambda: team.peer_id("ben") not in team.status("ana")["present"], "ana")
+    team.wait_for_steps_from("ana", seen_by=["seed"], least=1)
+    # hivemind gives so small an adapter to one member to average. If that is ben, the exchange fails.
+    # Otherwise it ends without him.
+    after = team.status("ana")
+    assert after["exchanges_failed"] - before["exchanges_failed"] in (0, 1)
+    assert after["exchanges"] - after["exchanges_failed"] > before["exchanges"] - before["exchanges_failed"]
