@@ -30,6 +30,8 @@ world sandbox {
 # 1. It fixes the hash seed. Each build would otherwise have its own, and so its own order of sets.
 # 2. It moves the C stack from the linker's 1 MiB to 64 MiB, for recursion through functools.cache or
 #    generators. __wasi_init_tp has libc read the new bounds, from which CPython takes its own limit.
+#    The stack is filled with ones: wasmtime maps a guest's memory from its file only if most of it is not
+#    zero, and otherwise copies it at every start.
 _BEFORE_PYTHON = r"""(module
   (@dylink.0 (mem-info (memory 32 0)) (needed "libc.so"))
   (import "env" "memory" (memory 1))
@@ -45,6 +47,7 @@ _BEFORE_PYTHON = r"""(module
   (func (export "_initialize")
     (drop (call $putenv (global.get $base)))
     (global.set $low (call $malloc (global.get $stack_bytes)))
+    (memory.fill (global.get $low) (i32.const 1) (global.get $stack_bytes))
     (global.set $high (i32.add (global.get $low) (global.get $stack_bytes)))
     (global.set $pointer (global.get $high))
     (call $read_stack_bounds)))"""
