@@ -57,10 +57,11 @@ usd 美元 ドル долларов доллара dólares dola ดอลลา�
 eur 欧元 ユーロ евро
 """
 _ENGLISH = {word: row.split()[0] for row in _WORDS.split(";") for word in row.split()[1:]}
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+# Scripts that put no spaces between words: Thai, kana, Han and Hangul.
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _FOREIGN_WORD = re.compile(
     "|".join(
-        word if re.match(f"[{_UNSPACED}]", word) else rf"(?<![^\W\d]){word}(?![^\W\d])"
+        word if re.match(f"[{UNSPACED}]", word) else rf"(?<![^\W\d]){word}(?![^\W\d])"
         for word in sorted(_ENGLISH, key=len, reverse=True)
     ),
     re.IGNORECASE,

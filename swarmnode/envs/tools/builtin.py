@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
+from swarmnode.data.answers.languages import UNSPACED
 from swarmnode.data.answers.numbers import CURRENCY_SIGNS
 from swarmnode.envs.sandbox.runtime import run_program
 from swarmnode.errors import RepeatedWarnings, Unscorable
@@ -23,9 +24,7 @@ _SIGNS = str.maketrans(
 _BRACKET_OR_NUMBER = re.compile(
     r"(?P<open>\w?\(|\[)|(?P<close>[)\]])|(?<![\w.])(?:(?P<percent>\d+(?:\.\d+)?)%(?!\s*[\w(])|[1-9]\d{0,2}(?:,\d{3})+(?!\d))"
 )
-_UNSPACED = re.compile(
-    "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+"
-)  # Thai, kana, Han and Hangul
+_UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
 _warnings = RepeatedWarnings(logging.getLogger(__name__))
 
 
@@ -87,7 +86,7 @@ def _indexed(text: str) -> str:
     def pieces(run: re.Match[str]) -> str:
         return f" {' '.join([*run[0], *map(''.join, pairwise(run[0]))])} "
 
-    return _UNSPACED.sub(pieces, text)
+    return _UNSPACED_RUN.sub(pieces, text)
 
 
 class Search:
