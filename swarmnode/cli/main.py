@@ -120,7 +120,7 @@ def status(home: str | None, as_json: bool, check: bool) -> None:
     if as_json:
         print_json(found.model_dump())
     else:
-        from swarmnode.cli.reports import status_text
+        from swarmnode.cli.status_report import status_text
 
         click.echo(status_text(found))
     if check and not found.is_active:

@@ -13,7 +13,8 @@ from rich.panel import Panel
 from rich.text import Text
 
 from swarmnode.cli.logs import printing_logs
-from swarmnode.cli.reports import demonstrations_text, grid, round_text, status_rows
+from swarmnode.cli.reports import grid
+from swarmnode.cli.status_report import demonstrations_text, round_text, status_rows
 from swarmnode.storage.records import NodeStatus, RoundMetrics
 
 _BARS = "▁▂▃▄▅▆▇█"

@@ -3,7 +3,8 @@
 import subprocess
 import sys
 
-from swarmnode.cli.reports import aligned, round_text, status_text
+from swarmnode.cli.reports import aligned
+from swarmnode.cli.status_report import round_text, status_text
 from swarmnode.storage.records import NodeStatus, RoundMetrics
 
 
