@@ -6,6 +6,7 @@ does, and imports what it needs when it is called.
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import TYPE_CHECKING, Any
@@ -53,20 +54,19 @@ def join(
     and returns once `stop_when` gives a true value. `progress` is on by default in a notebook.
     """
     started = time.monotonic()
+    from swarmnode.cli.display import in_notebook
     from swarmnode.cli.watching import watched
     from swarmnode.config.settings import load_settings
-    from swarmnode.eval.progress import in_notebook
     from swarmnode.node.join import run_node
     from swarmnode.node.lifecycle.stopping import Stopped
     from swarmnode.node.startup.remembered import recall
     from swarmnode.notebook.inputs import as_file_names, as_reward_file
-    from swarmnode.notebook.progress import progress_line
     from swarmnode.notebook.run import Run
+    from swarmnode.notebook.showing import showing_training
     from swarmnode.storage.home import Home
     from swarmnode.storage.records import RoundMetrics
 
     def after_round(metrics: RoundMetrics) -> None:
-        show(metrics)
         if on_round:
             on_round(metrics.as_json())
         if stop_when and stop_when(metrics.as_json()):
@@ -79,7 +79,7 @@ def join(
         settings["reward"] = as_reward_file(settings.get("reward"), home)
         loaded, saved_flags = recall("join", settings | {"invite": invite}, config)
         is_shown = in_notebook() if progress is None else progress
-        with watched(loaded, loaded.home), progress_line(loaded.rounds, is_shown) as show:
+        with watched(loaded, loaded.home), showing_training() if is_shown else nullcontext():
             run_node(loaded, after_round, saved_flags=saved_flags, started=started)
     kept = {"threads", "question_column", "max_new_tokens", "dtype", "quantize", "max_memory"}
     # A signal may come before the node has a status.

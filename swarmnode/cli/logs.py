@@ -6,13 +6,21 @@ from contextlib import AbstractContextManager, contextmanager
 
 import click
 
+from swarmnode.cli.display import above_progress
+
 
 @contextmanager
 def printing_logs(write: Callable[[str], None]) -> Iterator[None]:
     class Printer(logging.Handler):
+        def handle(self, record: logging.LogRecord) -> bool:
+            """Takes only the display's lock. With a lock of its own too, two threads could deadlock."""
+            self.emit(record)
+            return True
+
         def emit(self, record: logging.LogRecord) -> None:
             message = record.getMessage()
-            write(f"Warning: {message}" if record.levelno >= logging.WARNING else message)
+            with above_progress():
+                write(f"Warning: {message}" if record.levelno >= logging.WARNING else message)
 
     logger, printer = logging.getLogger("swarmnode"), Printer(logging.INFO)
     level, propagates = logger.level, logger.propagate

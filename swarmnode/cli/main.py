@@ -13,6 +13,7 @@ import click
 import swarmnode
 from swarmnode.cli import handover, organise
 from swarmnode.cli.dashboard import dashboard
+from swarmnode.cli.display import showing_progress
 from swarmnode.cli.logs import printing_logs, to_standard_error
 from swarmnode.cli.options import (
     SCORING_OPTIONS,
@@ -60,10 +61,10 @@ def join(config: str | None, **flags: Any) -> None:
     if settings.priority == "low":
         lower_priority()
 
-    from swarmnode.cli.progress import showing_progress
+    from swarmnode.cli.node_panel import showing_rounds
     from swarmnode.node.join import run_node
 
-    with watched(settings, settings.home), showing_progress() as view:
+    with watched(settings, settings.home), showing_rounds() as view:
         run_node(settings, view.on_round, view.on_status, saved_flags, started)
 
 
@@ -196,7 +197,7 @@ def main() -> None:
     try:
         for number, argument in enumerate(sys.argv[1:], 1):
             require_text(argument, f"Argument {number} of this command")
-        with collecting_seldom():
+        with collecting_seldom(), showing_progress(lambda line: click.echo(line, err=True)):
             cli.main(prog_name="swarmnode", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())

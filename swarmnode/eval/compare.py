@@ -14,12 +14,12 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.base_replies import BaseReplies
 from swarmnode.eval.heldout import Accuracy, Comparison, Scores, pass_at, summarise
 from swarmnode.eval.labels import LabelReport, given_answer, label_reports
-from swarmnode.eval.progress import LEAST_BATCH, in_batches
 from swarmnode.eval.questions import choose_questions
-from swarmnode.eval.weights import weights_to_ask
+from swarmnode.eval.weights import LEAST_BATCH, weights_to_ask
 from swarmnode.inference.rollout import rollout
 from swarmnode.model.adapter_source import locate_adapter
 from swarmnode.model.planning.workload import Workload
+from swarmnode.progress import working
 from swarmnode.storage.checkpoints import Checkpoints, WhichWeights
 from swarmnode.storage.files import FORMAT, json_line
 from swarmnode.storage.home import Home
@@ -87,10 +87,13 @@ def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
         log.info("Asking %s %d %s.", model, len(questions), kind)
         modes = {"greedy": 1} if asking.greedy else {"sampled": samples, "greedy": 1}
         answers: Answers = {mode: [] for mode in modes}
-        for mode, count in modes.items():
-            size = max(1, max(policy.model.plan.wave_rows, LEAST_BATCH) // count)
-            for seed, batch in enumerate(in_batches(questions, size, mode.capitalize())):
-                answers[mode] += rollout(sampler, tasks, batch, count, limit, seed, mode == "greedy")
+        with working("Answering", len(questions) * sum(modes.values()), "replies") as answering:
+            for mode, count in modes.items():
+                size = max(1, max(policy.model.plan.wave_rows, LEAST_BATCH) // count)
+                for seed, start in enumerate(range(0, len(questions), size)):
+                    batch = questions[start : start + size]
+                    answers[mode] += rollout(sampler, tasks, batch, count, limit, seed, mode == "greedy")
+                    answering.advance(len(batch) * count)
         return answers
 
     started_from, round = None, None

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+LEAST_BATCH = 64  # completions; a smaller batch takes nearly as long to decode
+
 
 @dataclass(frozen=True)
 class Weights:

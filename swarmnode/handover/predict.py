@@ -16,9 +16,9 @@ from swarmnode.data.readers.json_text import write_json
 from swarmnode.envs.code.finding import find_code
 from swarmnode.envs.prompting import Prompting
 from swarmnode.errors import SwarmnodeError
-from swarmnode.eval.progress import LEAST_BATCH, in_batches
-from swarmnode.eval.weights import Weights
+from swarmnode.eval.weights import LEAST_BATCH, Weights
 from swarmnode.model.planning.workload import Workload
+from swarmnode.progress import working
 from swarmnode.storage.output import drafting, require_new
 from swarmnode.types import Message, Question, Turn
 
@@ -71,8 +71,12 @@ class Predictor:
             self._policy = self._weights.load_base(self._settings, work)
             self._weights.apply(self._policy)
         size, found = max(self._policy.model.plan.wave_rows, LEAST_BATCH), list[Prediction]()
-        for batch in in_batches(prompts, size, "Predicting"):
-            found += map(self._read, self._policy.sampler.sample(batch, 1, self._limit, seed=0, greedy=True))
+        sampler = self._policy.sampler
+        with working("Predicting", len(prompts), "rows") as predicting:
+            for start in range(0, len(prompts), size):
+                batch = prompts[start : start + size]
+                found += map(self._read, sampler.sample(batch, 1, self._limit, seed=0, greedy=True))
+                predicting.advance(len(batch))
         for problem, count in Counter(one.problem for one in found if one.problem).items():
             log.warning("%d of %d questions have no answer: %s.", count, len(found), problem)
         return found

@@ -1,17 +1,15 @@
-"""A running node's progress: a live panel on a terminal, and plain lines anywhere else."""
+"""A running node's rounds: a live panel on a terminal, and a line for each round anywhere else."""
 
 import math
-import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import fmean
 
 import click
-from rich.live import Live
 from rich.panel import Panel
-from rich.text import Text
 
+from swarmnode.cli.display import Bars, echo, terminal_bars
 from swarmnode.cli.logs import printing_logs
 from swarmnode.cli.reports import grid
 from swarmnode.cli.status_report import demonstrations_text, round_text, status_rows
@@ -23,15 +21,15 @@ _CURVE_WIDTH = 32
 
 class PlainView:
     def on_round(self, line: RoundMetrics) -> None:
-        click.echo(round_text(line))
+        echo(round_text(line))
 
     def on_status(self, status: NodeStatus) -> None:
         """Prints nothing, because each change of state is already in the log."""
 
 
 class LiveView:
-    def __init__(self, live: Live) -> None:
-        self._live = live
+    def __init__(self, display: Bars) -> None:
+        self._display = display
         self._rewards: deque[float] = deque(maxlen=100 * _CURVE_WIDTH)
         self._rows: dict[str, str] = {}
 
@@ -45,20 +43,22 @@ class LiveView:
     def on_status(self, status: NodeStatus) -> None:
         rows = grid([*status_rows(status), *self._rows.items()])
         rows.columns[0].style = "cyan"
-        width = self._live.console.width - 3  # the terminal's echo of ^C must not wrap the last line
-        panel = Panel(rows, title="swarmnode", subtitle="Ctrl-C saves and stops", width=width)
-        self._live.update(panel, refresh=True)
+        self._display.panel = lambda width: Panel(
+            rows, title="swarmnode", subtitle="Ctrl-C saves and stops", width=width
+        )
 
 
 @contextmanager
-def showing_progress() -> Iterator[PlainView | LiveView]:
-    live = Live(Text(), auto_refresh=False)
-    if sys.stdout.isatty() and not live.console.is_dumb_terminal:
-        with live, printing_logs(lambda line: live.console.print(Text(line), soft_wrap=True)):
-            yield LiveView(live)
-    else:
-        with printing_logs(click.echo):
+def showing_rounds() -> Iterator[PlainView | LiveView]:
+    with printing_logs(click.echo):
+        if (display := terminal_bars()) is None:
             yield PlainView()
+            return
+        try:
+            yield LiveView(display)
+        finally:
+            display.panel = None
+            display.refresh()
 
 
 def _curve(values: list[float]) -> str:
