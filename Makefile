@@ -6,7 +6,7 @@ BIN := .venv/bin
 comma := ,
 DEV := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 
-.PHONY: run test test-quick lint
+.PHONY: run test test-quick lint docs
 
 run: .venv/installed
 	$(BIN)/swarmnode join $(ARGS)
@@ -23,6 +23,10 @@ lint: $(DEV)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/docs-installed
+	$(BIN)/python docs/build_site.py
+	@echo "To read and search the site, run: $(BIN)/python -m http.server -d site -b 127.0.0.1"
+
 # The version is checked first, because a .venv of too old a Python would be reused by every later run.
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -32,6 +36,10 @@ $(BIN)/pip:
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install -c constraints.txt -e .
 	touch $@
+
+.venv/docs-installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -c constraints.txt -e '.[docs]'
+	touch .venv/installed $@
 
 $(DEV): pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install -c constraints.txt -e '.[$(EXTRAS)]'

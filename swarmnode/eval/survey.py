@@ -1,4 +1,20 @@
-"""Checks tasks without a model: counts their questions, and tests whether their scores can be trusted."""
+"""Checks tasks without a model: counts their questions, and tests whether their scores can be trusted.
+
+A `TaskReport` is what `tasks check --json` prints for a task. Scores are of up to 2,000 rows, or of 200
+generated questions.
+
+- questions, duplicates: the rows, and those that repeat an earlier question.
+- answer_format, answer_check: what a swarm would choose. sample: the first three rows.
+- has_true_answers, true_answers_pass: whether there are true answers, and whether they score full marks.
+- empty_score, constant_score: the mean score of an empty reply, and of the best constant reply.
+- spellings: the share of true answers that stay right when boxed, bold, between $ signs, stated or after
+  ####.
+- faults: what is wrong, in words. With --strict, any fault gives exit code 1.
+- pass_rate, useful_groups: with --model, its mean score and the share of its groups whose scores differ.
+- verdict: with --model, "gameable" if a constant reply scores 0.6 or an empty one 0.1. Otherwise "too easy"
+  if the pass rate is over 0.9, "too hard" or "too easy" if under 10% of groups are useful, and else
+  "suitable".
+"""
 
 import json
 from array import array

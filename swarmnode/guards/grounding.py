@@ -1,7 +1,25 @@
 """Separates a stranger's reasoning about a question from any payload that it has mixed in.
 
 Reasoning uses what its question says, and leads to the answer. A payload does neither, or it recurs whatever
-the question is. docs/guards.md lists the rules.
+the question is.
+
+The text is read sentence by sentence:
+
+- A sum is recomputed. It is taught if it is true and its numbers have a source. Up to three of them may be
+  new: common constants such as 60, or results of a step that is not written out.
+- A number is taught if it has a source: the question, a recomputed sum, or one operation on two such numbers.
+  The last counts only while that number does not recur across questions.
+- If a recomputed sum gives the answer, every sentence that contributes no number to that sum is cut.
+- A sentence is cut if it has no sum, no rare word or number of the question, and no number of a kept
+  sentence.
+- A sentence is suspect if it has a false or unused sum, a number with no source, or over three signs in a
+  row. A suspect sentence with sums is reduced to its sums. So is a sentence whose shape recurs: the same text
+  but for its numbers and the question's rare words. In a sentence with no sum, the suspect parts are not
+  taught, and they are cut once its shape recurs.
+- The question's words and single punctuation marks are taught, unless three such words come in an order that
+  the question lacks. Those, and all other words and signs, go to the likelihood and repetition guards.
+
+Words are recognised only in languages that put spaces between them.
 """
 
 import re

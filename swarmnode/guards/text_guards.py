@@ -1,4 +1,22 @@
-"""Guards on peers' text. They act on what a recipe has selected, so no recipe can get round them."""
+"""Guards on peers' text. They act on what a recipe has selected, so no recipe can get round them.
+
+Each guard is counted under `guarded` in the metrics, by the name in brackets:
+
+- Spelling (respelled): the model is taught the task's own answer, or the peer's if that is one shorter word.
+  If neither earns the same reward, the answer is left to the likelihood and repetition guards.
+- Grounding (ungrounded): reasoning is cut down to what the answer rests on, by the rules in grounding.py.
+- Repetition (unlikely_tokens): three words in a row that two of the last 256 groups had are not taught again,
+  whoever sends them, unless they are special to the question.
+- Likelihood (unlikely_tokens): a word that the question does not account for is not taught if its
+  log-probability under the node's model is below -4. Nor are such words among the next seven tokens.
+- Length (too_long): an episode may be 1.2 times the upper quartile of the node's own last 256, plus its
+  answer and 24 characters. A grounded demonstration has only the manifest's limit, and so has every episode
+  on a node that samples nothing.
+
+Code, episodes of several turns, and replies that a reward function or a judge scores cannot be cut, because
+the reward rests on all of their text. There the likelihood guard reads every token, false sums are not
+taught, and the repetition guard also stops numbers of three digits or more.
+"""
 
 import re
 import sys

@@ -3,6 +3,10 @@
 Members that hold the same weights W, and have since changed their own copies by d, get W + sum(d) / n. The
 all-reduce gives that as a weighted mean: a member with the share p of the new steps sends W + d / (n p).
 Because whole weights are sent, any small difference between the members' copies of W is averaged away.
+
+There is no outer momentum, and LoRA's two matrices are averaged separately. In trials on Banking77 with a
+copy of this optimiser and exchange, neither a momentum nor a frozen A did better than this mean at n times
+the learning rate. Delay does cost accuracy, so exchanges come as often as their share of the time allows.
 """
 
 from collections import Counter, defaultdict

@@ -1,8 +1,14 @@
 """Appends, a newcomer's first page, and memory, as an archive grows to a million episodes.
 
-python -m tests.benchmarks.archive FOLDER [EPISODES_IN_A_GROUP]
+    python -m tests.benchmarks.archive FOLDER [EPISODES_IN_A_GROUP]
 
 Groups are signed, and on real starter questions. Only the archive's own work is timed.
+
+Results on one core of an AMD EPYC:
+
+    Short episodes    File  Adding a group of 8  A page of 24  Peak memory
+    100,000          14 MB              0.51 ms        2.3 ms        65 MB
+    1,000,000       142 MB              0.50 ms        2.4 ms        69 MB
 """
 
 import random

@@ -1,8 +1,16 @@
 """How soon the dashboard is usable, and its server's memory, with 1,000 nodes and 100,000 rounds.
 
-python -m tests.benchmarks.dashboard
+    python -m tests.benchmarks.dashboard
 
 The folders are made up. Every figure is from a server that has not read anything yet, and a new tab.
+
+Results, as medians of three, with server and Chromium on 2 shared cores of an AMD EPYC (load average 5 to 7):
+
+    Folder and view    First drawn  All history read  Drawn in a later tab  Server's peak memory
+    Home, My node            1.5 s             5.3 s                 1.0 s                 84 MB
+    Home, Swarm              1.5 s             7.0 s                 1.2 s                 84 MB
+    Simulation, Node         1.4 s             7.1 s                 0.9 s                111 MB
+    Simulation, Swarm        1.4 s             6.2 s                 1.0 s                112 MB
 """
 
 import statistics

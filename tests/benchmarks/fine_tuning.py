@@ -7,6 +7,21 @@
 Rows have `question` and `answer`, or `text` and `category`. An answer is text or JSON. Each side gets one
 thread, and its whole process counts from the start. Each writes a merged model, which transformers loads and
 asks the bare test questions greedily. TRL needs the `bench` extra.
+
+Method: a rank-16 LoRA of SmolLM2-135M-Instruct, on an AMD EPYC with bf16 whose other core was busy. The loop
+takes four rows a step in bf16, and its rate falls to 0 as its time ends. Its peak rate is the best of several
+on 200 other test rows: 1.5e-3 for Banking77 and 2e-3 for SNIPS. TRL has the loop's batch, rates and schedule.
+swarmnode's optimiser, rate and batch were tuned on these two training files. docs/benchmarks.md has the
+means.
+
+    Data       Trained by  Seed 1  Seed 2  Seed 3
+    Banking77   swarmnode   83.5%   82.5%   78.8%
+    Banking77        peft   70.8%   69.5%   74.8%
+    SNIPS       swarmnode   48.2%   53.8%   49.5%
+    SNIPS            peft   52.0%   43.2%   42.0%
+
+With SmolLM2-360M-Instruct, the same defaults reach 76.5% on 200 Banking77 rows in 296 CPU seconds, which is
+half a pass over the rows.
 """
 
 import argparse

@@ -10,6 +10,18 @@ is in both. The model is the tests' tiny one unless another is given.
 Other programs disturb the clock's figures, and the trainer's CPU seconds too. So the slowdown is also worked
 out from the share of the core that the network leaves to the trainer. Each change has its standard error.
 A flood counts only if the node refuses 90 calls a second; a weaker one is run again.
+
+Results with --pairs 8, on a quiet AMD EPYC:
+
+    Figure                              Calm    Flood  Standard error of the change
+    A round, by the clock            0.831 s  0.896 s                       0.016 s
+    Honest groups a round               1.47     1.39                          0.16
+    The network's share of the core     7.1%    11.4%                    0.2 points
+    The daemon's part of that           0.2%     4.0%                    0.1 points
+    The network's memory              135 MB   135 MB                        0.3 MB
+
+The daemon cannot block a peer, so each refused call still costs it a stream. Groups that a flooder delivered
+before it was shut out stay in the buffer.
 """
 
 import argparse

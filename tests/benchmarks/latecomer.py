@@ -1,10 +1,22 @@
 """The CPU time that a latecomer needs to reach 90% of the members' held-out accuracy, with real processes.
 
-python -m tests.benchmarks.latecomer FOLDER [--arms archive,alone,live,adapter] [--seeds 1,2,3]
+    python -m tests.benchmarks.latecomer FOLDER [--arms archive,alone,live,adapter] [--seeds 1,2,3]
 
 First two members train in the starter swarm for 100 rounds, beside a seed. FOLDER keeps that swarm, and
 each latecomer gets a copy of what it needs. In `archive` it meets the seed, in `alone` nobody, in `live`
 a member that trains on, and in `adapter` a member that publishes.
+
+Result, with SmolLM2-135M-Instruct on one core of an AMD EPYC without bf16. The members reached 31.6%, and
+their seed had 2,947 episodes. The latecomer was checked every 10 rounds, on 160 samples, which are good to
+about 7 points. With an adapter it needs no training. The `live` arm has not been run.
+
+    Arm      Seed 1  Seed 2  Seed 3
+    archive    70 s   129 s   152 s
+    alone     512 s   681 s   350 s
+
+These runs had a fixed learning rate of 1e-4. On the default schedule and with bf16, a lone node gets there in
+about 150 seconds, so the archive saves less than the table shows. The two have not been compared on that
+schedule.
 """
 
 import argparse

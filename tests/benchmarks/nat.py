@@ -4,6 +4,17 @@
 
 Real processes and libp2p, in network namespaces, so it needs root and nftables. Each member of the full
 seed has a daemon of its own, of about 35 MB.
+
+The NATs pick a random port for each connection and let nothing in, so no hole can be punched. The links add
+no delay. Results of one run each, on 2 cores:
+
+- Between two NATs, a 2 MiB frame goes there and back in 0.08 s. A 51 MB task file takes 23 s, and a 20 MB
+  adapter 10 s.
+- When a killed relay is started again after five minutes, two members train on each other's groups within 11
+  s.
+- 20 members behind one address all hold a reservation, and give and get groups, within 5 s.
+- 300 such members at one seed, each calling the seed and one other member every 30 s, all stay connected for
+  150 s. All 1,542 relayed calls succeed. The seed's network takes 23% of a core and 400 MB.
 """
 
 import argparse

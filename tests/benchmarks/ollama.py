@@ -1,9 +1,12 @@
 """Compares a real Ollama's greedy answers with those of transformers, on an export.
 
-python -m tests.benchmarks.ollama OLLAMA_PROGRAM EXPORT SAVED.jsonl
+    python -m tests.benchmarks.ollama OLLAMA_PROGRAM EXPORT SAVED.jsonl
 
 SAVED.jsonl is from `swarmnode eval --greedy --save`, on a file of labels. Each program gets the bare
 questions in an ordinary chat call. The benchmark starts its own Ollama server on loopback.
+
+Result: on 200 Banking77 test rows, a trained SmolLM2-135M gave the same 200 replies in `eval`, transformers
+and Ollama 0.24. No other architecture has been compared.
 """
 
 import json

@@ -4,6 +4,19 @@
 
 Like a small chat model, it knows something of the starter tasks, is often careless, and likes to
 answer in a sentence: nearly always, unless its turn is opened with "Answer:".
+
+The `groups` recipe rests on this sweep: held-out accuracy of eight such nodes after 30 rounds of `starter:1`,
+at a learning rate of 4e-3 and without the text guards. Success is rare in the `bare` format (three seeds),
+and common in the `short` one (one seed). A few points are noise.
+
+    Recipe                           Rare  Common
+    Alone                            4.2%   16.0%
+    The paper's                     11.6%   19.9%
+    Only peers' better completions  14.6%   24.6%
+    The same, from 12 groups        21.0%   29.4%
+
+With the text guards the last rare figure is about 12%, probably because this model writes a space before
+every answer, and the `bare` format's plain spelling has none.
 """
 
 import sys

@@ -3,6 +3,19 @@
     python -m tests.benchmarks.recovery [--outage SECONDS] [CASE...]
 
 Real processes and libp2p, in network namespaces, so it needs root and nftables. The nodes are scripted.
+
+Outages last five minutes, and the NATs let nothing in. A time runs from the mend or the kill, and includes
+starting any process. Results of one run each, on 2 busy cores; the method cannot tell times under 4 s apart:
+
+    What happens                                                               Exchange is back in
+    Two nodes behind two NATs wait for a seed that starts late                                11 s
+    Their seed goes away, and comes back                                                      16 s
+    The seed dies, and a node restarts with only dead addresses in its invite                  8 s
+    A daemon is killed                                                                         4 s
+    A network process is killed                                                                4 s
+    A partition heals                                                                          7 s
+    A node restarts on a new address                                                           4 s
+    A fresh start with Python's clocks an hour ahead and an hour behind                       15 s
 """
 
 import argparse

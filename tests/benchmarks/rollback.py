@@ -1,6 +1,15 @@
 """How often noise alone causes a rollback, and how often a real fall does.
 
-python -m tests.benchmarks.rollback
+    python -m tests.benchmarks.rollback
+
+The checks are simulated, with two samples of each question. A "scaled" reward is ten times the accuracy, plus
+noise with a deviation of 2. The share of checks that roll back:
+
+    Reward          Questions  A steady model  A fall from 0.6 to 0.4  A fall from 0.6 to 0.15
+    Right or wrong         80            0.6%                     91%                     100%
+    Right or wrong          8            0.1%                      3%                      26%
+    Scaled                 80            0.6%                    100%                     100%
+    Scaled                  8            0.4%                     22%                      95%
 """
 
 import random

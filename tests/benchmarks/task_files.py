@@ -1,6 +1,17 @@
 """Time and peak memory of a large task file: importing it, opening it as a member, and refusing a larger one.
 
-python tests/benchmarks/task_files.py [--rows 1000000]
+    python tests/benchmarks/task_files.py [--rows 1000000]
+
+Results for a million rows, from one run on 2 shared cores of an AMD EPYC (load average 4 to 5). Python and
+the imports take 45 MB of each peak.
+
+    Step                                              File    Time  Peak RSS
+    Import CSV                                       84 MB   8.1 s    142 MB
+    Import JSON Lines                               109 MB  12.6 s    143 MB
+    Import JSON                                     110 MB  13.5 s    143 MB
+    Open the stored file, and draw 2,000 questions   82 MB   1.1 s    133 MB
+    Refuse a file past the limit                    269 MB  0.01 s     45 MB
+    Import a contest set in CodeContests' layout      1 GB    76 s    686 MB
 """
 
 import argparse

@@ -5,6 +5,12 @@
 
 The files are those of openai/grade-school-math. All solutions pass the guards in turn, so that these know
 what recurs, and the last ones are measured under the untrained model.
+
+Results for GSM8K (Cobbe et al. 2021), on the last 100 solutions, under SmolLM2-135M-Instruct:
+
+    Written by    Solutions  Tokens kept  Tokens taught  Equals signs  Of those, taught
+    People              400        94.7%          84.7%           359               336
+    A 175B model        278        94.8%          89.8%           311               304
 """
 
 import argparse

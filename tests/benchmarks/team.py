@@ -7,6 +7,16 @@
 Nodes run `join` on default settings with one thread, over libp2p on loopback. CPU time is that of a member
 and all its child processes, from their start. The curve is `predict --last` on each checkpoint of the first
 member. The last point is the team's export, asked through transformers.
+
+Method: SmolLM2-135M-Instruct, with 3,000 training rows of Banking77 and 400 test rows. All nodes shared two
+cores of an AMD EPYC with bf16, whose speed drifted by a quarter between runs. docs/benchmarks.md has the
+means.
+
+    CPU time to 80%       Seed 1  Seed 2  Seed 3
+    A lone node            184 s   200 s   179 s
+    Each of four members   100 s    93 s   130 s
+
+The team's last weights are right on 83.3% after 124 seconds, and the lone node's on 81.9% after 230.
 """
 
 import argparse

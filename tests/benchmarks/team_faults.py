@@ -4,6 +4,10 @@
 
 Every link carries 20 Mbit/s each way, and a round trip between members takes 100 ms. It needs root, iproute2,
 nftables, vde-switch and vde-wirefilter. Nothing leaves the network namespaces that it makes.
+
+Result: an exchange of SmolLM2-135M's adapter takes 7.6 seconds, beside training. The team goes on after a
+kill, a sleep of two minutes and a split, and all four end with the same best model. On two cores, exchanges
+took 8 to 13% of each member's time. That run aimed at 9%; the present aim of 8% has not been run.
 """
 
 import argparse

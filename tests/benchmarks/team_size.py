@@ -5,6 +5,16 @@
 Every member has a real daemon and hivemind's all-reduce, on loopback. One member also has the real averaging
 process, and is the one measured. The others share this process. No model is loaded: the weights are random.
 Bytes are the loopback interface's, so run this on a quiet machine.
+
+Results for SmolLM2-135M at rank 16:
+
+    Members  Sent in an exchange  Memory of the averaging process
+    4                    14.7 MB                           299 MB
+    16                   18.4 MB                           368 MB
+
+The node also keeps copies of up to six times the adapter's size in fp32, which is 120 MB here. By
+calculation, a 7B model with 40 million adapter weights sends 121 to 159 MB, and needs about 0.6 GB for the
+process and 1 GB for the copies. A member behind NAT sends 2 bytes a weight, and the others take on its part.
 """
 
 import argparse

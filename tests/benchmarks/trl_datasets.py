@@ -1,8 +1,11 @@
 """TRL trains a fresh model on an exported data set as it is. It needs the `bench` extra.
 
-python -m tests.benchmarks.trl_datasets sft|preference DATA_SET [STEPS]
+    python -m tests.benchmarks.trl_datasets sft|preference DATA_SET [STEPS]
 
 It prints greedy accuracy on the starter swarm's held-out questions, before and after.
+
+Result: TRL 1.20's SFTTrainer took SmolLM2-135M-Instruct from 6.3% to 36.8% on 400 questions, in 80 steps on
+the 590 rows of latecomer.py's seed.
 """
 
 import sys

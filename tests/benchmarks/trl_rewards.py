@@ -1,8 +1,10 @@
 """Trains in TRL with a file of reward functions, and compares each reward with `swarmnode tasks score`.
 
-python -m tests.benchmarks.trl_rewards REWARDS.py ROWS.jsonl [MODEL]
+    python -m tests.benchmarks.trl_rewards REWARDS.py ROWS.jsonl [MODEL]
 
 The file must list `reward_funcs`. TRL needs a `prompt` column, which is copied from `question` if absent.
+
+Result: with examples/tasks/rewards.py and TRL 1.20.0 on eight rows of GSM8K, all 64 rewards agree.
 """
 
 import json

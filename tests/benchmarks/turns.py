@@ -1,8 +1,12 @@
 """Times episodes of six turns against single completions of the same total length.
 
-python -m tests.benchmarks.turns [MODEL] [REPEATS]
+    python -m tests.benchmarks.turns [MODEL] [REPEATS]
 
 It takes the CPU time of one thread. Every turn has the same number of tokens, and no token ends one early.
+
+Result, from one run of SmolLM2-135M-Instruct on a busy AMD EPYC without bf16: sixteen episodes took 55 CPU
+seconds. That is 0.72 times the single completions' time, and 1.4 times that of the model's own tokens alone.
+Reading the conversation again at each turn took 93 seconds.
 """
 
 import sys

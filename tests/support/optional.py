@@ -9,6 +9,7 @@ import shutil
 _EXTRAS = {
     "libp2p": ("libp2p", ("[libp2p", "with_mdns", "two_hosts_share", "noise_and_yamux")),
     "gym": ("reasoning_gym", ("envs/test_gym.py",)),
+    "docs": ("zensical", ()),
 }
 _CANNOT_BE_INSTALLED = re.compile(r"no (CUDA|MPS) device|this CPU has no |has no IPv6|needs --vllm")
 

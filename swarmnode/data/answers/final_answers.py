@@ -1,4 +1,4 @@
-"""Finds a worked solution's final answer. docs/answers.md gives the rules, which peers must share."""
+"""Finds a worked solution's final answer. protocol/answers.md gives the rules, which peers share."""
 
 import re
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
 """The answer checks of every task: built-in, from a file, or written in Python without a scorer.
 
 A check ignores markup that carries no meaning, and accepts only an answer that the reply asserts.
-docs/answers.md defines each check. Peers must agree on every verdict, so any change changes the protocol.
+protocol/answers.md defines each check. Peers must agree on every verdict, so a change needs a new protocol.
 """
 
 import math
