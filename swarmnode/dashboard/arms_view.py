@@ -1,75 +1,133 @@
 """The answer of /api/arms: a simulation's arms side by side, while it runs and afterwards."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from swarmnode.dashboard.health import diagnose_sweep
 from swarmnode.dashboard.sources.folder import Json, Reading
-from swarmnode.dashboard.sources.sweep_source import FollowedRun
+from swarmnode.dashboard.sources.sweep_source import FollowedRun, SweepSource
+from swarmnode.node.health import Health
+from swarmnode.node.lifecycle.restarting import Step
+from swarmnode.sim.layout import resume_command
+from swarmnode.sim.reports.colours import colours_of
+from swarmnode.sim.reports.comparison import Standing, compare, shared_check, without_latecomers
+from swarmnode.sim.reports.curves import last_shared_round, mean_curve
 from swarmnode.sim.reports.estimates import mean_of
 from swarmnode.sim.reports.gain import gain
+from swarmnode.sim.reports.ranking_text import ranking_table, verdict
+from swarmnode.sim.reports.run_summary import RunSummary
 from swarmnode.storage.metrics.curve import Curve
-from swarmnode.storage.metrics.summary import RECENT
 
 _FIGURES = ("cumulative_reward", "heldout", "cpu_seconds")
+_RUNS_NAMED = 3
 
 
 def arms(reading: Reading, _node: str | None) -> Json:
     sweep = reading.sweep
     progress, plan = sweep.refresh(reading.runs, reading.deadline()), sweep.plan()
-    # As in the report, only finished runs count. An arm that has none yet uses its runs in progress.
-    counted = {
-        name: [run for run in runs if run.finished] or [run for run in runs if run.summary.round]
+    compared = {
+        name: by_seed
         for name, runs in sweep.by_arm().items()
+        if (by_seed := {run.spec.seed: run.summary for run in runs if run.is_compared})
     }
-    reached = {name: max((run.summary.round for run in runs), default=0) for name, runs in counted.items()}
-    shared = min(filter(None, reached.values()), default=0)
+    comparison = compare(compared, plan.baseline)
+    colours = colours_of([*plan.colour_order, *sweep.by_arm()])
     rewards = {
-        name: {run.spec.seed: run.summary.curve("local") for run in runs if run.finished}
-        for name, runs in counted.items()
+        name: {seed: run.curve("local") for seed, run in runs.items() if run.finished}
+        for name, runs in compared.items()
     }
 
     def row(name: str, runs: Sequence[FollowedRun]) -> Json:
-        figures = [run.summary.main_figures() for run in counted[name]]
-        local, heldout = (_over_seeds(counted[name], measure) for measure in ("local", "heldout"))
-        share, rounds = gain(rewards[name], rewards.get(plan.baseline or "", {}))
+        share, rounds = gain(rewards.get(name, {}), rewards.get(plan.baseline or "", {}))
+        standing = comparison.standings.get(name)
         return {
             "arm": name,
+            "colour": colours[name].variable,
+            "dashed": colours[name].dashed,
             "runs": [run.name for run in runs],
-            "finished": sum(run.finished for run in runs),
-            "round": reached[name],
-            "reward": mean_of(local.get(round) for round in range(shared, shared - RECENT, -1)),
-            **{key: mean_of(getattr(one, key) for one in figures) for key in _FIGURES},
-            "curves": {"local": _points(local), "heldout": _points(heldout)},
+            "finished": sum(run.summary.finished for run in runs),
+            "rounds": max(run.spec.arm.world.rounds for run in runs),
+            **(standing or Standing.unranked(name, runs[0].summary)).as_json(),
+            **_latest_figures(runs),
             "gain": share,
             "gain_rounds": rounds,
         }
 
-    every_run = [run for runs in sweep.by_arm().values() for run in runs]
-    running = sweep.is_running()
-    health = diagnose_sweep(sum(run.finished for run in every_run), len(every_run), running, progress == 1)
+    table, running = ranking_table(comparison), sweep.is_running()
     return {
         "progress": progress,
         "running": running,
-        "health": health,
+        "health": _health(sweep, running, progress == 1),
         "title": plan.title,
-        "baseline": plan.baseline,
-        "shared_round": shared,
+        **comparison.as_json(),
+        "verdict": verdict(comparison),
+        "table": {
+            "columns": [column._asdict() for column in table.columns],
+            "rows": [one._asdict() for one in table.rows],
+        },
         "arms": [row(name, runs) for name, runs in sweep.by_arm().items()],
     }
 
 
-def _over_seeds(runs: Sequence[FollowedRun], measure: str) -> dict[int, float]:
-    values = defaultdict(list)
-    for run in runs:
-        for round, value in run.summary.curve(measure).items():
-            values[round].append(value)
-    return {round: fmean(values[round]) for round in sorted(values)}
+def _latest_figures(runs: Sequence[FollowedRun]) -> Json:
+    """An arm's own figures and curves, all at one round.
+
+    As in the report, they are of its finished runs. With none, they are of its runs under way.
+    """
+    summaries = [run.summary for run in runs]
+    counted = [one for one in summaries if one.finished]
+    counted = counted or without_latecomers(summaries, max(one.round for one in summaries))
+    if not counted:
+        nothing = dict.fromkeys((*_FIGURES, "heldout_round"))
+        return {"round": 0, "seeds": [], **nothing, "curves": {"local": [], "heldout": []}}
+    round = last_shared_round(counted)
+    heldout_round = round if counted[0].finished else shared_check(counted, round, earliest=1)
+    if counted[0].finished:
+        finals = [one.main_figures() for one in counted]
+        figures = {key: mean_of(getattr(one, key) for one in finals) for key in _FIGURES}
+    else:
+        checks = [one.heldout_by_round()[heldout_round] for one in counted] if heldout_round else []
+        figures = {
+            "cumulative_reward": sum(point.reward.mean for point in mean_curve(counted, "local")),
+            "heldout": mean_of(checks),
+            "cpu_seconds": fmean(one.cpu_by_round()[round] for one in counted),
+        }
+    return {
+        "round": round,
+        "seeds": sorted(run.spec.seed for run in runs if run.summary in counted),
+        **figures,
+        "heldout_round": None if figures["heldout"] is None else heldout_round,
+        "curves": {measure: _points(counted, measure) for measure in ("local", "heldout")},
+    }
 
 
-def _points(values: dict[int, float]) -> list[tuple[float, float]]:
+def _points(runs: Sequence[RunSummary], measure: str) -> list[tuple[float, float]]:
     curve = Curve()
-    for round, value in values.items():
-        curve.add(round, value)
+    for point in mean_curve(runs, measure):
+        curve.add(point.round, point.reward.mean)
     return curve.points()
+
+
+def _health(sweep: SweepSource, running: bool, history_is_read: bool) -> Health:
+    runs = [run for runs in sweep.by_arm().values() for run in runs]
+    if not runs:
+        return Health("idle", "This folder holds no simulation.")
+    if not history_is_read:
+        return Health("idle", "The runs are being read.")
+    unfinished = [run for run in runs if not run.summary.finished]
+    if not unfinished:
+        return Health("idle", "Every run is finished.", "`report.html` in its folder has more figures.")
+    count = f"{len(runs) - len(unfinished):,} of {len(runs):,} runs finished"
+    if running:
+        return Health("good", f"This simulation is under way, with {count}.")
+    places = [
+        f"{run.spec.arm.name}, seed {run.spec.seed}, at round {run.summary.round:,} "
+        f"of {run.spec.arm.world.rounds:,}"
+        for run in unfinished[:_RUNS_NAMED]
+    ]
+    if len(unfinished) > _RUNS_NAMED:
+        places.append(f"and {len(unfinished) - _RUNS_NAMED:,} more")
+    sentence, steps = (
+        f"This simulation was interrupted, with {count}.",
+        [Step("Resume it", resume_command(sweep.out))],
+    )
+    return Health("warning", sentence, f"Unfinished: {'; '.join(places)}.", steps)

@@ -17,7 +17,7 @@ from swarmnode.errors import StepFailed
 from swarmnode.inference.turns import TurnRequest
 from swarmnode.sim.layout import ROUNDS_FILE
 from swarmnode.storage.checkpoints import WEIGHTS, Checkpoints
-from swarmnode.storage.files import json_line
+from swarmnode.storage.files import json_line, write_atomically
 from swarmnode.storage.records import RoundMetrics
 from swarmnode.types import Follow, Observation, Prompt, Team, Trainer, TrainStep, Turn, UpdateReport
 
@@ -40,10 +40,9 @@ class Journal:
         self._played, self._saved_at = 0, time.monotonic()
         self._rounds, self._answers = folder / ROUNDS_FILE, folder / _ANSWERS_FILE
         for path in (self._rounds, self._answers):
-            if self._resumed:
-                shutil.copyfile(self._resumed.folder / path.name, path)
-            else:
-                path.write_bytes(b"")
+            # In one step, so that the dashboard never sees a lengthened run fall back to its start.
+            saved = (self._resumed.folder / path.name).read_bytes() if self._resumed else b""
+            write_atomically(path, saved, durable=False, private=False)
         self._earlier = deque(self._answers.read_text().splitlines())
         self._slots: dict[str, AdapterSlot] = {}
 

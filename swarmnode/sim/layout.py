@@ -1,7 +1,7 @@
 """The files of a simulation's folder, shared by the simulator and the dashboard."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,11 +9,12 @@ from pydantic import Field, model_validator
 
 from swarmnode.algorithm.loading import recipe_file
 from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.codec import Rejected
 from swarmnode.sim.scenario import Arm, StoredArm
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.files import read_as, write_record
-from swarmnode.storage.home import Home
-from swarmnode.storage.migrations.simulation import converted_run_spec
+from swarmnode.storage.home import Home, shell_path
+from swarmnode.storage.migrations.simulation import converted_run_spec, plan_file
 from swarmnode.storage.records import HeldOutCheck, Record, RoundMetrics
 
 SUMMARY_FILE, RUN_FILE, ROUNDS_FILE, RESULT_FILE = "summary.json", "run.json", "rounds.jsonl", "result.json"
@@ -22,11 +23,26 @@ _RUN_VERSION = 3
 
 
 class SweepPlan(Record):
-    """The runs that a simulation will play, so that the dashboard can show them before there are results."""
+    """sweep.json: what the last command set out to do. The dashboard and `--resume` work from it."""
 
     title: str = ""
     baseline: str | None = None
-    runs: list[str] = Field(default_factory=list)
+    target: float | None = None
+    runs: list[str] = Field(default_factory=list)  # those that the results are made of
+    unfinished: list[str] | None = None  # the runs that are left out only because they are unfinished
+    colour_order: list[str] = Field(default_factory=list)  # every arm that the folder has known
+    jobs: int | None = None  # decides the thread count, which affects rounding
+    directory: str | None = None  # what the runs' relative paths to models and recipes start from
+
+    def select(self, present: Sequence[str], out: Path) -> tuple[list[str], list[str]]:
+        """Of the runs that are `present`: those to compare, and those that are left out as unfinished."""
+        compared = [name for name in self.runs if name in present] or list(present)
+        others = present if self.unfinished is None else self.unfinished
+        return compared, [
+            name
+            for name in others
+            if name in present and name not in compared and not (out / "runs" / name / RESULT_FILE).exists()
+        ]
 
 
 class RunSpec(Record):
@@ -95,6 +111,19 @@ class Run:
     def within(cls, out: Path, arm: Arm, seed: int) -> "Run":
         return cls(arm, seed, out / "runs" / arm.name / f"seed-{seed}")
 
+    @classmethod
+    def stored(cls, folder: Path, spec: RunSpec) -> "Run":
+        try:
+            return cls(Arm.restored(spec.arm), spec.seed, folder)
+        except (ValueError, Rejected):
+            raise SwarmnodeError(f"This release cannot read the settings in {folder / RUN_FILE}.") from None
+
+    def as_begun(self) -> "Run":
+        """The prepared run as it must be played, with the recipe that `default` meant when it began."""
+        spec = read_spec(self.folder)
+        assert spec
+        return replace(self, arm=spec.arm_as_begun())
+
     @property
     def name(self) -> str:
         return "/".join(self.folder.parts[-2:])
@@ -111,11 +140,20 @@ class Run:
         """Raises if the folder holds a different run. A stored run can only be resumed or lengthened."""
         if (earlier := read_spec(self.folder)) is None:
             return
-        is_shorter = self.arm.world.rounds < earlier.arm.world.rounds
-        if is_shorter or earlier.differences(self.spec(processes, earlier.default_recipe)):
+        if changed := earlier.differences(self.spec(processes, earlier.default_recipe)):
             raise SwarmnodeError(
-                f"{self.folder} holds a run with other settings or more rounds. "
-                "Choose another --out, or delete that folder."
+                f"{self.folder} holds a run that differs from this one in: {', '.join(changed)}.",
+                "Undo that change, or choose another --out.",
+            )
+        if (rounds := earlier.arm.world.rounds) > self.arm.world.rounds:
+            asked = f"{rounds} rounds, and cannot be shortened to {self.arm.world.rounds}"
+            if not self.finished:
+                cause = f"{self.folder} holds an unfinished run of {asked}."
+                raise SwarmnodeError(cause, resume_advice(self.folder.parents[2]))
+            raise SwarmnodeError(
+                f"{self.folder} holds a run of {asked}.",
+                f"Give arm {self.arm.name} {rounds} rounds or more, name other arms with --arm, "
+                "or choose another --out.",
             )
 
     def prepare(self, processes: bool) -> None:
@@ -145,6 +183,24 @@ class Run:
             recipe_hashes=hashes,
             default_recipe=default_recipe,
         )
+
+
+def resume_command(out: Path) -> str:
+    """The command that finishes the runs in `out`. A user can paste it in any directory."""
+    return f"swarmnode simulate --resume --out {shell_path(out.absolute())}"
+
+
+def resume_advice(out: Path) -> str:
+    return f"`{resume_command(out)}` resumes it."
+
+
+def read_plan(out: Path) -> SweepPlan:
+    return read_as(SweepPlan, plan_file(out / SWEEP_FILE)) or SweepPlan()
+
+
+def newest_first(folders: Iterable[Path]) -> list[Path]:
+    """Orders the folders of runs by when each was begun or last lengthened."""
+    return sorted(folders, key=lambda folder: (folder / RUN_FILE).stat().st_mtime, reverse=True)
 
 
 def read_spec(folder: Path) -> RunSpec | None:

@@ -44,7 +44,8 @@ def require_real(arm: Arm) -> None:
 
 class RealNodes:
     def __init__(self, run: Run) -> None:
-        self._run = run
+        self._run = run = run.as_begun()
+        (run.folder / ROUNDS_FILE).write_bytes(b"")  # it is filled again from the nodes' own logs
         self._homes = {name: Home(run.folder / "nodes" / name) for name, _, _ in run.arm.nodes()}
         for home in self._homes.values():
             home.make()

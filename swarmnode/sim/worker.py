@@ -8,7 +8,6 @@ from swarmnode.child_process import Parent
 from swarmnode.errors import SwarmnodeError, innermost
 from swarmnode.sim.in_process import InProcessRun
 from swarmnode.sim.layout import Run, read_spec
-from swarmnode.sim.scenario import Arm
 
 
 def main(folder: Path, threads: int) -> None:
@@ -16,7 +15,7 @@ def main(folder: Path, threads: int) -> None:
     spec = read_spec(folder)
     assert spec
     try:
-        run = Run(Arm.restored(spec.arm), spec.seed, folder)
+        run = Run.stored(folder, spec).as_begun()
         run.finish(InProcessRun(run, threads).run())
     except* (SwarmnodeError, OSError) as failures:
         print(innermost(failures), file=sys.stderr, flush=True)  # the parent reports run.log's last line

@@ -58,14 +58,14 @@ def test_the_page_and_the_report_give_the_same_figures_on_a_dark_phone(finished,
     phone = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
     tab = open_tab(out, **phone)
     tab.page.goto(tab.url)
-    expect(tab.page.locator(".arms tbody th")).to_have_text(list(arms))
+    expect(tab.page.locator(".latest tbody th")).to_have_text(sorted(arms, key=lambda arm: arms[arm]["rank"]))
     expect(tab.page.locator("canvas")).to_have_count(2)
     assert tab.undefined_numbers() == [] and not tab.overflows() and not tab.page.locator("main img").count()
-    shown = tab.page.locator(".arms tbody tr").last
+    shown = tab.page.locator(".latest tbody tr", has_text="many-strong")
 
     with browser.new_page(**phone) as report:
         report.goto((out / "report.html").as_uri())
-        row = report.locator("tbody tr", has_text="many-strong").first
+        row = report.locator("#arms tbody tr", has_text="many-strong").first
         names = {"arm_heldout": "Held out", "gain": "Gain", "cpu_seconds": "CPU s"}
         for name, label in (names | {"cumulative_reward": "Cumulative reward"}).items():
             cell = row.locator(f"[data-label='{label}']")
@@ -107,7 +107,11 @@ def test_arms_of_equal_skill_gain_nothing_by_playing_more_rounds(tmp_path, clien
     shown = client(tmp_path).get("/api/arms").json()["arms"]
     assert {arm["arm"]: (arm["gain"], arm["gain_rounds"]) for arm in shown} == expected
     headings, rows = arms_table(results)
-    assert [row[headings.index("Gain")] for row in rows[:3]] == ["+0%", "+0% to round 2", "+0% to round 1"]
+    assert [row[headings.index("Gain")] for row in rows[:3]] == [
+        "baseline",
+        "+0% to round 2",
+        "+0% to round 1",
+    ]
 
 
 def test_a_failing_node_that_rests_from_sampling_does_not_lift_its_arm(tmp_path, client):

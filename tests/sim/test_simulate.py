@@ -94,8 +94,8 @@ def test_a_run_that_is_killed_and_lengthened_ends_as_one_that_ran_straight_throu
     assert rounds(tmp_path) == rounds(finished[0]) and weights(tmp_path) == weights(finished[0])
 
     assert "finished already" in succeed(*arguments)
-    for change in (["--local", 3], ["--rounds", 3]):
-        assert "other settings or more rounds" in run(*arguments, *change).stderr
+    assert "differs from this one in: local" in run(*arguments, "--local", 3).stderr
+    assert "a run of 12 rounds, and cannot be shortened to 3" in run(*arguments, "--rounds", 3).stderr
 
 
 def test_real_processes_give_the_same_files(scenario, pupil, tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 
 from swarmnode.dashboard.sources.records import CachedRecord
 from swarmnode.dashboard.sources.source import Node, NotFound, Roster
-from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RunResult, RunSpec
+from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RunResult, RunSpec, resume_advice
 from swarmnode.sim.scenario import NodeGroup
 from swarmnode.storage.files import read_as
 from swarmnode.storage.home import Home
@@ -93,6 +93,8 @@ class RunSource:
             peers=history.last.peers if history.last else 0,
             banned=result.distrusted,
         )
+        if status.state == "stopped":
+            status.detail = resume_advice(self._out)
         if result.rejected is not None:
             status.rejected = result.rejected
         return Node(status, history, self._base(name))

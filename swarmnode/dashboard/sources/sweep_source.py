@@ -22,7 +22,7 @@ from swarmnode.storage.tail import Tail
 class FollowedRun:
     def __init__(self, name: str, folder: Path, spec: RunSpec) -> None:
         self.name, self.spec = name, spec
-        self.finished = False
+        self.is_compared = True  # false for an unfinished run that the last command left out
         self._result = CachedRecord(folder / RESULT_FILE, RunResult.model_validate)
         self._tail = Tail([folder / ROUNDS_FILE], self._take, self._restart)
         self._restart()
@@ -30,8 +30,7 @@ class FollowedRun:
     def refresh(self, deadline: float) -> float:
         result = self._result.get()  # read first: once it exists, all the lines have been written
         progress = self._tail.advance(deadline)
-        self.summary.result = result
-        self.finished = bool(result.model_fields_set) and progress == 1
+        self.summary.result = result if progress == 1 else RunResult()
         return progress
 
     def _restart(self) -> None:
@@ -44,27 +43,29 @@ class FollowedRun:
 
 class SweepSource:
     def __init__(self, out: Path, spec_of: Callable[[str], RunSpec]) -> None:
-        self._out, self._spec_of = out, spec_of
+        self.out, self._spec_of = out, spec_of
         self._runs: dict[str, FollowedRun] = {}
         self._plans: dict[Path, CachedRecord[SweepPlan]] = {}
 
     def plan(self) -> SweepPlan:
-        file = plan_file(self._out / SWEEP_FILE)
+        file = plan_file(self.out / SWEEP_FILE)
         return self._plans.setdefault(file, CachedRecord(file, SweepPlan.model_validate)).get()
 
     def refresh(self, present: Sequence[str], deadline: float) -> float:
         """Returns the share of the lines that has been read."""
+        compared, left_out = self.plan().select(present, self.out)
         runs = {}
-        for name in [name for name in self.plan().runs if name in present] or present:
+        for name in (*compared, *left_out):
             run, spec = self._runs.get(name), self._spec_of(name)
             if run is None or run.spec != spec:
-                run = FollowedRun(name, self._out / "runs" / name, spec)
+                run = FollowedRun(name, self.out / "runs" / name, spec)
+            run.is_compared = name in compared
             runs[name] = run
         self._runs = runs
         return sum(run.refresh(deadline) for run in runs.values()) / len(runs) if runs else 1.0
 
     def is_running(self) -> bool:
-        return bool(self._runs) and is_simulating(self._out)
+        return bool(self._runs) and is_simulating(self.out)
 
     def by_arm(self) -> dict[str, list[FollowedRun]]:
         arms: dict[str, list[FollowedRun]] = {}

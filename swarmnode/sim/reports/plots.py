@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 from textwrap import fill
+from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -39,14 +39,14 @@ def by_task(results: Results, measure: str, narrow: bool = False) -> Figure:
 
 def spread(results: Results, narrow: bool = False) -> Figure:
     figure, panels = _panels(results.tasks, narrow)
-    for number, (arm, runs) in enumerate(results.by_arm.items()):
+    for arm, runs in results.by_arm.items():
         solutions = [one for finished in runs for one in finished.solutions]
         nodes = sum(len(finished.summary.nodes) for finished in runs)
         for task, axes in zip(results.tasks, panels, strict=True):
             rounds = sorted(one.round for one in solutions if one.task == task)
             shares = [count / nodes for count in (*range(len(rounds) + 1), len(rounds))]
             end = max([runs[0].run.arm.world.rounds, *rounds])
-            axes.step([0, *rounds, end], shares, where="post", label=arm, color=_colour(number))
+            axes.step([0, *rounds, end], shares, where="post", **_line_style(results, arm))
     figure.supylabel("Nodes that have solved it", size="medium")
     return _with_scales_and_legend(figure)
 
@@ -65,18 +65,19 @@ def _panels(titles: Sequence[str], narrow: bool) -> tuple[Figure, list[Axes]]:
 
 
 def _draw_rewards(axes: Axes, results: Results, measure: str, task: str, clock: str, points: int) -> None:
-    for number, arm in enumerate(results.by_arm):
-        curve, colour = results.curve(arm, measure, task, points), _colour(number)
+    for arm in results.by_arm:
+        curve, style = results.curve(arm, measure, task, points), _line_style(results, arm)
         times = [getattr(point, clock) for point in curve]
         marker = "o" if measure == "heldout" else ""
-        axes.plot(times, [point.reward.mean for point in curve], label=arm, color=colour, marker=marker, ms=4)
+        axes.plot(times, [point.reward.mean for point in curve], marker=marker, ms=4, **style)
         low = [point.reward.low or 0 for point in curve]
         high = [point.reward.high or 0 for point in curve]
-        axes.fill_between(times, low, high, color=colour, alpha=0.12, linewidth=0)
+        axes.fill_between(times, low, high, color=style["color"], alpha=0.12, linewidth=0)
 
 
-def _colour(number: int) -> tuple[float, float, float, float]:
-    return colormaps["tab20"]((2 * number + number // 10) % 20)
+def _line_style(results: Results, arm: str) -> dict[str, Any]:
+    colour = results.colours[arm]
+    return {"label": arm, "color": colour.hex, "linestyle": "--" if colour.dashed else "-"}
 
 
 def _with_scales_and_legend(figure: Figure) -> Figure:

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from swarmnode.sim.reports import plots
+from swarmnode.sim.reports.ranking_text import ranking_table, verdict
 from swarmnode.sim.reports.results import Results
 from swarmnode.sim.reports.run_summary import ALL_TASKS, curve_name
 from swarmnode.sim.reports.tables import arms_table, spread_table
@@ -19,7 +20,8 @@ REPORT_FILE = "report.html"
 CsvRows = Iterable[Sequence[object]]
 
 
-def write_report(results: Results, out: Path) -> None:
+def write_report(results: Results, out: Path, unfinished: Sequence[str]) -> None:
+    """`unfinished` names the folder's runs that the results lack."""
     plotters: dict[str, tuple[str, Callable[..., Figure]]] = {
         "curves": ("Reward against rounds and CPU time", plots.curves),
         "local-by-task": ("Local reward by task", partial(plots.by_task, measure="local")),
@@ -42,6 +44,10 @@ def write_report(results: Results, out: Path) -> None:
     page = templates.get_template("report.html.jinja").render(
         title=results.sweep.title or "Simulation",
         seeds=results.sweep.seeds,
+        verdict=verdict(results.comparison),
+        ranking=ranking_table(results.comparison),
+        colours=results.colours,
+        unfinished=unfinished,
         arms=arms_table(results),
         spread=spread_table(results),
         pictures=pictures,

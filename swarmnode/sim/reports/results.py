@@ -1,16 +1,15 @@
 """Combines a simulation's runs into figures and curves for each arm, averaged over its seeds."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from statistics import fmean
 from typing import NamedTuple
 
-import numpy as np
-
 from swarmnode.sim.layout import Run
-from swarmnode.sim.reports.estimates import Estimate, estimate, mean_of
+from swarmnode.sim.reports.colours import colours_of
+from swarmnode.sim.reports.comparison import Standing, compare
+from swarmnode.sim.reports.curves import Point, mean_curve
+from swarmnode.sim.reports.estimates import estimate
 from swarmnode.sim.reports.gain import Rewards, gain
 from swarmnode.sim.reports.run_summary import ALL_TASKS, RunSummary
 from swarmnode.sim.reports.scaling import fit_ceiling
@@ -20,12 +19,6 @@ from swarmnode.sim.scenario import Sweep
 from swarmnode.storage.files import FORMAT
 
 
-class Point(NamedTuple):
-    round: int
-    cpu_seconds: float
-    reward: Estimate
-
-
 class FinishedRun(NamedTuple):
     run: Run
     summary: RunSummary
@@ -33,7 +26,7 @@ class FinishedRun(NamedTuple):
 
 
 class Results:
-    def __init__(self, sweep: Sweep, runs: Sequence[Run]) -> None:
+    def __init__(self, sweep: Sweep, runs: Sequence[Run], colour_order: Sequence[str] = ()) -> None:
         seeds = tuple(dict.fromkeys([*sweep.seeds, *(run.seed for run in runs)]))
         self.sweep = sweep = sweep.model_copy(update={"seeds": seeds})
         self.by_arm: dict[str, list[FinishedRun]] = {}
@@ -41,12 +34,13 @@ class Results:
             finished = FinishedRun(run, RunSummary.of(run), first_solutions(run))
             self.by_arm.setdefault(run.arm.name, []).append(finished)
         self.tasks = list(dict.fromkeys(entry.id for run in runs for entry in run.arm.manifest.tasks))
-        arms = {name: self._arm(finished) for name, finished in self.by_arm.items()}
-        budget = min(arm.cpu_seconds for arm in arms.values())
+        self.colours = colours_of([*colour_order, *self.by_arm])
+        by_seed = {name: {one.run.seed: one.summary for one in each} for name, each in self.by_arm.items()}
+        self.comparison = compare(by_seed, sweep.baseline)
+        arms = {name: self._arm(each, self.comparison.standings[name]) for name, each in self.by_arm.items()}
         baseline = self._rewards(sweep.baseline or "")
         for name, arm in arms.items():
             arm.gain, arm.gain_rounds = gain(self._rewards(name), baseline)
-            arm.heldout_at_equal_cpu = self._heldout_after(name, budget)
             checks = self.curve(name, "heldout", max_points=None)
             fit = fit_ceiling([one.cpu_seconds for one in checks], [one.reward.mean for one in checks])
             arm.ceiling = fit.mean if fit else None
@@ -58,43 +52,26 @@ class Results:
         for arm in arms.values():
             if baselines and arm.cpu_seconds_to_target:
                 arm.times_sooner = baselines / arm.cpu_seconds_to_target
-        self.summary = Summary(
-            format=FORMAT, **sweep.model_dump(exclude={"format"}), equal_cpu_seconds=budget, arms=arms
+        self.summary = Summary.model_validate(
+            {**sweep.model_dump(), **self.comparison.as_json(), "format": FORMAT, "arms": arms}
         )
 
     def curve(
         self, arm: str, measure: str, task: str = ALL_TASKS, max_points: int | None = 40
     ) -> list[Point]:
-        """An arm's "local" or "heldout" reward. Neighbouring rounds are averaged to fit `max_points`."""
-        series = [one.summary.curve(measure, task) for one in self.by_arm[arm]]
-        clocks = [one.summary.cpu_by_round() for one in self.by_arm[arm]]
-        rounds = sorted({round for values in series for round in values})
-        width = max(1, math.ceil(len(rounds) / max_points)) if max_points else 1
-        curve = []
-        for start in range(0, len(rounds), width):
-            span = rounds[start : start + width]
-            means = [mean_of(values.get(round) for round in span) for values in series]
-            cpu = fmean(clock[span[-1]] for clock in clocks if span[-1] in clock)
-            curve.append(Point(span[-1], cpu, estimate([mean for mean in means if mean is not None])))
-        return curve
+        return mean_curve([one.summary for one in self.by_arm[arm]], measure, task, max_points)
 
     def _rewards(self, arm: str) -> Rewards:
         return {one.run.seed: one.summary.curve("local") for one in self.by_arm.get(arm, ())}
 
-    def _heldout_after(self, arm: str, cpu_seconds: float) -> float | None:
-        curve = self.curve(arm, "heldout")
-        if len(curve) < 2:
-            return None
-        return float(np.interp(cpu_seconds, [p.cpu_seconds for p in curve], [p.reward.mean for p in curve]))
-
     @staticmethod
-    def _arm(runs: Sequence[FinishedRun]) -> ArmSummary:
+    def _arm(runs: Sequence[FinishedRun], standing: Standing) -> ArmSummary:
         arm, results = runs[0].run.arm, [one.summary.result for one in runs]
         by_seed = {str(one.run.seed): one.summary.all_figures(one.run.arm) for one in runs}
         groups = [spec.name for spec, _ in arm.groups if spec.counts]
         return ArmSummary(
             **_over_seeds(list(by_seed.values())).as_json(),
-            nodes=len(arm.nodes()),
+            **standing.as_json(),
             rounds=arm.world.rounds,
             rejected=sum((Counter(result.rejected) for result in results), Counter[str]()),
             distrusted=sorted({name for result in results for name in result.distrusted}),

@@ -25,7 +25,9 @@ class RunSummary:
     """The figures and curves of one run. Faulty and unmeasured nodes are left out."""
 
     def __init__(self, groups: Iterable[NodeGroup]) -> None:
+        groups = list(groups)
         self.result = RunResult()  # empty until the run has finished
+        self.node_count = sum(group.count for group in groups)  # with the faulty and unmeasured
         self._groups = {group.name: group for group in groups if group.counts}
         self._group_of = {name: group.name for group in self._groups.values() for name in group.node_names()}
         self.nodes = {name: NodeSummary(keep_origins=False) for name in self._group_of}
@@ -44,9 +46,15 @@ class RunSummary:
         return summary
 
     @property
+    def finished(self) -> bool:
+        return bool(self.result.model_fields_set)
+
+    @property
     def round(self) -> int:
-        """The most rounds that any node has played."""
-        return max(node.rounds for node in self.nodes.values())
+        """The most rounds that any node has played, without a round that other nodes are still playing."""
+        played = {node.rounds for node in self.nodes.values()}
+        last = max(played)
+        return last - 1 if last - 1 in played and not self.finished else last
 
     def add(self, line: RoundMetrics) -> None:
         if (node := self.nodes.get(line.node)) is None:
@@ -110,6 +118,11 @@ class RunSummary:
             for round in sorted(checks)
         }
         return {round: mean for round, mean in means.items() if mean is not None}
+
+    def heldout_by_round(self) -> dict[int, float]:
+        """The held-out curve. At the end of a finished run, it has the score of the final weights."""
+        final = self._final_mean("heldout") if self.finished else None
+        return self.curve("heldout") | ({} if final is None else {self.round: final})
 
     def cpu_by_round(self) -> dict[int, float]:
         """The mean CPU seconds per node up to the end of each round. Networking is spread evenly."""

@@ -31,6 +31,11 @@ class ArmSummary(MeanFigures):
     by_seed: dict[str, Figures]
     gain: float | None = None
     gain_rounds: int | None = None
+    rank: int | None = None
+    rank_at_equal_cpu: int | None = None
+    reward: float | None = None
+    reward_at_equal_cpu: float | None = None
+    heldout_at_shared_round: float | None = None
     heldout_at_equal_cpu: float | None = None
     ceiling: float | None = None
     rounds_to_target: float | None = None
@@ -44,5 +49,9 @@ class Summary(Record):
     seeds: tuple[int, ...]
     baseline: str | None
     target: float | None = None
+    shared_round: int
+    heldout_round: int | None
     equal_cpu_seconds: float
+    ranked_by: str
+    ranked_by_at_equal_cpu: str
     arms: dict[str, ArmSummary]

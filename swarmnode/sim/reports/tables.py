@@ -3,6 +3,7 @@
 from statistics import median
 from typing import NamedTuple
 
+from swarmnode.sim.reports.ranking_text import ranking_table
 from swarmnode.sim.reports.results import Results
 from swarmnode.sim.reports.summary_file import ArmSummary, MeanFigures
 
@@ -11,7 +12,6 @@ _COLUMNS = {
     "cumulative_reward": ("Cumulative reward", ".2f"),
     "gain": ("Gain", "+.0%"),
     "heldout": ("Held out", ".1%"),
-    "heldout_at_equal_cpu": ("At equal CPU", ".1%"),
     "rounds_to_target": ("Rounds to target", ".0f"),
     "cpu_seconds_to_target": ("CPU s to target", ".0f"),
     "times_sooner": ("Times sooner", ".1f"),
@@ -29,28 +29,27 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
+def ranking(results: Results) -> Table:
+    columns, rows = ranking_table(results.comparison)
+    return Table([column.heading for column in columns], [row.cells for row in rows])
+
+
 def arms_table(results: Results) -> Table:
-    """A row for each arm, and under it a row for each group of nodes if it has several."""
-    arms = results.summary.arms
+    """Each arm at its own last round, in the order of the ranking. Groups of nodes are under their arm."""
+    arms = {name: results.summary.arms[name] for name in results.comparison.standings}
     known = {key for key in _COLUMNS if any(getattr(arm, key) is not None for arm in arms.values())}
-    if "heldout_at_equal_cpu" in known:  # there is a held-out curve, so show its ceiling or "too short"
+    if any(len(results.curve(name, "heldout")) > 1 for name in arms):  # show a ceiling, or "too short"
         known.add("ceiling")
     if results.summary.target is not None:
         known.add("cpu_seconds_to_target")
     keys = [key for key in _COLUMNS if key in known]
-    # Rounds and seeds get a column only if the arms differ in them.
-    sizes = {
-        "Rounds": {name: str(arm.rounds) for name, arm in arms.items()},
-        "Seeds": {name: ",".join(sorted(arm.by_seed, key=int)) for name, arm in arms.items()},
-    }
-    sizes = {heading: cells for heading, cells in sizes.items() if len(set(cells.values())) > 1}
     rows, baseline = [], arms.get(results.summary.baseline or "")
     for name, arm in arms.items():
         groups = {f"  {group}": one for group, one in arm.groups.items()} if len(arm.groups) > 1 else {}
         for label, figures in {name: arm, **groups}.items():
-            size = (cells.get(label, "") for cells in sizes.values())
-            rows.append([label, *size, *(_cell(figures, key, baseline) for key in keys)])
-    return Table(["Arm", *sizes, *(_COLUMNS[key][0] for key in keys)], rows)
+            rounds = str(arm.rounds) if figures is arm else ""
+            rows.append([label, rounds, *(_cell(figures, key, baseline) for key in keys)])
+    return Table(["Arm", "Rounds", *(_COLUMNS[key][0] for key in keys)], rows)
 
 
 def spread_table(results: Results) -> Table:
@@ -69,6 +68,8 @@ def spread_table(results: Results) -> Table:
 
 
 def _cell(figures: MeanFigures, key: str, baseline: ArmSummary | None) -> str:
+    if key == "gain" and figures is baseline:
+        return "baseline"
     if (value := getattr(figures, key, None)) is None:
         missing = {"ceiling": "too short", "cpu_seconds_to_target": "not reached"}
         return missing.get(key, "") if isinstance(figures, ArmSummary) else ""

@@ -48,12 +48,13 @@ def test_runs_that_do_not_compare_are_named_and_left_out(tmp_path, told):
     played(tmp_path, ARMS.replace("swarm =", "other ="), 1, arms=("other",))
     Run.within(tmp_path, swarm.arm, 3).prepare(processes=False)
     (shutil.copytree(swarm.folder, swarm.folder.with_name("seed-4")) / "result.json").write_text("{")
-    kept = with_earlier_runs([solo], load(tmp_path, ARMS, arms=("solo",)), tmp_path)
+    kept, unfinished = with_earlier_runs([solo], load(tmp_path, ARMS, arms=("solo",)), tmp_path)
+    assert [run.name for run in unfinished] == ["swarm/seed-3"]
     assert [run.folder for run in kept] == [swarm.folder, solo.folder]
     for name, cause in {
-        "solo/seed-2": "not those of seed 1",
+        "solo/seed-2": "It has 3 rounds, and seed 1 has 2",
         "other/seed-1": "no such arm",
-        "swarm/seed-3": "--arm swarm --seed 3 resumes it",
+        "swarm/seed-3": "simulate --resume --out",
         "swarm/seed-4": "is damaged",
     }.items():
         assert any(name in line and cause in line for line in told.messages)
@@ -82,7 +83,7 @@ def test_a_baseline_played_under_other_settings_is_kept_but_not_compared(tmp_pat
     edited = ARMS.replace(*edit)
     asked = played(tmp_path, edited, 0, arms=("swarm",), **flags)
     scenario = load(tmp_path, edited, arms=("swarm",), **flags)
-    assert [run.name for run in with_earlier_runs(asked, scenario, tmp_path)] == ["swarm/seed-0"]
+    assert [run.name for run in with_earlier_runs(asked, scenario, tmp_path).compared] == ["swarm/seed-0"]
     assert any("solo/seed-0 is left out" in line and named in line for line in told.messages)
     assert all(file.read_bytes() == data for file, data in stored.items())
 
@@ -91,7 +92,7 @@ def test_an_edit_that_leaves_an_arm_as_it_was_keeps_it_in_the_results(tmp_path):
     played(tmp_path, ARMS, 0, arms=("solo",))
     edited = ARMS.replace("0.8", "0.9").replace("rounds = 2", 'rounds = 3\ntitle = "New"')
     asked = played(tmp_path, edited, 0, arms=("swarm",))
-    kept = with_earlier_runs(asked, load(tmp_path, edited, arms=("swarm",)), tmp_path)
+    kept = with_earlier_runs(asked, load(tmp_path, edited, arms=("swarm",)), tmp_path).compared
     assert [run.name for run in kept] == ["swarm/seed-0", "solo/seed-0"]
 
 
@@ -102,6 +103,6 @@ def test_runs_on_the_old_default_recipe_are_compared_only_with_each_other(tmp_pa
         del spec["version"], spec["default_recipe"]  # as the first release wrote it
         file.write_text(json.dumps(spec))
     scenario = load(tmp_path, ARMS)
-    assert len(with_earlier_runs(old[:1], scenario, tmp_path)) == 2
+    assert len(with_earlier_runs(old[:1], scenario, tmp_path).compared) == 2
     new = played(tmp_path, ARMS, 1, arms=("swarm",))
-    assert [run.name for run in with_earlier_runs(old + new, scenario, tmp_path)] == ["swarm/seed-1"]
+    assert [run.name for run in with_earlier_runs(old + new, scenario, tmp_path).compared] == ["swarm/seed-1"]

@@ -6,55 +6,81 @@ import { card, define, empty, figure, heading, key, peerName, table } from "../p
 import { linkTo } from "../state.js";
 import { smooth } from "./learning.js";
 
-const COLOURS = ["local", "heldout", "peer", "pink", "claimed", "olive", "problem", "base"];
-
-export function armsView(_summary, { title, baseline, shared_round, arms }) {
+export function armsView(_summary, { title, baseline, verdict, table: ranking, arms }) {
   if (!arms.length) {
     return h("section.card.span-12", {}, empty("No arms", "`swarmnode simulate` plays and compares them."));
   }
-  const styled = arms.map((arm, n) => ({
-    ...arm,
-    colour: COLOURS[n % COLOURS.length],
-    dashed: n >= COLOURS.length,
-  }));
   const rewards = arms.flatMap(({ curves }) => [...curves.local, ...curves.heldout]);
   const scale = rewardScale(rewards.filter(([, reward]) => reward < 0 || reward > 1));
-  const headings = [
-    heading("arms", "Arm", { number: false }),
-    heading("arm_reward", shared_round ? `Reward up to round ${count(shared_round)}` : "Reward"),
-    heading("arm_heldout", "Held out"),
-    heading("cumulative_reward", "Cumulative reward"),
-    heading("gain", "Gain"),
-    heading("cpu_seconds", "CPU s"),
-    heading("arm_round", "Round"),
-    heading("arm_runs", "Runs finished"),
-  ];
-  const base = styled.find(({ arm }) => arm === baseline);
-  const rows = styled.map((arm) => row(arm, base, scale));
+  const byName = new Map(arms.map((arm) => [arm.arm, arm]));
+  // An arm that is left out of the ranking comes last.
+  const inOrder = [...new Set([...ranking.rows.map(({ arm }) => byName.get(arm)), ...arms])];
   return [
-    card({ title: title || "Arms", about: "arms", width: 12 }, table("Arms", headings, rows, "arms")),
-    chartCard("Local reward", "arm_curve", styled, scale, ({ local }) => ({ points: smooth(local) })),
-    chartCard("Held-out reward", "arm_checks", styled, scale, ({ heldout }) => ({ points: heldout, dots: true })),
+    rankingCard(title, verdict, ranking, byName),
+    latestCard(inOrder, byName.get(baseline), scale),
+    chartCard("Local reward", "arm_curve", arms, scale, ({ local }) => ({ points: smooth(local) })),
+    chartCard("Held-out reward", "arm_checks", arms, scale, ({ heldout }) => ({ points: heldout, dots: true })),
   ];
 }
 
-function row(arm, baseline, { show }) {
-  const { gain, gain_rounds, finished, runs } = arm;
-  const link = h("a", { href: linkTo({ view: "swarm", run: runs[0], node: null }) }, peerName(arm.arm));
+/** The server words the ranking, so that it reads exactly as in the terminal and in report.html. */
+function rankingCard(title, verdict, { columns, rows }, byName) {
+  const meaning = (place) => ({ "data-define": columns[place].meaning });
+  const headings = columns.map(({ heading }, place) =>
+    h("th", { scope: "col", class: place > 0 && "number" }, h("span.term", { ...meaning(place), tabindex: 0 }, heading)),
+  );
+  const row = ({ arm, cells: [label, ...figures] }) =>
+    h(
+      "tr",
+      { "data-key": arm },
+      armCell(byName.get(arm), label),
+      figures.map((text, place) => h("td.number", meaning(place + 1), text || DASH)),
+    );
+  return card(
+    { title: title || "Ranking", about: "arms", width: 12 },
+    verdict.length > 0 && h("p.lead", define("arms"), verdict.join(" ")),
+    table("Ranking", headings, rows.map(row), "arms ranking"),
+  );
+}
+
+function latestCard(arms, baseline, scale) {
+  const headings = [
+    heading("arms", "Arm", { number: false }),
+    heading("arm_round", "Round"),
+    heading("arm_runs", "Runs finished"),
+    heading("arm_seeds", "Seeds"),
+    heading("cumulative_reward", "Cumulative reward"),
+    heading("gain", "Gain"),
+    heading("arm_heldout", "Held out"),
+    heading("cpu_seconds", "CPU s"),
+  ];
+  const rows = arms.map((arm) => latestRow(arm, baseline, scale));
+  const title = "Each arm at its own last round";
+  return card({ title, about: "arm_round", width: 12 }, table(title, headings, rows, "arms latest"));
+}
+
+function armCell({ colour, dashed, runs }, label) {
+  const link = h("a", { href: linkTo({ view: "swarm", run: runs[0], node: null }) }, peerName(label));
+  return h("th", { scope: "row" }, h("span.who", define("arms"), key(colour, null, dashed), link));
+}
+
+function latestRow(arm, baseline, { show }) {
+  const { gain, gain_rounds, heldout_round, round, finished, runs } = arm;
   const gained = gain == null ? DASH : `${gain < 0 ? "−" : "+"}${Math.abs(100 * gain).toFixed(0)}%`;
-  const isPartial = gain != null && gain_rounds !== Math.max(arm.round, baseline.round);
+  const isPartial = gain != null && gain_rounds !== Math.max(round, baseline.round);
   const compared = isPartial ? ` to round ${count(gain_rounds)}` : "";
+  const checked = heldout_round && heldout_round !== round ? ` at round ${count(heldout_round)}` : "";
   return h(
     "tr",
     { "data-key": arm.arm },
-    h("th", { scope: "row" }, h("span.who", define("arms"), key(arm.colour, null, arm.dashed), link)),
-    figure("arm_reward", show(arm.reward)),
-    figure("arm_heldout", show(arm.heldout)),
+    armCell(arm, arm.arm),
+    figure("arm_round", finished < runs.length ? `${count(round)} of ${count(arm.rounds)}` : count(round)),
+    figure("arm_runs", `${count(finished)} of ${count(runs.length)}`),
+    figure("arm_seeds", arm.seeds.join(", ") || DASH),
     figure("cumulative_reward", arm.cumulative_reward?.toFixed(2) ?? DASH),
     figure("gain", arm === baseline ? "baseline" : gained + compared),
+    figure("arm_heldout", show(arm.heldout) + checked),
     figure("cpu_seconds", arm.cpu_seconds?.toFixed(1) ?? DASH),
-    figure("arm_round", count(arm.round)),
-    figure("arm_runs", `${count(finished)} of ${count(runs.length)}`),
   );
 }
 
