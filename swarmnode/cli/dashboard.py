@@ -4,6 +4,7 @@ from contextlib import ExitStack, suppress
 
 import click
 
+from swarmnode.cli.help import command
 from swarmnode.cli.logs import printing_logs
 from swarmnode.cli.options import setting_options
 from swarmnode.cli.watching import wait_for_ctrl_c
@@ -13,14 +14,29 @@ from swarmnode.errors import SwarmnodeError
 DEFAULT_PORT = Settings.model_fields["dashboard_port"].default
 
 
-@click.command()
+@command(example="swarmnode dashboard --home run")
 @click.argument("invite", required=False)
 @setting_options("home")
 @click.option(
-    "--port", default=DEFAULT_PORT, metavar="N", help=f"0 is any free port. Default: {DEFAULT_PORT}."
+    "--dashboard-port",
+    "--port",
+    "port",
+    default=DEFAULT_PORT,
+    metavar="N",
+    help=f"The port to serve the page on, or 0 for any free port. Default: {DEFAULT_PORT}.",
 )
-@click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Where to serve. Default: 127.0.0.1.")
-@click.option("--allow-host", multiple=True, metavar="NAME", help="Answer to this name too. May be repeated.")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    metavar="ADDRESS",
+    help="The address to serve the page on. Default: 127.0.0.1.",
+)
+@click.option(
+    "--allow-host",
+    multiple=True,
+    metavar="NAME",
+    help="Another host name that may open the page, such as a proxy's. May be repeated.",
+)
 @setting_options("listen")
 def dashboard(
     invite: str | None,

@@ -1,11 +1,14 @@
 """The commands for a swarm's organiser."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import click
 
+from swarmnode.cli.help import command, group
 from swarmnode.cli.logs import printing_logs, to_standard_error
 from swarmnode.cli.options import (
     JUDGE_OPTIONS,
@@ -13,6 +16,7 @@ from swarmnode.cli.options import (
     SCORING_OPTIONS,
     combined,
     config_option,
+    home_option,
     setting_options,
 )
 from swarmnode.cli.watching import watched
@@ -20,14 +24,37 @@ from swarmnode.config.settings import load_settings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.storage import keys
 from swarmnode.storage.home import Home
+from swarmnode.storage.refusals import noting_failed_start
 
 _RULES = ("name", "max_new_tokens", "max_group_size")
-_rule_options = combined(
-    setting_options("tasks", help="Built-in tasks, task files or Python tasks. Default: starter."),
-    click.option("--max-new-tokens", type=int, metavar="N", help="Default: chosen from the tasks."),
-    click.option("--max-group-size", type=int, metavar="N", help="Default: 64."),
-    setting_options("home", "test_tasks", *SCORING_OPTIONS),
-)
+
+
+def _rule_options(default_tasks: str, default_tokens: str, default_group: str) -> Callable[[Any], Any]:
+    return combined(
+        setting_options(
+            "tasks",
+            help="What the swarm trains on: files, data sets, .py tasks or built-in tasks, as for `join`. "
+            f"Every member can read the files' rows. Default: {default_tasks}.",
+        ),
+        click.option(
+            "--max-new-tokens",
+            type=int,
+            metavar="N",
+            help=f"The longest reply that members sample, in tokens. Default: {default_tokens}.",
+        ),
+        click.option(
+            "--max-group-size",
+            type=int,
+            metavar="N",
+            help=f"The largest --group-size that a member may use. Default: {default_group}.",
+        ),
+        setting_options("home", help="The organiser's folder, whose key signs the swarm's rules."),
+        setting_options("test_tasks", *SCORING_OPTIONS),
+    )
+
+
+def _peers_option(name: str, text: str) -> Callable[[Any], Any]:
+    return click.option(name, multiple=True, metavar="PEER", help=f"{text} May be repeated.")
 
 
 def _pop_rules(flags: dict[str, object]) -> dict[str, object]:
@@ -35,19 +62,45 @@ def _pop_rules(flags: dict[str, object]) -> dict[str, object]:
     return {key: value for key in _RULES if (value := flags.pop(key, None)) is not None}
 
 
-@click.command()
+@command(
+    example="swarmnode create club --home club --tasks tickets.csv",
+    first=(
+        "tasks",
+        "question_column",
+        "answer_column",
+        "test_tasks",
+        "shared_model",
+        "private",
+        "home",
+        "announce",
+    ),
+)
 @click.argument("name")
-@_rule_options
+@_rule_options("starter", "chosen from the tasks", "64")
 @click.option("--private", is_flag=True, help="Admit only those who hold an invite.")
 @click.option(
     "--shared-model",
     metavar="MODEL",
-    help="Members train this one model together, and average their adapters. Implies --private.",
+    help="Have all members train this one model, as a team that averages its adapters. Give a Hugging "
+    "Face name or a folder. It implies --private.",
 )
 @setting_options("lora_rank", help="The rank of the shared model's adapter.")
-@setting_options("listen", "announce")
+@setting_options(
+    "listen",
+    help="The address that this home's seed or node will listen on, like /ip4/0.0.0.0/tcp/4001. May be "
+    "repeated. Default: a free TCP port on every interface.",
+)
+@setting_options(
+    "announce",
+    help="The address to put in the invite, such as /ip4/203.0.113.5/tcp/4001 for a forwarded port. May be "
+    "repeated. Default: this machine's own addresses.",
+)
 def create(name: str, private: bool, shared_model: str | None, **flags: Any) -> None:
-    """Start a swarm, and print its first invite."""
+    """Make a new swarm, and print its invite.
+
+    NAME is what members see. Only the invite goes to standard output. Members can join with it once
+    `swarmnode seed` or `swarmnode join` runs in this home.
+    """
     from swarmnode.swarm.organising.organiser import create_swarm
 
     if flags["lora_rank"] is not None and not shared_model:
@@ -59,25 +112,29 @@ def create(name: str, private: bool, shared_model: str | None, **flags: Any) -> 
         click.echo(create_swarm(name, settings, rules, private, shared))
 
 
-@click.command()
-@click.option("--name", help="Rename the swarm.")
-@_rule_options
-@click.option("--ban", multiple=True, metavar="PEER", help="Ban a peer id. May be repeated.")
-@click.option("--unban", multiple=True, metavar="PEER", help="Lift a peer's ban.")
-@click.option("--allow", multiple=True, metavar="PEER", help="Admit only listed peers. May be repeated.")
-@click.option("--disallow", multiple=True, metavar="PEER", help="Take a peer off the allow list.")
-@click.option("--allow-all", is_flag=True, help="Drop the allow list.")
-@click.option("--teacher", multiple=True, metavar="PEER", help="Vouch for a peer's text. May be repeated.")
-@click.option("--remove-teacher", multiple=True, metavar="PEER", help="Stop vouching for a peer.")
-@click.option(
-    "--judge-peer",
-    multiple=True,
-    metavar="PEER",
-    help="Accept a peer's verdicts on rubrics. May be repeated.",
+@command(
+    example="swarmnode update --home club --tasks more-tickets.csv",
+    first=("home", "tasks", "name", "ban", "unban", "allow", "teacher"),
 )
-@click.option("--remove-judge-peer", multiple=True, metavar="PEER", help="Stop accepting a peer's verdicts.")
+@click.option("--name", help="A new name for the swarm.")
+@_rule_options("unchanged", "unchanged, or chosen anew with the answer format", "unchanged")
+@_peers_option("--ban", "Shut this peer out of the swarm.")
+@_peers_option("--unban", "Lift this peer's ban.")
+@_peers_option("--allow", "Put this peer on the allow list, after which only listed peers are admitted.")
+@_peers_option("--disallow", "Take this peer off the allow list.")
+@click.option("--allow-all", is_flag=True, help="Drop the allow list, and admit anyone who has an invite.")
+@_peers_option(
+    "--teacher", "Vouch for this peer, so that members learn from the whole of its demonstrations."
+)
+@_peers_option("--remove-teacher", "Stop vouching for this peer.")
+@_peers_option("--judge-peer", "Have members accept this peer's scores on tasks with a rubric.")
+@_peers_option("--remove-judge-peer", "Stop accepting this peer's scores.")
 def update(**flags: Any) -> None:
-    """Change the rules of the swarm that you organise, or with no flags show them."""
+    """Change your swarm's tasks, rules or members.
+
+    With no flags, it shows the rules. Run it in the home that created the swarm. A PEER is a peer id, as
+    `swarmnode status` prints it on that member's machine.
+    """
     from swarmnode.swarm.organising.organiser import MembershipChanges, update_swarm
 
     admissions = MembershipChanges(*(flags.pop(field.name) for field in fields(MembershipChanges)))
@@ -86,71 +143,78 @@ def update(**flags: Any) -> None:
         update_swarm(load_settings(flags), rules, admissions)
 
 
-@click.command()
-@setting_options("home")
+@command(example="swarmnode invite --home club")
+@home_option
 def invite(home: str | None) -> None:
-    """Print a current invite to this home's swarm."""
+    """Print an invite with the swarm's current addresses."""
     from swarmnode.swarm.organising.organiser import current_invite
 
     with to_standard_error():
         click.echo(current_invite(Home.at(home)))
 
 
-@click.command()
+@command(example="swarmnode seed --home club", first=("home", "listen", "announce", "max_disk", "dashboard"))
 @click.argument("invite", required=False)
 @setting_options("home", *NETWORK_OPTIONS, "name", "max_bandwidth", "dashboard", "dashboard_port")
 @setting_options("archive", "publish", "share_weights", "max_disk", "relay_service", "max_relay")
-@click.option("--tasks", metavar="FILE", help="The swarm's Python tasks, to verify their groups.")
+@click.option(
+    "--tasks",
+    metavar="FILE",
+    help="Your copy of the swarm's .py tasks, which the seed needs to verify their groups.",
+)
 @setting_options("reward", "tools", *JUDGE_OPTIONS)
 @config_option
 def seed(config: str | None, **flags: Any) -> None:
-    """Run a meeting point, relay and archive. It needs no model.
+    """Keep a swarm reachable, without training a model.
 
-    In a team, it also keeps the shared model.
+    A seed is where members meet. It relays calls between those behind NAT, archives verified episodes, and in
+    a team keeps the shared model.
 
-    Without INVITE, it serves the swarm that was created or last joined in the home.
+    Without an INVITE, it serves the swarm that was created or last joined in the home.
     """
     from swarmnode.node.seed import run_seed
     from swarmnode.node.startup.remembered import recall
 
-    settings, saved_flags = recall("seed", flags, config)
-    with printing_logs(click.echo), watched(settings, settings.home):
-        run_seed(settings, saved_flags)
+    with noting_failed_start(flags, config):
+        settings, saved_flags = recall("seed", flags, config)
+        with printing_logs(click.echo), watched(settings, settings.home):
+            run_seed(settings, saved_flags)
 
 
-@click.command()
+@command(example="swarmnode teach starter")
 @click.argument("invite", required=False)
-@setting_options("home", *NETWORK_OPTIONS, "name")
+@setting_options("home", help="The teacher's own folder. Default: a temporary one, so a new key each time.")
+@setting_options(*NETWORK_OPTIONS, "name")
 def teach(**flags: Any) -> None:
-    """Write worked solutions of the starter tasks, for members that are failing. It needs no model.
+    """Send worked solutions to members that fail starter tasks.
 
-    INVITE is as for `join`. Without --home, the teacher has a new key each time.
+    The solutions are computed, so it needs no model. INVITE is as for `join`.
     """
     from swarmnode.node.teach import run_teacher
 
-    with printing_logs(click.echo):
+    with noting_failed_start(flags, None) if flags["home"] else nullcontext(), printing_logs(click.echo):
         run_teacher(load_settings(flags))
 
 
-@click.group()
+@group()
 def key() -> None:
     """Back up or move a node's key."""
 
 
-@key.command("export")
+@key.command("export", example="swarmnode key export club.key --home club")
 @click.argument("file", type=Path)
-@setting_options("home")
+@home_option
 def export_key(file: Path, home: str | None) -> None:
-    """Write the key to FILE. Whoever has it can act as this node."""
+    """Write the node's key to FILE. Whoever has it can act as this node."""
     click.echo(f"Wrote the key of {keys.export_key(Home.at(home), file)} to {file}.")
 
 
-@key.command("import")
+@key.command("import", example="swarmnode key import club.key --home club")
 @click.argument("file", type=Path)
-@setting_options("home")
-@click.option("--replace", is_flag=True, help="Set the home's present key aside.")
+@home_option
+@click.option("--replace", is_flag=True, help="If the home has a key already, set that one aside.")
 def import_key(file: Path, home: str | None, replace: bool) -> None:
-    """Take the key in FILE. Never run two nodes on one key."""
+    """Give the home the key in FILE. Never run two nodes on one key."""
     click.echo(f"This home is now {keys.import_key(Home.at(home), file, replace)}.")
 
 

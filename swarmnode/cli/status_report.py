@@ -3,51 +3,95 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from swarmnode.cli.reports import aligned, counted
+from swarmnode.cli.reports import aligned
+from swarmnode.node.health import Health, counted, diagnose, has_finished, heldout_note
+from swarmnode.node.lifecycle.restarting import is_teacher
+from swarmnode.node.signal_watch import reply_rows
 from swarmnode.protocol.names import nickname
-from swarmnode.storage.metrics.summary import RECENT
+from swarmnode.storage.home import Home
 from swarmnode.storage.records import NodeStatus, RoundMetrics, TeamStatus
 from swarmnode.storage.spend import Spend
 
+_PEERS_SHOWN = 3
+_WARNINGS = {"warning": "Warning", "problem": "Problem"}
 
-def status_rows(status: NodeStatus) -> list[tuple[str, str]]:
-    total = "" if status.rounds is None else f" of {status.rounds}"
-    refused = ", ".join(f"{count} {reason}" for reason, count in sorted(status.rejected.items()))
-    alone = ", training alone" if (status.state, status.role, status.peers) == ("running", "train", 0) else ""
-    model = status.model or ("none" if status.role in ("seed", "observe") else "not chosen yet")
+
+def status_rows(status: NodeStatus, home: Home) -> list[tuple[str, str]]:
+    """The rows that fit the node's role. The first say what the dashboard says."""
+    has_model = status.role not in ("seed", "observe") and not is_teacher(status)
+    rows = [
+        *_health_rows(status, diagnose(status, home)),
+        ("Swarm", status.swarm or "not known yet"),
+    ]
+    if has_model:
+        total = "" if status.rounds is None else f" of {status.rounds}"
+        rows += [("Model", status.model or "not chosen yet"), ("Round", f"{status.round}{total}")]
+        rows += _reward_rows(status)
+    rows += [("Peers", str(status.peers)), *_team_rows(status.team), *_teaching_rows(status)]
+    rows += [*_traffic_rows(status), *_spend_rows(status.spend or Spend())]
     skipped = f"{status.questions_skipped} questions that were too long" if status.questions_skipped else ""
+    undone = f"{counted(status.rounds_undone, 'round')}, lost since a checkpoint"
     troubles = [
+        ("Rejected", ", ".join(f"{count} {reason}" for reason, count in sorted(status.rejected.items()))),
         ("Distrusts", ", ".join(status.banned)),
         ("Rollbacks", str(status.rollbacks or "")),
         ("Skipped", skipped),
-        ("Undone", f"{status.rounds_undone} rounds, by kills" if status.rounds_undone else ""),
-        ("Warning", status.advice),
-        ("Problem", status.trouble if status.is_active else ""),
+        ("Undone", undone if status.rounds_undone and has_model else ""),
     ]
-    made = f"{status.groups_sampled} made, {status.groups_flat} flat, " if status.groups_sampled else ""
-    taught = f", {status.groups_taught} used by peers" if status.groups_taught else ""
-    return [
-        ("State", f"{status.state}. {status.detail}"),
-        ("Model", model),
-        ("Swarm", status.swarm or "not known yet"),
-        ("Round", f"{status.round}{total}"),
-        *_reward_rows(status),
-        ("Peers", f"{status.peers}{alone}"),
-        *_team_rows(status.team),
-        ("Their groups", f"{status.groups_received} received, {status.groups_used} used"),
-        ("Our groups", f"{made}handed over {status.groups_given} times{taught}"),
-        *_spend_rows(status.spend or Spend()),
-        ("Rejected", refused or "nothing"),
-        *((name, text) for name, text in troubles if text),
-    ]
+    return rows + [(name, text) for name, text in troubles if text]
+
+
+def _health_rows(status: NodeStatus, health: Health) -> Iterator[tuple[str, str]]:
+    yield "State", f"{'finished' if has_finished(status) else status.state}. {health.sentence}"
+    if health.fix:
+        yield _WARNINGS.get(health.level, ""), health.fix
+    yield from reply_rows(health.reply)
 
 
 def _reward_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
+    if status.answers_used:
+        yield "Imitated", f"{counted(status.answers_used, 'true answer')} from the file"
     if status.reward_recent is not None:
-        yield "Reward", f"{status.reward_recent:.3f} over the last {min(status.round, RECENT)} rounds"
+        rounds = "rounds {} to {}".format(*status.reward_rounds) if status.reward_rounds else "recent rounds"
+        yield "Reward", f"{status.reward_recent:.3f} in {rounds}"
     if status.heldout is not None:
-        base = "" if status.heldout_base is None else f", against the base model's {status.heldout_base:.3f}"
-        yield "Held out", f"{status.heldout:.3f}{base}"
+        base = "" if status.heldout_base is None else f"; the base model has {status.heldout_base:.3f}"
+        yield "Held out", f"{status.heldout:.3f} {heldout_note(status)}{base}"
+    elif note := heldout_note(status):
+        yield "Held out", f"not measured: {note}"
+    if saved := status.saved:
+        best = "" if saved.best_round is None else f"; the best check was at round {saved.best_round}"
+        yield "Checkpoint", f"round {saved.round}{best}"
+
+
+def _teaching_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
+    for teacher in status.teachers[:_PEERS_SHOWN]:
+        taught = ", ".join(f"{count:,} of {task}" for task, count in teacher.demonstrations.items())
+        gone = f"; it left after round {teacher.last_round}" if teacher.online is False else ""
+        yield "Taught by", f"{teacher.name or nickname(teacher.peer_id)}: {taught}{gone}"
+    if is_teacher(status):
+        for learner in status.learners[:_PEERS_SHOWN]:
+            yield "Asked by", f"{learner.name}: {', '.join(learner.skills)}"
+
+
+def _traffic_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
+    """Groups and demonstrations are counted apart. A kind that never came or went has no row."""
+    received = status.groups_received - status.demonstrations_received
+    used = status.groups_used - status.demonstrations_used
+    if status.groups_sampled and not is_teacher(status):
+        yield "Our groups", f"{status.groups_sampled} made, {status.groups_flat} with equal rewards"
+    if received > 0 or used > 0:
+        yield "Their groups", f"{received} received, {used} used"
+    counts = {
+        "made": status.demonstrations_made,
+        "received": status.demonstrations_received,
+        "used": status.demonstrations_used,
+    }
+    if any(counts.values()):
+        yield "Demonstrations", ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+    if status.groups_given or status.groups_taught:
+        taught = f", {status.groups_taught} used by peers" if status.groups_taught else ""
+        yield "Shared", f"handed over {counted(status.groups_given, 'time')}{taught}"
 
 
 def _team_rows(team: TeamStatus | None) -> Iterator[tuple[str, str]]:
@@ -92,11 +136,13 @@ def _spend_rows(spend: Spend) -> Iterator[tuple[str, str]]:
         yield "Token budget", f"{spend.tokens:,} spent, with no limit"
 
 
-def status_text(status: NodeStatus) -> str:
-    rows = status_rows(status)
+def status_text(status: NodeStatus, home: Home) -> str:
+    rows = status_rows(status, home)
     if status.peer_id:
         rows += [("Name", str(status.name)), ("Peer id", status.peer_id)]
-    return aligned(rows + [("Address", address) for address in status.addresses])
+    table = aligned(rows + [("Address", address) for address in status.addresses])
+    steps = diagnose(status, home).steps
+    return "\n\n".join([table, *(f"{step.purpose}:\n  {step.command}" for step in steps)])
 
 
 def demonstrations_text(line: RoundMetrics) -> str:
@@ -105,11 +151,16 @@ def demonstrations_text(line: RoundMetrics) -> str:
     return f", with {' and '.join(used)}" if used else ""
 
 
+def groups_text(line: RoundMetrics) -> str:
+    """What a round trained on."""
+    return f"groups {line.groups_local} local + {line.groups_from_peers} external{demonstrations_text(line)}"
+
+
 def round_text(line: RoundMetrics) -> str:
     parts = [
         f"round {line.round}",
         "" if line.reward_local is None else f"reward {line.reward_local:.3f}",
-        f"groups {line.groups_local} local + {line.groups_external} external{demonstrations_text(line)}",
+        groups_text(line),
         counted(line.peers, "peer") if line.peers else "alone",
         f"{line.seconds:.1f} s",
         "" if line.heldout is None else f"held-out {line.heldout:.3f}",

@@ -6,13 +6,15 @@ from itertools import groupby
 from statistics import fmean
 from typing import TypedDict
 
-from swarmnode.dashboard.health import Health, diagnose
+from swarmnode.dashboard.run_health import simulated_health
 from swarmnode.dashboard.sources.folder import Json, Reading
 from swarmnode.dashboard.sources.source import Node, Roster, model_label
+from swarmnode.node.health import Health, diagnose, has_finished, heldout_note
+from swarmnode.node.lifecycle.restarting import is_teacher
 from swarmnode.sim.reports.estimates import mean_of
 from swarmnode.storage.metrics.curve import Curve
 from swarmnode.storage.metrics.summary import same_inputs
-from swarmnode.storage.records import TeamStatus
+from swarmnode.storage.records import SavedWeights, TeamStatus
 
 _MAX_PARTNERS = 100
 
@@ -44,6 +46,16 @@ class NodeOverview(TypedDict):
     swarm_reward: float | None
     rounds_per_minute: float
     groups: dict[str, int | None]
+    demonstrations: dict[str, int | None]
+    answers_used: int
+    finished: bool
+    is_teacher: bool
+    reward_rounds: tuple[int, int] | None
+    heldout_round: int | None
+    heldout_questions: int | None
+    heldout_note: str | None
+    saved: SavedWeights | None
+    commands: dict[str, str]
 
 
 def summary(reading: Reading, name: str | None) -> NodeOverview:
@@ -54,6 +66,7 @@ def summary(reading: Reading, name: str | None) -> NodeOverview:
     taught = roster.taught[status.peer_id or ""] if status.groups_taught is None else status.groups_taught
     known = status.as_json()  # a count that is not known is null, not 0
     online = sum(bool(peer.online) for peer in roster.peers.values()) if source.knows_who_is_online() else 0
+    commands = ["dashboard"] if source.simulated else ["dashboard", "status", "leaderboard"]
     return {
         "kind": "simulation" if source.simulated else "node",
         "runs": reading.runs,
@@ -65,7 +78,7 @@ def summary(reading: Reading, name: str | None) -> NodeOverview:
         "peer_id": status.peer_id,
         "name": status.name or (status.peer_id and roster.name_of(status.peer_id)),
         "model": model_label(status.model),
-        "health": diagnose(node, source.simulated, now, reading.progress == 1),
+        "health": simulated_health(status) if source.simulated else diagnose(status, reading.home, now),
         "role": status.role,
         "state": status.state,
         "round": status.round,
@@ -88,13 +101,27 @@ def summary(reading: Reading, name: str | None) -> NodeOverview:
             "used": status.groups_used,
             "taught": taught,
         },
+        "demonstrations": {
+            "made": status.demonstrations_made,
+            "received": known.get("demonstrations_received"),
+            "used": status.demonstrations_used,
+        },
+        "answers_used": status.answers_used,
+        "finished": status.state == "finished" or has_finished(status),
+        "is_teacher": is_teacher(status),
+        "reward_rounds": status.reward_rounds,
+        "heldout_round": status.heldout_round,
+        "heldout_questions": status.heldout_questions,
+        "heldout_note": None if source.simulated and status.heldout is None else heldout_note(status),
+        "saved": status.saved,
+        "commands": {one: reading.home.command_line(one) for one in commands},
     }
 
 
 def node_detail(reading: Reading, name: str | None) -> Json:
     node, roster = reading.source.node(name), reading.source.roster()
     history, check = node.history, node.check
-    recent, lines = history.reward_by_task, history.recent
+    recent, lines, status = history.reward_by_task, history.recent, node.figures
 
     def curves(task: str | None) -> Json:
         return {
@@ -112,7 +139,9 @@ def node_detail(reading: Reading, name: str | None) -> Json:
                 "base": node.base.heldout_by_task.get(task) if same_inputs(node.base, check) else None,
                 "curves": curves(task),
             }
-            for task in sorted({*recent, *check.heldout_by_task, *node.base.heldout_by_task})
+            for task in sorted(
+                {*filter(None, history.local), *check.heldout_by_task, *node.base.heldout_by_task}
+            )
         ],
         "parts": [{"part": name, "curve": curve.points()} for name, curve in history.parts.items()],
         "seconds": {
@@ -123,6 +152,14 @@ def node_detail(reading: Reading, name: str | None) -> Json:
             ),
         },
         "tokens_sampled": mean_of(line.tokens_sampled for line in lines),
+        "loss": history.loss.points(),
+        "labels": check.labels,
+        "teachers": [
+            one.model_copy(update={"name": one.name or roster.name_of(one.peer_id)})
+            for one in status.teachers
+        ],
+        "lessons": status.lessons,
+        "learners": status.learners,
         "partners": _partners(node, roster),
         "team": _team(node.status.team, roster) if node.status.team else None,
         "choices": list(roster.peers) if reading.source.simulated else [],

@@ -1,11 +1,13 @@
 """The answers of /api/swarm, /api/rollouts and /api/leaderboard. docs/dashboard.md fixes their keys."""
 
+import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from swarmnode.dashboard.sources.folder import Json, Reading
 from swarmnode.dashboard.sources.source import Roster, Source, model_label
 from swarmnode.eval.standings import standings
+from swarmnode.protocol.membership import Admission
 from swarmnode.storage.records import KnownMember
 
 MAX_TASKS, MAX_LINKED, _SPREAD_POINTS = 32, 12, 60
@@ -20,7 +22,7 @@ def swarm(reading: Reading, name: str | None) -> Json:
 
     def state(peer: KnownMember) -> str:
         if peer.peer_id in roster.shut_out:
-            return "banned"
+            return roster.shut_out[peer.peer_id]
         if peer.peer_id in distrusted:
             return "distrusted"
         if not known or peer.online is None:
@@ -51,11 +53,7 @@ def swarm(reading: Reading, name: str | None) -> Json:
             }
             for peer_id, peer in roster.peers.items()
         ],
-        "excluded": [
-            {"peer_id": peer_id, "name": roster.name_of(peer_id), "state": why}
-            for why, ids in (("banned", roster.shut_out), ("distrusted", status.banned))
-            for peer_id in ids
-        ],
+        **_exclusions(reading, [*roster.shut_out.items(), *((id, "distrusted") for id in status.banned)]),
         "links": _links(roster, name or status.peer_id or ""),
         "tasks": list(_spread(roster, tasks)),
     }
@@ -74,7 +72,31 @@ def leaderboard(reading: Reading, _name: str | None) -> Json:
     if source.simulated:
         for row in found["members"]:
             row["model"] = model_label(row["model"])
-    return {**_clock(source), "claimed": not source.simulated, **found}
+    shut_out = _exclusions(reading, source.roster().shut_out.items())
+    return {**_clock(source), "claimed": not source.simulated, **found, **shut_out}
+
+
+def _exclusions(reading: Reading, states: Iterable[tuple[str, str]]) -> Json:
+    """The allow list's size, and each excluded peer. The organiser also gets the command that admits it."""
+    roster = reading.source.roster()
+    rules = roster.admission or Admission()
+    is_organiser = bool(rules.organiser) and rules.organiser == reading.source.node(None).status.peer_id
+
+    def command(peer_id: str, state: str) -> str | None:
+        if not is_organiser or state == "distrusted":
+            return None
+        is_unlisted = rules.allowed is not None and peer_id not in rules.allowed
+        needed = {"--unban": peer_id in rules.banned, "--allow": is_unlisted}
+        words = [word for option, is_needed in needed.items() if is_needed for word in (option, peer_id)]
+        return reading.home.command_line(shlex.join(["update", *words]))
+
+    return {
+        "allow_list": rules.allow_list_size,
+        "excluded": [
+            {"peer_id": id, "name": roster.name_of(id), "state": state, "command": command(id, state)}
+            for id, state in states
+        ],
+    }
 
 
 def _clock(source: Source) -> Json:

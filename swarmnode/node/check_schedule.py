@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from swarmnode.types import TeamShare
 
-_FIRST_CHECK_SECONDS = 45.0
+FIRST_CHECK_SECONDS = 45.0
 _MOST_SHARE = 0.1  # of the time that is spent on rounds and checks
 _GAP_SHARE, _LONGEST_GAP_SECONDS = 0.25, 300.0  # a model changes ever more slowly, so the gaps grow
 
@@ -34,7 +34,7 @@ class CheckSchedule:
         if self.seconds * (1 + _GAP_SHARE) > self.limit:  # the run's last check is near
             return False
         if self._checked_at is None:
-            return self.seconds >= _FIRST_CHECK_SECONDS * (1 + self.team.start * self.team.size)
+            return self.seconds >= FIRST_CHECK_SECONDS * (1 + self.team.start * self.team.size)
         has_waited = self.seconds - self._checked_at >= min(_GAP_SHARE * self.seconds, _LONGEST_GAP_SECONDS)
         return has_waited and self.has_room_for(self.last_cost)
 

@@ -15,6 +15,7 @@ from swarmnode.envs.held_out import question_key
 from swarmnode.eval.heldout import mean_reward, reward_by_task, reward_parts
 from swarmnode.guards.text_guards import TextGuards
 from swarmnode.node.lookahead import Lookahead
+from swarmnode.node.reply_causes import example_replies
 from swarmnode.storage.records import RoundMetrics
 from swarmnode.storage.trained_questions import TrainedQuestions
 from swarmnode.swarm.buffer import BufferedSwarm
@@ -77,6 +78,9 @@ class Round:
         return RoundMetrics(
             reward_local=mean_reward(own.first.unbiased),
             reward_by_task=reward_by_task(own.first.unbiased),
+            episodes_by_task=Counter(
+                group.question.task for group in own.first.unbiased for _ in group.episodes
+            ),
             reward_parts=reward_parts([one for one in first if not tasks.has_successes(one.question.task)]),
             groups_local=sum(not group.skipped for group in first),
             groups_flat=sum(group.zero_variance and not group.skipped for group in own.groups),
@@ -89,6 +93,8 @@ class Round:
             answers_used=sum(compress(is_answer, report.trained)),
             origins=[str(one.origin) for one in used],
             origin_tasks=[one.episode.question.task for one in used],
+            demonstration_flags=[one.is_demonstration for one in used],
+            examples=example_replies(first, tasks) if all(one.zero_variance for one in own.groups) else [],
             guarded=self.guards.counts + Counter(unlikely_tokens=report.unlikely_tokens),
             entropy=-fmean(logprobs) if logprobs else None,
             tokens_sampled=sum(len(turn.tokens or ()) for turn in turns),

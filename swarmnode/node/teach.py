@@ -43,19 +43,20 @@ def run_teacher(settings: Settings) -> None:
         settings = with_membership(settings, DEFAULT_SWARM).model_copy(
             update={"role": "contribute", "on_battery": "run"}
         )
-        network, writer = stack.enter_context(running(settings, settings.role, stop))
+        network, writer = stack.enter_context(running(settings, settings.role, stop, teaches=True))
         updates = TaskUpdates(settings, network, writer, stop.check)
         swarms = updates.tasks()
         tasks = _solvable(swarms)
         sampler = ScriptedSampler(tasks, skill=1, worked=True)
         loop = TrainLoop(sampler, Trainer(), LoadedRecipe(settings), settings, secrets.randbits(63))
         network.announce(model=SCRIPTED)
-        stop.deferred, writer.status.state, writer.status.model = True, "running", SCRIPTED
+        stop.deferred, writer.status.state = True, "running"
         writer.doing(_ACTIVITY)
         on_pause = partial(writer.note_pause, activity=_ACTIVITY)
         limits = ResourceLimits(settings, home.pause_file, stop.check, on_pause)
         while True:
-            loop.play(network, tasks, writer.add)
+            # Its rounds are only turns of this loop. They change no model, so they are not numbered.
+            loop.play(network, tasks, lambda line: writer.add(line.model_copy(update={"round": 0})))
             time.sleep(_ROUND_SECONDS)
             limits.wait_while_paused()
             if (current := updates.tasks()) is not swarms:

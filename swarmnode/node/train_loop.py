@@ -20,6 +20,7 @@ from swarmnode.eval.regression import Plateau, RegressionDetector, Verdict
 from swarmnode.guards.text_guards import TextGuards
 from swarmnode.node.lookahead import Lookahead
 from swarmnode.node.round import Round
+from swarmnode.progress import working
 from swarmnode.storage.records import HeldOutCheck, RoundMetrics
 from swarmnode.storage.trained_questions import TrainedQuestions
 from swarmnode.swarm.buffer import BufferedSwarm
@@ -89,7 +90,7 @@ class TrainLoop:
         try:
             if wants_check(metrics) or (self.checks_every and self.round % self.checks_every == 0):
                 started = self.clock()
-                metrics = metrics.model_copy(update=self.check(tasks).as_json())
+                metrics = metrics.model_copy(update=self.check(tasks).given_fields())
                 metrics.seconds_checking = self.clock() - started
         finally:
             record(metrics)
@@ -183,7 +184,8 @@ class TrainLoop:
 
     def _measure(self, tasks: TaskSet, questions: Sequence[Question]) -> QuickCheck:
         try:
-            return quick_check(self.sampler, tasks, questions, self.settings.max_new_tokens, self.marker)
+            with working(f"Checking on {len(questions)} held-out questions"):
+                return quick_check(self.sampler, tasks, questions, self.settings.max_new_tokens, self.marker)
         except StepFailed as error:
             log.warning("The held-out check failed: %s.", error)
             return QuickCheck(HeldOutCheck())

@@ -13,14 +13,21 @@ class Admission:
 
     banned: frozenset[str] = frozenset()
     allowed: frozenset[str] | None = None  # None if there is no allow list
+    organiser: str | None = None
 
     @classmethod
     def of(cls, manifest: Manifest, organiser: bytes | None) -> Self:
         """`organiser` is the key that signed the manifest, and is added to any allow list."""
         banned = frozenset(map(peer_id_of, manifest.banned or ()))
-        if manifest.allowed is None or organiser is None:
+        if organiser is None:
             return cls(banned)
-        return cls(banned, frozenset(map(peer_id_of, (organiser, *manifest.allowed))))
+        allowed = None if manifest.allowed is None else map(peer_id_of, (organiser, *manifest.allowed))
+        return cls(banned, None if allowed is None else frozenset(allowed), peer_id_of(organiser))
+
+    @property
+    def allow_list_size(self) -> int | None:
+        """How many peers the allow list admits beside the organiser, or None if there is no list."""
+        return None if self.allowed is None else len(self.allowed - {self.organiser})
 
     def admits(self, peer_id: str) -> bool:
         return peer_id not in self.banned and (self.allowed is None or peer_id in self.allowed)

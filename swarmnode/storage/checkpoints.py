@@ -1,16 +1,34 @@
-"""Saves checkpoints atomically (write a draft, flush, rename), and verifies them before use."""
+"""Saves checkpoints atomically (write a draft, flush, rename), and verifies them before use.
+
+A checkpoint is the folder checkpoints/round-N, with these files:
+
+- weights.safetensors: the trained parameters by name.
+- optimizer.safetensors: AdamW's NAME/exp_avg, NAME/exp_avg_sq and NAME/step.
+- supervised.safetensors, after imitation of a task file: Muon's NAME/momentum and NAME/step, and NAME/lead,
+  the latest weights minus their running average.
+- good.safetensors: the weights of the best held-out check, if there has been one.
+- policy.json: `version`, how often the weights have changed, and `updates`, the rounds that trained them.
+- student.json: what rounds remember, such as success rates and the progress through task files.
+- checkpoint.json: `round`, `seed` and each file's SHA-256. Every random choice of a round derives from the
+  seed and the round's number, so those two are the whole random state.
+
+A checkpoint that fails its checksums is renamed damaged-round-N.
+"""
 
 import hashlib
 import logging
 import re
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from swarmnode.errors import SwarmnodeError
 from swarmnode.storage.files import Damaged, flush_to_disk, read_record, write_record
+from swarmnode.storage.records import SavedWeights
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +92,13 @@ class Checkpoints:
         """The round of the newest checkpoint. This is quick, because it verifies nothing."""
         return next(map(_round_of, self.newest_first()), None)
 
+    def saved_weights(self) -> SavedWeights | None:
+        """What the newest checkpoint holds, unverified. It is quick enough to call every second."""
+        for folder in self.newest_first():
+            with suppress(OSError, SwarmnodeError, KeyError):  # it is damaged, or has just been replaced
+                return _saved_weights(folder, (folder / _RECORD).stat().st_mtime_ns)
+        return None
+
     def latest(self) -> Checkpoint | None:
         """The newest undamaged checkpoint. This only reads, so it is safe while a node runs."""
         folders = self.newest_first()
@@ -133,6 +158,15 @@ class Checkpoints:
         """The checkpoint folders, unverified. The user's own folders, such as `round-best`, are left out."""
         folders = [folder for folder in self._folder.glob("round-*") if _NAME.fullmatch(folder.name)]
         return sorted(folders, key=_round_of, reverse=True)
+
+
+@lru_cache(maxsize=1)
+def _saved_weights(folder: Path, _modified: int) -> SavedWeights:
+    checkpoint = Checkpoint(folder, _round_of(folder), seed=0)
+    saved = SavedWeights(round=checkpoint.round, result_round=checkpoint.weights()[1])
+    if best := checkpoint.best_check():
+        saved.best_round, saved.best_heldout = best.round, best.score
+    return saved
 
 
 def _round_of(folder: Path) -> int:

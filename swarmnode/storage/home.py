@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, Self
 
@@ -12,6 +12,7 @@ from swarmnode.config.settings import load_settings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.identity import Identity
 from swarmnode.storage.blobs import BlobStore
+from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.files import Damaged, read_as, write_atomically
 from swarmnode.storage.migrations.home import swarm_of_unlabelled_members
 from swarmnode.storage.ownership import NODE_HOME, SIMULATION
@@ -22,6 +23,15 @@ from swarmnode.storage.spend import Ledger
 
 User = Literal["node", "simulation"]
 _KINDS = {"node": NODE_HOME, "simulation": SIMULATION}
+DAMAGED_STATUS = "Its status.json is damaged."
+
+
+def shell_path(path: Path) -> str:
+    """A path as a shell takes it. The user's own folder is written `~`, which is shorter and names nobody."""
+    with suppress(ValueError, RuntimeError):
+        if (own := Path.home()) != own.parent:
+            return f"~/{shlex.quote(path.relative_to(own).as_posix())}"
+    return shlex.quote(str(path))
 
 
 class Home:
@@ -54,7 +64,10 @@ class Home:
 
     def command(self, words: str) -> str:
         """A command for this home, quoted so that a user can paste it from a message."""
-        return f"`swarmnode {words} --home {shlex.quote(str(self.path))}`"
+        return f"`{self.command_line(words)}`"
+
+    def command_line(self, words: str) -> str:
+        return f"swarmnode {words} --home {shell_path(self.path)}"
 
     def swarm_folder(self, swarm: bytes) -> Path:
         return self.path / "swarms" / swarm.hex()
@@ -162,17 +175,36 @@ class Home:
 
     def status_if_any(self) -> NodeStatus | None:
         """status.json, corrected if the node was killed or its last start failed. None if no node has run."""
-        status, refusal = read_as(NodeStatus, self.status_file), last_refusal(self.path)
+        try:
+            status = read_as(NodeStatus, self.status_file)
+        except Damaged:
+            status = self._status_in_place_of_damaged()
         if status:
             status.spend = self.ledger.spend()  # `eval` and others spend while the node is stopped
+            status.saved = Checkpoints(self.checkpoints).saved_weights()
         if status and status.is_active:
             if self.is_running():
                 return status
-            status.state, status.peers, status.paused_by = "stopped", 0, None
-            status.detail = "It was killed, and will resume from its last checkpoint."
-        if refusal and refusal.time > ((status and status.updated) or 0):
+            status.state, status.peers, status.paused_by, status.learners = "stopped", 0, None, []
+            status.detail, status.was_killed = "It was killed.", True
+        refusal, updated = last_refusal(self.path), (status and status.updated) or 0
+        if refusal and refusal.time > updated:
             status = status or NodeStatus(updated=refusal.time)
-            status.state, status.detail = "failed", f"{COULD_NOT_START} {refusal.message}"
+            status.given_settings = list(refusal.given)
+            # A command that failed after its node had started has put the cause in status.json itself.
+            if status.state != "failed" or updated < (refusal.started or refusal.time):
+                status.state, status.detail = "failed", f"{COULD_NOT_START} {refusal.message}"
+        return status
+
+    def _status_in_place_of_damaged(self) -> NodeStatus:
+        """What the home's other files tell. The next start writes status.json anew."""
+        config, modified = self.config(), self.status_file.stat().st_mtime
+        status = NodeStatus(state="failed", detail=DAMAGED_STATUS, updated=modified)
+        status.round = Checkpoints(self.checkpoints).newest_round() or 0
+        if config.profile:
+            status.role, status.model = "train", config.profile.model
+        elif "seed" in config.flags:
+            status.role = "seed"
         return status
 
     def last_status(self) -> NodeStatus:

@@ -3,14 +3,18 @@
 Unknown keys are ignored and absent ones take a default, so that releases can read each other's files.
 """
 
+from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Literal
 
-from pydantic import BaseModel, FiniteFloat
+from pydantic import BaseModel, Field, FiniteFloat
 
 from swarmnode.storage.spend import Spend
 
 PauseCause = Literal["command", "hours", "battery", "cpu"]
 ByTask = dict[str, FiniteFloat]
+# Why a reply earned what it did. `same_reward` is for reward functions, whose scale has no right or wrong.
+ReplyCause = Literal["cut_off", "no_answer", "wrong_format", "wrong_answer", "same_reward", "right"]
 
 
 class Record(BaseModel):
@@ -19,8 +23,36 @@ class Record(BaseModel):
         return self.model_dump(mode="json", exclude_unset=True)
 
 
+class Mistake(Record):
+    question: str
+    given: str
+
+
+class LabelCheck(Record):
+    """A held-out check's rows of one true label, with a few that the model got wrong."""
+
+    task: str
+    label: str
+    questions: int
+    right: int
+    mistakes: list[Mistake] = []
+
+
+class ExampleReply(Record):
+    """One of the model's own replies, which stands for `count` replies with the same cause."""
+
+    cause: ReplyCause
+    question: str
+    text: str
+    expected: str | None = None  # the true answer, if the task has one
+    count: int = Field(1, exclude=True)
+    is_from_file: bool = Field(False, exclude=True)
+
+
 class HeldOutCheck(Record):
     heldout: FiniteFloat | None = None
+    heldout_questions: int | None = None
+    labels: list[LabelCheck] = []  # for files of labels: the labels with the most mistakes first
     heldout_by_task: ByTask = {}
     heldout_length: float | None = None
     inputs: dict[str, str] = {}  # by task, a hash of what is asked and how it is scored
@@ -30,6 +62,10 @@ class HeldOutCheck(Record):
     def figures(self) -> "HeldOutCheck":
         """A copy with only the held-out fields, for when `self` is a whole RoundMetrics."""
         return HeldOutCheck.model_validate(self.as_json())
+
+    def given_fields(self) -> dict[str, Any]:
+        """The fields that were set, to copy into a RoundMetrics."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
 
 
 class RoundMetrics(HeldOutCheck):
@@ -47,10 +83,11 @@ class RoundMetrics(HeldOutCheck):
     policy_version: int = 0
     reward_local: FiniteFloat | None = None
     reward_by_task: ByTask = {}
+    episodes_by_task: dict[str, int] = {}  # how many episodes each mean in `reward_by_task` is of
     reward_parts: ByTask = {}
     groups_local: int = 0
     groups_flat: int = 0
-    groups_external: int = 0
+    groups_external: int = 0  # from peers, with the demonstrations
     demonstrations_made: int = 0
     demonstrations_used: int = 0
     answers_used: int = 0
@@ -60,6 +97,7 @@ class RoundMetrics(HeldOutCheck):
     questions_skipped: int = 0
     origins: list[str] = []
     origin_tasks: list[str] = []
+    demonstration_flags: list[bool] = []  # which of `origins` sent a demonstration, and not a group
     guarded: dict[str, int] = {}
     tokens_sampled: int = 0
     tokens_trained: int = 0
@@ -69,6 +107,19 @@ class RoundMetrics(HeldOutCheck):
     clipped: float | None = None
     sampler_gap: float | None = None
     recipe_metrics: dict[str, float] = {}
+    # If every group was flat, one reply for each cause. They are for the node's advice, and are not stored.
+    examples: list[ExampleReply] = Field([], exclude=True)
+
+    @property
+    def groups_from_peers(self) -> int:
+        return max(0, self.groups_external - self.demonstrations_used)
+
+    def demonstrations(self) -> list[tuple[str, str]]:
+        """(teacher, task) for each demonstration that the round trained on."""
+        flags = self.demonstration_flags or [self.demonstrations_used == len(self.origins)] * len(
+            self.origins
+        )
+        return list(compress(zip(self.origins, self.origin_tasks, strict=False), flags))
 
 
 class TeamStatus(Record):
@@ -89,12 +140,65 @@ class TeamStatus(Record):
     network_seconds: float = 0.0  # during which weights were travelling, beside training
 
 
+class SavedWeights(Record):
+    """What the newest checkpoint holds."""
+
+    round: int
+    result_round: int  # the round of the weights that `export` writes
+    best_round: int | None = None  # the round of the best held-out check, whose weights are kept too
+    best_heldout: FiniteFloat | None = None
+
+
+class Teacher(Record):
+    """A peer whose demonstrations this node has trained on."""
+
+    peer_id: str
+    name: str | None = None
+    online: bool | None = None  # None if this node cannot tell
+    last_round: int = 0
+    demonstrations: dict[str, int] = {}  # by task
+
+
+class Lesson(Record):
+    """The node's own reward on a task that peers demonstrate: at their first demonstration, and now."""
+
+    task: str
+    first_round: int
+    before: FiniteFloat | None = None
+    now: FiniteFloat | None = None
+
+
+class Learner(Record):
+    """A peer that is asking for demonstrations."""
+
+    peer_id: str
+    name: str
+    skills: dict[str, FiniteFloat] = {}  # its success rate at each task and level, as it claims
+
+
+@dataclass(frozen=True)  # so that the network process can send it
+class MemberCounts:
+    """The other members that a node knows of, and the organiser's rules on who may join."""
+
+    known: int = 0
+    shut_out: int = 0  # of the known members, those that are banned or left off the allow list
+    allow_list: int | None = None  # how many peers are on it; None if there is no allow list
+    is_organiser: bool = False
+
+
 class NodeStatus(Record):
     """status.json. The counts continue across restarts."""
 
     state: str = "waiting"
     detail: str = ""  # for people; no code reads it
     advice: str = ""  # what to change, if the node's rounds teach it nothing
+    reply: ExampleReply | None = None  # a reply that shows the cause of `advice`
+    finished: bool = False  # a stopped run ended by itself, such as at --rounds
+    was_killed: bool = False
+    # Until the home remembers this run's flags: those that a restart must be given, quoted for the shell.
+    unsaved_flags: str = ""
+    # For a failed start: the settings that the command gave, which were not the home's remembered ones.
+    given_settings: list[str] = Field([], exclude=True)
     paused_by: PauseCause | None = None
     updated: FiniteFloat | None = None
     peer_id: str | None = None
@@ -117,6 +221,22 @@ class NodeStatus(Record):
     round_seconds: float | None = None
     heldout: float | None = None
     heldout_base: float | None = None
+    heldout_round: int | None = None
+    heldout_questions: int | None = None
+    rolled_back_to: int | None = None  # set if the last check led to a rollback
+    eval_every: int | None = None
+    saved: SavedWeights | None = None
+    reward_rounds: tuple[int, int] | None = None  # the first and last round that `reward_recent` covers
+    has_reward_functions: bool = False  # if so, rewards are not shares of right answers
+    round_started: FiniteFloat | None = None
+    answers_used: int = 0
+    demonstrations_made: int = 0
+    demonstrations_received: int = 0  # `groups_received` includes these
+    demonstrations_used: int = 0  # `groups_used` includes these
+    teachers: list[Teacher] = []  # the most recent first
+    lessons: list[Lesson] = []
+    learners: list[Learner] = []
+    members: MemberCounts = MemberCounts()
     groups_sampled: int | None = None
     groups_flat: int | None = None
     groups_taught: int | None = None

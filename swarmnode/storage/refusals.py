@@ -8,10 +8,11 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
+from swarmnode.config.settings import load_settings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.storage.files import read_as, write_record
 from swarmnode.storage.records import Record
@@ -22,16 +23,25 @@ COULD_NOT_START = "It could not start."
 class Refusal(Record):
     time: float
     message: str
+    started: float | None = None  # when the command began
+    given: tuple[str, ...] = ()  # the settings that its flags gave
+
+
+def noting_failed_start(flags: Mapping[str, object], config: str | None) -> AbstractContextManager[None]:
+    """For the whole of a command that runs a node, so that its latest failure is always the one shown."""
+    home = load_settings({"home": flags["home"]}, config).home
+    return noting_refusal(home, [name for name, value in flags.items() if value is not None])
 
 
 @contextmanager
-def noting_refusal(home: Path) -> Iterator[None]:
+def noting_refusal(home: Path, given: Sequence[str] = ()) -> Iterator[None]:
+    started = time.time()
     try:
         yield
     except SwarmnodeError as error:
         with suppress(OSError):  # the error itself is still printed
             _folder().mkdir(mode=0o700, exist_ok=True)
-            refusal = Refusal(time=time.time(), message=str(error))
+            refusal = Refusal(time=time.time(), message=str(error), started=started, given=tuple(given))
             write_record(_file_for(home), refusal.as_json(), durable=False)
         raise
 

@@ -17,6 +17,7 @@ from swarmnode.dashboard.sources.run_source import RunSource
 from swarmnode.dashboard.sources.source import NotFound, Source
 from swarmnode.dashboard.sources.sweep_source import SweepSource
 from swarmnode.sim.layout import RESULT_FILE, ROUNDS_FILE, RUN_FILE, RunSpec, run_names
+from swarmnode.storage.home import Home
 
 Json = Mapping[str, object]  # part of an API answer, which no Python code reads again
 _SLICE_SECONDS = (0.03, 0.03, 0.25)  # reading time per request; short at first, so the page appears quickly
@@ -32,6 +33,7 @@ class Reading:
     runs: list[str]
     sweep: SweepSource
     deadline: Callable[[], float]  # when a view that reads more files must stop
+    home: Home  # the folder itself, for the commands that a page offers
 
 
 class Folder:
@@ -58,7 +60,9 @@ class Folder:
                 raise NotFound("This folder has no such run. Choose another.")
             run = run or min(runs, key=self._rank, default=None)
             source: Source = self._run_source(run) if run else self._home
-            yield Reading(source, source.refresh(deadline()), run, runs, self._sweep, deadline)
+            yield Reading(
+                source, source.refresh(deadline()), run, runs, self._sweep, deadline, Home(self._path)
+            )
 
     def _rank(self, run: str) -> tuple[bool, ...]:
         """Orders runs for choosing the default: first those in progress, then swarms before lone nodes."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from swarmnode.dashboard.sources.records import CachedRecord
 from swarmnode.dashboard.sources.source import Node, Roster
+from swarmnode.node.health import STALE_SECONDS
 from swarmnode.protocol.invite import Invite
 from swarmnode.protocol.membership import Admission
 from swarmnode.storage.files import parse_entries, parse_line
@@ -20,7 +21,6 @@ from swarmnode.storage.rollout_log import ROLLOUTS_FILE, as_rollouts
 from swarmnode.storage.tail import Tail
 from swarmnode.swarm.swarm_files import SwarmFiles
 
-STALE_SECONDS = 30.0
 _STATUS_SECONDS = 0.5  # a status is reused for this long, because checking that a node is alive is slow
 
 
@@ -62,7 +62,8 @@ class HomeSource:
                 peer_id: peer.model_copy(update={"shut_out": not admission.admits(peer_id)})
                 for peer_id, peer in stored.peers.items()
             }
-            self._reviewed = stored, admission, replace(stored, peers=peers, banned=sorted(admission.banned))
+            reviewed = replace(stored, peers=peers, banned=sorted(admission.banned), admission=admission)
+            self._reviewed = stored, admission, reviewed
         return self._reviewed[2]
 
     def at_work(self) -> list[KnownMember]:

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from swarmnode.dashboard.sources.records import CachedRecord
 from swarmnode.errors import SwarmnodeError
+from swarmnode.protocol.membership import Admission
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.metrics.curve import Curve
 from swarmnode.storage.metrics.summary import NodeSummary, groups_taught
@@ -45,15 +46,20 @@ class Roster:
     peers: dict[str, KnownMember] = field(default_factory=dict)
     swarm_id: str | None = None
     banned: list[str] = field(default_factory=list)  # the peers that the manifest bans
+    admission: Admission | None = None  # by the stored manifest, if there is a signed one
 
     @cached_property
     def taught(self) -> Counter[str]:
         return groups_taught(self.peers.values())
 
     @cached_property
-    def shut_out(self) -> dict[str, None]:
-        """The peer ids that the organiser has banned or left off the allow list, as an ordered set."""
-        return dict.fromkeys([*self.banned, *(id for id, peer in self.peers.items() if peer.shut_out)])
+    def shut_out(self) -> dict[str, str]:
+        """Why each peer id is shut out: the organiser has "banned" it, or it is "not_allowed" by a list."""
+        has_allow_list = bool(self.admission and self.admission.allowed is not None)
+        others = (id for id, peer in self.peers.items() if peer.shut_out and id not in self.banned)
+        return dict.fromkeys(self.banned, "banned") | dict.fromkeys(
+            others, "not_allowed" if has_allow_list else "banned"
+        )
 
     def name_of(self, peer_id: str) -> str:
         peer = self.peers.get(peer_id)

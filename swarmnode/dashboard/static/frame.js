@@ -1,8 +1,8 @@
 // What surrounds every view: the tabs, the data's age, the node's health, and the choice of run.
 
 import { h } from "./dom.js";
-import { span, words } from "./format.js";
-import { claimedMark, define, peerName, select, withCode } from "./parts.js";
+import { span } from "./format.js";
+import { claimedMark, command, define, peerName, select, withCode } from "./parts.js";
 import { choose, goTo, linkTo, place } from "./state.js";
 import { isDark, toggleTheme } from "./theme.js";
 
@@ -11,12 +11,20 @@ const STALE_SECONDS = 30;
 const UNKNOWN = {
   level: "warning",
   sentence: "This node's state is not known. It may have stopped.",
-  fix: "The figures below are the last that came. `swarmnode status` tells.",
+  fix: "The figures below are the last that came.",
 };
 const ENDED = {
   level: "idle",
   sentence: "This simulation is no longer served.",
-  fix: "The figures below are the last that came. `swarmnode dashboard --home` with its folder shows it again.",
+  fix: "The figures below are the last that came.",
+};
+const ROLES = { seed: "seed", observe: "observer", contribute: "contributor", learn: "learner" };
+const CAUSES = {
+  cut_off: "cut off at the token limit",
+  no_answer: "no answer found in it",
+  wrong_format: "right answer, wrong format",
+  wrong_answer: "wrong answer",
+  same_reward: "scored like every other reply",
 };
 const SIGNS = { good: "✓", idle: "i", warning: "!", problem: "✕" };
 
@@ -28,7 +36,11 @@ export function frame({ view, summary, detail, received, error }, content) {
     : { node: "My node", swarm: "Swarm", rollouts: "Rollouts", leaderboard: "Leaderboard" };
   // The arms are of every run, so no single one speaks for them.
   const about = view === "arms" && simulated ? { ...summary, run: null, name: null, health: detail.health } : summary;
-  const lost = simulated && error === LOST ? ENDED : UNKNOWN;
+  const steps = summary && [
+    !simulated && { purpose: "See its state", command: summary.commands.status },
+    error === LOST && { purpose: "Serve this page again", command: summary.commands.dashboard },
+  ];
+  const lost = { ...(simulated && error === LOST ? ENDED : UNKNOWN), steps: steps?.filter(Boolean) };
   const tab = ([name, label]) =>
     h("a", { href: linkTo({ view: name }), "aria-current": name === view && "page" }, label);
   return [
@@ -95,15 +107,16 @@ function failure(message) {
 const picker = (label, ...rest) => h("label", define("choice"), label, select(label, ...rest));
 
 function health(summary, nodes) {
-  const { level, sentence, fix } = summary.health;
-  const { name, role, model, swarm, run, runs } = summary;
-  const facts = [role && role !== "train" && words(role), model, swarm && `swarm ${swarm}`].filter(Boolean);
+  const { level, sentence, fix, steps = [], reply } = summary.health;
+  const { name, role, model, swarm, run, runs, is_teacher } = summary;
+  const what = is_teacher ? ["scripted teacher"] : [ROLES[role], model];
+  const facts = [...what, swarm && `swarm ${swarm}`].filter(Boolean);
   const runOptions = runs.map((one) => [one, one.replace("/seed-", ", seed ")]);
   return h(
     `section.health.${level}`,
     { "data-key": "health" },
     h("span.sign", { ...define("health"), role: "img", "aria-label": level }, SIGNS[level]),
-    h("div.verdict", define("health"), h("h1", {}, withCode(sentence)), fix && h("p", {}, withCode(fix))),
+    h("div.verdict", define("health"), h("h1", {}, sentence), fix && h("p", {}, withCode(fix))),
     run
       ? [
           picker("Run", run, runOptions, (one) => goTo({ run: one, node: null })),
@@ -116,5 +129,19 @@ function health(summary, nodes) {
             ),
         ]
       : name && h("div.identity", define("identity"), peerName(name), h("span", {}, facts.join(" · "))),
+    reply && exampleReply(reply),
+    steps.length > 0 && h("div.steps", {}, steps.map((step) => command(step.purpose, step.command))),
+  );
+}
+
+function exampleReply({ cause, question, text, expected }) {
+  const row = (name, label, ...content) => [h("dt", {}, label), h("dd", { "data-figure": name }, content)];
+  return h(
+    "dl.reply",
+    define("reply"),
+    row("question", "Question", h("pre", {}, question)),
+    row("reply", "Its reply", text.trim() ? h("pre", {}, text) : h("em", {}, "empty")),
+    expected != null && row("expected", "True answer", h("pre", {}, expected)),
+    row("cause", "Likely cause", h("span.pill.warning", {}, CAUSES[cause])),
   );
 }

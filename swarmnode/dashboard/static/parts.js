@@ -66,6 +66,23 @@ export function peerId(id, whole = false) {
   );
 }
 
+/** A command to paste into a terminal. Pressing its button copies it, and a click selects it whole. */
+export function command(purpose, text) {
+  async function copy() {
+    const done = await navigator.clipboard?.writeText(text).then(() => true, () => false);
+    choose({ copied: { id: text, done } });
+  }
+  const pressed = choices.copied?.id === text;
+  const label = !pressed ? "Copy" : choices.copied.done ? "Copied" : "Select it to copy";
+  return h(
+    "div.command",
+    { ...define("command"), "data-key": purpose },
+    h("span.purpose", {}, purpose),
+    h("code", {}, text),
+    h("button.id", { onclick: copy, "aria-label": `Copy the command: ${purpose}`, "aria-live": "polite" }, label),
+  );
+}
+
 export function search(label, placeholder, value, onInput) {
   const oninput = (event) => onInput(event.target.value);
   return h("input", { type: "search", placeholder, "aria-label": label, value, oninput });

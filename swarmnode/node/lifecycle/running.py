@@ -10,6 +10,8 @@ from pathlib import Path
 
 from swarmnode.config.settings import Settings
 from swarmnode.envs.rewards.judge import chosen_judge
+from swarmnode.inference.scripted import SCRIPTED
+from swarmnode.node.lifecycle.restarting import is_teacher, unsaved_flags
 from swarmnode.node.lifecycle.status import StatusWriter, Watcher
 from swarmnode.node.lifecycle.stopping import StopRequest
 from swarmnode.protocol.address import is_relayed
@@ -38,6 +40,7 @@ _CARRIED_OVER = {
     "learned_from",
     "groups_given",
     "groups_received",
+    "demonstrations_received",
 }
 LOG_BYTES, OLDER_LOGS = 2 * 2**20, 2
 
@@ -50,6 +53,7 @@ def running(
     watcher: Watcher | None = None,
     intake: Intake = NO_INTAKE,
     named_tasks: Sequence[str] = (),
+    teaches: bool = False,
 ) -> Iterator[tuple[NetworkProcess, StatusWriter]]:
     """Yields the network and the status writer. `named_tasks` is --tasks as the user typed it."""
     home = Home(settings.home)
@@ -76,11 +80,17 @@ def running(
                     "--peer %s has this node's own key, so it is not called. %s", address, ONE_KEY_EACH
                 )
         name = settings.name or nickname(peer_id)
+        if is_teacher(earlier):  # a teacher has no checkpoints, so none of its rounds can be undone
+            earlier.round = earlier.rounds_undone = 0
+        command = "teach" if teaches else "seed" if role == "seed" else "join"
         status = NodeStatus(
             peer_id=peer_id,
             name=name,
             role=role,
+            model=SCRIPTED if teaches else None,
             rounds=settings.rounds,
+            eval_every=settings.eval_every,
+            unsaved_flags=unsaved_flags(settings, home, command),
             expects_peers=any(not one.endswith(peer_id) for one in (*settings.peer, *files.invite.addresses))
             or bool(files.member_state().contacts),
             **earlier.model_dump(include=_CARRIED_OVER),

@@ -8,11 +8,15 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from swarmnode.storage.metrics.curve import Curve
+from swarmnode.storage.metrics.lessons import Lessons
 from swarmnode.storage.records import HeldOutCheck, KnownMember, NodeStatus, RoundMetrics
 
 RECENT = 20
 _MAX_CHECKS, _MAX_ORIGINS_IN_STATUS, _MAX_ORIGINS = 64, 128, 4096
-COUNTS = ("groups_sampled", "groups_flat", "groups_used", "rollbacks", "questions_skipped")
+COUNTS = (
+    *("groups_sampled", "groups_flat", "groups_used", "rollbacks", "questions_skipped"),
+    *("answers_used", "demonstrations_made", "demonstrations_used"),
+)
 
 
 class Checks:
@@ -34,6 +38,13 @@ class Checks:
             self._by_round[line.round] = line.figures()
             if len(self._by_round) > _MAX_CHECKS:
                 del self._by_round[next(iter(self._by_round))]
+
+    @property
+    def present_round(self) -> int | None:
+        """The round of the weights that `present` describes."""
+        if self.last is None:
+            return None
+        return self.last.round if self.last.rolled_back_to is None else self.last.rolled_back_to
 
     def present(self, base: HeldOutCheck) -> HeldOutCheck:
         """The check of the node's current weights. After a rollback that is an earlier check, or `base`."""
@@ -60,12 +71,15 @@ class NodeSummary:
         self.learned_from: Counter[str] = Counter()
         self._rewards: deque[float | None] = deque(maxlen=RECENT)
         self._seconds: deque[float] = deque(maxlen=RECENT)
-        self._by_task: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=RECENT))
+        # For each recent round and task: its mean reward, and its share of the round's episodes.
+        self._by_task: deque[dict[str, tuple[float, float]]] = deque(maxlen=RECENT)
+        self.lessons, self._has_reward_functions = Lessons(), False
         # With `keep_curves`: the newest lines, and curves by task. The key None is all tasks together.
         self.recent: deque[RoundMetrics] = deque(maxlen=RECENT)
         self.local: defaultdict[str | None, Curve] = defaultdict(Curve)
         self.heldout: defaultdict[str | None, Curve] = defaultdict(Curve)
         self.parts: defaultdict[str, Curve] = defaultdict(Curve)  # by reward function
+        self.loss = Curve()  # the negative log-likelihood per token, in rounds that imitated a file's answers
 
     def add(self, line: RoundMetrics) -> None:
         self.last, counts = line, self.counts
@@ -80,12 +94,15 @@ class NodeSummary:
         self.checks.add(line)
         self._rewards.append(line.reward_local)
         self._seconds.append(line.seconds)
+        self._by_task.append(_with_shares(line))
         for task, reward in line.reward_by_task.items():
-            self._by_task[task].append(reward)
             if reward > 0:
                 self.solved.setdefault(task, line.time)
+        if line.reward_local is not None:
+            self._has_reward_functions = bool(line.reward_parts)
         if self._keep_origins:
             self.learned_from.update(line.origins)
+            self.lessons.add(line, lambda: self.reward_by_task)
         if len(self.learned_from) > _MAX_ORIGINS:  # anyone can create peer ids, so this table is capped
             self.learned_from = Counter(dict(self.learned_from.most_common(_MAX_ORIGINS // 2)))
         counts["groups_sampled"] += line.groups_local
@@ -93,18 +110,21 @@ class NodeSummary:
         counts["groups_used"] += line.groups_external
         if line.rolled_back_to is not None:
             counts["rollbacks"] += 1
-        counts["questions_skipped"] += line.questions_skipped
+        for name in ("questions_skipped", "answers_used", "demonstrations_made", "demonstrations_used"):
+            counts[name] += getattr(line, name)
         if self._keep_curves:
             self.recent.append(line)
             _extend(self.local, line.round, line.reward_local, line.reward_by_task)
             _extend(self.heldout, line.round, line.heldout, line.heldout_by_task)
             for name, reward in line.reward_parts.items():
                 self.parts[name].add(line.round, reward)
+            if line.answers_used and "nll" in line.recipe_metrics:
+                self.loss.add(line.round, line.recipe_metrics["nll"])
 
     def add_final_check(self, check: HeldOutCheck) -> None:
         """Adds the held-out check that a simulation makes after a node's last round."""
         if self.last and check.heldout is not None and check.heldout != self.last.heldout:
-            self.last = self.last.model_copy(update=check.as_json() | {"rolled_back_to": None})
+            self.last = self.last.model_copy(update=check.given_fields() | {"rolled_back_to": None})
             self.checks.add(self.last)
             _extend(self.heldout, self.last.round, check.heldout, check.heldout_by_task)
 
@@ -121,7 +141,20 @@ class NodeSummary:
 
     @property
     def reward_by_task(self) -> dict[str, float]:
-        return {task: sum(rewards) / len(rewards) for task, rewards in self._by_task.items()}
+        """Each task's mean in the rounds of `reward`, which is therefore a weighted mean of these."""
+        sums, shares = defaultdict[str, float](float), defaultdict[str, float](float)
+        for tasks in self._by_task:
+            for task, (reward, share) in tasks.items():
+                sums[task] += reward * share
+                shares[task] += share
+        return {task: sums[task] / shares[task] for task in sums}
+
+    @property
+    def reward_rounds(self) -> tuple[int, int] | None:
+        """The first and the last round that `reward` covers."""
+        if self.last is None or self.reward is None:
+            return None
+        return max(0, self.last.round - len(self._rewards) + 1), self.last.round
 
     @property
     def round_seconds(self) -> float | None:
@@ -129,17 +162,34 @@ class NodeSummary:
 
     def as_status(self, base: HeldOutCheck) -> dict[str, object]:
         """Fields of a NodeStatus."""
-        check = self.checks.present(base)
+        check, last_check = self.checks.present(base), self.checks.last
         return {
             **self.counts,
             "reward_local": self.last.reward_local if self.last else None,
             "reward_recent": self.reward,
             "round_seconds": self.round_seconds,
+            "reward_rounds": self.reward_rounds,
+            "has_reward_functions": self._has_reward_functions,
             "heldout": check.heldout,
+            "heldout_round": None if check.heldout is None else self.checks.present_round,
+            "heldout_questions": check.heldout_questions,
+            "rolled_back_to": last_check.rolled_back_to if last_check else None,
+            "teachers": self.lessons.teachers(),
+            "lessons": self.lessons.progress(self.reward_by_task),
             "heldout_base": _comparable_base_score(check, base),
             "solved": dict(self.solved),
             "learned_from": dict(self.learned_from.most_common(_MAX_ORIGINS_IN_STATUS)),
         }
+
+
+def _with_shares(line: RoundMetrics) -> dict[str, tuple[float, float]]:
+    """Each task's reward with its share of the round's episodes. Without the counts, every share is 1."""
+    episodes = line.episodes_by_task
+    total = sum(episodes.values())
+    return {
+        task: (reward, episodes[task] / total if episodes.get(task, 0) > 0 and total > 0 else 1.0)
+        for task, reward in line.reward_by_task.items()
+    }
 
 
 def _extend(

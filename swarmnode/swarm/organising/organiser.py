@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,7 @@ from swarmnode.protocol.manifest import MAX_MANIFEST_BYTES, Manifest, read_manif
 from swarmnode.storage.files import Damaged
 from swarmnode.storage.home import Home
 from swarmnode.storage.saved_config import Membership
+from swarmnode.swarm.organising.file_flags import files_among, recall_file_flags, remember_file_flags
 from swarmnode.swarm.organising.revisions import Revisions
 from swarmnode.swarm.organising.rules import describe_answers, manifest_for
 from swarmnode.swarm.organising.shared_model import closed_after_a_ban, shared_model_of
@@ -125,6 +126,8 @@ def _update(
         )
     earlier = read_manifest(signed)
     lists = _updated_peer_lists(earlier, changes, signed.origin)
+    for warning in _idle_changes(earlier, lists, changes, home):
+        log.warning("%s", warning)
     fields = dict(earlier) | dict(
         closed_after_a_ban(earlier, lists, SwarmFiles(home, _membership(home).invite))
     )
@@ -175,7 +178,10 @@ def _own_manifest(home: Home, files: SwarmFiles) -> Envelope | None:
 
 def _build_manifest(fields: dict[str, Any], settings: SwarmSettings, home: Home) -> Manifest:
     if settings.tasks or "tasks" not in fields:
+        settings = recall_file_flags(settings, home, files := files_among(settings.tasks))
         fields = fields | {"tasks": tuple(entries_for(settings.tasks or ["starter"], settings, home.store))}
+        if files:
+            remember_file_flags(settings, home)
     elif given := sorted(settings.model_fields_set & {"reward", "test_tasks", *TASK_RULES}):
         raise SwarmnodeError(f"{flag(given[0])} belongs to the tasks. Name those again with --tasks.")
     allow_judge(settings, home.store)
@@ -225,6 +231,29 @@ def _updated_peer_lists(
         "teachers": tuple(sorted(teachers)) or None,
         "judges": tuple(sorted(judges)) or None,
     }
+
+
+def _idle_changes(
+    earlier: Manifest, lists: Mapping[str, tuple[bytes, ...] | None], changes: MembershipChanges, home: Home
+) -> Iterator[str]:
+    """Names each change that does nothing, and each peer that is still shut out after being let in."""
+    removals = {
+        "is not banned, so --unban": (changes.unban, earlier.banned),
+        "is not on the allow list, so --disallow": (changes.disallow, earlier.allowed),
+        "is not a teacher, so --remove-teacher": (changes.remove_teacher, earlier.teachers),
+        "is not a judge, so --remove-judge-peer": (changes.remove_judge_peer, earlier.judges),
+    }
+    for problem, (peer_ids, listed) in removals.items():
+        yield from (
+            f"{id} {problem} does nothing." for id in peer_ids if public_key_of(id) not in (listed or ())
+        )
+    for peer_id in dict.fromkeys([*changes.unban, *changes.allow, *changes.teacher, *changes.judge_peer]):
+        key, allowed = public_key_of(peer_id), lists["allowed"]
+        if key in (lists["banned"] or ()):
+            yield f"{peer_id} is still banned. {home.command(f'update --unban {peer_id}')} lifts the ban."
+        elif allowed is not None and key not in (*allowed, home.identity().public_key):
+            admit = home.command(f"update --allow {peer_id}")
+            yield f"An allow list is in force, and {peer_id} is not on it. {admit} admits it."
 
 
 def _warn_of_a_new_split(earlier: Manifest, manifest: Manifest) -> None:

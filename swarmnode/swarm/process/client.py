@@ -14,8 +14,9 @@ from swarmnode.config.models import NetworkSettings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.protocol.envelope import GROUP, SUCCESS
 from swarmnode.protocol.skills import SuccessRates
+from swarmnode.storage.records import MemberCounts
 from swarmnode.swarm.buffer import BufferedSwarm, Demand
-from swarmnode.swarm.process.messages import BANNED, MUST_UPGRADE, Report, Start
+from swarmnode.swarm.process.messages import BANNED, MUST_UPGRADE, NOT_ALLOWED, Presence, Report, Start
 from swarmnode.types import Demonstration, Intake, RolloutGroup
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,10 @@ class NetworkProcess(BufferedSwarm):
         self.samples_on_demand = False  # if set, sample more of a kind only after peers have fetched the last
         self._unfetched: Counter[str] = Counter()
         self.distrusted: list[str] = []
-        self.must_upgrade = self.is_banned = False
+        self.must_upgrade = self.is_banned = self._is_left_out = False
+        self.demonstrations_received = 0  # `received` includes these
+        self.members = MemberCounts()
+        self.presence: dict[str, Presence] = {}
         self._requests: dict[str, SuccessRates] = {}
         self.manifest_changed = threading.Event()
         self._start = Start(settings=settings, role=role, guarded=guarded, addresses=[])
@@ -76,7 +80,11 @@ class NetworkProcess(BufferedSwarm):
 
     @property
     def trouble(self) -> str:
-        return MUST_UPGRADE if self.must_upgrade else BANNED if self.is_banned else ""
+        if self.must_upgrade:
+            return MUST_UPGRADE
+        if self.is_banned:
+            return NOT_ALLOWED if self._is_left_out else BANNED
+        return ""
 
     @property
     def requests_by_peer(self) -> Mapping[str, SuccessRates]:
@@ -163,14 +171,22 @@ class NetworkProcess(BufferedSwarm):
             group, neighbour = body
             self.add(group, neighbour)
             self.received += 1
+            self.demonstrations_received += isinstance(group, Demonstration)
         elif kind == "report":
             report: Report = body
             self.addresses, self._peers, self.distrusted = report.addresses, report.peers, report.distrusted
             earlier, self.must_upgrade, self.is_banned = self.trouble, report.must_upgrade, report.is_banned
+            self._is_left_out, self.members, self.presence = (
+                report.is_left_out,
+                report.members,
+                report.presence,
+            )
             if self.trouble not in (earlier, ""):
                 log.warning("%s", self.trouble)
             elif earlier == BANNED and not self.trouble:
                 log.info("The ban on this node is lifted.")
+            elif earlier == NOT_ALLOWED and not self.trouble:
+                log.info("The swarm admits this node now.")
             self._requests, self.taught = report.requests_by_peer, report.taught
             self.learners, self._unfetched = report.learners, Counter(report.unfetched)
             self.daemon, self.outsiders = report.daemon, report.outsiders

@@ -9,12 +9,14 @@ from cachetools import FIFOCache
 from swarmnode.net.gossip import STATUSES_PER_SECOND
 from swarmnode.protocol.codec import Reason
 from swarmnode.protocol.identity import peer_id_of
+from swarmnode.protocol.membership import Admission
 from swarmnode.protocol.messages import Status
 from swarmnode.storage.files import Damaged, json_line, write_record
 from swarmnode.storage.home import Home
 from swarmnode.storage.metrics.summary import groups_taught
-from swarmnode.storage.records import KnownMember, OnlineCount
+from swarmnode.storage.records import KnownMember, MemberCounts, OnlineCount
 from swarmnode.swarm.member import STATUS_SECONDS
+from swarmnode.swarm.process.messages import Presence
 from swarmnode.swarm.reputation import Reputation
 from swarmnode.swarm.validator import GossipValidator
 
@@ -39,6 +41,20 @@ class MemberTable:
 
     def __contains__(self, peer_id: str) -> bool:
         return peer_id in self._nodes
+
+    def presence(self) -> dict[str, Presence]:
+        """Each member's name, and whether it was online at the last write or has been heard since."""
+        nodes = () if self._hub else self._nodes.values()
+        return {one.peer_id: Presence(one.name, one.online is not False) for one in nodes}
+
+    def counts(self, admission: Admission) -> MemberCounts:
+        others = [id for id, one in self._nodes.items() if id != self._peer_id and one.role != "observe"]
+        return MemberCounts(
+            known=len(others),
+            shut_out=sum(not admission.admits(peer_id) for peer_id in others),
+            allow_list=admission.allow_list_size,
+            is_organiser=admission.organiser == self._peer_id,
+        )
 
     def note(self, peer_id: str, status: Status, age: int) -> None:
         made = round(time.time() - age, 1)

@@ -6,8 +6,13 @@ from pydantic import BaseModel
 
 from swarmnode.config.models import NetworkSettings
 from swarmnode.protocol.skills import SuccessRates
+from swarmnode.storage.records import MemberCounts
 
 MUST_UPGRADE = "The swarm has rules that this release cannot read, so it takes no part. Upgrade swarmnode."
+NOT_ALLOWED = (
+    "The swarm has an allow list, and this node is not on it, so no member exchanges groups with it. "
+    "Send the organiser this node's peer id, or join another swarm."
+)
 BANNED = (
     "The swarm's organiser has banned this node, so no member exchanges groups with it. "
     "Ask the organiser to let it back in, or join another swarm."
@@ -22,6 +27,11 @@ class Start(BaseModel):
     guarded: bool
     addresses: list[str]  # where the node listened before
     status: dict[str, object] = {}  # so that even its first signed record has the node's figures
+
+
+class Presence(NamedTuple):
+    name: str | None
+    online: bool
 
 
 class Report(NamedTuple):
@@ -41,3 +51,6 @@ class Report(NamedTuple):
     teammates: list[str]  # members that hold the swarm's shared model
     outsiders: int  # other members that are online, and that sample or learn
     daemon: tuple[str, int] | None
+    is_left_out: bool  # `is_banned` holds only because an allow list lacks this node
+    members: MemberCounts
+    presence: dict[str, Presence]  # by peer id; empty for a seed or an observer, which may know thousands

@@ -213,7 +213,7 @@ class NetworkService:
             await trio.sleep(_REPORT_SECONDS)
 
     def _report(self) -> None:
-        gossip = self._member.gossip
+        gossip, admission = self._member.gossip, self._member.validator.admission
         report = Report(
             addresses=self._addresses,
             peers=len(self._member.neighbours),
@@ -232,6 +232,9 @@ class NetworkService:
             teammates=self._members.teammates,
             outsiders=self._members.outsiders,
             daemon=self._transport.daemon,
+            is_left_out=self._member.is_banned and self._transport.peer_id not in admission.banned,
+            members=self._members.counts(admission),
+            presence=self._members.presence(),
         )
         self._send("report", report)
         gossip.given = 0

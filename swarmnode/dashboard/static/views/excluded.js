@@ -1,10 +1,11 @@
-// Who is banned or distrusted, with whole ids. Some were never heard of, so the table of nodes lacks them.
+// Who is shut out and why, with whole ids. Some were never heard of, so the table of nodes lacks them.
 
 import { h } from "../dom.js";
-import { card, define, peerId, peerName } from "../parts.js";
+import { plural } from "../format.js";
+import { card, command, define, peerId, peerName } from "../parts.js";
 import { statePill } from "./nodes.js";
 
-export function excludedCard({ excluded, claimed }) {
+export function excludedCard({ excluded, allow_list, claimed }, title) {
   const row = (one) =>
     h(
       "div.excluded",
@@ -12,9 +13,15 @@ export function excludedCard({ excluded, claimed }) {
       statePill(one),
       peerName(one.name),
       claimed && peerId(one.peer_id, true),
+      one.command && command("Admit it", one.command),
     );
+  const rule = `An allow list is in force. It admits the organiser and ${plural(allow_list, "other peer")}.`;
   return (
-    excluded.length > 0 &&
-    card({ title: "Banned and distrusted", about: "excluded", width: 12 }, h("div.scroll.short", {}, excluded.map(row)))
+    (excluded.length > 0 || allow_list != null) &&
+    card(
+      { title, about: "excluded", width: 12 },
+      allow_list != null && h("p.lead", { ...define("not_allowed"), "data-figure": "allow_list" }, rule),
+      excluded.length > 0 && h("div.scroll.short", {}, excluded.map(row)),
+    )
   );
 }

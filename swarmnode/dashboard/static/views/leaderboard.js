@@ -2,11 +2,12 @@
 
 import { h } from "../dom.js";
 import { DASH, ago, count, plural, rewardScale } from "../format.js";
-import { card, define, empty, figure, heading, peerId, peerName, table, withCode } from "../parts.js";
+import { card, command, define, empty, figure, heading, peerId, peerName, table } from "../parts.js";
+import { excludedCard } from "./excluded.js";
 
 const MOST_ROWS = 100;
 
-export function leaderboardView(_summary, board) {
+export function leaderboardView({ commands }, board) {
   const { members, bases, checked, questions, time, claimed } = board;
   const { show } = rewardScale(board.is_accuracy ? [] : ["reward"]);
   const range = (interval) => (interval ? `${show(interval[0])} – ${show(interval[1])}` : DASH);
@@ -54,16 +55,18 @@ export function leaderboardView(_summary, board) {
     heading("unchecked", "Note", { number: false }),
   ];
   const state = questions
-    ? `Measured ${ago(time - checked)}, on ${plural(questions, "question")}. \`swarmnode leaderboard\` renews it.`
-    : "No adapter has been measured here. `swarmnode leaderboard` does that.";
+    ? `Measured ${ago(time - checked)}, on ${plural(questions, "question")}.`
+    : "No adapter has been measured here.";
   const more = members.length > MOST_ROWS ? ` These are the first ${MOST_ROWS} of ${count(members.length)}.` : "";
-  return card(
+  const ranking = card(
     { title: "Leaderboard", about: "leaderboard", width: 12 },
     members.length
       ? [
-          claimed && h("p", define("leaderboard"), withCode(state + more)),
+          claimed && h("p", define("leaderboard"), state + more),
+          claimed && command("Measure the published adapters", commands.leaderboard),
           table("Leaderboard", headings, [...members.slice(0, MOST_ROWS).map(member), ...bases.map(base)]),
         ]
-      : empty("No member has trained yet", "Members offer their adapters with `swarmnode join --publish`."),
+      : empty("No member to rank", "A member that trains appears here. It is ranked if it joins with `--publish`."),
   );
+  return [ranking, excludedCard(board, "Not ranked, because they are shut out")];
 }

@@ -1,18 +1,13 @@
 // Local and held-out reward against the base model: a curve, and a row for each task.
 
 import { h, svg } from "../dom.js";
-import { count, rewardScale } from "../format.js";
+import { count } from "../format.js";
 import { card, define, empty, figure, heading, key, select, table, term } from "../parts.js";
 import { choices, choose } from "../state.js";
 
 const NOISE = 0.005;
 
-export function learningCards(summary, { curves, tasks, parts }) {
-  const scale = rewardScale(parts);
-  const chosen = tasks.find(({ task }) => task === choices.task) ?? { task: "", curves, base: summary.base };
-  const partCards = parts.map((part) => partCard(part, parts.length, scale));
-  return [curveCard(chosen, tasks, scale), tasksCard(tasks, chosen, scale), partCards];
-}
+export const partCards = (parts, scale) => parts.map((part) => partCard(part, parts.length, scale));
 
 /** Each has a chart of its own, since their scales may differ widely. */
 function partCard({ part, curve }, total, scale) {
@@ -28,7 +23,9 @@ function partCard({ part, curve }, total, scale) {
   );
 }
 
-function curveCard({ task, curves: { local, heldout }, base }, tasks, scale) {
+export function curveCard(summary, { curves, tasks }, scale) {
+  const chosen = tasks.find(({ task }) => task === choices.task) ?? { task: "", curves, base: summary.base };
+  const { task, curves: { local, heldout }, base } = chosen;
   const options = [["", "All tasks"], ...tasks.map((one) => [one.task, one.task])];
   const aside =
     tasks.length > 1 &&
@@ -39,7 +36,9 @@ function curveCard({ task, curves: { local, heldout }, base }, tasks, scale) {
     );
   const about = { title: "Reward by round", about: "curve", width: 7, aside };
   if (!local.length && !heldout.length) {
-    return card(about, empty("No round yet", "The curve starts when the first round ends."));
+    const why = summary.heldout_note ? `This node samples no replies of its own now, and ${summary.heldout_note}.` : "";
+    const [title, hint] = summary.round ? ["No reward measured yet", why] : ["No round yet", "The curve starts when the first round ends."];
+    return card(about, h("div.fills", define("curve"), empty(title, hint)));
   }
   const end = Math.max(local.at(-1)?.[0] ?? 0, heldout.at(-1)?.[0] ?? 0);
   const start = base == null ? [] : [[0, base]];
@@ -81,12 +80,12 @@ export function smooth(curve) {
   });
 }
 
-function tasksCard(tasks, chosen, scale) {
-  const about = { title: "Tasks", about: "task", width: 5 };
+export function tasksCard({ tasks }, scale, width) {
+  const about = { title: "Tasks", about: "task", width };
   if (!tasks.length) return card(about, empty("No task yet", "Each gets a row once it has been drawn."));
   const row = ({ task, reward, heldout, base, curves }) => {
     const change = heldout == null || base == null ? null : heldout - base;
-    const pressed = task === chosen.task;
+    const pressed = task === choices.task;
     const pick = { "aria-pressed": String(pressed), onclick: () => choose({ task: pressed ? "" : task }) };
     return h(
       "tr",
@@ -110,7 +109,7 @@ function tasksCard(tasks, chosen, scale) {
     heading("heldout", "Held out"),
     heading("change", "Gain"),
   ];
-  return card(about, table("Tasks", headings, tasks.map(row), tasks.length > 3 ? "medium" : "few"));
+  return card(about, table("Tasks", headings, tasks.map(row), tasks.length > 3 || width === 12 ? "medium" : "few"));
 }
 
 function sparkline(curve) {

@@ -1,70 +1,123 @@
-// My node: is it working, is it learning, and is it of use to the others?
+// My node: is it working, is it learning, and is it of use to the others? Each role has its own page.
 
-import { explainVerdict } from "../definitions.js";
 import { h } from "../dom.js";
-import { count, duration, plural, rewardScale, words } from "../format.js";
-import { card, define, empty, figure, heading, line, meter, peerName, table, tile } from "../parts.js";
-import { linkTo } from "../state.js";
-import { learningCards } from "./learning.js";
+import { count, duration, plural, rewardScale } from "../format.js";
+import { card, define, empty, line, tile } from "../parts.js";
+import { labelsCard, lossCard } from "./labels.js";
+import { curveCard, partCards, tasksCard } from "./learning.js";
+import { learnersCard, lessonsCards } from "./teaching.js";
 import { teamCards } from "./team.js";
+import { partnersCard, trafficCard } from "./traffic.js";
 
 export function nodeView(summary, detail) {
-  const claimed = summary.kind === "node";
-  const whole = (title, hint) => h("section.card.span-12", {}, empty(title, hint), toSwarm(summary));
-  const team = teamCards(detail.team, rewardScale(detail.parts));
-  if (["seed", "observe"].includes(summary.role)) {
-    const hint = "To train one too, run `swarmnode join` with the same invite.";
-    return team ?? whole("This node trains no model", hint);
+  if (["seed", "observe"].includes(summary.role)) return hubPage(summary, detail);
+  if (summary.is_teacher) return teacherPage(summary, detail);
+  if (!summary.peer_id && !summary.round) {
+    const hint = "Reward curves, timings and traffic appear here after a node's first round.";
+    return h("section.card.span-12", {}, empty("Nothing to show yet", hint));
   }
-  if (!summary.peer_id) {
-    return whole(
-      "Nothing to show yet",
-      "Reward curves, timings and traffic appear here after a node's first round.",
-    );
-  }
+  return trainerPage(summary, detail);
+}
+
+const tiles = (...all) => h("div.tiles", {}, all);
+
+const peersTile = ({ peers, nodes_online }) =>
+  tile("peers", "Peers", count(peers), peers ? `${plural(nodes_online, "node")} online` : "none in touch");
+
+/** A seed or an observer has no model of its own. */
+function hubPage(summary, detail) {
   return [
-    tiles(summary, claimed, rewardScale(detail.parts)),
-    team,
-    learningCards(summary, detail),
-    timeCard(summary, detail),
-    groupsCard(summary),
-    partnersCard(detail.partners, claimed),
-  ];
-}
-
-const toSwarm = ({ nodes_known }) =>
-  nodes_known > 0 && h("a.button.centred", { href: linkTo({ view: "swarm" }) }, "See the swarm");
-
-function tiles(
-  { round, rounds, round_seconds, reward, heldout, base, peers, nodes_online, groups, role },
-  claimed,
-  { show, change, free },
-) {
-  const gain = `${change(heldout - base)}${free ? "" : " points"} since base`;
-  let against = base == null ? "base not checked" : gain;
-  if (heldout == null) against = base == null ? "not checked yet" : `base has ${show(base)}`;
-  const pace = [
-    rounds != null && `of ${count(rounds)}`,
-    round_seconds != null && `${duration(round_seconds)} each`,
-  ];
-  return h(
-    "div.tiles",
-    {},
-    tile("round", "Round", count(round), pace.filter(Boolean).join(", ") || "none played yet"),
-    tile("reward", "Local reward", show(reward), role === "learn" ? "it samples nothing" : "in recent rounds"),
-    tile("heldout", "Held-out reward", show(heldout), against),
-    tile(
-      "peers",
-      "Peers",
-      count(peers),
-      nodes_online ? `${plural(nodes_online, "node")} online` : "none in touch",
+    tiles(
+      peersTile(summary),
+      tile("known", "Nodes heard of", count(summary.nodes_known), "lately"),
+      tile("passed", "Checked here", count(summary.groups.received), "groups and demonstrations"),
     ),
-    tile("taught", "Used by peers", count(groups.taught), "of this node's groups", claimed),
-  );
+    teamCards(detail.team, rewardScale(detail.parts)),
+    trafficCard(summary, 12),
+  ];
 }
 
-function timeCard({ round_seconds }, { seconds, tokens_sampled }) {
-  const about = { title: "Where a round's time goes", about: "round_seconds", width: 4 };
+function teacherPage(summary, detail) {
+  const { demonstrations, groups } = summary;
+  return [
+    tiles(
+      tile("learners", "Learners", count(detail.learners.length), "asking now"),
+      tile("demonstrations_made", "Demonstrations", count(demonstrations.made), "written for learners"),
+      tile("taught", "Used by peers", count(groups.taught), "to train on", true),
+      peersTile(summary),
+    ),
+    learnersCard(detail),
+  ];
+}
+
+function trainerPage(summary, detail) {
+  const claimed = summary.kind === "node";
+  const scale = rewardScale(detail.parts);
+  const { groups, role, answers_used, peers } = summary;
+  const hasCompany = peers > 0 || detail.partners.length > 0 || groups.received > 0 || !claimed;
+  const top = tiles(
+    roundTile(summary),
+    role !== "contribute" && heldoutTile(summary, scale),
+    role !== "contribute" && claimed && bestTile(summary, scale),
+    answers_used > 0 && tile("answers_used", "Answers imitated", count(answers_used), "from the file's rows"),
+    role !== "learn" && (summary.reward != null || !answers_used) && rewardTile(summary, scale),
+    peersTile(summary),
+    hasCompany && tile("taught", "Used by peers", count(groups.taught), "of what this node shared", claimed),
+  );
+  const first = [top, teamCards(detail.team, scale), lessonsCards(detail, scale), curveCard(summary, detail, scale)];
+  if (!answers_used && !detail.labels.length) {
+    const sharing = [timeCard(summary, detail, 4), trafficCard(summary, 4), partnersCard(detail.partners, claimed, 4)];
+    return [first, tasksCard(detail, scale, 5), partCards(detail.parts, scale), sharing];
+  }
+  // A node that learns a file: how well each label is learned matters more than its traffic.
+  const hasLoss = detail.loss.length > 0;
+  return [
+    first,
+    hasLoss ? lossCard(detail.loss, 5) : timeCard(summary, detail, 5),
+    labelsCard(summary, detail.labels),
+    (detail.tasks.length > 1 || summary.reward != null) && tasksCard(detail, scale, 12),
+    partCards(detail.parts, scale),
+    hasLoss && timeCard(summary, detail, hasCompany ? 4 : 6),
+    trafficCard(summary, hasLoss && hasCompany ? 4 : 6),
+    (hasCompany || !hasLoss) && partnersCard(detail.partners, claimed, hasLoss ? 4 : 6),
+  ];
+}
+
+function roundTile({ round, rounds, round_seconds }) {
+  const pace = [rounds != null && `of ${count(rounds)}`, round_seconds != null && `${duration(round_seconds)} each`];
+  return tile("round", "Round", count(round), pace.filter(Boolean).join(", ") || "none played yet");
+}
+
+const roundsText = ([first, last]) =>
+  first === last ? `in round ${count(last)}` : `in rounds ${count(first)} to ${count(last)}`;
+
+function rewardTile({ reward, reward_rounds, round }, { show }) {
+  const without = round ? "it has sampled nothing lately" : "it comes with the first round";
+  return tile("reward", "Local reward", show(reward), reward_rounds ? roundsText(reward_rounds) : without);
+}
+
+function heldoutTile({ heldout, heldout_note, base }, { show, change, free }) {
+  let against = base != null && `The base model has ${show(base)}.`;
+  if (heldout != null) {
+    against = base == null ? "The base model is not measured." : `${change(heldout - base)}${free ? "" : " points"} over the base model.`;
+  }
+  const note = heldout_note ?? (heldout == null ? "not checked yet" : "at the last check");
+  return tile("heldout", "Held-out reward", show(heldout), [h("div", {}, note), h("div", {}, against)]);
+}
+
+function bestTile({ saved }, { show }) {
+  if (saved?.best_round == null) {
+    const note = saved ? "saved, with no held-out check" : "none is saved yet";
+    return tile("checkpoint", "Checkpoint", saved ? `Round ${count(saved.round)}` : show(null), note);
+  }
+  const { best_round, best_heldout, result_round } = saved;
+  const exported = result_round !== best_round && `Export writes round ${count(result_round)}, which is not clearly worse.`;
+  const note = [h("div", {}, `${show(best_heldout)} held out`), h("div", {}, exported)];
+  return tile("best", "Best checkpoint", best_round ? `Round ${count(best_round)}` : "Untrained", note);
+}
+
+function timeCard({ round_seconds }, { seconds, tokens_sampled }, width) {
+  const about = { title: "Where a round's time goes", about: "round_seconds", width };
   if (!round_seconds) return card(about, empty("No round yet", "The first can take a few minutes."));
   const parts = [
     ["sampling", "Sampling", "local"],
@@ -93,75 +146,4 @@ function timeCard({ round_seconds }, { seconds, tokens_sampled }) {
     tokens_sampled > 0 &&
       line(define("tokens"), "tokens", "Tokens sampled a second", count(tokens_sampled / seconds.sampling)),
   );
-}
-
-function groupsCard({ groups, rejected, rollbacks, rounds_undone, kind }) {
-  const reasons = Object.entries(rejected ?? {}).sort(([, one], [, other]) => other - one);
-  const refused = reasons.reduce((sum, [, number]) => sum + number, 0);
-  const rows = [
-    ["sampled", "Made here", "local"],
-    ["flat", "with equal rewards", "base"],
-    ["given", "Given", "local"],
-    ["received", "Received", "peer"],
-    ["used", "Used", "peer"],
-  ].filter(([name]) => groups[name] != null);
-  const most = Math.max(1, ...rows.map(([name]) => groups[name]));
-  return card(
-    { title: "Groups", about: "groups", width: 4 },
-    rows.map(([name, label, colour]) =>
-      line(define(name), name, label, count(groups[name]), meter(groups[name] / most, colour)),
-    ),
-    rejected && [
-      h("hr"),
-      line(
-        define("rejected"),
-        "rejected",
-        kind === "node" ? "Rejected" : "Rejected by all nodes",
-        count(refused),
-      ),
-      h(
-        "div.reasons",
-        {},
-        reasons.map(([reason, number]) =>
-          line({ "data-define": explainVerdict(reason) }, `rejected-${reason}`, words(reason), count(number)),
-        ),
-      ),
-    ],
-    rollbacks > 0 && line(define("rollbacks"), "rollbacks", "Rollbacks", count(rollbacks)),
-    rounds_undone > 0 &&
-      line(define("rounds_undone"), "rounds_undone", "Rounds undone by kills", count(rounds_undone)),
-  );
-}
-
-function partnersCard(partners, claimed) {
-  const about = { title: "Who it learns with", about: "partners", width: 4 };
-  if (!partners.length) {
-    return card(
-      about,
-      empty("Nobody yet", "Peers appear here once a group has been trained on, either way."),
-    );
-  }
-  const row = ({ name, used, taught, banned }) =>
-    h(
-      "tr",
-      {},
-      h(
-        "th",
-        { scope: "row" },
-        h(
-          "span.who",
-          define("name"),
-          peerName(name),
-          banned && h("span.pill.problem", define("distrusted"), "distrusted"),
-        ),
-      ),
-      figure("used_from", count(used)),
-      figure("taught_to", count(taught), claimed),
-    );
-  const headings = [
-    heading("name", "Peer", { number: false }),
-    heading("used_from", "We used"),
-    heading("taught_to", "They used", { claimed }),
-  ];
-  return card(about, table("Partners", headings, partners.map(row), "short"));
 }

@@ -7,7 +7,8 @@ import { choices, choose, linkTo } from "../state.js";
 
 const PAGE_ROWS = 15;
 const collator = new Intl.Collator("en", { numeric: true });
-const STATES = ["online", "paused", "offline", "unknown", "distrusted", "banned"];
+const STATES = ["online", "paused", "offline", "unknown", "distrusted", "not_allowed", "banned"];
+const stateText = (state) => (state === "not_allowed" ? "not on the allow list" : state);
 const hardware = (node) => node.hardware ?? node.device;
 
 // `claim` marks what a real node says about itself; `real` what a simulated one does not have.
@@ -32,7 +33,7 @@ export function pageOf(nodes) {
   const column = COLUMNS.find(({ key }) => key === choices.sort);
   const matches = (node) =>
     (!choices.state || node.state === choices.state) &&
-    [node.name, node.peer_id, node.model, hardware(node), node.role, node.state].some((text) =>
+    [node.name, node.peer_id, node.model, hardware(node), node.role, stateText(node.state)].some((text) =>
       text?.toLowerCase().includes(wanted),
     );
   const order = (first, second) => {
@@ -56,7 +57,7 @@ export function nodesCard(swarm, page) {
   const counted = STATES.map((state) => [state, swarm.nodes.filter((node) => node.state === state).length]);
   const states = counted
     .filter(([state, number]) => number || state === choices.state)
-    .map(([state, number]) => [state, `${state} (${count(number)})`]);
+    .map(([state, number]) => [state, `${stateText(state)} (${count(number)})`]);
   const aside = h(
     "div.filters",
     {},
@@ -119,10 +120,10 @@ function cell(column, node, { claimed, me, time, virtual_time }) {
   return h("td.number", attributes, value == null ? DASH : (column.show ?? seen)(value));
 }
 
-const TONES = { online: "good", paused: "warning", distrusted: "problem", banned: "problem" };
+const TONES = { online: "good", paused: "warning", distrusted: "problem", not_allowed: "problem", banned: "problem" };
 
 export const statePill = ({ state }) =>
-  h("span.pill", { class: TONES[state], ...(TONES[state] === "problem" && define(state)) }, state);
+  h("span.pill", { class: TONES[state], ...(TONES[state] === "problem" && define(state)) }, stateText(state));
 
 function who({ peer_id, name, state, role }, real, me) {
   // Only a simulation has every node's history. A real peer becomes the centre of the picture above.
@@ -133,7 +134,7 @@ function who({ peer_id, name, state, role }, real, me) {
   return h(
     "span.who",
     define("name"),
-    h(`span.dot.${state}`, { role: "img", "aria-label": state }),
+    h(`span.dot.${state}`, { role: "img", "aria-label": stateText(state) }),
     h("a", link, peerName(name)),
     real && peerId(peer_id),
     real && peer_id === me && h("span.pill.good", {}, "this node"),

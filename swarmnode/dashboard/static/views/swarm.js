@@ -19,10 +19,10 @@ export function swarmView(summary, detail) {
   const page = pageOf(swarm.nodes);
   return [
     tiles(summary, swarm),
+    excludedCard(swarm, "Who is shut out"),
     onlineCard(swarm),
     linksCard(swarm),
     nodesCard(swarm, page),
-    excludedCard(swarm),
     heatCard(swarm, page),
     spreadCard(swarm),
   ];

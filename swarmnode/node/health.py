@@ -1,0 +1,278 @@
+"""What a node is doing, what is wrong with it, and what to do next.
+
+The dashboard, `swarmnode status` and the live terminal all show what this module says, so they agree.
+It reads the node's status only, and the gravest finding wins.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+from swarmnode.node.check_schedule import FIRST_CHECK_SECONDS
+from swarmnode.node.lifecycle.restarting import Step, is_teacher, restart_step
+from swarmnode.protocol.codec import Reason
+from swarmnode.protocol.names import nickname
+from swarmnode.storage.home import DAMAGED_STATUS, Home
+from swarmnode.storage.metrics.summary import RECENT
+from swarmnode.storage.records import ExampleReply, NodeStatus, Teacher
+from swarmnode.storage.refusals import COULD_NOT_START
+from swarmnode.swarm.process.messages import BANNED, NOT_ALLOWED
+
+STALE_SECONDS = 30.0
+_SLOW_ROUND_SECONDS, _SLOW_ROUND_FACTOR = 600.0, 10
+_NOISE = 0.1  # about two standard errors of a share of right answers among 80 questions
+_MANY_REFUSALS = 20
+_NAMES_SHOWN = 3
+_TROUBLES = {BANNED: "This node is banned.", NOT_ALLOWED: "This node is not on the allow list."}
+_FIND_PEERS = (
+    "It keeps looking. Check the invite and your firewall, or give --peer a member's address. "
+    "If the swarm has an allow list, send its organiser this node's peer id."
+)
+
+
+@dataclass(frozen=True)
+class Health:
+    level: Literal["good", "idle", "warning", "problem"]
+    sentence: str
+    fix: str | None = None  # more about it, with what to change if something is wrong
+    steps: Sequence[Step] = ()
+    reply: ExampleReply | None = None  # one of the model's replies, if the node earns no reward
+
+
+def diagnose(status: NodeStatus, home: Home, now: float | None = None) -> Health:
+    now = now or time.time()
+    if status.state == "waiting":
+        steps = [Step("Start one", home.command_line("join"))]
+        return Health("idle", "No node has run in this folder yet.", "Check --home, or start a node.", steps)
+    if status.state == "failed":
+        return _failed(status, home)
+    if status.state == "stopped":
+        return _stopped(status, home)
+    if now - (status.updated or now) > STALE_SECONDS:
+        fix = "Check that the disk has room and that the process is not suspended, or restart it."
+        return Health("problem", "This node has stopped reporting.", fix)
+    if status.trouble:
+        return Health(
+            "problem", _TROUBLES.get(status.trouble, "This node cannot do its work."), status.trouble
+        )
+    if status.state == "paused":
+        steps = [Step("Let it go on", home.command_line("resume"))] if status.paused_by == "command" else []
+        return Health("idle", status.detail or "Paused.", steps=steps)
+    if status.state == "starting":
+        return Health("idle", "This node is starting.", status.detail or None)
+    if status.role in ("seed", "observe"):
+        return _without_a_model(status, home)
+    if is_teacher(status):
+        return _teaching(status)
+    return next(_learning_problems(status, home, now), None) or _working(status, home)
+
+
+def next_steps(status: NodeStatus, home: Home) -> list[Step]:
+    """What can be done with a node that is not running: use its model, or start it again."""
+    steps = []
+    if status.role in ("train", "learn") and (saved := status.saved) and saved.result_round:
+        round = saved.result_round
+        steps = [
+            Step("Compare it with the base model", home.command_line("eval")),
+            Step(f"Export the model of round {round:,}", home.command_line(f"export model-round-{round}")),
+        ]
+    return [*steps, *filter(None, [restart_step(status, home)])]
+
+
+def has_finished(status: NodeStatus) -> bool:
+    """Whether the run has ended by itself: at --rounds, --minutes or --epochs, or for lack of any gain."""
+    has_all_rounds = status.rounds is not None and status.round >= status.rounds
+    return status.state == "stopped" and not status.was_killed and (status.finished or has_all_rounds)
+
+
+def reward_text(reward: float, status: NodeStatus) -> str:
+    """A share of right answers is a percentage. Reward functions have a scale of their own."""
+    return f"{reward:.2f}" if status.has_reward_functions else f"{reward:.1%}"
+
+
+def heldout_note(status: NodeStatus) -> str | None:
+    """Where the held-out figure comes from, or else when there will be one. None for a role that has none."""
+    if status.role not in ("train", "learn"):
+        return None
+    if status.heldout is not None:
+        at = "at the last check" if status.heldout_round is None else f"at round {status.heldout_round:,}"
+        return f"{at}, on {counted(status.heldout_questions, 'question')}" if status.heldout_questions else at
+    if status.eval_every == 0:
+        return "checks are off, by --eval-every 0"
+    if not status.is_active:
+        return "the run ended before its first check"
+    if status.eval_every:
+        return f"the first check is at round {(status.round // status.eval_every + 1) * status.eval_every:,}"
+    return f"the first check is after about {FIRST_CHECK_SECONDS:.0f} s of training"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _failed(status: NodeStatus, home: Home) -> Health:
+    steps = list(filter(None, [restart_step(status, home)]))
+    if status.detail == DAMAGED_STATUS:
+        fix = "Its key, model and history are whole. Starting the node writes the file anew."
+        return Health("problem", "This node's status.json is damaged.", fix, steps)
+    if status.detail.startswith(COULD_NOT_START):
+        cause = status.detail.removeprefix(COULD_NOT_START).strip()
+        return Health("problem", "This node could not start.", cause, steps)
+    return Health("problem", "This node failed.", f"{status.detail} Its node.log has the details.", steps)
+
+
+def _stopped(status: NodeStatus, home: Home) -> Health:
+    plays_rounds = status.role not in ("seed", "observe") and not is_teacher(status)
+    steps, at = (
+        next_steps(status, home),
+        f" at round {status.round:,}" if plays_rounds and status.round else "",
+    )
+    if status.was_killed:
+        return Health(
+            "idle", f"This node was killed{at}.", _resuming(status) if plays_rounds else None, steps
+        )
+    sentence = f"This node {'finished' if has_finished(status) else 'was stopped'}{at}."
+    if status.advice:
+        return Health("warning", sentence, status.advice, steps, status.reply)
+    return Health("idle", sentence, _best_check(status) if plays_rounds else None, steps)
+
+
+def _resuming(status: NodeStatus) -> str:
+    if status.saved is None:
+        return "It had saved no checkpoint, so it will start again from round 0."
+    lost = status.round - status.saved.round
+    again = f", and play {counted(lost, 'round')} again" if lost > 0 else ""
+    return f"It will resume from its checkpoint of round {status.saved.round:,}{again}."
+
+
+def _best_check(status: NodeStatus) -> str | None:
+    saved = status.saved
+    if saved is None or saved.best_heldout is None:
+        return None
+    whose = f"that of round {saved.best_round:,}" if saved.best_round else "the untrained model's"
+    return f"Its best held-out check is {whose}, with {reward_text(saved.best_heldout, status)}."
+
+
+def _without_a_model(status: NodeStatus, home: Home) -> Health:
+    members, rules, steps = status.members, [], []
+    if members.allow_list is not None:
+        rules.append(f"An allow list is in force, with {counted(members.allow_list, 'peer')} on it.")
+    if members.shut_out:
+        rules.append(f"{members.shut_out:,} of {counted(members.known, 'known member')} may not join.")
+    if status.role == "seed":
+        steps.append(Step("Print an invite", home.command_line("invite")))
+    if members.allow_list is not None and members.is_organiser:
+        steps.append(Step("Drop the allow list", home.command_line("update --allow-all")))
+    about = " ".join(rules) or None
+    if status.peers:
+        doing = "Helping peers to find each other" if status.role == "seed" else "Watching the swarm"
+        return Health("good", f"{doing}, in touch with {counted(status.peers, 'peer')}.", about, steps)
+    if members.allow_list == 0 or (members.shut_out and members.shut_out == members.known):
+        return Health("warning", "No member is in touch, and none that is known may join.", about, steps)
+    if status.role == "seed" and not status.expects_peers:
+        sentence = "No member is in touch now." if members.known else "Waiting for the first member."
+        return Health("good", sentence, about or "Send people the swarm's invite.", steps)
+    fix = "Check the invite, and that a firewall lets this machine's port through."
+    return Health("warning", "No peer is in touch yet.", " ".join([*rules, fix]), steps)
+
+
+def _teaching(status: NodeStatus) -> Health:
+    if status.learners:
+        tasks = sorted({skill.partition(":")[0] for one in status.learners for skill in one.skills})
+        names = _listed([one.name for one in status.learners])
+        return Health("good", f"Teaching {names}.", f"Demonstrations are wanted of {_listed(tasks)}.")
+    if status.peers:
+        fix = "A member asks for demonstrations while it fails at a task."
+        return Health("good", f"Ready to teach, but none of {counted(status.peers, 'peer')} asks now.", fix)
+    if status.expects_peers:
+        return Health("warning", "Ready to teach, but no peer is reachable.", _FIND_PEERS)
+    return Health("good", "Ready to teach, and waiting for a member to join.")
+
+
+def _learning_problems(status: NodeStatus, home: Home, now: float) -> Iterator[Health]:
+    waited, usual = now - (status.round_started or now), status.round_seconds
+    if status.role == "train" and usual and waited > max(_SLOW_ROUND_SECONDS, _SLOW_ROUND_FACTOR * usual):
+        fix = "If this lasts, free some memory or CPU."
+        yield Health("warning", f"No round has ended for {waited / 60:,.0f} minutes.", fix)
+    if (back := status.rolled_back_to) is not None:
+        fix = "If this repeats, lower --learning-rate, or leave this swarm."
+        yield Health("warning", f"Held-out reward fell, so the model went back to round {back:,}.", fix)
+    if status.advice:
+        left = (
+            "" if _present_teachers(status) or not status.teachers else f" {_departure(status.teachers[0])}"
+        )
+        yield Health("warning", f"Its own replies teach it nothing.{left}", status.advice, reply=status.reply)
+    base, heldout = status.heldout_base, status.heldout
+    if (
+        base is not None
+        and heldout is not None
+        and heldout < base - _NOISE
+        and not status.has_reward_functions
+    ):
+        fix = "If a larger check confirms it, lower --learning-rate."
+        steps = [Step("Check it on more questions", home.command_line("eval"))] if status.saved else []
+        yield Health("warning", f"Held-out reward fell from {base:.0%} to {heldout:.0%}.", fix, steps)
+    if status.rejected.get(Reason.UNKNOWN_TASK, 0) > max(_MANY_REFUSALS, status.groups_received):
+        yield Health("warning", "Most peers' groups are on tasks that this node lacks.", "Upgrade swarmnode.")
+
+
+def _working(status: NodeStatus, home: Home) -> Health:
+    present = _present_teachers(status)
+    if teaching := [one for one in present if status.round - one.last_round < RECENT]:
+        tasks = _listed(sorted({task for one in teaching for task in one.demonstrations}))
+        names = _listed([_name(one) for one in teaching])
+        return Health("good", f"Learning {tasks} from demonstrations by {names}.", _effect_of_lessons(status))
+    departure = _departure(status.teachers[0]) if status.teachers and not present else ""
+    if status.peers:
+        doing = {"contribute": "Sampling for", "learn": "Learning from"}.get(
+            status.role or "", "Training with"
+        )
+        return Health("good", f"{doing} {counted(status.peers, 'peer')}.", departure or _best_check(status))
+    doing = {"contribute": "Sampling alone", "learn": "Waiting for groups to learn from"}.get(
+        status.role or "", "Training alone"
+    )
+    if departure:
+        return Health("warning", f"{departure} {doing}.", _effect_of_lessons(status))
+    if status.expects_peers or status.role != "train":
+        steps = [Step("Find out why", home.command_line("doctor"))]
+        return Health("warning", f"{doing}: no peer is reachable.", _FIND_PEERS, steps)
+    doing = "Learning the file's answers" if status.answers_used and status.reward_recent is None else doing
+    return Health("good", f"{doing}.", _best_check(status))
+
+
+def _present_teachers(status: NodeStatus) -> list[Teacher]:
+    return [one for one in status.teachers if one.online is not False]
+
+
+def _departure(teacher: Teacher) -> str:
+    return f"Its teacher {_name(teacher)} left after round {teacher.last_round:,}."
+
+
+def _effect_of_lessons(status: NodeStatus) -> str:
+    """Whether demonstrations help, by the node's own replies to new questions of the taught tasks."""
+    pairs = [
+        (one.before, one.now) for one in status.lessons if one.before is not None and one.now is not None
+    ]
+    measure = "Its own reward on the taught tasks"
+    if status.heldout is not None and status.heldout_base is not None and not pairs:
+        pairs, measure = [(status.heldout_base, status.heldout)], "Its held-out reward"
+    if not pairs:
+        return "It is too early to tell whether the demonstrations help."
+    before, now = (fmean(values) for values in zip(*pairs, strict=True))
+    verdict = "a clear gain" if now > before + _NOISE else "no clear gain so far"
+    shown = [reward_text(value, status) for value in (before, now)]
+    return f"{measure} was {shown[0]} at first and is {shown[1]} now: {verdict}."
+
+
+def _name(teacher: Teacher) -> str:
+    return _listed([teacher.name or nickname(teacher.peer_id)])
+
+
+def _listed(names: Sequence[str]) -> str:
+    """Peers choose these names, so each loses its backticks, which mark our own commands."""
+    names = [name.replace("`", "'") for name in names]
+    if len(names) > _NAMES_SHOWN:
+        names = [*names[: _NAMES_SHOWN - 1], f"{len(names) - _NAMES_SHOWN + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
