@@ -1,4 +1,4 @@
-"""Language models that learn to reason together, peer to peer.
+"""Fine-tune a language model on your own data, alone or together.
 
 The public interface is `__all__`, here and in `swarmnode.recipes`. Each function does what its command
 does, and imports what it needs when it is called.
@@ -7,6 +7,7 @@ does, and imports what it needs when it is called.
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import TYPE_CHECKING, Any
@@ -97,23 +98,26 @@ def simulate(
     **settings: Any,
 ) -> dict[str, Any]:
     """Run a scenario, and return what summary.json holds. `settings` replace keys at the top of its file."""
+    from swarmnode.cli.display import showing_progress
     from swarmnode.sim import runner
     from swarmnode.sim.scenario import load_scenario
     from swarmnode.storage.home import Home
 
     folder = Path(out).expanduser().absolute()
     Home(folder).check("simulation")  # before the scenario's task files are stored there
-    return runner.simulate(
-        load_scenario(scenario, settings, Home(folder).store), folder, processes, jobs
-    ).summary.as_json()
+    with showing_progress():
+        loaded = load_scenario(scenario, settings, Home(folder).store)
+        return runner.simulate(loaded, folder, processes, jobs).summary.as_json()
 
 
 def status(home: str | Path | None = None) -> dict[str, Any]:
     """The state of the node in `home`, running or stopped."""
+    from swarmnode.node.health import diagnose
     from swarmnode.storage.files import FORMAT
     from swarmnode.storage.home import Home
 
-    return {"format": FORMAT} | Home.at(home).status().model_dump()
+    found = (folder := Home.at(home)).status()
+    return {"format": FORMAT} | found.model_dump() | {"health": asdict(diagnose(found, folder))}
 
 
 @collecting_seldom()
@@ -140,8 +144,9 @@ def evaluate(
 ) -> dict[str, Any]:
     """Accuracy of the base and the trained model, on `questions` held-out questions of each task.
 
-    The other arguments are the flags of `swarmnode eval`. `tasks` may also be rows.
+    The other arguments are the flags of `swarmnode eval`. `tasks` and `test_tasks` may also be rows.
     """
+    from swarmnode.cli.display import showing_progress
     from swarmnode.config.settings import load_settings
     from swarmnode.eval.compare import EvalOptions, compare_with_base
     from swarmnode.eval.weights import which_weights
@@ -157,7 +162,7 @@ def evaluate(
     asking = EvalOptions(
         *(
             questions,
-            samples,
+            scoring.pop("group_size", samples),
             all,
             greedy,
             Path(save).expanduser() if save else None,
@@ -166,8 +171,9 @@ def evaluate(
         adapter=str(from_adapter) if from_adapter else None,
         model=str(model) if model else None,
     )
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, showing_progress():
         given["tasks"] = as_file_names(tasks, "test", Path(folder))
+        scoring["test_tasks"] = as_file_names(scoring.get("test_tasks"), "test-rows", Path(folder))
         return dict(compare_with_base(load_settings(given | scoring), asking))
 
 
@@ -186,16 +192,18 @@ def predict(
     With `out`, `questions` names a file, whose rows are written to `out` with their answers. `settings` are
     the flags of `swarmnode predict`.
     """
+    from swarmnode.cli.display import showing_progress
     from swarmnode.config.settings import load_settings
     from swarmnode.eval.weights import which_weights
     from swarmnode.handover.predict import predict_file
     from swarmnode.notebook.predicting import answers_to, predictor_for
 
     given = settings | {"home": home}
-    predictor = predictor_for(given, which_weights(best, last))
-    if out is None:
-        return answers_to(questions, predictor, given)
-    return predict_file(predictor, str(questions), Path(out).expanduser(), load_settings(given))
+    with showing_progress():
+        predictor = predictor_for(given, which_weights(best, last))
+        if out is None:
+            return answers_to(questions, predictor, given)
+        return predict_file(predictor, str(questions), Path(out).expanduser(), load_settings(given))
 
 
 @collecting_seldom()
@@ -212,12 +220,13 @@ def export(
     last: bool = False,
 ) -> Path:
     """Write the trained model to the folder `out`. The rest are the flags of `swarmnode export`."""
+    from swarmnode.cli.display import showing_progress
     from swarmnode.eval.weights import choose_weights, which_weights
     from swarmnode.handover.export import export_model
     from swarmnode.storage.home import Home
 
     which = which_weights(best, last)
-    weights = choose_weights(Home.at(home), str(from_adapter) if from_adapter else None, model, which)
-    return export_model(
-        weights, Path(out).expanduser(), adapter, push, Path(gguf).expanduser() if gguf else None
-    )
+    with showing_progress():
+        weights = choose_weights(Home.at(home), str(from_adapter) if from_adapter else None, model, which)
+        llama_cpp = Path(gguf).expanduser() if gguf else None
+        return export_model(weights, Path(out).expanduser(), adapter, push, llama_cpp)

@@ -8,6 +8,7 @@ swarmnode's own records, so no message can make it run code.
 or start helper processes that keep our output open.
 """
 
+import atexit
 import logging
 import os
 import pickle
@@ -16,8 +17,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass
 from typing import IO, Any
 
@@ -136,6 +137,35 @@ class Parent:
 
         threading.Thread(target=read, daemon=True).start()
         return messages
+
+
+@contextmanager
+def exiting_safely() -> Iterator[None]:
+    """Wraps the whole of a program that may leave a daemon thread at work when it ends.
+
+    Python's last clean-up kills such a thread by unwinding its stack. If that passes through Rust or C++, as
+    in pydantic or wasmtime, glibc aborts with "FATAL: exception not rethrown". So while another thread is
+    alive, the process ends once the program's exit handlers have run, before that clean-up.
+    """
+    code = 0
+
+    def leave_if_threads_remain() -> None:
+        if threading.active_count() > 1:
+            logging.shutdown()
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                with suppress(OSError, ValueError):
+                    stream.flush()
+            os._exit(code)
+
+    atexit.register(leave_if_threads_remain)  # handlers that are registered later run before it
+    try:
+        yield
+    except SystemExit as stop:
+        code = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        raise
+    except BaseException:
+        code = 1
+        raise
 
 
 class _ForwardingHandler(logging.Handler):

@@ -3,6 +3,7 @@
 import logging
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 
 import psutil
@@ -93,3 +94,34 @@ def test_a_busy_child_ends_when_its_parent_goes(child):
     assert child.receive() == ("hang", None)
     child.close_input()
     assert child.stop(grace_seconds=30) == 0
+
+
+# Python kills a daemon thread at exit, which aborts the process if the thread is inside pydantic's Rust.
+ENDS_WITH_A_BUSY_THREAD = """
+import atexit, sys, threading, time
+from typing import Annotated
+from pydantic import AfterValidator, TypeAdapter
+from swarmnode.child_process import exiting_safely
+
+is_inside = threading.Event()
+
+def stay_inside(_):
+    is_inside.set()
+    while True:
+        time.sleep(0.0001)
+
+with exiting_safely():
+    atexit.register(print, "cleaned up", end="")
+    validate = TypeAdapter(Annotated[int, AfterValidator(stay_inside)]).validate_python
+    threading.Thread(target=validate, args=[1], daemon=True).start()
+    is_inside.wait()
+    {ending}
+"""
+
+
+@pytest.mark.parametrize(("ending", "code"), [("pass", 0), ("sys.exit(3)", 3), ("raise KeyError", 1)])
+def test_a_program_exits_cleanly_while_a_daemon_thread_is_in_native_code(ending, code):
+    program = ENDS_WITH_A_BUSY_THREAD.format(ending=ending)
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (code, "cleaned up") and "FATAL" not in done.stderr
+    assert ("KeyError" in done.stderr) == (code == 1)

@@ -1,147 +1,174 @@
-"""The commands that take something usable from a swarm: its data set, its model, and that model's answers."""
+"""The commands that use a trained model: they measure it, ask it questions and export it."""
 
 import io
+import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import click
 
 import swarmnode
+from swarmnode.cli.help import command
 from swarmnode.cli.logs import printing_logs, to_standard_error
 from swarmnode.cli.options import (
-    JUDGE_OPTIONS,
-    combined,
+    COUNT,
+    HARDWARE_OPTIONS,
+    SCORING_OPTIONS,
+    asked_model_options,
+    group_size_option,
     json_option,
-    other_model_options,
-    print_json,
     setting_options,
-    which_weights_options,
+    weights_options,
 )
-from swarmnode.config.settings import Settings, load_settings
+from swarmnode.config.settings import load_settings
 from swarmnode.config.user_input import require_text
 from swarmnode.errors import SwarmnodeError
-from swarmnode.node.startup.resume import with_membership
+from swarmnode.handover.next_steps import log_next_steps, steps_after_export
 from swarmnode.storage.home import Home
 
-if TYPE_CHECKING:
-    from swarmnode.eval.leaderboard import LeaderboardOptions
-
-_COUNT = click.IntRange(1, 100_000)
-_SAMPLES = click.IntRange(1, 64)
 _CHAT_HELP = "/compare turns the base model's answers on or off. /reset starts anew. /quit or Ctrl-D ends."
-_weights_options = combined(
-    click.option("--from-adapter", metavar="ADAPTER", help="A folder or hub name to use, not the home's."),
-    setting_options("home"),
-    which_weights_options,
-    click.option("--model", help="The base of --from-adapter, or a quantised model's full-precision base."),
+_weights_options = weights_options(
+    "The base model of --from-adapter, or the full-precision base of a home whose model is quantised."
 )
-_checking_options = combined(
-    click.option("--questions", type=_COUNT, default=50, metavar="N", help="Per task. Default: 50."),
-    click.option("--samples", type=_SAMPLES, default=2, metavar="N", help="Per question. Default: 2."),
-    click.option("--most", type=_COUNT, default=16, metavar="N", help="Adapters to fetch. Default: 16."),
-    click.option("--model", "models", multiple=True, help="A base model to download for measuring adapters."),
-    setting_options("threads", "device", "reward", "tools", *JUDGE_OPTIONS),
-    setting_options("home", "invite", "peer", "listen", "local_discovery", "transport", "max_bandwidth"),
+_reply_length_option = setting_options(
+    "max_new_tokens", help="The longest reply, in tokens. Default: as in training."
 )
 
 
-def _read_checking_options(**flags: Any) -> tuple["LeaderboardOptions", Settings]:
-    from swarmnode.eval.leaderboard import LeaderboardOptions
+@command(
+    "eval",
+    example="swarmnode eval --home run --test-tasks test.csv --greedy",
+    first=("home", "test_tasks", "questions", "greedy", "save", "model", "device", "as_json"),
+)
+@asked_model_options
+@setting_options(
+    "test_tasks",
+    help="Ask every row of this file. It is read with the columns that the home was given, and a warning "
+    "says if any row was trained on.",
+)
+@setting_options(
+    "tasks",
+    help="Ask held-out questions of these tasks: files, data sets, .py tasks or built-in tasks, as for "
+    "`join`. Default: the tasks of the last `join`.",
+)
+@click.option(
+    "--questions",
+    type=int,
+    default=50,
+    metavar="N",
+    help="Held-out questions to ask of each task. It does not limit --all or --test-tasks. Default: 50.",
+)
+@click.option(
+    "--all",
+    is_flag=True,
+    help="Ask every row of each task's test file, or of the task file itself if it has none. A warning says "
+    "if any row was trained on.",
+)
+@click.option(
+    "--greedy",
+    is_flag=True,
+    help="Ask each question once and take the likeliest reply, which is quicker. Without it, replies are "
+    "also sampled at temperature 1.",
+)
+@group_size_option(4)
+@click.option(
+    "--save",
+    metavar="FILE",
+    help="Write every reply to this new file, as JSON Lines. Each line has the `reward`, the `question` and "
+    "the true `answer`. For a task file, `row` counts from 0 in the `train` or `test` file that `file` "
+    "names.",
+)
+@_reply_length_option
+@setting_options(*SCORING_OPTIONS, *HARDWARE_OPTIONS)
+@json_option
+def evaluate(as_json: bool, **arguments: Any) -> None:
+    """Compare the trained model with the one it started from.
 
-    checking = LeaderboardOptions(
-        **{key: flags.pop(key) for key in ("questions", "samples", "most", "models")}
-    )
-    return checking, with_membership(load_settings(flags), None)
+    Both models answer the same held-out questions, which training never saw. The trained model is the one
+    that `export` would write. With --from-adapter, the adapter is compared with its base model; with --model
+    alone, that model is measured by itself, and the result has no base or gain.
+
+    It can run beside the node. The starting model's replies to single-turn tasks are kept, so a second
+    `eval` runs only the trained model.
+    """
+    from swarmnode.cli.reports import print_evaluation
+    from swarmnode.eval.compare import Evaluation
+
+    with to_standard_error():
+        result = swarmnode.evaluate(**arguments)
+        if as_json:
+            click.echo(json.dumps(result, indent=2))
+            return
+        print_evaluation(cast(Evaluation, result))
+        if result["round"] and not (arguments["from_adapter"] or arguments["model"]):
+            choice = " --best" if arguments["best"] else " --last" if arguments["last"] else ""
+            export = Home.at(arguments["home"]).command_line(f"export model-round-{result['round']}{choice}")
+            log_next_steps({"Export this model": export})
 
 
-@click.command()
+@command(example="swarmnode export my-model --home run")
 @click.argument("out")
 @_weights_options
-@click.option("--adapter", is_flag=True, help="Write the LoRA adapter alone, for peft.")
-@click.option("--gguf", metavar="DIR", help="Also write GGUF, using this checkout of llama.cpp.")
-@click.option("--push", metavar="REPO", help="Also upload it to this Hugging Face repository.")
+@click.option("--adapter", is_flag=True, help="Write only the LoRA adapter, for peft.")
+@click.option("--gguf", metavar="DIR", help="Also write the model as GGUF, using this checkout of llama.cpp.")
+@click.option(
+    "--push",
+    metavar="REPO",
+    help="Also upload it to this Hugging Face repository, like your-name/my-model. A new one is private.",
+)
 def export(**arguments: Any) -> None:
-    """Write the trained model to the folder OUT, for plain transformers and Ollama."""
+    """Save the trained model for transformers and Ollama.
+
+    OUT is a new or empty folder. It gets the weights with the adapter merged in, a Modelfile for Ollama, and
+    a model card that says how to prompt the model.
+    """
     with printing_logs(click.echo):
         swarmnode.export(**arguments)
+        log_next_steps(steps_after_export(Path(arguments["out"]).expanduser(), arguments["adapter"]))
 
 
-@click.command()
+@command(example="swarmnode predict new.csv answered.csv --home run")
 @click.argument("questions")
 @click.argument("out")
-@setting_options("home")
-@other_model_options
-@setting_options("question_column", "encoding", "max_new_tokens", "threads", "device")
+@asked_model_options
+@setting_options("question_column", "encoding")
+@_reply_length_option
+@setting_options(*HARDWARE_OPTIONS)
 def predict(**arguments: Any) -> None:
-    """Answer each row of the file QUESTIONS, and write the rows to OUT: a .csv, .tsv or .jsonl file."""
+    """Answer every row of a file with the trained model.
+
+    QUESTIONS is a file like the one that was trained on, and needs no answers. OUT is a new .csv, .tsv or
+    .jsonl file. It gets the same rows, with the model's answers in a column named prediction.
+    """
     with to_standard_error():
         swarmnode.predict(**arguments)
 
 
-@click.command()
-@click.argument("out", type=Path)
-@setting_options("home")
-@click.option(
-    "--format",
-    "layout",
-    type=click.Choice(["sft", "preference", "episodes"], case_sensitive=False),
-    default="sft",
-    help="Default: sft.",
-)
-@click.option("--parquet", is_flag=True, help="Write Parquet, and not JSON Lines.")
-@click.option("--vouched", is_flag=True, help="Only episodes of the organiser's teachers.")
-def dataset(out: Path, home: str | None, layout: str, parquet: bool, vouched: bool) -> None:
-    """Write the archive's verified episodes to OUT: a folder, or a .jsonl or .parquet file."""
-    from swarmnode.handover.dataset import write_dataset
-
-    with printing_logs(click.echo):
-        write_dataset(Home.at(home), out.expanduser(), layout, parquet, vouched)
-
-
-@click.command()
-@_checking_options
-@json_option
-def leaderboard(as_json: bool, **flags: Any) -> None:
-    """Fetch the adapters that members have published, and rank them as this machine measures them."""
-    from swarmnode.cli.reports import print_leaderboard
-    from swarmnode.eval.leaderboard import check_adapters
-    from swarmnode.eval.standings import standings
-    from swarmnode.swarm.swarm_files import SwarmFiles
-
-    checking, settings = _read_checking_options(**flags)
-    with to_standard_error():
-        board = check_adapters(settings, checking)
-    found = standings(SwarmFiles(Home(settings.home), str(settings.invite)).members(), board)
-    if as_json:
-        print_json(found)
-    else:
-        print_leaderboard(found)
-
-
-@click.command()
-@click.argument("member", metavar="PEER|best")
-@click.argument("out", type=Path)
-@_checking_options
-def fetch(member: str, out: Path, **flags: Any) -> None:
-    """Write a member's published adapter to the folder OUT. PEER is a peer id or a name."""
-    from swarmnode.handover.fetch import fetch_adapter
-
-    checking, settings = _read_checking_options(**flags)
-    with printing_logs(click.echo):
-        fetch_adapter(settings, member, out.expanduser(), checking)
-
-
-@click.command()
+@command(example="swarmnode chat --home run --compare")
 @click.argument("message", required=False)
 @_weights_options
-@setting_options("device", "threads")
 @click.option("--compare", is_flag=True, help="Show the base model's answer beside the trained one.")
-@click.option("--as-task", is_flag=True, help="Ask each message as the swarm's questions are asked.")
-@click.option("--max-new-tokens", type=_COUNT, default=512, metavar="N", help="Default: 512.")
 @click.option(
-    "--temperature", type=click.FloatRange(0, 10), default=0.0, metavar="T", help="Default: 0, greedy."
+    "--as-task",
+    is_flag=True,
+    help="Ask each message alone, with the prompt that was used in training. Training shows most there.",
 )
+@click.option(
+    "--max-new-tokens",
+    type=COUNT,
+    default=512,
+    metavar="N",
+    help="The longest reply, in tokens. Default: 512.",
+)
+@click.option(
+    "--temperature",
+    type=click.FloatRange(0, 10),
+    default=0.0,
+    metavar="N",
+    help="How much replies vary, from 0 to 10. 0 always takes the likeliest token. Default: 0.",
+)
+@setting_options(*HARDWARE_OPTIONS)
 def chat(
     message: str | None,
     from_adapter: str | None,
@@ -154,7 +181,11 @@ def chat(
     temperature: float,
     **flags: Any,
 ) -> None:
-    """Talk to the trained model, even while its node runs. With MESSAGE, answer that and end."""
+    """Talk to the trained model.
+
+    It works while the node trains. With a MESSAGE, it prints the answer and ends. In a chat, /compare turns
+    the base model's answers on or off, /reset starts anew, and /quit ends.
+    """
     from swarmnode.eval.weights import choose_weights, which_weights
     from swarmnode.handover.chat import Chat
 
@@ -198,4 +229,4 @@ def chat(
             click.echo(str(error), err=True)
 
 
-COMMANDS = (chat, dataset, export, fetch, leaderboard, predict)
+COMMANDS = (evaluate, predict, chat, export)

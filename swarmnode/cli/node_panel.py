@@ -12,7 +12,8 @@ from rich.panel import Panel
 from swarmnode.cli.display import Bars, echo, terminal_bars
 from swarmnode.cli.logs import printing_logs
 from swarmnode.cli.reports import grid
-from swarmnode.cli.status_report import demonstrations_text, round_text, status_rows
+from swarmnode.cli.status_report import groups_text, round_text, status_rows
+from swarmnode.storage.home import Home
 from swarmnode.storage.records import NodeStatus, RoundMetrics
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -28,8 +29,8 @@ class PlainView:
 
 
 class LiveView:
-    def __init__(self, display: Bars) -> None:
-        self._display = display
+    def __init__(self, display: Bars, home: Home) -> None:
+        self._display, self._home = display, home
         self._rewards: deque[float] = deque(maxlen=100 * _CURVE_WIDTH)
         self._rows: dict[str, str] = {}
 
@@ -37,11 +38,10 @@ class LiveView:
         if line.reward_local is not None:
             self._rewards.append(line.reward_local)
             self._rows = self._rows | {"Trend": _curve(list(self._rewards))}
-        groups = f"{line.groups_local} local + {line.groups_external} external groups"
-        self._rows = self._rows | {"Last round": f"{groups}{demonstrations_text(line)}, {line.seconds:.1f} s"}
+        self._rows = self._rows | {"Last round": f"{groups_text(line)}, {line.seconds:.1f} s"}
 
     def on_status(self, status: NodeStatus) -> None:
-        rows = grid([*status_rows(status), *self._rows.items()])
+        rows = grid([*status_rows(status, self._home), *self._rows.items()])
         rows.columns[0].style = "cyan"
         self._display.panel = lambda width: Panel(
             rows, title="swarmnode", subtitle="Ctrl-C saves and stops", width=width
@@ -49,13 +49,13 @@ class LiveView:
 
 
 @contextmanager
-def showing_rounds() -> Iterator[PlainView | LiveView]:
+def showing_rounds(home: Home) -> Iterator[PlainView | LiveView]:
     with printing_logs(click.echo):
         if (display := terminal_bars()) is None:
             yield PlainView()
             return
         try:
-            yield LiveView(display)
+            yield LiveView(display, home)
         finally:
             display.panel = None
             display.refresh()

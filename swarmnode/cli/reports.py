@@ -1,5 +1,6 @@
 """Formats tables, evaluations and leaderboards for the terminal."""
 
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Literal
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from swarmnode.eval.standings import Measurement, Standings
 
 _LABELS_SHOWN = 5
+_NARROWEST_HEADING = 8
 
 
 def grid(rows: Iterable[Sequence[str]]) -> Table:
@@ -35,10 +37,13 @@ def aligned(rows: Iterable[Sequence[str]]) -> str:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Prints a name and then figures in each row."""
-    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
+    table, rows = Table(box=box.SIMPLE_HEAD, collapse_padding=True), list(rows)
     table.add_column(headings[0], overflow="fold")
-    for heading in headings[1:]:
-        table.add_column(heading.replace(" ", "\n", 1), justify="right", overflow="fold")
+    for place, heading in enumerate(headings[1:], 1):
+        width = max([_NARROWEST_HEADING, *(len(row[place]) for row in rows)])
+        table.add_column(
+            textwrap.fill(heading, width, break_long_words=False), justify="right", overflow="fold"
+        )
     for row in rows:
         table.add_row(*map(Text, row))
     console = Console(highlight=False)
@@ -62,18 +67,21 @@ def print_evaluation(result: "Evaluation") -> None:
     for heading in (*headings, "best\nconstant"):
         table.add_column(heading, justify="right")
     levels = {f"level {level}": block for level, block in result["levels"].items()}
-    for section in (result["tasks"], levels, {"all": result["overall"]}):
+    # With one level or one task, those rows would only repeat another.
+    by_level, overall = levels if len(levels) > 1 else {}, {"all": result["overall"]}
+    for section in (result["tasks"], by_level, overall if len(result["tasks"]) > 1 else {}):
         for name, block in section.items():
             scores = (block[model][mode] for mode in modes for model in models)
             cells = (_with_interval(one["accuracy"], one["interval"], is_accuracy) for one in scores)
             table.add_row(name, *cells, f"{100 * block['constant']:.0f}")
         table.add_section()
-    console = Console(highlight=False)
-    console.print(table)
+    Console(highlight=False).print(table)
+    console = Console(highlight=False, soft_wrap=True)
     measure, style = ("accuracy", ".1%") if is_accuracy else ("reward", ".3f")
     console.print(f"Mean {modes[0]} {measure}: {_by_model(result, style)}.")
     if is_compared:
-        console.print(Text(f"The base is {result['started_from']}."), soft_wrap=True)
+        if result["started_from"] != "the base model":
+            console.print(Text(f"The base is {result['started_from']}."))
         console.print(_gain_text(result["overall"]["gain"][modes[0]], is_accuracy))
     shares = {
         f"pass@{k}": {model: found[k]["accuracy"] for model, found in result["pass_at"].items()}

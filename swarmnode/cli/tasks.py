@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from swarmnode.cli.help import group
 from swarmnode.cli.logs import to_standard_error
-from swarmnode.cli.options import READING_OPTIONS, SCORING_OPTIONS, json_option, print_json, setting_options
+from swarmnode.cli.options import HARDWARE_OPTIONS, SCORING_OPTIONS, json_option, print_json, setting_options
+from swarmnode.config.models import READING_FLAGS
 from swarmnode.config.settings import load_settings
 from swarmnode.storage.blobs import BlobStore
 
@@ -24,15 +26,15 @@ _ADVICE = {
     "too easy": "the model is nearly always right. Add harder questions.",
     "gameable": "a constant or empty answer scores well. Balance the answers, or tighten the scorer.",
 }
-_name = click.argument("name", metavar="FILE_OR_NAME")
+_name = click.argument("name", metavar="TASKS")
 
 
-@click.group()
+@group()
 def tasks() -> None:
-    """List, show, check and score tasks, built-in or your own."""
+    """See how a file or a task is read and scored."""
 
 
-@tasks.command("list")
+@tasks.command("list", example="swarmnode tasks list")
 @json_option
 def list_tasks(as_json: bool) -> None:
     """List the built-in tasks, and those of installed packages."""
@@ -52,13 +54,22 @@ def list_tasks(as_json: bool) -> None:
     click.echo(aligned(rows))
 
 
-@tasks.command()
+@tasks.command(example="swarmnode tasks show tickets.csv")
 @_name
-@click.option("--questions", type=click.IntRange(1), default=3, metavar="N", help="Per task. Default: 3.")
-@setting_options(*READING_OPTIONS, "reward")
+@click.option(
+    "--questions",
+    type=click.IntRange(1),
+    default=3,
+    metavar="N",
+    help="Questions to print of each task. Default: 3.",
+)
+@setting_options(*READING_FLAGS, "reward")
 @json_option
 def show(name: str, questions: int, as_json: bool, **flags: Any) -> None:
-    """Print the first questions of a file or task, with their answers."""
+    """Print the first questions of a task, with their answers.
+
+    TASKS is a file, a data set, a .py task or a built-in task, as for `join --tasks`.
+    """
     from swarmnode.envs.catalog import open_named_tasks
     from swarmnode.eval.survey import TaskSample
 
@@ -75,17 +86,34 @@ def show(name: str, questions: int, as_json: bool, **flags: Any) -> None:
         _print_lines([f"{id} (answer check: {how})", *_sample_lines(rows)])
 
 
-@tasks.command()
-@_name
-@click.option("--model", metavar="MODEL", help="Also ask this model: a hub name or a folder.")
-@click.option(
-    "--questions", type=click.IntRange(1), default=32, metavar="N", help="For --model. Default: 32."
+@tasks.command(
+    example="swarmnode tasks check tickets.csv",
+    first=("model", "questions", "question_column", "answer_column", "answer_check", "strict", "as_json"),
 )
-@click.option("--strict", is_flag=True, help="Exit with 1 if it finds a fault.")
-@setting_options(*SCORING_OPTIONS, "group_size", "max_new_tokens", "device", "threads")
+@_name
+@click.option(
+    "--model",
+    metavar="MODEL",
+    help="Also ask this model, to see whether the task is too easy or too hard for it. Give a Hugging Face "
+    "name or a folder.",
+)
+@click.option(
+    "--questions",
+    type=click.IntRange(1),
+    default=32,
+    metavar="N",
+    help="Questions to ask the model. Default: 32.",
+)
+@click.option("--strict", is_flag=True, help="Exit with code 1 if the report has a fault.")
+@setting_options("max_new_tokens", help="The longest reply, in tokens. Default: chosen from the tasks.")
+@setting_options(*SCORING_OPTIONS, "group_size", *HARDWARE_OPTIONS)
 @json_option
 def check(name: str, model: str | None, questions: int, strict: bool, as_json: bool, **flags: Any) -> None:
-    """Report how a file or task is read and scored, and how hard a model finds it."""
+    """Find faults in a task before you train on it.
+
+    TASKS is a file, a data set, a .py task or a built-in task, as for `join --tasks`. The report shows how it
+    is read, whether its own answers score full marks, and whether an empty or constant reply scores well.
+    """
     from swarmnode.eval.task_check import check_tasks
 
     # Ignore SWARMNODE_MODEL, so that a check without --model never downloads a model.
@@ -100,16 +128,19 @@ def check(name: str, model: str | None, questions: int, strict: bool, as_json: b
         sys.exit(1)
 
 
-@tasks.command()
+@tasks.command(
+    example="swarmnode tasks score tickets.csv replies.jsonl",
+    first=("question_column", "answer_column", "answer_check", "reward", "as_json"),
+)
 @_name
 @click.argument("answers", metavar="ANSWERS")
 @setting_options(*SCORING_OPTIONS)
 @json_option
 def score(name: str, answers: str, as_json: bool, **flags: Any) -> None:
-    """Score completions as a swarm would.
+    """Score replies that you wrote, as training would.
 
-    Each line of ANSWERS is like {"row": 0, "completion": "..."}, with rows counted from 0. For an episode of
-    several turns, the completion is a list of them.
+    TASKS is as for `join --tasks`. ANSWERS is a file whose lines are like {"row": 0, "completion": "..."},
+    with rows counted from 0. For an episode of several turns, the completion is a list of them.
     """
     from swarmnode.eval.scoring import score_answers
 

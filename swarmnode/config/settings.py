@@ -46,5 +46,5 @@ def load_settings(
         if variable.startswith(ENV_PREFIX) and variable != f"{ENV_PREFIX}CONFIG" and text:
             found[variable.removeprefix(ENV_PREFIX).lower()] = text, variable
     found |= {name: (value, flag(name)) for name, value in given.items() if value is not None}
-    refuse_unknown(found, Settings.model_fields, "`swarmnode join --help` lists them.")
+    refuse_unknown(found, Settings.model_fields, "`swarmnode join --help-all` lists them.")
     return validated(Settings, found)

@@ -4,6 +4,7 @@ import difflib
 import json
 import os
 import re
+import shlex
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -89,6 +90,17 @@ def require_text(text: str, where: str) -> None:
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def as_flags(values: Mapping[str, Any]) -> str:
+    """Settings as they would be typed on a command line."""
+    words = []
+    for name, value in sorted(values.items()):
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        elif value not in (None, []):
+            words += [flag(name), ",".join(value) if isinstance(value, list) else str(value)]
+    return shlex.join(words)
 
 
 def split_at_commas(value: object) -> tuple[str, ...]:

@@ -26,6 +26,7 @@ from swarmnode.data.readers.tables import read_table
 from swarmnode.data.row_stats import RowStats
 from swarmnode.data.rows import BEFORE_ANSWER, END_OF_ROW, MAX_ANSWER_BYTES, MAX_ANSWERS, MAX_QUESTION_BYTES
 from swarmnode.errors import SwarmnodeError
+from swarmnode.progress import Work, working
 from swarmnode.protocol.manifest import CHUNK_BYTES, MAX_TASK_FILE_BYTES, TaskFile
 from swarmnode.storage.blobs import BlobStore
 
@@ -35,6 +36,7 @@ _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"')
 _MAX_UNPACKED_CODE_BYTES = 16 * 2**30
+_ROWS_BETWEEN_REPORTS = 256
 _TOO_LARGE = (
     f"a task file holds at most {MAX_TASK_FILE_BYTES // 2**20} MiB and {rows.MAX_ROWS:,} rows. "
     "Split it, or keep fewer rows and columns."
@@ -43,16 +45,7 @@ _TOO_LARGE = (
 
 def import_rows(name: str, settings: ImportSettings, store: BlobStore) -> TaskFile:
     """Stores the file or data set `name`. Rows are spooled first, as the answer check depends on them all."""
-    source = ImportState(
-        name,
-        settings.question_column,
-        settings.answer_column,
-        for_rewards=bool(settings.reward or settings.rubric),
-        answer_check=settings.answer_check,
-        keeps_documents="search" in map(str.lower, settings.tools),
-        encoding=settings.encoding,
-    )
-    path = None if name.lower().startswith(HUB_PREFIX) else existing_file(name)
+    source, path = _state_for(name, settings), _path_of(name)
     if path and (size := path.stat().st_size) > MAX_TASK_FILE_BYTES and not _may_be_code(path, source):
         raise SwarmnodeError(f"{name} has {size / 2**20:,.0f} MiB, and {_TOO_LARGE}")
     store.folder.mkdir(parents=True, exist_ok=True)
@@ -74,7 +67,8 @@ def import_rows(name: str, settings: ImportSettings, store: BlobStore) -> TaskFi
             check, settings.tolerance, stats.tokens_for_solutions(check), source.skipped, stats.has_calls
         )
         spool.seek(0)
-        file = store.put(_file_blocks(header, spool, finish, source))
+        with working(f"Storing the rows of {name}"):
+            file = store.put(_file_blocks(header, spool, finish, source))
     how = f"{check}, with tolerance {settings.tolerance:g}" if check == "number" else check
     is_chosen = settings.answer_check == "auto" and not source.has_tests
     why = " (chosen from the answers; --answer-check sets another)" if is_chosen else ""
@@ -83,6 +77,37 @@ def import_rows(name: str, settings: ImportSettings, store: BlobStore) -> TaskFi
         log.info("Answer check for %s: %s%s.", name, how, why)
     stats.warn(several=check == "any")
     return file
+
+
+def has_columns(name: str, settings: ImportSettings, questions_only: bool) -> bool:
+    """Whether the file or data set `name` has the columns that `settings` name, going by its first row."""
+    source, path = _state_for(name, settings, questions_only), _path_of(name)
+    try:
+        with _unpacked(path, source, None) as unpacked, _reading(unpacked, source) as table:
+            next(table, None)
+    except SwarmnodeError:
+        return False
+    return True
+
+
+def _path_of(name: str) -> Path | None:
+    return None if name.lower().startswith(HUB_PREFIX) else existing_file(name)
+
+
+def _state_for(name: str, settings: ImportSettings, questions_only: bool = False) -> ImportState:
+    if questions_only:
+        return ImportState(
+            name, settings.question_column, encoding=settings.encoding, has_questions_only=True
+        )
+    return ImportState(
+        name,
+        settings.question_column,
+        settings.answer_column,
+        for_rewards=bool(settings.reward or settings.rubric),
+        answer_check=settings.answer_check,
+        keeps_documents="search" in map(str.lower, settings.tools),
+        encoding=settings.encoding,
+    )
 
 
 def _may_be_code(path: Path, source: ImportState) -> bool:
@@ -122,8 +147,7 @@ def _report_skipped(source: ImportState, most: float) -> None:
 
 def read_questions(name: str, settings: ImportSettings) -> Iterator[tuple[Row, dict[str, Any]]]:
     """Each row of a file that needs no answers: its question as training would ask it, and all its cells."""
-    source = ImportState(name, settings.question_column, encoding=settings.encoding, has_questions_only=True)
-    path = None if name.lower().startswith(HUB_PREFIX) else existing_file(name)
+    source, path = _state_for(name, settings, questions_only=True), _path_of(name)
     with _unpacked(path, source, None) as unpacked, _reading(unpacked, source) as table:
         for cells in table:
             yield read_row(cells, source), cells.columns or {}
@@ -140,7 +164,11 @@ def _unpacked(path: Path | None, source: ImportState, scratch: Path | None) -> I
         return
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         try:
-            with gzip.open(path) as packed, (unpacked := Path(folder, path.stem)).open("wb") as output:
+            with (
+                working(f"Unpacking {source.name}"),
+                gzip.open(path) as packed,
+                (unpacked := Path(folder, path.stem)).open("wb") as output,
+            ):
                 is_code = has_tests_key(packed.read(MAX_ROW_SIZE).decode("latin-1"), source)
                 packed.seek(0)
                 while block := packed.read(CHUNK_BYTES):
@@ -152,25 +180,29 @@ def _unpacked(path: Path | None, source: ImportState, scratch: Path | None) -> I
         yield unpacked
 
 
-def _cells(path: Path | None, source: ImportState) -> Generator[Cells, None, None]:
-    if path is None:
-        yield from cells_of_records(read_data_set(source), source)
-    elif path.suffix.lower() in _PARQUET_SUFFIXES:
-        yield from cells_of_records(read_parquet(path, source), source)
-    else:
-        with open_text(path, source) as file:
-            is_json = path.suffix.lower() in _JSON_SUFFIXES or _JSON_START.match(file.read(1024))
-            file.seek(0)
-            yield from (
-                cells_of_records(read_records(file, source), source) if is_json else read_table(file, source)
-            )
+def _cells(path: Path | None, source: ImportState, work: Work) -> Generator[Cells, None, None]:
+    if path is None or path.suffix.lower() in _PARQUET_SUFFIXES:
+        records = read_parquet(path, source) if path else read_data_set(source)
+        for cells in cells_of_records(records, source):
+            work.unit, work.done = "rows", len(source.lines)
+            yield cells
+        return
+    with open_text(path, source) as file:
+        is_json = path.suffix.lower() in _JSON_SUFFIXES or _JSON_START.match(file.read(1024))
+        file.seek(0)
+        work.total, work.unit = path.stat().st_size / 1000, "kB"
+        table = cells_of_records(read_records(file, source), source) if is_json else read_table(file, source)
+        for number, cells in enumerate(table):
+            if number % _ROWS_BETWEEN_REPORTS == 0:
+                work.update(file.buffer.tell() / 1000)
+            yield cells
 
 
 @contextmanager
 def _reading(path: Path | None, source: ImportState) -> Iterator[Iterator[Cells]]:
     """Yields the rows' cells. A problem with a row becomes an error that names its file and line."""
     try:
-        with closing(_cells(path, source)) as table:
+        with working(f"Reading {source.name}") as work, closing(_cells(path, source, work)) as table:
             yield table
     except BadRow as problem:
         raise source.error_in_row(len(source.lines) - 1, str(problem)) from None

@@ -25,6 +25,7 @@ from swarmnode.envs.starter import STARTER_TASKS
 from swarmnode.envs.task import Task
 from swarmnode.envs.task_rules import allow_judge, sandbox_rules, with_task_rules
 from swarmnode.errors import SwarmnodeError
+from swarmnode.progress import working
 from swarmnode.protocol.manifest import FormatName, Manifest, TaskEntry
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.types import HELD_OUT_ONE_IN
@@ -141,9 +142,10 @@ def entries_for(
     for entry, task in gathered:
         if isinstance(task, FileTask):
             task.held_out_elsewhere = held_out_keys(entries, store)
-            _check_split(entry, task, has_other_tasks=len(entries) > 1)
-            if entry not in earlier:
-                check_file(entry, task)
+            with working(f"Checking the rows of {entry.id}"):
+                _check_split(entry, task, has_other_tasks=len(entries) > 1)
+                if entry not in earlier:
+                    check_file(entry, task)
     return entries
 
 

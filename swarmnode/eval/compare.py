@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, cast
@@ -61,13 +61,17 @@ class EvalOptions:
 
 def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
     if min(asking.questions, asking.samples) < 1:
-        raise SwarmnodeError("--questions and --samples must each be at least 1.")
+        raise SwarmnodeError("--questions and --group-size must each be at least 1.")
     if asking.save and (asking.save.exists() or not asking.save.parent.is_dir()):
         raise SwarmnodeError(
             f"--save needs a new file in a folder that exists, and {asking.save} is not one."
         )
     if asking.save:
         require_new(asking.save.parent, [asking.save.name])
+    if settings.test_tasks:
+        asking = replace(asking, every_row=True)
+        if not settings.tasks:
+            settings = settings.model_copy(update={"tasks": settings.test_tasks, "test_tasks": ()})
     home, samples = Home(settings.home), 1 if asking.greedy else asking.samples
     weights = weights_to_ask(home, asking.adapter, asking.model, asking.which)
     profile, is_own = home.profile(), isinstance(weights.origin, Checkpoints)

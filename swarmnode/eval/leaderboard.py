@@ -15,10 +15,12 @@ from swarmnode.envs.rewards.judge import chosen_judge
 from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.heldout import estimate
+from swarmnode.eval.weights import load_for_answering
 from swarmnode.inference.rollout import rollout
 from swarmnode.model.adapter_source import AdapterSource, target_modules
 from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import ModelSource, cached_source, locate
+from swarmnode.progress import working
 from swarmnode.protocol.rules import swarm_rules
 from swarmnode.storage.files import write_record
 from swarmnode.storage.home import Home
@@ -71,21 +73,31 @@ def check_adapters(settings: Settings, checking: LeaderboardOptions) -> Leaderbo
         board.is_accuracy = all(exam.tasks.has_successes(question.task) for question in exam.questions)
         reusable = earlier.entries if earlier.asked == exam.digest else []
         known = {entry.sha256: entry for entry in reusable if entry.interval and not entry.unscored}
-        for entrant in sorted(entrants, key=lambda entrant: (entrant.base.name, entrant.adapter.rank)):
-            base = CheckedModel(model=entrant.entry.model, sha256=entrant.base.fingerprint())
-            for entry, adapter in ((base, None), (entrant.entry, entrant.adapter)):
-                if entry.sha256 not in known:
-                    exam.measure(entry, entrant, adapter)
-                found = known.get(entry.sha256, entry)
-                entry.accuracy, entry.interval = found.accuracy, found.interval
-                entry.unscored = found.unscored
-                if entry.interval:
-                    known[entry.sha256] = entry
-            if base.interval and not any(listed.sha256 == base.sha256 for listed in entries):
-                entries.append(base)
+        entrants.sort(key=lambda entrant: (entrant.base.name, entrant.adapter.rank))
+        with working("Measuring", len(entrants), "adapters") as measuring:
+            for entrant in entrants:
+                base = _measure_with_base(exam, entrant, known)
+                if base.interval and not any(listed.sha256 == base.sha256 for listed in entries):
+                    entries.append(base)
+                measuring.advance()
         board.entries = entries
     write_record(home.leaderboard_file, board.model_dump(), durable=False)
     return board
+
+
+def _measure_with_base(
+    exam: "_Exam", entrant: _Entrant, known: dict[str | None, CheckedModel]
+) -> CheckedModel:
+    """Fills in the entrant's figures, and returns its base model's. `known` keeps results by hash."""
+    base = CheckedModel(model=entrant.entry.model, sha256=entrant.base.fingerprint())
+    for entry, adapter in ((base, None), (entrant.entry, entrant.adapter)):
+        if entry.sha256 not in known:
+            exam.measure(entry, entrant, adapter)
+        found = known.get(entry.sha256, entry)
+        entry.accuracy, entry.interval, entry.unscored = found.accuracy, found.interval, found.unscored
+        if entry.interval:
+            known[entry.sha256] = entry
+    return base
 
 
 def _fetch_entrants(
@@ -180,7 +192,8 @@ class _Exam:
             policy = self._policy(entrant.base, entrant.adapter.rank, entrant.adapter.weights)
             if adapter:
                 policy.start_from(adapter)
-            groups = rollout(policy.sampler, self.tasks, self.questions, self._samples, None, seed=0)
+            with working("Answering"):
+                groups = rollout(policy.sampler, self.tasks, self.questions, self._samples, None, seed=0)
         except SwarmnodeError as error:
             entry.problem = str(error)
             return
@@ -201,7 +214,8 @@ class _Exam:
         entry.accuracy, entry.interval = found["accuracy"], found["interval"]
 
     def _policy(self, base: ModelSource, rank: int, weights: Path) -> "ModelPolicy":
-        from swarmnode.trainer.policy import free_unused_memory, load_policy
+        with working("Loading PyTorch"):
+            from swarmnode.trainer.policy import free_unused_memory
 
         key = base.name, rank, target_modules(weights)
         if not self._loaded or self._loaded[0] != key:
@@ -211,13 +225,12 @@ class _Exam:
                 "tuning": "lora",
                 "lora_rank": rank,
                 "group_size": 2,
-                "sampler": "builtin",
                 "max_new_tokens": None,
             }
             settings = self._settings.model_copy(update=changes)
             longest = max(map(tasks.prompt_length, self.questions))
             work = Workload.of(settings, tasks.manifest, longest, tasks.max_turns)._replace(
-                saved_weights=weights, trains=False
+                saved_weights=weights
             )
-            self._loaded = key, load_policy(base, settings, work, 0, log.debug)
+            self._loaded = key, load_for_answering(base, settings, work)
         return self._loaded[1]

@@ -14,6 +14,7 @@ from swarmnode.protocol.manifest import Manifest
 from swarmnode.storage.home import Home
 from swarmnode.storage.trained_questions import TrainedQuestions
 from swarmnode.swarm.organising.consent import allow_code_and_judge
+from swarmnode.swarm.organising.file_flags import files_among, recall_file_flags
 from swarmnode.swarm.organising.own_tasks import needs_new_tasks, still_offered
 from swarmnode.swarm.organising.rules import manifest_for
 from swarmnode.swarm.swarm_files import SwarmFiles
@@ -30,6 +31,7 @@ def choose_questions(
     The questions are `count` held-out questions of each task, or every row if `count` is None. They are asked
     as `prompting` says, or else as in the home's swarm.
     """
+    settings = recall_file_flags(settings, home, files_among(settings.tasks))
     profile, membership = home.profile(), home.membership()
     files = SwarmFiles(home, known.invite) if (known := profile or membership) else None
     if files is None or not (profile or files.team.best_file.exists()):  # a team's seed has no profile
@@ -73,7 +75,7 @@ def _without_a_swarm(
     """The tasks that the user names, for a model that was not trained in this home."""
     if not settings.tasks:
         raise SwarmnodeError(
-            "There are no questions to ask.", "Name a file with --tasks, or a node's --home."
+            "There are no questions to ask.", "Name a file with --test-tasks, or a node's --home."
         )
     allow_code_and_judge(settings, home)
     home.make()
@@ -106,7 +108,7 @@ def _with_prompt_flags(swarm: Manifest, settings: SwarmSettings, home: Home) -> 
 def _every_row(tasks: TaskSet) -> list[Question]:
     if not tasks.has_only_files:
         raise SwarmnodeError(
-            "--all asks every row of a file, and a generated task has no rows. Give --tasks FILE."
+            "--all asks every row of a file, and a generated task has no rows. Give --test-tasks FILE."
         )
     return [
         row

@@ -10,9 +10,11 @@ from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.heldout import mean_reward
 from swarmnode.eval.survey import TaskReport, TaskSample, has_full_marks, is_gameable, survey
+from swarmnode.eval.weights import load_for_answering
 from swarmnode.inference.rollout import rollout
 from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import locate
+from swarmnode.progress import working
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.swarm.organising.rules import describe_answers, manifest_for
 
@@ -32,20 +34,18 @@ def check_tasks(settings: Settings, store: BlobStore, questions: int) -> TaskRep
     tasks = TaskSet(manifest_for("check", bytes(16), entries, rules, store), (), store)
     log.info("%s", describe_answers(tasks.manifest))
     tasks.require_judge()
-    report = survey(samples, TaskSet(tasks.manifest, (), store, for_training=False))
+    with working("Checking the tasks"):
+        report = survey(samples, TaskSet(tasks.manifest, (), store, for_training=False))
     if not settings.model:
         return report
     for name, advice in tasks.missing.items():
         raise SwarmnodeError(f"No model can train on {name}: {advice}.")
     drawn = tasks.draw(Dice("check"), questions)
-    settings = settings.model_copy(update={"sampler": "builtin"})
     work = Workload.of(settings, tasks.manifest, max(map(tasks.prompt_length, drawn)), tasks.max_turns)
-    source = locate(str(settings.model))
-    from swarmnode.trainer.policy import load_policy
-
-    sampler = load_policy(source, settings, work._replace(trains=False), 0, log.info).sampler
+    sampler = load_for_answering(locate(str(settings.model)), settings, work).sampler
     log.info("Asking %d questions, %d times each.", questions, settings.group_size)
-    groups = rollout(sampler, tasks, drawn, settings.group_size, settings.max_new_tokens, seed=0)
+    with working("Answering"):
+        groups = rollout(sampler, tasks, drawn, settings.group_size, settings.max_new_tokens, seed=0)
     if mean_reward(groups) is None and any(group.unscored for group in groups):
         raise SwarmnodeError("None of the model's answers could be scored.", "See the warnings above.")
     report["pass_rate"] = mean_reward(groups) or 0.0

@@ -10,6 +10,7 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.model.adapter_source import AdapterSource, locate_adapter
 from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import ModelSource, locate
+from swarmnode.progress import working
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.storage.blobs import BlobStore
 from swarmnode.storage.checkpoints import WEIGHTS, BestCheck, Checkpoints, WhichWeights
@@ -44,25 +45,26 @@ class Weights:
 
     def load(self, dtype: str) -> "TrainedModel":
         """Loads the model with plain transformers and peft, for export."""
-        from swarmnode.trainer.trained_model import TrainedModel
+        with working("Loading PyTorch"):
+            from swarmnode.trainer.trained_model import TrainedModel
 
         assert self.origin
         self.source.fetch(log.info)
-        return TrainedModel(self.source, self.lora_rank, self.origin, dtype, self.which)
+        with working("Loading the model"):
+            return TrainedModel(self.source, self.lora_rank, self.origin, dtype, self.which)
 
     def load_base(self, settings: Settings, work: Workload) -> "ModelPolicy":
         """Loads the untrained model with the fast sampler. `apply` then gives it these weights."""
-        from swarmnode.trainer.policy import load_policy
-
         if isinstance(self.origin, AdapterSource):
             work = work._replace(saved_weights=self.origin.weights)
         elif self.origin and (checkpoint := self.origin.latest()):
             work = work._replace(saved_weights=checkpoint.folder / WEIGHTS)
         tuning = "full" if self.origin and self.lora_rank is None else "lora"
-        changes = {"tuning": tuning, "lora_rank": self.lora_rank or 1, "sampler": "builtin"}
-        return load_policy(
-            self.source, settings.model_copy(update=changes), work._replace(trains=False), 0, log.debug
-        )
+        changes = {
+            "tuning": tuning,
+            "lora_rank": self.lora_rank or 1,
+        }
+        return load_for_answering(self.source, settings.model_copy(update=changes), work)
 
     def apply(self, policy: "ModelPolicy") -> int | None:
         """Loads these weights into the policy from `load_base`, and returns their round if it is known."""
@@ -75,6 +77,15 @@ class Weights:
         file, round = checkpoint.weights(self.which)
         policy.trainer.load_weights(file)
         return round
+
+
+def load_for_answering(source: ModelSource, settings: Settings, work: Workload) -> "ModelPolicy":
+    """Loads a model that will be asked questions and not trained."""
+    with working("Loading PyTorch"):
+        from swarmnode.trainer.policy import load_policy
+    settings = settings.model_copy(update={"sampler": "builtin"})
+    with working("Loading the model"):
+        return load_policy(source, settings, work._replace(trains=False), 0, log.debug)
 
 
 def which_weights(best: bool, last: bool) -> WhichWeights:

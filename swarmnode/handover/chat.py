@@ -21,9 +21,9 @@ class Chat:
         """With `as_task`, each message stands alone and is asked as the swarm's questions are."""
         if as_task and not weights.manifest:
             raise SwarmnodeError("--as-task needs a home that is in the swarm. Give it as --home.")
-        from swarmnode.trainer.replies import Replier
-
         policy = weights.load_base(settings, Workload(max_new_tokens, _PLANNED_HISTORY, group_size=1))
+        from swarmnode.trainer.replies import Replier  # only now, as `load_base` announces torch's import
+
         policy.trainer.mark_start()
         self.name, self.round = weights.source.name, weights.apply(policy)
         self._replier = Replier(policy, max_new_tokens, temperature)

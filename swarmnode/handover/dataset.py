@@ -16,6 +16,7 @@ from swarmnode.data.rows import Unusable, open_rows
 from swarmnode.data.tool_calls import in_text_form
 from swarmnode.envs.taskset import TaskSet
 from swarmnode.errors import SwarmnodeError
+from swarmnode.progress import Work, working
 from swarmnode.protocol.manifest import Manifest
 from swarmnode.protocol.membership import Admission
 from swarmnode.protocol.names import nickname
@@ -56,9 +57,17 @@ def write_dataset(home: Home, out: Path, layout: str, parquet: bool, vouched: bo
     if not (files and files.archive_file.exists() and (manifest := files.manifest())):
         raise SwarmnodeError(f"{home.path} has no archive.", "A seed keeps one, as does `join --archive`.")
     tasks, credit, left_out = _todays_tasks(manifest, home), Counter[str](), Counter[str]()
-    with closing(Archive(files.archive_file)) as archive:
+    with (
+        closing(Archive(files.archive_file)) as archive,
+        working("Checking and writing", archive.episodes(), "episodes") as work,
+    ):
         groups = _valid_groups(
-            archive.groups(), tasks, files.admission(), vouched, layout != "episodes", left_out
+            _reporting(archive.groups(), work),
+            tasks,
+            files.admission(),
+            vouched,
+            layout != "episodes",
+            left_out,
         )
         rows = _rows(groups, layout, credit, left_out)
         first = list(islice(rows, 1))
@@ -73,6 +82,12 @@ def write_dataset(home: Home, out: Path, layout: str, parquet: bool, vouched: bo
     if not first:
         raise SwarmnodeError(f"The archive has nothing for --format {layout} yet. Let the swarm train on.")
     log.info("Wrote %d rows from %d contributors to %s.", credit.total(), len(credit), out)
+
+
+def _reporting(groups: Iterable[StoredGroup], work: Work) -> Iterator[StoredGroup]:
+    for group in groups:
+        yield group
+        work.advance(len(group.transcript.episodes))
 
 
 def _valid_groups(

@@ -14,6 +14,7 @@ from swarmnode.handover import ollama
 from swarmnode.handover.model_card import base_name, model_card
 from swarmnode.handover.prompt_template import jinja_template, prompt_parts
 from swarmnode.model.source import hub_failure
+from swarmnode.progress import working
 from swarmnode.storage.output import drafting, require_unused
 
 log = logging.getLogger(__name__)
@@ -36,13 +37,14 @@ def export_model(weights: Weights, out: Path, adapter: bool, push: str | None, g
         log.warning("No training step has changed these weights, so this is the starting model.")
     if template := jinja_template(model.chat, prompting):
         model.replace_chat_template(template)
-    with drafting(out) as draft:
+    with drafting(out) as draft, working("Writing the model"):
         if adapter:
             model.write_adapter(draft)
         else:
             model.write_merged(draft)
             if converter:
-                ollama.convert(converter, draft, base_name(weights))
+                with working("Converting it to GGUF"):
+                    ollama.convert(converter, draft, base_name(weights))
             ollama.name_pre_tokenizer(draft)
             text = ollama.modelfile(model.chat, parts, bool(converter))
             (draft / "Modelfile").write_text(text, encoding="utf-8")
@@ -75,7 +77,8 @@ def _push(folder: Path, repo: str) -> SwarmnodeError | None:
     try:
         hub = HfApi()
         url = hub.create_repo(repo, private=True, exist_ok=True)
-        hub.upload_folder(repo_id=url.repo_id, folder_path=folder, commit_message="Upload from swarmnode")
+        with working(f"Uploading to {repo}"):
+            hub.upload_folder(repo_id=url.repo_id, folder_path=folder, commit_message="Upload from swarmnode")
     except Exception as error:  # noqa: BLE001 - the hub client also raises its HTTP library's errors
         if busy := hub_failure(repo, error):
             return SwarmnodeError(busy.cause, "wait")

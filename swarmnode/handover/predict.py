@@ -19,7 +19,9 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.weights import LEAST_BATCH, Weights
 from swarmnode.model.planning.workload import Workload
 from swarmnode.progress import working
+from swarmnode.storage.home import Home
 from swarmnode.storage.output import drafting, require_new
+from swarmnode.swarm.organising.file_flags import recall_file_flags
 from swarmnode.types import Message, Question, Turn
 
 if TYPE_CHECKING:
@@ -48,7 +50,7 @@ class Predictor:
             raise SwarmnodeError(
                 "This model was trained with tools, or on tasks that make their own prompts, and `predict` "
                 "has no environment for them.",
-                "Use `swarmnode eval --tasks FILE --all --greedy --save OUT`, or `swarmnode chat`.",
+                "Use `swarmnode eval --test-tasks FILE --greedy --save OUT`, or `swarmnode chat`.",
             )
         self._prompting = prompting or _PLAIN_CHAT
         self._weights = weights
@@ -99,6 +101,7 @@ def predict_file(predictor: Predictor, name: str, out: Path, settings: Settings)
     if (separator := _SEPARATORS.get(out.suffix.lower())) is None:
         raise SwarmnodeError(f"{out} must end in {' or '.join(_SEPARATORS)}.")
     require_new(out.parent, [out.name])
+    settings = recall_file_flags(settings, Home(settings.home), [name], questions_only=True)
     rows = list(read_questions(name, settings))
     found = predictor.predict([(row.question, row.context) for row, _ in rows])
     added: dict[str, list[str | None]] = {"prediction": [one.answer for one in found]}

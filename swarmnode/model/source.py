@@ -14,6 +14,7 @@ from huggingface_hub import errors, hf_hub_download, list_repo_files, try_to_loa
 from tqdm import tqdm
 
 from swarmnode.errors import SwarmnodeError, first_line
+from swarmnode.progress import Work, working
 
 _EXAMPLE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -46,11 +47,12 @@ class ModelSource:
         """Download the tokenizer and then the weights, unless they are here already."""
         if self.revision is None or _is_complete(self.folder):
             return self.folder
+        progress(f"Downloading {self.name}.")
         try:
             # One file at a time in this thread, so that Ctrl-C stops the download at once.
             for file in _files_to_fetch(self.name, list_repo_files(self.name, revision=self.revision)):
-                bar = _progress_bar(f"Downloading {file} of {self.name}", progress)
-                hf_hub_download(self.name, file, revision=self.revision, tqdm_class=bar)
+                with working(f"Downloading {file}") as work:
+                    hf_hub_download(self.name, file, revision=self.revision, tqdm_class=_reporting_to(work))
         except SwarmnodeError:
             raise
         except Exception as error:  # the hub client raises its HTTP library's errors as well as its own
@@ -102,14 +104,17 @@ def _is_complete(folder: Path) -> bool:
     return any(folder.glob("tokenizer*"))
 
 
-def _progress_bar(title: str, progress: Callable[[str], None]) -> Any:
+def _reporting_to(work: Work) -> Any:
+    """A tqdm class for the hub's client, which prints nothing and updates `work`."""
+
     class Bar(tqdm):  # type: ignore[type-arg]
         def __init__(self, *_: Any, total: int | None = None, initial: int = 0, **__: Any) -> None:
-            super().__init__(total=total, initial=initial, mininterval=2, file=io.StringIO())
+            super().__init__(total=total, initial=initial, mininterval=0.5, file=io.StringIO())
 
         def display(self, *_: Any, **__: Any) -> None:
-            if self.total and self.total > 10**7:
-                progress(f"{title}: {self.n / self.total:.0%} of {self.total / 10**6:,.0f} MB")
+            if self.total and self.total > 10**6:
+                work.total, work.unit = self.total / 10**6, "MB"
+                work.update(self.n / 10**6)
 
     return Bar
 
@@ -142,8 +147,10 @@ def locate(model: str, revision: str | None = None) -> ModelSource:
 
 def _download_config(name: str, revision: str | None) -> Path:
     try:
-        silent = _progress_bar(name, lambda _: None)
-        return Path(hf_hub_download(name, "config.json", revision=revision, tqdm_class=silent))
+        with working(f"Looking up {name} on the Hugging Face hub") as work:
+            return Path(
+                hf_hub_download(name, "config.json", revision=revision, tqdm_class=_reporting_to(work))
+            )
     except errors.RemoteEntryNotFoundError as error:
         raise _not_a_model(name, list_repo_files(name, revision=revision)) from error
     except errors.GatedRepoError as error:

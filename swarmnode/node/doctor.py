@@ -20,6 +20,7 @@ from swarmnode.net.interfaces import settle_ports
 from swarmnode.net.libp2p_hosts.opening import open_host
 from swarmnode.net.transport import HostOptions, Transport, Unreachable, WrongPeer, receive_frame, send_frame
 from swarmnode.node.startup.resume import resume_settings, with_membership
+from swarmnode.progress import working
 from swarmnode.protocol.address import is_public, is_relayed, parse_peer
 from swarmnode.protocol.codec import Reason, Rejected
 from swarmnode.protocol.frames import MAX_HELLO_BYTES, Hello, membership_proof
@@ -56,7 +57,9 @@ def examine(settings: Settings, benchmark: bool = False) -> Iterator[Finding]:
     try:
         # Two libp2p hosts with the same key would receive each other's streams.
         in_use = identity is not None and home.is_running()
-        yield from trio.run(_network, settings, files.invite, None if in_use else identity, in_use)
+        with working("Checking the network"):
+            findings = trio.run(_network, settings, files.invite, None if in_use else identity, in_use)
+        yield from findings
     except (SwarmnodeError, ExceptionGroup) as error:
         yield _failure("transport", innermost(error))
     if not settings.endpoint:
@@ -86,17 +89,19 @@ def _disk(path: Path) -> Finding:
 def _model(settings: ModelSettings, work: Workload, benchmark: bool) -> Iterator[Finding]:
     check = "hardware"
     try:
-        from swarmnode.model.planning import hardware, plan
-        from swarmnode.model.planning.shape import read_shape
-
-        machine = hardware.detect(settings.device)
+        with working("Loading PyTorch"):
+            from swarmnode.model.planning import hardware, plan
+            from swarmnode.model.planning.shape import read_shape
+        with working("Checking the hardware"):
+            machine = hardware.detect(settings.device)
         if settings.device == "auto" and machine.device == "cpu" and (problem := hardware.gpu_problem(None)):
             yield Finding("warn", check, problem.cause, problem.fix)
         precision = "with bf16" if machine.bf16 else "without bf16"
         yield Finding("ok", check, f"{machine.device}, {machine.cores} cores, {precision}.")
         check = "model"
         source = locate(settings.model or plan.suggest_model(machine, settings, work))
-        shape = read_shape(source.name, source.folder)
+        with working("Reading the model's shape"):
+            shape = read_shape(source.name, source.folder)
         yield Finding(
             "ok", check, f"{source.name} is reachable, with {shape.parameters / 1e6:,.0f} million parameters."
         )
@@ -115,9 +120,10 @@ def _model(settings: ModelSettings, work: Workload, benchmark: bool) -> Iterator
 
 
 def _benchmark(source: ModelSource, settings: ModelSettings) -> Iterator[Finding]:
-    from swarmnode.trainer.benchmark import measure
+    with working("Measuring the model's exactness and speed"):
+        from swarmnode.trainer.benchmark import measure
 
-    found = measure(source, settings, clipped_loss)
+        found = measure(source, settings, clipped_loss)
     detail = (
         f"Log-probabilities are within {found.sampler_gap:.1g} of the model's own code in sampling, and "
         f"{found.trainer_gap:.1g} in training ({found.path}; the limit is {found.tolerance:g}). "

@@ -27,6 +27,7 @@ from swarmnode.node.lifecycle.status import StatusWriter, Watcher
 from swarmnode.node.lifecycle.stopping import Stopped, StopRequest
 from swarmnode.node.lookahead import Lookahead
 from swarmnode.node.run_end import RunEnd
+from swarmnode.node.run_report import report_result, suggest_next_steps
 from swarmnode.node.sampling_credit import SamplingCredit
 from swarmnode.node.signal_watch import SignalWatch
 from swarmnode.node.startup.disk_limit import require_room
@@ -39,6 +40,7 @@ from swarmnode.node.task_updates import TaskUpdates
 from swarmnode.node.teamwork import Teamwork
 from swarmnode.node.train_loop import TrainLoop
 from swarmnode.node.training import Training
+from swarmnode.progress import working
 from swarmnode.protocol.envelope import ROLLOUT_KINDS
 from swarmnode.storage.checkpoints import WEIGHTS, Checkpoint, Checkpoints
 from swarmnode.storage.home import Home
@@ -98,7 +100,8 @@ class _Node:
         self._start = StartingAdapter(settings, self._home)
         settings, revision = self._start.adjust(settings, revision)
         settings = self._settings = self._in_its_swarm(settings)
-        with stop.postponed():  # a recipe may import torch, and an exception then can abort the process
+        # A recipe may import torch, and an exception then can abort the process.
+        with working("Loading the recipe"), stop.postponed():
             self._recipe = LoadedRecipe(settings)
         require_room(self._home, settings, str(settings.invite), settings.role)
         if manifest := SwarmFiles(self._home, str(settings.invite)).manifest():
@@ -122,6 +125,8 @@ class _Node:
         ):
             settings = settings.model_copy(update={"tasks": still_offered(settings.tasks, manifest)})
             saved_flags.recalled["tasks"] = list(settings.tasks)
+        if saved_flags:
+            settings = saved_flags.with_file_flags(settings)
         settings, self._supplied = with_own_tasks(settings, home)
         profile, swarm = home.profile(), SwarmFiles(home, str(settings.invite)).invite.swarm
         self._has_moved = bool(profile and SwarmFiles(home, profile.invite).invite.swarm != swarm)
@@ -162,6 +167,7 @@ class _Node:
             else:
                 with self._devices, stoppable_judge(home.store, self._while_judged):
                     self._train(updates, checkpoint)
+        suggest_next_steps(home, settings.publish)
 
     def _train(self, updates: TaskUpdates, checkpoint: Checkpoint | None) -> None:
         settings, writer = self._settings, self._writer
@@ -231,19 +237,8 @@ class _Node:
         self._writer.doing(f"Stopped after round {loop.round}.")
         if self._team:
             self._team.describe_result()
-        elif (best := loop.state.watchdog).questions:
-            if not self._home.baseline_file.exists():
-                log.info(
-                    "The starting model was not measured. %s compares with it.", self._home.command("eval")
-                )
-            log.info(
-                "The best held-out check gave %.3f, at round %d. %s writes the model of round %d.",
-                *(best.good_score, best.good_round, self._home.command("export FOLDER")),
-                best.good_round if loop.state.is_past_best else loop.round,
-            )
-        log.info("The same command resumes from there.")
-        if self._settings.publish:
-            log.info("%s keeps offering its adapter, without training.", self._home.command("seed --publish"))
+        else:
+            report_result(loop, self._writer.status)
 
     def _suggest_a_teacher(self) -> None:
         invite, is_alone = self._settings.invite, not (self._network.peers or self._settings.peer)
@@ -254,7 +249,8 @@ class _Node:
             )
 
     def _model(self, tasks: TaskSet, seed: int, checkpoint: Checkpoint | None) -> tuple[Sampler, Trainer]:
-        with self._stop.postponed():  # an exception in the middle of torch's import can abort the process
+        # An exception in the middle of torch's import can abort the process.
+        with working("Loading PyTorch"), self._stop.postponed():
             from swarmnode.node.devices.layout import devices_of
             from swarmnode.node.devices.policy import ParallelPolicy, parallel_policy
             from swarmnode.trainer.policy import ModelPolicy, load_policy
@@ -283,7 +279,8 @@ class _Node:
         )
         policy: ModelPolicy | ParallelPolicy
         if len(devices := devices_of(self._settings.device)) > 1:
-            policy = self._devices.enter_context(parallel_policy(devices, *given))
+            with working("Preparing the model"):
+                policy = self._devices.enter_context(parallel_policy(devices, *given))
             device, policy.sampler.check_for_stop = policy.device, check
             self._lookahead = Lookahead(check) if policy.sampler.is_apart else None
         elif self._settings.shard:
@@ -291,7 +288,8 @@ class _Node:
                 "--shard needs several devices.", "Add --device all, on a machine with several GPUs."
             )
         else:
-            policy = load_policy(*given)
+            with working("Preparing the model"):
+                policy = load_policy(*given)
             device, policy.model.check_for_stop = policy.model.plan.device, check
         if checkpoint:
             policy.trainer.load(checkpoint.folder)

@@ -38,10 +38,11 @@ class RunEnd:
         return self.settings.rounds is not None and loop.round + but_for >= self.settings.rounds
 
     def has_seen_enough(self, loop: TrainLoop, tasks: TaskSet) -> bool:
-        rows = sum(len(task.rows) for task in tasks.files())
-        return bool(
-            self.settings.epochs and rows and loop.state.sampling.rows_seen >= self.settings.epochs * rows
-        )
+        return 0 < self.rows_to_see(tasks) <= loop.state.sampling.rows_seen
+
+    def rows_to_see(self, tasks: TaskSet) -> float:
+        """The rows that --epochs asks for, or 0 without it."""
+        return (self.settings.epochs or 0) * sum(len(task.rows) for task in tasks.files())
 
     def has_stopped_improving(self, loop: TrainLoop, tasks: TaskSet, peers: int) -> bool:
         settings, patience = self.settings, self.settings.patience

@@ -92,7 +92,11 @@ class TaskUpdates:
         self.present, tasks.trained_on = tasks, self.trained_on
         with self._writer.editing() as status:
             status.swarm = tasks.manifest.name
-        log.info("Swarm %s: %s.", tasks.manifest.name, ", ".join(entry.id for entry in tasks.drawn))
+        names = ", ".join(entry.id for entry in tasks.drawn)
+        if self._files.is_unlisted:
+            log.info("Tasks: %s. Only nodes with the same tasks can train with this one.", names)
+        else:
+            log.info("Tasks of the swarm %s: %s.", tasks.manifest.name, names)
         for entry in tasks.unjudged:
             log.warning(
                 "On %s, this node only learns from the swarm's judges. --judge URL lets it sample.", entry.id

@@ -23,8 +23,8 @@ _SECONDS_FOR_FIRST_EXCHANGE = 15.0
 
 class Teamwork:
     def __init__(self, settings: Settings, network: NetworkProcess, writer: StatusWriter) -> None:
-        self._home, self._network, self._writer = Home(settings.home), network, writer
-        files, self.peer_id = SwarmFiles(self._home, str(settings.invite)), self._home.identity().peer_id
+        home, self._network, self._writer = Home(settings.home), network, writer
+        files, self.peer_id = SwarmFiles(home, str(settings.invite)), home.identity().peer_id
         self.adapter_seed = Dice("team", files.invite.swarm.hex()).seed()  # the same on every member
         self.process = TeamProcess(files, network, self.peer_id, settings.max_bandwidth)
 
@@ -70,7 +70,4 @@ class Teamwork:
 
     def describe_result(self) -> None:
         if best := self.process.results.best:
-            log.info(
-                "The team's best held-out check gave %.3f, after %d steps. %s writes that model.",
-                *(best.score, best.steps, self._home.command("export FOLDER")),
-            )
+            log.info("The team's best held-out check gave %.3f, after %d steps.", best.score, best.steps)

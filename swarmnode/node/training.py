@@ -17,9 +17,11 @@ from swarmnode.eval.heldout import quick_questions
 from swarmnode.node.check_schedule import CheckSchedule
 from swarmnode.node.lifecycle.stopping import Stopped
 from swarmnode.node.run_end import RunEnd
+from swarmnode.node.run_report import RunProgress
 from swarmnode.node.startup.disk_limit import metrics_file_bytes
 from swarmnode.node.startup.inputs import inputs_of, label_baseline
 from swarmnode.node.train_loop import KeepsFailing, LoopState, TrainLoop
+from swarmnode.progress import working
 from swarmnode.storage.checkpoints import LOOP_STATE, Checkpoint, Checkpoints
 from swarmnode.storage.files import read_as, write_record
 from swarmnode.storage.home import Home
@@ -57,6 +59,7 @@ class Training:
         self._schedule, self._is_last_round = CheckSchedule(self.end.seconds), False
         self._holds_start = False  # the trainer has a copy of the starting weights that is yet to be measured
         self._reply_tokens = 0.0  # roughly, in the last check
+        self._progress = RunProgress(self.loop, self.end)
 
     def run(self, checkpoint: Checkpoint | None = None) -> None:
         """Trains, and saves the last whole round however training ends.
@@ -76,6 +79,7 @@ class Training:
                 if self.end.has_seen_enough(loop, tasks):
                     log.info("This node has made its passes over the rows. Raise --epochs to train on.")
                     break
+                self._progress.begin(tasks)
                 loop.play(self.swarm, tasks, self._record, partial(self._wants_check, tasks))
                 if self._is_start_due(tasks):
                     self._measure_start(loop.check_start, tasks)
@@ -92,6 +96,8 @@ class Training:
         except (Exception, Stopped):
             self._save()
             raise
+        finally:
+            self._progress.close()
         self._save()
 
     def _prepare(self, tasks: TaskSet) -> None:
@@ -163,6 +169,7 @@ class Training:
         if self._has_new_inputs or line.heldout is not None:
             line.inputs, self._has_new_inputs = self._inputs, False
         self._write(lambda: self._metrics.append(line))
+        self._progress.add(line)
         self.on_round(line)
 
     def _write(self, write: Callable[[], None]) -> None:
@@ -191,6 +198,7 @@ class Training:
             write_record(folder / LOOP_STATE, state, durable=False)
 
         if self.loop.round > self._saved_round:
-            self._checkpoints.save(self.loop.round, self.loop.seed, write)
+            with working("Saving a checkpoint"):
+                self._checkpoints.save(self.loop.round, self.loop.seed, write)
             self._saved_round = self.loop.round
             log.debug("Saved round %d.", self._saved_round)

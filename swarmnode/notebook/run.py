@@ -31,9 +31,11 @@ class Run(dict[str, Any]):
 
     def predict(self, questions: Any) -> Any:
         """The answer to one question, or a list of answers to texts or rows. The model stays loaded."""
+        from swarmnode.cli.display import showing_progress
         from swarmnode.notebook.predicting import answers_to
 
-        return answers_to(questions, self._predictor, self._settings)
+        with showing_progress():
+            return answers_to(questions, self._predictor, self._settings)
 
     def evaluate(self, **options: Any) -> dict[str, Any]:
         """`swarmnode.evaluate` on this run's home."""

@@ -23,7 +23,7 @@ def visiting(settings: NetworkSettings) -> Iterator[None]:
     """Connects with the home's key during the block, without publishing a status record."""
     home = Home(settings.home)
     if not settings.invite:
-        raise SwarmnodeError(f"{home.path} is in no swarm.", "Check --home, or give --invite.")
+        raise SwarmnodeError(f"{home.path} is in no swarm.", "Check --home, or give the swarm's INVITE.")
     files, known = SwarmFiles(home, settings.invite), home.membership()
     if known and SwarmFiles(home, known.invite).invite.swarm != files.invite.swarm:
         raise SwarmnodeError(f"{home.path} is in another swarm.", "Give this invite its own --home.")

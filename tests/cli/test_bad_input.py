@@ -46,7 +46,7 @@ def run_without_torch(*arguments, **options):
         ("jion", "swarmnode --help"),
         ("status", "No node has run"),
         ("eval", "No node has trained"),
-        ("eval --samples 0", "at least 1"),
+        ("eval --group-size 0", "at least 1"),
         ("export out", "No node has trained"),
     ],
 )

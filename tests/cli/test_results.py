@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -104,3 +106,21 @@ def test_the_example_script(pupil, tmp_path):
     script = Path(__file__).parents[2] / "examples/train_and_export.py"
     subprocess.run([sys.executable, script, pupil, "2"], cwd=tmp_path, check=True, timeout=600)
     assert (tmp_path / "example-node/model-2/model.safetensors").exists()
+
+
+def test_a_run_ends_with_its_result_and_commands_that_work_when_pasted(pupil, save, tmp_path):
+    rows = "".join(f"Please open account {n}.,{'odd' if n % 2 else 'even'}\n" for n in range(60))
+    train, test = (save(name, f"body,kind\n{rows}") for name in ("train.csv", "test.csv"))
+    home, columns = tmp_path / "a home", ("--question-column", "body", "--answer-column", "kind")
+    said = succeed("join", "--home", home, "--model", pupil, "--tasks", train, *columns, "--epochs", 1)
+    assert re.search(r"The best held-out check gave \d+\.\d%, at round \d+\.", said)
+    measure, export, again = (shlex.split(line) for line in re.findall(r"^  swarmnode (.*)", said, re.M))
+    assert (measure[0], again) == ("eval", ["join", "--home", str(home)])
+
+    # The test file has the home's unusual columns, which are not named again.
+    measured = run(*measure, "--test-tasks", test, "--greedy", "--device", "cpu", "--save", tmp_path / "s")
+    assert measured.returncode == 0, measured.stderr
+    assert len((tmp_path / "s").read_text().splitlines()) == 2 * 60
+    assert shlex.split(measured.stderr.splitlines()[-1]) == ["swarmnode", *export]
+    modelfile = shlex.split(run(*export, cwd=tmp_path).stdout.splitlines()[-1])[-1]
+    assert (tmp_path / modelfile).is_file()

@@ -142,5 +142,6 @@ def test_the_example_notebook_goes_from_a_dataset_to_a_prediction(pupil, tmp_pat
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     printed = "".join(output.get("text", "") for output in outputs)
-    assert "classification task with 4 labels" in printed and "held out=" in printed
+    assert "classification task with 4 labels" in printed and "rows, about" in printed
+    assert "The best held-out check gave" in printed
     assert outputs[-1]["data"]["text/plain"].strip("'") in {"cancel", "late", "refund", "damaged"}

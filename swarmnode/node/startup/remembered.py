@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -13,11 +12,12 @@ from pydantic import JsonValue
 
 from swarmnode.config import models
 from swarmnode.config.settings import ENV_PREFIX, Settings, load_settings
-from swarmnode.config.user_input import flag, validated
+from swarmnode.config.user_input import as_flags, flag, validated
 from swarmnode.envs.rewards.judge import chosen_judge, forget_judge
 from swarmnode.errors import SwarmnodeError
 from swarmnode.storage.home import Home
 from swarmnode.storage.saved_config import CommandFlags, editing_config
+from swarmnode.swarm.organising.file_flags import files_among, recall_file_flags, remember_file_flags
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
@@ -60,6 +60,12 @@ class SavedFlags:
     recalled: dict[str, JsonValue]
     invite: str | None  # the swarm that the recalled flags were given for
     dropped: dict[str, JsonValue] = field(default_factory=dict)
+    names_files: bool = False  # this run reads task files, so the flags for reading them are saved too
+
+    def with_file_flags(self, settings: Settings) -> Settings:
+        """Adds the flags with which earlier task files were read, if `settings` names files like them."""
+        self.names_files = bool(files := files_among(settings.tasks))
+        return recall_file_flags(settings, self.home, files)
 
     def drop_if_swarm_changed(self, settings: Settings) -> Settings:
         """Removes from `settings` the recalled flags that were given for a different swarm."""
@@ -90,6 +96,8 @@ class SavedFlags:
         try:
             with editing_config(self.home.config_file) as config:
                 config.flags[self.command] = flags
+            if self.names_files:
+                remember_file_flags(settings, self.home)
         except OSError as error:
             log.warning("These flags cannot be remembered in %s: %s.", self.home.path, error.strerror)
 
@@ -167,13 +175,3 @@ def _invite_in_use(home: Home, settings: Settings) -> str | None:
 
 def _swarm_id(home: Home, invite: str | None) -> bytes | None:
     return SwarmFiles(home, invite).invite.swarm if invite else None
-
-
-def as_flags(values: Mapping[str, Any]) -> str:
-    words = []
-    for name, value in sorted(values.items()):
-        if isinstance(value, bool):
-            words.append(flag(name if value else f"no_{name}"))
-        elif value not in (None, []):
-            words += [flag(name), ",".join(value) if isinstance(value, list) else str(value)]
-    return shlex.join(words)

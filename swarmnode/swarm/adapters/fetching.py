@@ -1,13 +1,13 @@
 """Downloads members' published adapters, and keeps each member's newest complete adapter."""
 
 import logging
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from swarmnode.config.models import NetworkSettings
 from swarmnode.errors import SwarmnodeError
 from swarmnode.model.adapter_source import AdapterSource
+from swarmnode.progress import working
 from swarmnode.protocol.adapter import ADAPTER, MAX_CARD_BYTES, AdapterCard
 from swarmnode.protocol.codec import Rejected, unpack
 from swarmnode.protocol.envelope import unseal
@@ -21,8 +21,6 @@ from swarmnode.swarm.adapters.publisher import has_adapter, sign_newest_adapter
 from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
-
-_PROGRESS_SECONDS = 5.0
 
 
 class FetchedAdapters:
@@ -97,16 +95,14 @@ class FetchedAdapters:
 
     def _download(self, member: KnownMember, chunks: tuple[bytes, ...]) -> int:
         """Returns how many of the chunks did not arrive."""
-        last_logged = time.monotonic()
+        with working(f"Fetching from {member.name or member.peer_id}", len(chunks), "MiB") as work:
 
-        def on_wait(arrived: int) -> None:
-            nonlocal last_logged
-            self._check_for_stop()
-            if len(chunks) > 1 and time.monotonic() - last_logged > _PROGRESS_SECONDS:
-                last_logged = time.monotonic()
-                log.info("%s: %d of %d MiB.", _title(member), arrived, len(chunks))
+            def on_wait(arrived: int) -> None:
+                self._check_for_stop()
+                if arrived != work.done:
+                    work.update(arrived)
 
-        return Downloads(self._store).wait_for(member.peer_id, chunks, self._patience, on_wait)
+            return Downloads(self._store).wait_for(member.peer_id, chunks, self._patience, on_wait)
 
     def _verified_card(self, member: KnownMember, signed: bytes) -> AdapterCard:
         cause = "has a damaged card"

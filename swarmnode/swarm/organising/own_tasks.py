@@ -97,7 +97,6 @@ def _differing_rules(settings: SwarmSettings, manifest: Manifest) -> list[str]:
 def _in_unlisted_swarm(settings: SettingsT, last: Manifest, files: SwarmFiles, home: Home) -> SettingsT:
     manifest = _unlisted_manifest(settings, last, home)
     invite = files.invite if files.is_unlisted and manifest == last else _store_unlisted(manifest, home)
-    log.info("These tasks make a swarm of their own, with every node that names the same ones.")
     log.info("%s", describe_answers(manifest))
     return settings.model_copy(update={"invite": invite.to_text(), "tasks": ()})
 

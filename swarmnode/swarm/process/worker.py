@@ -11,7 +11,7 @@ from functools import partial
 
 import trio
 
-from swarmnode.child_process import Parent
+from swarmnode.child_process import Parent, exiting_safely
 from swarmnode.errors import SwarmnodeError, innermost
 from swarmnode.net.libp2p_hosts.opening import open_host
 from swarmnode.swarm.process.messages import Start
@@ -48,4 +48,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with exiting_safely():
+        main()
