@@ -1,4 +1,19 @@
-"""What a node stores about one swarm: the manifest, known peers, and sequence numbers used and seen."""
+"""What a node stores about one swarm: the manifest, known peers, and sequence numbers used and seen.
+
+The swarm's folder, swarms/ID in the home, holds:
+
+- invite.json: the invite, kept when the home moves to another swarm.
+- manifest.msgpack: the signed manifest. parents/ has the manifests that the last 32 revisions signed here
+  replaced.
+- peers.json: known addresses, the highest sequence number seen from each origin, and reputations.
+- sequence.json: the sequence numbers reserved for this node's messages.
+- archive.sqlite: the archive, whose `user_version` is 1.
+- adapters/ and published/: fetched adapters with their signed cards, and those that this node offered.
+- team-best.safetensors and team-state.safetensors: a team's best model and newest weights, which --max-disk
+  does not count. Each header has a JSON record under `swarmnode`, and a `swarmnode_format` of 1.
+- team-base.path and team-exchange.tmp: where a local base model is, and the weights of the exchange under
+  way.
+"""
 
 import logging
 import time

@@ -1,6 +1,14 @@
 """Draws the rewards in a node's metrics as an SVG. Needs matplotlib, from the `bench` extra.
 
-python tests/benchmarks/learning_curve.py HOME/metrics.jsonl OUT.svg
+    python tests/benchmarks/learning_curve.py HOME/metrics.jsonl OUT.svg
+
+docs/lone-node.svg is of the lone node in docs/benchmarks.md: one run of 663 rounds, with bf16. Its held-out
+accuracy by level, sampled at temperature 1:
+
+    Level   Before  After
+    1          11%    62%
+    2           6%    21%
+    3 to 5      1%     6%
 """
 
 import json

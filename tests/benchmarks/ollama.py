@@ -4,9 +4,7 @@
 
 SAVED.jsonl is from `swarmnode eval --greedy --save`, on a file of labels. Each program gets the bare
 questions in an ordinary chat call. The benchmark starts its own Ollama server on loopback.
-
-Result: on 200 Banking77 test rows, a trained SmolLM2-135M gave the same 200 replies in `eval`, transformers
-and Ollama 0.24. No other architecture has been compared.
+docs/results.md has the result, with Ollama 0.24.
 """
 
 import json
