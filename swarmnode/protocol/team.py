@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from swarmnode.protocol.codec import MAX_CONTAINER_ITEMS, Bytes16, Bytes32, Count, Label, WireMessage
+from swarmnode.protocol.head_start import head_start
 
 ROLL_CALL_PROTOCOL, BEST_MODEL_PROTOCOL = "/swarmnode/team/roll-call/1", "/swarmnode/team/best-model/1"
 MAX_TEAM = 64  # members in one exchange
@@ -33,13 +34,13 @@ class TeamCheck(WireMessage):
     def beats(self, other: "TeamCheck", rules: str) -> bool:
         """Whether this check's model is the one to keep. Checks under the present `rules` come first.
 
-        Of many noisy checks the highest is often a lucky early one. So the later model gets a start of one
-        standard error, at most 0.5 / sqrt(questions), if it has had twice the steps; and less for fewer.
+        The later model gets a `head_start`. A check's standard error is at most 0.5 / sqrt(questions).
         """
 
         def merit(check: TeamCheck, rival: TeamCheck) -> tuple[bool, float, int, str]:
-            lead = min(math.log2(check.steps / rival.steps), 1) if check.steps > rival.steps > 0 else 0
-            score = check.score - (1 - lead) * 0.5 / math.sqrt(check.questions)
+            score = check.score - (1 - head_start(check.steps, rival.steps)) * 0.5 / math.sqrt(
+                check.questions
+            )
             return check.rules == rules, score, check.steps, check.by
 
         return merit(self, other) > merit(other, self)
@@ -61,6 +62,8 @@ class TeamOffer(WireMessage):
     best: TeamCheck | None = None  # of the best model that it has stored
     last_check: TeamCheck | None = None
     links: Annotated[tuple[Label, ...], Field(max_length=MAX_CONTAINER_ITEMS)] = ()  # direct connections
+    # The members whose weights failed to reach it, as a reducer, in both of its last two exchanges.
+    too_slow: Annotated[tuple[Label, ...], Field(max_length=MAX_TEAM)] = ()
 
 
 class Seat(WireMessage):

@@ -47,6 +47,8 @@ class Exchanges:
         self._rules, self._links = "", set[str]()
         self._silent = set[str]()  # peers that let a roll call time out, and are no longer waited for
         self._teammates = set[str]()  # those in any exchange of this member's, since the last that it led
+        self._missing = set[str]()  # the members whose weights did not reach this one in the last exchange
+        self._too_slow = set[str]()  # and those of them that were missing in the one before, too
         self._next_turn = self._ended = 0.0
         self._busy_since: float | None = None
         self._download: asyncio.Task[None] | None = None
@@ -78,7 +80,8 @@ class Exchanges:
 
     async def _own_offer(self) -> TeamOffer:
         offer = TeamOffer.decode(await self._ask("offer", None), MAX_MESSAGE_BYTES)
-        return offer.model_copy(update={"links": tuple(sorted(self._links)[:MAX_CONTAINER_ITEMS])})
+        links, too_slow = sorted(self._links)[:MAX_CONTAINER_ITEMS], sorted(self._too_slow)
+        return offer.model_copy(update={"links": tuple(links), "too_slow": tuple(too_slow)})
 
     async def _lead(self) -> bool:
         """Returns False if the exchange was put off, because some members are in another."""
@@ -136,9 +139,11 @@ class Exchanges:
                 await self._take_part(plan, is_leader=False)
 
     async def _take_part(self, plan: ExchangePlan, is_leader: bool) -> None:
-        started, cpu, has_mean = time.monotonic(), self._cpu_seconds(), False
+        started, cpu, has_mean, missing = time.monotonic(), self._cpu_seconds(), False, set[str]()
         if plan.moves_weights and (file := await self._ask("contribution", plan.encode())):
             has_mean = await self._averager.average(plan, np.memmap(file, np.float32, "r+"))
+            missing = set(self._averager.missing)
+        self._missing, self._too_slow = missing, missing & self._missing
         cost = Cost(self._cpu_seconds() - cpu, time.monotonic() - started)
         lacks_best = await self._ask("outcome", Outcome(plan.encode(), has_mean, cost))
         holders = [seat.peer_id for seat in plan.seats if seat.has_best and seat.peer_id in self._links]

@@ -133,7 +133,10 @@ class TeamMember:
             )
             return False
         if len(mean) and not -_LARGEST_WEIGHT < mean.min() <= mean.max() < _LARGEST_WEIGHT:  # NaN fails too
-            log.warning("The team's mean was not finite, or far too large. The earlier weights are kept.")
+            log.warning(
+                "An exchange failed, because a member's weights did not arrive whole, or were far too large. "
+                "This node keeps its weights, and its steps go into the next exchange."
+            )
             return False
         with self._lock:
             if seat.starts_over:

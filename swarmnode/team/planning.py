@@ -59,6 +59,15 @@ class _Branch:
 
 def plan_exchange(offers: Mapping[str, TeamOffer], leader: str, new_state: bytes, rules: str) -> ExchangePlan:
     """`new_state` is the id for the resulting weights, if they are new."""
+    # An exchange fails without the weights that it counts on. So a member whose weights keep failing to
+    # arrive adds none, and keeps its steps until its weights arrive again.
+    too_slow = {peer_id for offer in offers.values() for peer_id in offer.too_slow}
+    offers = {
+        peer_id: offer.model_copy(update={"new_steps": 0, "restores": False})
+        if peer_id in too_slow
+        else offer
+        for peer_id, offer in offers.items()
+    }
     holders = defaultdict[tuple[bytes, int], dict[str, TeamOffer]](dict)
     for peer_id, offer in sorted(offers.items()):
         holders[offer.state, offer.size][peer_id] = offer
@@ -77,6 +86,7 @@ def plan_exchange(offers: Mapping[str, TeamOffer], leader: str, new_state: bytes
         if (
             branch.offers.keys() <= offers.keys()
             and not restorer
+            and not branch.offers.keys() <= too_slow
             and (weight := branch.weight_beside(leading))
         ):
             kept.append((branch, weight))
@@ -85,7 +95,8 @@ def plan_exchange(offers: Mapping[str, TeamOffer], leader: str, new_state: bytes
     for branch, weight in kept:
         parts |= {} if restorer else branch.parts()
         contributors |= dict.fromkeys(branch.offers, 1 / max(branch.parts().values(), default=1))
-        senders = {restorer: 1.0} if restorer else branch.parts() or {next(iter(branch.offers)): 1.0}
+        holder = min(branch.offers, key=too_slow.__contains__)
+        senders = {restorer: 1.0} if restorer else branch.parts() or {holder: 1.0}
         weights |= {peer_id: weight * part for peer_id, part in senders.items()}
         ledger |= branch.ledger
     is_new = bool(restorer or parts or len(kept) > 1)

@@ -62,7 +62,8 @@ class TeamHost(P2P):  # type: ignore[misc]
         """Like `P2P.replicate`, but it listens in the daemon's private folder, and always at one address."""
         self = cls()
         self.invite, self.admission = invite, admission
-        self._client = await Client.create(*(Multiaddr(f"/unix{one}") for one in (control, f"{control}.t")))
+        self._client_listen_maddr = Multiaddr(f"/unix{control}.t")
+        self._client = await Client.create(Multiaddr(f"/unix{control}"), self._client_listen_maddr)
         await self._ping_daemon()
         return self
 

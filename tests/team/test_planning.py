@@ -15,11 +15,11 @@ from tests.support.teams import exchange
 class Node:
     """A member whose trainer adds what it is told to."""
 
-    def __init__(self, name, trains=True):
-        self.now, self.weights, self.news = 0.0, np.zeros(2, np.float32), None
+    def __init__(self, name, trains=True, size=2):
+        self.now, self.weights, self.news = 0.0, np.zeros(size, np.float32), None
         self.member = TeamMember(name, self.weights if trains else None, None, trains, lambda: self.now)
         if trains:
-            self.step([0, 0], steps=0)
+            self.step(0, steps=0)
 
     def step(self, change, steps=1, seconds=1.0):
         self.now, self.weights = self.now + seconds, self.weights + np.float32(change)
@@ -28,7 +28,7 @@ class Node:
         return self
 
     def latest(self):
-        return self.step([0, 0], steps=0, seconds=0).weights.tolist()
+        return self.step(0, steps=0, seconds=0).weights.tolist()
 
 
 def team_of(*names):
@@ -71,6 +71,21 @@ def test_a_failed_exchange_loses_no_step():
     exchange(a.step([4, 0]), b.step([0, 8]), missed_by=[a, b])
     exchange(a, b)
     assert a.latest() == b.latest() == [2, 4]
+
+
+def test_a_member_whose_weights_keep_failing_to_arrive_adds_its_steps_later():
+    a, b = team_of("a", "b")
+    plan = exchange(a.step([4, 0]), b.step([0, 8]), b={"too_slow": ("a",)})
+    assert plan.seat_of("a").weight == 0 and plan.ledger == {"b": 1} and b.latest() == [0, 4]
+    assert exchange(a, b).ledger == {"a": 1, "b": 1} and a.latest() == b.latest() == [2, 4]
+
+
+def test_no_exchange_counts_on_a_slow_member_for_weights_that_others_can_give():
+    a, b, c = team_of("a", "b", "c")
+    exchange(a.step([4, 0], steps=4))
+    exchange(b.step([0, 8], steps=5), c)
+    plan = exchange(a, b, c, c={"too_slow": ("a", "b")})
+    assert [seat.peer_id for seat in plan.seats if seat.weight] == ["c"] and plan.ledger == {"b": 5}
 
 
 def test_members_that_took_themselves_for_alone_are_averaged_and_not_added():

@@ -157,6 +157,7 @@ def test_members_behind_nat_take_part_and_merge_again_after_a_split(lab, pupil):
 
 @pytest.mark.namespaces
 def test_a_member_that_is_killed_during_an_exchange_costs_that_exchange_alone(lab, pupil):
+    """ben averages a slice here. test_averager.py has the death of a member that only sends."""
     for name in ("seed", "ben"):
         lab.public_host(name)
     team = RealTeam(lab, pupil, "--tasks", PUPIL_TASKS, host="seed")
@@ -167,14 +168,13 @@ def test_a_member_that_is_killed_during_an_exchange_costs_that_exchange_alone(la
 
     processes = team.processes("ben")
     team.wait_for_an_exchange_to_begin("ben")
+    lab.cut_off("ben")  # or the system would still send what the processes had written
     before = team.status("ana")
     for process in processes:
         process.kill()
 
     lab.wait(lambda: team.peer_id("ben") not in team.status("ana")["present"], "ana")
     team.wait_for_steps_from("ana", seen_by=["seed"], least=1)
-    # hivemind gives so small an adapter to one member to average. If that is ben, the exchange fails.
-    # Otherwise it ends without him.
     after = team.status("ana")
-    assert after["exchanges_failed"] - before["exchanges_failed"] in (0, 1)
-    assert after["exchanges"] - after["exchanges_failed"] > before["exchanges"] - before["exchanges_failed"]
+    assert after["exchanges_failed"] == before["exchanges_failed"] + 1
+    assert after["steps"][team.peer_id("ben")] == before["steps"][team.peer_id("ben")]
