@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal
 
+from swarmnode.protocol.head_start import head_start
+
 Verdict = Literal["good", "unclear", "bad"]
 Rewards = Sequence[float | None]  # each question's mean reward, or None if it could not be scored
 
@@ -69,14 +71,10 @@ class RegressionDetector:
         return "good"
 
     def prefers_best(self, round: int, rewards: Rewards) -> bool:
-        """Whether the best weights are a better result than later ones, whose check was lower.
-
-        Of many noisy checks the highest is often a lucky early one. So later weights get a start of one
-        standard error if they have had twice the rounds, and less for fewer. Untrained weights concede none.
-        """
+        """Whether the best weights are a better result than later ones, whose check was lower."""
         if not (self.good_round and (changes := self._changes(rewards))):
             return True
-        return fmean(changes) < -_standard_error(changes) * min(1, math.log2(round / self.good_round))
+        return fmean(changes) < -_standard_error(changes) * head_start(round, self.good_round)
 
     def _changes(self, rewards: Rewards) -> list[float]:
         pairs = zip(self.good_rewards, rewards, strict=False)

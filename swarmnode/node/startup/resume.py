@@ -9,6 +9,7 @@ from swarmnode.model.source import ModelSource, canonical_name
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home
 from swarmnode.storage.saved_config import Membership, Profile
+from swarmnode.swarm.swarm_files import SwarmFiles
 
 
 def with_membership(settings: Settings, default_swarm: str | None) -> Settings:
@@ -22,6 +23,12 @@ def with_membership(settings: Settings, default_swarm: str | None) -> Settings:
     return settings.model_copy(
         update={key: getattr(settings, key) or value for key, value in remembered.items()}
     )
+
+
+def last_swarm(home: Home) -> bytes | None:
+    """The id of the swarm that the home last ran in, or None for a new home."""
+    profile = home.profile()
+    return SwarmFiles(home, profile.invite).invite.swarm if profile else None
 
 
 def _has_moved(profile: Profile, given: str | None, home: Home) -> bool:

@@ -6,6 +6,7 @@ from swarmnode.config.settings import Settings
 from swarmnode.config.user_input import flag
 from swarmnode.errors import SwarmnodeError
 from swarmnode.model.source import ModelSource, locate
+from swarmnode.node.startup.resume import last_swarm
 from swarmnode.protocol.manifest import Manifest, SharedModel
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home
@@ -55,9 +56,7 @@ def team_settings(
             log.warning("The team's model is %s, so with %s this node shares only text.", theirs, source.name)
             return None
     # What a home has learned elsewhere must not reach the team, and the team's weights must not replace it.
-    was_here = (profile := home.profile()) and SwarmFiles(
-        home, profile.invite
-    ).invite.swarm == files.invite.swarm
+    was_here = last_swarm(home) == files.invite.swarm
     if has_trained and not (was_here and files.team.state_file.exists()):
         raise SwarmnodeError(
             f"{home.path} holds training of its own, which the team's model would replace.",
