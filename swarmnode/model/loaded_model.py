@@ -16,6 +16,7 @@ from swarmnode.model.chat_tokenizer import ChatTokenizer
 from swarmnode.model.gradient_checkpointing import GradientCheckpointing
 from swarmnode.model.planning.plan import Plan
 from swarmnode.model.planning.threads import Threads
+from swarmnode.model.softmax_samples import SoftmaxSamples
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -36,6 +37,7 @@ class LoadedModel:
         self.plan = plan
         self.version = 0
         self.weight_changes = 0  # unlike `version`, this also counts loading another node's adapter
+        self.softmax_samples = SoftmaxSamples()  # the sampler adds to them, and the trainer uses them up
         self.check_for_stop: Callable[[], None] = lambda: None  # called before each forward pass; may raise
         module, tokenizer = loading.load_model(
             name,
@@ -81,6 +83,7 @@ class LoadedModel:
     def weights_changed(self, version: int) -> None:
         self.version = version
         self.weight_changes += 1
+        self.softmax_samples.clear()
 
     def within_memory(self, work: Callable[[], T]) -> T:
         """Runs `work`, and retries with a smaller plan each time that memory runs out."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from swarmnode.model.softmax_samples import SoftmaxSamples
 from swarmnode.types import TrainingSample
 
 
@@ -18,7 +19,7 @@ class PlainRunner:
     def active(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def logprobs(self, samples: Sequence[TrainingSample]) -> Tensor:
+    def logprobs(self, samples: Sequence[TrainingSample], drawn: SoftmaxSamples | None = None) -> Tensor:
         ids, mask = self.padded([sample.inputs for sample in samples], "right")
         logits = self.model(input_ids=ids, attention_mask=mask, use_cache=False).logits
         predicting = self.padded([sample.loss_mask[1:] for sample in samples], "right")[0].bool()

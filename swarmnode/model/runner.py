@@ -6,6 +6,7 @@ from typing import Protocol
 
 from torch import Tensor
 
+from swarmnode.model.softmax_samples import SoftmaxSamples
 from swarmnode.types import TrainingSample
 
 
@@ -13,8 +14,11 @@ class ModelRunner(Protocol):
     def active(self) -> AbstractContextManager[None]:
         """A context that must be open around `logprobs` and around the backward pass."""
 
-    def logprobs(self, samples: Sequence[TrainingSample]) -> Tensor:
-        """The log-probability of every token in the loss masks, concatenated in the order of `samples`."""
+    def logprobs(self, samples: Sequence[TrainingSample], drawn: SoftmaxSamples | None = None) -> Tensor:
+        """The log-probability of every token in the loss masks, concatenated in the order of `samples`.
+
+        A runner may use `drawn` in place of the output layer.
+        """
 
     def cost(self, samples: Sequence[TrainingSample]) -> int:
         """How many token positions `logprobs` would compute."""

@@ -18,6 +18,7 @@ from swarmnode.model.kernels.fused_rotary import ROTARY, rotary_replacements
 from swarmnode.model.kernels.lm_head import Head
 from swarmnode.model.kernels.tiled_attention import TreeLayout, padded_size
 from swarmnode.model.kernels.token_tree import TokenTree, tree_size
+from swarmnode.model.softmax_samples import SoftmaxSamples, stacked
 from swarmnode.types import TrainingSample
 
 
@@ -59,22 +60,30 @@ class SharedPrefixRunner:
                 else:
                     del names[name]
 
-    def logprobs(self, samples: Sequence[TrainingSample]) -> Tensor:
+    def logprobs(self, samples: Sequence[TrainingSample], drawn: SoftmaxSamples | None = None) -> Tensor:
         tree = TokenTree([sample.inputs for sample in samples])
         nodes = np.concatenate(
             [path[np.array(sample.loss_mask[1:])] for sample, path in zip(samples, tree.paths, strict=True)]
         )
-        targets = np.concatenate([sample.targets for sample in samples])
-        order = np.argsort(nodes, kind="stable")
-        predicting, slots = np.unique(nodes[order], return_inverse=True)
-        predicting = np.resize(predicting, padded_size(len(predicting), 4, self.device))
-
-        def tensor(array: np.ndarray) -> Tensor:
-            return torch.as_tensor(array, device=self.device)
-
+        targets = self._tensor(np.concatenate([sample.targets for sample in samples]))
         hidden = hidden_states(self.model, TreeLayout(tree, self.device, self.is_tuned))
-        logprobs = self.head.logprobs(hidden[tensor(predicting)], tensor(slots), tensor(targets[order]))
-        return logprobs[tensor(np.argsort(order))]
+        logprobs = hidden.new_zeros(len(nodes), dtype=torch.float32)
+        found = [one for sample in samples for one in (drawn or SoftmaxSamples()).of(sample)]
+        is_drawn = np.array([one is not None for one in found])
+        if is_drawn.any():
+            places, given = self._tensor(np.flatnonzero(is_drawn)), stacked(filter(None, found), self.device)
+            states = hidden[self._tensor(nodes[is_drawn])]
+            logprobs[places] = self.head.logprobs_from_samples(states, targets[places], *given)
+        if len(rest := np.flatnonzero(~is_drawn)):
+            rest = rest[np.argsort(nodes[rest], kind="stable")]
+            predicting, slots = np.unique(nodes[rest], return_inverse=True)
+            predicting = np.resize(predicting, padded_size(len(predicting), 4, self.device))
+            states, places = hidden[self._tensor(predicting)], self._tensor(rest)
+            logprobs[places] = self.head.logprobs(states, self._tensor(slots), targets[places])
+        return logprobs
 
     def cost(self, samples: Sequence[TrainingSample]) -> int:
         return tree_size([sample.inputs for sample in samples])
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, device=self.device)

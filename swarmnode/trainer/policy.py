@@ -51,6 +51,9 @@ class ModelPolicy:
         self.runner = self._base_runner = engine.runner
         if isinstance(engine, SharedPrefixEngine):
             engine.keeps_cache = plan.device == "cuda" or not work.trains
+            is_exact = model.plan.dtype == torch.float32 and not model.plan.packed
+            if work.trains and engine.runner.head.is_linear and not is_exact:
+                engine.softmax_samples = model.softmax_samples
         if model.adapter is None and settings.kl and work.trains:
             base = copy.deepcopy(model.module)
             is_fast = isinstance(engine, SharedPrefixEngine)

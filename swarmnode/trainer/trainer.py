@@ -63,6 +63,7 @@ class ModelTrainer(Trainer):
             if any(groups):
                 work.append(([group for group in groups if group], step))
         if not work:
+            self._model.softmax_samples.clear()  # or rounds without a step would pile them up
             return UpdateReport(tuple(trained))
         is_one_step = len(work) * self._settings.updates == 1 and not work[0][1].is_supervised
 
@@ -198,13 +199,14 @@ class ModelTrainer(Trainer):
         own_tokens = sum(len(sample.sampler_logprobs or ()) for group in groups for sample in group)
         references = [self._reference(batch) if settings.kl else None for batch, _ in batches]
         old_logprobs: dict[int, Tensor] = {}
+        drawn = None if step.is_supervised else self._model.softmax_samples
         for _ in range(settings.updates):
             ours, recipes, by_group = (defaultdict[str, float](float) for _ in range(3))
             with self._runner.active():
                 for number, (batch, is_real) in enumerate(batches):
                     oversized = self._runner.cost(batch) > plan.micro_batch_tokens
                     self._model.checkpointing.enabled = plan.gradient_checkpointing or oversized
-                    logprobs = self._runner.logprobs(batch)
+                    logprobs = self._runner.logprobs(batch, drawn)
                     old = old_logprobs.setdefault(number, logprobs.detach())
                     total, *figures = objective(batch, loss, logprobs, old, references[number], settings.kl)
                     (total * (is_real * self._loss_scale / tokens)).backward()
@@ -247,6 +249,7 @@ class ModelTrainer(Trainer):
         norm = torch.nn.utils.clip_grad_norm_(parameters, self._settings.max_grad_norm).item()
         if not (math.isfinite(loss) and math.isfinite(norm)):
             raise StepFailed(f"the loss is {loss:.3g} and the gradient norm {norm:.3g}")
+        self._model.softmax_samples.clear()
         optimizer.step()
         optimizer.zero_grad()
         return norm

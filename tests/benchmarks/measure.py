@@ -23,7 +23,7 @@ def measure(engine, work, seconds, python=sys.executable):
 
     # Every engine gets swarmnode's huge pages and compact heap, and none inherits its smaller kernel cache.
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_CACHE_CAPACITY")}
-    environment |= {"THP_MEM_ALLOC_ENABLE": "1"} | COMPACT_HEAP
+    environment |= COMPACT_HEAP | ({} if engine == "swarmnode" else {"THP_MEM_ALLOC_ENABLE": "1"})
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result.json")
         order = json.dumps([engine, asdict(work), seconds, str(result)])

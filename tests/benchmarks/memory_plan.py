@@ -17,6 +17,7 @@ import psutil
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from swarmnode.cli.restart import COMPACT_HEAP
 from swarmnode.config.settings import Settings
 from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import locate
@@ -67,9 +68,8 @@ def main(folder, name=None, quantize="none"):
             config = AutoConfig.for_model(kind, **_SIZE, **fields)
             AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(place)
             AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct").save_pretrained(place)
-        tunables = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}  # as `join` runs
         subprocess.run(
-            [sys.executable, "-m", __spec__.name, folder, place], env=os.environ | tunables, check=True
+            [sys.executable, "-m", __spec__.name, folder, place], env=os.environ | COMPACT_HEAP, check=True
         )
     return None
 

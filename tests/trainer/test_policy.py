@@ -29,12 +29,12 @@ def test_tokens_are_drawn_in_proportion_and_never_from_an_empty_bin():
     chances = {0: 0.1, 255: 0.2, 256: 0.3, 600: 0.4}
     logits = torch.full((1, 700), -math.inf)
     logits[0, list(chances)] = torch.tensor(list(chances.values())).log()
-    tokens, logprobs = draw_tokens(logits, torch.zeros(1001, dtype=torch.long), torch.linspace(0, 1, 1001))
+    (tokens,), (logprobs,) = draw_tokens(logits, torch.tensor([0]), torch.linspace(0, 1, 1001)[None])
     assert {token: n / 1001 for token, n in Counter(tokens.tolist()).items()} == pytest.approx(
         chances, abs=2e-3
     )
     assert logprobs.exp().tolist() == pytest.approx([chances[token] for token in tokens.tolist()])
-    assert draw_tokens(logits, torch.tensor([0]), None)[0].tolist() == [600]
+    assert draw_tokens(logits, torch.tensor([0]), None)[0].tolist() == [[600]]
 
 
 def test_samples_depend_on_the_seed_and_not_on_how_they_are_batched(policy):

@@ -13,6 +13,7 @@ from swarmnode.inference.engines.engine import Conversations, Generation, Reques
 from swarmnode.inference.engines.kv_cache import KVCache
 from swarmnode.model.plain_runner import PlainRunner
 from swarmnode.model.shared_prefix_runner import SharedPrefixRunner
+from swarmnode.model.softmax_samples import SoftmaxSamples
 
 
 class SharedPrefixEngine:
@@ -22,6 +23,7 @@ class SharedPrefixEngine:
         self.runner, self.recorder = runner, recorder
         # A kept cache keeps its CUDA graphs and its last prompt. Otherwise training gets the memory.
         self.keeps_cache = False
+        self.softmax_samples: SoftmaxSamples | None = None  # where to note them, for a trainer that uses them
         self._cache: KVCache | None = None
         self._cached_for: tuple[int | None, int] = None, 0  # the cache's limit of slots, and its weights
 
@@ -43,7 +45,7 @@ class SharedPrefixEngine:
     def converse(self, request: Conversations) -> None:
         cache = self._cache_for(request)
         with self.runner.active(), torch.inference_mode():
-            ContinuousBatch(cache, self.runner.head, request).run()
+            ContinuousBatch(cache, self.runner.head, request, self.softmax_samples).run()
         if self.keeps_cache:
             self._cache, self._cached_for = cache, (request.limits.slots, request.weight_changes)
 
@@ -76,16 +78,18 @@ class PlainEngine:
 
         def force_our_draw(so_far: Tensor, logits: Tensor) -> Tensor:
             step = so_far.shape[1] - ids.shape[1]
-            uniforms = None if request.uniforms is None else request.uniforms[:, step].to(device)
+            uniforms = None if request.uniforms is None else request.uniforms[:, step, None].to(device)
             tokens, logprobs = draw_tokens(
                 logits, torch.arange(len(ids), device=device), uniforms, request.temperature
             )
-            for number, (token, logprob) in enumerate(zip(tokens.tolist(), logprobs.tolist(), strict=True)):
+            for number, ([token], [logprob]) in enumerate(
+                zip(tokens.tolist(), logprobs.tolist(), strict=True)
+            ):
                 if not done[number]:
                     outputs[number].tokens.append(token)
                     outputs[number].logprobs.append(logprob)
                     done[number] = request.is_done(number, outputs[number].tokens)
-            return torch.zeros_like(logits).scatter_(1, tokens[:, None], 1.0)
+            return torch.zeros_like(logits).scatter_(1, tokens, 1.0)
 
         # The model's own defaults, such as a repetition penalty, would change what is sampled.
         defaults, model.generation_config = model.generation_config, GenerationConfig()

@@ -15,6 +15,7 @@ from swarmnode.inference.engines.engine import Awaited, Conversations
 from swarmnode.inference.engines.kv_cache import KVCache
 from swarmnode.model.kernels.lm_head import Head
 from swarmnode.model.kernels.token_tree import Indices
+from swarmnode.model.softmax_samples import SoftmaxSamples, context_key, spread_uniforms
 
 _GATHERING_SECONDS = 0.05
 
@@ -27,11 +28,15 @@ class Branch:
     slots: Indices
     hidden: Tensor  # the hidden state after the last token
     room: int  # tokens that each episode may still add
+    context: int  # the `context_key` of its tokens
 
 
 class ContinuousBatch:
-    def __init__(self, cache: KVCache, head: Head, request: Conversations) -> None:
+    def __init__(
+        self, cache: KVCache, head: Head, request: Conversations, samples: SoftmaxSamples | None
+    ) -> None:
         self._cache, self._head, self._request = cache, head, request
+        self._samples = samples if request.temperature == 1 else None
         ranges = pairwise(accumulate(request.counts, initial=0))
         self._queue = deque(
             (prompt, list(range(*span))) for prompt, span in zip(request.prompts, ranges, strict=True)
@@ -71,7 +76,8 @@ class ContinuousBatch:
         if prompts:
             extended = self._cache.prefill([prompt for prompt, _ in prompts])
             self._waiting += [
-                Branch(one[1], *read, room) for one, read in zip(prompts, extended, strict=True)
+                Branch(episodes, *read, room, context_key(prompt))
+                for (prompt, episodes), read in zip(prompts, extended, strict=True)
             ]
             return True
         places = min(rows, free // room)
@@ -115,7 +121,7 @@ class ContinuousBatch:
                 [one.slots for one, _ in observations], [run for _, run in observations]
             )
         self._running = [
-            Branch(forks[parent, run], *read, parent.room - len(run))
+            Branch(forks[parent, run], *read, parent.room - len(run), context_key(run, parent.context))
             for (parent, run), read in zip(singles + observations, extended, strict=True)
         ]
 
@@ -123,17 +129,22 @@ class ContinuousBatch:
         """Samples a token and its log-probability for each running episode."""
         if not (running := self._running):
             return {}
-        episodes, device = (
-            [episode for branch in running for episode in branch.episodes],
-            running[0].hidden.device,
-        )
-        rows = torch.tensor([row for row, branch in enumerate(running) for _ in branch.episodes])
-        # These copies are asynchronous, so sampling is queued while the GPU is still running the model.
-        if (uniforms := self._request.uniforms) is not None:
-            uniforms = uniforms[episodes, self._draws[episodes]].to(device, non_blocking=True)
+        episodes = [episode for branch in running for episode in branch.episodes]
+        rows = [row for row, branch in enumerate(running) for _ in branch.episodes]
+        contexts, device = [running[row].context for row in rows], running[0].hidden.device
+        # The copies to the device are asynchronous, so sampling is queued while a GPU still runs the model.
+        uniforms = None
+        if (given := self._request.uniforms) is not None:
+            uniforms = given[episodes, self._draws[episodes], None]
+            if self._samples is not None:
+                uniforms = torch.cat([uniforms, spread_uniforms(contexts, given[0, 0].item())], 1)
+            uniforms = uniforms.to(device, non_blocking=True)
         logits = self._head.logits(torch.stack([branch.hidden for branch in running]))
         tokens, logprobs = draw_tokens(
-            logits, rows.to(device, non_blocking=True), uniforms, self._request.temperature
+            logits, torch.tensor(rows).to(device, non_blocking=True), uniforms, self._request.temperature
         )
+        if self._samples is not None and uniforms is not None:
+            self._samples.note(contexts, tokens[:, 1:], logprobs[:, 1:])
         self._draws[episodes] += 1
-        return dict(zip(episodes, zip(tokens.tolist(), logprobs.tolist(), strict=True), strict=True))
+        drawn = zip(tokens[:, 0].tolist(), logprobs[:, 0].tolist(), strict=True)
+        return dict(zip(episodes, drawn, strict=True))

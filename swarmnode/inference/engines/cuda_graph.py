@@ -13,7 +13,7 @@ Step = Callable[[], Tensor]
 
 
 class Recorder(Protocol):
-    def record(self, step: Step, rows: int) -> Step:
+    def record(self, step: Step) -> Step:
         """A quicker `step`. Its inputs must keep their addresses, and a run may overwrite the last result."""
 
 
@@ -34,7 +34,7 @@ class CudaGraphRecorder:
         self._stream = torch.cuda.Stream(device)
         self._last: torch.cuda.CUDAGraph | None = None  # kept so that the next graph reuses its memory pool
 
-    def record(self, step: Step, rows: int) -> Step:
+    def record(self, step: Step) -> Step:
         self._warm_up(step)
         graph = torch.cuda.CUDAGraph()
         with self._own_stream(), _without_garbage_collection():

@@ -81,14 +81,13 @@ class KVCache:
         lengths, fresh = np.array(list(map(len, parents))), self._take(len(parents))
         rows, width = len(parents), round_up(int(lengths.max()) + 1, 16)
         is_gpu = self._device.type != "cpu"
-        if is_gpu or self._recorder:  # few sizes, since each gets a graph
+        # There are few sizes, since each gets a graph, and torch keeps a kernel for each.
+        if is_gpu or self._recorder:
             width = max(_LEAST_WIDTH, 1 << (width - 1).bit_length())
-        if not self._runner.is_tuned:  # torch keeps a kernel for each size, too
-            rows = (
-                max(_LEAST_GPU_ROWS, 1 << (rows - 1).bit_length())
-                if is_gpu
-                else round_up(rows, 4 if rows > 1 else 1)
-            )
+        if is_gpu:
+            rows = max(_LEAST_GPU_ROWS, 1 << (rows - 1).bit_length())
+        elif rows > 1:
+            rows = round_up(rows, 4)
         order = np.arange(rows).clip(max=len(parents) - 1)  # the last row is repeated
         picks = fresh[order, None].repeat(width, 1)
         for row, number in enumerate(order):
@@ -114,7 +113,7 @@ class KVCache:
             return self._step(rows, inputs)
         if (rows, width) not in self._graphs:
             step = partial(KVCache._step, weakref.proxy(self), rows, inputs)  # a cycle would hold the pool
-            self._graphs[rows, width] = inputs, self._recorder.record(step, rows)
+            self._graphs[rows, width] = inputs, self._recorder.record(step)
         fixed, replay = self._graphs[rows, width]
         fixed.copy_(inputs)
         return replay()

@@ -25,6 +25,7 @@ class Head:
         self._softcap: float | None = getattr(config, "final_logit_softcapping", None)
         self._scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
         self._is_frozen, self._packed = not layer.weight.requires_grad, list[tuple[int, int, PackedMatrix]]()
+        self.is_linear = self._is_frozen and self._softcap is None and layer.bias is None
         if packed and can_pack(layer):
             self._packed = [
                 (at, size, PackedMatrix.of(*dense)) for at, size, dense in _slices(layer, _PACKED_SLICE)
@@ -55,6 +56,13 @@ class Head:
             parts.append(checkpoint(self._logprobs, chunk, chunk_rows, targets[picks], use_reentrant=False))
         return torch.cat(parts)
 
+    def logprobs_from_samples(self, hidden: Tensor, targets: Tensor, drawn: Tensor, means: Tensor) -> Tensor:
+        """As softmax_samples.py describes. `drawn` is [target, draw], and the layer must be `is_linear`."""
+        tokens, places = torch.cat([targets[:, None], drawn], 1).unique(return_inverse=True)
+        rows = _rows(self._packed or _slices(self._layer, self._vocabulary), tokens)
+        slopes = rows[places[:, 0]] - nn.functional.embedding_bag(places[:, 1:], rows, mode="mean")
+        return (hidden * slopes).sum(1) * self._scale + means
+
     def _logprobs(self, hidden: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
         return torch.log_softmax(self.logits(hidden), -1, dtype=torch.float32)[rows, targets]
 
@@ -63,6 +71,13 @@ def _slices(layer: nn.Linear, size: int) -> list[tuple[int, int, DenseMatrix]]:
     weights = layer.weight.split(size)
     biases = [None] * len(weights) if layer.bias is None else layer.bias.split(size)
     return [(number * size, len(one), DenseMatrix(one, biases[number])) for number, one in enumerate(weights)]
+
+
+def _rows(slices: Slices, tokens: Tensor) -> Tensor:
+    """The output layer's rows for `tokens`, which must ascend."""
+    starts = torch.searchsorted(tokens, tokens.new_tensor([start for start, *_ in slices[1:]]))
+    parts = zip(slices, tokens.tensor_split(starts.tolist()), strict=True)
+    return torch.cat([matrix.rows(part - start) for (start, _, matrix), part in parts]).float()
 
 
 class _FrozenHead(torch.autograd.Function):
@@ -76,7 +91,7 @@ class _FrozenHead(torch.autograd.Function):
     def forward(ctx: Any, hidden: Tensor, rows: Tensor, targets: Tensor, slices: Slices) -> Tensor:
         picked = torch.zeros_like(targets, dtype=torch.float32)
         expected = torch.zeros_like(hidden, dtype=torch.float32)
-        total, target_rows = expected.new_zeros(len(hidden), 1), expected.new_zeros(len(targets), 1)
+        total = expected.new_zeros(len(hidden), 1)
         peak = torch.full_like(total, -torch.inf)
         for start, size, matrix in slices:
             logits, here = matrix.multiply(hidden).float(), (targets - start).clamp(0, size - 1)
@@ -87,8 +102,9 @@ class _FrozenHead(torch.autograd.Function):
             total = total * rescale + masses.sum(-1, keepdim=True)
             if ctx.needs_input_grad[0]:
                 expected.mul_(rescale).add_(matrix.multiply_transposed(masses.to(hidden.dtype)))
-                target_rows = torch.where(targets[:, None] >= start, matrix.rows(here), target_rows)
-        ctx.save_for_backward(target_rows - (expected / total)[rows], rows)
+        if ctx.needs_input_grad[0]:
+            tokens, places = targets.unique(return_inverse=True)
+            ctx.save_for_backward(_rows(slices, tokens)[places] - (expected / total)[rows], rows)
         ctx.shape, ctx.dtype = hidden.shape, hidden.dtype
         return picked - (peak + total.log())[rows, 0]
 

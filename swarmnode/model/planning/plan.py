@@ -250,9 +250,7 @@ def _plans(
     # A CPU's matrix products are at full speed from a few hundred rows; more only costs memory.
     on_gpu = [16384, 8192, 4096, 2048, 1024, 512]
     sizes = (
-        [min(max(group, _CPU_TOKENS), work.prompt + _CPU_TOKENS), _CPU_TOKENS, 384, 256, 192]
-        if on_cpu
-        else on_gpu
+        [max(_CPU_TOKENS, min(group, work.prompt + 384)), _CPU_TOKENS, 384, 256, 192] if on_cpu else on_gpu
     )
     sizes = list(dict.fromkeys(max(tokens, sequence_tokens) for tokens in sizes))
     return [plan(tokens, checkpointing) for checkpointing in (False, True) for tokens in sizes]

@@ -14,5 +14,5 @@ def test_every_step_is_run_before_its_capture_and_nothing_is_collected_during_it
     with mock.patch.object(torch, "cuda", mock.MagicMock(CUDAGraph=lambda: graph)):
         recorder = CudaGraphRecorder(torch.device("cpu"))
         for _ in range(2):
-            recorder.record(lambda: runs.append((bool(capturing), gc.isenabled())), 8)
+            recorder.record(lambda: runs.append((bool(capturing), gc.isenabled())))
     assert runs == [(False, True), (True, False)] * 2 and gc.isenabled()
