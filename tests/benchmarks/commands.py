@@ -103,19 +103,18 @@ def trained_model(given, folder):
     )
     limit = json.loads((merged / "swarmnode_prompt.json").read_text())["max_new_tokens"]
     for size, count in ROWS.items():
-        lines = given.test.read_text(encoding="utf-8").splitlines(keepends=True)[:count]
-        (file := folder / f"{size}.jsonl").write_text("".join(lines), encoding="utf-8")
+        file = first_rows(given.test, count, folder)
         theirs, common = peer("generate", merged, file, limit)[0], ["--home", home, "--threads", 1]
         show(
-            f"predict, {len(lines)} rows",
+            f"predict, {count} rows",
             command("predict", file, folder / f"{size}-out.jsonl", *common),
             function("predict", questions=file, out=folder / f"{size}-python.jsonl", home=home, threads=1),
             theirs,
         )
         asking = ["eval", "--tasks", file, "--all", "--greedy", *common]
-        show(f"eval of both models, {len(lines)} rows", command(*asking))
+        show(f"eval of both models, {count} rows", command(*asking))
         again = function("evaluate", tasks=file, all=True, greedy=True, home=home, threads=1)
-        show(f"eval again, {len(lines)} rows", command(*asking), again, theirs)
+        show(f"eval again, {count} rows", command(*asking), again, theirs)
 
 
 def importing(given, folder):
@@ -128,6 +127,36 @@ def importing(given, folder):
                 )
         ours = command("create", "rows", "--tasks", file, "--home", folder / file.stem)
         show(f"importing {copies * len(rows)} rows", ours, None, peer("read", file, folder / "cache")[0])
+
+
+def swarm_results(given, folder):
+    """`dataset` has no peer. The leaderboard's is one `generate` for the base model, and one for the adapter."""
+    from swarmnode.envs.dice import Dice
+    from tests.handover.test_dataset import ADA, Club
+
+    files = "--tasks", given.train, "--test-tasks", given.test
+    club, kept = Club(folder / "club", *files), 0
+    for groups in (20, 3000):
+        for question in club.tasks.draw(Dice(groups), groups - kept):
+            club.keep(ADA, question, [f" {question.answer}"], *([f" {number}"] for number in range(7)))
+        out, kept = folder / f"data-{groups}", groups
+        show(f"dataset, {8 * groups} episodes", command("dataset", out, "--home", club.home.path))
+    home, merged = ["--home", club.home.path], folder / "member-merged"
+    command("join", "--model", given.model, "--rounds", 4, "--eval-every", 0, "--publish", *home, *QUIET)
+    command("export", merged, *home)
+    limit = json.loads((merged / "swarmnode_prompt.json").read_text())["max_new_tokens"]
+    for count in ROWS.values():
+        file = first_rows(given.test, count, folder)
+        theirs = sum(peer("generate", model, file, limit)[0] for model in (given.model, merged))
+        ours = command("leaderboard", "--questions", count, "--samples", 1, *home, *QUIET[:5])
+        show(f"leaderboard of one adapter, {count} rows", ours, None, theirs)
+
+
+def first_rows(file, count, folder):
+    lines = file.read_text(encoding="utf-8").splitlines(keepends=True)[:count]
+    assert len(lines) == count, f"{file} needs {count} rows"
+    (out := folder / f"first-{count}.jsonl").write_text("".join(lines), encoding="utf-8")
+    return out
 
 
 def chat(given, folder):
@@ -157,7 +186,7 @@ def chat(given, folder):
 
 
 def main():
-    jobs = {job.__name__: job for job in (start_up, four_bits, trained_model, importing, chat)}
+    jobs = {job.__name__: job for job in (start_up, four_bits, trained_model, importing, swarm_results, chat)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("train", type=Path)
     parser.add_argument("test", type=Path)

@@ -268,7 +268,7 @@ def test_a_recorded_step_stays_exact_without_the_models_python(tiny_model, archi
     """A trace stands in for a CUDA graph: it too fixes addresses, and refuses code that reads a value."""
     policy = disturb(load_policy(tiny_model(architecture)))
 
-    def rehearse_and_trace(step, _):
+    def rehearse_and_trace(step):
         step()
         return make_fx(step)()
 
