@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from swarmnode.cli.reports import aligned
 from swarmnode.node.health import Health, counted, diagnose, has_finished, heldout_note
-from swarmnode.node.lifecycle.restarting import is_teacher
 from swarmnode.node.signal_watch import reply_rows
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.home import Home
@@ -18,12 +17,11 @@ _WARNINGS = {"warning": "Warning", "problem": "Problem"}
 
 def status_rows(status: NodeStatus, home: Home) -> list[tuple[str, str]]:
     """The rows that fit the node's role. The first say what the dashboard says."""
-    has_model = status.role not in ("seed", "observe") and not is_teacher(status)
     rows = [
         *_health_rows(status, diagnose(status, home)),
         ("Swarm", status.swarm or "not known yet"),
     ]
-    if has_model:
+    if status.has_model:
         total = "" if status.rounds is None else f" of {status.rounds}"
         rows += [("Model", status.model or "not chosen yet"), ("Round", f"{status.round}{total}")]
         rows += _reward_rows(status)
@@ -36,7 +34,7 @@ def status_rows(status: NodeStatus, home: Home) -> list[tuple[str, str]]:
         ("Distrusts", ", ".join(status.banned)),
         ("Rollbacks", str(status.rollbacks or "")),
         ("Skipped", skipped),
-        ("Undone", undone if status.rounds_undone and has_model else ""),
+        ("Undone", undone if status.rounds_undone and status.has_model else ""),
     ]
     return rows + [(name, text) for name, text in troubles if text]
 
@@ -50,7 +48,7 @@ def _health_rows(status: NodeStatus, health: Health) -> Iterator[tuple[str, str]
 
 def _reward_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
     if status.answers_used:
-        yield "Imitated", f"{counted(status.answers_used, 'true answer')} from the file"
+        yield "Imitated", f"{counted(status.answers_used, 'row')} of the file, counting every pass"
     if status.reward_recent is not None:
         rounds = "rounds {} to {}".format(*status.reward_rounds) if status.reward_rounds else "recent rounds"
         yield "Reward", f"{status.reward_recent:.3f} in {rounds}"
@@ -69,16 +67,16 @@ def _teaching_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
         taught = ", ".join(f"{count:,} of {task}" for task, count in teacher.demonstrations.items())
         gone = f"; it left after round {teacher.last_round}" if teacher.online is False else ""
         yield "Taught by", f"{teacher.name or nickname(teacher.peer_id)}: {taught}{gone}"
-    if is_teacher(status):
+    if status.is_teacher:
         for learner in status.learners[:_PEERS_SHOWN]:
-            yield "Asked by", f"{learner.name}: {', '.join(learner.skills)}"
+            yield "Asked by", f"{learner.name}: {', '.join(learner.tasks)}"
 
 
 def _traffic_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
     """Groups and demonstrations are counted apart. A kind that never came or went has no row."""
     received = status.groups_received - status.demonstrations_received
     used = status.groups_used - status.demonstrations_used
-    if status.groups_sampled and not is_teacher(status):
+    if status.groups_sampled and not status.is_teacher:
         yield "Our groups", f"{status.groups_sampled} made, {status.groups_flat} with equal rewards"
     if received > 0 or used > 0:
         yield "Their groups", f"{received} received, {used} used"
@@ -145,15 +143,16 @@ def status_text(status: NodeStatus, home: Home) -> str:
     return "\n\n".join([table, *(f"{step.purpose}:\n  {step.command}" for step in steps)])
 
 
-def demonstrations_text(line: RoundMetrics) -> str:
-    counts = {"true answer": line.answers_used, "demonstration": line.demonstrations_used}
-    used = [counted(count, noun) for noun, count in counts.items() if count]
-    return f", with {' and '.join(used)}" if used else ""
-
-
 def groups_text(line: RoundMetrics) -> str:
     """What a round trained on."""
-    return f"groups {line.groups_local} local + {line.groups_from_peers} external{demonstrations_text(line)}"
+    parts = []
+    if line.groups_local or line.groups_from_peers or not (line.answers_used or line.demonstrations_used):
+        parts.append(f"groups {line.groups_local} local + {line.groups_from_peers} external")
+    if line.demonstrations_used:
+        parts.append(counted(line.demonstrations_used, "demonstration"))
+    if line.answers_used:
+        parts.append(f"{counted(line.answers_used, 'row')} imitated")
+    return ", ".join(parts)
 
 
 def round_text(line: RoundMetrics) -> str:
@@ -161,6 +160,7 @@ def round_text(line: RoundMetrics) -> str:
         f"round {line.round}",
         "" if line.reward_local is None else f"reward {line.reward_local:.3f}",
         groups_text(line),
+        "" if line.imitation_loss is None else f"loss {line.imitation_loss:.3f}",
         counted(line.peers, "peer") if line.peers else "alone",
         f"{line.seconds:.1f} s",
         "" if line.heldout is None else f"held-out {line.heldout:.3f}",

@@ -10,7 +10,6 @@ from swarmnode.dashboard.run_health import simulated_health
 from swarmnode.dashboard.sources.folder import Json, Reading
 from swarmnode.dashboard.sources.source import Node, Roster, model_label
 from swarmnode.node.health import Health, diagnose, has_finished, heldout_note
-from swarmnode.node.lifecycle.restarting import is_teacher
 from swarmnode.sim.reports.estimates import mean_of
 from swarmnode.storage.metrics.curve import Curve
 from swarmnode.storage.metrics.summary import same_inputs
@@ -65,7 +64,8 @@ def summary(reading: Reading, name: str | None) -> NodeOverview:
     paces = [60 / peer.round_seconds for peer in at_work if peer.round_seconds and peer.online]
     taught = roster.taught[status.peer_id or ""] if status.groups_taught is None else status.groups_taught
     known = status.as_json()  # a count that is not known is null, not 0
-    online = sum(bool(peer.online) for peer in roster.peers.values()) if source.knows_who_is_online() else 0
+    members = roster.peers.values() if source.knows_who_is_online() else ()
+    online = sum(bool(peer.online) and not peer.shut_out for peer in members)
     commands = ["dashboard"] if source.simulated else ["dashboard", "status", "leaderboard"]
     return {
         "kind": "simulation" if source.simulated else "node",
@@ -108,7 +108,7 @@ def summary(reading: Reading, name: str | None) -> NodeOverview:
         },
         "answers_used": status.answers_used,
         "finished": status.state == "finished" or has_finished(status),
-        "is_teacher": is_teacher(status),
+        "is_teacher": status.is_teacher,
         "reward_rounds": status.reward_rounds,
         "heldout_round": status.heldout_round,
         "heldout_questions": status.heldout_questions,

@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Literal
 
 from swarmnode.node.check_schedule import FIRST_CHECK_SECONDS
-from swarmnode.node.lifecycle.restarting import Step, is_teacher, restart_step
+from swarmnode.node.lifecycle.restarting import Step, restart_step
 from swarmnode.protocol.codec import Reason
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.home import DAMAGED_STATUS, Home
@@ -64,20 +64,20 @@ def diagnose(status: NodeStatus, home: Home, now: float | None = None) -> Health
         return Health("idle", "This node is starting.", status.detail or None)
     if status.role in ("seed", "observe"):
         return _without_a_model(status, home)
-    if is_teacher(status):
+    if status.is_teacher:
         return _teaching(status)
     return next(_learning_problems(status, home, now), None) or _working(status, home)
 
 
 def next_steps(status: NodeStatus, home: Home) -> list[Step]:
     """What can be done with a node that is not running: use its model, or start it again."""
-    steps = []
-    if status.role in ("train", "learn") and (saved := status.saved) and saved.result_round:
-        round = saved.result_round
-        steps = [
-            Step("Compare it with the base model", home.command_line("eval")),
-            Step(f"Export the model of round {round:,}", home.command_line(f"export model-round-{round}")),
-        ]
+    steps, compare = [], Step("Compare it with the base model", home.command_line("eval"))
+    if status.team and status.team.best:
+        steps = [compare, Step("Export the team's best model", home.command_line("export team-model"))]
+    elif status.role in ("train", "learn") and not status.team and status.saved and status.saved.result_round:
+        round = status.saved.result_round
+        export = home.command_line(f"export model-round-{round}")
+        steps = [compare, Step(f"Export the model of round {round:,}", export)]
     return [*steps, *filter(None, [restart_step(status, home)])]
 
 
@@ -100,7 +100,7 @@ def heldout_note(status: NodeStatus) -> str | None:
         at = "at the last check" if status.heldout_round is None else f"at round {status.heldout_round:,}"
         return f"{at}, on {counted(status.heldout_questions, 'question')}" if status.heldout_questions else at
     if status.eval_every == 0:
-        return "checks are off, by --eval-every 0"
+        return "checks are turned off"
     if not status.is_active:
         return "the run ended before its first check"
     if status.eval_every:
@@ -124,19 +124,18 @@ def _failed(status: NodeStatus, home: Home) -> Health:
 
 
 def _stopped(status: NodeStatus, home: Home) -> Health:
-    plays_rounds = status.role not in ("seed", "observe") and not is_teacher(status)
     steps, at = (
         next_steps(status, home),
-        f" at round {status.round:,}" if plays_rounds and status.round else "",
+        f" at round {status.round:,}" if status.has_model and status.round else "",
     )
     if status.was_killed:
         return Health(
-            "idle", f"This node was killed{at}.", _resuming(status) if plays_rounds else None, steps
+            "idle", f"This node was killed{at}.", _resuming(status) if status.has_model else None, steps
         )
     sentence = f"This node {'finished' if has_finished(status) else 'was stopped'}{at}."
     if status.advice:
         return Health("warning", sentence, status.advice, steps, status.reply)
-    return Health("idle", sentence, _best_check(status) if plays_rounds else None, steps)
+    return Health("idle", sentence, _best_check(status) if status.has_model else None, steps)
 
 
 def _resuming(status: NodeStatus) -> str:
@@ -148,11 +147,14 @@ def _resuming(status: NodeStatus) -> str:
 
 
 def _best_check(status: NodeStatus) -> str | None:
+    if status.team:  # its result is the team's best model, and not this node's checkpoint
+        best = status.team.best
+        return f"The team's best held-out check gave {reward_text(best[1], status)}." if best else None
     saved = status.saved
     if saved is None or saved.best_heldout is None:
         return None
-    whose = f"that of round {saved.best_round:,}" if saved.best_round else "the untrained model's"
-    return f"Its best held-out check is {whose}, with {reward_text(saved.best_heldout, status)}."
+    when = f"at round {saved.best_round:,}" if saved.best_round else "before any training"
+    return f"Its best held-out check gave {reward_text(saved.best_heldout, status)}, {when}."
 
 
 def _without_a_model(status: NodeStatus, home: Home) -> Health:
@@ -170,7 +172,7 @@ def _without_a_model(status: NodeStatus, home: Home) -> Health:
         doing = "Helping peers to find each other" if status.role == "seed" else "Watching the swarm"
         return Health("good", f"{doing}, in touch with {counted(status.peers, 'peer')}.", about, steps)
     if members.allow_list == 0 or (members.shut_out and members.shut_out == members.known):
-        return Health("warning", "No member is in touch, and none that is known may join.", about, steps)
+        return Health("warning", "No member is in touch: the swarm's rules shut them all out.", about, steps)
     if status.role == "seed" and not status.expects_peers:
         sentence = "No member is in touch now." if members.known else "Waiting for the first member."
         return Health("good", sentence, about or "Send people the swarm's invite.", steps)
@@ -180,9 +182,9 @@ def _without_a_model(status: NodeStatus, home: Home) -> Health:
 
 def _teaching(status: NodeStatus) -> Health:
     if status.learners:
-        tasks = sorted({skill.partition(":")[0] for one in status.learners for skill in one.skills})
+        tasks = sorted({task for one in status.learners for task in one.tasks})
         names = _listed([one.name for one in status.learners])
-        return Health("good", f"Teaching {names}.", f"Demonstrations are wanted of {_listed(tasks)}.")
+        return Health("good", f"Teaching {names}.", f"It writes worked solutions of {_listed(tasks)}.")
     if status.peers:
         fix = "A member asks for demonstrations while it fails at a task."
         return Health("good", f"Ready to teach, but none of {counted(status.peers, 'peer')} asks now.", fix)
@@ -238,7 +240,6 @@ def _working(status: NodeStatus, home: Home) -> Health:
     if status.expects_peers or status.role != "train":
         steps = [Step("Find out why", home.command_line("doctor"))]
         return Health("warning", f"{doing}: no peer is reachable.", _FIND_PEERS, steps)
-    doing = "Learning the file's answers" if status.answers_used and status.reward_recent is None else doing
     return Health("good", f"{doing}.", _best_check(status))
 
 
@@ -261,7 +262,7 @@ def _effect_of_lessons(status: NodeStatus) -> str:
     if not pairs:
         return "It is too early to tell whether the demonstrations help."
     before, now = (fmean(values) for values in zip(*pairs, strict=True))
-    verdict = "a clear gain" if now > before + _NOISE else "no clear gain so far"
+    verdict = "it is improving" if now > before + _NOISE else "no clear gain so far"
     shown = [reward_text(value, status) for value in (before, now)]
     return f"{measure} was {shown[0]} at first and is {shown[1]} now: {verdict}."
 

@@ -39,7 +39,7 @@ class Advice(NamedTuple):
 
 
 class SignalWatch:
-    def __init__(self, group_size: int = 0) -> None:
+    def __init__(self) -> None:
         self._patience = _GROUPS_IN_A_ROW
         self._start_again()
 

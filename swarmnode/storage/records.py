@@ -114,6 +114,11 @@ class RoundMetrics(HeldOutCheck):
     def groups_from_peers(self) -> int:
         return max(0, self.groups_external - self.demonstrations_used)
 
+    @property
+    def imitation_loss(self) -> float | None:
+        """The negative log-likelihood per token, if the round imitated a file's rows."""
+        return self.recipe_metrics.get("nll") if self.answers_used else None
+
     def demonstrations(self) -> list[tuple[str, str]]:
         """(teacher, task) for each demonstration that the round trained on."""
         flags = self.demonstration_flags or [self.demonstrations_used == len(self.origins)] * len(
@@ -174,6 +179,10 @@ class Learner(Record):
     peer_id: str
     name: str
     skills: dict[str, FiniteFloat] = {}  # its success rate at each task and level, as it claims
+
+    @property
+    def tasks(self) -> list[str]:
+        return sorted({skill.partition(":")[0] for skill in self.skills})
 
 
 @dataclass(frozen=True)  # so that the network process can send it
@@ -253,6 +262,16 @@ class NodeStatus(Record):
     @property
     def is_active(self) -> bool:
         return self.state in ("starting", "running", "paused")
+
+    @property
+    def is_teacher(self) -> bool:
+        """Whether it is the scripted teacher of `swarmnode teach`."""
+        return (self.role, self.model) == ("contribute", "scripted")
+
+    @property
+    def has_model(self) -> bool:
+        """Whether it plays rounds with a model, its own or a server's."""
+        return self.role not in ("seed", "observe") and not self.is_teacher
 
 
 class KnownMember(Record):

@@ -5,6 +5,7 @@ import sys
 
 from swarmnode.cli.reports import aligned
 from swarmnode.cli.status_report import round_text, status_text
+from swarmnode.storage.home import Home
 from swarmnode.storage.records import NodeStatus, RoundMetrics
 
 
@@ -13,18 +14,19 @@ def test_columns_line_up_and_text_is_never_markup():
     assert aligned(rows) == "漢字    [bold]x[/bold] :smile:\nlonger\na       b"
 
 
-def test_a_long_address_stays_on_one_line_in_a_narrow_terminal(monkeypatch):
+def test_a_long_address_stays_on_one_line_in_a_narrow_terminal(monkeypatch, tmp_path):
     monkeypatch.setenv("COLUMNS", "20")
     address = "/ip4/127.0.0.1/tcp/1/p2p/" + "Q" * 300
-    assert status_text(NodeStatus(addresses=[address])).endswith(f"\nAddress       {address}")
+    assert f"\nAddress  {address}\n" in status_text(NodeStatus(addresses=[address]), Home(tmp_path))
 
 
 def test_a_round_shows_only_the_figures_that_it_has():
     assert round_text(RoundMetrics(round=1)) == "round 1  groups 0 local + 0 external  alone  0.0 s"
-    line = RoundMetrics(round=2, reward_local=0, peers=1, demonstrations_used=2, heldout=0)
+    imitating = RoundMetrics(round=1, answers_used=64, recipe_metrics={"nll": 0.41})
+    assert round_text(imitating) == "round 1  64 rows imitated  loss 0.410  alone  0.0 s"
+    line = RoundMetrics(round=2, reward_local=0, peers=1, groups_external=3, demonstrations_used=2, heldout=0)
     assert round_text(line) == (
-        "round 2  reward 0.000  groups 0 local + 0 external, with 2 demonstrations  1 peer  0.0 s  "
-        "held-out 0.000"
+        "round 2  reward 0.000  groups 0 local + 1 external, 2 demonstrations  1 peer  0.0 s  held-out 0.000"
     )
 
 

@@ -48,6 +48,10 @@ class Tab:
     def figure(self, name):
         return self.page.locator(f"[data-figure={name}] .value")
 
+    def command(self, purpose):
+        """The text of the command that the page offers for this purpose."""
+        return self.page.locator(".command", has_text=purpose).locator("code").inner_text()
+
     def undefined_numbers(self):
         return self.page.evaluate(_UNDEFINED_NUMBERS)
 

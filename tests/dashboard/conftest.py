@@ -1,5 +1,9 @@
 import os
-from contextlib import ExitStack
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import httpx
 import pytest
@@ -28,6 +32,25 @@ def client(stack):
         return stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=60))
 
     return of
+
+
+@pytest.fixture
+def paste(tmp_path):
+    """Runs a page's command in a shell, in a folder of its own. Returns the process, which may still run."""
+    folder, started = tmp_path / "terminal", []
+    folder.mkdir()
+
+    def run(command):
+        variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        started.append(subprocess.Popen(command, shell=True, cwd=folder, env=variables, process_group=0))
+        return started[-1]
+
+    yield run
+    for process in started:
+        if process.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 @pytest.fixture(scope="module")

@@ -38,6 +38,11 @@ def shows(cell, share):
     return abs(float(cell.inner_text().rstrip("%").replace("\N{EN DASH}", "nan")) - 100 * share) < 0.051
 
 
+def on_the_page(status, name):
+    """The page counts demonstrations apart from groups."""
+    return status[COUNTS[name][0]] - status.get(f"demonstrations_{name}", 0)
+
+
 def agreed(node, tab):
     """The node's status, once the page and /metrics say the same. The network's counts may still move."""
 
@@ -45,7 +50,7 @@ def agreed(node, tab):
         status, series = node.status(), samples(httpx.get(f"{tab.url}/metrics", trust_env=False, timeout=60))
         return (
             all(series[tuple(name)] == status[key] for key, *name in (COUNTS | SHARES).values())
-            and all(tab.figure(name).inner_text() == f"{status[key]:,}" for name, (key, *_) in COUNTS.items())
+            and all(tab.figure(name).inner_text() == f"{on_the_page(status, name):,}" for name in COUNTS)
             and all(shows(tab.figure(name), status[key]) for name, (key, _) in SHARES.items())
             and series["swarmnode_reward_base",] == status["heldout_base"]
             and status
@@ -91,7 +96,9 @@ def test_every_figure_agrees_across_a_kill_and_a_restart(pupil, start_node, open
     seen_by(theirs, before)
 
     ann.process.kill()
-    expect(mine.page.locator(".verdict")).to_contain_text("It was killed")
+    expect(mine.page.locator(".verdict")).to_contain_text(
+        f"killed at round {len(lines):,}.It will resume from its checkpoint of round {saved():,}, and play"
+    )
     assert agreed(ann, mine)["round"] == len(lines)
     rollouts = json.loads((ann.home / "rollouts.json").read_text())["groups"]
     assert len(rollouts) == 100
@@ -106,7 +113,7 @@ def test_every_figure_agrees_across_a_kill_and_a_restart(pupil, start_node, open
     for key in ("name", "solved", "learned_from", "groups_sampled", "groups_used", "groups_taught"):
         assert after[key] == before[key]
     expect(mine.figure("rounds_undone")).to_have_text(str(after["rounds_undone"]))
-    expect(mine.page.locator(".short tbody th")).to_have_text(["bob"])
+    expect(mine.page.locator("[data-key=partners] tbody th")).to_have_text(["bob"])
     seen_by(theirs, after)
     printed = succeed("status", "--home", ann.home)
     assert f"{after['reward_recent']:.3f}" in printed and f"{after['groups_taught']} used by peers" in printed

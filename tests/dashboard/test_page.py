@@ -41,6 +41,16 @@ def test_every_view_defines_its_numbers_and_fits_a_phone(home, open_tab):
         assert tab.undefined_numbers() == [] and not tab.overflows()
 
 
+def test_with_large_text_on_a_phone_every_tab_stays_on_the_screen(home, open_tab):
+    write_busy_home(home, nodes=3, rounds=3)
+    width = 360 * 2 // 3  # a phone's pixels at a zoom of 150%
+    tab = open_tab(home, viewport={"width": width, "height": 470})
+    for view in (*VIEWS, "leaderboard"):
+        boxes = [link.bounding_box() for link in tab.show(view).locator("nav a").all()]
+        assert len(boxes) == 4 and all(0 <= box["x"] <= width - box["width"] for box in boxes)
+        assert not tab.overflows(), view
+
+
 def test_the_leaderboard_ranks_what_was_measured_and_marks_what_was_claimed(home, open_tab):
     write_status(home)
     names = {"liar": 0.99, MARKUP: 0.1, "second": 0.5}
@@ -174,7 +184,9 @@ def test_a_simulations_runs_and_nodes_can_be_chosen_and_match_its_lines(tmp_path
     expect(tab.figure("online")).to_have_text("4")
     page.locator(".nodes").get_by_role("link", name="node-3").click()
     expect(page.locator("h1")).to_contain_text("finished, and node-3")
-    used = sum(one["groups_external"] for one in lines if one["node"] == "node-3")
+    used = sum(
+        one["groups_external"] - one["demonstrations_used"] for one in lines if one["node"] == "node-3"
+    )
     taught = sum(one["origins"].count("node-3") for one in lines)
     assert used and taught
     expect(tab.figure("used")).to_have_text(str(used))

@@ -62,20 +62,27 @@ def test_totals_markup_and_killed_nodes(pupil, start_node, spawn, open_tab, tmp_
         "round": len(lines),
         "sampled": sum(line["groups_local"] for line in lines),
         "flat": sum(line["groups_flat"] for line in lines),
-        "used": sum(line["groups_external"] for line in lines),
+        "used": sum(line["groups_external"] - line["demonstrations_used"] for line in lines),
         "taught": used(bob, ann),
     }
     for name, total in totals.items():
         expect(mine.figure(name)).to_have_text(f"{total:,}")
-    for name in ("given", "received"):
-        wait_for(lambda name=name: mine.figure(name).inner_text() == f"{ann.status()[f'groups_{name}']:,}")
+
+    def shows_traffic():
+        status = ann.status()
+        counts = status["groups_given"], status["groups_received"] - status["demonstrations_received"]
+        return [mine.figure(name).inner_text() for name in ("given", "received")] == [
+            f"{n:,}" for n in counts
+        ]
+
+    wait_for(shows_traffic)
     rewards = {
         "reward": fmean(line["reward_local"] for line in lines[-20:]),
         "heldout": [line["heldout"] for line in lines if "heldout" in line][-1],
     }
     for name, reward in rewards.items():
         assert float(mine.figure(name).inner_text().rstrip("%")) == pytest.approx(100 * reward, abs=0.051)
-    partner = mine.page.locator(".short tr", has_text="bob")
+    partner = mine.page.locator("[data-key=partners] tr", has_text="bob")
     expect(partner.locator("td")).to_have_text([f"{used(ann, bob):,}", f"{used(bob, ann):,}"])
     assert mine.undefined_numbers() == []
 
@@ -90,7 +97,7 @@ def test_totals_markup_and_killed_nodes(pupil, start_node, spawn, open_tab, tmp_
     own = open_tab(bob.home)
     expect(own.show("node").locator(".fresh")).to_have_text("Live")
     bob.process.kill()
-    expect(own.page.locator(".verdict")).to_contain_text("offline.It was killed")
+    expect(own.page.locator(".verdict")).to_contain_text("This node was killed")
     expect(own.page.locator(".fresh")).to_contain_text("old")
 
 

@@ -47,7 +47,7 @@ export const DEFINITIONS = {
   best: "The saved weights with the highest held-out check. As the best of several checks, the figure flatters a little.",
   checkpoint: "The newest saved weights. A restart resumes from them.",
   answers_used: "True answers from the file that the model has been trained to write. A row counts on every pass.",
-  loss: "How unlikely the model found the file's true answers, in rounds that imitated them. Lower is better.",
+  loss: "The negative log-likelihood per token of the text that the model imitated. Lower is better.",
   labels: "The last held-out check, by each row's true label. The labels with the most mistakes come first.",
   label: "The answer that the file gives for these rows.",
   label_right: "How many of the held-out rows with this label the model got right.",
@@ -62,7 +62,7 @@ export const DEFINITIONS = {
   since_lessons: "The node's own reward on this task in its last 20 rounds.",
   lesson_gain: "The reward now, less the reward at first. The node's own training has a part in it, and small changes are noise.",
   learners: "Peers that are failing at a task, and so ask for demonstrations of it.",
-  asks_for: "The tasks and levels that this peer wants demonstrations of, with its share of right answers.",
+  asks_for: "The tasks that this peer is failing at, with the levels that it wants demonstrations of.",
   demonstrations_made: "Right replies that this node has offered to peers that fail at their task.",
   demonstrations_received: "Peers' right replies, for this node to imitate, that passed every check here.",
   demonstrations_used: "Peers' demonstrations that this node trained on.",
@@ -112,7 +112,7 @@ export const DEFINITIONS = {
   peer_id: "A peer's id, which flags such as --ban take. Press it to copy it whole.",
 
   online:
-    "Nodes that are in touch or have a fresh signed status, this one included and observers not. An ordinary node knows only a sample of a large swarm. In a simulation, those that lately played a round.",
+    "Nodes that are in touch or have a fresh signed status, this one included, but no observer and none that is shut out. An ordinary node knows only a sample of a large swarm. In a simulation, those that lately played a round.",
   known: "Nodes heard of lately, online or not.",
   swarm_reward: "The mean of the recent local rewards of the nodes at work; in a simulation, of those that the report counts. They may draw different tasks.",
   swarm_speed: "Rounds a minute, of all the nodes at work together.",

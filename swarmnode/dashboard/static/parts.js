@@ -45,8 +45,10 @@ export function line(definition, name, label, value, middle) {
 
 export const empty = (title, hint) => h("div.empty", {}, h("strong", {}, title), h("p", {}, withCode(hint)));
 
-/** Our own sentences put commands in backticks. */
-export const withCode = (text) => text.split("`").map((part, n) => (n % 2 ? h("code", {}, part) : part));
+/** Our own sentences put commands in backticks. A flag is kept on one line. */
+export const withCode = (text) => text.split("`").map((part, n) => (n % 2 ? h("code", {}, part) : withFlags(part)));
+
+const withFlags = (text) => text.split(/((?<!\S)--[a-z][a-z-]*)/).map((part, n) => (n % 2 ? h("code.flag", {}, part) : part));
 
 export const peerName = (name) => h("bdi.name", {}, name);
 

@@ -8,10 +8,8 @@ from pathlib import Path
 
 from swarmnode.config import models
 from swarmnode.config.settings import Settings
-from swarmnode.config.user_input import flag
+from swarmnode.config.user_input import as_flags, flag
 from swarmnode.errors import SwarmnodeError
-from swarmnode.inference.scripted import SCRIPTED
-from swarmnode.node.startup.remembered import as_flags
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import NodeStatus
 
@@ -34,10 +32,6 @@ class Step:
     command: str
 
 
-def is_teacher(status: NodeStatus) -> bool:
-    return (status.role, status.model) == ("contribute", SCRIPTED)
-
-
 def unsaved_flags(settings: Settings, home: Home, command: str) -> str:
     """The flags of this run that the home does not remember yet. It never remembers a teacher's."""
     names = settings.model_fields_set - _NEVER_REPEATED
@@ -56,7 +50,7 @@ def restart_step(status: NodeStatus, home: Home) -> Step | None:
     """None if only the user's own command, corrected, can start the node."""
     if status.role in (None, "observe"):
         return None
-    command = "teach" if is_teacher(status) else "seed" if status.role == "seed" else "join"
+    command = "teach" if status.is_teacher else "seed" if status.role == "seed" else "join"
     if status.state != "failed" or command == "teach":
         purpose = "Train on" if status.finished and status.role != "contribute" else "Start it again"
         return Step(purpose, f"{home.command_line(command)} {status.unsaved_flags}".strip())

@@ -11,7 +11,7 @@ from pathlib import Path
 from swarmnode.config.settings import Settings
 from swarmnode.envs.rewards.judge import chosen_judge
 from swarmnode.inference.scripted import SCRIPTED
-from swarmnode.node.lifecycle.restarting import is_teacher, unsaved_flags
+from swarmnode.node.lifecycle.restarting import unsaved_flags
 from swarmnode.node.lifecycle.status import StatusWriter, Watcher
 from swarmnode.node.lifecycle.stopping import StopRequest
 from swarmnode.protocol.address import is_relayed
@@ -80,7 +80,7 @@ def running(
                     "--peer %s has this node's own key, so it is not called. %s", address, ONE_KEY_EACH
                 )
         name = settings.name or nickname(peer_id)
-        if is_teacher(earlier):  # a teacher has no checkpoints, so none of its rounds can be undone
+        if earlier.is_teacher:  # a teacher has no checkpoints, so none of its rounds can be undone
             earlier.round = earlier.rounds_undone = 0
         command = "teach" if teaches else "seed" if role == "seed" else "join"
         status = NodeStatus(

@@ -10,7 +10,6 @@ from itertools import islice
 
 from swarmnode.errors import first_line
 from swarmnode.node.lifecycle.resource_limits import Pause
-from swarmnode.node.lifecycle.restarting import is_teacher
 from swarmnode.node.lifecycle.stopping import StopRequest
 from swarmnode.node.signal_watch import Advice
 from swarmnode.progress import open_work
@@ -74,6 +73,8 @@ class StatusWriter:
         status.round = round
         for name, value in self._summary.as_status(base or HeldOutCheck()).items():
             setattr(status, name, value)
+        if status.is_teacher:  # it reads the true answers, so its reward and pace would distort the swarm's
+            return
         tasks = list(self._summary.reward_by_task.items())[-MAX_STATUS_ENTRIES:]
         self._network.announce(
             round=round,
@@ -102,7 +103,7 @@ class StatusWriter:
             status.spend, status.team = ledger.spend(), self.team_status()
             status.saved, status.updated = self._checkpoints.saved_weights(), round(time.time(), 3)
             status.round_started = (status.round_started or status.updated) if is_running else None
-            if is_running and not is_teacher(status):  # the home now remembers them
+            if is_running and not status.is_teacher:  # the home now remembers them
                 status.unsaved_flags = ""
             self._describe_members()
             with suppress(OSError):  # a full disk is reported by the next metrics line or checkpoint

@@ -69,7 +69,7 @@ class NodeSummary:
         self.counts = dict.fromkeys(COUNTS, 0)
         self.solved: dict[str, float] = {}
         self.learned_from: Counter[str] = Counter()
-        self._rewards: deque[float | None] = deque(maxlen=RECENT)
+        self._rewards: deque[tuple[int, float | None]] = deque(maxlen=RECENT)  # with their rounds
         self._seconds: deque[float] = deque(maxlen=RECENT)
         # For each recent round and task: its mean reward, and its share of the round's episodes.
         self._by_task: deque[dict[str, tuple[float, float]]] = deque(maxlen=RECENT)
@@ -79,7 +79,7 @@ class NodeSummary:
         self.local: defaultdict[str | None, Curve] = defaultdict(Curve)
         self.heldout: defaultdict[str | None, Curve] = defaultdict(Curve)
         self.parts: defaultdict[str, Curve] = defaultdict(Curve)  # by reward function
-        self.loss = Curve()  # the negative log-likelihood per token, in rounds that imitated a file's answers
+        self.loss = Curve()  # of the rounds that imitated a file's answers
 
     def add(self, line: RoundMetrics) -> None:
         self.last, counts = line, self.counts
@@ -92,7 +92,7 @@ class NodeSummary:
         if self.last_sampled:
             self.cumulative_reward += self.last_sampled.reward_local or 0.0
         self.checks.add(line)
-        self._rewards.append(line.reward_local)
+        self._rewards.append((line.round, line.reward_local))
         self._seconds.append(line.seconds)
         self._by_task.append(_with_shares(line))
         for task, reward in line.reward_by_task.items():
@@ -118,8 +118,8 @@ class NodeSummary:
             _extend(self.heldout, line.round, line.heldout, line.heldout_by_task)
             for name, reward in line.reward_parts.items():
                 self.parts[name].add(line.round, reward)
-            if line.answers_used and "nll" in line.recipe_metrics:
-                self.loss.add(line.round, line.recipe_metrics["nll"])
+            if line.imitation_loss is not None:
+                self.loss.add(line.round, line.imitation_loss)
 
     def add_final_check(self, check: HeldOutCheck) -> None:
         """Adds the held-out check that a simulation makes after a node's last round."""
@@ -136,7 +136,7 @@ class NodeSummary:
 
     @property
     def reward(self) -> float | None:
-        rewards = [reward for reward in self._rewards if reward is not None]
+        rewards = [reward for _, reward in self._rewards if reward is not None]
         return fmean(rewards) if rewards else None
 
     @property
@@ -151,10 +151,9 @@ class NodeSummary:
 
     @property
     def reward_rounds(self) -> tuple[int, int] | None:
-        """The first and the last round that `reward` covers."""
-        if self.last is None or self.reward is None:
-            return None
-        return max(0, self.last.round - len(self._rewards) + 1), self.last.round
+        """The first and the last of the rounds that `reward` is the mean of."""
+        rounds = [round for round, reward in self._rewards if reward is not None]
+        return (rounds[0], rounds[-1]) if rounds else None
 
     @property
     def round_seconds(self) -> float | None:

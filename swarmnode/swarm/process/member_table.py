@@ -105,7 +105,9 @@ class MemberTable:
         )
         if abs(now - self._counted) >= STATUS_SECONDS:
             self._counted = now
-            self._count(now, sum(bool(node.online) and node.role != "observe" for node in nodes))
+            self._count(
+                now, sum(bool(one.online) and one.role != "observe" and not one.shut_out for one in nodes)
+            )
 
     def _count(self, now: float, online: int) -> None:
         path = self._home.online_file

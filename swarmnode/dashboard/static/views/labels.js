@@ -29,7 +29,7 @@ export function labelsCard({ heldout_round, heldout_questions }, labels) {
       h("th.wraps", { scope: "row", ...define("label") }, h("bdi", {}, label), hasTasks && h("small", {}, ` ${task}`)),
       figure("label_right", `${count(right)} of ${count(questions)}`),
       h("td.roomy.bar", define("label_right"), meter(right / questions, "heldout")),
-      h("td.wraps.wide", define("mistakes"), h("ul.mistakes", {}, mistakes.map(mistake))),
+      h("td.wraps.wide", define("mistakes"), mistakes.length ? h("ul.mistakes", {}, mistakes.map(mistake)) : h("small", {}, "none")),
     );
   const headings = [
     heading("label", "True label", { number: false }),

@@ -58,8 +58,8 @@ function trainerPage(summary, detail) {
   const top = tiles(
     roundTile(summary),
     role !== "contribute" && heldoutTile(summary, scale),
-    role !== "contribute" && claimed && bestTile(summary, scale),
-    answers_used > 0 && tile("answers_used", "Answers imitated", count(answers_used), "from the file's rows"),
+    role !== "contribute" && claimed && !detail.team && bestTile(summary, scale),
+    answers_used > 0 && tile("answers_used", "Rows imitated", count(answers_used), "counting every pass"),
     role !== "learn" && (summary.reward != null || !answers_used) && rewardTile(summary, scale),
     peersTile(summary),
     hasCompany && tile("taught", "Used by peers", count(groups.taught), "of what this node shared", claimed),
@@ -71,15 +71,17 @@ function trainerPage(summary, detail) {
   }
   // A node that learns a file: how well each label is learned matters more than its traffic.
   const hasLoss = detail.loss.length > 0;
+  const hasTraffic = hasCompany || groups.sampled > 0 || summary.rounds_undone > 0 || summary.rollbacks > 0;
+  const width = 12 / ([hasLoss, hasTraffic, hasCompany].filter(Boolean).length || 1);
   return [
     first,
     hasLoss ? lossCard(detail.loss, 5) : timeCard(summary, detail, 5),
     labelsCard(summary, detail.labels),
-    (detail.tasks.length > 1 || summary.reward != null) && tasksCard(detail, scale, 12),
+    detail.tasks.length > 1 && tasksCard(detail, scale, 12),
     partCards(detail.parts, scale),
-    hasLoss && timeCard(summary, detail, hasCompany ? 4 : 6),
-    trafficCard(summary, hasLoss && hasCompany ? 4 : 6),
-    (hasCompany || !hasLoss) && partnersCard(detail.partners, claimed, hasLoss ? 4 : 6),
+    hasLoss && timeCard(summary, detail, width),
+    hasTraffic && trafficCard(summary, width),
+    hasCompany && partnersCard(detail.partners, claimed, width),
   ];
 }
 
@@ -97,9 +99,10 @@ function rewardTile({ reward, reward_rounds, round }, { show }) {
 }
 
 function heldoutTile({ heldout, heldout_note, base }, { show, change, free }) {
-  let against = base != null && `The base model has ${show(base)}.`;
+  let against = base != null && `base model: ${show(base)}`;
   if (heldout != null) {
-    against = base == null ? "The base model is not measured." : `${change(heldout - base)}${free ? "" : " points"} over the base model.`;
+    const gain = `${change(heldout - base)}${free ? "" : " points"} from the base model`;
+    against = base == null ? "base model not measured" : gain;
   }
   const note = heldout_note ?? (heldout == null ? "not checked yet" : "at the last check");
   return tile("heldout", "Held-out reward", show(heldout), [h("div", {}, note), h("div", {}, against)]);
@@ -111,7 +114,7 @@ function bestTile({ saved }, { show }) {
     return tile("checkpoint", "Checkpoint", saved ? `Round ${count(saved.round)}` : show(null), note);
   }
   const { best_round, best_heldout, result_round } = saved;
-  const exported = result_round !== best_round && `Export writes round ${count(result_round)}, which is not clearly worse.`;
+  const exported = result_round !== best_round && `export writes the newer round ${count(result_round)}`;
   const note = [h("div", {}, `${show(best_heldout)} held out`), h("div", {}, exported)];
   return tile("best", "Best checkpoint", best_round ? `Round ${count(best_round)}` : "Untrained", note);
 }

@@ -125,7 +125,7 @@ const TONES = { online: "good", paused: "warning", distrusted: "problem", not_al
 export const statePill = ({ state }) =>
   h("span.pill", { class: TONES[state], ...(TONES[state] === "problem" && define(state)) }, stateText(state));
 
-function who({ peer_id, name, state, role }, real, me) {
+function who({ peer_id, name, state, role, model }, real, me) {
   // Only a simulation has every node's history. A real peer becomes the centre of the picture above.
   const link = {
     href: linkTo(real ? { node: peer_id } : { view: "node", node: peer_id }),
@@ -138,7 +138,7 @@ function who({ peer_id, name, state, role }, real, me) {
     h("a", link, peerName(name)),
     real && peerId(peer_id),
     real && peer_id === me && h("span.pill.good", {}, "this node"),
-    role && role !== "train" && h("span.pill", {}, words(role)),
+    role && role !== "train" && h("span.pill", {}, role === "contribute" && model === "scripted" ? "teacher" : words(role)),
   );
 }
 

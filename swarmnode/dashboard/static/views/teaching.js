@@ -1,7 +1,7 @@
 // Demonstrations: who teaches this node what and to what effect, and whom a teacher teaches.
 
 import { h } from "../dom.js";
-import { DASH, count, percent } from "../format.js";
+import { DASH, count } from "../format.js";
 import { card, define, empty, figure, heading, peerName, table } from "../parts.js";
 
 const name = (text, ...marks) => h("th", { scope: "row" }, h("span.who", define("name"), peerName(text), marks));
@@ -61,7 +61,11 @@ export function learnersCard({ learners, partners }) {
   if (!learners.length && !earlier.length) {
     return card(about, empty("Nobody has asked yet", "A member asks for demonstrations while it fails at a task."));
   }
-  const wanted = (skills) => Object.entries(skills).map(([skill, rate]) => `${skill} (${percent(rate)} right)`);
+  const wanted = (skills) => {
+    const pairs = Object.keys(skills).sort().map((skill) => skill.split(":"));
+    const levels = (task) => pairs.filter(([one]) => one === task).map(([, level]) => level);
+    return [...new Set(pairs.map(([task]) => task))].map((task) => `${task} (${levels(task).join(", ")})`);
+  };
   const row = ({ peer_id, name: text, skills }) =>
     h(
       "tr",
@@ -72,7 +76,7 @@ export function learnersCard({ learners, partners }) {
     );
   const headings = [
     heading("name", "Learner", { number: false }),
-    heading("asks_for", "Asks for", { number: false, claimed: true }),
+    heading("asks_for", "Asks for tasks (levels)", { number: false, claimed: true }),
     heading("taught_to", "Has used", { claimed: true }),
   ];
   return card(about, table("Learners", headings, [...learners, ...earlier].map(row), "medium"));

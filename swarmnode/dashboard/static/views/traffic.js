@@ -50,7 +50,7 @@ export function partnersCard(partners, claimed, width) {
   if (!partners.length) {
     return card(
       about,
-      empty("Nobody yet", "Peers appear here once one has trained on what the other shared."),
+      empty("Nobody yet", "Peers appear here once this node has trained on their groups, or they on its own."),
     );
   }
   const row = ({ name, used, taught, banned }) =>
