@@ -96,6 +96,10 @@ def watching(on_change: Callable[[], None]) -> Iterator[None]:
         _watchers.remove(on_change)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def duration_text(seconds: float) -> str:
     minutes, rest = divmod(max(1, round(seconds)), 60)
     if minutes >= 60:

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from swarmnode.cli import display
+from swarmnode.cli.logs import wrapped
 from swarmnode.progress import Work, duration_text, open_work, working
 
 
@@ -91,3 +92,13 @@ def test_a_terminal_gets_a_bar_on_standard_error_and_results_stay_on_standard_ou
     assert results.getvalue() == "a result\nanother\n" and "result" not in drawn
     assert re.search(r"\[bold\]Counting.*━.*1 of 4 rows, about 15 s left", drawn)
     assert drawn.endswith("\x1b[2K")  # the bar's line is erased
+
+
+def test_a_terminals_messages_wrap_between_words_but_never_inside_a_command():
+    message = (
+        "Nobody can join until `swarmnode seed --home run` runs there.\n  swarmnode eval --home a-long-name"
+    )
+    assert wrapped(message, 20).splitlines() == [
+        *("Nobody can join", "until", "`swarmnode seed --home run`", "runs there."),
+        "  swarmnode eval --home a-long-name",
+    ]

@@ -11,6 +11,8 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
+from swarmnode.progress import counted
+
 if TYPE_CHECKING:
     from swarmnode.eval.compare import Evaluation
     from swarmnode.eval.heldout import Gain
@@ -163,7 +165,3 @@ def _with_interval(value: float, interval: Sequence[float], in_percent: bool) ->
         return f"{value:.2f} [dim]\u00b1{high - value:.2f}[/dim]"
     span = f"({100 * low:.0f}-{100 * high:.0f})"
     return f"{100 * value:.0f} [dim]{span:>8}[/dim]"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

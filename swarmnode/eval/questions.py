@@ -31,7 +31,7 @@ def choose_questions(
     The questions are `count` held-out questions of each task, or every row if `count` is None. They are asked
     as `prompting` says, or else as in the home's swarm.
     """
-    settings = recall_file_flags(settings, home, files_among(settings.tasks))
+    settings = recall_file_flags(settings, home, files_among(settings.tasks), "test")
     profile, membership = home.profile(), home.membership()
     files = SwarmFiles(home, known.invite) if (known := profile or membership) else None
     if files is None or not (profile or files.team.best_file.exists()):  # a team's seed has no profile

@@ -110,7 +110,8 @@ def choose_weights(
     source = weights.source
     if model and not source.is_quantised():
         raise SwarmnodeError(
-            "--model is for --from-adapter, or for a home whose model is published quantised."
+            "--model is for --from-adapter, or for a home whose model is published quantised.",
+            "Leave it out to use the home's own model.",
         )
     if source.is_quantised() and not model:
         log.warning(

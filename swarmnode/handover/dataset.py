@@ -47,7 +47,9 @@ def write_dataset(home: Home, out: Path, layout: str, parquet: bool, vouched: bo
     name = out.name if is_file else f"train.{'parquet' if parquet else 'jsonl'}"
     card = f"{out.name}.md" if is_file else "README.md"
     if parquet and name.lower().endswith(".jsonl"):
-        raise SwarmnodeError(f"--parquet does not fit the name {name}.")
+        raise SwarmnodeError(
+            f"--parquet does not fit the name {name}.", "End the name in .parquet, or leave --parquet out."
+        )
     if is_file:
         require_new(out.parent, (name, card))
     else:

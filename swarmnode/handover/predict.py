@@ -101,7 +101,7 @@ def predict_file(predictor: Predictor, name: str, out: Path, settings: Settings)
     if (separator := _SEPARATORS.get(out.suffix.lower())) is None:
         raise SwarmnodeError(f"{out} must end in {' or '.join(_SEPARATORS)}.")
     require_new(out.parent, [out.name])
-    settings = recall_file_flags(settings, Home(settings.home), [name], questions_only=True)
+    settings = recall_file_flags(settings, Home(settings.home), [name], "predict")
     rows = list(read_questions(name, settings))
     found = predictor.predict([(row.question, row.context) for row, _ in rows])
     added: dict[str, list[str | None]] = {"prediction": [one.answer for one in found]}

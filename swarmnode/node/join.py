@@ -33,7 +33,7 @@ from swarmnode.node.signal_watch import SignalWatch
 from swarmnode.node.startup.disk_limit import require_room
 from swarmnode.node.startup.inputs import warn_of_other_inputs
 from swarmnode.node.startup.remembered import SavedFlags
-from swarmnode.node.startup.resume import resume_settings, with_membership
+from swarmnode.node.startup.resume import last_swarm, resume_settings, with_membership
 from swarmnode.node.startup.starting_adapter import StartingAdapter, keep_starting_adapter
 from swarmnode.node.startup.team_choice import team_settings
 from swarmnode.node.task_updates import TaskUpdates
@@ -128,8 +128,7 @@ class _Node:
         if saved_flags:
             settings = saved_flags.with_file_flags(settings)
         settings, self._supplied = with_own_tasks(settings, home)
-        profile, swarm = home.profile(), SwarmFiles(home, str(settings.invite)).invite.swarm
-        self._has_moved = bool(profile and SwarmFiles(home, profile.invite).invite.swarm != swarm)
+        self._has_moved = last_swarm(home) not in (None, SwarmFiles(home, str(settings.invite)).invite.swarm)
         if self._has_moved and settings.endpoint and not self._names_endpoint:
             raise SwarmnodeError(
                 f"{home.path} was given the server {settings.endpoint} for another swarm.",
@@ -171,7 +170,7 @@ class _Node:
 
     def _train(self, updates: TaskUpdates, checkpoint: Checkpoint | None) -> None:
         settings, writer = self._settings, self._writer
-        signal = SignalWatch(settings.group_size)
+        signal = SignalWatch()
         seed = settings.seed
         if seed is None:
             seed = checkpoint.seed if checkpoint else secrets.randbits(63)

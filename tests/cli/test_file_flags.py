@@ -60,9 +60,18 @@ def test_eval_join_and_predict_use_the_homes_columns(swarmnode, home, save):
 
     settings, saved = recall("join", {"home": home.path, "tasks": test}, None)
     assert saved.with_file_flags(settings).answer_column == "team"
+    settings, saved = recall("join", {"home": home.path, "tasks": test}, save("node.toml", ""))
+    assert saved.with_file_flags(settings).answer_column is None
 
     unlabelled = save("new.csv", "id,subject\n1,Ticket 1\n")
-    assert recall_file_flags(Settings(), home, [unlabelled], questions_only=True).question_column == "subject"
+    assert recall_file_flags(Settings(), home, [unlabelled], "predict").question_column == "subject"
+
+
+def test_an_answer_check_alone_holds_for_test_rows_but_not_for_new_training_files(swarmnode, home, save):
+    rows = save("other.csv", table("note,owner,question,answer"))
+    swarmnode("update", "--tasks", rows, "--answer-check", "exact")
+    assert recall_file_flags(Settings(), home, [rows], "test").answer_check == "exact"
+    assert recall_file_flags(Settings(), home, [rows], "train").answer_check == "auto"
 
 
 def test_a_missing_file_is_still_named_as_missing(swarmnode):

@@ -59,13 +59,14 @@ class SavedFlags:
     names: set[str]  # the settings to save
     recalled: dict[str, JsonValue]
     invite: str | None  # the swarm that the recalled flags were given for
+    may_recall: bool = True  # False with a config file
     dropped: dict[str, JsonValue] = field(default_factory=dict)
     names_files: bool = False  # this run reads task files, so the flags for reading them are saved too
 
     def with_file_flags(self, settings: Settings) -> Settings:
         """Adds the flags with which earlier task files were read, if `settings` names files like them."""
         self.names_files = bool(files := files_among(settings.tasks))
-        return recall_file_flags(settings, self.home, files)
+        return recall_file_flags(settings, self.home, files, "train") if self.may_recall else settings
 
     def drop_if_swarm_changed(self, settings: Settings) -> Settings:
         """Removes from `settings` the recalled flags that were given for a different swarm."""
@@ -109,7 +110,8 @@ def recall(command: str, given: Mapping[str, Any], config: str | Path | None) ->
     saved = home.config()
     no_flags = CommandFlags(invite=saved.membership.invite if saved.membership else None)
     last, last_join = saved.flags.get(command, no_flags), saved.flags.get("join", no_flags)
-    earlier = {} if config or os.environ.get(f"{ENV_PREFIX}CONFIG") else dict(last.values)
+    may_recall = not (config or os.environ.get(f"{ENV_PREFIX}CONFIG"))
+    earlier = dict(last.values) if may_recall else {}
     if settings.tasks:
         earlier.pop("max_new_tokens", None)
     is_same_swarm = _swarm_id(home, last_join.invite) == _swarm_id(home, last.invite)
@@ -130,7 +132,7 @@ def recall(command: str, given: Mapping[str, Any], config: str | Path | None) ->
     names = (settings.model_fields_set & _REMEMBERED) - variables
     if command == "seed":
         names.discard("tasks")
-    flags = SavedFlags(home, command, names, earlier, last.invite)
+    flags = SavedFlags(home, command, names, earlier, last.invite, may_recall)
     return flags.drop_if_swarm_changed(settings), flags
 
 
@@ -153,7 +155,9 @@ def forget(home: Home, names: Sequence[str] | None) -> None:
     """Forgets the named flags, or every flag if `names` is None."""
     keys = {name.lstrip("-").replace("-", "_").lower() for name in names or ()}
     if keys and (unknown := keys.difference(*stored_flags(home).values())):
-        raise SwarmnodeError(f"{home.path} remembers no {flag(min(unknown))}.")
+        raise SwarmnodeError(
+            f"{home.path} remembers no {flag(min(unknown))}.", f"{home.command('settings')} lists its flags."
+        )
     if names is None or keys & {"judge", "judge_model"}:
         forget_judge(home.store)
     if names is None or "token_budget" in keys:

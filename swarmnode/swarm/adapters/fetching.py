@@ -84,7 +84,10 @@ class FetchedAdapters:
                     "Run the same command again to resume the download.",
                 )
             if not self._store.assemble(file):
-                raise SwarmnodeError(f"{_title(member)} is damaged: its chunks do not add up to its hash.")
+                raise SwarmnodeError(
+                    f"{_title(member)} is damaged: its chunks do not add up to its hash.",
+                    "Fetch it again, or choose another member's.",
+                )
         adapter = self.describe(member, signed)
         try:
             adapter.check_file()

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from swarmnode.config.models import READING_FLAGS, ImportSettings
 from swarmnode.config.user_input import as_flags, flag, validated
@@ -27,9 +27,13 @@ def files_among(tasks: Sequence[str]) -> list[str]:
 
 
 def recall_file_flags(
-    settings: SettingsT, home: Home, files: Sequence[str], questions_only: bool = False
+    settings: SettingsT, home: Home, files: Sequence[str], use: Literal["train", "test", "predict"]
 ) -> SettingsT:
-    """Adds the remembered flags that `settings` lacks, unless a file lacks a column that they name."""
+    """Adds the remembered flags that `settings` lacks, unless a file lacks a column that they name.
+
+    A new file to train on may be about anything, so only its having those columns shows that the flags fit.
+    """
+    questions_only = use == "predict"
     saved = home.config().flags.get(TASK_FILES, CommandFlags()).values if files else {}
     wanted = {*(_FOR_QUESTIONS if questions_only else READING_FLAGS)} - settings.model_fields_set
     if not (earlier := {name: value for name, value in saved.items() if name in wanted}):
@@ -37,8 +41,10 @@ def recall_file_flags(
     where = {name: (value, f"{flag(name)}, as {home.path} remembers it,") for name, value in earlier.items()}
     checked = validated(ImportSettings, where)
     recalled = settings.model_copy(update={name: getattr(checked, name) for name in earlier})
-    names_columns = bool(earlier.keys() & {"question_column", "answer_column"})
-    if names_columns and not all(has_columns(name, recalled, questions_only) for name in files):
+    if earlier.keys() & {"question_column", "answer_column"}:
+        if not all(has_columns(name, recalled, questions_only) for name in files):
+            return settings
+    elif use == "train":
         return settings
     log.info("As before: %s.", as_flags(earlier))
     return recalled

@@ -178,7 +178,7 @@ def _own_manifest(home: Home, files: SwarmFiles) -> Envelope | None:
 
 def _build_manifest(fields: dict[str, Any], settings: SwarmSettings, home: Home) -> Manifest:
     if settings.tasks or "tasks" not in fields:
-        settings = recall_file_flags(settings, home, files := files_among(settings.tasks))
+        settings = recall_file_flags(settings, home, files := files_among(settings.tasks), "train")
         fields = fields | {"tasks": tuple(entries_for(settings.tasks or ["starter"], settings, home.store))}
         if files:
             remember_file_flags(settings, home)
