@@ -10,6 +10,7 @@ from swarmnode.envs.taskset import TaskSet
 from swarmnode.node.lifecycle.status import StatusWriter
 from swarmnode.node.lifecycle.stopping import StopRequest
 from swarmnode.node.train_loop import TrainLoop
+from swarmnode.progress import working
 from swarmnode.protocol.team import TeamCheck
 from swarmnode.storage.home import Home
 from swarmnode.swarm.process.client import NetworkProcess
@@ -56,7 +57,8 @@ class Teamwork:
         loop.on_check = note_check
         loop.trainer.join(member)
         if self._network.peers:
-            self.process.wait_for_first_exchange(_SECONDS_FOR_FIRST_EXCHANGE, check_for_stop)
+            with working("Waiting for the team's model"):
+                self.process.wait_for_first_exchange(_SECONDS_FOR_FIRST_EXCHANGE, check_for_stop)
 
     def note_ending(self) -> None:
         """Asks teammates that finish first to stay for this node's last check."""

@@ -187,7 +187,9 @@ def test_a_failed_write_and_a_busy_hub_each_give_one_true_line(home, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**16, 2**16))
 
     failed = run("export", tmp_path / "out", "--home", home, preexec_fn=small_files)
-    assert failed.stderr.count("\n") == 1 and "File too large" in failed.stderr
+    *waits, error = failed.stderr.splitlines()
+    assert set(waits) <= {"Loading PyTorch...", "Loading the model...", "Writing the model..."}
+    assert error.startswith("Error: ") and "File too large" in error
     assert not (tmp_path / "out").exists()
     with mock_hub("hf_good", busy=True) as (url, _):
         env = os.environ | {"HF_ENDPOINT": url, "HF_TOKEN": "hf_good", "HF_HOME": str(tmp_path / "hf")}

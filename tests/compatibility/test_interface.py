@@ -13,7 +13,8 @@ from tests.compatibility.comparing import assert_same_keys
 
 def offered(version, *command):
     """Each subcommand, flag and choice in --help, and below it, with the words that lead to it."""
-    options, _, commands = version.run(*command, "--help").partition("\nCommands:\n")
+    lists = version.run(*command, "--help").partition("\nOptions:\n")[2]
+    options, _, commands = lists.partition("\nCommands:\n")
     for row in re.findall(r"^  (-\S+(?: \S+)*)", options, re.MULTILINE):
         flags = re.findall(r"(?<!\S)--?[\w-]+", row)
         value = row.split()[-1]
