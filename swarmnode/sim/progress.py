@@ -20,7 +20,9 @@ class RunProgress:
         self.run, self._has_virtual_clock = run, has_virtual_clock
         self._nodes = sum(spec.count for spec, _ in run.arm.groups if not spec.fault)
         self._rewards = deque[float](maxlen=2 * len(run.arm.measured))
-        self._work: Work | None = None
+        self._title = f"{run.arm.name}, seed {run.seed}"
+        self._open_work = ExitStack()
+        self._bar: Work | None = None
         self._restart()
         self._tail = Tail([run.folder / ROUNDS_FILE], self._take, self._restart)
         self._tail.advance(math.inf)
@@ -28,24 +30,25 @@ class RunProgress:
 
     @contextmanager
     def shown(self) -> Iterator[None]:
-        title = f"{self.run.arm.name}, seed {self.run.seed}"
-        with working(title, self.run.arm.world.rounds, "rounds", self.rounds) as self._work:
-            self.refresh()
+        """Shows a wait until the run's first round, and then a bar. So loading is not in the time left."""
+        with self._open_work:
+            self._open_work.enter_context(working(f"{self._title}: {self._start_note()}"))
             yield
 
     def refresh(self) -> None:
         self._tail.advance(math.inf)
-        if self._work:
-            if self._work.done != self.rounds:
-                self._work.update(self.rounds)
-            self._work.note = self._note()
-
-    def _note(self) -> str:
-        if self._lines == self._lines_before or not self._lines:
-            return self._start_note()
-        if self.rounds == self.run.arm.world.rounds:
-            return "checking the trained nodes on held-out questions"
-        return f"local reward {fmean(self._rewards):.3f}" if self._rewards else ""
+        total = self.run.arm.world.rounds
+        if self._bar is None:
+            if self._lines in (0, self._lines_before):
+                return
+            self._open_work.close()
+            self._bar = self._open_work.enter_context(working(self._title, total, "rounds", self.rounds))
+        if self._bar.done != self.rounds:
+            self._bar.update(self.rounds)
+        if self.rounds == total:
+            self._bar.note = "finishing, with the last held-out checks"
+        elif self._rewards:
+            self._bar.note = f"local reward {fmean(self._rewards):.3f}"
 
     def _start_note(self) -> str:
         groups = self.run.arm.groups

@@ -86,6 +86,15 @@ def test_results_keep_their_files_and_keys(release, today, scripted):
     assert_same_routes(release.dashboard(before), today.dashboard(now))
 
 
+def test_an_unfinished_run_resumes_from_its_folder_alone(today, scripted, tmp_path):
+    out = shutil.copytree(scripted[0], tmp_path / "out")
+    (out / "runs/default/seed-5/result.json").unlink()
+    shutil.rmtree(out / "runs/default/seed-5/checkpoints")
+    today.run("simulate", "--resume", "--out", out)
+    assert played(out, "default") == played(scripted[0], "default")
+    assert summary(out)["baseline"] == "sapo" and summary(out)["arms"].keys() == {"default", "sapo"}
+
+
 def test_the_dashboard_shows_a_stored_run_as_finished(release, today, copy):
     before, now = release.dashboard(copy("before")), today.dashboard(copy("now"))
     assert (now["/api/summary"]["state"], now["/api/summary"]["round"]) == ("finished", ROUNDS)

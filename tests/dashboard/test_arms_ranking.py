@@ -151,7 +151,7 @@ def test_a_new_arm_leaves_the_finished_arms_compared_as_they_were(out, open_tab)
         expect(page.locator("h1")).to_have_text("This simulation is under way, with 6 of 7 runs finished.")
         *others, unranked = table_on(page, ".ranking")
     assert others == before and page.locator(".lead").inner_text() == said
-    assert unranked[:2] == ["new", "1"] and set(unranked[2:]) == {"\N{EN DASH}"}
+    assert unranked == ["new", *"\N{EN DASH}" * 5, "1", "\N{EN DASH}"]
     assert page.locator(".ranking .stroke").evaluate_all(_COLOURS)[:3] == colours
     assert column(table_on(page, ".latest"), "Round")[-1] == "1 of 40"
 

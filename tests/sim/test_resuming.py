@@ -57,6 +57,9 @@ def test_progress_follows_the_rounds_and_says_what_a_run_waits_for(tmp_path):
             progress.runs[0].refresh()
             progress.refresh()
             whole, own = open_work()
-            seen.append((whole.done, whole.total, own.done, own.total, own.note.split()[0]))
-    assert seen == [(0, 8, 0, 4, "starting"), (2, 8, 2, 4, "local"), (4, 8, 4, 4, "checking")]
+            seen.append((whole.done, whole.total, str(own)))
+    assert [one[:2] for one in seen] == [(0, 8), (2, 8), (4, 8)]
+    starting, playing, finishing = (text for *_, text in seen)
+    assert starting == "solo, seed 0: starting the nodes..."
+    assert "2 of 4 rounds, local reward" in playing and "4 of 4 rounds, finishing" in finishing
     assert not open_work()

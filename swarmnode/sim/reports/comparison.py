@@ -169,7 +169,7 @@ def _recent_reward(runs: Sequence[RunSummary], last_round: int) -> Estimate | No
 def _rank(arms: Sequence[Scores]) -> Measure:
     """Sets the ranks, by held-out reward if every arm has one, and otherwise by local reward."""
     measure: Measure = "heldout" if arms and all(one.heldout for one in arms) else "local"
-    scored = [(one, round(score.mean, _TIE_DIGITS)) for one in arms if (score := one.of(measure))]
+    scored = [(one, round(found.mean, _TIE_DIGITS)) for one in arms if (found := one.of(measure))]
     for one, score in scored:
         one.rank = 1 + sum(other > score for _, other in scored)
     return measure

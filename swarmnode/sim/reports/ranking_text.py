@@ -57,12 +57,6 @@ def ranking_table(comparison: Comparison) -> RankingTable:
         "An arm of the scenario. Gains are measured against the baseline.",
         lambda one: f"{one.arm} (baseline)" if one.arm == comparison.baseline else one.arm,
     )
-    add("Nodes", "The nodes in the arm. Faulty and unmeasured nodes are in no figure.", _node_count)
-    add(
-        "Seeds",
-        f"The seeds that have reached round {comparison.shared_round:,}. This row is their mean.",
-        lambda one: ", ".join(map(str, one.seeds)),
-    )
     add(
         "Rank at equal rounds",
         f"By {_MEASURES[comparison.ranked_by]}. An arm that has not reached that round has no rank yet.",
@@ -81,7 +75,8 @@ def ranking_table(comparison: Comparison) -> RankingTable:
     )
     add(
         "Rank at equal CPU",
-        f"By {_MEASURES[cpu_measure]}, once each node has used as much CPU time as one of the cheapest arm.",
+        f"By {_MEASURES[cpu_measure]}, once each node has used as much CPU time as one of the cheapest arm. "
+        "The network's share of that time is added when a run ends.",
         lambda one: str(one.at_equal_cpu.rank or ""),
     )
     add(
@@ -90,6 +85,12 @@ def ranking_table(comparison: Comparison) -> RankingTable:
         if cpu_measure == "heldout"
         else f"The mean of the last {RECENT} rounds that fit in that many CPU seconds a node.",
         lambda one: _score(comparison, one.at_equal_cpu.of(cpu_measure)),
+    )
+    add("Nodes", "The nodes in the arm. Faulty and unmeasured nodes are in no figure.", _node_count)
+    add(
+        "Seeds",
+        f"The seeds that have reached round {comparison.shared_round:,}. This row is their mean.",
+        lambda one: ", ".join(map(str, one.seeds)),
     )
     rows = [Row(arm, [cell(one) for cell in columns.values()]) for arm, one in comparison.standings.items()]
     return RankingTable(list(columns), rows)

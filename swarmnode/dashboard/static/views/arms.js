@@ -47,12 +47,12 @@ function latestCard(arms, baseline, scale) {
   const headings = [
     heading("arms", "Arm", { number: false }),
     heading("arm_round", "Round"),
+    heading("arm_heldout", "Held out"),
+    heading("gain", "Gain"),
+    heading("cumulative_reward", "Cumulative reward"),
+    heading("cpu_seconds", "CPU s"),
     heading("arm_runs", "Runs finished"),
     heading("arm_seeds", "Seeds"),
-    heading("cumulative_reward", "Cumulative reward"),
-    heading("gain", "Gain"),
-    heading("arm_heldout", "Held out"),
-    heading("cpu_seconds", "CPU s"),
   ];
   const rows = arms.map((arm) => latestRow(arm, baseline, scale));
   const title = "Each arm at its own last round";
@@ -75,12 +75,12 @@ function latestRow(arm, baseline, { show }) {
     { "data-key": arm.arm },
     armCell(arm, arm.arm),
     figure("arm_round", finished < runs.length ? `${count(round)} of ${count(arm.rounds)}` : count(round)),
+    figure("arm_heldout", show(arm.heldout) + checked),
+    figure("gain", arm === baseline ? "baseline" : gained + compared),
+    figure("cumulative_reward", arm.cumulative_reward?.toFixed(2) ?? DASH),
+    figure("cpu_seconds", arm.cpu_seconds?.toFixed(1) ?? DASH),
     figure("arm_runs", `${count(finished)} of ${count(runs.length)}`),
     figure("arm_seeds", arm.seeds.join(", ") || DASH),
-    figure("cumulative_reward", arm.cumulative_reward?.toFixed(2) ?? DASH),
-    figure("gain", arm === baseline ? "baseline" : gained + compared),
-    figure("arm_heldout", show(arm.heldout) + checked),
-    figure("cpu_seconds", arm.cpu_seconds?.toFixed(1) ?? DASH),
   );
 }
 
