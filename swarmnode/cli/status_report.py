@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from swarmnode.cli.reports import aligned
-from swarmnode.node.health import Health, counted, diagnose, has_finished, heldout_note
+from swarmnode.node.health import Health, diagnose, has_finished, heldout_note
 from swarmnode.node.signal_watch import reply_rows
+from swarmnode.progress import counted
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import NodeStatus, RoundMetrics, TeamStatus
@@ -40,7 +41,8 @@ def status_rows(status: NodeStatus, home: Home) -> list[tuple[str, str]]:
 
 
 def _health_rows(status: NodeStatus, health: Health) -> Iterator[tuple[str, str]]:
-    yield "State", f"{'finished' if has_finished(status) else status.state}. {health.sentence}"
+    state = "finished" if has_finished(status) else status.state
+    yield "State", health.sentence if state in health.sentence.lower() else f"{state}. {health.sentence}"
     if health.fix:
         yield _WARNINGS.get(health.level, ""), health.fix
     yield from reply_rows(health.reply)

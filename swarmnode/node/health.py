@@ -12,6 +12,7 @@ from typing import Literal
 
 from swarmnode.node.check_schedule import FIRST_CHECK_SECONDS
 from swarmnode.node.lifecycle.restarting import Step, restart_step
+from swarmnode.progress import counted
 from swarmnode.protocol.codec import Reason
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.home import DAMAGED_STATUS, Home
@@ -25,6 +26,11 @@ _SLOW_ROUND_SECONDS, _SLOW_ROUND_FACTOR = 600.0, 10
 _NOISE = 0.1  # about two standard errors of a share of right answers among 80 questions
 _MANY_REFUSALS = 20
 _NAMES_SHOWN = 3
+_ACTIVITIES = {  # by role: with peers, and without
+    "train": ("Training with", "Training alone"),
+    "learn": ("Learning from", "Waiting for groups to learn from"),
+    "contribute": ("Sampling for", "Sampling alone"),
+}
 _TROUBLES = {BANNED: "This node is banned.", NOT_ALLOWED: "This node is not on the allow list."}
 _FIND_PEERS = (
     "It keeps looking. Check the invite and your firewall, or give --peer a member's address. "
@@ -108,10 +114,6 @@ def heldout_note(status: NodeStatus) -> str | None:
     return f"the first check is after about {FIRST_CHECK_SECONDS:.0f} s of training"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _failed(status: NodeStatus, home: Home) -> Health:
     steps = list(filter(None, [restart_step(status, home)]))
     if status.detail == DAMAGED_STATUS:
@@ -120,18 +122,16 @@ def _failed(status: NodeStatus, home: Home) -> Health:
     if status.detail.startswith(COULD_NOT_START):
         cause = status.detail.removeprefix(COULD_NOT_START).strip()
         return Health("problem", "This node could not start.", cause, steps)
-    return Health("problem", "This node failed.", f"{status.detail} Its node.log has the details.", steps)
+    cause = f"{status.detail.removesuffix('.')}. The home's node.log has the details."
+    return Health("problem", "This node failed.", cause, steps)
 
 
 def _stopped(status: NodeStatus, home: Home) -> Health:
-    steps, at = (
-        next_steps(status, home),
-        f" at round {status.round:,}" if status.has_model and status.round else "",
-    )
+    steps = next_steps(status, home)
+    at = f" at round {status.round:,}" if status.has_model and status.round else ""
     if status.was_killed:
-        return Health(
-            "idle", f"This node was killed{at}.", _resuming(status) if status.has_model else None, steps
-        )
+        resuming = _resuming(status) if status.has_model else None
+        return Health("idle", f"This node was killed{at}.", resuming, steps)
     sentence = f"This node {'finished' if has_finished(status) else 'was stopped'}{at}."
     if status.advice:
         return Health("warning", sentence, status.advice, steps, status.reply)
@@ -187,7 +187,7 @@ def _teaching(status: NodeStatus) -> Health:
         return Health("good", f"Teaching {names}.", f"It writes worked solutions of {_listed(tasks)}.")
     if status.peers:
         fix = "A member asks for demonstrations while it fails at a task."
-        return Health("good", f"Ready to teach, but none of {counted(status.peers, 'peer')} asks now.", fix)
+        return Health("good", "Ready to teach, but no peer is asking now.", fix)
     if status.expects_peers:
         return Health("warning", "Ready to teach, but no peer is reachable.", _FIND_PEERS)
     return Health("good", "Ready to teach, and waiting for a member to join.")
@@ -202,17 +202,10 @@ def _learning_problems(status: NodeStatus, home: Home, now: float) -> Iterator[H
         fix = "If this repeats, lower --learning-rate, or leave this swarm."
         yield Health("warning", f"Held-out reward fell, so the model went back to round {back:,}.", fix)
     if status.advice:
-        left = (
-            "" if _present_teachers(status) or not status.teachers else f" {_departure(status.teachers[0])}"
-        )
-        yield Health("warning", f"Its own replies teach it nothing.{left}", status.advice, reply=status.reply)
-    base, heldout = status.heldout_base, status.heldout
-    if (
-        base is not None
-        and heldout is not None
-        and heldout < base - _NOISE
-        and not status.has_reward_functions
-    ):
+        sentence = f"Its own replies teach it nothing. {_departure(status)}".strip()
+        yield Health("warning", sentence, status.advice, reply=status.reply)
+    base, heldout = status.heldout_base, None if status.has_reward_functions else status.heldout
+    if base is not None and heldout is not None and heldout < base - _NOISE:
         fix = "If a larger check confirms it, lower --learning-rate."
         steps = [Step("Check it on more questions", home.command_line("eval"))] if status.saved else []
         yield Health("warning", f"Held-out reward fell from {base:.0%} to {heldout:.0%}.", fix, steps)
@@ -221,34 +214,30 @@ def _learning_problems(status: NodeStatus, home: Home, now: float) -> Iterator[H
 
 
 def _working(status: NodeStatus, home: Home) -> Health:
-    present = _present_teachers(status)
+    present = [one for one in status.teachers if one.online is not False]
     if teaching := [one for one in present if status.round - one.last_round < RECENT]:
         tasks = _listed(sorted({task for one in teaching for task in one.demonstrations}))
         names = _listed([_name(one) for one in teaching])
         return Health("good", f"Learning {tasks} from demonstrations by {names}.", _effect_of_lessons(status))
-    departure = _departure(status.teachers[0]) if status.teachers and not present else ""
+    departure = _departure(status)
+    with_peers, alone = _ACTIVITIES.get(status.role or "", _ACTIVITIES["train"])
     if status.peers:
-        doing = {"contribute": "Sampling for", "learn": "Learning from"}.get(
-            status.role or "", "Training with"
-        )
-        return Health("good", f"{doing} {counted(status.peers, 'peer')}.", departure or _best_check(status))
-    doing = {"contribute": "Sampling alone", "learn": "Waiting for groups to learn from"}.get(
-        status.role or "", "Training alone"
-    )
+        sentence = f"{with_peers} {counted(status.peers, 'peer')}."
+        return Health("good", sentence, departure or _best_check(status))
     if departure:
-        return Health("warning", f"{departure} {doing}.", _effect_of_lessons(status))
+        return Health("warning", f"{departure} {alone}.", _effect_of_lessons(status))
     if status.expects_peers or status.role != "train":
         steps = [Step("Find out why", home.command_line("doctor"))]
-        return Health("warning", f"{doing}: no peer is reachable.", _FIND_PEERS, steps)
-    return Health("good", f"{doing}.", _best_check(status))
+        return Health("warning", f"{alone}: no peer is reachable.", _FIND_PEERS, steps)
+    return Health("good", f"{alone}.", _best_check(status))
 
 
-def _present_teachers(status: NodeStatus) -> list[Teacher]:
-    return [one for one in status.teachers if one.online is not False]
-
-
-def _departure(teacher: Teacher) -> str:
-    return f"Its teacher {_name(teacher)} left after round {teacher.last_round:,}."
+def _departure(status: NodeStatus) -> str:
+    """Names the node's last teacher if all its teachers have left. Otherwise it is empty."""
+    if not status.teachers or any(one.online is not False for one in status.teachers):
+        return ""
+    last = status.teachers[0]
+    return f"Its teacher {_name(last)} left after round {last.last_round:,}."
 
 
 def _effect_of_lessons(status: NodeStatus) -> str:

@@ -52,6 +52,7 @@ def run_teacher(settings: Settings) -> None:
         network.announce(model=SCRIPTED)
         stop.deferred, writer.status.state = True, "running"
         writer.doing(_ACTIVITY)
+        stack.callback(writer.doing, "Stopped.")
         on_pause = partial(writer.note_pause, activity=_ACTIVITY)
         limits = ResourceLimits(settings, home.pause_file, stop.check, on_pause)
         while True:

@@ -190,9 +190,11 @@ class Home:
         refusal, updated = last_refusal(self.path), (status and status.updated) or 0
         if refusal and refusal.time > updated:
             status = status or NodeStatus(updated=refusal.time)
-            status.given_settings = list(refusal.given)
             # A command that failed after its node had started has put the cause in status.json itself.
-            if status.state != "failed" or updated < (refusal.started or refusal.time):
+            never_started = status.state != "failed" or updated < (refusal.started or refusal.time)
+            if never_started or status.unsaved_flags:
+                status.given_settings = list(refusal.given)
+            if never_started:
                 status.state, status.detail = "failed", f"{COULD_NOT_START} {refusal.message}"
         return status
 

@@ -206,7 +206,7 @@ class NodeStatus(Record):
     was_killed: bool = False
     # Until the home remembers this run's flags: those that a restart must be given, quoted for the shell.
     unsaved_flags: str = ""
-    # For a failed start: the settings that the command gave, which were not the home's remembered ones.
+    # After a failed start: the settings that its flags gave. Their remembered values were not in use.
     given_settings: list[str] = Field([], exclude=True)
     paused_by: PauseCause | None = None
     updated: FiniteFloat | None = None

@@ -18,9 +18,11 @@ from swarmnode.storage.home import Home
 from swarmnode.storage.metrics.summary import RECENT, NodeSummary
 from swarmnode.storage.records import HeldOutCheck, NodeStatus, RoundMetrics
 from swarmnode.storage.rollout_log import RolloutLog
+from swarmnode.storage.saved_config import CommandFlags, Profile, editing_config
 from swarmnode.swarm.process.messages import NOT_ALLOWED
 from swarmnode.types import RolloutGroup, Turn
-from tests.dashboard.folders import line
+from tests.dashboard.folders import line, write_status
+from tests.support.processes import run
 from tests.support.swarms import make_group
 
 NOW = time.time()
@@ -172,6 +174,17 @@ def test_the_recent_reward_is_a_weighted_mean_of_the_tasks_in_the_same_rounds():
         summary.add(RoundMetrics(round=round, **fields))
     assert summary.reward_rounds == (6, 8)
     assert summary.reward_by_task == pytest.approx({"a": summary.reward, "b": summary.reward})
+
+
+def test_a_start_that_fails_on_a_remembered_file_offers_to_forget_it(tmp_path):
+    (home := Home(tmp_path / "home")).make()
+    with editing_config(home.config_file) as config:
+        config.profile = Profile("org/model", "0" * 40, "lora", 16, "starter", (), None)
+        config.flags["join"] = CommandFlags({"threads": 1, "recipe": str(tmp_path / "gone.py")})
+    write_status(home.path, state="stopped")
+    assert "gone.py" in run("join", "--home", home.path).stderr
+    (step,) = diagnose(home.status(), home).steps
+    assert step.command == f"{home.command_line('settings --forget recipe')} && {home.command_line('join')}"
 
 
 def test_a_command_names_the_users_own_folder_as_the_shell_does(tmp_path, monkeypatch):

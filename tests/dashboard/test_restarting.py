@@ -74,4 +74,5 @@ def test_a_stopped_seed_is_started_again_as_a_seed(lab, open_tab, paste):
     control(Home(lab.folder / "seed"), "stop")
     paste(tab.command("Start it again"))
     expect(tab.page.locator("h1")).to_have_text("Waiting for the first member.")
-    assert (lab.status("seed")["role"], lab.status("seed")["name"]) == ("seed", "hub")
+    status = swarmnode.status(lab.folder / "seed")
+    assert (status["state"], status["role"], status["name"]) == ("running", "seed", "hub")
