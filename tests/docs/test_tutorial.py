@@ -58,11 +58,12 @@ class Shell:
         *lines, folder = result.stdout.splitlines()
         self.folder = Path(folder)
         if invite := re.search(r"swarm-[a-z2-7]{50,}", result.stdout):
-            self._replaced["INVITE"] = invite[0]
+            # The tiny model is a folder, which a member must name. One on the hub is fetched by itself.
+            self._replaced["INVITE"] = f"{invite[0]} --model {self._replaced[MODEL]}"
         return "\n".join(lines) + "\n" + result.stderr
 
 
-def closing_command(output):
+def suggested_commands(output):
     """The first two words of each command that an output suggests."""
     return re.findall(r"^ +((?:swarmnode|ollama) [a-z]+)", output, re.MULTILINE)
 
@@ -74,7 +75,7 @@ def test_the_tutorial_runs_as_written(tmp_path, tiny_model):
         shell = Shell(tmp_path, tiny_model("llama"), leaving)
         for step in steps():
             printed = shell.run(step.script)
-            assert set(closing_command(step.shown)) <= set(closing_command(printed)), printed
+            assert set(suggested_commands(step.shown)) <= set(suggested_commands(printed)), printed
         (first,) = shell.running
         first.send_signal(signal.SIGINT)
         wait_for(lambda: first.poll() is not None)
