@@ -130,7 +130,7 @@ def importing(given, folder):
 
 
 def swarm_results(given, folder):
-    """`dataset` has no peer. The leaderboard's is one `generate` for the base model, and one for the adapter."""
+    """`dataset` has no peer. The leaderboard's is a `generate` for each of the two models."""
     from swarmnode.envs.dice import Dice
     from tests.handover.test_dataset import ADA, Club
 

@@ -178,6 +178,8 @@ def multiply_rounded(
     blocks, panels, size = inner // _SIDE, columns // _SIDE, _FOUR_BIT_BLOCK if is_four_bit else _BLOCK
     panel_step, block_step = (1, panels) if is_transposed else (blocks, 1)
     sums, segment, words = registers(splat(0)), 0, LANES * -(-size // LANES // -(-rows // _TALL))
+    if rows <= _SHORT and not (is_four_bit or is_transposed):
+        words = 0  # the weights are read once and in order, which the CPU's own prefetching does faster
     for number in share(panels, thread, threads):
         panel, column = at(weights, number * panel_step * size), number * _SIDE
         upcoming = at(panel, panel_step * size)
