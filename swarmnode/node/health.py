@@ -7,6 +7,7 @@ It reads the node's status only, and the gravest finding wins.
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import MAX_PREC, ROUND_HALF_UP, Context, Decimal
 from statistics import fmean
 from typing import Literal
 
@@ -95,7 +96,9 @@ def has_finished(status: NodeStatus) -> bool:
 
 def reward_text(reward: float, status: NodeStatus) -> str:
     """A share of right answers is a percentage. Reward functions have a scale of their own."""
-    return f"{reward:.2f}" if status.has_reward_functions else f"{reward:.1%}"
+    number, step, unit = (reward, "0.01", "") if status.has_reward_functions else (100 * reward, "0.1", "%")
+    # Halves round up, as on the page. A format string would make 21 of 80 read 26.2% beside its 26.3%.
+    return f"{Decimal(number).quantize(Decimal(step), ROUND_HALF_UP, Context(prec=MAX_PREC))}{unit}"
 
 
 def heldout_note(status: NodeStatus) -> str | None:
@@ -225,7 +228,8 @@ def _working(status: NodeStatus, home: Home) -> Health:
         sentence = f"{with_peers} {counted(status.peers, 'peer')}."
         return Health("good", sentence, departure or _best_check(status))
     if departure:
-        return Health("warning", f"{departure} {alone}.", _effect_of_lessons(status))
+        fix = f"No peer is reachable, and it keeps looking. {_effect_of_lessons(status)}"
+        return Health("warning", f"{departure} {alone}.", fix)
     if status.expects_peers or status.role != "train":
         steps = [Step("Find out why", home.command_line("doctor"))]
         return Health("warning", f"{alone}: no peer is reachable.", _FIND_PEERS, steps)
@@ -241,12 +245,12 @@ def _departure(status: NodeStatus) -> str:
 
 
 def _effect_of_lessons(status: NodeStatus) -> str:
-    """Whether demonstrations help, by the node's own replies to new questions of the taught tasks."""
+    """Whether demonstrations help, by the held-out checks, or else by the node's own recent replies."""
     pairs = [
         (one.before, one.now) for one in status.lessons if one.before is not None and one.now is not None
     ]
     measure = "Its own reward on the taught tasks"
-    if status.heldout is not None and status.heldout_base is not None and not pairs:
+    if status.heldout is not None and status.heldout_base is not None:
         pairs, measure = [(status.heldout_base, status.heldout)], "Its held-out reward"
     if not pairs:
         return "It is too early to tell whether the demonstrations help."

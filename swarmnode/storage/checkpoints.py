@@ -165,7 +165,7 @@ def _saved_weights(folder: Path, _modified: int) -> SavedWeights:
     checkpoint = Checkpoint(folder, _round_of(folder), seed=0)
     saved = SavedWeights(round=checkpoint.round, result_round=checkpoint.weights()[1])
     if best := checkpoint.best_check():
-        saved.best_round, saved.best_heldout = best.round, best.score
+        saved.best_round, saved.best_heldout = best.round, round(best.score, 9)  # it is a sum of many changes
     return saved
 
 

@@ -99,6 +99,7 @@ SAVED = {"round": 8, "result_round": 4, "best_round": 4, "best_heldout": 0.5}
             "story",
             "40.0% now: it is impr",
         ),
+        ({"teachers": [TUTOR]}, {"heldout": 0.5625}, "good", "story", "40.0% at first and is 56.3% now"),
         ({"teachers": [TUTOR | {"online": False}]}, {}, "good", "with 2 peers", "left after round 20"),
     ],
 )

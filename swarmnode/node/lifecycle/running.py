@@ -14,6 +14,7 @@ from swarmnode.inference.scripted import SCRIPTED
 from swarmnode.node.lifecycle.restarting import unsaved_flags
 from swarmnode.node.lifecycle.status import StatusWriter, Watcher
 from swarmnode.node.lifecycle.stopping import StopRequest
+from swarmnode.progress import working
 from swarmnode.protocol.address import is_relayed
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.files import open_private, write_record
@@ -99,7 +100,7 @@ def running(
         network = NetworkProcess(settings, role, settings.guarded, intake, addresses)
         writer = StatusWriter(home, network, status, watcher)
         with ExitStack() as stack:
-            with noting_refusal(home.path):
+            with noting_refusal(home.path), working("Starting the network"):
                 stack.enter_context(network)
             forget_refusal(home.path)
             with writer.kept_fresh(stop):

@@ -62,7 +62,7 @@ function trainerPage(summary, detail) {
     answers_used > 0 && tile("answers_used", "Rows imitated", count(answers_used), "counting every pass"),
     role !== "learn" && (summary.reward != null || !answers_used) && rewardTile(summary, scale),
     peersTile(summary),
-    hasCompany && tile("taught", "Used by peers", count(groups.taught), "of what this node shared", claimed),
+    hasCompany && tile("taught", "Used by peers", count(groups.taught), "of its own work", claimed),
   );
   const first = [top, teamCards(detail.team, scale), lessonsCards(detail, scale), curveCard(summary, detail, scale)];
   if (!answers_used && !detail.labels.length) {
