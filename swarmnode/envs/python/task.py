@@ -96,7 +96,7 @@ def python_entry(name: str, store: BlobStore) -> TaskEntry:
                 if first != again:
                     raise CallFailed("the same dice gave two questions, so take all randomness from `dice`")
     except CallFailed as failure:
-        raise SwarmnodeError(f"Cannot use {name}: {failure}. See docs/own-tasks.md.") from None
+        raise SwarmnodeError(f"Cannot use {name}: {failure}. See docs/environments.md.") from None
     except ValidationError:
         raise SwarmnodeError(
             f"Cannot use {name}: its version must be a whole number, and its levels 1 to 32 whole numbers."
