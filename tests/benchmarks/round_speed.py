@@ -2,7 +2,17 @@
 
     python tests/benchmarks/round_speed.py [--case short|long|reasoning] [--json]
 
+Each engine runs in its own process, on the same prompts, with huge pages and the allocator settings of
+`join`. After one round to warm up, a figure is the mean of the rounds that fill `--seconds`. swarmnode runs
+on its defaults, and the peers in bf16 where the CPU has it, or else in fp32. The plain loop samples
+everything in one `generate` call, then trains a group at a time, with only the logits that it needs. TRL
+runs without gradient checkpointing or a reference model.
+
 TRL comes with the `bench` extra, and `--gguf` needs llama-cpp-python. Run this on a quiet machine.
+To time a GPU with no download, on random weights:
+
+    python tests/benchmarks/random_model.py qwen2.5-1.5b qwen
+    python tests/benchmarks/round_speed.py --device cuda --model qwen --case long --seconds 4 --threads 4
 """
 
 import argparse
