@@ -15,7 +15,7 @@ from swarmnode.eval.base_replies import BaseReplies
 from swarmnode.eval.heldout import Accuracy, Comparison, Scores, pass_at, summarise
 from swarmnode.eval.labels import LabelReport, given_answer, label_reports
 from swarmnode.eval.questions import choose_questions
-from swarmnode.eval.weights import LEAST_BATCH, weights_to_ask
+from swarmnode.eval.weights import in_batches, weights_to_ask
 from swarmnode.inference.rollout import rollout
 from swarmnode.model.adapter_source import locate_adapter
 from swarmnode.model.planning.workload import Workload
@@ -93,9 +93,7 @@ def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
         answers: Answers = {mode: [] for mode in modes}
         with working("Answering", len(questions) * sum(modes.values()), "replies") as answering:
             for mode, count in modes.items():
-                size = max(1, max(policy.model.plan.wave_rows, LEAST_BATCH) // count)
-                for seed, start in enumerate(range(0, len(questions), size)):
-                    batch = questions[start : start + size]
+                for seed, batch in enumerate(in_batches(questions, policy, count, mode == "greedy")):
                     answers[mode] += rollout(sampler, tasks, batch, count, limit, seed, mode == "greedy")
                     answering.advance(len(batch) * count)
         return answers

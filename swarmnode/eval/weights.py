@@ -1,8 +1,9 @@
 """Which weights `eval`, `predict`, `chat` and `export` use: a home's, an adapter's, or a model's own."""
 
 import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from swarmnode.config.settings import Settings
 from swarmnode.envs.prompting import Prompting
@@ -23,7 +24,25 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-LEAST_BATCH = 64  # completions; a smaller batch takes nearly as long to decode
+_LEAST_BATCH = 64  # completions; a smaller batch takes nearly as long to decode
+_MOST_WAVES = 8  # in one batch
+
+T = TypeVar("T")
+
+
+def in_batches(
+    questions: Sequence[T], policy: "ModelPolicy", count: int = 1, greedy: bool = True
+) -> Iterator[Sequence[T]]:
+    """Splits questions that each get `count` replies, so that progress can be shown between the batches.
+
+    The first is small, for an early estimate of the time left. Greedy batches then grow, because each ends
+    with steps in which only its longest replies are left. Sampled ones do not: each has its own seed, so
+    other sizes would give a home other scores than it had before.
+    """
+    start, size = 0, (wave := max(1, max(policy.model.plan.wave_rows, _LEAST_BATCH) // count))
+    while batch := questions[start : start + size]:
+        yield batch
+        start, size = start + size, min(4 * size, _MOST_WAVES * wave) if greedy else wave
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from swarmnode.data.readers.json_text import write_json
 from swarmnode.envs.code.finding import find_code
 from swarmnode.envs.prompting import Prompting
 from swarmnode.errors import SwarmnodeError
-from swarmnode.eval.weights import LEAST_BATCH, Weights
+from swarmnode.eval.weights import Weights, in_batches
 from swarmnode.model.planning.workload import Workload
 from swarmnode.progress import working
 from swarmnode.storage.home import Home
@@ -72,11 +72,9 @@ class Predictor:
             work = Workload.of(self._settings, None, max(lengths, default=0))
             self._policy = self._weights.load_base(self._settings, work)
             self._weights.apply(self._policy)
-        size, found = max(self._policy.model.plan.wave_rows, LEAST_BATCH), list[Prediction]()
-        sampler = self._policy.sampler
+        sampler, found = self._policy.sampler, list[Prediction]()
         with working("Predicting", len(prompts), "rows") as predicting:
-            for start in range(0, len(prompts), size):
-                batch = prompts[start : start + size]
+            for batch in in_batches(prompts, self._policy):
                 found += map(self._read, sampler.sample(batch, 1, self._limit, seed=0, greedy=True))
                 predicting.advance(len(batch))
         for problem, count in Counter(one.problem for one in found if one.problem).items():

@@ -220,3 +220,20 @@ def test_an_own_group_that_is_too_large_is_cut_down_with_a_warning(limit, length
     (arrived,) = shared(replace(group, episodes=(*longer, right)), manifest)
     assert arrived.rewards == [0] * left + [1]
     assert f"{len(lengths) - left} of a group's {len(lengths) + 1} episodes are not shared" in caplog.text
+
+
+def test_a_group_that_reward_functions_scored_is_shared_whole_or_not_at_all():
+    member = Peer(MemoryNetwork(), 1, swarm=OWN_SWARM).member
+    group, published = own_group(0).to_wire(), []
+    right, wrong = group.completions
+    group = group.model_copy(
+        update={"completions": (right, wrong, wrong.model_copy(update={"text": "x" * 2000}))}
+    )
+    member._publish = lambda kind, body: published.append(len(body.completions))
+    for reward in (None, "0" * 64):
+        entries = tuple(one.model_copy(update={"reward": reward}) for one in STARTER.tasks)
+        member.validator.manifest = STARTER.model_copy(
+            update={"max_completion_bytes": 1024, "tasks": entries}
+        )
+        member.publish_group(group)
+    assert published == [2]

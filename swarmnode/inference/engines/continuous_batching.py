@@ -38,9 +38,8 @@ class ContinuousBatch:
         self._cache, self._head, self._request = cache, head, request
         self._samples = samples if request.temperature == 1 else None
         ranges = pairwise(accumulate(request.counts, initial=0))
-        self._queue = deque(
-            (prompt, list(range(*span))) for prompt, span in zip(request.prompts, ranges, strict=True)
-        )
+        prompts = [(list(one), list(range(*span))) for one, span in zip(request.prompts, ranges, strict=True)]
+        self._queue = deque(sorted(prompts))  # so that prompts which begin alike are read together
         self._waiting: list[Branch] = []  # prefilled prompts with episodes that have not started
         self._running: list[Branch] = []
         self._parked: list[tuple[Branch, int, Awaited]] = []  # branches that wait for their environment
