@@ -46,7 +46,9 @@ def export_model(weights: Weights, out: Path, adapter: bool, push: str | None, g
                 with working("Converting it to GGUF"):
                     ollama.convert(converter, draft, base_name(weights))
             ollama.name_pre_tokenizer(draft)
-            text = ollama.modelfile(model.chat, parts, bool(converter))
+            # Like `predict`, Ollama gives the likeliest answer. But greedy thinking tends to loop.
+            is_greedy = bool(prompting and not prompting.style.thinking)
+            text = ollama.modelfile(model.chat, parts, bool(converter), is_greedy)
             (draft / "Modelfile").write_text(text, encoding="utf-8")
         if prompting:
             prompting.write(draft)

@@ -24,7 +24,7 @@ _TEMPLATE = (
 )
 
 
-def modelfile(chat: ChatTokenizer, parts: PromptParts, is_gguf: bool) -> str:
+def modelfile(chat: ChatTokenizer, parts: PromptParts, is_gguf: bool, is_greedy: bool = False) -> str:
     """The Modelfile's text, with a Go template that puts `parts` around the messages."""
     tokenizer = chat.tokenizer
     # Ollama adds the BOS token itself if the tokenizer does, so the template leaves it out.
@@ -49,6 +49,8 @@ def modelfile(chat: ChatTokenizer, parts: PromptParts, is_gguf: bool) -> str:
         *(f'PARAMETER stop "{stop}"' for stop in stops if stop.isprintable() and '"' not in stop),
         "PARAMETER repeat_penalty 1",  # Ollama's own default would change even greedy answers
     ]
+    if is_greedy:
+        lines.append("PARAMETER temperature 0")
     return "\n".join(lines) + "\n"
 
 

@@ -42,6 +42,7 @@ def test_an_export_names_nothing_of_this_machine_and_its_card_quotes_the_organis
     out = swarmnode.export(tmp_path / "out", home, adapter=adapter)
     private = [b"alice", b"secret-project", b"swarmnode-draft", os.fsencode(tmp_path.parent)]
     assert not [(file.name, word) for file in out.iterdir() for word in private if word in file.read_bytes()]
+    assert adapter or "\nPARAMETER temperature 0\n" in (out / "Modelfile").read_text()
     card = MarkdownIt().parse((out / "README.md").read_text())
     assert [one.content for one in card if one.info == "text"] == [SYSTEM + "\n", INSTRUCTION + "\n"]
     kinds = {one.type for block in card for one in (block, *(block.children or ()))}

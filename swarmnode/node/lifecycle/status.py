@@ -195,7 +195,7 @@ class StatusWriter:
                 "No peer is reachable. This node trains alone, and keeps looking for peers.",
             )
         else:
-            company, line = "alone", "This node trains alone. Peers may join it at any time."
+            company, line = "alone", "This node trains alone."
         if company != self._logged_company:
             self._logged_company = company
             log.info("%s", line)
