@@ -30,7 +30,7 @@ def train(rows: Any, *, test: Any = None, home: str | Path | None = None, **sett
     `test` gives rows for `evaluate`, which training never sees.
     """
     if isinstance(rows, list | tuple) and not rows:
-        raise SwarmnodeError("There are no rows to train on.")
+        raise SwarmnodeError("There are no rows to train on.", "Give at least one question with its answer.")
     if home is None:
         Path("swarmnode-runs").mkdir(exist_ok=True)
         home = mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M%S-"), dir="swarmnode-runs")

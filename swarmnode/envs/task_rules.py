@@ -42,7 +42,10 @@ def with_task_rules(
     ruled = []
     for entry in entries:
         if "search" in built_in and not entry.file:
-            raise SwarmnodeError(f"--tools search looks through a file's documents, and {entry.id} has none.")
+            raise SwarmnodeError(
+                f"--tools search looks through a file's documents, and {entry.id} has none.",
+                "Give a file as --tasks.",
+            )
         is_code = entry.sandbox or (entry.file and open_rows(store, entry.file).check == "code")
         sandbox = sandbox_rules(settings) if is_code or built_in & IN_THE_SANDBOX else None
         entry = entry.model_copy(update={"tools": tools, "sandbox": sandbox, "rubric": entry.file and rubric})

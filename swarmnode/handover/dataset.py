@@ -123,7 +123,8 @@ def _todays_tasks(manifest: Manifest, home: Home) -> TaskSet:
                 open_rows(home.store, file)
         except Unusable as reason:
             raise SwarmnodeError(
-                f"The held-out questions of {entry.id} are not known here: {reason}."
+                f"The held-out questions of {entry.id} are not known here: {reason}.",
+                f"Run {home.command('seed')} until it has the task's files.",
             ) from None
     return TaskSet(manifest, (), home.store, for_training=False)
 

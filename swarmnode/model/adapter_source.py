@@ -133,7 +133,8 @@ def locate_adapter(given: str) -> AdapterSource:
             hf_hub_download(given, ADAPTER_WEIGHTS, revision=folder.name)
         except Exception as error:  # the hub client raises its HTTP library's errors as well as its own
             raise hub_failure(given, error) or SwarmnodeError(
-                f"Found no adapter {given!r}, with {ADAPTER_WEIGHTS}, on disk or on the Hugging Face hub."
+                f"Found no adapter {given!r}, with {ADAPTER_WEIGHTS}, on disk or on the Hugging Face hub.",
+                "Give a folder that `export --adapter` or `fetch` wrote, or a name like OWNER/NAME.",
             ) from error
     for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS):
         if not (folder / name).is_file():
@@ -144,7 +145,9 @@ def locate_adapter(given: str) -> AdapterSource:
     try:
         config = _Config.model_validate_json((folder / ADAPTER_CONFIG).read_bytes())
     except ValidationError as error:
-        raise SwarmnodeError(f"{title} is damaged: its {ADAPTER_CONFIG} cannot be read.") from error
+        raise SwarmnodeError(
+            f"{title} is damaged: its {ADAPTER_CONFIG} cannot be read.", "Download or export it again."
+        ) from error
     special = (
         config.rank_pattern,
         config.alpha_pattern,

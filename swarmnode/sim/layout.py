@@ -116,7 +116,10 @@ class Run:
         try:
             return cls(Arm.restored(spec.arm), spec.seed, folder)
         except (ValueError, Rejected):
-            raise SwarmnodeError(f"This release cannot read the settings in {folder / RUN_FILE}.") from None
+            raise SwarmnodeError(
+                f"This release cannot read the settings in {folder / RUN_FILE}.",
+                "Upgrade swarmnode, or give another --out.",
+            ) from None
 
     def as_begun(self) -> "Run":
         """The prepared run as it must be played, with the recipe that `default` meant when it began."""

@@ -248,7 +248,10 @@ class Archive:
         try:
             yield
         except sqlite3.OperationalError as error:
-            raise SwarmnodeError(f"Cannot use the archive {self.path}: {error}.") from error
+            raise SwarmnodeError(
+                f"Cannot use the archive {self.path}: {error}.",
+                "Check that the disk has room, and that no other program holds the file.",
+            ) from error
         except (sqlite3.DatabaseError, zlib.error) as error:
             raise SwarmnodeError(
                 f"The archive {self.path} is damaged ({error}).", "Restore it, or move it away to start anew."

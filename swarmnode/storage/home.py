@@ -162,7 +162,8 @@ class Home:
             )
         if profile.endpoint:
             raise SwarmnodeError(
-                f"The node in {self.path} samples from a server, and has no model of its own."
+                f"The node in {self.path} samples from a server, and has no model of its own.",
+                "Give the --home of a node that trains.",
             )
         return profile
 

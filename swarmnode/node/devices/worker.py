@@ -85,7 +85,10 @@ def main() -> None:
             parent.send("error", OSError(*error.args))
         except Exception as error:
             log.debug("%s failed", method, exc_info=True)
-            parent.send("error", SwarmnodeError(f"A device's process failed ({first_line(error)})."))
+            parent.send(
+                "error",
+                SwarmnodeError(f"A device's process failed ({first_line(error)}).", "Try a single --device."),
+            )
 
 
 if __name__ == "__main__":

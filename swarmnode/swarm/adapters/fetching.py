@@ -22,6 +22,8 @@ from swarmnode.swarm.swarm_files import SwarmFiles
 
 log = logging.getLogger(__name__)
 
+_CHOOSE_ANOTHER = "Choose another member's adapter."
+
 
 class FetchedAdapters:
     """To fetch, the home's network process must be running."""
@@ -112,7 +114,7 @@ class FetchedAdapters:
         try:
             envelope = unseal(signed, self._swarm)
             if envelope.kind != ADAPTER or peer_id_of(envelope.origin) != member.peer_id:
-                raise SwarmnodeError(f"{_title(member)} is signed by someone else.")
+                raise SwarmnodeError(f"{_title(member)} is signed by someone else.", _CHOOSE_ANOTHER)
             match unpack(envelope.payload, MAX_CARD_BYTES):
                 case {"file": {"size": int(size)}} if size > MAX_TASK_FILE_BYTES:
                     cause = f"is too large: {size >> 20} MiB, where the limit is {MAX_TASK_FILE_BYTES >> 20}"
@@ -120,7 +122,7 @@ class FetchedAdapters:
                     cause = f"is too large: its rank is {rank}, where the limit is {MAX_RANK}"
             return AdapterCard.decode(envelope.payload, MAX_CARD_BYTES)
         except Rejected as rejection:
-            raise SwarmnodeError(f"{_title(member)} {cause}.") from rejection
+            raise SwarmnodeError(f"{_title(member)} {cause}.", _CHOOSE_ANOTHER) from rejection
 
     def _card_file(self, peer_id: str) -> Path:
         return self._store.folder / f"{peer_id}.card"
@@ -146,7 +148,9 @@ def admitted_member(home: Home, invite: str, given: str) -> KnownMember | None:
     files = SwarmFiles(home, invite)
     member = find_member(files.members(), given)
     if member is None and find_member(home.members(files.invite.swarm), given):
-        raise SwarmnodeError(f"The organiser has shut {given} out of the swarm, so its adapter is not used.")
+        raise SwarmnodeError(
+            f"The organiser has shut {given} out of the swarm, so its adapter is not used.", _CHOOSE_ANOTHER
+        )
     return member
 
 
