@@ -106,13 +106,15 @@ def _gain_text(gain: "Gain", is_accuracy: bool) -> str:
     text = f"Gain on the same questions: {scale * gain['gain']:{style}}{unit}"
     if not gain["interval"]:
         return f"{text}."
+    if gain["interval"][0] == gain["interval"][1]:
+        return f"{text}. It is the same on every question, so there is no interval."
     low, high = (format(scale * end, style) for end in gain["interval"])
     return f"{text}, with a 95% interval from {low} to {high}."
 
 
 def _print_labels(task: str, report: "LabelReport") -> None:
     """Prints the first few labels and confusions. They are quoted, so that no text can drive the terminal."""
-    click.echo(f"Weakest labels of {task}, greedy:")
+    click.echo(f"Greedy accuracy by label of {task}, weakest first:")
     for label, score in islice(report["labels"].items(), _LABELS_SHOWN):
         shares = _by_model(score, ".0%")
         click.echo(f"  {label!r}: {shares}, on {counted(score['questions'], 'question')}")

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from swarmnode.cli.reports import aligned
-from swarmnode.node.health import Health, diagnose, has_finished, heldout_note
+from swarmnode.node.health import Health, diagnose, has_finished, heldout_note, reward_text
 from swarmnode.node.signal_watch import reply_rows
 from swarmnode.progress import counted
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.home import Home
-from swarmnode.storage.records import NodeStatus, RoundMetrics, TeamStatus
+from swarmnode.storage.records import NodeStatus, RoundMetrics
 from swarmnode.storage.spend import Spend
 
 _PEERS_SHOWN = 3
@@ -26,7 +26,7 @@ def status_rows(status: NodeStatus, home: Home) -> list[tuple[str, str]]:
         total = "" if status.rounds is None else f" of {status.rounds}"
         rows += [("Model", status.model or "not chosen yet"), ("Round", f"{status.round}{total}")]
         rows += _reward_rows(status)
-    rows += [("Peers", str(status.peers)), *_team_rows(status.team), *_teaching_rows(status)]
+    rows += [("Peers", str(status.peers)), *_team_rows(status), *_teaching_rows(status)]
     rows += [*_traffic_rows(status), *_spend_rows(status.spend or Spend())]
     skipped = f"{status.questions_skipped} questions that were too long" if status.questions_skipped else ""
     undone = f"{counted(status.rounds_undone, 'round')}, lost since a checkpoint"
@@ -53,11 +53,13 @@ def _reward_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
         yield "Imitated", f"{counted(status.answers_used, 'row')} of the file, counting every pass"
     if status.reward_recent is not None:
         rounds = "rounds {} to {}".format(*status.reward_rounds) if status.reward_rounds else "recent rounds"
-        yield "Reward", f"{status.reward_recent:.3f} in {rounds}"
+        yield "Reward", f"{reward_text(status.reward_recent, status)} in {rounds}"
     if status.heldout is not None:
-        base = "" if status.heldout_base is None else f"; the base model has {status.heldout_base:.3f}"
-        yield "Held out", f"{status.heldout:.3f} {heldout_note(status)}{base}"
-    elif note := heldout_note(status):
+        text = f"{reward_text(status.heldout, status)} {heldout_note(status)}"
+        if status.heldout_base is not None:
+            text += f"; the base model has {reward_text(status.heldout_base, status)}"
+        yield "Held out", text
+    elif (note := heldout_note(status)) and not (status.team and status.team.best):
         yield "Held out", f"not measured: {note}"
     if saved := status.saved:
         best = "" if saved.best_round is None else f"; the best check was at round {saved.best_round}"
@@ -94,8 +96,8 @@ def _traffic_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
         yield "Shared", f"handed over {counted(status.groups_given, 'time')}{taught}"
 
 
-def _team_rows(team: TeamStatus | None) -> Iterator[tuple[str, str]]:
-    if team is None:
+def _team_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
+    if (team := status.team) is None:
         return
     steps = Counter(team.steps)
     yield (
@@ -110,13 +112,13 @@ def _team_rows(team: TeamStatus | None) -> Iterator[tuple[str, str]]:
             ),
         )
     if team.best:
-        yield "Team's best", f"{team.best[1]:.3f} held out, after {team.best[0]:,} steps"
-        yield "Team's checks", " ".join(f"{score:.2f}" for _, score in team.curve[-12:])
+        yield "Team's best", f"{reward_text(team.best[1], status)} held out, after {team.best[0]:,} steps"
+        yield "Team's checks", " ".join(reward_text(score, status) for _, score in team.curve[-8:])
     if team.seconds:
         failed = f" ({team.exchanges_failed} failed)" if team.exchanges_failed else ""
         lost, travelling = (min(1, one / team.seconds) for one in (team.seconds_lost, team.network_seconds))
         yield "Exchanges", f"{team.exchanges}{failed}, {team.bytes_sent / 10**6:,.0f} MB sent"
-        yield "Their time", f"{lost:.0%} taken from training; weights travel {travelling:.0%} of the time"
+        yield "Exchange time", f"{lost:.0%} taken from training; weights travel {travelling:.0%} of the time"
 
 
 def _spend_rows(spend: Spend) -> Iterator[tuple[str, str]]:

@@ -88,7 +88,7 @@ def compare_with_base(settings: Settings, asking: EvalOptions) -> Evaluation:
 
     def ask(model: str, sampler: Sampler = policy.sampler) -> Answers:
         kind = "questions" if asking.every_row else "held-out questions"
-        log.info("Asking %s %d %s.", model, len(questions), kind)
+        log.info("Putting %d %s to %s.", len(questions), kind, model)
         modes = {"greedy": 1} if asking.greedy else {"sampled": samples, "greedy": 1}
         answers: Answers = {mode: [] for mode in modes}
         with working("Answering", len(questions) * sum(modes.values()), "replies") as answering:

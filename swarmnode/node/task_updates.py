@@ -62,7 +62,8 @@ class TaskUpdates:
                 size = sum(file.size for entry in manifest.tasks for file in entry.files)
                 if size != told:
                     told = size
-                    writer.doing(f"Fetching the swarm's task files, {size / 1e6:.1f} MB, from its members.")
+                    megabytes = max(size / 1e6, 0.1)
+                    writer.doing(f"Fetching the swarm's task files, {megabytes:.1f} MB, from its members.")
             while not self._changed.wait(0.25):
                 check_for_stop()
                 if network.must_upgrade:

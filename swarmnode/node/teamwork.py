@@ -7,6 +7,7 @@ from typing import Self
 from swarmnode.config.settings import Settings
 from swarmnode.envs.dice import Dice
 from swarmnode.envs.taskset import TaskSet
+from swarmnode.node.health import reward_text
 from swarmnode.node.lifecycle.status import StatusWriter
 from swarmnode.node.lifecycle.stopping import StopRequest
 from swarmnode.node.train_loop import TrainLoop
@@ -72,4 +73,5 @@ class Teamwork:
 
     def describe_result(self) -> None:
         if best := self.process.results.best:
-            log.info("The team's best held-out check gave %.3f, after %d steps.", best.score, best.steps)
+            score = reward_text(best.score, self._writer.status)
+            log.info("The team's best held-out check gave %s, after %d steps.", score, best.steps)

@@ -194,7 +194,7 @@ class TeamProcess:
         if len(present) != (len(self._plan.seats) if self._plan else 1):
             others = len(present) - 1
             sharing = f"Sharing weights with {others} other {'member' if others == 1 else 'members'}."
-            log.info("%s", sharing if others else "No teammate answers for now.")
+            log.info("%s", sharing if others else "No other member is online now.")
         if self._plan and plan.rollbacks > status.rollbacks:
             log.warning(
                 "The team's model failed a member's held-out check, so it is back at earlier weights."

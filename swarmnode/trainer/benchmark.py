@@ -94,5 +94,8 @@ def _gaps(policy: ModelPolicy, prompt: Prompt, tolerance: float) -> tuple[float,
     samples, drawn = sample()
     own = torch.cat([stock.logprobs([one]) for one in samples]).cpu()
     with policy.runner.active():
-        ours = policy.runner.logprobs(samples).cpu()
-    return (drawn - own).abs().mean().item(), (ours - own).abs().mean().item()
+        ours, on_probe = policy.runner.logprobs(samples).cpu(), policy.runner.logprobs(probe)
+    # A model may be sure of its samples with any adapter. On the probe, the adapter is known to matter.
+    gaps = (drawn - own, ours - own, on_probe - stock.logprobs(probe))
+    in_sampling, *in_training = (gap.abs().mean().item() for gap in gaps)
+    return in_sampling, max(in_training)

@@ -11,6 +11,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from swarmnode.node.health import reward_text
 from swarmnode.node.lifecycle.control import control
 from swarmnode.storage.checkpoints import Checkpoints
 from swarmnode.storage.home import Home
@@ -116,7 +117,8 @@ def test_every_figure_agrees_across_a_kill_and_a_restart(pupil, start_node, open
     expect(mine.page.locator("[data-key=partners] tbody th")).to_have_text(["bob"])
     seen_by(theirs, after)
     printed = succeed("status", "--home", ann.home)
-    assert f"{after['reward_recent']:.3f}" in printed and f"{after['groups_taught']} used by peers" in printed
+    assert reward_text(after["reward_recent"], home.status()) in printed
+    assert f"{after['groups_taught']} used by peers" in printed
 
     # The heat map is drawn from the signed record, and the table of tasks from the node's own lines.
     own_row = mine.page.locator("[data-figure=task_reward]")

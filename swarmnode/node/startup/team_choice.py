@@ -78,6 +78,6 @@ def team_settings(
         files.team.save_base_folder(source.name)
     log.info(
         "This swarm trains one model. This node will send its adapter's weights to the other members, and "
-        "take theirs, which no check can vet. --no-share-weights shares only text."
+        "trust theirs. With --no-share-weights it would share only its replies."
     )
     return settings.model_copy(update=needed), source
