@@ -64,7 +64,7 @@ def test_a_scenario_takes_the_example_and_will_not_resume_under_an_edited_one(pu
     last = json.loads((tmp_path / "out/runs/mine/seed-0/rounds.jsonl").read_text().splitlines()[-1])
     assert 0 < last["groups_external"] <= 8 and last["recipe_metrics"]["weight"] < 1
     save("mine.py", EXAMPLE.read_text().replace("0.1", "0.2"))
-    assert "other settings" in run(*command, "--rounds", 4).stderr
+    assert "differs from this one in: a recipe's file" in run(*command, "--rounds", 4).stderr
 
 
 def test_an_entry_point(save, tmp_path, monkeypatch):

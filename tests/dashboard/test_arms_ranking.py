@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -185,7 +186,8 @@ def test_a_seed_at_round_62_is_never_averaged_with_one_at_round_40(out, open_tab
 def test_an_interrupted_lengthening_is_unfinished_and_the_printed_command_resumes_it(out, open_tab, tmp_path):
     arguments = ["simulate", out / "scenario.toml", "--out", out, "--seed", 0]
     command = [*COMMAND, *map(str, [*arguments, "--arm", "short", "--rounds", 130])]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as lengthening:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as lengthening:
         wait_for(lambda: len(logged(out, "short", 0)) > 2 * 42, pause=0.01)
         lengthening.send_signal(signal.SIGINT)
         printed = [lengthening.communicate()[0]]
