@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from collections import Counter
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,8 @@ from itertools import islice
 
 from pydantic import JsonValue
 
+from swarmnode.data.answers.answer_values import read_text
+from swarmnode.data.answers.markup import plain
 from swarmnode.data.columns import normalized
 from swarmnode.data.rows import Extras, Rows
 from swarmnode.envs.code.env import CodeEnv, write_code
@@ -167,8 +170,11 @@ class FileTask(Task):
         """A classification file's labels, in alphabetical order. Empty for any other file."""
         if not (self.has_labels and self.rows.check in _TEXT_CHECKS) or self.has_prose:
             return []
-        found = sorted({answer for row in range(len(self.rows)) for answer in self.rows.read(row)[1]})
-        return found if len(found) > 1 else []
+        counts = Counter(answer for row in range(len(self.rows)) for answer in self.rows.read(row)[1])
+        found: dict[object, str] = {}
+        for answer, _ in counts.most_common():  # of spellings that the check takes as equal, the commonest
+            found.setdefault(read_text(plain(answer)) if self.rows.check == "text" else answer, answer)
+        return sorted(found.values()) if len(found) > 1 else []
 
     @cached_property
     def has_prose(self) -> bool:

@@ -42,6 +42,13 @@ def test_texts_and_labels_are_recognised(first_row, save, told, header):
     assert first_row(name, instruction="Which?")[:2] == ([Message("user", "Request 0\nWhich?")], "Answer:")
 
 
+@pytest.mark.parametrize("spelling", ["REFUND", "refund."])
+def test_a_label_is_listed_once_in_its_commonest_spelling(first_row, save, spelling):
+    labels = [spelling, *(("refund", "other")[n % 2] for n in range(1, len(TEXTS)))]
+    name = save("t.csv", "text,label" + "".join(map("\n{},{}".format, TEXTS, labels)))
+    assert first_row(name)[0][0] == Message("system", "Reply with one of these labels: other, refund")
+
+
 def test_a_long_list_of_labels_is_left_out(first_row, save):
     name = save(
         "t.csv", "text,intent" + "".join(f"\n{text},the_long_label_{n % 20}" for n, text in enumerate(TEXTS))
