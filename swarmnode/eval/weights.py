@@ -79,10 +79,7 @@ class Weights:
         elif self.origin and (checkpoint := self.origin.latest()):
             work = work._replace(saved_weights=checkpoint.folder / WEIGHTS)
         tuning = "full" if self.origin and self.lora_rank is None else "lora"
-        changes = {
-            "tuning": tuning,
-            "lora_rank": self.lora_rank or 1,
-        }
+        changes = {"tuning": tuning, "lora_rank": self.lora_rank or 1}
         return load_for_answering(self.source, settings.model_copy(update=changes), work)
 
     def apply(self, policy: "ModelPolicy") -> int | None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from swarmnode.progress import counted
 from swarmnode.protocol.rules import swarm_rules
 from swarmnode.protocol.team import MAX_MESSAGE_BYTES, ExchangePlan, TeamCheck, TeamOffer
 from swarmnode.storage.files import open_private
@@ -193,7 +194,7 @@ class TeamProcess:
         status, present = self._status, sorted(seat.peer_id for seat in plan.seats)
         if len(present) != (len(self._plan.seats) if self._plan else 1):
             others = len(present) - 1
-            sharing = f"Sharing weights with {others} other {'member' if others == 1 else 'members'}."
+            sharing = f"Sharing weights with {counted(others, 'other member')}."
             log.info("%s", sharing if others else "No other member is online now.")
         if self._plan and plan.rollbacks > status.rollbacks:
             log.warning(

@@ -12,7 +12,7 @@ from swarmnode.errors import first_line
 from swarmnode.node.lifecycle.resource_limits import Pause
 from swarmnode.node.lifecycle.stopping import StopRequest
 from swarmnode.node.signal_watch import Advice
-from swarmnode.progress import open_work
+from swarmnode.progress import counted, open_work
 from swarmnode.protocol.messages import MAX_STATUS_ENTRIES
 from swarmnode.protocol.names import nickname
 from swarmnode.protocol.skills import rates_to_wire
@@ -182,7 +182,7 @@ class StatusWriter:
         """Logs when the node gains its first peer or loses its last, and when it begins to train alone."""
         peers, status = self._network.peers, self.status
         if peers:
-            company, line = "peers", f"In touch with {peers} {'peer' if peers == 1 else 'peers'}."
+            company, line = "peers", f"In touch with {counted(peers, 'peer')}."
         elif time.monotonic() - self._started < _SECONDS_TO_FIND_PEERS:
             return
         elif status.role != "train" or (status.state == "starting" and not status.swarm):
