@@ -94,6 +94,10 @@ class Command(click.Command):
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return self.usage_words()
 
+    def get_help_option_names(self, ctx: click.Context) -> list[str]:
+        """Not taken from the context, because click keeps the names of a command's first context for good."""
+        return ["-h", "--help"]
+
     def get_short_help_str(self, limit: int = 45) -> str:
         return self.summary
 

@@ -31,7 +31,7 @@ from swarmnode.machine import collecting_seldom
     example="swarmnode join --tasks tickets.csv --home run --minutes 5\n"
     "swarmnode eval --home run\n"
     "swarmnode export my-model --home run",
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    context_settings={"max_content_width": 110},
 )
 @click.version_option(swarmnode.__version__, prog_name="swarmnode", help="Print the version.")
 def cli() -> None:

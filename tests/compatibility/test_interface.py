@@ -31,7 +31,7 @@ def accepted_today():
     """The same for today's commands, read from their declarations, as help shows only one spelling."""
     for path, command in [("swarmnode", cli), *every_command()]:
         yield (words := tuple(path.split()[1:]))
-        for option in command.get_params(click.Context(command, help_option_names=["-h", "--help"])):
+        for option in command.get_params(click.Context(command)):
             for flag in (*option.opts, *option.secondary_opts) if isinstance(option, click.Option) else ():
                 yield *words, flag, "alone" if option.is_flag else "with a value"
                 for choice in value_name(option).split("|"):
@@ -41,7 +41,7 @@ def accepted_today():
 def test_every_command_flag_and_choice_still_exists(release):
     before = set(offered(release))
     assert {("key", "import", "--replace", "alone"), ("join", "--recipe", "sapo")} <= before
-    assert not before - set(accepted_today())
+    assert sorted(before - set(accepted_today())) == []
 
 
 def test_every_function_still_takes_its_parameters_with_their_defaults(release, today):
