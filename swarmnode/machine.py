@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from swarmnode.progress import working
+
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
@@ -27,6 +29,22 @@ def collecting_seldom() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*usual)
+
+
+@contextmanager
+def loading_pytorch() -> Iterator[None]:
+    """Wraps the imports of torch and transformers. It announces the wait, and spares it the collector."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        with working("Loading PyTorch"):
+            yield
+    finally:
+        if not gc.get_freeze_count():  # these two calls move all objects to the oldest generation, unsearched
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()
 
 
 def usable_cores() -> int:

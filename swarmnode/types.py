@@ -23,6 +23,15 @@ if TYPE_CHECKING:
 HELD_OUT_ONE_IN = 10
 
 
+def question_hash(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()[:16]
+
+
+def is_held_out_by(hash: bytes) -> bool:
+    """Whether a task with no test file holds out the question that has this hash."""
+    return int.from_bytes(hash) % HELD_OUT_ONE_IN == 0
+
+
 class Message(NamedTuple):
     role: str
     content: str
@@ -42,13 +51,12 @@ class Question:
 
     @cached_property
     def hash(self) -> bytes:
-        whole = f"{self.text}\0{self.hidden}" if self.hidden else self.text
-        return hashlib.sha256(whole.encode()).digest()[:16]
+        return question_hash(f"{self.text}\0{self.hidden}" if self.hidden else self.text)
 
     @property
     def held_out(self) -> bool:
         """Whether the question's own task holds it out. `TaskSet.is_held_out` also checks the other tasks."""
-        return int.from_bytes(self.hash) % HELD_OUT_ONE_IN == 0 if self.is_test is None else self.is_test
+        return is_held_out_by(self.hash) if self.is_test is None else self.is_test
 
     @property
     def skill(self) -> Skill:

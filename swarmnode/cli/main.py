@@ -1,6 +1,5 @@
 """The `swarmnode` command."""
 
-import atexit
 import gc
 import io
 import sys
@@ -63,14 +62,16 @@ def main() -> None:
 
 def _run_command() -> None:
     """Runs the command, and reports any expected failure as one line on standard error."""
-    atexit.register(gc.freeze)  # spares the exit a search for cycles among torch's million objects
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for characters that the terminal cannot show
     try:
         for number, argument in enumerate(sys.argv[1:], 1):
             require_text(argument, f"Argument {number} of this command")
         with collecting_seldom(), showing_progress(lambda line: click.echo(line, err=True)):
-            cli.main(prog_name="swarmnode", standalone_mode=False)
+            try:
+                cli.main(prog_name="swarmnode", standalone_mode=False)
+            finally:
+                gc.freeze()  # spares the exit a search for cycles among torch's million objects
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
     except click.UsageError as error:

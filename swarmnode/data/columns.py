@@ -89,9 +89,8 @@ class Columns:
 
     def pick(self, cells: Sequence[Any]) -> Cells:
         choices = [cells[place] for place in self.choices] if self.choices else None
-        parts = [part if isinstance(part, str) else cells[part] for part in self.template]
         return Cells(
-            tuple(parts) if parts else cells[self.question],
+            self._filled_template(cells) if self.template else cells[self.question],
             None if self.answer is None else cells[self.answer],
             choices[0] if choices and len(choices) == 1 else choices,
             None if self.system is None else cells[self.system],
@@ -99,8 +98,13 @@ class Columns:
             dict(zip(map(str.strip, self.names), cells, strict=False)) if self.keeps_all else None,
             None if self.documents is None else cells[self.documents],
             bool(self.tests),
-            *(None if place is None else cells[place] for place in (self.before, self.after, self.tools)),
+            None if self.before is None else cells[self.before],
+            None if self.after is None else cells[self.after],
+            None if self.tools is None else cells[self.tools],
         )
+
+    def _filled_template(self, cells: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(part if isinstance(part, str) else cells[part] for part in self.template)
 
     @property
     def places(self) -> list[int]:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from swarmnode.data.rows import BeingFetched, Rows, Unusable, open_rows
 from swarmnode.protocol.manifest import TaskEntry
 from swarmnode.storage.blobs import BlobStore
-from swarmnode.types import Question
+from swarmnode.types import is_held_out_by, question_hash
 
 KEY_BYTES = 8
 # Decimal points and operators are tokens or parts of tokens, so "1.5" is not "15", and "2+3" is not "2-3".
@@ -30,7 +30,9 @@ def held_out_keys_of_task(rows: Rows, test: Rows | None) -> frozenset[bytes]:
     """The keys that one task holds out: every row of its test file, or else a tenth of its own rows."""
     source = rows if test is None else test
     texts = (source.read(row)[0] for row in range(len(source)))
-    return frozenset(question_key(text) for text in texts if test or Question("", 0, 0, 0, text, "").held_out)
+    if test is None:
+        texts = (text for text in texts if is_held_out_by(question_hash(text)))
+    return frozenset(map(question_key, texts))
 
 
 def held_out_keys(entries: Iterable[TaskEntry], store: BlobStore | None) -> frozenset[bytes]:

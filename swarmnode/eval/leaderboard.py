@@ -17,6 +17,7 @@ from swarmnode.errors import SwarmnodeError
 from swarmnode.eval.heldout import estimate
 from swarmnode.eval.weights import load_for_answering
 from swarmnode.inference.rollout import rollout
+from swarmnode.machine import loading_pytorch
 from swarmnode.model.adapter_source import AdapterSource, target_modules
 from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import ModelSource, cached_source, locate
@@ -214,7 +215,7 @@ class _Exam:
         entry.accuracy, entry.interval = found["accuracy"], found["interval"]
 
     def _policy(self, base: ModelSource, rank: int, weights: Path) -> "ModelPolicy":
-        with working("Loading PyTorch"):
+        with loading_pytorch():
             from swarmnode.trainer.policy import free_unused_memory
 
         key = base.name, rank, target_modules(weights)

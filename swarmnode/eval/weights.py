@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from swarmnode.config.settings import Settings
 from swarmnode.envs.prompting import Prompting
 from swarmnode.errors import SwarmnodeError
+from swarmnode.machine import loading_pytorch
 from swarmnode.model.adapter_source import AdapterSource, locate_adapter
 from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import ModelSource, locate
@@ -64,7 +65,7 @@ class Weights:
 
     def load(self, dtype: str) -> "TrainedModel":
         """Loads the model with plain transformers and peft, for export."""
-        with working("Loading PyTorch"):
+        with loading_pytorch():
             from swarmnode.trainer.trained_model import TrainedModel
 
         assert self.origin
@@ -97,7 +98,7 @@ class Weights:
 
 def load_for_answering(source: ModelSource, settings: Settings, work: Workload) -> "ModelPolicy":
     """Loads a model that will be asked questions and not trained."""
-    with working("Loading PyTorch"):
+    with loading_pytorch():
         from swarmnode.trainer.policy import load_policy
     settings = settings.model_copy(update={"sampler": "builtin"})
     with working("Loading the model"):

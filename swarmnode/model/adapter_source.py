@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from huggingface_hub import hf_hub_download
+import huggingface_hub as hub
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from safetensors import SafetensorError, numpy, safe_open
 
@@ -129,8 +129,8 @@ def locate_adapter(given: str) -> AdapterSource:
     folder, title = Path(canonical_name(given)), f"The adapter {given}"
     if not is_on_disk(given):
         try:
-            folder = Path(hf_hub_download(given, ADAPTER_CONFIG)).parent
-            hf_hub_download(given, ADAPTER_WEIGHTS, revision=folder.name)
+            folder = Path(hub.hf_hub_download(given, ADAPTER_CONFIG)).parent
+            hub.hf_hub_download(given, ADAPTER_WEIGHTS, revision=folder.name)
         except Exception as error:  # the hub client raises its HTTP library's errors as well as its own
             raise hub_failure(given, error) or SwarmnodeError(
                 f"Found no adapter {given!r}, with {ADAPTER_WEIGHTS}, on disk or on the Hugging Face hub.",

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import errors, hf_hub_download, list_repo_files, try_to_load_from_cache
+import huggingface_hub as hub  # it imports each function on first use, which spares most commands 0.3 s
+from huggingface_hub import errors
 from tqdm import tqdm
 
 from swarmnode.errors import SwarmnodeError, first_line
@@ -50,9 +51,11 @@ class ModelSource:
         progress(f"Downloading {self.name}.")
         try:
             # One file at a time in this thread, so that Ctrl-C stops the download at once.
-            for file in _files_to_fetch(self.name, list_repo_files(self.name, revision=self.revision)):
+            for file in _files_to_fetch(self.name, hub.list_repo_files(self.name, revision=self.revision)):
                 with working(f"Downloading {file}") as work:
-                    hf_hub_download(self.name, file, revision=self.revision, tqdm_class=_reporting_to(work))
+                    hub.hf_hub_download(
+                        self.name, file, revision=self.revision, tqdm_class=_reporting_to(work)
+                    )
         except SwarmnodeError:
             raise
         except Exception as error:  # the hub client raises its HTTP library's errors as well as its own
@@ -77,7 +80,7 @@ def hub_failure(name: str, error: BaseException | None) -> SwarmnodeError | None
 def cached_source(name: str, revision: str | None) -> ModelSource | None:
     """The hub model if it is already whole in the local cache, or else None."""
     with suppress(errors.HFValidationError):
-        if isinstance(config := try_to_load_from_cache(name, "config.json", revision=revision), str):
+        if isinstance(config := hub.try_to_load_from_cache(name, "config.json", revision=revision), str):
             folder = Path(config).parent
             return ModelSource(name, folder.name, folder) if _is_complete(folder) else None
     return None
@@ -149,10 +152,10 @@ def _download_config(name: str, revision: str | None) -> Path:
     try:
         with working(f"Looking up {name} on the Hugging Face hub") as work:
             return Path(
-                hf_hub_download(name, "config.json", revision=revision, tqdm_class=_reporting_to(work))
+                hub.hf_hub_download(name, "config.json", revision=revision, tqdm_class=_reporting_to(work))
             )
     except errors.RemoteEntryNotFoundError as error:
-        raise _not_a_model(name, list_repo_files(name, revision=revision)) from error
+        raise _not_a_model(name, hub.list_repo_files(name, revision=revision)) from error
     except errors.GatedRepoError as error:
         raise SwarmnodeError(
             f"{name} is gated.",

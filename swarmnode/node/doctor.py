@@ -14,6 +14,7 @@ from swarmnode.algorithm.grpo import clipped_loss
 from swarmnode.config.models import ModelSettings, NetworkSettings
 from swarmnode.config.settings import Settings
 from swarmnode.errors import SwarmnodeError, first_line, innermost
+from swarmnode.machine import loading_pytorch
 from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import ModelSource, locate
 from swarmnode.net.interfaces import settle_ports
@@ -89,7 +90,7 @@ def _disk(path: Path) -> Finding:
 def _model(settings: ModelSettings, work: Workload, benchmark: bool) -> Iterator[Finding]:
     check = "hardware"
     try:
-        with working("Loading PyTorch"):
+        with loading_pytorch():
             from swarmnode.model.planning import hardware, plan
             from swarmnode.model.planning.shape import read_shape
         with working("Checking the hardware"):

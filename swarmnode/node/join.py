@@ -18,7 +18,7 @@ from swarmnode.envs.rewards.judge import stoppable_judge
 from swarmnode.envs.starter import BUILTIN_SWARMS
 from swarmnode.envs.taskset import TaskSet, usable_tasks
 from swarmnode.errors import SwarmnodeError
-from swarmnode.machine import usable_cores
+from swarmnode.machine import loading_pytorch, usable_cores
 from swarmnode.model.planning.workload import Workload
 from swarmnode.model.source import locate
 from swarmnode.node.lifecycle.resource_limits import Pause, ResourceLimits
@@ -249,7 +249,7 @@ class _Node:
 
     def _model(self, tasks: TaskSet, seed: int, checkpoint: Checkpoint | None) -> tuple[Sampler, Trainer]:
         # An exception in the middle of torch's import can abort the process.
-        with working("Loading PyTorch"), self._stop.postponed():
+        with loading_pytorch(), self._stop.postponed():
             from swarmnode.node.devices.layout import devices_of
             from swarmnode.node.devices.policy import ParallelPolicy, parallel_policy
             from swarmnode.trainer.policy import ModelPolicy, load_policy

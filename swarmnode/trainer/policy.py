@@ -46,7 +46,7 @@ class ModelPolicy:
             seed=seed,
             saved_weights=work.saved_weights,
         )
-        self.model, engine = _with_best_engine(load, plan)
+        self.model, engine = _with_best_engine(load, plan, work.trains)
         model, text = self.model, self.model.chat.tokenizer.encode(PROBE_TEXT)
         self.runner = self._base_runner = engine.runner
         if isinstance(engine, SharedPrefixEngine):
@@ -85,14 +85,14 @@ class ModelPolicy:
 
 
 def _with_best_engine(
-    load: Callable[[Plan], LoadedModel], plan: Plan
+    load: Callable[[Plan], LoadedModel], plan: Plan, trains: bool
 ) -> tuple[LoadedModel, SharedPrefixEngine | PlainEngine]:
     """Loads the model for the fast path. If that fails its check, it tries fp32, and then the plain path."""
     model = load(plan)
     if plan.sharded:  # the fast runner needs whole weights
         return model, PlainEngine(PlainRunner(model.module))
     try:
-        engine = checked_fast_engine(model.module, plan, model.chat.tokenizer.encode(PROBE_TEXT))
+        engine = checked_fast_engine(model.module, plan, model.chat.tokenizer.encode(PROBE_TEXT), trains)
     except Exception as error:
         if is_out_of_memory(error):
             raise
@@ -107,7 +107,7 @@ def _with_best_engine(
         return model, engine
     del model
     free_unused_memory()
-    return _with_best_engine(load, replace(plan, packed=False, dtype=torch.float32))
+    return _with_best_engine(load, replace(plan, packed=False, dtype=torch.float32), trains)
 
 
 def free_unused_memory() -> None:

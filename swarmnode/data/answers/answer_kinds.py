@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from swarmnode.data.answers.answer_values import read_choice, read_json
 from swarmnode.data.answers.markup import plain
@@ -43,6 +44,7 @@ _READERS: dict[str, Callable[[str], object]] = {
     "json": read_json,
 }
 _EXPECTED = {"number": "a number", "fraction": "a fraction", "choice": "a choice's letter", "json": "JSON"}
+_ANSWERS_REMEMBERED = 4096
 _USE_TEXT_CHECK = "give --answer-check text to compare them as written"
 
 Convert = Callable[[str], list[str]]
@@ -57,27 +59,33 @@ class AnswerKinds:
         self._numbers = 0
         self._items: set[str | None] = set()  # the kinds of the texts in lists
         self._near_misses = NearMisses()
+        self._kind_of_short = lru_cache(_ANSWERS_REMEMBERED)(self._kind_of)  # labels repeat
 
     def add(self, row: int, question: str, answer: str) -> None:
         self._near_misses.add(question, answer)
-        match = _KIND.fullmatch(answer) if len(answer) <= MAX_NUMBER_CHARACTERS else None
-        if not match and len(answer) <= MAX_NUMBER_CHARACTERS:
-            match = _KIND.fullmatch(_without_markup_and_units(answer))
-        if match:
-            kind = match.lastgroup
-            if kind in _POINT_KINDS:
-                self._numbers += 1
-        elif (value := read_structure(answer)) is not None:
-            kind = "texts" if _is_string_list(value) else "structure"
-            for item in value if kind == "texts" else ():
-                found = _KIND.fullmatch(_without_markup_and_units(item[: MAX_NUMBER_CHARACTERS + 1]))
-                self._items.add("latex" if _LATEX.search(item) else found and found.lastgroup)
-        else:
-            kind = "latex" if _LATEX.search(answer) else "other"
+        is_short = len(answer) <= MAX_NUMBER_CHARACTERS
+        kind = self._kind_of_short(answer) if is_short else self._kind_of_text(answer)
+        if kind in _POINT_KINDS:
+            self._numbers += 1
         if not self._source.has_maths_problems and ("$" in question or "\\" in question):
             self._source.has_maths_problems = bool(_FORMULA.search(question))
         if kind not in self._first:
             self._first[kind] = row, answer
+
+    def _kind_of(self, answer: str) -> str | None:
+        match = _KIND.fullmatch(answer) or _KIND.fullmatch(_without_markup_and_units(answer))
+        return match.lastgroup if match else self._kind_of_text(answer)
+
+    def _kind_of_text(self, answer: str) -> str:
+        """The kind of an answer that is not a number or a letter. It notes the kinds of a list's items."""
+        if (value := read_structure(answer)) is None:
+            return "latex" if _LATEX.search(answer) else "other"
+        if not _is_string_list(value):
+            return "structure"
+        for item in value:
+            found = _KIND.fullmatch(_without_markup_and_units(item[: MAX_NUMBER_CHARACTERS + 1]))
+            self._items.add("latex" if _LATEX.search(item) else found and found.lastgroup)
+        return "texts"
 
     def choose_check(self, asked: str) -> tuple[str, Convert | None]:
         """Returns the check, and a function to convert each answer if one is needed."""

@@ -74,7 +74,9 @@ def plain(answer: str) -> str:
 def _without_full_stop(answer: str) -> str:
     if answer.endswith((".", *FULL_STOPS)):
         answer = answer[:-1]
-    ending = next((one for one in ENDINGS if answer.endswith(one)), "")
+    if not answer.endswith(ENDINGS):
+        return answer
+    ending = next(one for one in ENDINGS if answer.endswith(one))
     return answer.removesuffix(ending) if answer.removesuffix(ending)[-1:].isascii() else answer
 
 
@@ -83,7 +85,7 @@ def _without_one_wrapper(answer: str) -> str:
         return answer[lead_in.end() :]
     if answer.startswith("\\") and (found := boxes(answer)) and found[0][:2] == (0, len(answer)):
         return found[0].content
-    for left, right in (*_WRAPPERS, *_QUOTES):
+    for left, right in () if answer[:1].isalnum() else (*_WRAPPERS, *_QUOTES):
         if answer.startswith(left) and answer.endswith(right):
             inner = answer[len(left) : -len(right)]
             if inner and right not in inner.replace("\\$", ""):

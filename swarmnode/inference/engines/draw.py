@@ -11,22 +11,23 @@ def draw_tokens(
 ) -> tuple[Tensor, Tensor]:
     """Samples a token from `logits[rows[i]]` for each of `uniforms[i]`, or without them takes the likeliest.
 
-    Returns the tokens and their log-probabilities, as [i, draw]. This is inverse CDF sampling in two steps:
-    first a chunk of the vocabulary, then a token within it. One cumulative sum over the whole vocabulary
-    would cost more than the softmax.
+    Returns the tokens and their log-probabilities, as [i, draw]. It chooses in two steps: first a chunk of
+    the vocabulary, then a token within it. One cumulative sum or argmax over the whole vocabulary would cost
+    more than the softmax.
     """
     probabilities = torch.softmax(
         logits if temperature == 1 else logits.float() / temperature, -1, dtype=torch.float32
     )
+    spare = -logits.shape[1] % _CHUNK
+    padded = torch.nn.functional.pad(probabilities, (0, spare)) if spare else probabilities
+    chunks = padded.view(len(logits), -1, _CHUNK)
     if uniforms is None:
-        tokens = probabilities.argmax(-1, keepdim=True)[rows]
+        chunk = chunks.amax(-1).argmax(-1, keepdim=True)[rows]
+        place = chunks[rows[:, None], chunk].argmax(-1, keepdim=True)
     else:
-        spare = -logits.shape[1] % _CHUNK
-        padded = torch.nn.functional.pad(probabilities, (0, spare)) if spare else probabilities
-        chunks = padded.view(len(logits), -1, _CHUNK)
         chunk, within = _inverse_cdf(chunks.sum(-1)[rows], uniforms)
         place, _ = _inverse_cdf(chunks[rows[:, None], chunk], within[..., None])
-        tokens = (chunk * _CHUNK + place[..., 0]).clamp_(max=logits.shape[1] - 1)
+    tokens = (chunk * _CHUNK + place[..., 0]).clamp_(max=logits.shape[1] - 1)
     return tokens, probabilities[rows[:, None], tokens].log()
 
 

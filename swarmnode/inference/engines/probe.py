@@ -36,8 +36,10 @@ def gradient_tolerance(plan: Plan) -> float:
     return 0.1 if plan.dtype == torch.float32 else 0.7
 
 
-def checked_fast_engine(model: PreTrainedModel, plan: Plan, text: list[int]) -> SharedPrefixEngine:
-    """Raises if the fast path does not fit the model, or if it changes log-probabilities or gradients."""
+def checked_fast_engine(
+    model: PreTrainedModel, plan: Plan, text: list[int], trains: bool
+) -> SharedPrefixEngine:
+    """Raises if the fast path does not fit the model, or changes the results that will be used."""
     # A short probe cannot detect attention rules, such as a sliding window, that start late in a sequence.
     if kinds := special_layer_kinds(model.config):
         raise Unsupported(f"it has {', '.join(kinds)} layers")
@@ -47,7 +49,7 @@ def checked_fast_engine(model: PreTrainedModel, plan: Plan, text: list[int]) -> 
         SharedPrefixRunner(model, plan.dtype, plan.packed), CpuRecorder(0) if plan.packed else None
     )
     _require_agreement(engine, text, rounding_tolerance(plan))
-    if not (error := gradient_error(engine.runner, model, text)) <= gradient_tolerance(plan):
+    if trains and not (error := gradient_error(engine.runner, model, text)) <= gradient_tolerance(plan):
         raise Unsupported(f"the fast path moves its gradients by {error:.0%}")
     if plan.packed:
         engine.recorder = CpuRecorder()

@@ -61,7 +61,7 @@ class PackedMatrix:
         columns = values.square().sum(0).add_(_TINY).sqrt_()
         rows, gain = _normalise_rows(values.div_(columns))
         blocks = values.mul_(gain).round_().short().view(len(rows) // SIDE, SIDE, -1, 2, SIDE // 2)
-        return cls(blocks.permute(0, 2, 4, 1, 3).contiguous(), (columns, rows), gain, bias)
+        return cls(torch.stack(blocks.permute(3, 0, 2, 4, 1).unbind(), -1), (columns, rows), gain, bias)
 
     @classmethod
     def of_four_bits(cls, weights: Sequence[Any], bias: Tensor | None) -> Self:
