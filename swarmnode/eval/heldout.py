@@ -76,6 +76,8 @@ def summarise(questions: Sequence[Question], samples: int, base: Scores, trained
     for question in questions:
         answers[question.task][question.answer] += 1
     commonest = {task: counts.most_common(1)[0][0] for task, counts in answers.items()}
+    scores = (score for values in (*base.values(), *trained.values()) for score in values)
+    largest_gain = 1.0 if all(0 <= score <= 1 for score in scores) else math.inf
 
     def block(places: Sequence[int]) -> Block:
         def accuracies(scores: Scores) -> dict[str, Accuracy]:
@@ -86,7 +88,10 @@ def summarise(questions: Sequence[Question], samples: int, base: Scores, trained
 
         asked = (questions[place] for place in places)
         constant = fmean(bool(one.answer) and one.answer == commonest[one.task] for one in asked)
-        gain = {mode: paired_gain([trained[mode][at] - base[mode][at] for at in places]) for mode in base}
+        gain = {
+            mode: paired_gain([trained[mode][at] - base[mode][at] for at in places], largest_gain)
+            for mode in base
+        }
         return Block(
             questions=len(places),
             constant=constant,
@@ -113,8 +118,11 @@ def summarise(questions: Sequence[Question], samples: int, base: Scores, trained
     )
 
 
-def paired_gain(differences: Sequence[float]) -> Gain:
-    """The mean of (trained - base) over the questions, with Student's 95% interval."""
+def paired_gain(differences: Sequence[float], largest: float = math.inf) -> Gain:
+    """The mean of (trained - base) over the questions, with Student's 95% interval.
+
+    The interval is cut at `largest`, which is the most that a score can rise or fall.
+    """
     # Not the simulator's `estimate`, which rounds t so that stored reports keep their intervals.
     from scipy.special import stdtrit  # slow to import, and every node loads this module
 
@@ -122,7 +130,7 @@ def paired_gain(differences: Sequence[float]) -> Gain:
     if count < 2:
         return Gain(gain=mean, interval=None)
     radius = float(stdtrit(count - 1, 0.975)) * math.sqrt(variance(differences) / count)
-    return Gain(gain=mean, interval=[mean - radius, mean + radius])
+    return Gain(gain=mean, interval=[max(mean - radius, -largest), min(mean + radius, largest)])
 
 
 def pass_at(groups: Sequence[RolloutGroup], samples: int) -> dict[str, Accuracy]:

@@ -3,9 +3,9 @@
 import pytest
 from scipy.stats import ttest_rel
 
-from swarmnode.eval.heldout import paired_gain
+from swarmnode.eval.heldout import paired_gain, summarise
 from swarmnode.eval.labels import given_answer, label_reports
-from swarmnode.types import RolloutGroup
+from swarmnode.types import Question, RolloutGroup
 from tests.support.environments import play, row
 
 
@@ -42,3 +42,17 @@ def test_the_gain_is_that_of_a_paired_t_test():
     assert found["gain"] == 0.375
     assert found["interval"] == pytest.approx(list(ttest_rel(trained, base).confidence_interval()))
     assert paired_gain([1]) == {"gain": 1, "interval": None}
+
+
+def test_a_gain_in_accuracy_is_never_said_to_pass_100_points():
+    questions = [Question("quiz", 1, 1, seed, f"{seed}?", "yes") for seed in range(32)]
+
+    def interval(base, trained):
+        found = summarise(questions, 1, {"greedy": base}, {"greedy": trained})
+        return found["overall"]["gain"]["greedy"]["interval"]
+
+    wrong, mostly_right = [0] * 32, [1] * 30 + [0] * 2
+    assert interval(wrong, mostly_right) == pytest.approx([0.849, 1], abs=1e-3)
+    assert interval(mostly_right, wrong) == pytest.approx([-1, -0.849], abs=1e-3)
+    rewards = [10 * score for score in mostly_right]  # these have no known ceiling
+    assert interval(wrong, rewards) == pytest.approx([8.49, 10.26], abs=1e-2)
