@@ -17,7 +17,7 @@ from swarmnode.storage.records import NodeStatus, RoundMetrics
 log = logging.getLogger(__name__)
 
 
-class RunProgress:
+class RunBars:
     """One bar for each of --rounds, --epochs and --minutes that was given, or else a count of the rounds."""
 
     def __init__(self, loop: TrainLoop, end: RunEnd) -> None:

@@ -17,7 +17,7 @@ from swarmnode.eval.heldout import quick_questions
 from swarmnode.node.check_schedule import CheckSchedule
 from swarmnode.node.lifecycle.stopping import Stopped
 from swarmnode.node.run_end import RunEnd
-from swarmnode.node.run_report import RunProgress
+from swarmnode.node.run_report import RunBars
 from swarmnode.node.startup.disk_limit import metrics_file_bytes
 from swarmnode.node.startup.inputs import inputs_of, label_baseline
 from swarmnode.node.train_loop import KeepsFailing, LoopState, TrainLoop
@@ -59,7 +59,7 @@ class Training:
         self._schedule, self._is_last_round = CheckSchedule(self.end.seconds), False
         self._holds_start = False  # the trainer has a copy of the starting weights that is yet to be measured
         self._reply_tokens = 0.0  # roughly, in the last check
-        self._progress = RunProgress(self.loop, self.end)
+        self._progress = RunBars(self.loop, self.end)
 
     def run(self, checkpoint: Checkpoint | None = None) -> None:
         """Trains, and saves the last whole round however training ends.
