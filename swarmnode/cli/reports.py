@@ -12,12 +12,15 @@ from rich.table import Table
 from rich.text import Text
 
 from swarmnode.progress import counted
+from swarmnode.protocol.names import nickname
 
 if TYPE_CHECKING:
     from swarmnode.eval.compare import Evaluation
     from swarmnode.eval.heldout import Gain
     from swarmnode.eval.labels import LabelReport
     from swarmnode.eval.standings import Measurement, Standings
+    from swarmnode.protocol.membership import Admission
+    from swarmnode.storage.records import KnownMember
 
 _LABELS_SHOWN = 5
 _NARROWEST_HEADING = 8
@@ -155,10 +158,20 @@ def print_leaderboard(board: "Standings") -> None:
         measure = "accuracy in percent" if board["is_accuracy"] else "mean reward"
         console.print(f"Checked: {measure} on {board['questions']} held-out questions, with 95% intervals.")
     else:
-        console.print("No adapter was measured. A member offers its own with `swarmnode join --publish`.")
+        click.echo("No adapter was measured. A member offers its own with `swarmnode join --publish`.")
     for row in board["members"]:
         if row["problem"]:
             console.print(Text(f"{row['name']} is not ranked: {row['problem']}"), soft_wrap=True)
+
+
+def print_shut_out(admission: "Admission", known: Iterable["KnownMember"]) -> None:
+    """Names the members that the swarm's rules keep off the leaderboard."""
+    if (listed := admission.allow_list_size) is not None:
+        click.echo(f"An allow list is in force, with {counted(listed, 'peer')} on it.")
+    for one in known:
+        if not admission.admits(one.peer_id):
+            why = "is banned" if one.peer_id in admission.banned else "is not on the allow list"
+            click.echo(f"{one.name or nickname(one.peer_id)} {why}, so it is not ranked.")
 
 
 def _with_interval(value: float, interval: Sequence[float], in_percent: bool) -> str:

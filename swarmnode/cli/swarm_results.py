@@ -80,7 +80,7 @@ def leaderboard(as_json: bool, **flags: Any) -> None:
     It downloads each adapter, and measures them all on this machine, on the same held-out questions. INVITE
     is needed only if the home is in no swarm yet.
     """
-    from swarmnode.cli.reports import print_leaderboard
+    from swarmnode.cli.reports import print_leaderboard, print_shut_out
     from swarmnode.eval.leaderboard import check_adapters
     from swarmnode.eval.standings import standings
     from swarmnode.swarm.swarm_files import SwarmFiles
@@ -88,11 +88,13 @@ def leaderboard(as_json: bool, **flags: Any) -> None:
     checking, settings = _read_checking_options(**flags)
     with to_standard_error():
         board = check_adapters(settings, checking)
-    found = standings(SwarmFiles(Home(settings.home), str(settings.invite)).members(), board)
+    files = SwarmFiles(home := Home(settings.home), str(settings.invite))
+    found = standings(files.members(), board)
     if as_json:
         print_json(found)
     else:
         print_leaderboard(found)
+        print_shut_out(files.admission(), home.members(files.invite.swarm))
 
 
 @command(example="swarmnode fetch best best-adapter --home club", first=_FIRST)

@@ -3,8 +3,10 @@
 import json
 
 import pytest
+from click.testing import CliRunner
 
 import swarmnode
+from swarmnode.cli import swarm_results
 from swarmnode.config.settings import Settings
 from swarmnode.dashboard.sources.folder import Folder
 from swarmnode.dashboard.swarm_view import leaderboard
@@ -24,7 +26,7 @@ from swarmnode.swarm.swarm_files import SwarmFiles
 from tests.handover.test_dataset import ADA, BEN, Club, said
 from tests.support.contributors import write_quiz
 from tests.support.environments import row
-from tests.support.lab import ROOT
+from tests.support.lab import LOOPBACK, ROOT
 from tests.support.processes import succeed
 from tests.support.servers import fails, says, server
 
@@ -94,10 +96,18 @@ def test_questions_that_another_task_comes_to_hold_out_are_not_served(club, tmp_
 
 
 @pytest.mark.parametrize(
-    "shutting_out", [("--ban", BEN.peer_id), ("--allow", ADA.peer_id)], ids=["ban", "allow"]
+    ("shutting_out", "reason"),
+    [
+        (("--ban", BEN.peer_id), "ben is banned"),
+        (
+            ("--allow", ADA.peer_id),
+            "An allow list is in force, with 1 peer on it.\nben is not on the allow list",
+        ),
+    ],
+    ids=["ban", "allow"],
 )
 @pytest.mark.slow
-def test_a_member_that_is_shut_out_leaves_every_result(club, tmp_path, shutting_out):
+def test_a_member_that_is_shut_out_leaves_every_result(club, tmp_path, monkeypatch, shutting_out, reason):
     home, swarm = club.home, club.files.invite.swarm.hex()
     members = [
         {"peer_id": one.peer_id, "name": name, "round": 5} for one, name in ((ADA, "ada"), (BEN, "ben"))
@@ -121,6 +131,13 @@ def test_a_member_that_is_shut_out_leaves_every_result(club, tmp_path, shutting_
         admitted_member(home, club.files.invite.to_text(), "ben")
     update(club, "--tasks", write_quiz(tmp_path / "quiz.jsonl", range(30)))
     assert on_the_dashboard() == [("ada", None)]
+
+    monkeypatch.setattr(visit, "_SECONDS_TO_FIND_PEERS", 0)
+    flags = ["--home", str(home.path), "--listen", LOOPBACK, "--no-local-discovery"]
+    printed = CliRunner().invoke(swarm_results.leaderboard, flags, catch_exceptions=False).stdout
+    assert "ada" in printed and printed.endswith(
+        f"`swarmnode join --publish`.\n{reason}, so it is not ranked.\n"
+    )
 
 
 def test_a_score_from_a_judges_outage_is_not_kept(pupil, tmp_path, monkeypatch):
