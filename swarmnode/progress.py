@@ -100,6 +100,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def round_span(first: int, last: int) -> str:
+    return f"round {last:,}" if first == last else f"rounds {first:,} to {last:,}"
+
+
 def duration_text(seconds: float) -> str:
     minutes, rest = divmod(max(1, round(seconds)), 60)
     if minutes >= 60:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from swarmnode.cli.reports import aligned
 from swarmnode.node.health import Health, diagnose, has_finished, heldout_note, reward_text
 from swarmnode.node.signal_watch import reply_rows
-from swarmnode.progress import counted
+from swarmnode.progress import counted, round_span
 from swarmnode.protocol.names import nickname
 from swarmnode.storage.home import Home
 from swarmnode.storage.records import NodeStatus, RoundMetrics
@@ -52,7 +52,7 @@ def _reward_rows(status: NodeStatus) -> Iterator[tuple[str, str]]:
     if status.answers_used:
         yield "Imitated", f"{counted(status.answers_used, 'row')} of the file, counting every pass"
     if status.reward_recent is not None:
-        rounds = "rounds {} to {}".format(*status.reward_rounds) if status.reward_rounds else "recent rounds"
+        rounds = round_span(*status.reward_rounds) if status.reward_rounds else "recent rounds"
         yield "Reward", f"{reward_text(status.reward_recent, status)} in {rounds}"
     if status.heldout is not None:
         text = f"{reward_text(status.heldout, status)} {heldout_note(status)}"

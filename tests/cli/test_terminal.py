@@ -20,6 +20,12 @@ def test_a_long_address_stays_on_one_line_in_a_narrow_terminal(monkeypatch, tmp_
     assert f"\nAddress  {address}\n" in status_text(NodeStatus(addresses=[address]), Home(tmp_path))
 
 
+def test_the_reward_names_the_round_or_rounds_that_it_covers(tmp_path):
+    for rounds, text in (((5, 5), " in round 5"), ((981, 1000), " in rounds 981 to 1,000")):
+        lines = status_text(NodeStatus(reward_recent=0.5, reward_rounds=rounds), Home(tmp_path)).splitlines()
+        assert any(line.startswith("Reward") and line.endswith(text) for line in lines)
+
+
 def test_a_round_shows_only_the_figures_that_it_has():
     assert round_text(RoundMetrics(round=1)) == "round 1  groups 0 local + 0 external  alone  0.0 s"
     imitating = RoundMetrics(round=1, answers_used=64, recipe_metrics={"nll": 0.41})

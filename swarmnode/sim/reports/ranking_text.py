@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from swarmnode.progress import round_span
 from swarmnode.sim.reports.comparison import Comparison, Measure, Scores, Standing
 from swarmnode.sim.reports.estimates import Estimate
 from swarmnode.storage.metrics.summary import RECENT
@@ -153,7 +154,7 @@ def _node_count(standing: Standing) -> str:
 
 def _recent_rounds(comparison: Comparison) -> str:
     last = comparison.shared_round
-    return f"rounds {max(1, last - RECENT + 1):,} to {last:,}" if last > 1 else "round 1"
+    return round_span(max(1, last - RECENT + 1), max(1, last))
 
 
 def _cpu_seconds(comparison: Comparison) -> str:
