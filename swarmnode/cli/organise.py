@@ -132,8 +132,8 @@ def create(name: str, private: bool, shared_model: str | None, **flags: Any) -> 
 def update(**flags: Any) -> None:
     """Change your swarm's tasks, rules or members.
 
-    With no flags, it shows the rules. Run it in the home that created the swarm. A PEER is a peer id, as
-    `swarmnode status` prints it on that member's machine.
+    With no flags, it shows the rules. Run it in the home that created the swarm. A PEER is a peer id. Your
+    dashboard lists every member's, and `swarmnode status` prints a node's own.
     """
     from swarmnode.swarm.organising.organiser import MembershipChanges, update_swarm
 

@@ -175,8 +175,8 @@ def test_each_peer_gets_what_the_table_says(kind, start_node, pupil, tmp_path):
         found[swarm, peer] = visit(node, invite, table[swarm, peer], identity)
 
     check(kind, "Member", invite, banned)  # first, so that all is known to be on offer when others get none
-    check(kind, "Stranger", Invite(swarm=bytes(32)))
-    check(kind, "Stranger who knows the id", Invite(swarm=invite.swarm))
+    check(kind, "Outsider", Invite(swarm=bytes(32)))
+    check(kind, "Outsider who knows the id", Invite(swarm=invite.swarm))
     if kind != "Lone":
         change_rules(node, "--ban", banned.peer_id)
         check(kind, "Banned member with a new key", invite)
