@@ -133,7 +133,7 @@ def update(**flags: Any) -> None:
     """Change your swarm's tasks, rules or members.
 
     With no flags, it shows the rules. Run it in the home that created the swarm. A PEER is a peer id. Your
-    dashboard lists every member's, and `swarmnode status` prints a node's own.
+    dashboard shows members' ids, and `swarmnode status` prints a node's own.
     """
     from swarmnode.swarm.organising.organiser import MembershipChanges, update_swarm
 

@@ -323,8 +323,8 @@ class RolloutSettings(Options):
         4,
         ge=1,
         le=MAX_GROUPS,
-        description="Questions that this node samples each round. With no peers it samples --external more, "
-        "or 4 more if that is not given.",
+        description="Questions that this node samples each round. A node with no peers adds 4 questions in "
+        "place of their groups, or as many as you give as --external.",
     )
     external: int | None = Field(
         None,
@@ -414,8 +414,8 @@ class LoopSettings(RecipeSettings, RolloutSettings):
     patience: int | None = Field(
         None,
         ge=0,
-        description="Stop after this many held-out checks with no gain. 0 for never. Default: 4 for a lone "
-        "node on its own files without --rounds or --epochs, and else 0.",
+        description="Stop after this many held-out checks with no gain, once every row has been seen. 0 for "
+        "never. Default: 4 for a lone node on its own files without --rounds or --epochs, and else 0.",
     )
     seed: int | None = Field(
         None,
