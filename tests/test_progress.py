@@ -1,9 +1,12 @@
 """Work in progress, and its three displays. The clock is the tests' own."""
 
+import builtins
+import importlib
 import io
 import os
 import re
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -65,8 +68,14 @@ def test_a_pipe_gets_no_line_for_quick_work_one_for_a_wait_and_ever_fewer_for_a_
     assert all(re.fullmatch(r"Counting: [\d,]+ of 3,600 s, about .* left\.", line) for line in lines[1:])
 
 
+def test_a_script_that_imports_a_notebooks_libraries_is_no_notebook():
+    importlib.import_module("ipykernel.kernelapp")
+    assert not display.in_notebook()
+
+
 def test_a_notebook_gets_one_line_that_is_erased_at_the_end(clock, monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "ipykernel", None)
+    shell = importlib.import_module("ipykernel.zmqshell").ZMQInteractiveShell
+    monkeypatch.setattr(builtins, "get_ipython", lambda: object.__new__(shell), raising=False)
     with display.showing_progress(), working("Counting", 4, "rows", clock=clock) as work:
         clock.now = 5
         work.advance()
@@ -87,8 +96,12 @@ def test_a_terminal_gets_a_bar_on_standard_error_and_results_stay_on_standard_ou
             work.advance()
             display.echo("a result")
             print("another")
-        drawn = os.read(screen, 2**16).decode()
+    received = b""
+    with suppress(OSError):  # how Linux reports that a closed terminal has nothing more
+        while chunk := os.read(screen, 2**16):
+            received += chunk
     os.close(screen)
+    drawn = received.decode()
     assert results.getvalue() == "a result\nanother\n" and "result" not in drawn
     assert re.search(r"\[bold\]Counting.*━.*1 of 4 rows, about 15 s left", drawn)
     assert drawn.endswith("\x1b[2K")  # the bar's line is erased

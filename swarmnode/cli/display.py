@@ -153,7 +153,11 @@ def _printable(text: str) -> str:
 
 
 def in_notebook() -> bool:
-    return "ipykernel" in sys.modules
+    if "IPython" not in sys.modules:
+        return False  # spares every command the import of rich
+    from rich.console import Console
+
+    return Console().is_jupyter
 
 
 @contextmanager
