@@ -21,8 +21,10 @@ def measure(engine, work, seconds, python=sys.executable):
     """
     from swarmnode.cli.restart import COMPACT_HEAP
 
-    # Every engine gets swarmnode's huge pages and compact heap, and none inherits its smaller kernel cache.
-    environment = {name: value for name, value in os.environ.items() if not name.endswith("_CACHE_CAPACITY")}
+    # Importing swarmnode set these for this process. An engine must not inherit them: `join` starts without
+    # torch's huge pages, which leave holes in its heap, and the peers would get a smaller kernel cache.
+    ours = ("_CACHE_CAPACITY", "THP_MEM_ALLOC_ENABLE")
+    environment = {name: value for name, value in os.environ.items() if not name.endswith(ours)}
     environment |= COMPACT_HEAP | ({} if engine == "swarmnode" else {"THP_MEM_ALLOC_ENABLE": "1"})
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result.json")

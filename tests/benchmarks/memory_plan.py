@@ -68,9 +68,9 @@ def main(folder, name=None, quantize="none"):
             config = AutoConfig.for_model(kind, **_SIZE, **fields)
             AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(place)
             AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct").save_pretrained(place)
-        subprocess.run(
-            [sys.executable, "-m", __spec__.name, folder, place], env=os.environ | COMPACT_HEAP, check=True
-        )
+        variables = os.environ | COMPACT_HEAP
+        variables.pop("THP_MEM_ALLOC_ENABLE", None)  # set by our imports, but not when `join` starts
+        subprocess.run([sys.executable, "-m", __spec__.name, folder, place], env=variables, check=True)
     return None
 
 
